@@ -29,8 +29,10 @@ var errNotAdmitted = errors.New("the other members do not admit this one")
 
 func etcdDir(dataDir string) string { return filepath.Join(dataDir, "etcd") }
 
+// hasEtcdData reports whether there is a log, or should be one. A joiner that was turned away leaves only a database.
 func hasEtcdData(dataDir string) bool {
-	return wal.Exist(filepath.Join(etcdDir(dataDir), "member", "wal"))
+	dir := etcdDir(dataDir)
+	return wal.Exist(filepath.Join(dir, "member", "wal")) || markIn(dir).read() > 0
 }
 
 // startEtcd resumes from the data directory, or enters initialCluster, or with

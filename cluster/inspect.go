@@ -39,13 +39,19 @@ func inspectEtcd(dir string) (raftLog, error) {
 		return log, fmt.Errorf("its log cannot be read: %w", err)
 	}
 	db, err := inspectDatabase(filepath.Join(dir, "member", "snap", "db"))
+	if err != nil {
+		return log, err
+	}
 	// What others have committed is applied while it is being logged, so a crash can leave
 	// the database ahead, and they send the rest again. A lone voter logs each entry first.
-	othersVote := slices.ContainsFunc(db.voters, func(id types.ID) bool { return id != log.owner })
-	if err == nil && db.applied > log.last && !othersVote {
-		err = fmt.Errorf("its log is cut short, at entry %d of at least %d", log.last, db.applied)
+	logged := markIn(dir).read()
+	if !slices.ContainsFunc(db.voters, func(id types.ID) bool { return id != log.owner }) {
+		logged = max(logged, db.applied)
 	}
-	return log, err
+	if log.last < logged {
+		return log, fmt.Errorf("its log is cut short, at entry %d of at least %d", log.last, logged)
+	}
+	return log, nil
 }
 
 func inspectLog(dir string) (log raftLog, err error) {

@@ -42,18 +42,23 @@ func (n *node) sit(ctx context.Context, d *door, f *finder, initialCluster strin
 	if err != nil {
 		return err
 	}
-	defer stopEtcd(e)
+	mark := markIn(etcdDir(n.DataDir))
+	defer func() {
+		stopEtcd(e)                             // which logs whatever has been applied
+		_ = mark.raise(e.Server.AppliedIndex()) // an older mark is still true
+	}()
 	client := v3client.New(e.Server)
 	defer client.Close()
 	defer d.openEtcd(e.Server)()
 	defer n.seated.Store(nil)
-	asking, stop := context.WithCancel(ctx)
-	var askers sync.WaitGroup
-	defer askers.Wait()
+	sitting, stop := context.WithCancel(ctx)
+	var chores sync.WaitGroup
+	defer chores.Wait()
 	defer stop()
+	chores.Go(func() { mark.follow(sitting, e.Server) })
 	for _, address := range n.identity.members() { // in time to keep old voters from electing a leader of their own
-		askers.Go(func() {
-			view, _, _ := n.ask(asking, address, false)
+		chores.Go(func() {
+			view, _, _ := n.ask(sitting, address, false)
 			n.learn(view)
 		})
 	}

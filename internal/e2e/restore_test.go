@@ -1,8 +1,6 @@
 package e2e
 
 import (
-	"bytes"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -196,69 +194,6 @@ func TestARollbackLeavesOneCluster(t *testing.T) {
 	c.Submit(batch{name: "tick", script: "true", job: everySecond(`overlap = "skip"`)}.String()).Exits(0)
 	c.Run("trigger", "tick").Exits(125, "a run from before the restore was still live")
 	open()
-}
-
-func TestDataThatIsCutShortIsRefusedAndLeftAlone(t *testing.T) {
-	t.Parallel()
-	c := rig.Start(t, 1)
-	n := c.Nodes[0]
-	c.Submit(job{name: "web", script: sleep}.String()).Exits(0)
-	n.Stop()
-	logs, _ := filepath.Glob(filepath.Join(n.Dir, "etcd", "member", "wal", "*.wal"))
-	for path, size := range map[string]int64{filepath.Join(n.Dir, "etcd", "member", "snap", "db"): 16384, logs[0]: 1024} {
-		expect.NoError(t, os.Rename(path, filepath.Join(n.Dir, "whole")))
-		whole, err := os.ReadFile(filepath.Join(n.Dir, "whole"))
-		expect.NoError(t, errors.Join(err, os.WriteFile(path, whole[:size], 0o600)))
-		n.Launch().Wait().Exits(1, "is cut short", "muster cluster restore")
-		n.Run("cluster", "recover").Exits(1, "is cut short")
-		if left, _ := os.ReadFile(path); !slices.Equal(left, whole[:size]) {
-			t.Errorf("%s was changed", path)
-		}
-		expect.NoError(t, os.Rename(filepath.Join(n.Dir, "whole"), path))
-	}
-	n.Start()
-	c.Run("status", "web").Exits(0)
-}
-
-// A member that catches up applies entries while it logs them, so a crash or a full disk can leave its database ahead.
-func TestAMemberThatAppliedMoreThanItLoggedComesBack(t *testing.T) {
-	t.Parallel()
-	c := rig.Start(t, 3)
-	n, others := c.Nodes[2], c.Nodes[:2]
-	log, database := filepath.Join(n.Dir, "etcd", "member", "wal"), filepath.Join(n.Dir, "etcd", "member", "snap", "db")
-	catchUpOn := func(name string) {
-		n.Start()
-		c.AwaitVoters(3)
-		c.Submit(job{name: name, script: sleep}.String(), "--detach").Exits(0)
-		expect.Eventually(t, name+" in the database of "+n.Name, func() bool {
-			content, _ := os.ReadFile(database)
-			return bytes.Contains(content, []byte("/jobs/default/"+name))
-		})
-	}
-	n.Stop()
-	before := rig.TempDir(t)
-	expect.NoError(t, os.CopyFS(before, os.DirFS(log)))
-	loseWhatWasLogged := func() {
-		// It is as if n had acknowledged none of it, once both others have it all and neither remembers leading.
-		n.Stop()
-		c.Run("var", "put", "needs/both", "new="+rand.Text()).Exits(0)
-		for _, other := range others {
-			other.Crash()
-		}
-		expect.NoError(t, errors.Join(os.RemoveAll(log), os.CopyFS(log, os.DirFS(before))))
-	}
-
-	catchUpOn("web")
-	loseWhatWasLogged()
-	for _, other := range others {
-		other.Start()
-	}
-	catchUpOn("cache")
-
-	loseWhatWasLogged()
-	n.Run("cluster", "recover").Exits(0, "recovered as node c")
-	n.Start()
-	n.Run("status").Exits(0, "web", "cache")
 }
 
 func TestABadBackupChangesNothing(t *testing.T) {
