@@ -22,6 +22,12 @@ import (
 	"muster/pb"
 )
 
+// firstKeepers is how many keepers may go before they answer, without saying why, until an agent that starts gives up.
+const firstKeepers = 3
+
+// errGone is the end of a keeper that found no fault: it was killed, or had waited too long for its agent.
+var errGone = errors.New("the keeper exited")
+
 // Client is the agent's hold on its keeper. A call waits for the keeper to be
 // there, and is repeated if the keeper dies under it.
 type Client struct {
@@ -56,6 +62,9 @@ func Connect(ctx context.Context, dataDir string, ephemeral bool, log *slog.Logg
 	// A keeper that was started and never attached to would linger, so it is given a moment.
 	giveUp := context.AfterFunc(ctx, func() { time.AfterFunc(2*time.Second, stop) })
 	attached, greeting, err := c.attach(life)
+	for tried := 1; errors.Is(err, errGone) && tried < firstKeepers; tried++ {
+		attached, greeting, err = c.attach(life)
+	}
 	if giveUp(); err != nil {
 		stop()
 		return nil, errors.Join(err, conn.Close())
@@ -160,9 +169,12 @@ func (c *Client) spawn(exited func(error)) error {
 	}
 	// Nothing waits for this goroutine: the keeper is meant to outlive the agent.
 	go func() {
-		err := cmd.Wait()
+		if _ = cmd.Wait(); cmd.ProcessState.ExitCode() <= 0 {
+			exited(fmt.Errorf("%w (%s)", errGone, cmd.ProcessState))
+			return
+		}
 		said, _ := os.ReadFile(logPath)
-		exited(fmt.Errorf("the keeper exited (%v): %s", err, words.Clip(strings.TrimSpace(string(said)), 500))) //nolint:errorlint // err may be nil
+		exited(fmt.Errorf("the keeper exited (%s): %s", cmd.ProcessState, words.Clip(strings.TrimSpace(string(said)), 500)))
 	}()
 	return nil
 }

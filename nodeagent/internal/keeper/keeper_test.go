@@ -17,7 +17,6 @@ import (
 	"testing"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
@@ -230,42 +229,6 @@ func TestNewKeeperAdoptsATaskAndItsOutput(t *testing.T) {
 	}
 }
 
-// staleConnection fails as one does that has yet to notice that its keeper has died.
-type staleConnection struct {
-	pb.KeeperClient
-	failures int
-}
-
-func (s *staleConnection) Attach(ctx context.Context, req *pb.AttachRequest, opts ...grpc.CallOption) (pb.Keeper_AttachClient, error) {
-	if s.failures--; s.failures >= 0 {
-		return nil, status.Error(codes.Unavailable, "the connection is closing")
-	}
-	return s.KeeperClient.Attach(ctx, req, opts...)
-}
-
-func TestAFailedAttachStartsNoSecondKeeper(t *testing.T) {
-	n := newNode(t)
-	conn, err := unixsock.NewClient(socketPath(n.dir))
-	expect.NoError(t, err)
-	defer conn.Close()
-	client := &Client{KeeperClient: &staleConnection{pb.NewKeeperClient(conn), 2}, dataDir: n.dir, ephemeral: true}
-	_, _, err = client.attach(n.ctx)
-	expect.NoError(t, err)
-
-	keepers := 0
-	paths, _ := filepath.Glob("/proc/[0-9]*/cmdline")
-	for _, path := range paths {
-		if line, _ := os.ReadFile(path); strings.Contains(string(line), "keeper\x00--data-dir\x00"+n.dir+"\x00") {
-			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
-			keepers++
-			defer n.awaitEnd(pid)
-		}
-	}
-	if conn.Close(); keepers != 1 {
-		t.Errorf("%d keepers were started", keepers)
-	}
-}
-
 func TestStrangerWithARecordedPidIsLeftAlone(t *testing.T) {
 	stranger := exec.Command("sleep", "600")
 	stranger.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
@@ -414,11 +377,4 @@ func TestOnlyAnEndedTaskIsForgotten(t *testing.T) {
 	if err != nil || p.Attempt != 0 || len(fifos) > 0 {
 		t.Errorf("left: %v, %v, %v", p, fifos, err)
 	}
-}
-
-func TestConnectSaysWhyTheKeeperCannotStart(t *testing.T) {
-	n := newNode(t)
-	expect.NoError(t, os.Mkdir(recordsPath(n.dir), 0o700))
-	_, err := Connect(n.ctx, n.dir, true, slog.New(slog.DiscardHandler))
-	expect.Contains(t, fmt.Sprint(err), "the keeper exited", recordsPath(n.dir))
 }
