@@ -12,9 +12,8 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net/http"
-
 	extPb "muster/pb"
+	"net/http"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"github.com/grpc-ecosystem/grpc-gateway/v2/utilities"
