@@ -4341,12 +4341,13 @@ func (x *NodeStatus) GetHoldups() []string {
 }
 
 type CreateTokenRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Role          TokenRecord_Role       `protobuf:"varint,1,opt,name=role,proto3,enum=muster.v1.TokenRecord_Role" json:"role,omitempty"`
-	Ttl           *durationpb.Duration   `protobuf:"bytes,2,opt,name=ttl,proto3" json:"ttl,omitempty"`
-	Name          string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	Namespace     string                 `protobuf:"bytes,4,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	RequestId     string                 `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Role      TokenRecord_Role       `protobuf:"varint,1,opt,name=role,proto3,enum=muster.v1.TokenRecord_Role" json:"role,omitempty"`
+	Ttl       *durationpb.Duration   `protobuf:"bytes,2,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	Name      string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Namespace string                 `protobuf:"bytes,4,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// The same request from the same caller, with the same id, returns the same token.
+	RequestId     string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4686,7 +4687,9 @@ func (x *ListTokensResponse) GetNextPageToken() string {
 type RevokeTokenRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A name that only one token has, or a unique start of an id.
-	Token         string `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	Token string `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	// A repeat with the same id revokes nothing more, and gets the same answer.
+	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4728,11 +4731,20 @@ func (x *RevokeTokenRequest) GetToken() string {
 	return ""
 }
 
+func (x *RevokeTokenRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
 type VariableRef struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty means default.
-	Namespace     string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Path          string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	Namespace string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Path      string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	// A write that is repeated with the same id changes nothing more. A read ignores it.
+	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4777,6 +4789,13 @@ func (x *VariableRef) GetNamespace() string {
 func (x *VariableRef) GetPath() string {
 	if x != nil {
 		return x.Path
+	}
+	return ""
+}
+
+func (x *VariableRef) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
 	}
 	return ""
 }
@@ -4872,7 +4891,9 @@ type PutVariableRequest struct {
 	Items       map[string]string      `protobuf:"bytes,2,rep,name=items,proto3" json:"items,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	RemoveItems []string               `protobuf:"bytes,3,rep,name=remove_items,json=removeItems,proto3" json:"remove_items,omitempty"`
 	// Unset leaves the readers as they are.
-	Readers       *Readers `protobuf:"bytes,4,opt,name=readers,proto3" json:"readers,omitempty"`
+	Readers *Readers `protobuf:"bytes,4,opt,name=readers,proto3" json:"readers,omitempty"`
+	// A repeat with the same id changes nothing more.
+	RequestId     string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4933,6 +4954,13 @@ func (x *PutVariableRequest) GetReaders() *Readers {
 		return x.Readers
 	}
 	return nil
+}
+
+func (x *PutVariableRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
 }
 
 type Readers struct {
@@ -6037,12 +6065,16 @@ const file_pb_control_proto_rawDesc = "" +
 	"page_token\x18\x02 \x01(\tR\tpageToken\"j\n" +
 	"\x12ListTokensResponse\x12,\n" +
 	"\x06tokens\x18\x01 \x03(\v2\x14.muster.v1.TokenInfoR\x06tokens\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"*\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"I\n" +
 	"\x12RevokeTokenRequest\x12\x14\n" +
-	"\x05token\x18\x01 \x01(\tR\x05token\"?\n" +
+	"\x05token\x18\x01 \x01(\tR\x05token\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId\"^\n" +
 	"\vVariableRef\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
-	"\x04path\x18\x02 \x01(\tR\x04path\"\x86\x02\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\"\x86\x02\n" +
 	"\bVariable\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x124\n" +
@@ -6053,12 +6085,14 @@ const file_pb_control_proto_rawDesc = "" +
 	"\n" +
 	"ItemsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x93\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb2\x02\n" +
 	"\x12PutVariableRequest\x122\n" +
 	"\bvariable\x18\x01 \x01(\v2\x16.muster.v1.VariableRefR\bvariable\x12>\n" +
 	"\x05items\x18\x02 \x03(\v2(.muster.v1.PutVariableRequest.ItemsEntryR\x05items\x12!\n" +
 	"\fremove_items\x18\x03 \x03(\tR\vremoveItems\x12,\n" +
-	"\areaders\x18\x04 \x01(\v2\x12.muster.v1.ReadersR\areaders\x1a8\n" +
+	"\areaders\x18\x04 \x01(\v2\x12.muster.v1.ReadersR\areaders\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x05 \x01(\tR\trequestId\x1a8\n" +
 	"\n" +
 	"ItemsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
