@@ -75,36 +75,26 @@ func (c *Change) Answer(revision int64) { c.schedule().AfterRevision = revision 
 // through here, so they share one check for overlap. A run that has a state
 // already is only recorded.
 func (c *Change) Launch(run *pb.Run) {
-	var live []*pb.Run
 	record := c.Record
 	if c.job != nil {
 		if run.Trigger == pb.Run_schedule && c.job.runsByName[runName(run)] != nil {
 			return // the clock has been set back
 		}
 		record = cmp.Or(record, c.job.Record)
-		for _, r := range c.job.live[max(0, len(c.job.live)-maxOwed):] {
-			if !slices.ContainsFunc(c.Runs, func(ending RunChange) bool { return ending.Record.GetId() == r.Id }) {
-				live = append(live, r.Run)
-			}
-		}
 	}
-	for _, r := range c.Runs {
-		if r.revision == 0 && r.Record.Live() {
-			live = append(live, r.Record)
-		}
-	}
+	live, newestLive := c.liveRuns()
 	run.Number, run.Version, run.By = c.schedule().Runs+1, record.Version, c.by
 	run.Id = digest(record.Id, runName(run))
 
 	switch overlap := c.spec().Periodic.GetOverlap(); {
 	case run.State != pb.Run_no_state:
-	case len(live) > 0 && overlap == pb.Periodic_skip:
-		run.State, run.Cause = pb.Run_skipped, fmt.Sprintf("run %.8s was still live", live[len(live)-1].Id)
+	case live > 0 && overlap == pb.Periodic_skip:
+		run.State, run.Cause = pb.Run_skipped, fmt.Sprintf("run %.8s was still live", newestLive.Id)
 	case overlap == pb.Periodic_skip && c.state.OrphanedRun(c.Key):
 		run.State, run.Cause = pb.Run_skipped, "a run from before the restore was still live"
-	case len(live) >= maxOwed && run.Trigger != pb.Run_manual && run.Trigger != pb.Run_submit:
+	case live >= maxOwed && run.Trigger != pb.Run_manual && run.Trigger != pb.Run_submit:
 		run.State, run.Cause = pb.Run_skipped, fmt.Sprintf("the job already had %d live runs, which is the limit", maxOwed)
-	case len(live) > 0 && overlap == pb.Periodic_replace:
+	case live > 0 && overlap == pb.Periodic_replace:
 		c.cancelLiveRuns("a newer run replaced it")
 		fallthrough
 	default:
@@ -112,6 +102,52 @@ func (c *Change) Launch(run *pb.Run) {
 	}
 	c.schedule().Runs, c.about = run.Number, run.Id
 	c.putRun(run, 0)
+}
+
+// liveRuns returns how many of the job's runs the change leaves live, and the
+// newest of them. Its cost follows the change, and not the job's backlog.
+func (c *Change) liveRuns() (n int, newest *pb.Run) {
+	n, newest = c.launchedRuns()
+	if c.job == nil {
+		return n, newest
+	}
+	ending := Set[string]{}
+	for _, r := range c.Runs {
+		if old := c.job.runsByID[r.Record.GetId()]; old != nil && old.Live() {
+			ending.Add(old.Id)
+		}
+	}
+	for i := len(c.job.live) - 1; i >= 0 && newest == nil; i-- {
+		if r := c.job.live[i]; !ending.Has(r.Id) {
+			newest = r.Run
+		}
+	}
+	return n + len(c.job.live) - len(ending), newest
+}
+
+// launchedRuns is liveRuns for only those that the change itself has launched.
+func (c *Change) launchedRuns() (n int, newest *pb.Run) {
+	for _, r := range c.Runs {
+		if r.revision == 0 && r.Record.Live() {
+			n++
+			newest = r.Record
+		}
+	}
+	return n, newest
+}
+
+// runOfRequest returns the run that a request has launched, in this change or before it, or nil.
+func (c *Change) runOfRequest(request string) *pb.Run {
+	if request == "" {
+		return nil
+	}
+	if c.job != nil && c.job.runsByRequest[request] != nil {
+		return c.job.runsByRequest[request].Run
+	}
+	if i := slices.IndexFunc(c.Runs, func(r RunChange) bool { return r.Record.GetRequest() == request }); i >= 0 {
+		return c.Runs[i].Record
+	}
+	return nil
 }
 
 func digest(parts ...string) string {
@@ -137,15 +173,17 @@ func (c *Change) withdrawEarly(cause string) {
 
 // Trigger is Launch for a person, who is refused where the cluster would skip.
 func (c *Change) Trigger(run *pb.Run) (pb.Receipt_Effect, error) {
-	switch {
-	case c.job != nil && c.job.runsByRequest[run.Request] != nil:
-		c.about = c.job.runsByRequest[run.Request].Id
+	if earlier := c.runOfRequest(run.Request); earlier != nil {
+		c.about = earlier.Id
 		return pb.Receipt_launched, nil
+	}
+	launched, _ := c.launchedRuns()
+	switch {
 	case !c.spec().Batch():
 		return refuse("job %s is a %s job, and has no runs; `muster restart %[1]s` replaces its allocs", c.Key.Name, c.spec().Type)
 	case c.Record.GetStopped() || c.Record == nil && c.job.Stopped():
 		return refuse("job %s is stopped; start it with `muster start %[1]s`", c.Key.Name)
-	case c.state.backlog >= MaxBacklog:
+	case c.state.backlog+launched >= MaxBacklog:
 		return refuse("the cluster has %d runs that are live or waiting, which is the limit; try again when some have ended, or cancel some", MaxBacklog)
 	}
 	run.Due = pb.Time(c.now)

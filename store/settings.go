@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"context"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -44,8 +45,8 @@ func (s *State) AllSettings() *pb.Settings {
 }
 
 // UpdateSettings writes the settings that are set in changed.
-func (s *Store) UpdateSettings(act Act, changed *pb.Settings) error {
-	return s.update(func(state *State, t *txn) error {
+func (s *Store) UpdateSettings(ctx context.Context, act Act, changed *pb.Settings) error {
+	return s.updateContext(ctx, func(state *State, t *txn) error {
 		state.updateSettings(t, act, changed)
 		return nil
 	})

@@ -1,6 +1,14 @@
 // Package store is the only code that knows Muster's keys in etcd. It keeps a
 // watch-fed Mirror of them for reading, and lets the leader, and no one else,
 // write through a Store.
+//
+// Writers of one job, of one node or of the cluster's history take turns, and
+// each holds its turn until the mirror shows its write. A write comes in one of
+// three ways:
+//
+//	update.go    it is built from the state in its turn, and committed alone
+//	batch.go     it is committed with others of its kind that wait for the same key
+//	prepared.go  it was built beforehand, and fails if it has gone stale
 package store
 
 import (
@@ -46,6 +54,9 @@ type Store struct {
 	fence int64
 	term  context.Context
 	end   context.CancelCauseFunc
+
+	locks       lockTable
+	reservation reservation
 }
 
 // Claim writes the leader key, which fences off every earlier leader, and
@@ -69,7 +80,7 @@ func Claim(ctx context.Context, m *Mirror, leader *pb.LeaderRecord, clusterID st
 	if err != nil {
 		return nil, fmt.Errorf("claiming leadership: %w", err)
 	}
-	s := &Store{Mirror: m, fence: response.Header.Revision}
+	s := &Store{Mirror: m, fence: response.Header.Revision, reservation: reservation{timeout: reservationTimeout}}
 	if err := m.reach(ctx, s.fence); err != nil {
 		return nil, err
 	}
@@ -105,15 +116,14 @@ func (s *Store) Confirm(ctx context.Context) error {
 	return s.reach(ctx, response.Header.Revision)
 }
 
-// commit takes no context from its caller. A write that is given up on might
+// send gives a transaction to etcd. Its caller holds the locks and has made room.
+//
+// It takes no context from its caller. A write that is given up on might
 // still land after its writer has planned again without it, so a write ends
 // only with an answer or with the term, and the next claim fences it off.
-func (s *Store) commit(t *txn) error {
+func (s *Store) send(t *txn) error {
 	if t.err != nil || len(t.writes) == 0 {
 		return t.err
-	}
-	if err := s.makeRoom(t.share); err != nil {
-		return err
 	}
 	if began := time.Now(); s.Committed != nil {
 		defer func() { s.Committed(time.Since(began)) }()
@@ -145,21 +155,4 @@ func (s *Store) commit(t *txn) error {
 		return ErrConflict
 	}
 	return nil
-}
-
-// update builds a transaction from the state and commits it, again if the
-// state changed in between. Each conflict means that another write went
-// through, so the loop cannot spin.
-func (s *Store) update(build func(*State, *txn) error) error {
-	for {
-		var t txn
-		var err error
-		s.View(func(state *State) { err = build(state, &t) })
-		if err == nil {
-			err = s.commit(&t)
-		}
-		if !errors.Is(err, ErrConflict) {
-			return err
-		}
-	}
 }

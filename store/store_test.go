@@ -30,6 +30,7 @@ func startEtcd(t *testing.T) *clientv3.Client {
 	c.ListenPeerUrls = []url.URL{{Scheme: "http", Host: address}}
 	c.AdvertisePeerUrls, c.ListenClientUrls, c.AdvertiseClientUrls = c.ListenPeerUrls, nil, nil
 	c.InitialCluster = c.InitialClusterFromName(c.Name)
+	c.MaxTxnOps, c.MaxRequestBytes = MaxTxnOps, MaxTxnBytes
 	e, err := embed.StartEtcd(c)
 	expect.NoError(t, err)
 	t.Cleanup(e.Close)
@@ -95,7 +96,7 @@ func TestADeposedLeadersWriteIsRejected(t *testing.T) {
 	for name, write := range map[string]func(*Store) error{
 		"a placement": func(st *Store) error { return place(st, "late") },
 		"a status":    func(st *Store) error { return st.PutStatuses([]Report{{"a", "1", &pb.Status{Claimed: true}}}) },
-		"a setting":   func(st *Store) error { return st.UpdateSettings(Act{}, &pb.Settings{KeepRuns: 1}) },
+		"a setting":   func(st *Store) error { return st.UpdateSettings(t.Context(), Act{}, &pb.Settings{KeepRuns: 1}) },
 		"a submit":    func(st *Store) error { _, err := submit(st, web, 2); return err },
 		"a read":      func(st *Store) error { return st.Confirm(t.Context()) },
 	} {

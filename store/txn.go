@@ -3,6 +3,8 @@ package store
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -19,6 +21,10 @@ type txn struct {
 	// share is how much of its quota the database may have in use for this to
 	// be written. Zero is for what must be written however full it is.
 	share float64
+	// locks names what must be locked besides the jobs and nodes that are guarded.
+	locks []string
+	// histories holds the event ids of each history that has been added to, as the transaction leaves it.
+	histories map[string][]int64
 }
 
 // guard holds if the key was last written at revision, where zero means that it
@@ -41,6 +47,24 @@ func (t *txn) require(key string, revision int64) { t.guards = append(t.guards, 
 func (t *txn) delete(key string)                  { t.writes = append(t.writes, write{key: key}) }
 func (t *txn) deletePrefix(prefix string) {
 	t.writes = append(t.writes, write{key: prefix, prefix: true})
+}
+
+func (t *txn) lock(name string) { t.locks = append(t.locks, name) }
+
+// lockKeys returns, sorted, the keys that the transaction's writer must hold.
+// The record of a job or a node stands for all that belongs to it.
+func (t *txn) lockKeys() []string {
+	keys := slices.Clone(t.locks)
+	for _, g := range t.guards {
+		if strings.HasPrefix(g.key, Prefix+"jobs/") || strings.HasPrefix(g.key, Prefix+"nodes/") {
+			keys = append(keys, g.key)
+		}
+	}
+	if t.histories[clusterEvents] != nil {
+		keys = append(keys, clusterEvents)
+	}
+	slices.Sort(keys)
+	return slices.Compact(keys)
 }
 
 func (t *txn) put(key string, record proto.Message) {
@@ -79,22 +103,42 @@ func (t *txn) ops() []clientv3.Op {
 }
 
 // log adds events to a history and drops its oldest, so that keep are left.
+// Several calls may add to one history, up to keep events in all.
 func (t *txn) log(prefix string, history []int64, keep int, now time.Time, events []*pb.Event) {
 	if len(events) == 0 {
 		return
 	}
+	if t.histories == nil {
+		t.histories = map[string][]int64{}
+	}
+	pending, added := t.histories[prefix]
+	if added {
+		history = pending
+	} else {
+		history = slices.Clip(history) // so that appending leaves the caller's alone
+	}
 	events = events[max(0, len(events)-keep):]
-	for _, id := range history[:max(0, len(history)+len(events)-keep)] {
+	dropped := max(0, len(history)+len(events)-keep)
+	for _, id := range history[:dropped] {
 		t.delete(eventKey(prefix, id))
 	}
+
 	// Ids are times, which keeps writers apart, but they never go back with a clock.
 	id := now.UnixNano()
-	if len(history) > 0 {
-		id = max(id, history[len(history)-1]+1)
+	if len(history) > 0 && history[len(history)-1] >= id {
+		id = history[len(history)-1] + 1
+		if !added {
+			// A plan that was built from the same history picks the same id.
+			t.require(eventKey(prefix, id), 0)
+		}
 	}
-	for i, event := range events {
-		t.put(eventKey(prefix, id+int64(i)), event)
+	history = history[dropped:]
+	for _, event := range events {
+		t.put(eventKey(prefix, id), event)
+		history = append(history, id)
+		id++
 	}
+	t.histories[prefix] = history
 }
 
 func eventIDs(events []Event) []int64 {

@@ -69,7 +69,7 @@ func (s *Server) UpdateSettings(ctx context.Context, changed *pb.Settings) (sett
 	case changed.ReplaceMemberAfter != nil && changed.ReplaceMemberAfter.AsDuration() < minReplaceMemberAfter:
 		return nil, status.Errorf(codes.InvalidArgument, "replace_member_after must be at least %s", minReplaceMemberAfter)
 	}
-	err = s.Store.UpdateSettings(actOf(ctx), changed)
+	err = s.Store.UpdateSettings(ctx, actOf(ctx), changed)
 	s.Store.View(func(state *store.State) { settings = state.AllSettings() })
 	return settings, Status(err)
 }
@@ -107,11 +107,11 @@ func (s *Server) stopOrphan(ctx context.Context, id string, missing error) (*pb.
 	} else if len(ids) > 1 {
 		return nil, ambiguous(id, ids)
 	}
-	err := s.Store.EditNodes(time.Now(), map[string]store.NodeEdit{node: func(record *pb.NodeRecord) (string, error) {
+	err := s.Store.EditNode(ctx, time.Now(), node, func(record *pb.NodeRecord) (string, error) {
 		for _, o := range record.Orphans {
 			o.Stop = o.Stop || o.Alloc == found.Alloc
 		}
 		return fmt.Sprintf("orphan %.8s of %s stopped by %s", found.Alloc, found.Job, who.User), nil
-	}})
+	})
 	return &pb.JobChange{Job: &pb.JobRef{Namespace: found.Namespace, Name: found.Job}, Receipt: &pb.Receipt{Effect: pb.Receipt_alloc_stopped}}, Status(err)
 }

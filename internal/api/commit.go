@@ -16,17 +16,24 @@ import (
 
 const maxRequestID = 64
 
+func checkRequestID(id string) error {
+	if len(id) > maxRequestID {
+		return status.Errorf(codes.InvalidArgument, "request_id is longer than %d bytes", maxRequestID)
+	}
+	return nil
+}
+
 // act is one of the store's rules, bound to a request. job is nil if there is none yet.
 type act func(c *store.Change, job *store.Job) (pb.Receipt_Effect, error)
 
 // change commits an act, once for its request id, on the job that find names.
 func (s *Server) change(ctx context.Context, request string, find func(*store.State) (store.JobKey, error), do act) (*pb.JobChange, error) {
-	if len(request) > maxRequestID {
-		return nil, status.Errorf(codes.InvalidArgument, "request_id is longer than %d bytes", maxRequestID)
+	if err := checkRequestID(request); err != nil {
+		return nil, err
 	}
 	var result *pb.JobChange
 	var wrote bool
-	err := s.Store.ChangeJob(func(state *store.State) (*store.Change, error) {
+	err := s.Store.ChangeJobContext(ctx, func(state *store.State) (*store.Change, error) {
 		key, err := find(state)
 		if err != nil {
 			return nil, err
@@ -46,11 +53,23 @@ func (s *Server) change(ctx context.Context, request string, find func(*store.St
 }
 
 func (s *Server) changeExisting(ctx context.Context, ref *pb.JobRef, request string, do act) (*pb.JobChange, error) {
-	return s.change(ctx, request, func(state *store.State) (store.JobKey, error) {
-		job, err := findJob(ctx, state, ref)
-		if err != nil {
-			return store.JobKey{}, mistaken(ctx, state, ref.GetName(), aJob, err)
-		}
-		return job.Key, nil
-	}, do)
+	return s.change(ctx, request, func(state *store.State) (store.JobKey, error) { return findJobKey(ctx, state, ref) }, do)
+}
+
+func findJobKey(ctx context.Context, state *store.State, ref *pb.JobRef) (store.JobKey, error) {
+	job, err := findJob(ctx, state, ref)
+	if err != nil {
+		return store.JobKey{}, mistaken(ctx, state, ref.GetName(), aJob, err)
+	}
+	return job.Key, nil
+}
+
+// resolveJob returns the key of the job that ref names, for a write that will
+// itself prove this node to be the leader. Only a failure needs a quorum's word.
+func (s *Server) resolveJob(ctx context.Context, ref *pb.JobRef) (key store.JobKey, err error) {
+	s.Store.View(func(state *store.State) { key, err = findJobKey(ctx, state, ref) })
+	if err == nil {
+		return key, nil
+	}
+	return read(ctx, s, func(state *store.State) (store.JobKey, error) { return findJobKey(ctx, state, ref) })
 }

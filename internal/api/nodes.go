@@ -83,7 +83,7 @@ func (s *Server) ChangeNode(ctx context.Context, req *pb.ChangeNodeRequest) (*pb
 		return nil, err
 	}
 	now, by := time.Now(), " by "+caller.Of(ctx).User
-	err = s.Store.EditNodes(now, map[string]store.NodeEdit{name: func(record *pb.NodeRecord) (string, error) {
+	err = s.Store.EditNode(ctx, now, name, func(record *pb.NodeRecord) (string, error) {
 		switch {
 		case record.Id == "":
 			return "", store.Refusal("node " + name + " has been removed")
@@ -100,7 +100,7 @@ func (s *Server) ChangeNode(ctx context.Context, req *pb.ChangeNodeRequest) (*pb
 			record.Drain.Deadline = pb.Time(now.Add(req.Deadline.AsDuration()))
 		}
 		return "set to drain" + by, nil
-	}})
+	})
 	if err != nil {
 		return nil, Status(err)
 	}

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"muster/internal/caller"
 	"muster/internal/jobspec"
 	"muster/internal/words"
 	"muster/pb"
@@ -20,12 +21,32 @@ import (
 )
 
 func (s *Server) TriggerJob(ctx context.Context, req *pb.TriggerJobRequest) (*pb.JobChange, error) {
-	return s.changeExisting(ctx, req.Job, req.RequestId, func(c *store.Change, job *store.Job) (pb.Receipt_Effect, error) {
-		if err := checkInputs(job, req); err != nil {
-			return pb.Receipt_no_effect, status.Error(codes.InvalidArgument, err.Error())
-		}
-		return c.Trigger(&pb.Run{Trigger: pb.Run_manual, Request: req.RequestId, Meta: req.Meta, Payload: req.Payload})
+	if err := checkRequestID(req.RequestId); err != nil {
+		return nil, err
+	}
+	key, err := s.resolveJob(ctx, req.Job)
+	if err != nil {
+		return nil, err
+	}
+	receipt, err := s.Store.Trigger(ctx, store.Trigger{
+		Job: key,
+		By:  caller.Of(ctx).User,
+		Run: &pb.Run{Trigger: pb.Run_manual, Request: req.RequestId, Meta: req.Meta, Payload: req.Payload},
+		Check: func(state *store.State) error {
+			job, err := findJob(ctx, state, refOf(key))
+			if err != nil {
+				return err
+			}
+			if err := checkInputs(job, req); err != nil {
+				return status.Error(codes.InvalidArgument, err.Error())
+			}
+			return nil
+		},
 	})
+	if err != nil {
+		return nil, Status(err)
+	}
+	return &pb.JobChange{Job: refOf(key), Receipt: receipt}, nil
 }
 
 func checkInputs(job *store.Job, req *pb.TriggerJobRequest) error {
