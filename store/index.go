@@ -80,7 +80,9 @@ func (s *State) editJob(key JobKey, d *Delta, change func(*Job)) {
 		s.jobs[key] = j
 		tally(s.namespaces, key.Namespace, +1)
 	}
+	after := j.after()
 	change(j)
+	s.indexFollower(key, after, j.after())
 	s.touch(j)
 	d.slots(key)
 	if j.Record == nil && j.Deployment == nil && j.Schedule == nil &&

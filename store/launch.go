@@ -245,40 +245,8 @@ func (c *Change) Pause(paused bool) (pb.Receipt_Effect, error) {
 	return pb.Receipt_paused, nil
 }
 
-// checkChain refuses a spec whose after block would close a cycle.
-func (c *Change) checkChain(spec *pb.JobSpec) error {
-	seen := Set[string]{}
-	var visit func(spec *pb.JobSpec, path []string) error
-	visit = func(spec *pb.JobSpec, path []string) error {
-		for _, name := range spec.GetAfter().GetJobs() {
-			path := append(slices.Clip(path), name)
-			if name == c.Key.Name {
-				return Refusal("the job would have to run after itself: " + strings.Join(path, " after "))
-			} else if seen.Has(name) {
-				continue
-			}
-			seen.Add(name)
-			// Two submits must not each add half of a cycle.
-			key := JobKey{c.Key.Namespace, name}
-			earlier := c.state.Job(key)
-			if earlier == nil {
-				c.others = append(c.others, guard{key.record(), 0})
-				continue
-			}
-			c.others = append(c.others, guard{key.record(), earlier.revision})
-			if len(path) == 2 && !earlier.Spec().Batch() {
-				return Refusal(fmt.Sprintf("job %s is a %s job, and has no runs to come after", name, earlier.Spec().Type))
-			}
-			if err := visit(earlier.Spec(), path); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	return visit(spec, []string{c.Key.Name})
-}
-
 func (c *Change) addRunsTo(t *txn) {
+	c.lockChain(t)
 	if c.Schedule != nil || c.requireSchedule {
 		t.require(c.Key.schedule(), c.scheduleRevision)
 	}

@@ -32,6 +32,7 @@ type State struct {
 	removals  map[string]*pb.Removal
 	variables map[VariableKey]*Variable
 	orphans   map[orphanSlot]int
+	followers map[JobKey]Set[string] // the names of the jobs that come after each
 
 	namespaces map[string]int // how many jobs each has
 	nodeOrder  []*Node        // by name, and only those with a record
@@ -58,6 +59,7 @@ func newState() *State {
 		removals:   map[string]*pb.Removal{},
 		variables:  map[VariableKey]*Variable{},
 		orphans:    map[orphanSlot]int{},
+		followers:  map[JobKey]Set[string]{},
 	}
 }
 
