@@ -121,9 +121,10 @@ func (l *leader) putVariable(namespace, path, value string, readers ...string) {
 	key := store.VariableKey{Namespace: namespace, Path: path}
 	sealed, err := secretKey.Seal(key.String(), map[string]string{"k": value})
 	expect.NoError(l.t, err)
-	expect.NoError(l.t, l.EditVariable(key, store.Act{Time: time.Now()}, func(*pb.VariableRecord) (*pb.VariableRecord, error) {
+	_, err = l.PutVariable(l.t.Context(), key, store.Act{Time: time.Now()}, "", func(*pb.VariableRecord) (*pb.VariableRecord, error) {
 		return &pb.VariableRecord{Sealed: sealed, Readers: readers}, nil
-	}))
+	})
+	expect.NoError(l.t, err)
 }
 
 func TestVariablesGoOnlyToTheNodeOfALiveAllocThatMayReadThem(t *testing.T) {

@@ -57,6 +57,7 @@ type Store struct {
 
 	locks       lockTable
 	reservation reservation
+	requests    *requestLog // nil until it is first needed
 }
 
 // Claim writes the leader key, which fences off every earlier leader, and

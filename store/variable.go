@@ -1,14 +1,21 @@
 package store
 
 import (
+	"context"
+	"errors"
 	"iter"
 	"maps"
 	"path"
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	"muster/pb"
 )
+
+// ErrNoVariable says that the variable to delete does not exist.
+var ErrNoVariable = errors.New("there is no such variable")
 
 // VariableKey names a variable.
 type VariableKey struct {
@@ -56,22 +63,82 @@ func (s *State) setVariable(key VariableKey, record *pb.VariableRecord, revision
 	}
 }
 
-// EditVariable replaces a variable's record with what edit makes of it. On either side, nil is none.
-func (s *Store) EditVariable(key VariableKey, act Act, edit func(*pb.VariableRecord) (*pb.VariableRecord, error)) error {
-	return s.update(func(state *State, t *txn) error {
-		var old Variable
-		if v := state.variables[key]; v != nil {
-			old = *v
+// VariableEdit makes a variable's new record from its old one, which is nil if
+// there is none. It may be called more than once, and from another goroutine.
+type VariableEdit func(old *pb.VariableRecord) (*pb.VariableRecord, error)
+
+// PutVariable replaces a variable's record with what edit makes of it, and
+// returns the new record. A request that has already taken effect changes
+// nothing, and gets a record with its own time and author and the present readers.
+func (s *Store) PutVariable(ctx context.Context, key VariableKey, act Act, request RequestID, edit VariableEdit) (*pb.VariableRecord, error) {
+	noRoom := s.makeRoom(peoplesShare)
+	var record *pb.VariableRecord
+	err := s.writeCluster(ctx, func(b *clusterBatch) error {
+		old := b.variable(key)
+		record = &pb.VariableRecord{}
+		if repeated, err := b.recall(request, record); repeated {
+			record.Readers = old.GetReaders()
+			return err
 		}
-		record, err := edit(old.VariableRecord)
-		if t.require(key.record(), old.Revision); record == nil {
-			t.delete(key.record())
-			state.logCluster(t, act, "variable %s deleted", key)
-		} else {
-			record.Time, record.By, t.share = pb.Time(act.Time), act.By, peoplesShare
-			t.put(key.record(), record)
-			state.logCluster(t, act, "variable %s written", key)
+		if noRoom != nil {
+			return noRoom
 		}
-		return err
+		var err error
+		if record, err = edit(old); err != nil {
+			return err
+		}
+		record.Time, record.By = pb.Time(act.Time), act.By
+		b.variables[key] = record
+		b.size += proto.Size(record)
+		b.remember(request, &pb.VariableRecord{Time: record.Time, By: record.By})
+		b.state.logCluster(&b.txn, act, "variable %s written", key)
+		return nil
 	})
+	if err != nil {
+		return nil, err
+	}
+	return record, nil
+}
+
+// DeleteVariable deletes a variable, unless the request has already taken effect.
+func (s *Store) DeleteVariable(ctx context.Context, key VariableKey, act Act, request RequestID) error {
+	return s.writeCluster(ctx, func(b *clusterBatch) error {
+		if repeated, err := b.recall(request, &pb.VariableRecord{}); repeated {
+			return err
+		}
+		if b.variable(key) == nil {
+			return ErrNoVariable
+		}
+		b.variables[key] = nil
+		b.remember(request, &pb.VariableRecord{Time: pb.Time(act.Time), By: act.By})
+		b.state.logCluster(&b.txn, act, "variable %s deleted", key)
+		return nil
+	})
+}
+
+// variable returns a variable's record as the batch has left it so far, or nil.
+func (b *clusterBatch) variable(key VariableKey) *pb.VariableRecord {
+	if record, changed := b.variables[key]; changed {
+		return record
+	}
+	if v := b.state.variables[key]; v != nil {
+		return v.VariableRecord
+	}
+	return nil
+}
+
+// writeVariables writes each variable once, as the last request left it.
+func (b *clusterBatch) writeVariables() {
+	for key, record := range b.variables {
+		var revision int64
+		if old := b.state.variables[key]; old != nil {
+			revision = old.Revision
+		}
+		b.txn.require(key.record(), revision)
+		if record == nil {
+			b.txn.delete(key.record())
+		} else {
+			b.txn.put(key.record(), record)
+		}
+	}
 }

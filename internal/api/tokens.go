@@ -3,8 +3,9 @@ package api
 import (
 	"cmp"
 	"context"
+	"crypto/hkdf"
+	"crypto/sha256"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -40,23 +41,60 @@ func (s *Server) CreateToken(ctx context.Context, req *pb.CreateTokenRequest) (*
 			return nil, status.Error(codes.InvalidArgument, err.Error())
 		}
 	}
+	if err := checkRequestID(req.RequestId); err != nil {
+		return nil, err
+	}
+	return s.issueToken(ctx, req, cmp.Or(req.Ttl.AsDuration(), life))
+}
+
+// issueToken makes the token for a valid request, or finds the one that the request has already made.
+func (s *Server) issueToken(ctx context.Context, req *pb.CreateTokenRequest, life time.Duration) (*pb.CreateTokenResponse, error) {
 	t, act := token.New(pki.Hash(s.Credentials.Ca), s.Members.Addresses()), actOf(ctx)
+	if err := s.deriveSecret(t, req.RequestId); err != nil {
+		return nil, err
+	}
+	// An id that is used again must not yield another caller's token, or one with other rights.
+	request := store.NewRequestID(req.RequestId, "create token", act.By, req.Role.String(), req.Name, req.Namespace, life.String())
+	id, record, err := s.Store.CreateToken(ctx, request, t.Id, &pb.TokenRecord{
+		Role: req.Role, Name: req.Name, Namespace: req.Namespace, Hash: token.Hash(t.Secret),
+		Created: pb.Time(act.Time), By: act.By, Expires: pb.Time(act.Time.Add(life)),
+	})
+	if err != nil {
+		return nil, Status(err)
+	}
+	if id != t.Id {
+		t.Id = id
+		if err := s.deriveSecret(t, req.RequestId); err != nil {
+			return nil, err
+		}
+	}
 	text, err := token.Format(t)
 	if err != nil {
 		return nil, err
 	}
-	record := &pb.TokenRecord{
-		Role: req.Role, Name: req.Name, Namespace: req.Namespace, Hash: token.Hash(t.Secret),
-		Created: pb.Time(act.Time), By: act.By, Expires: pb.Time(act.Time.Add(cmp.Or(req.Ttl.AsDuration(), life))),
+	return &pb.CreateTokenResponse{Token: text, Id: t.Id, Addresses: t.Addresses, Expires: record.Expires}, nil
+}
+
+// deriveSecret replaces a token's random secret with one that any leader can
+// work out again for a retry, though only its hash is stored. That takes the
+// members' key and the request's id, and the store holds neither. The token's
+// own id is random, so no request can bring a revoked secret back.
+func (s *Server) deriveSecret(t *pb.Token, requestID string) (err error) {
+	if requestID != "" {
+		t.Secret, err = hkdf.Key(sha256.New, s.Credentials.SecretKey, []byte(t.Id), "muster token secret "+requestID, len(t.Secret))
 	}
-	return &pb.CreateTokenResponse{Token: text, Id: t.Id, Addresses: t.Addresses, Expires: record.Expires}, Status(s.Store.PutToken(t.Id, record))
+	return err
+}
+
+func tokenView(id string, r *pb.TokenRecord) *pb.TokenInfo {
+	return &pb.TokenInfo{Id: id, Name: r.Name, Role: r.Role, Namespace: r.Namespace, Created: r.Created, By: r.By, Expires: r.Expires}
 }
 
 func (s *Server) ListTokens(ctx context.Context, req *pb.ListTokensRequest) (*pb.ListTokensResponse, error) {
 	return read(ctx, s, func(state *store.State) (*pb.ListTokensResponse, error) {
 		var list []*pb.TokenInfo
 		for id, r := range state.Tokens() {
-			list = append(list, &pb.TokenInfo{Id: id, Name: r.Name, Role: r.Role, Namespace: r.Namespace, Created: r.Created, By: r.By, Expires: r.Expires})
+			list = append(list, tokenView(id, r))
 		}
 		list, next, err := page(req, list, func(t *pb.TokenInfo) string { return fmt.Sprintf("%016x%s", t.Created.AsTime().UnixMilli(), t.Id) })
 		return &pb.ListTokensResponse{Tokens: list, NextPageToken: next}, err
@@ -64,18 +102,34 @@ func (s *Server) ListTokens(ctx context.Context, req *pb.ListTokensRequest) (*pb
 }
 
 func (s *Server) RevokeToken(ctx context.Context, req *pb.RevokeTokenRequest) (*pb.TokenInfo, error) {
-	list, err := s.ListTokens(ctx, nil)
-	if err != nil {
+	if err := checkRequestID(req.RequestId); err != nil {
 		return nil, err
 	}
 	given := req.Token
 	if whole, err := token.Parse(given); err == nil {
 		given = whole.Id
 	}
-	names := viewsOf(list.Tokens, (*pb.TokenInfo).GetName)
-	found := slices.DeleteFunc(slices.Clone(list.Tokens), func(t *pb.TokenInfo) bool { return t.Name != given })
+	request := store.NewRequestID(req.RequestId, "revoke token", given)
+	info, err := s.Store.RevokeToken(ctx, actOf(ctx), request, func(state *store.State) (*pb.TokenInfo, error) {
+		return findToken(state, given)
+	})
+	return info, Status(err)
+}
+
+// findToken takes a name that only one token has, or else a unique start of an id.
+func findToken(state *store.State, given string) (*pb.TokenInfo, error) {
+	var names, byName, byID []string
+	for id, record := range state.Tokens() {
+		names = append(names, record.Name)
+		if record.Name == given {
+			byName = append(byName, id)
+		} else if strings.HasPrefix(id, given) {
+			byID = append(byID, id)
+		}
+	}
+	found := byName
 	if len(found) == 0 {
-		found = slices.DeleteFunc(list.Tokens, func(t *pb.TokenInfo) bool { return !strings.HasPrefix(t.Id, given) })
+		found = byID
 	}
 	switch {
 	case len(found) == 0 || given == "":
@@ -83,5 +137,5 @@ func (s *Server) RevokeToken(ctx context.Context, req *pb.RevokeTokenRequest) (*
 	case len(found) > 1:
 		return nil, status.Errorf(codes.InvalidArgument, "%q could be %d tokens; give the id of one, from `muster token list`", given, len(found))
 	}
-	return found[0], Status(s.Store.RevokeToken(actOf(ctx), found[0].Id))
+	return tokenView(found[0], state.Token(found[0])), nil
 }

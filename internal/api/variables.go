@@ -3,9 +3,9 @@ package api
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"path"
-	"slices"
 	"strings"
 	"unicode"
 
@@ -53,29 +53,47 @@ func (s *Server) PutVariable(ctx context.Context, req *pb.PutVariableRequest) (*
 			return nil, status.Errorf(codes.InvalidArgument, "the reader %q is not a job's name or a pattern such as web-*", glob)
 		}
 	}
-	var record *pb.VariableRecord
-	secret := seal.Key(s.Credentials.SecretKey)
-	err = s.Store.EditVariable(key, actOf(ctx), func(old *pb.VariableRecord) (_ *pb.VariableRecord, err error) {
-		items := map[string]string{}
-		if record = (&pb.VariableRecord{Readers: old.GetReaders()}); req.Readers != nil {
-			record.Readers = req.Readers.Jobs
-		}
-		if old != nil {
-			if items, err = secret.Open(key.String(), old.Sealed); err != nil {
-				return nil, err
-			}
-		}
-		maps.Copy(items, req.Items)
-		maps.DeleteFunc(items, func(name, _ string) bool { return slices.Contains(req.RemoveItems, name) })
-		if _, unnamed := items[""]; unnamed || len(items) == 0 {
-			return nil, status.Error(codes.InvalidArgument, "a variable needs at least one item, as KEY=VALUE; `muster var delete` removes a whole one")
-		} else if proto.Size(&pb.Variable{Items: items, Readers: record.Readers}) > maxVariableBytes {
-			return nil, status.Errorf(codes.InvalidArgument, "a variable can hold at most %d KiB; split it", maxVariableBytes>>10)
-		}
-		record.Sealed, err = secret.Seal(key.String(), items)
-		return record, err
+	id := cmp.Or(req.RequestId, req.Variable.GetRequestId())
+	if err := checkRequestID(id); err != nil {
+		return nil, err
+	}
+	request := store.NewRequestID(id, "put variable", key.String())
+	record, err := s.Store.PutVariable(ctx, key, actOf(ctx), request, func(old *pb.VariableRecord) (*pb.VariableRecord, error) {
+		return s.mergeVariable(key, old, req)
 	})
-	return variableView(key, record), Status(err)
+	if err != nil {
+		return nil, Status(err)
+	}
+	return variableView(key, record), nil
+}
+
+// mergeVariable lays a request over a variable's old record, which may be nil.
+func (s *Server) mergeVariable(key store.VariableKey, old *pb.VariableRecord, req *pb.PutVariableRequest) (*pb.VariableRecord, error) {
+	secret := seal.Key(s.Credentials.SecretKey)
+	items := map[string]string{}
+	if old != nil {
+		var err error
+		if items, err = secret.Open(key.String(), old.Sealed); err != nil {
+			return nil, err
+		}
+	}
+	maps.Copy(items, req.Items)
+	for _, name := range req.RemoveItems {
+		delete(items, name)
+	}
+	readers := old.GetReaders()
+	if req.Readers != nil {
+		readers = req.Readers.Jobs
+	}
+
+	if _, unnamed := items[""]; unnamed || len(items) == 0 {
+		return nil, status.Error(codes.InvalidArgument, "a variable needs at least one item, as KEY=VALUE; `muster var delete` removes a whole one")
+	}
+	if proto.Size(&pb.Variable{Items: items, Readers: readers}) > maxVariableBytes {
+		return nil, status.Errorf(codes.InvalidArgument, "a variable can hold at most %d KiB; split it", maxVariableBytes>>10)
+	}
+	sealed, err := secret.Seal(key.String(), items)
+	return &pb.VariableRecord{Sealed: sealed, Readers: readers}, err
 }
 
 func (s *Server) GetVariable(ctx context.Context, ref *pb.VariableRef) (*pb.Variable, error) {
@@ -97,15 +115,19 @@ func (s *Server) findVariable(ctx context.Context, ref *pb.VariableRef) (*store.
 		if v := state.Variable(key); v != nil {
 			return v, nil
 		}
-		var paths []string
-		for v := range state.Variables() {
-			if v.Key.Namespace == key.Namespace {
-				paths = append(paths, v.Key.Path)
-			}
-		}
-		return nil, status.Errorf(codes.NotFound, "there is no variable %q in the namespace %s%s",
-			key.Path, key.Namespace, words.Suggest(key.Path, paths, "; `muster var list` lists them"))
+		return nil, noSuchVariable(state, key)
 	})
+}
+
+func noSuchVariable(state *store.State, key store.VariableKey) error {
+	var paths []string
+	for v := range state.Variables() {
+		if v.Key.Namespace == key.Namespace && v.Key != key {
+			paths = append(paths, v.Key.Path)
+		}
+	}
+	return status.Errorf(codes.NotFound, "there is no variable %q in the namespace %s%s",
+		key.Path, key.Namespace, words.Suggest(key.Path, paths, "; `muster var list` lists them"))
 }
 
 func (s *Server) ListVariables(ctx context.Context, req *pb.ListVariablesRequest) (*pb.ListVariablesResponse, error) {
@@ -126,9 +148,16 @@ func (s *Server) ListVariables(ctx context.Context, req *pb.ListVariablesRequest
 }
 
 func (s *Server) DeleteVariable(ctx context.Context, ref *pb.VariableRef) (*pb.DeleteVariableResponse, error) {
-	v, err := s.findVariable(ctx, ref)
-	if err == nil {
-		err = s.Store.EditVariable(v.Key, actOf(ctx), func(*pb.VariableRecord) (*pb.VariableRecord, error) { return nil, nil })
+	key, err := variableKey(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkRequestID(ref.RequestId); err != nil {
+		return nil, err
+	}
+	err = s.Store.DeleteVariable(ctx, key, actOf(ctx), store.NewRequestID(ref.RequestId, "delete variable", key.String()))
+	if errors.Is(err, store.ErrNoVariable) {
+		s.Store.View(func(state *store.State) { err = noSuchVariable(state, key) })
 	}
 	return &pb.DeleteVariableResponse{}, Status(err)
 }

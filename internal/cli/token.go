@@ -37,7 +37,7 @@ func tokenCommand() *command {
 		name: "revoke", words: "TOKEN", summary: "End a token, given its name, its id or its text; nodes that joined with it stay",
 		example: "muster token revoke ci", flags: []cli.Flag{dataDirFlag()},
 		run: connected(func(in *invocation, c *client) error {
-			t, err := c.RevokeToken(in.ctx, &pb.RevokeTokenRequest{Token: in.arg(0)})
+			t, err := c.RevokeToken(in.ctx, &pb.RevokeTokenRequest{Token: in.arg(0), RequestId: requestID()})
 			if err == nil {
 				in.print("%s token %s revoked", t.Role, t.Id)
 			}
@@ -58,6 +58,7 @@ func createToken(in *invocation, c *client) error {
 	}
 	t, err := c.CreateToken(in.ctx, &pb.CreateTokenRequest{
 		Role: pb.TokenRecord_Role(pb.TokenRecord_Role_value[role]), Ttl: durationpb.New(in.Duration("ttl")), Name: in.String("name"), Namespace: in.String("namespace"),
+		RequestId: requestID(),
 	})
 	if err != nil {
 		return err

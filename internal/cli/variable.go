@@ -34,7 +34,9 @@ func varCommand() *command {
 	}, &command{
 		name: "delete", words: "PATH", summary: "Delete a variable", example: "muster var delete nomad/jobs/web", flags: []cli.Flag{namespaceFlag(), dataDirFlag()},
 		run: connected(func(in *invocation, c *client) error {
-			_, err := c.DeleteVariable(in.ctx, in.variableRef())
+			ref := in.variableRef()
+			ref.RequestId = requestID()
+			_, err := c.DeleteVariable(in.ctx, ref)
 			if err == nil {
 				in.print("%s: deleted", in.arg(0))
 			}
@@ -48,7 +50,7 @@ func (in *invocation) variableRef() *pb.VariableRef {
 }
 
 func putVariable(in *invocation, c *client) (err error) {
-	req := &pb.PutVariableRequest{Variable: in.variableRef(), RemoveItems: in.StringSlice("remove")}
+	req := &pb.PutVariableRequest{Variable: in.variableRef(), RemoveItems: in.StringSlice("remove"), RequestId: requestID()}
 	switch {
 	case strings.Contains(in.arg(0), "="): // a path is not encrypted, and this may be the secret
 		return in.misuse("PATH is missing before the first item")

@@ -1,0 +1,94 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"muster/pb"
+)
+
+// clusterBatch is one transaction of writes to variables and tokens. Each of
+// them adds to the cluster's history, so that is the key for which they queue,
+// whichever variable or token they are about.
+type clusterBatch struct {
+	state *State
+	log   *requestLog
+	txn   txn
+	size  int // of the records that it has handled
+
+	sweptTokens bool
+
+	// These are what the batch has changed so far. A nil record is a deletion.
+	variables map[VariableKey]*pb.VariableRecord
+	tokens    map[string]*pb.TokenRecord
+	requests  []requestEntry
+}
+
+// clusterWrite is one request for a clusterBatch, with its outcome.
+type clusterWrite struct {
+	// apply adds the write to the batch, or returns an error and adds nothing.
+	apply func(*clusterBatch) error
+	err   error
+}
+
+// writeCluster calls apply, perhaps more than once and from another goroutine,
+// and commits the batch. If ctx ends before its turn has come, nothing is written.
+func (s *Store) writeCluster(ctx context.Context, apply func(*clusterBatch) error) error {
+	w := &clusterWrite{apply: apply}
+	if err := commitInBatch(ctx, s, clusterEvents, w, s.commitClusterBatch); err != nil {
+		return err
+	}
+	return w.err
+}
+
+func (s *Store) commitClusterBatch(writes iter.Seq[*clusterWrite]) (wrote bool, err error) {
+	if err := s.loadRequests(); err != nil {
+		return false, err
+	}
+	b := &clusterBatch{log: s.requests, variables: map[VariableKey]*pb.VariableRecord{}, tokens: map[string]*pb.TokenRecord{}}
+	s.View(func(state *State) {
+		b.state = state
+		for w := range writes {
+			w.err = w.apply(b)
+			if b.size >= maxBatchBytes {
+				break
+			}
+		}
+		b.writeVariables()
+		b.writeTokens()
+	})
+	s.requests.write(&b.txn, b.requests)
+	if err := s.send(&b.txn); err != nil {
+		return false, err
+	}
+	s.requests.committed(b.requests)
+	return len(b.txn.writes) > 0, nil
+}
+
+// recall reports whether a request has taken effect, in this batch or before
+// it, and if so fills in the answer that was remembered.
+func (b *clusterBatch) recall(id RequestID, answer proto.Message) (found bool, err error) {
+	text, found := b.log.answers[id]
+	if i := slices.IndexFunc(b.requests, func(e requestEntry) bool { return e.id == id }); i >= 0 {
+		text, found = b.requests[i].answer, true
+	}
+	if !found {
+		return false, nil
+	}
+	return true, parse([]byte(text), answer)
+}
+
+// remember records that a request takes effect in this batch. The answer is stored as it is, so it must hold no secret.
+func (b *clusterBatch) remember(id RequestID, answer proto.Message) {
+	if id == "" {
+		return
+	}
+	text, err := encode(answer)
+	b.txn.err = errors.Join(b.txn.err, err)
+	sequence := b.log.nextSequence() + int64(len(b.requests))
+	b.requests = append(b.requests, requestEntry{sequence: sequence, id: id, answer: text})
+}
