@@ -144,6 +144,7 @@ var rules = map[string]rule{
 	etcdserverpb.Watch_Watch_FullMethodName:        readEtcd,
 	etcdserverpb.Cluster_MemberList_FullMethodName: readEtcd,
 	etcdserverpb.Maintenance_Status_FullMethodName: readEtcd,
+	etcdserverpb.Maintenance_HashKV_FullMethodName: readEtcd,
 }
 
 // visitor is what a caller has shown.

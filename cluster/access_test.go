@@ -39,7 +39,7 @@ var allowed = map[string]string{
 	"admin":     "ChangeNode RemoveNode CreateToken ListTokens RevokeToken UpdateSettings Backup",
 	"anonymous": "Join Renew RedeemSignIn",
 	"worker":    "Session SendLogs Attend Dispatcher/Watch AwaitWithdrawal WatchLeader",
-	"member":    "CheckIn Beckon Range RangeStream Watch/Watch MemberList Status",
+	"member":    "CheckIn Beckon Range RangeStream Watch/Watch MemberList Status HashKV",
 }
 
 // includes says whose calls each caller may make.

@@ -69,6 +69,13 @@ func addressesOf(bound net.IP, host, advertise, port, next string) (addresses, e
 	}, nil
 }
 
+// nodeAddress returns where the node takes calls whose etcd has that peer URL: on the port before.
+func nodeAddress(peerURL string) string {
+	host, port, _ := net.SplitHostPort(strings.TrimPrefix(peerURL, "https://"))
+	number, _ := strconv.Atoi(port)
+	return net.JoinHostPort(host, strconv.Itoa(number-1))
+}
+
 // defaultRouteAddress returns the address of the interface that has the default
 // route, or "". It asks the kernel, and sends nothing.
 func defaultRouteAddress() string {

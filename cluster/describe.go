@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"muster/internal/pki"
@@ -43,9 +44,46 @@ func (m *membership) Describe(s *pb.ClusterStatus) {
 			Cure:    "open that port, or restart the node with another --listen or --advertise",
 		})
 	}
+	s.Warnings = append(m.copyWarnings(r), s.Warnings...)
 	m.mu.Unlock()
 	slices.SortFunc(s.Members, func(a, b *pb.Member) int { return cmp.Compare(a.Name, b.Name) })
 	s.Warnings = append(warnings(s, len(r.allVoters())), s.Warnings...)
+}
+
+// copyWarnings tells of the copies of the state that differ. It is called with m.mu held.
+func (m *membership) copyWarnings(r roll) (all []*pb.Warning) {
+	inDispute := map[string]bool{}
+	sound := slices.DeleteFunc(slices.Clone(r), func(one member) bool { return one.damaged })
+	for _, one := range sound {
+		report := m.hearing(one.id).report
+		for _, other := range sound {
+			if report.GetDisputed() && slices.Contains(report.DiffersFrom, other.id) {
+				inDispute[one.name], inDispute[other.name] = true, true
+			}
+		}
+	}
+	if len(inDispute) > 0 {
+		all = append(all, &pb.Warning{
+			Problem: fmt.Sprintf("the copies of the state on nodes %s differ, and no majority says which is right", strings.Join(slices.Sorted(maps.Keys(inDispute)), ", ")),
+			Cure: "start the members that are down, which settles it; or compare the copies with etcdctl, then to keep the leader's, " +
+				"restart the other node with its etcd directory moved away, or to keep another, stop the members and run `muster cluster recover` there",
+		})
+	}
+	for _, one := range r {
+		if one.damaged {
+			all = append(all, &pb.Warning{
+				Problem: fmt.Sprintf("node %s holds a damaged copy of the state, and will not lead", one.name),
+				Cure:    "it is filled afresh as soon as the quorum can spare it, so start any voter that is down",
+			})
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(m.refilling)) {
+		all = append(all, &pb.Warning{
+			Problem: fmt.Sprintf("node %s held a damaged copy of the state, and is being filled afresh", name),
+			Cure:    "check its disk and memory; the damaged copy is kept in etcd" + damagedSuffix + " in its data directory",
+		})
+	}
+	return all
 }
 
 func warnings(s *pb.ClusterStatus, voters int) (all []*pb.Warning) {

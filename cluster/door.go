@@ -161,7 +161,7 @@ func (d *door) openEtcd(server *etcdserver.EtcdServer) (shut func()) {
 	etcdserverpb.RegisterKVServer(api, v3rpc.NewKVServer(server))
 	etcdserverpb.RegisterWatchServer(api, v3rpc.NewWatchServer(server))
 	etcdserverpb.RegisterClusterServer(api, v3rpc.NewClusterServer(server))
-	etcdserverpb.RegisterMaintenanceServer(api, v3rpc.NewMaintenanceServer(server, nil))
+	etcdserverpb.RegisterMaintenanceServer(api, maintenanceServer{MaintenanceServer: v3rpc.NewMaintenanceServer(server, nil), server: server})
 	guarded, drain := api.drainable()
 	d.etcd.Store(&guarded)
 	return func() {

@@ -126,6 +126,23 @@ func declareVersion(server *etcdserver.EtcdServer) {
 	}
 }
 
+func isRaftLeader(server *etcdserver.EtcdServer) bool {
+	return server.Lead() == uint64(server.MemberID())
+}
+
+// transferLead offers raft's lead to each candidate in turn, and reports whether this member is rid of it.
+func transferLead(server *etcdserver.EtcdServer, candidates []uint64) bool {
+	self := uint64(server.MemberID())
+	for _, candidate := range candidates {
+		if candidate != self && isRaftLeader(server) {
+			ctx, cancel := context.WithTimeout(context.Background(), handoverPatience)
+			_ = server.MoveLeader(ctx, self, candidate) // if it fails, the next is tried
+			cancel()
+		}
+	}
+	return !isRaftLeader(server)
+}
+
 func votersOf(server *etcdserver.EtcdServer) (ids []uint64) {
 	for _, m := range server.Cluster().Members() {
 		if !m.IsLearner {

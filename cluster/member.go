@@ -68,12 +68,23 @@ func (n *node) beMember(ctx context.Context, d *door) error {
 	return nil
 }
 
+// A lost seat's directory gets one of these suffixes. Damaged data has its own,
+// so that an ordinary change of seats does not replace it.
+const (
+	retiredSuffix = ".retired"
+	damagedSuffix = ".damaged"
+)
+
 // retire sets a lost seat's data aside, in place of that of the seat before.
 func retire(dir string) error {
-	if err := os.RemoveAll(dir + ".retired"); err != nil {
+	aside := dir + retiredSuffix
+	if markedDamaged(dir) {
+		aside = dir + damagedSuffix
+	}
+	if err := os.RemoveAll(aside); err != nil {
 		return err
 	}
-	return os.Rename(dir, dir+".retired")
+	return os.Rename(dir, aside)
 }
 
 // awaitSeat returns "" if ctx has ended first.
@@ -110,10 +121,15 @@ func (s *seat) checkIn(ctx context.Context) error {
 		_, rerouted := s.route.get()
 		attempt, cancel := context.WithTimeout(ctx, aliveFor)
 		order, _ := s.report(attempt, s.condition()) // with no answer, there is nothing to do
-		if cancel(); order.GetLeave() {
+		cancel()
+		if order.GetLeave() {
 			return errUnseated
-		} else if order.GetDefragment() {
+		}
+		if order.GetDefragment() {
 			s.defragment()
+		}
+		if order.GetCompare() {
+			loop.Poke(s.verifier.requested)
 		}
 		select {
 		case <-time.After(loop.Beat(pause)):
@@ -132,7 +148,10 @@ func (s *seat) condition() *pb.MemberReport {
 		EtcdId: uint64(s.server.MemberID()), LeaderId: s.server.Lead(), AppliedIndex: s.server.AppliedIndex(),
 		Size: db.Size(), InUse: db.SizeInUse(), Quota: s.Quota, CertificateExpires: pb.Time(expires),
 	}
-	s.mirror.View(func(state *store.State) { report.Epoch = state.Cluster.GetEpoch() })
+	s.verifier.describe(report)
+	if s.mirror != nil {
+		s.mirror.View(func(state *store.State) { report.Epoch = state.Cluster.GetEpoch() })
+	}
 	return report
 }
 

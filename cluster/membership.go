@@ -37,6 +37,7 @@ type membership struct {
 	heard         map[uint64]*hearing
 	reached       map[string]reach  // by node
 	unreached     map[string]string // the address that could not be, by node
+	refilling     map[string]uint64 // the etcd id that a damaged copy had, by node, until the node has a new copy
 	defragmenting uint64            // the member that was told to, until it is heard from again
 	defragmented  time.Time         // when the last one was
 }
@@ -48,12 +49,14 @@ type hearing struct {
 	well time.Time
 	// lag is how many entries it lacked, of those that were committed when it reported before.
 	lag, committed uint64
+	// mustCompare says that another member differs from it, and that it has yet to be told.
+	mustCompare bool
 }
 
 func newMembership(s *seat, st *store.Store) *membership {
 	return &membership{
 		seat: s, store: st, news: make(chan struct{}, 1), vacancy: make(chan struct{}),
-		heard: map[uint64]*hearing{}, reached: map[string]reach{}, unreached: map[string]string{},
+		heard: map[uint64]*hearing{}, reached: map[string]reach{}, unreached: map[string]string{}, refilling: map[string]uint64{},
 	}
 }
 
@@ -76,6 +79,7 @@ func (m *membership) roll() (r roll) {
 		for _, e := range known {
 			one := member{id: uint64(e.ID), name: e.Name, peerURL: e.PeerURLs[0], learner: e.IsLearner, leader: uint64(e.ID) == self}
 			h, n := m.hearing(one.id), state.Node(e.Name)
+			one.damaged = h.report.GetDamaged()
 			switch silent := time.Since(h.well); {
 			case one.leader, silent < aliveFor && h.report.GetLeaderId() == self && n != nil && n.Online:
 				one.vigour = alive
@@ -110,8 +114,9 @@ func (m *membership) run() error {
 				last = nil
 			}
 		}
+		m.finishRefills(r)
 		if move, who := nextStep(r); move != stay && (move != shrink || time.Since(since) > shrinkPatience) {
-			m.take(ctx, move, who)
+			m.take(ctx, r, move, who)
 			pause = settleTick
 		} else if len(r.learners(starting)) > 0 {
 			pause = settleTick
@@ -129,12 +134,16 @@ func (m *membership) run() error {
 }
 
 // take leaves a step that fails to the next round. etcd refuses, for one, to promote a learner that lags.
-func (m *membership) take(ctx context.Context, move move, who member) {
+func (m *membership) take(ctx context.Context, r roll, move move, who member) {
 	if m.store.Confirm(ctx) != nil { // etcd would pass a deposed leader's step on to the next
 		return
 	}
 	if move == promote {
 		_, _ = m.seat.client.MemberPromote(ctx, who.id)
+		return
+	}
+	if move == refill {
+		m.beginRefill(ctx, r, who)
 		return
 	}
 	if _, err := m.seat.client.MemberRemove(ctx, who.id); err != nil || who.vigour == alive {
@@ -145,7 +154,12 @@ func (m *membership) take(ctx context.Context, move move, who member) {
 		return
 	}
 	m.seat.Log.Warn("a dead member has lost its seat in etcd", "name", who.name)
-	_ = m.store.Log(store.Act{Time: time.Now()}, "node %s is dead, and has lost its seat in etcd", who.name) // it is only an event
+	m.logEvent("node %s is dead, and has lost its seat in etcd", who.name)
+}
+
+// logEvent records an event of the cluster. Nothing depends on it, so a failure is ignored.
+func (m *membership) logEvent(format string, args ...any) {
+	_ = m.store.Log(store.Act{Time: time.Now()}, format, args...)
 }
 
 // readdress has the list say where the members say that they are.

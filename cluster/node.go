@@ -10,6 +10,7 @@
 //	probe.go       health, reflection and metrics
 //	member.go      waiting for a seat in etcd, and seat.go holding one
 //	etcd.go        running etcd, with etcdlog.go and inspect.go
+//	verifier.go    checking this member's copy of the state, with hash.go, compare.go and refill.go
 //	route.go       the way to the leader, which finder.go asks of others' directory.go
 //	term.go        being the leader
 //	membership.go  the leader's care of the seats, with step.go, seating.go, unseat.go and describe.go

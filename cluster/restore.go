@@ -86,6 +86,10 @@ func Recover(ctx context.Context, dir string, log *slog.Logger) (Revival, error)
 		return Revival{}, fmt.Errorf("%s holds no etcd data; recover on a node that was a voter or a learner, or use `muster cluster restore`", dir)
 	}
 	return offline(dir, "", log, func(n *node) (Revival, error) {
+		if markedDamaged(etcdDir(dir)) {
+			return Revival{}, fmt.Errorf("the copy of the state in %s differed from the majority's, and so is damaged; recover on another member, "+
+				"or use `muster cluster restore`, or if nothing better is left, delete %s and try again", etcdDir(dir), damageMark(etcdDir(dir)))
+		}
 		if err := n.succeed(ctx, n.identity.credentials(), n.identity.members()); err != nil {
 			return Revival{}, fmt.Errorf("cannot recover: %w", err)
 		}

@@ -31,9 +31,10 @@ var errUnseated = errors.New("this member has lost its seat in etcd")
 // seat is a node while its etcd runs.
 type seat struct {
 	*node
-	server *etcdserver.EtcdServer
-	client *clientv3.Client
-	mirror *store.Mirror
+	server   *etcdserver.EtcdServer
+	client   *clientv3.Client
+	verifier *verifier
+	mirror   *store.Mirror // nil if this member's copy is damaged or unreadable
 }
 
 // sit runs etcd until ctx ends or the seat is lost. For as long as that etcd knows no leader, f looks for one.
@@ -63,17 +64,12 @@ func (n *node) sit(ctx context.Context, d *door, f *finder, initialCluster strin
 		})
 	}
 	hasten(ctx, e.Server)
+	verifier := newVerifier(n, e.Server)
+	chores.Go(func() { verifier.run(sitting) })
 
 	for {
-		s := &seat{node: n, server: e.Server, client: client}
-		if s.mirror, err = store.Load(ctx, client); err == nil {
-			n.seated.Store(s)
-			group, groupCtx := errgroup.WithContext(ctx)
-			group.Go(func() error { return s.mirror.Run(groupCtx) })
-			group.Go(func() error { return s.followRaft(groupCtx, f) })
-			group.Go(func() error { return s.checkIn(groupCtx) })
-			err = group.Wait()
-		}
+		s := &seat{node: n, server: e.Server, client: client, verifier: verifier}
+		err := s.hold(ctx, f)
 		select {
 		case <-e.Server.StoppingNotify(): // which it does by itself only when it has been removed
 			return errUnseated
@@ -84,15 +80,41 @@ func (n *node) sit(ctx context.Context, d *door, f *finder, initialCluster strin
 			return nil
 		default:
 		}
-		if !errors.Is(err, store.ErrFellBehind) {
+		switch {
+		case errors.Is(err, errDamaged):
+		case errors.Is(err, store.ErrFellBehind), errors.Is(err, errCompared):
+			n.Log.Info("reading the store afresh", "cause", err)
+		default:
 			return err
 		}
-		n.Log.Info("reading the store afresh", "cause", err)
 	}
 }
 
-// followRaft leads while this member is raft's leader, and otherwise keeps the
-// route pointed at the one that is.
+// hold loads the mirror, and does a member's work with it until that fails or ctx ends.
+func (s *seat) hold(ctx context.Context, f *finder) error {
+	if s.verifier.damaged.isSet() {
+		return s.holdWithoutMirror(ctx, f, s.refuseLead)
+	}
+	trusted := s.verifier.trusted.isSet()
+	mirror, err := store.Load(ctx, s.client)
+	if err != nil {
+		if trusted || errors.Is(err, store.ErrFellBehind) {
+			return err
+		}
+		return s.holdUnreadable(ctx, f, err)
+	}
+	s.mirror = mirror
+	s.seated.Store(s)
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return s.mirror.Run(ctx) })
+	group.Go(func() error { return s.followRaft(ctx, f) })
+	group.Go(func() error { return s.checkIn(ctx) })
+	group.Go(func() error { return s.awaitDamage(ctx) })
+	return group.Wait()
+}
+
+// followRaft leads while this member is raft's leader and its copy of the state
+// is trusted, and otherwise keeps the route pointed at the one that leads.
 func (s *seat) followRaft(ctx context.Context, f *finder) error {
 	var current *term
 	stepDown := func() {
@@ -109,7 +131,10 @@ func (s *seat) followRaft(ctx context.Context, f *finder) error {
 		if current != nil && (!leading || current.over()) {
 			stepDown()
 		}
-		if leading && current == nil {
+		var trusted <-chan struct{}
+		if !s.verifier.trusted.isSet() {
+			trusted = s.verifier.trusted.done
+		} else if leading && current == nil {
 			declareVersion(s.server)
 			current = s.beginTerm(ctx)
 		}
@@ -143,6 +168,7 @@ func (s *seat) followRaft(ctx context.Context, f *finder) error {
 		select {
 		case <-changed:
 		case <-elected:
+		case <-trusted:
 		case <-ended:
 		case <-time.After(loop.Beat(look)):
 		case <-s.server.StoppingNotify():
@@ -168,14 +194,4 @@ func (s *seat) memberAddresses() (addresses []string) {
 }
 
 // handOver has the first of the voters that will take over the lead, if this member has it.
-func (s *seat) handOver(voters []uint64) (handed bool) {
-	self := uint64(s.server.MemberID())
-	for _, voter := range voters {
-		if voter != self && s.server.Lead() == self {
-			ctx, cancel := context.WithTimeout(context.Background(), handoverPatience)
-			_ = s.server.MoveLeader(ctx, self, voter) // if it fails, the next is tried
-			cancel()
-		}
-	}
-	return s.server.Lead() != self
-}
+func (s *seat) handOver(voters []uint64) (handed bool) { return transferLead(s.server, voters) }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"net"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -32,7 +31,7 @@ func (m *membership) CheckIn(ctx context.Context, report *pb.MemberReport) (*pb.
 	m.store.View(func(state *store.State) { epoch = state.Cluster.Epoch })
 	if r := m.roll(); slices.Contains(r.ids(), report.EtcdId) {
 		m.hear(r, report)
-		return &pb.MemberOrder{Defragment: m.mayDefragment(r, report)}, nil
+		return &pb.MemberOrder{Defragment: m.mayDefragment(r, report), Compare: m.takeCompareOrder(report.EtcdId)}, nil
 	}
 	// Only a leader that is current, and not of the time before a restore, may have data set aside.
 	if err := m.store.Confirm(ctx); err != nil {
@@ -51,9 +50,7 @@ func (m *membership) dialBack(ctx context.Context, who caller.Caller, report *pb
 		return nil
 	}
 	etcd := strings.TrimPrefix(report.PeerUrl, "https://")
-	host, port, _ := net.SplitHostPort(etcd)
-	number, _ := strconv.Atoi(port)
-	address := net.JoinHostPort(host, strconv.Itoa(number-1))
+	address := nodeAddress(report.PeerUrl)
 	_, id, _ := m.seat.ask(ctx, address, false)
 	reached := id == who.NodeID
 	if reached && report.EtcdId != 0 {
@@ -83,6 +80,7 @@ func (m *membership) hear(r roll, report *pb.MemberReport) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	h := m.hearing(report.EtcdId)
+	m.passOnDifferences(h.report, report)
 	h.report, h.lag, h.committed = report, h.committed-min(h.committed, report.AppliedIndex), m.seat.server.CommittedIndex()
 	if report.LeaderId == uint64(m.seat.server.MemberID()) {
 		h.well = time.Now()
@@ -91,7 +89,7 @@ func (m *membership) hear(r roll, report *pb.MemberReport) {
 		m.defragmenting, m.defragmented = 0, time.Now()
 	}
 	if !slices.ContainsFunc(r, func(one member) bool {
-		return one.id == report.EtcdId && one.vigour == alive && one.peerURL == report.PeerUrl
+		return one.id == report.EtcdId && one.vigour == alive && one.peerURL == report.PeerUrl && one.damaged == report.Damaged
 	}) {
 		loop.Poke(m.news)
 	}

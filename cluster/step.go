@@ -26,6 +26,7 @@ type member struct {
 	peerURL string
 	learner bool
 	leader  bool
+	damaged bool // it says that its copy of the state has been outvoted
 	vigour
 }
 
@@ -56,6 +57,16 @@ func (r roll) without(id uint64) roll {
 	return slices.DeleteFunc(slices.Clone(r), func(m member) bool { return m.id == id })
 }
 
+// refillable returns the members whose copies are damaged, and that the quorum can spare.
+func (r roll) refillable() (spare roll) {
+	for _, m := range r {
+		if m.damaged && !m.leader && r.without(m.id).tolerance() >= 0 {
+			spare = append(spare, m)
+		}
+	}
+	return spare
+}
+
 func (r roll) ids() (ids []uint64) {
 	for _, m := range r {
 		ids = append(ids, m.id)
@@ -72,14 +83,19 @@ const (
 	unseat
 	// shrink is unseat, but only once no learner has turned up for a while.
 	shrink
+	// refill is unseat for a member whose copy is damaged, and which comes back for a new one.
+	refill
 )
 
 // nextStep returns the next change that brings the voters to rest at 1, 3 or 5
 // that are alive. No step costs quorum, which etcd itself would allow.
 func nextStep(r roll) (move, member) {
 	voters, ready, gone := len(r.allVoters()), r.learners(alive), r.voters(overdue)
+	damaged := r.refillable()
 	switch idle := r.learners(overdue); {
 	case r.tolerance() < 0:
+	case len(damaged) > 0:
+		return refill, damaged[0]
 	case len(idle) > 0:
 		return unseat, idle[0]
 	case voters%2 == 0 && len(ready) > 0, voters < maxSeats && len(ready) >= 2 && len(gone) == 0:

@@ -9,7 +9,7 @@ import (
 )
 
 // rollOf reads V as a voter and L as a learner: in lower case if dead, followed
-// by ! if overdue and by ? if starting. The first leads.
+// by ! if overdue, by ? if starting and by * if damaged. The first leads.
 func rollOf(text string) (r roll) {
 	for _, letter := range text {
 		switch letter {
@@ -17,6 +17,8 @@ func rollOf(text string) (r roll) {
 			r[len(r)-1].vigour = overdue
 		case '?':
 			r[len(r)-1].vigour = starting
+		case '*':
+			r[len(r)-1].damaged = true
 		default:
 			m := member{id: uint64(len(r) + 1), learner: letter == 'L' || letter == 'l', leader: len(r) == 0, vigour: dead}
 			if letter == 'L' || letter == 'V' {
@@ -36,6 +38,9 @@ func (r roll) String() string {
 			letter = strings.ToUpper(letter)
 		}
 		text.WriteString(letter + map[vigour]string{overdue: "!", starting: "?"}[m.vigour])
+		if m.damaged {
+			text.WriteString("*")
+		}
 	}
 	return text.String()
 }
@@ -55,7 +60,7 @@ func settle(t interface{ Fatalf(string, ...any) }, r roll) roll {
 				t.Fatalf("%s: the leader unseats itself", r)
 			}
 			if r = r.without(who.id); who.vigour == alive && r.seatsFree() > 0 {
-				who.learner = true
+				who.learner, who.damaged = true, false
 				r = append(r, who)
 			}
 		}
@@ -91,6 +96,11 @@ func TestTheVotersComeToRest(t *testing.T) {
 		"Vv!v!LL":    "Vv!v!LL", // no quorum
 		"VVvLL":      "VVvVV",
 		"VVVv!v!L?L": "VVVv!L?V",
+		"VVV*":       "VVV",
+		"VVVV*V*":    "VVVVV",
+		"VL*L":       "VVV",
+		"VV*v":       "VV*v", // the quorum needs its vote
+		"VV*v!L":     "VVV",
 	} {
 		if got := settle(t, rollOf(from)).String(); got != want {
 			t.Errorf("%s comes to rest as %s, want %s", from, got, want)
@@ -100,8 +110,8 @@ func TestTheVotersComeToRest(t *testing.T) {
 
 func TestNoStepCostsQuorum(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		voters := rapid.SliceOfN(rapid.SampledFrom([]string{"V", "V", "v", "v!"}), 0, 4).Draw(t, "voters")
-		learners := rapid.SliceOfN(rapid.SampledFrom([]string{"L", "L", "l", "l!"}), 0, 4).Draw(t, "learners")
+		voters := rapid.SliceOfN(rapid.SampledFrom([]string{"V", "V", "V*", "v", "v!"}), 0, 4).Draw(t, "voters")
+		learners := rapid.SliceOfN(rapid.SampledFrom([]string{"L", "L", "L*", "l", "l!"}), 0, 4).Draw(t, "learners")
 		r := rollOf("V" + strings.Join(voters, "") + strings.Join(learners, ""))
 		if r.tolerance() < 0 {
 			return

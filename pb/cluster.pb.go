@@ -365,7 +365,13 @@ type MemberReport struct {
 	Quota              int64                  `protobuf:"varint,7,opt,name=quota,proto3" json:"quota,omitempty"`
 	CertificateExpires *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=certificate_expires,json=certificateExpires,proto3" json:"certificate_expires,omitempty"`
 	// The etcd member that it follows, or zero.
-	LeaderId      uint64 `protobuf:"varint,9,opt,name=leader_id,json=leaderId,proto3" json:"leader_id,omitempty"`
+	LeaderId uint64 `protobuf:"varint,9,opt,name=leader_id,json=leaderId,proto3" json:"leader_id,omitempty"`
+	// Most members' copies of the state match each other, and not this member's.
+	Damaged bool `protobuf:"varint,10,opt,name=damaged,proto3" json:"damaged,omitempty"`
+	// The etcd members whose copies differed from this member's when it last compared.
+	DiffersFrom []uint64 `protobuf:"varint,11,rep,packed,name=differs_from,json=differsFrom,proto3" json:"differs_from,omitempty"`
+	// No majority said which of those copies is right.
+	Disputed      bool `protobuf:"varint,12,opt,name=disputed,proto3" json:"disputed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -463,13 +469,36 @@ func (x *MemberReport) GetLeaderId() uint64 {
 	return 0
 }
 
+func (x *MemberReport) GetDamaged() bool {
+	if x != nil {
+		return x.Damaged
+	}
+	return false
+}
+
+func (x *MemberReport) GetDiffersFrom() []uint64 {
+	if x != nil {
+		return x.DiffersFrom
+	}
+	return nil
+}
+
+func (x *MemberReport) GetDisputed() bool {
+	if x != nil {
+		return x.Disputed
+	}
+	return false
+}
+
 type MemberOrder struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Take a seat. This is in the form of etcd's --initial-cluster.
 	InitialCluster string `protobuf:"bytes,1,opt,name=initial_cluster,json=initialCluster,proto3" json:"initial_cluster,omitempty"`
 	// The seat that was reported is gone. Set its data aside, and stand by.
-	Leave         bool `protobuf:"varint,2,opt,name=leave,proto3" json:"leave,omitempty"`
-	Defragment    bool `protobuf:"varint,3,opt,name=defragment,proto3" json:"defragment,omitempty"`
+	Leave      bool `protobuf:"varint,2,opt,name=leave,proto3" json:"leave,omitempty"`
+	Defragment bool `protobuf:"varint,3,opt,name=defragment,proto3" json:"defragment,omitempty"`
+	// Compare your copy of the state with the others' now.
+	Compare       bool `protobuf:"varint,4,opt,name=compare,proto3" json:"compare,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -521,6 +550,13 @@ func (x *MemberOrder) GetLeave() bool {
 func (x *MemberOrder) GetDefragment() bool {
 	if x != nil {
 		return x.Defragment
+	}
+	return false
+}
+
+func (x *MemberOrder) GetCompare() bool {
+	if x != nil {
+		return x.Compare
 	}
 	return false
 }
@@ -776,7 +812,7 @@ const file_pb_cluster_proto_rawDesc = "" +
 	"\apeer_ca\x18\x04 \x01(\fR\x06peerCa\x12\x1e\n" +
 	"\vpeer_ca_key\x18\x05 \x01(\fR\tpeerCaKey\x12\x1d\n" +
 	"\n" +
-	"secret_key\x18\x06 \x01(\fR\tsecretKey\"\xa8\x02\n" +
+	"secret_key\x18\x06 \x01(\fR\tsecretKey\"\x81\x03\n" +
 	"\fMemberReport\x12\x19\n" +
 	"\bpeer_url\x18\x01 \x01(\tR\apeerUrl\x12\x17\n" +
 	"\aetcd_id\x18\x02 \x01(\x04R\x06etcdId\x12\x14\n" +
@@ -786,13 +822,18 @@ const file_pb_cluster_proto_rawDesc = "" +
 	"\x06in_use\x18\x06 \x01(\x03R\x05inUse\x12\x14\n" +
 	"\x05quota\x18\a \x01(\x03R\x05quota\x12K\n" +
 	"\x13certificate_expires\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x12certificateExpires\x12\x1b\n" +
-	"\tleader_id\x18\t \x01(\x04R\bleaderId\"l\n" +
+	"\tleader_id\x18\t \x01(\x04R\bleaderId\x12\x18\n" +
+	"\adamaged\x18\n" +
+	" \x01(\bR\adamaged\x12!\n" +
+	"\fdiffers_from\x18\v \x03(\x04R\vdiffersFrom\x12\x1a\n" +
+	"\bdisputed\x18\f \x01(\bR\bdisputed\"\x86\x01\n" +
 	"\vMemberOrder\x12'\n" +
 	"\x0finitial_cluster\x18\x01 \x01(\tR\x0einitialCluster\x12\x14\n" +
 	"\x05leave\x18\x02 \x01(\bR\x05leave\x12\x1e\n" +
 	"\n" +
 	"defragment\x18\x03 \x01(\bR\n" +
-	"defragment\"\x10\n" +
+	"defragment\x12\x18\n" +
+	"\acompare\x18\x04 \x01(\bR\acompare\"\x10\n" +
 	"\x0eBeckonResponse\"\x14\n" +
 	"\x12WatchLeaderRequest\"T\n" +
 	"\n" +
