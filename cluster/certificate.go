@@ -23,40 +23,65 @@ const (
 	MaxCertLifetime     = store.CertificateLimit
 )
 
-// keepCertificate renews the node's certificate until ctx ends.
+const (
+	// certificateCheckInterval is how late a jump of the clock is noticed, and the longest pause between two tries to renew.
+	certificateCheckInterval = 5 * time.Second
+	firstRenewalRetry        = 100 * time.Millisecond
+)
+
+var errIssuerClock = errors.New("this node's clock and the leader's disagree, so a new certificate is of no use; " + clockAdvice)
+
+// keepCertificate renews the node's certificates until ctx ends.
 func (n *node) keepCertificate(ctx context.Context) {
-	const firstPause, longestPause = 100 * time.Millisecond, time.Minute // which is also how late a jump of the clock is noticed
-	for pause, complained := firstPause, false; ; {
-		issued, expires := pki.Validity(n.identity.credentials().Certificate)
-		wait := time.Until(issued.Add(expires.Sub(issued) / 2))
-		if wait <= 0 {
+	retry, complained := firstRenewalRetry, false
+	for {
+		wait := n.untilRenewal()
+		if wait > 0 {
+			retry, complained = firstRenewalRetry, false
+		} else {
 			err := n.renew(ctx)
-			if n.heed(err); err == nil {
-				pause, complained = firstPause, false
-			} else if pause > time.Second && !complained && ctx.Err() == nil {
-				n.Log.Warn("cannot renew the certificate yet", "expires", expires, "error", plainCause(status.Convert(err).Message()))
+			n.heed(err)
+			if err != nil && retry > time.Second && !complained && ctx.Err() == nil {
+				n.logRenewalFailure(err)
 				complained = true
 			}
-			wait, pause = pause, min(2*pause, longestPause/10)
+			wait, retry = retry, min(2*retry, certificateCheckInterval)
 		}
-		if !loop.Sleep(ctx, min(wait, longestPause)) {
+		if !loop.Sleep(ctx, min(wait, loop.Beat(certificateCheckInterval))) {
 			return
 		}
 	}
 }
 
+// untilRenewal covers etcd's certificate too. That is issued at each start, and
+// so by a clock that may have been wrong although the node's own is in order.
+func (n *node) untilRenewal() time.Duration {
+	now := time.Now()
+	wait := pki.UntilRenewal(n.identity.credentials().Certificate, now)
+	if peer := n.peerCertificate.Load(); peer != nil {
+		wait = min(wait, pki.UntilRenewal(*peer, now))
+	}
+	return wait
+}
+
+func (n *node) logRenewalFailure(err error) {
+	_, expires := pki.Validity(n.identity.credentials().Certificate)
+	cause := plainCause(status.Convert(err).Message())
+	if pki.IsDateError(err) {
+		cause += "; " + clockAdvice
+	}
+	n.Log.Warn("cannot renew the certificate yet", "expires", expires, "error", cause)
+}
+
 // renew has a member sign its own certificates. A worker asks a member.
 func (n *node) renew(ctx context.Context) error {
 	id := n.identity
-	keep := func(renewed *pb.Credentials) error {
-		return id.update(func(r *pb.Identity) { r.Credentials = renewed })
-	}
 	if !id.worker() {
 		renewed, err := pki.Issue(id.credentials(), id.holder(), n.CertLifetime)
 		if err != nil {
 			return id.damaged(err)
 		}
-		return errors.Join(keep(renewed), n.writePeerCertificate())
+		return errors.Join(id.setCredentials(renewed), n.writePeerCertificate())
 	}
 	request, err := pki.Request(n.Name, id.record.Load().Key)
 	if err != nil {
@@ -66,10 +91,26 @@ func (n *node) renew(ctx context.Context) error {
 		var renewed *pb.Credentials
 		renewed, err = knock(ctx, address, pki.Hash(id.credentials().Ca), pb.MembershipClient.Renew, &pb.RenewRequest{CertificateRequest: request})
 		if n.heed(err); err == nil {
-			return keep(renewed)
+			return n.acceptRenewal(renewed)
 		}
 	}
 	return err
+}
+
+// acceptRenewal takes a certificate that the leader has signed by its own clock.
+// A worker never gives up one that is valid for one that is not.
+func (n *node) acceptRenewal(renewed *pb.Credentials) error {
+	now := time.Now()
+	if pki.ValidAt(n.identity.credentials().Certificate, now) && !pki.ValidAt(renewed.Certificate, now) {
+		return errIssuerClock
+	}
+	if err := n.identity.setCredentials(renewed); err != nil {
+		return err
+	}
+	if pki.UntilRenewal(renewed.Certificate, now) == 0 {
+		return errIssuerClock
+	}
+	return nil
 }
 
 // Renew implements pb.MembershipServer. It gives out no keys, so a request that is replayed gains nothing.
@@ -101,6 +142,10 @@ func (n *node) writePeerCertificate() error {
 	if err != nil {
 		return id.damaged(err)
 	}
+	ca, err := pki.PeerAuthority(id.credentials())
+	if err != nil {
+		return id.damaged(err)
+	}
 	id.mu.Lock()
 	defer id.mu.Unlock()
 	write := func(name, kind string, der []byte) error {
@@ -110,6 +155,10 @@ func (n *node) writePeerCertificate() error {
 		}
 		return os.Rename(path+".new", path) // with no fsync, as each start writes them again
 	}
-	return errors.Join(os.MkdirAll(filepath.Dir(n.peerFile("ca")), 0o700), write("cert", "CERTIFICATE", certificate),
-		write("key", "PRIVATE KEY", id.record.Load().Key), write("ca", "CERTIFICATE", id.credentials().PeerCa))
+	err = errors.Join(os.MkdirAll(filepath.Dir(n.peerFile("ca")), 0o700), write("cert", "CERTIFICATE", certificate),
+		write("key", "PRIVATE KEY", id.record.Load().Key), write("ca", "CERTIFICATE", ca))
+	if err == nil {
+		n.peerCertificate.Store(&certificate)
+	}
+	return err
 }

@@ -39,15 +39,19 @@ func (m *membership) Describe(s *pb.ClusterStatus) {
 		})
 	}
 	for _, node := range slices.Sorted(maps.Keys(m.unreached)) {
+		if m.lockedOut[node] {
+			continue
+		}
 		s.Warnings = append(s.Warnings, &pb.Warning{
 			Problem: fmt.Sprintf("node %s cannot be reached at %s, and so cannot vote", node, m.unreached[node]),
 			Cure:    "open that port, or restart the node with another --listen or --advertise",
 		})
 	}
-	s.Warnings = append(m.copyWarnings(r), s.Warnings...)
+	causes := slices.Concat(m.copyWarnings(r), m.clockWarnings(r))
+	lockedOut := maps.Clone(m.lockedOut)
 	m.mu.Unlock()
 	slices.SortFunc(s.Members, func(a, b *pb.Member) int { return cmp.Compare(a.Name, b.Name) })
-	s.Warnings = append(warnings(s, len(r.allVoters())), s.Warnings...)
+	s.Warnings = slices.Concat(causes, warnings(s, len(r.allVoters()), lockedOut), s.Warnings)
 }
 
 // copyWarnings tells of the copies of the state that differ. It is called with m.mu held.
@@ -86,7 +90,7 @@ func (m *membership) copyWarnings(r roll) (all []*pb.Warning) {
 	return all
 }
 
-func warnings(s *pb.ClusterStatus, voters int) (all []*pb.Warning) {
+func warnings(s *pb.ClusterStatus, voters int, lockedOut map[string]bool) (all []*pb.Warning) {
 	warn := func(cure, format string, args ...any) {
 		all = append(all, &pb.Warning{Problem: fmt.Sprintf(format, args...), Cure: cure})
 	}
@@ -94,6 +98,7 @@ func warnings(s *pb.ClusterStatus, voters int) (all []*pb.Warning) {
 		switch {
 		case m.Name == "":
 			warn("if this lasts, open that port between the members", "the node at %s is taking a seat in etcd", m.PeerUrl)
+		case lockedOut[m.Name]: // clockWarnings has the cause
 		case !m.Alive:
 			warn(fmt.Sprintf("start it, and check that its port %s can be reached; a standby takes its seat after %s, or now with `muster node remove %s`",
 				m.PeerUrl, words.Duration(s.Settings.ReplaceMemberAfter.AsDuration()), m.Name), "the etcd of node %s does not answer", m.Name)

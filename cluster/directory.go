@@ -53,24 +53,29 @@ func (d directory) Beckon(_ context.Context, view *pb.LeaderView) (*pb.BeckonRes
 
 // beckon tells the nodes that have no session where the members are, until the
 // term ends. After a restore, or a lone voter's move, they have no other way to know.
-func (s *seat) beckon(st *store.Store) error {
+// It passes the outcome of each call to note.
+func (s *seat) beckon(st *store.Store, note func(node string, err error)) error {
 	const atOnce, longestPause = 64, time.Minute
 	ctx := st.Term()
 	for pause := time.Second; loop.Sleep(ctx, pause); pause = min(2*pause, longestPause) {
-		var absent []*pb.NodeRecord
+		absent := map[string]*pb.NodeRecord{}
 		view := &pb.LeaderView{Leader: s.addresses.advertised, Members: s.memberAddresses()}
 		st.View(func(state *store.State) {
 			view.Epoch = state.Cluster.Epoch
 			for _, n := range state.Nodes() {
 				if !n.Online && n.Record.Info.GetAddress() != "" {
-					absent = append(absent, n.Record)
+					absent[n.Name] = n.Record
 				}
 			}
 		})
 		var calls errgroup.Group
 		calls.SetLimit(atOnce)
-		for _, record := range absent {
-			calls.Go(func() error { return s.beckonTo(ctx, record, view) })
+		for name, record := range absent {
+			calls.Go(func() error {
+				err := s.beckonTo(ctx, record, view)
+				note(name, err)
+				return err
+			})
 		}
 		_ = calls.Wait() // most are simply down
 	}

@@ -145,13 +145,18 @@ func (d *door) admit(v visitor, stream grpc.ServerStream) (err error) {
 	defer cancel()
 	h, err := d.route.await(patience, func(h heading) bool { return h.term != nil || mayForward && h.conn != nil })
 	switch {
+	case err != nil && v.local && d.lockedOut.Load():
+		return d.lockoutError()
 	case err != nil:
 		return status.Errorf(codes.Unavailable, "node %s sees no leader", d.Name)
 	case h.term != nil:
 		return h.term.serve(method, r, v, stream)
-	default:
-		return forward(h.conn, method, stream)
 	}
+	err = forward(h.conn, method, stream)
+	if v.local && status.Code(err) == codes.Unavailable && pki.IsDateError(err) {
+		return d.lockoutError()
+	}
+	return err
 }
 
 // openEtcd lets the door serve etcd's own API, as far as its rules allow. The

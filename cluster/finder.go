@@ -12,6 +12,10 @@ import (
 	"muster/pb"
 )
 
+// lockoutRounds is how often the members refuse a certificate before the node
+// says so. The first few are usual for one that is being renewed as the node starts.
+const lockoutRounds = 10
+
 // finder keeps the route up to date from whichever member knows a leader, while
 // the node has no etcd that does. One goroutine at a time starts and stops it.
 type finder struct {
@@ -36,17 +40,29 @@ func (f *finder) stop() {
 		f.cancel()
 		f.asker.Wait()
 		f.cancel = nil
+		f.noteLockout(false)
 	}
 }
 
 func (f *finder) askMembers(ctx context.Context) {
+	refusals := 0 // rounds in a row that reached no member, and in which a certificate was refused for its dates
 	for {
 		members := slices.DeleteFunc(slices.Clone(f.identity.members()), func(address string) bool { return address == f.addresses.advertised })
 		rand.Shuffle(len(members), func(i, j int) { members[i], members[j] = members[j], members[i] })
-		answered := false
+		var answered, connected, misdated bool
 		for _, address := range members {
-			answered = f.listenTo(ctx, address) || answered
+			led, err := f.listenTo(ctx, address)
+			f.heed(err)
+			answered = answered || led
+			connected = connected || led || err == nil
+			misdated = misdated || pki.IsDateError(err)
 		}
+		if misdated && !connected {
+			refusals++
+		} else {
+			refusals = 0
+		}
+		f.noteLockout(refusals >= lockoutRounds)
 		if !answered && ctx.Err() == nil {
 			f.route.close()
 		}
@@ -57,17 +73,18 @@ func (f *finder) askMembers(ctx context.Context) {
 }
 
 // listenTo follows one member for as long as it knows a leader, and reports whether it did.
-func (f *finder) listenTo(ctx context.Context, address string) (answered bool) {
-	f.heed(f.watchLeader(ctx, address, func(view *pb.LeaderView) bool {
+func (f *finder) listenTo(ctx context.Context, address string) (answered bool, err error) {
+	err = f.watchLeader(ctx, address, func(view *pb.LeaderView) bool {
 		if f.learn(view); view.Epoch < f.epoch.Load() {
 			return false
 		}
 		answered = true
+		f.noteLockout(false)
 		f.route.set(heading{view: view, hearsay: true}, view.Leader)
 		f.remember(view.Members)
 		return true
-	}))
-	return answered
+	})
+	return answered, err
 }
 
 // watchLeader calls take with each view of a member, for as long as those have a leader and take wants more.

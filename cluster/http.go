@@ -88,7 +88,8 @@ func (c HTTPConfig) loadCertificate() (tls.Certificate, error) {
 }
 
 // httpIssuer returns a function that gives the same certificate until the
-// node's own is renewed, as a browser's exception holds for only one.
+// node's own is renewed, as a browser's exception holds for only one. One that
+// was signed by a wrong clock is replaced once the clock is right.
 func (n *node) httpIssuer(host string) func() (tls.Certificate, error) {
 	hosts := []string{host, n.addresses.peerURL.Hostname(), "localhost", "127.0.0.1", "::1"}
 	if name, err := os.Hostname(); err == nil {
@@ -96,13 +97,16 @@ func (n *node) httpIssuer(host string) func() (tls.Certificate, error) {
 	}
 	var basis []byte
 	var issued tls.Certificate
-	return func() (_ tls.Certificate, err error) {
-		if id := n.identity.record.Load(); !bytes.Equal(id.Credentials.Certificate, basis) {
-			if issued, err = pki.ForHTTP(id.Credentials, id.Key, n.Name, hosts, n.CertLifetime); err == nil {
-				basis = id.Credentials.Certificate
+	return func() (tls.Certificate, error) {
+		id := n.identity.record.Load()
+		if !bytes.Equal(id.Credentials.Certificate, basis) || !pki.ValidAt(issued.Certificate[0], time.Now()) {
+			fresh, err := pki.ForHTTP(id.Credentials, id.Key, n.Name, hosts, n.CertLifetime)
+			if err != nil {
+				return tls.Certificate{}, err
 			}
+			issued, basis = fresh, id.Credentials.Certificate
 		}
-		return issued, err
+		return issued, nil
 	}
 }
 

@@ -100,6 +100,10 @@ func (id *identity) update(change func(*pb.Identity)) error {
 	return writeFile(id.path, content)
 }
 
+func (id *identity) setCredentials(c *pb.Credentials) error {
+	return id.update(func(r *pb.Identity) { r.Credentials = c })
+}
+
 // name returns the name that the node has, or is to take.
 func (id *identity) name(given string) (string, error) {
 	if record := id.record.Load(); record.Credentials != nil {

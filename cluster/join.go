@@ -35,6 +35,7 @@ func (n *node) join(ctx context.Context) error {
 	req := &pb.JoinRequest{TokenId: t.Id, Secret: t.Secret, Name: n.Name, PublicKey: n.identity.publicKey, Address: n.addresses.advertised}
 	for deadline := time.Now().Add(joinPatience); ; {
 		var causes []string
+		advice := "check that the cluster is up and can be reached from here, or make a new token"
 		for _, address := range t.Addresses {
 			response, err := knock(ctx, address, t.CaHash, pb.MembershipClient.Join, req)
 			cause := status.Convert(err).Message()
@@ -43,14 +44,15 @@ func (n *node) join(ctx context.Context) error {
 				return n.identity.update(func(r *pb.Identity) { r.Credentials, r.Members = response.Credentials, response.Members })
 			case strings.Contains(cause, pki.ErrOtherCluster.Error()): // gRPC keeps only the text
 				cause, deadline = pki.ErrOtherCluster.Error(), time.Time{}
+			case pki.IsDateError(err):
+				advice = "this host's clock and that member's disagree on whether its certificate is valid, so set the one that is wrong"
 			case code != codes.Unavailable && code != codes.DeadlineExceeded:
 				return errors.New("cannot join: " + cause)
 			}
 			causes = append(causes, address+": "+plainCause(cause))
 		}
 		if time.Now().After(deadline) || !loop.Sleep(ctx, 100*time.Millisecond) {
-			return fmt.Errorf("cannot join (%s); check that the cluster is up and can be reached from here, or make a new token",
-				strings.Join(causes, "; "))
+			return fmt.Errorf("cannot join (%s); %s", strings.Join(causes, "; "), advice)
 		}
 	}
 }

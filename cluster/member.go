@@ -146,7 +146,7 @@ func (s *seat) condition() *pb.MemberReport {
 	db := s.server.Backend()
 	report := &pb.MemberReport{
 		EtcdId: uint64(s.server.MemberID()), LeaderId: s.server.Lead(), AppliedIndex: s.server.AppliedIndex(),
-		Size: db.Size(), InUse: db.SizeInUse(), Quota: s.Quota, CertificateExpires: pb.Time(expires),
+		Size: db.Size(), InUse: db.SizeInUse(), Quota: s.Quota, CertificateExpires: pb.Time(expires), Time: pb.Time(time.Now()),
 	}
 	s.verifier.describe(report)
 	if s.mirror != nil {

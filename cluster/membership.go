@@ -37,6 +37,7 @@ type membership struct {
 	heard         map[uint64]*hearing
 	reached       map[string]reach  // by node
 	unreached     map[string]string // the address that could not be, by node
+	lockedOut     map[string]bool   // the nodes that could not be called for the dates of a certificate
 	refilling     map[string]uint64 // the etcd id that a damaged copy had, by node, until the node has a new copy
 	defragmenting uint64            // the member that was told to, until it is heard from again
 	defragmented  time.Time         // when the last one was
@@ -49,6 +50,8 @@ type hearing struct {
 	well time.Time
 	// lag is how many entries it lacked, of those that were committed when it reported before.
 	lag, committed uint64
+	// clockSkew is how far its clock was ahead of the leader's.
+	clockSkew time.Duration
 	// mustCompare says that another member differs from it, and that it has yet to be told.
 	mustCompare bool
 }
@@ -56,7 +59,8 @@ type hearing struct {
 func newMembership(s *seat, st *store.Store) *membership {
 	return &membership{
 		seat: s, store: st, news: make(chan struct{}, 1), vacancy: make(chan struct{}),
-		heard: map[uint64]*hearing{}, reached: map[string]reach{}, unreached: map[string]string{}, refilling: map[string]uint64{},
+		heard: map[uint64]*hearing{}, reached: map[string]reach{}, unreached: map[string]string{},
+		lockedOut: map[string]bool{}, refilling: map[string]uint64{},
 	}
 }
 
@@ -93,6 +97,11 @@ func (m *membership) roll() (r roll) {
 			r = append(r, one)
 		}
 		maps.DeleteFunc(m.unreached, func(node, _ string) bool { return state.Node(node) == nil })
+		maps.DeleteFunc(m.lockedOut, func(node string, _ bool) bool {
+			n := state.Node(node)
+			inTouch := n != nil && n.Online && m.unreached[node] == ""
+			return n == nil || inTouch
+		})
 		maps.DeleteFunc(m.heard, func(id uint64, _ *hearing) bool { return !slices.Contains(r.ids(), id) })
 	})
 	return r

@@ -3,7 +3,7 @@
 // reconciler, the dispatcher and the node agent together.
 //
 //	node.go        start and stop, with address.go and heap.go
-//	identity.go    the data directory, with join.go and certificate.go
+//	identity.go    the data directory, with join.go, certificate.go and clock.go
 //	door.go        taking calls, with services.go and forward.go
 //	access.go      who may make which, and where it is served
 //	http.go        the HTTP port, and its way to the door
@@ -78,6 +78,10 @@ type node struct {
 	seated      atomic.Pointer[seat] // while the node has one
 	epoch       atomic.Uint32        // the latest that any member has told of
 	unreachable sync.Once            // says so
+	// peerCertificate is the one in etcd's file, or nil if this run has written none.
+	peerCertificate atomic.Pointer[[]byte]
+	// lockedOut says that the dates of certificates keep this node from the members.
+	lockedOut atomic.Bool
 	// halt stops the node, with a cause.
 	halt context.CancelCauseFunc
 }

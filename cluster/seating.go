@@ -13,6 +13,7 @@ import (
 	"muster/internal/api"
 	"muster/internal/caller"
 	"muster/internal/loop"
+	"muster/internal/pki"
 	"muster/pb"
 	"muster/store"
 )
@@ -51,7 +52,8 @@ func (m *membership) dialBack(ctx context.Context, who caller.Caller, report *pb
 	}
 	etcd := strings.TrimPrefix(report.PeerUrl, "https://")
 	address := nodeAddress(report.PeerUrl)
-	_, id, _ := m.seat.ask(ctx, address, false)
+	_, id, askErr := m.seat.ask(ctx, address, false)
+	m.noteHandshake(who.Node, askErr)
 	reached := id == who.NodeID
 	if reached && report.EtcdId != 0 {
 		conn, err := (&net.Dialer{Timeout: time.Second}).DialContext(ctx, "tcp", etcd)
@@ -63,6 +65,9 @@ func (m *membership) dialBack(ctx context.Context, who caller.Caller, report *pb
 	defer m.mu.Unlock()
 	if !reached {
 		m.unreached[who.Node] = address
+		if pki.IsDateError(askErr) {
+			return status.Error(codes.FailedPrecondition, "this node's clock and the leader's disagree on whether a certificate is valid; "+clockAdvice)
+		}
 		return status.Errorf(codes.FailedPrecondition, "the leader cannot reach this node at %s; open that port, or give another address in --listen or --advertise", address)
 	}
 	delete(m.unreached, who.Node)
@@ -82,6 +87,9 @@ func (m *membership) hear(r roll, report *pb.MemberReport) {
 	h := m.hearing(report.EtcdId)
 	m.passOnDifferences(h.report, report)
 	h.report, h.lag, h.committed = report, h.committed-min(h.committed, report.AppliedIndex), m.seat.server.CommittedIndex()
+	if report.Time != nil { // an earlier release sends none
+		h.clockSkew = time.Until(report.Time.AsTime())
+	}
 	if report.LeaderId == uint64(m.seat.server.MemberID()) {
 		h.well = time.Now()
 	}

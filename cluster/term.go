@@ -80,7 +80,7 @@ func (s *seat) beginTerm(ctx context.Context) *term {
 		st.AwaitSuccessor,
 		st.Compact,
 		m.run,
-		func() error { return s.beckon(st) },
+		func() error { return s.beckon(st, m.noteHandshake) },
 		func() error { return notify.Run(st, s.Log) },
 		func() error { return d.Run(predecessor) },
 		func() error { return reconciler.Run(st, s.meter, s.Log) },

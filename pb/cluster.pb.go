@@ -371,7 +371,9 @@ type MemberReport struct {
 	// The etcd members whose copies differed from this member's when it last compared.
 	DiffersFrom []uint64 `protobuf:"varint,11,rep,packed,name=differs_from,json=differsFrom,proto3" json:"differs_from,omitempty"`
 	// No majority said which of those copies is right.
-	Disputed      bool `protobuf:"varint,12,opt,name=disputed,proto3" json:"disputed,omitempty"`
+	Disputed bool `protobuf:"varint,12,opt,name=disputed,proto3" json:"disputed,omitempty"`
+	// The time of this report, by the member's clock.
+	Time          *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=time,proto3" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -488,6 +490,13 @@ func (x *MemberReport) GetDisputed() bool {
 		return x.Disputed
 	}
 	return false
+}
+
+func (x *MemberReport) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
 }
 
 type MemberOrder struct {
@@ -812,7 +821,7 @@ const file_pb_cluster_proto_rawDesc = "" +
 	"\apeer_ca\x18\x04 \x01(\fR\x06peerCa\x12\x1e\n" +
 	"\vpeer_ca_key\x18\x05 \x01(\fR\tpeerCaKey\x12\x1d\n" +
 	"\n" +
-	"secret_key\x18\x06 \x01(\fR\tsecretKey\"\x81\x03\n" +
+	"secret_key\x18\x06 \x01(\fR\tsecretKey\"\xb1\x03\n" +
 	"\fMemberReport\x12\x19\n" +
 	"\bpeer_url\x18\x01 \x01(\tR\apeerUrl\x12\x17\n" +
 	"\aetcd_id\x18\x02 \x01(\x04R\x06etcdId\x12\x14\n" +
@@ -826,7 +835,8 @@ const file_pb_cluster_proto_rawDesc = "" +
 	"\adamaged\x18\n" +
 	" \x01(\bR\adamaged\x12!\n" +
 	"\fdiffers_from\x18\v \x03(\x04R\vdiffersFrom\x12\x1a\n" +
-	"\bdisputed\x18\f \x01(\bR\bdisputed\"\x86\x01\n" +
+	"\bdisputed\x18\f \x01(\bR\bdisputed\x12.\n" +
+	"\x04time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"\x86\x01\n" +
 	"\vMemberOrder\x12'\n" +
 	"\x0finitial_cluster\x18\x01 \x01(\tR\x0einitialCluster\x12\x14\n" +
 	"\x05leave\x18\x02 \x01(\bR\x05leave\x12\x1e\n" +
@@ -887,22 +897,23 @@ var file_pb_cluster_proto_goTypes = []any{
 var file_pb_cluster_proto_depIdxs = []int32{
 	4,  // 0: muster.v1.JoinResponse.credentials:type_name -> muster.v1.Credentials
 	11, // 1: muster.v1.MemberReport.certificate_expires:type_name -> google.protobuf.Timestamp
-	4,  // 2: muster.v1.Identity.credentials:type_name -> muster.v1.Credentials
-	1,  // 3: muster.v1.Membership.Join:input_type -> muster.v1.JoinRequest
-	3,  // 4: muster.v1.Membership.Renew:input_type -> muster.v1.RenewRequest
-	5,  // 5: muster.v1.Membership.CheckIn:input_type -> muster.v1.MemberReport
-	8,  // 6: muster.v1.Directory.WatchLeader:input_type -> muster.v1.WatchLeaderRequest
-	9,  // 7: muster.v1.Directory.Beckon:input_type -> muster.v1.LeaderView
-	2,  // 8: muster.v1.Membership.Join:output_type -> muster.v1.JoinResponse
-	4,  // 9: muster.v1.Membership.Renew:output_type -> muster.v1.Credentials
-	6,  // 10: muster.v1.Membership.CheckIn:output_type -> muster.v1.MemberOrder
-	9,  // 11: muster.v1.Directory.WatchLeader:output_type -> muster.v1.LeaderView
-	7,  // 12: muster.v1.Directory.Beckon:output_type -> muster.v1.BeckonResponse
-	8,  // [8:13] is the sub-list for method output_type
-	3,  // [3:8] is the sub-list for method input_type
-	3,  // [3:3] is the sub-list for extension type_name
-	3,  // [3:3] is the sub-list for extension extendee
-	0,  // [0:3] is the sub-list for field type_name
+	11, // 2: muster.v1.MemberReport.time:type_name -> google.protobuf.Timestamp
+	4,  // 3: muster.v1.Identity.credentials:type_name -> muster.v1.Credentials
+	1,  // 4: muster.v1.Membership.Join:input_type -> muster.v1.JoinRequest
+	3,  // 5: muster.v1.Membership.Renew:input_type -> muster.v1.RenewRequest
+	5,  // 6: muster.v1.Membership.CheckIn:input_type -> muster.v1.MemberReport
+	8,  // 7: muster.v1.Directory.WatchLeader:input_type -> muster.v1.WatchLeaderRequest
+	9,  // 8: muster.v1.Directory.Beckon:input_type -> muster.v1.LeaderView
+	2,  // 9: muster.v1.Membership.Join:output_type -> muster.v1.JoinResponse
+	4,  // 10: muster.v1.Membership.Renew:output_type -> muster.v1.Credentials
+	6,  // 11: muster.v1.Membership.CheckIn:output_type -> muster.v1.MemberOrder
+	9,  // 12: muster.v1.Directory.WatchLeader:output_type -> muster.v1.LeaderView
+	7,  // 13: muster.v1.Directory.Beckon:output_type -> muster.v1.BeckonResponse
+	9,  // [9:14] is the sub-list for method output_type
+	4,  // [4:9] is the sub-list for method input_type
+	4,  // [4:4] is the sub-list for extension type_name
+	4,  // [4:4] is the sub-list for extension extendee
+	0,  // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_pb_cluster_proto_init() }

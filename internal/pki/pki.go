@@ -33,6 +33,10 @@ const (
 	backdating = 24 * time.Hour
 )
 
+// authorityStart is when every authority becomes valid. It cannot be renewed, so
+// it must not depend on the clock of the node that founds the cluster.
+var authorityStart = time.Unix(0, 0)
+
 // NewKey returns a private key as PKCS #8.
 func NewKey() ([]byte, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
@@ -87,9 +91,31 @@ func newAuthority(name string) (certificate, key []byte, err error) {
 		return nil, nil, err
 	}
 	t := template(name, authorityLifetime)
+	t.NotBefore = authorityStart
 	t.IsCA, t.MaxPathLenZero, t.KeyUsage, t.ExtKeyUsage = true, true, x509.KeyUsageCertSign, nil
 	certificate, err = x509.CreateCertificate(rand.Reader, t, t, private.Public(), private)
 	return certificate, key, err
+}
+
+// parseAuthority returns a CA to verify against. One that an earlier release
+// made starts by the founder's clock, which may have been ahead, so its start is ignored.
+func parseAuthority(der []byte) (*x509.Certificate, error) {
+	ca, err := x509.ParseCertificate(der)
+	if err != nil {
+		return nil, err
+	}
+	ca.NotBefore = authorityStart
+	return ca, nil
+}
+
+// PeerAuthority returns the CA for etcd to verify its peers against. etcd reads
+// it from a file, so it is signed anew with the start that parseAuthority gives it.
+func PeerAuthority(c *pb.Credentials) ([]byte, error) {
+	ca, err := parseAuthority(c.PeerCa)
+	if err != nil {
+		return nil, err
+	}
+	return sign(ca, ca.RawSubjectPublicKeyInfo, c.PeerCa, c.PeerCaKey)
 }
 
 func template(name string, lifetime time.Duration) *x509.Certificate {
@@ -124,6 +150,23 @@ func Validity(certificate []byte) (issued, expires time.Time) {
 		return time.Time{}, time.Time{}
 	}
 	return parsed.NotBefore.Add(backdating), parsed.NotAfter
+}
+
+// ValidAt reports whether a certificate has begun and has not expired at that time.
+func ValidAt(certificate []byte, now time.Time) bool {
+	issued, expires := Validity(certificate)
+	return !now.Before(issued.Add(-backdating)) && !now.After(expires)
+}
+
+// UntilRenewal returns how long a certificate may still be kept, which is until half
+// way through its life. One that is not yet valid is due at once, as an expired one is.
+func UntilRenewal(certificate []byte, now time.Time) time.Duration {
+	if !ValidAt(certificate, now) {
+		return 0
+	}
+	issued, expires := Validity(certificate)
+	halfWay := issued.Add(expires.Sub(issued) / 2)
+	return max(0, halfWay.Sub(now))
 }
 
 // Request returns proof that the caller holds a key, for asking for a certificate in that name.

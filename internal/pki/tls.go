@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"muster/pb"
@@ -13,6 +14,17 @@ import (
 
 // ErrOtherCluster says that a server is not of the cluster that a token names.
 var ErrOtherCluster = errors.New("it belongs to another cluster than the token does")
+
+// IsDateError reports whether a handshake failed because one end found the other's
+// certificate expired or not yet valid. It goes by the text, which is all that gRPC keeps.
+func IsDateError(err error) bool {
+	if err == nil {
+		return false
+	}
+	refusedHere := strings.Contains(err.Error(), "certificate has expired or is not yet valid")
+	refusedThere := strings.Contains(err.Error(), "tls: expired certificate")
+	return refusedHere || refusedThere
+}
 
 // NodeTLS returns a node's settings, which serve for listening and for dialling
 // members. current is asked at each handshake, so a renewal takes effect at once.
@@ -22,7 +34,7 @@ func NodeTLS(key []byte, current func() *pb.Credentials) (*tls.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	ca, err := x509.ParseCertificate(current().GetCa())
+	ca, err := parseAuthority(current().GetCa())
 	if err != nil {
 		return nil, err
 	}
@@ -81,9 +93,13 @@ func PinnedTLS(caHash []byte) *tls.Config {
 			if len(chain) != 2 || !bytes.Equal(Hash(chain[1].Raw), caHash) {
 				return ErrOtherCluster
 			}
+			ca, err := parseAuthority(chain[1].Raw)
+			if err != nil {
+				return err
+			}
 			pool := x509.NewCertPool()
-			pool.AddCert(chain[1])
-			_, err := chain[0].Verify(x509.VerifyOptions{Roots: pool, DNSName: memberName})
+			pool.AddCert(ca)
+			_, err = chain[0].Verify(x509.VerifyOptions{Roots: pool, DNSName: memberName})
 			return err
 		},
 	}
