@@ -174,6 +174,9 @@ func (m *membership) offerSeat(ctx context.Context, node, peerURL string) (initi
 		if r.seatsFree() <= 0 || slices.ContainsFunc(r, unstarted) || slices.ContainsFunc(r, moving) {
 			return "", m.vacancy, nil
 		}
+		if err := m.seat.verifier.checkSource(ctx); err != nil {
+			return "", nil, err
+		}
 		if _, err := m.seat.client.MemberAddAsLearner(ctx, []string{peerURL}); err != nil {
 			return "", nil, err
 		}

@@ -10,6 +10,7 @@ import (
 
 	"go.etcd.io/etcd/server/v3/etcdserver"
 
+	"muster/internal/loop"
 	"muster/pb"
 )
 
@@ -148,6 +149,19 @@ func (v *verifier) markDamaged() {
 		v.node.Log.Warn("cannot record the damage; a restart will have to find it again", "error", err)
 	}
 	v.damaged.set()
+}
+
+// checkSource returns errDamaged if this copy is outvoted at this moment. A new member
+// may be filled from the leader's database, and would then vouch for any damage in it.
+func (v *verifier) checkSource(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	c, err := v.node.compareCopies(ctx, v.server, cancel) // one match is enough
+	if err != nil || !c.outvoted() {
+		return nil // a comparison that fails must not keep members out
+	}
+	loop.Poke(v.requested)
+	return errDamaged
 }
 
 // describe adds the last verdict to a report.

@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/expect"
 	"muster/internal/rig"
+	"muster/pb"
 )
 
 // The state holds soundText, and damage turns it into one of the others.
@@ -49,6 +50,14 @@ func damage(t *testing.T, n *rig.Node, text string) {
 			expect.NoError(t, err)
 		}
 	}
+}
+
+// damageRunning freezes the node meanwhile, so that it moves no page under the damage.
+func damageRunning(t *testing.T, n *rig.Node) {
+	t.Helper()
+	n.Agent.Signal(syscall.SIGSTOP)
+	damage(t, n, alteredText)
+	n.Agent.Signal(syscall.SIGCONT)
 }
 
 // stopOutvoted leaves a node as if its damage had been found just before it stopped.
@@ -130,13 +139,30 @@ func TestALeaderThatIsDamagedAsItRunsHandsOver(t *testing.T) {
 	pids := everywhere(c, 3)
 	submitMarked(t, c)
 	n, other := c.Leader(), followers(c)[0]
-	n.Agent.Signal(syscall.SIGSTOP)
-	damage(t, n, alteredText)
-	n.Agent.Signal(syscall.SIGCONT)
+	damageRunning(t, n)
 	other.Stop() // it compares when it starts, so the test need not wait for the interval
 	other.Start()
 	awaitRefill(t, c, n, alteredText)
 	samePids(t, pids, rig.Pids(c.AwaitRunning("everywhere", 3)))
+}
+
+func TestANewMemberIsNotFilledFromADamagedLeader(t *testing.T) {
+	t.Parallel()
+	c := rig.Start(t, 3)
+	submitMarked(t, c)
+	n := c.Leader()
+	api := n.Control()
+	for i := range uint32(700) { // more than etcd keeps of its log, so that a new member is sent the database
+		_, err := api.UpdateSettings(t.Context(), &pb.Settings{KeepRuns: 10 + i%2})
+		expect.NoError(t, err)
+	}
+	flags := []string{"--join", c.Token()}
+	c.Run("var", "put", "the-last-write", "a=b").Exits(0)
+	expect.Eventually(t, "the writes to be on disk", func() bool { return databaseHolds(n, "etcd", "the-last-write") })
+	damageRunning(t, n)
+	added := c.Add(flags...)
+	awaitRefill(t, c, n, alteredText)
+	expect.Eventually(t, "a sound copy on the new member", func() bool { return databaseHolds(added, "etcd", soundText) })
 }
 
 func TestTwoCopiesThatDifferAreReportedAndKept(t *testing.T) {
