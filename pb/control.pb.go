@@ -93,6 +93,10 @@ const (
 	Waiting_no_room_to_replace Waiting_Kind = 4
 	// No second copy may start while a silent node might run the first.
 	Waiting_node_silent Waiting_Kind = 5
+	// The slots have allocs, which wait for their turn to restart for a changed input.
+	Waiting_restart_held Waiting_Kind = 6
+	// No second copy may start before that of a purged job has stopped.
+	Waiting_old_copy_stopping Waiting_Kind = 7
 )
 
 // Enum value maps for Waiting_Kind.
@@ -104,6 +108,8 @@ var (
 		3: "gave_up",
 		4: "no_room_to_replace",
 		5: "node_silent",
+		6: "restart_held",
+		7: "old_copy_stopping",
 	}
 	Waiting_Kind_value = map[string]int32{
 		"no_kind":            0,
@@ -112,6 +118,8 @@ var (
 		"gave_up":            3,
 		"no_room_to_replace": 4,
 		"node_silent":        5,
+		"restart_held":       6,
+		"old_copy_stopping":  7,
 	}
 )
 
@@ -421,9 +429,11 @@ func (x *JobRef) GetName() string {
 
 // A request_id is chosen by the client and makes a repeated request harmless.
 type JobRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Job           *JobRef                `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
-	RequestId     string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Job       *JobRef                `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	RequestId string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// For StartJob alone, as in SubmitJobRequest.
+	AbandonData   bool `protobuf:"varint,3,opt,name=abandon_data,json=abandonData,proto3" json:"abandon_data,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -472,12 +482,21 @@ func (x *JobRequest) GetRequestId() string {
 	return ""
 }
 
+func (x *JobRequest) GetAbandonData() bool {
+	if x != nil {
+		return x.AbandonData
+	}
+	return false
+}
+
 type SubmitJobRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Source    *Source                `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
 	RequestId string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// Refuse unless this is the job's current version.
-	IfVersion     *uint32 `protobuf:"varint,3,opt,name=if_version,json=ifVersion,proto3,oneof" json:"if_version,omitempty"`
+	IfVersion *uint32 `protobuf:"varint,3,opt,name=if_version,json=ifVersion,proto3,oneof" json:"if_version,omitempty"`
+	// Let slots that cannot run on the node that holds their data start elsewhere, without it.
+	AbandonData   bool `protobuf:"varint,4,opt,name=abandon_data,json=abandonData,proto3" json:"abandon_data,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -533,11 +552,20 @@ func (x *SubmitJobRequest) GetIfVersion() uint32 {
 	return 0
 }
 
+func (x *SubmitJobRequest) GetAbandonData() bool {
+	if x != nil {
+		return x.AbandonData
+	}
+	return false
+}
+
 type StopJobRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Job           *JobRef                `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
-	RequestId     string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	Purge         bool                   `protobuf:"varint,3,opt,name=purge,proto3" json:"purge,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Job       *JobRef                `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	RequestId string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Purge     bool                   `protobuf:"varint,3,opt,name=purge,proto3" json:"purge,omitempty"`
+	// With purge: forget where the job's data is, so that a new job of this name may start anywhere.
+	AbandonData   bool `protobuf:"varint,4,opt,name=abandon_data,json=abandonData,proto3" json:"abandon_data,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -589,6 +617,13 @@ func (x *StopJobRequest) GetRequestId() string {
 func (x *StopJobRequest) GetPurge() bool {
 	if x != nil {
 		return x.Purge
+	}
+	return false
+}
+
+func (x *StopJobRequest) GetAbandonData() bool {
+	if x != nil {
+		return x.AbandonData
 	}
 	return false
 }
@@ -668,7 +703,9 @@ type RevertJobRequest struct {
 	Job       *JobRef                `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
 	RequestId string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// A number or a tag.
-	Version       string `protobuf:"bytes,3,opt,name=version,proto3" json:"version,omitempty"`
+	Version string `protobuf:"bytes,3,opt,name=version,proto3" json:"version,omitempty"`
+	// As in SubmitJobRequest.
+	AbandonData   bool `protobuf:"varint,4,opt,name=abandon_data,json=abandonData,proto3" json:"abandon_data,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -722,6 +759,13 @@ func (x *RevertJobRequest) GetVersion() string {
 		return x.Version
 	}
 	return ""
+}
+
+func (x *RevertJobRequest) GetAbandonData() bool {
+	if x != nil {
+		return x.AbandonData
+	}
+	return false
 }
 
 type TagVersionRequest struct {
@@ -871,9 +915,11 @@ func (x *JobChange) GetWarnings() []string {
 
 // IdRequest names an alloc or a run by its id, or a unique start of that.
 type IdRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	RequestId     string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	RequestId string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// For StopAlloc alone: let the slot start on another node, without its data.
+	AbandonData   bool `protobuf:"varint,3,opt,name=abandon_data,json=abandonData,proto3" json:"abandon_data,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -920,6 +966,13 @@ func (x *IdRequest) GetRequestId() string {
 		return x.RequestId
 	}
 	return ""
+}
+
+func (x *IdRequest) GetAbandonData() bool {
+	if x != nil {
+		return x.AbandonData
+	}
+	return false
 }
 
 type TriggerJobRequest struct {
@@ -3842,9 +3895,11 @@ type Node struct {
 	Allocs    uint32     `protobuf:"varint,10,opt,name=allocs,proto3" json:"allocs,omitempty"`
 	Cordoned  bool       `protobuf:"varint,11,opt,name=cordoned,proto3" json:"cordoned,omitempty"`
 	// Set from the start of a drain until undrain. It is done when allocs is zero.
-	Drain         *Drain    `protobuf:"bytes,12,opt,name=drain,proto3" json:"drain,omitempty"`
-	DiskPressure  string    `protobuf:"bytes,13,opt,name=disk_pressure,json=diskPressure,proto3" json:"disk_pressure,omitempty"`
-	Orphans       []*Orphan `protobuf:"bytes,14,rep,name=orphans,proto3" json:"orphans,omitempty"`
+	Drain        *Drain    `protobuf:"bytes,12,opt,name=drain,proto3" json:"drain,omitempty"`
+	DiskPressure string    `protobuf:"bytes,13,opt,name=disk_pressure,json=diskPressure,proto3" json:"disk_pressure,omitempty"`
+	Orphans      []*Orphan `protobuf:"bytes,14,rep,name=orphans,proto3" json:"orphans,omitempty"`
+	// The node has fallen silent again and again. Work prefers other nodes.
+	Flapping      bool `protobuf:"varint,15,opt,name=flapping,proto3" json:"flapping,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3977,6 +4032,13 @@ func (x *Node) GetOrphans() []*Orphan {
 	return nil
 }
 
+func (x *Node) GetFlapping() bool {
+	if x != nil {
+		return x.Flapping
+	}
+	return false
+}
+
 type ChangeNodeRequest struct {
 	state  protoimpl.MessageState   `protogen:"open.v1"`
 	Name   string                   `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -4042,7 +4104,10 @@ type RemoveNodeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Give up on the allocs that it has.
-	Force         bool `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
+	Force bool `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
+	// Let the slots whose data it holds start elsewhere, without that.
+	AbandonData   bool   `protobuf:"varint,3,opt,name=abandon_data,json=abandonData,proto3" json:"abandon_data,omitempty"`
+	RequestId     string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4091,8 +4156,23 @@ func (x *RemoveNodeRequest) GetForce() bool {
 	return false
 }
 
+func (x *RemoveNodeRequest) GetAbandonData() bool {
+	if x != nil {
+		return x.AbandonData
+	}
+	return false
+}
+
+func (x *RemoveNodeRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
 type RemoveNodeResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Warnings      []string               `protobuf:"bytes,1,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4125,6 +4205,13 @@ func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use RemoveNodeResponse.ProtoReflect.Descriptor instead.
 func (*RemoveNodeResponse) Descriptor() ([]byte, []int) {
 	return file_pb_control_proto_rawDescGZIP(), []int{51}
+}
+
+func (x *RemoveNodeResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
 }
 
 type ListNodesRequest struct {
@@ -5660,36 +5747,40 @@ const file_pb_control_proto_rawDesc = "" +
 	"\x10pb/control.proto\x12\tmuster.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10pb/cluster.proto\x1a\x12pb/discovery.proto\x1a\x0fpb/record.proto\x1a\rpb/spec.proto\":\n" +
 	"\x06JobRef\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"P\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"s\n" +
 	"\n" +
 	"JobRequest\x12#\n" +
 	"\x03job\x18\x01 \x01(\v2\x11.muster.v1.JobRefR\x03job\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x02 \x01(\tR\trequestId\"\x8f\x01\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId\x12!\n" +
+	"\fabandon_data\x18\x03 \x01(\bR\vabandonData\"\xb2\x01\n" +
 	"\x10SubmitJobRequest\x12)\n" +
 	"\x06source\x18\x01 \x01(\v2\x11.muster.v1.SourceR\x06source\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x02 \x01(\tR\trequestId\x12\"\n" +
 	"\n" +
-	"if_version\x18\x03 \x01(\rH\x00R\tifVersion\x88\x01\x01B\r\n" +
-	"\v_if_version\"j\n" +
+	"if_version\x18\x03 \x01(\rH\x00R\tifVersion\x88\x01\x01\x12!\n" +
+	"\fabandon_data\x18\x04 \x01(\bR\vabandonDataB\r\n" +
+	"\v_if_version\"\x8d\x01\n" +
 	"\x0eStopJobRequest\x12#\n" +
 	"\x03job\x18\x01 \x01(\v2\x11.muster.v1.JobRefR\x03job\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x02 \x01(\tR\trequestId\x12\x14\n" +
-	"\x05purge\x18\x03 \x01(\bR\x05purge\"\x90\x01\n" +
+	"\x05purge\x18\x03 \x01(\bR\x05purge\x12!\n" +
+	"\fabandon_data\x18\x04 \x01(\bR\vabandonData\"\x90\x01\n" +
 	"\x0fScaleJobRequest\x12#\n" +
 	"\x03job\x18\x01 \x01(\v2\x11.muster.v1.JobRefR\x03job\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x02 \x01(\tR\trequestId\x12\x14\n" +
 	"\x05group\x18\x03 \x01(\tR\x05group\x12\x19\n" +
 	"\x05count\x18\x04 \x01(\rH\x00R\x05count\x88\x01\x01B\b\n" +
-	"\x06_count\"p\n" +
+	"\x06_count\"\x93\x01\n" +
 	"\x10RevertJobRequest\x12#\n" +
 	"\x03job\x18\x01 \x01(\v2\x11.muster.v1.JobRefR\x03job\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x02 \x01(\tR\trequestId\x12\x18\n" +
-	"\aversion\x18\x03 \x01(\tR\aversion\"\xb3\x01\n" +
+	"\aversion\x18\x03 \x01(\tR\aversion\x12!\n" +
+	"\fabandon_data\x18\x04 \x01(\bR\vabandonData\"\xb3\x01\n" +
 	"\x11TagVersionRequest\x12#\n" +
 	"\x03job\x18\x01 \x01(\v2\x11.muster.v1.JobRefR\x03job\x12\x1d\n" +
 	"\n" +
@@ -5701,11 +5792,12 @@ const file_pb_control_proto_rawDesc = "" +
 	"\tJobChange\x12#\n" +
 	"\x03job\x18\x01 \x01(\v2\x11.muster.v1.JobRefR\x03job\x12,\n" +
 	"\areceipt\x18\x02 \x01(\v2\x12.muster.v1.ReceiptR\areceipt\x12\x1a\n" +
-	"\bwarnings\x18\x03 \x03(\tR\bwarnings\":\n" +
+	"\bwarnings\x18\x03 \x03(\tR\bwarnings\"]\n" +
 	"\tIdRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x02 \x01(\tR\trequestId\"\xe6\x01\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId\x12!\n" +
+	"\fabandon_data\x18\x03 \x01(\bR\vabandonData\"\xe6\x01\n" +
 	"\x11TriggerJobRequest\x12#\n" +
 	"\x03job\x18\x01 \x01(\v2\x11.muster.v1.JobRefR\x03job\x12\x1d\n" +
 	"\n" +
@@ -5762,7 +5854,7 @@ const file_pb_control_proto_rawDesc = "" +
 	"\x04stop\x10\x02\x12\v\n" +
 	"\areplace\x10\x03\x12\f\n" +
 	"\bin_place\x10\x04\x12\v\n" +
-	"\apreempt\x10\x05\"\xb0\x03\n" +
+	"\apreempt\x10\x05\"\xda\x03\n" +
 	"\aWaiting\x12+\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x17.muster.v1.Waiting.KindR\x04kind\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x14\n" +
@@ -5772,14 +5864,16 @@ const file_pb_control_proto_rawDesc = "" +
 	"\tobstacles\x18\x06 \x03(\v2\x13.muster.v1.ObstacleR\tobstacles\x12\x1a\n" +
 	"\bunsuited\x18\a \x01(\bR\bunsuited\x12\x10\n" +
 	"\x03run\x18\b \x01(\tR\x03run\x12&\n" +
-	"\fkept_version\x18\t \x01(\rH\x00R\vkeptVersion\x88\x01\x01\"c\n" +
+	"\fkept_version\x18\t \x01(\rH\x00R\vkeptVersion\x88\x01\x01\"\x8c\x01\n" +
 	"\x04Kind\x12\v\n" +
 	"\ano_kind\x10\x00\x12\v\n" +
 	"\ano_room\x10\x01\x12\v\n" +
 	"\abackoff\x10\x02\x12\v\n" +
 	"\agave_up\x10\x03\x12\x16\n" +
 	"\x12no_room_to_replace\x10\x04\x12\x0f\n" +
-	"\vnode_silent\x10\x05B\x0f\n" +
+	"\vnode_silent\x10\x05\x12\x10\n" +
+	"\frestart_held\x10\x06\x12\x15\n" +
+	"\x11old_copy_stopping\x10\aB\x0f\n" +
 	"\r_kept_version\"8\n" +
 	"\bObstacle\x12\x14\n" +
 	"\x05nodes\x18\x01 \x01(\rR\x05nodes\x12\x16\n" +
@@ -5994,7 +6088,7 @@ const file_pb_control_proto_rawDesc = "" +
 	"\asubject\x18\x03 \x01(\tR\asubject\x12\x1c\n" +
 	"\tnamespace\x18\x04 \x01(\tR\tnamespace\x12\x18\n" +
 	"\amessage\x18\x05 \x01(\tR\amessage\x12\x0e\n" +
-	"\x02by\x18\x06 \x01(\tR\x02by\"\xda\x03\n" +
+	"\x02by\x18\x06 \x01(\tR\x02by\"\xf6\x03\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x121\n" +
@@ -6010,7 +6104,8 @@ const file_pb_control_proto_rawDesc = "" +
 	"\bcordoned\x18\v \x01(\bR\bcordoned\x12&\n" +
 	"\x05drain\x18\f \x01(\v2\x10.muster.v1.DrainR\x05drain\x12#\n" +
 	"\rdisk_pressure\x18\r \x01(\tR\fdiskPressure\x12+\n" +
-	"\aorphans\x18\x0e \x03(\v2\x11.muster.v1.OrphanR\aorphans\"\xd8\x01\n" +
+	"\aorphans\x18\x0e \x03(\v2\x11.muster.v1.OrphanR\aorphans\x12\x1a\n" +
+	"\bflapping\x18\x0f \x01(\bR\bflapping\"\xd8\x01\n" +
 	"\x11ChangeNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12;\n" +
 	"\x06action\x18\x02 \x01(\x0e2#.muster.v1.ChangeNodeRequest.ActionR\x06action\x125\n" +
@@ -6020,11 +6115,15 @@ const file_pb_control_proto_rawDesc = "" +
 	"\n" +
 	"\x06cordon\x10\x01\x12\t\n" +
 	"\x05drain\x10\x02\x12\v\n" +
-	"\aundrain\x10\x03\"=\n" +
+	"\aundrain\x10\x03\"\x7f\n" +
 	"\x11RemoveNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05force\x18\x02 \x01(\bR\x05force\"\x14\n" +
-	"\x12RemoveNodeResponse\"N\n" +
+	"\x05force\x18\x02 \x01(\bR\x05force\x12!\n" +
+	"\fabandon_data\x18\x03 \x01(\bR\vabandonData\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x04 \x01(\tR\trequestId\"0\n" +
+	"\x12RemoveNodeResponse\x12\x1a\n" +
+	"\bwarnings\x18\x01 \x03(\tR\bwarnings\"N\n" +
 	"\x10ListNodesRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +

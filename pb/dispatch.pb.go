@@ -9,6 +9,7 @@ package pb
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -419,7 +420,9 @@ type Heartbeat struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The node's own clock. With this set, the leader checks with a quorum before
 	// it answers, because the node lets tasks run on for as long as it is answered.
-	Lease         int64 `protobuf:"varint,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	Lease int64 `protobuf:"varint,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	// What the node's wall clock read as it sent this.
+	Time          *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -459,6 +462,13 @@ func (x *Heartbeat) GetLease() int64 {
 		return x.Lease
 	}
 	return 0
+}
+
+func (x *Heartbeat) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
 }
 
 // Goodbye says that the agent is shutting down and means to come back.
@@ -797,8 +807,14 @@ type Assignment struct {
 	// The alloc stays in the set until the node reports that it has ended.
 	Stop bool `protobuf:"varint,4,opt,name=stop,proto3" json:"stop,omitempty"`
 	// The node's claim is committed.
-	Claimed       bool      `protobuf:"varint,5,opt,name=claimed,proto3" json:"claimed,omitempty"`
-	Run           *RunInput `protobuf:"bytes,6,opt,name=run,proto3" json:"run,omitempty"`
+	Claimed bool      `protobuf:"varint,5,opt,name=claimed,proto3" json:"claimed,omitempty"`
+	Run     *RunInput `protobuf:"bytes,6,opt,name=run,proto3" json:"run,omitempty"`
+	// The node was silent, and the leader has yet to decide whether this copy stays. No task is to start meanwhile.
+	Undecided bool `protobuf:"varint,7,opt,name=undecided,proto3" json:"undecided,omitempty"`
+	// As in Intent.
+	RestartGranted uint32 `protobuf:"varint,8,opt,name=restart_granted,json=restartGranted,proto3" json:"restart_granted,omitempty"`
+	// With stop: the job's current settings, where they give the tasks longer than the alloc's own version does.
+	Grace         *StopGrace `protobuf:"bytes,9,opt,name=grace,proto3" json:"grace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -875,6 +891,88 @@ func (x *Assignment) GetRun() *RunInput {
 	return nil
 }
 
+func (x *Assignment) GetUndecided() bool {
+	if x != nil {
+		return x.Undecided
+	}
+	return false
+}
+
+func (x *Assignment) GetRestartGranted() uint32 {
+	if x != nil {
+		return x.RestartGranted
+	}
+	return 0
+}
+
+func (x *Assignment) GetGrace() *StopGrace {
+	if x != nil {
+		return x.Grace
+	}
+	return nil
+}
+
+// StopGrace holds only the durations that are longer than the alloc's own. Its maps are by task.
+type StopGrace struct {
+	state              protoimpl.MessageState          `protogen:"open.v1"`
+	GroupShutdownDelay *durationpb.Duration            `protobuf:"bytes,1,opt,name=group_shutdown_delay,json=groupShutdownDelay,proto3" json:"group_shutdown_delay,omitempty"`
+	ShutdownDelays     map[string]*durationpb.Duration `protobuf:"bytes,2,rep,name=shutdown_delays,json=shutdownDelays,proto3" json:"shutdown_delays,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	KillTimeouts       map[string]*durationpb.Duration `protobuf:"bytes,3,rep,name=kill_timeouts,json=killTimeouts,proto3" json:"kill_timeouts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *StopGrace) Reset() {
+	*x = StopGrace{}
+	mi := &file_pb_dispatch_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StopGrace) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StopGrace) ProtoMessage() {}
+
+func (x *StopGrace) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_dispatch_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StopGrace.ProtoReflect.Descriptor instead.
+func (*StopGrace) Descriptor() ([]byte, []int) {
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *StopGrace) GetGroupShutdownDelay() *durationpb.Duration {
+	if x != nil {
+		return x.GroupShutdownDelay
+	}
+	return nil
+}
+
+func (x *StopGrace) GetShutdownDelays() map[string]*durationpb.Duration {
+	if x != nil {
+		return x.ShutdownDelays
+	}
+	return nil
+}
+
+func (x *StopGrace) GetKillTimeouts() map[string]*durationpb.Duration {
+	if x != nil {
+		return x.KillTimeouts
+	}
+	return nil
+}
+
 // RunInput is what a run gives its tasks.
 type RunInput struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -890,7 +988,7 @@ type RunInput struct {
 
 func (x *RunInput) Reset() {
 	*x = RunInput{}
-	mi := &file_pb_dispatch_proto_msgTypes[11]
+	mi := &file_pb_dispatch_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -902,7 +1000,7 @@ func (x *RunInput) String() string {
 func (*RunInput) ProtoMessage() {}
 
 func (x *RunInput) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_dispatch_proto_msgTypes[11]
+	mi := &file_pb_dispatch_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -915,7 +1013,7 @@ func (x *RunInput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunInput.ProtoReflect.Descriptor instead.
 func (*RunInput) Descriptor() ([]byte, []int) {
-	return file_pb_dispatch_proto_rawDescGZIP(), []int{11}
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RunInput) GetDue() *timestamppb.Timestamp {
@@ -967,7 +1065,7 @@ type Visit struct {
 
 func (x *Visit) Reset() {
 	*x = Visit{}
-	mi := &file_pb_dispatch_proto_msgTypes[12]
+	mi := &file_pb_dispatch_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -979,7 +1077,7 @@ func (x *Visit) String() string {
 func (*Visit) ProtoMessage() {}
 
 func (x *Visit) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_dispatch_proto_msgTypes[12]
+	mi := &file_pb_dispatch_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -992,7 +1090,7 @@ func (x *Visit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Visit.ProtoReflect.Descriptor instead.
 func (*Visit) Descriptor() ([]byte, []int) {
-	return file_pb_dispatch_proto_rawDescGZIP(), []int{12}
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Visit) GetId() string {
@@ -1035,7 +1133,7 @@ type VisitReply struct {
 
 func (x *VisitReply) Reset() {
 	*x = VisitReply{}
-	mi := &file_pb_dispatch_proto_msgTypes[13]
+	mi := &file_pb_dispatch_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1047,7 +1145,7 @@ func (x *VisitReply) String() string {
 func (*VisitReply) ProtoMessage() {}
 
 func (x *VisitReply) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_dispatch_proto_msgTypes[13]
+	mi := &file_pb_dispatch_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1060,7 +1158,7 @@ func (x *VisitReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VisitReply.ProtoReflect.Descriptor instead.
 func (*VisitReply) Descriptor() ([]byte, []int) {
-	return file_pb_dispatch_proto_rawDescGZIP(), []int{13}
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *VisitReply) GetRequest() string {
@@ -1096,7 +1194,7 @@ type LogRequest struct {
 
 func (x *LogRequest) Reset() {
 	*x = LogRequest{}
-	mi := &file_pb_dispatch_proto_msgTypes[14]
+	mi := &file_pb_dispatch_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1108,7 +1206,7 @@ func (x *LogRequest) String() string {
 func (*LogRequest) ProtoMessage() {}
 
 func (x *LogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_dispatch_proto_msgTypes[14]
+	mi := &file_pb_dispatch_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1121,7 +1219,7 @@ func (x *LogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogRequest.ProtoReflect.Descriptor instead.
 func (*LogRequest) Descriptor() ([]byte, []int) {
-	return file_pb_dispatch_proto_rawDescGZIP(), []int{14}
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *LogRequest) GetId() string {
@@ -1163,7 +1261,7 @@ type LogReply struct {
 
 func (x *LogReply) Reset() {
 	*x = LogReply{}
-	mi := &file_pb_dispatch_proto_msgTypes[15]
+	mi := &file_pb_dispatch_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1175,7 +1273,7 @@ func (x *LogReply) String() string {
 func (*LogReply) ProtoMessage() {}
 
 func (x *LogReply) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_dispatch_proto_msgTypes[15]
+	mi := &file_pb_dispatch_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1188,7 +1286,7 @@ func (x *LogReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogReply.ProtoReflect.Descriptor instead.
 func (*LogReply) Descriptor() ([]byte, []int) {
-	return file_pb_dispatch_proto_rawDescGZIP(), []int{15}
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *LogReply) GetRequest() string {
@@ -1213,7 +1311,7 @@ type SendLogsResponse struct {
 
 func (x *SendLogsResponse) Reset() {
 	*x = SendLogsResponse{}
-	mi := &file_pb_dispatch_proto_msgTypes[16]
+	mi := &file_pb_dispatch_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1225,7 +1323,7 @@ func (x *SendLogsResponse) String() string {
 func (*SendLogsResponse) ProtoMessage() {}
 
 func (x *SendLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_dispatch_proto_msgTypes[16]
+	mi := &file_pb_dispatch_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1238,7 +1336,7 @@ func (x *SendLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendLogsResponse.ProtoReflect.Descriptor instead.
 func (*SendLogsResponse) Descriptor() ([]byte, []int) {
-	return file_pb_dispatch_proto_rawDescGZIP(), []int{16}
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{17}
 }
 
 type WatchRequest struct {
@@ -1254,7 +1352,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_pb_dispatch_proto_msgTypes[17]
+	mi := &file_pb_dispatch_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1266,7 +1364,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_dispatch_proto_msgTypes[17]
+	mi := &file_pb_dispatch_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1279,7 +1377,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_pb_dispatch_proto_rawDescGZIP(), []int{17}
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *WatchRequest) GetAdd() map[uint64]*Query {
@@ -1312,7 +1410,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_pb_dispatch_proto_msgTypes[18]
+	mi := &file_pb_dispatch_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1324,7 +1422,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_dispatch_proto_msgTypes[18]
+	mi := &file_pb_dispatch_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1337,7 +1435,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_pb_dispatch_proto_rawDescGZIP(), []int{18}
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *WatchResponse) GetAnswers() []*Answer {
@@ -1358,7 +1456,7 @@ type Withdrawal struct {
 
 func (x *Withdrawal) Reset() {
 	*x = Withdrawal{}
-	mi := &file_pb_dispatch_proto_msgTypes[19]
+	mi := &file_pb_dispatch_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1370,7 +1468,7 @@ func (x *Withdrawal) String() string {
 func (*Withdrawal) ProtoMessage() {}
 
 func (x *Withdrawal) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_dispatch_proto_msgTypes[19]
+	mi := &file_pb_dispatch_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1383,7 +1481,7 @@ func (x *Withdrawal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Withdrawal.ProtoReflect.Descriptor instead.
 func (*Withdrawal) Descriptor() ([]byte, []int) {
-	return file_pb_dispatch_proto_rawDescGZIP(), []int{19}
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Withdrawal) GetAlloc() string {
@@ -1408,7 +1506,7 @@ type Withdrawn struct {
 
 func (x *Withdrawn) Reset() {
 	*x = Withdrawn{}
-	mi := &file_pb_dispatch_proto_msgTypes[20]
+	mi := &file_pb_dispatch_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1420,7 +1518,7 @@ func (x *Withdrawn) String() string {
 func (*Withdrawn) ProtoMessage() {}
 
 func (x *Withdrawn) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_dispatch_proto_msgTypes[20]
+	mi := &file_pb_dispatch_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1433,14 +1531,14 @@ func (x *Withdrawn) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Withdrawn.ProtoReflect.Descriptor instead.
 func (*Withdrawn) Descriptor() ([]byte, []int) {
-	return file_pb_dispatch_proto_rawDescGZIP(), []int{20}
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{21}
 }
 
 var File_pb_dispatch_proto protoreflect.FileDescriptor
 
 const file_pb_dispatch_proto_rawDesc = "" +
 	"\n" +
-	"\x11pb/dispatch.proto\x12\tmuster.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10pb/control.proto\x1a\x12pb/discovery.proto\x1a\x0fpb/record.proto\x1a\rpb/spec.proto\"\xa8\x02\n" +
+	"\x11pb/dispatch.proto\x12\tmuster.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10pb/control.proto\x1a\x12pb/discovery.proto\x1a\x0fpb/record.proto\x1a\rpb/spec.proto\"\xa8\x02\n" +
 	"\fAgentMessage\x12(\n" +
 	"\x05hello\x18\x01 \x01(\v2\x10.muster.v1.HelloH\x00R\x05hello\x124\n" +
 	"\theartbeat\x18\x02 \x01(\v2\x14.muster.v1.HeartbeatH\x00R\theartbeat\x12+\n" +
@@ -1462,9 +1560,10 @@ const file_pb_dispatch_proto_rawDesc = "" +
 	"\tcondition\x18\x03 \x01(\v2\x14.muster.v1.ConditionR\tcondition\"]\n" +
 	"\tCondition\x12#\n" +
 	"\rdisk_pressure\x18\x01 \x01(\tR\fdiskPressure\x12+\n" +
-	"\aorphans\x18\x02 \x03(\v2\x11.muster.v1.OrphanR\aorphans\"!\n" +
+	"\aorphans\x18\x02 \x03(\v2\x11.muster.v1.OrphanR\aorphans\"Q\n" +
 	"\tHeartbeat\x12\x14\n" +
-	"\x05lease\x18\x01 \x01(\x03R\x05lease\"\t\n" +
+	"\x05lease\x18\x01 \x01(\x03R\x05lease\x12.\n" +
+	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"\t\n" +
 	"\aGoodbye\"\xc1\x01\n" +
 	"\x06Report\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12;\n" +
@@ -1489,7 +1588,7 @@ const file_pb_dispatch_proto_rawDesc = "" +
 	"\x0fAssignedVersion\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12&\n" +
-	"\x04spec\x18\x03 \x01(\v2\x12.muster.v1.JobSpecR\x04spec\"\xbc\x01\n" +
+	"\x04spec\x18\x03 \x01(\v2\x12.muster.v1.JobSpecR\x04spec\"\xaf\x02\n" +
 	"\n" +
 	"Assignment\x12\x14\n" +
 	"\x05alloc\x18\x01 \x01(\tR\x05alloc\x12)\n" +
@@ -1497,7 +1596,20 @@ const file_pb_dispatch_proto_rawDesc = "" +
 	"\aversion\x18\x03 \x01(\rR\aversion\x12\x12\n" +
 	"\x04stop\x18\x04 \x01(\bR\x04stop\x12\x18\n" +
 	"\aclaimed\x18\x05 \x01(\bR\aclaimed\x12%\n" +
-	"\x03run\x18\x06 \x01(\v2\x13.muster.v1.RunInputR\x03run\"\x91\x02\n" +
+	"\x03run\x18\x06 \x01(\v2\x13.muster.v1.RunInputR\x03run\x12\x1c\n" +
+	"\tundecided\x18\a \x01(\bR\tundecided\x12'\n" +
+	"\x0frestart_granted\x18\b \x01(\rR\x0erestartGranted\x12*\n" +
+	"\x05grace\x18\t \x01(\v2\x14.muster.v1.StopGraceR\x05grace\"\xb2\x03\n" +
+	"\tStopGrace\x12K\n" +
+	"\x14group_shutdown_delay\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x12groupShutdownDelay\x12Q\n" +
+	"\x0fshutdown_delays\x18\x02 \x03(\v2(.muster.v1.StopGrace.ShutdownDelaysEntryR\x0eshutdownDelays\x12K\n" +
+	"\rkill_timeouts\x18\x03 \x03(\v2&.muster.v1.StopGrace.KillTimeoutsEntryR\fkillTimeouts\x1a\\\n" +
+	"\x13ShutdownDelaysEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12/\n" +
+	"\x05value\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05value:\x028\x01\x1aZ\n" +
+	"\x11KillTimeoutsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12/\n" +
+	"\x05value\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05value:\x028\x01\"\x91\x02\n" +
 	"\bRunInput\x12,\n" +
 	"\x03due\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x03due\x121\n" +
 	"\x04meta\x18\x02 \x03(\v2\x1d.muster.v1.RunInput.MetaEntryR\x04meta\x12\x18\n" +
@@ -1565,7 +1677,7 @@ func file_pb_dispatch_proto_rawDescGZIP() []byte {
 	return file_pb_dispatch_proto_rawDescData
 }
 
-var file_pb_dispatch_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_pb_dispatch_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_pb_dispatch_proto_goTypes = []any{
 	(*AgentMessage)(nil),          // 0: muster.v1.AgentMessage
 	(*LeaderMessage)(nil),         // 1: muster.v1.LeaderMessage
@@ -1578,35 +1690,39 @@ var file_pb_dispatch_proto_goTypes = []any{
 	(*SetStamp)(nil),              // 8: muster.v1.SetStamp
 	(*AssignedVersion)(nil),       // 9: muster.v1.AssignedVersion
 	(*Assignment)(nil),            // 10: muster.v1.Assignment
-	(*RunInput)(nil),              // 11: muster.v1.RunInput
-	(*Visit)(nil),                 // 12: muster.v1.Visit
-	(*VisitReply)(nil),            // 13: muster.v1.VisitReply
-	(*LogRequest)(nil),            // 14: muster.v1.LogRequest
-	(*LogReply)(nil),              // 15: muster.v1.LogReply
-	(*SendLogsResponse)(nil),      // 16: muster.v1.SendLogsResponse
-	(*WatchRequest)(nil),          // 17: muster.v1.WatchRequest
-	(*WatchResponse)(nil),         // 18: muster.v1.WatchResponse
-	(*Withdrawal)(nil),            // 19: muster.v1.Withdrawal
-	(*Withdrawn)(nil),             // 20: muster.v1.Withdrawn
-	nil,                           // 21: muster.v1.Report.StatusesEntry
-	nil,                           // 22: muster.v1.RunInput.MetaEntry
-	nil,                           // 23: muster.v1.WatchRequest.AddEntry
-	nil,                           // 24: muster.v1.Withdrawal.ServicesEntry
-	(*NodeInfo)(nil),              // 25: muster.v1.NodeInfo
-	(*Orphan)(nil),                // 26: muster.v1.Orphan
-	(*JobSpec)(nil),               // 27: muster.v1.JobSpec
-	(*Placed)(nil),                // 28: muster.v1.Placed
-	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
-	(*ExecStart)(nil),             // 30: muster.v1.ExecStart
-	(*ExecOutput)(nil),            // 31: muster.v1.ExecOutput
-	(*TaskUsage)(nil),             // 32: muster.v1.TaskUsage
-	(*LogOptions)(nil),            // 33: muster.v1.LogOptions
-	(*LogCursor)(nil),             // 34: muster.v1.LogCursor
-	(*LogChunk)(nil),              // 35: muster.v1.LogChunk
-	(*Answer)(nil),                // 36: muster.v1.Answer
-	(*Status)(nil),                // 37: muster.v1.Status
-	(*Query)(nil),                 // 38: muster.v1.Query
-	(*ExecInput)(nil),             // 39: muster.v1.ExecInput
+	(*StopGrace)(nil),             // 11: muster.v1.StopGrace
+	(*RunInput)(nil),              // 12: muster.v1.RunInput
+	(*Visit)(nil),                 // 13: muster.v1.Visit
+	(*VisitReply)(nil),            // 14: muster.v1.VisitReply
+	(*LogRequest)(nil),            // 15: muster.v1.LogRequest
+	(*LogReply)(nil),              // 16: muster.v1.LogReply
+	(*SendLogsResponse)(nil),      // 17: muster.v1.SendLogsResponse
+	(*WatchRequest)(nil),          // 18: muster.v1.WatchRequest
+	(*WatchResponse)(nil),         // 19: muster.v1.WatchResponse
+	(*Withdrawal)(nil),            // 20: muster.v1.Withdrawal
+	(*Withdrawn)(nil),             // 21: muster.v1.Withdrawn
+	nil,                           // 22: muster.v1.Report.StatusesEntry
+	nil,                           // 23: muster.v1.StopGrace.ShutdownDelaysEntry
+	nil,                           // 24: muster.v1.StopGrace.KillTimeoutsEntry
+	nil,                           // 25: muster.v1.RunInput.MetaEntry
+	nil,                           // 26: muster.v1.WatchRequest.AddEntry
+	nil,                           // 27: muster.v1.Withdrawal.ServicesEntry
+	(*NodeInfo)(nil),              // 28: muster.v1.NodeInfo
+	(*Orphan)(nil),                // 29: muster.v1.Orphan
+	(*timestamppb.Timestamp)(nil), // 30: google.protobuf.Timestamp
+	(*JobSpec)(nil),               // 31: muster.v1.JobSpec
+	(*Placed)(nil),                // 32: muster.v1.Placed
+	(*durationpb.Duration)(nil),   // 33: google.protobuf.Duration
+	(*ExecStart)(nil),             // 34: muster.v1.ExecStart
+	(*ExecOutput)(nil),            // 35: muster.v1.ExecOutput
+	(*TaskUsage)(nil),             // 36: muster.v1.TaskUsage
+	(*LogOptions)(nil),            // 37: muster.v1.LogOptions
+	(*LogCursor)(nil),             // 38: muster.v1.LogCursor
+	(*LogChunk)(nil),              // 39: muster.v1.LogChunk
+	(*Answer)(nil),                // 40: muster.v1.Answer
+	(*Status)(nil),                // 41: muster.v1.Status
+	(*Query)(nil),                 // 42: muster.v1.Query
+	(*ExecInput)(nil),             // 43: muster.v1.ExecInput
 }
 var file_pb_dispatch_proto_depIdxs = []int32{
 	2,  // 0: muster.v1.AgentMessage.hello:type_name -> muster.v1.Hello
@@ -1616,47 +1732,54 @@ var file_pb_dispatch_proto_depIdxs = []int32{
 	3,  // 4: muster.v1.AgentMessage.condition:type_name -> muster.v1.Condition
 	7,  // 5: muster.v1.LeaderMessage.update:type_name -> muster.v1.SetUpdate
 	4,  // 6: muster.v1.LeaderMessage.heartbeat:type_name -> muster.v1.Heartbeat
-	14, // 7: muster.v1.LeaderMessage.logs:type_name -> muster.v1.LogRequest
-	12, // 8: muster.v1.LeaderMessage.visit:type_name -> muster.v1.Visit
-	25, // 9: muster.v1.Hello.info:type_name -> muster.v1.NodeInfo
+	15, // 7: muster.v1.LeaderMessage.logs:type_name -> muster.v1.LogRequest
+	13, // 8: muster.v1.LeaderMessage.visit:type_name -> muster.v1.Visit
+	28, // 9: muster.v1.Hello.info:type_name -> muster.v1.NodeInfo
 	3,  // 10: muster.v1.Hello.condition:type_name -> muster.v1.Condition
-	26, // 11: muster.v1.Condition.orphans:type_name -> muster.v1.Orphan
-	21, // 12: muster.v1.Report.statuses:type_name -> muster.v1.Report.StatusesEntry
-	8,  // 13: muster.v1.SetUpdate.stamp:type_name -> muster.v1.SetStamp
-	9,  // 14: muster.v1.SetUpdate.versions:type_name -> muster.v1.AssignedVersion
-	10, // 15: muster.v1.SetUpdate.put:type_name -> muster.v1.Assignment
-	27, // 16: muster.v1.AssignedVersion.spec:type_name -> muster.v1.JobSpec
-	28, // 17: muster.v1.Assignment.placed:type_name -> muster.v1.Placed
-	11, // 18: muster.v1.Assignment.run:type_name -> muster.v1.RunInput
-	29, // 19: muster.v1.RunInput.due:type_name -> google.protobuf.Timestamp
-	22, // 20: muster.v1.RunInput.meta:type_name -> muster.v1.RunInput.MetaEntry
-	29, // 21: muster.v1.RunInput.not_before:type_name -> google.protobuf.Timestamp
-	30, // 22: muster.v1.Visit.exec:type_name -> muster.v1.ExecStart
-	31, // 23: muster.v1.VisitReply.output:type_name -> muster.v1.ExecOutput
-	32, // 24: muster.v1.VisitReply.usage:type_name -> muster.v1.TaskUsage
-	33, // 25: muster.v1.LogRequest.options:type_name -> muster.v1.LogOptions
-	34, // 26: muster.v1.LogRequest.resume:type_name -> muster.v1.LogCursor
-	35, // 27: muster.v1.LogReply.chunk:type_name -> muster.v1.LogChunk
-	23, // 28: muster.v1.WatchRequest.add:type_name -> muster.v1.WatchRequest.AddEntry
-	36, // 29: muster.v1.WatchResponse.answers:type_name -> muster.v1.Answer
-	24, // 30: muster.v1.Withdrawal.services:type_name -> muster.v1.Withdrawal.ServicesEntry
-	37, // 31: muster.v1.Report.StatusesEntry.value:type_name -> muster.v1.Status
-	38, // 32: muster.v1.WatchRequest.AddEntry.value:type_name -> muster.v1.Query
-	0,  // 33: muster.v1.Dispatcher.Session:input_type -> muster.v1.AgentMessage
-	15, // 34: muster.v1.Dispatcher.SendLogs:input_type -> muster.v1.LogReply
-	13, // 35: muster.v1.Dispatcher.Attend:input_type -> muster.v1.VisitReply
-	17, // 36: muster.v1.Dispatcher.Watch:input_type -> muster.v1.WatchRequest
-	19, // 37: muster.v1.Dispatcher.AwaitWithdrawal:input_type -> muster.v1.Withdrawal
-	1,  // 38: muster.v1.Dispatcher.Session:output_type -> muster.v1.LeaderMessage
-	16, // 39: muster.v1.Dispatcher.SendLogs:output_type -> muster.v1.SendLogsResponse
-	39, // 40: muster.v1.Dispatcher.Attend:output_type -> muster.v1.ExecInput
-	18, // 41: muster.v1.Dispatcher.Watch:output_type -> muster.v1.WatchResponse
-	20, // 42: muster.v1.Dispatcher.AwaitWithdrawal:output_type -> muster.v1.Withdrawn
-	38, // [38:43] is the sub-list for method output_type
-	33, // [33:38] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	29, // 11: muster.v1.Condition.orphans:type_name -> muster.v1.Orphan
+	30, // 12: muster.v1.Heartbeat.time:type_name -> google.protobuf.Timestamp
+	22, // 13: muster.v1.Report.statuses:type_name -> muster.v1.Report.StatusesEntry
+	8,  // 14: muster.v1.SetUpdate.stamp:type_name -> muster.v1.SetStamp
+	9,  // 15: muster.v1.SetUpdate.versions:type_name -> muster.v1.AssignedVersion
+	10, // 16: muster.v1.SetUpdate.put:type_name -> muster.v1.Assignment
+	31, // 17: muster.v1.AssignedVersion.spec:type_name -> muster.v1.JobSpec
+	32, // 18: muster.v1.Assignment.placed:type_name -> muster.v1.Placed
+	12, // 19: muster.v1.Assignment.run:type_name -> muster.v1.RunInput
+	11, // 20: muster.v1.Assignment.grace:type_name -> muster.v1.StopGrace
+	33, // 21: muster.v1.StopGrace.group_shutdown_delay:type_name -> google.protobuf.Duration
+	23, // 22: muster.v1.StopGrace.shutdown_delays:type_name -> muster.v1.StopGrace.ShutdownDelaysEntry
+	24, // 23: muster.v1.StopGrace.kill_timeouts:type_name -> muster.v1.StopGrace.KillTimeoutsEntry
+	30, // 24: muster.v1.RunInput.due:type_name -> google.protobuf.Timestamp
+	25, // 25: muster.v1.RunInput.meta:type_name -> muster.v1.RunInput.MetaEntry
+	30, // 26: muster.v1.RunInput.not_before:type_name -> google.protobuf.Timestamp
+	34, // 27: muster.v1.Visit.exec:type_name -> muster.v1.ExecStart
+	35, // 28: muster.v1.VisitReply.output:type_name -> muster.v1.ExecOutput
+	36, // 29: muster.v1.VisitReply.usage:type_name -> muster.v1.TaskUsage
+	37, // 30: muster.v1.LogRequest.options:type_name -> muster.v1.LogOptions
+	38, // 31: muster.v1.LogRequest.resume:type_name -> muster.v1.LogCursor
+	39, // 32: muster.v1.LogReply.chunk:type_name -> muster.v1.LogChunk
+	26, // 33: muster.v1.WatchRequest.add:type_name -> muster.v1.WatchRequest.AddEntry
+	40, // 34: muster.v1.WatchResponse.answers:type_name -> muster.v1.Answer
+	27, // 35: muster.v1.Withdrawal.services:type_name -> muster.v1.Withdrawal.ServicesEntry
+	41, // 36: muster.v1.Report.StatusesEntry.value:type_name -> muster.v1.Status
+	33, // 37: muster.v1.StopGrace.ShutdownDelaysEntry.value:type_name -> google.protobuf.Duration
+	33, // 38: muster.v1.StopGrace.KillTimeoutsEntry.value:type_name -> google.protobuf.Duration
+	42, // 39: muster.v1.WatchRequest.AddEntry.value:type_name -> muster.v1.Query
+	0,  // 40: muster.v1.Dispatcher.Session:input_type -> muster.v1.AgentMessage
+	16, // 41: muster.v1.Dispatcher.SendLogs:input_type -> muster.v1.LogReply
+	14, // 42: muster.v1.Dispatcher.Attend:input_type -> muster.v1.VisitReply
+	18, // 43: muster.v1.Dispatcher.Watch:input_type -> muster.v1.WatchRequest
+	20, // 44: muster.v1.Dispatcher.AwaitWithdrawal:input_type -> muster.v1.Withdrawal
+	1,  // 45: muster.v1.Dispatcher.Session:output_type -> muster.v1.LeaderMessage
+	17, // 46: muster.v1.Dispatcher.SendLogs:output_type -> muster.v1.SendLogsResponse
+	43, // 47: muster.v1.Dispatcher.Attend:output_type -> muster.v1.ExecInput
+	19, // 48: muster.v1.Dispatcher.Watch:output_type -> muster.v1.WatchResponse
+	21, // 49: muster.v1.Dispatcher.AwaitWithdrawal:output_type -> muster.v1.Withdrawn
+	45, // [45:50] is the sub-list for method output_type
+	40, // [40:45] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_pb_dispatch_proto_init() }
@@ -1689,7 +1812,7 @@ func file_pb_dispatch_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pb_dispatch_proto_rawDesc), len(file_pb_dispatch_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   25,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

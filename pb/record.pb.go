@@ -423,21 +423,25 @@ const (
 	Intent_keep_replacement Intent_Verdict = 7
 	Intent_longest_running  Intent_Verdict = 8
 	Intent_tie              Intent_Verdict = 9
+	Intent_already_healthy  Intent_Verdict = 10
+	Intent_not_flapping     Intent_Verdict = 11
 )
 
 // Enum value maps for Intent_Verdict.
 var (
 	Intent_Verdict_name = map[int32]string{
-		0: "no_verdict",
-		1: "in_touch",
-		2: "current_version",
-		3: "already_running",
-		4: "not_draining",
-		5: "best_score",
-		6: "keep_original",
-		7: "keep_replacement",
-		8: "longest_running",
-		9: "tie",
+		0:  "no_verdict",
+		1:  "in_touch",
+		2:  "current_version",
+		3:  "already_running",
+		4:  "not_draining",
+		5:  "best_score",
+		6:  "keep_original",
+		7:  "keep_replacement",
+		8:  "longest_running",
+		9:  "tie",
+		10: "already_healthy",
+		11: "not_flapping",
 	}
 	Intent_Verdict_value = map[string]int32{
 		"no_verdict":       0,
@@ -450,6 +454,8 @@ var (
 		"keep_replacement": 7,
 		"longest_running":  8,
 		"tie":              9,
+		"already_healthy":  10,
+		"not_flapping":     11,
 	}
 )
 
@@ -658,7 +664,7 @@ func (x TaskStatus_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TaskStatus_State.Descriptor instead.
 func (TaskStatus_State) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{17, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{18, 0}
 }
 
 type Run_State int32
@@ -726,7 +732,7 @@ func (x Run_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Run_State.Descriptor instead.
 func (Run_State) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{20, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{23, 0}
 }
 
 type Run_Trigger int32
@@ -781,7 +787,7 @@ func (x Run_Trigger) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Run_Trigger.Descriptor instead.
 func (Run_Trigger) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{20, 1}
+	return file_pb_record_proto_rawDescGZIP(), []int{23, 1}
 }
 
 type Deployment_State int32
@@ -839,7 +845,57 @@ func (x Deployment_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Deployment_State.Descriptor instead.
 func (Deployment_State) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{25, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{29, 0}
+}
+
+// Proof says whether the new version has had a healthy alloc, and been promoted if it has canaries.
+type GroupProgress_Proof int32
+
+const (
+	GroupProgress_no_proof GroupProgress_Proof = 0
+	GroupProgress_unproven GroupProgress_Proof = 1
+	GroupProgress_proven   GroupProgress_Proof = 2
+)
+
+// Enum value maps for GroupProgress_Proof.
+var (
+	GroupProgress_Proof_name = map[int32]string{
+		0: "no_proof",
+		1: "unproven",
+		2: "proven",
+	}
+	GroupProgress_Proof_value = map[string]int32{
+		"no_proof": 0,
+		"unproven": 1,
+		"proven":   2,
+	}
+)
+
+func (x GroupProgress_Proof) Enum() *GroupProgress_Proof {
+	p := new(GroupProgress_Proof)
+	*p = x
+	return p
+}
+
+func (x GroupProgress_Proof) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (GroupProgress_Proof) Descriptor() protoreflect.EnumDescriptor {
+	return file_pb_record_proto_enumTypes[13].Descriptor()
+}
+
+func (GroupProgress_Proof) Type() protoreflect.EnumType {
+	return &file_pb_record_proto_enumTypes[13]
+}
+
+func (x GroupProgress_Proof) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use GroupProgress_Proof.Descriptor instead.
+func (GroupProgress_Proof) EnumDescriptor() ([]byte, []int) {
+	return file_pb_record_proto_rawDescGZIP(), []int{31, 0}
 }
 
 type Event_Kind int32
@@ -887,11 +943,11 @@ func (x Event_Kind) String() string {
 }
 
 func (Event_Kind) Descriptor() protoreflect.EnumDescriptor {
-	return file_pb_record_proto_enumTypes[13].Descriptor()
+	return file_pb_record_proto_enumTypes[14].Descriptor()
 }
 
 func (Event_Kind) Type() protoreflect.EnumType {
-	return &file_pb_record_proto_enumTypes[13]
+	return &file_pb_record_proto_enumTypes[14]
 }
 
 func (x Event_Kind) Number() protoreflect.EnumNumber {
@@ -900,7 +956,7 @@ func (x Event_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Event_Kind.Descriptor instead.
 func (Event_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{28, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{32, 0}
 }
 
 type TokenRecord_Role int32
@@ -947,11 +1003,11 @@ func (x TokenRecord_Role) String() string {
 }
 
 func (TokenRecord_Role) Descriptor() protoreflect.EnumDescriptor {
-	return file_pb_record_proto_enumTypes[14].Descriptor()
+	return file_pb_record_proto_enumTypes[15].Descriptor()
 }
 
 func (TokenRecord_Role) Type() protoreflect.EnumType {
-	return &file_pb_record_proto_enumTypes[14]
+	return &file_pb_record_proto_enumTypes[15]
 }
 
 func (x TokenRecord_Role) Number() protoreflect.EnumNumber {
@@ -960,7 +1016,7 @@ func (x TokenRecord_Role) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TokenRecord_Role.Descriptor instead.
 func (TokenRecord_Role) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{29, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{33, 0}
 }
 
 // ClusterRecord is the value of `cluster`.
@@ -1185,8 +1241,12 @@ type NodeRecord struct {
 	Cordoned bool   `protobuf:"varint,9,opt,name=cordoned,proto3" json:"cordoned,omitempty"`
 	Drain    *Drain `protobuf:"bytes,10,opt,name=drain,proto3" json:"drain,omitempty"`
 	// What the node's disk lacks. While it is set, the node takes no new work.
-	DiskPressure  string    `protobuf:"bytes,11,opt,name=disk_pressure,json=diskPressure,proto3" json:"disk_pressure,omitempty"`
-	Orphans       []*Orphan `protobuf:"bytes,12,rep,name=orphans,proto3" json:"orphans,omitempty"`
+	DiskPressure string    `protobuf:"bytes,11,opt,name=disk_pressure,json=diskPressure,proto3" json:"disk_pressure,omitempty"`
+	Orphans      []*Orphan `protobuf:"bytes,12,rep,name=orphans,proto3" json:"orphans,omitempty"`
+	// When the node last came back from a silence. It is cleared once the node has stayed in touch for a while.
+	BackSince *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=back_since,json=backSince,proto3" json:"back_since,omitempty"`
+	// The node fell silent again soon after it had come back. Work prefers other nodes.
+	Flapping      bool `protobuf:"varint,14,opt,name=flapping,proto3" json:"flapping,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1303,6 +1363,20 @@ func (x *NodeRecord) GetOrphans() []*Orphan {
 		return x.Orphans
 	}
 	return nil
+}
+
+func (x *NodeRecord) GetBackSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.BackSince
+	}
+	return nil
+}
+
+func (x *NodeRecord) GetFlapping() bool {
+	if x != nil {
+		return x.Flapping
+	}
+	return false
 }
 
 // Orphan is an alloc that a node ran before a restore, and that the restored state does not know.
@@ -1711,6 +1785,7 @@ type JobRecord struct {
 	Version uint32                 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
 	Stopped bool                   `protobuf:"varint,3,opt,name=stopped,proto3" json:"stopped,omitempty"`
 	// Counts the changes that ask for work: versions, stops, starts and restarts.
+	// A scale during a rollout is part of that rollout's change.
 	Change uint32 `protobuf:"varint,4,opt,name=change,proto3" json:"change,omitempty"`
 	// The last change that was a restart. Allocs placed before it are outdated.
 	Restarted uint32 `protobuf:"varint,5,opt,name=restarted,proto3" json:"restarted,omitempty"`
@@ -1723,7 +1798,12 @@ type JobRecord struct {
 	// The newest requests that took effect, so that a retry does nothing.
 	Receipts []*Receipt `protobuf:"bytes,10,rep,name=receipts,proto3" json:"receipts,omitempty"`
 	// The job's schedule launches nothing.
-	Paused        bool `protobuf:"varint,11,opt,name=paused,proto3" json:"paused,omitempty"`
+	Paused bool `protobuf:"varint,11,opt,name=paused,proto3" json:"paused,omitempty"`
+	// Set by a scale during a rollout: the version that the change began with.
+	// The versions since differ from it only in their counts.
+	ScaledFrom *uint32 `protobuf:"varint,12,opt,name=scaled_from,json=scaledFrom,proto3,oneof" json:"scaled_from,omitempty"`
+	// The groups that were scaled during the rollout. A rollback keeps their counts.
+	ScaledGroups  []string `protobuf:"bytes,13,rep,name=scaled_groups,json=scaledGroups,proto3" json:"scaled_groups,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1835,6 +1915,20 @@ func (x *JobRecord) GetPaused() bool {
 	return false
 }
 
+func (x *JobRecord) GetScaledFrom() uint32 {
+	if x != nil && x.ScaledFrom != nil {
+		return *x.ScaledFrom
+	}
+	return 0
+}
+
+func (x *JobRecord) GetScaledGroups() []string {
+	if x != nil {
+		return x.ScaledGroups
+	}
+	return nil
+}
+
 // Transition is a change to a job that makes no version.
 type Transition struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1912,7 +2006,9 @@ type Receipt struct {
 	Version uint32                 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
 	Change  uint32                 `protobuf:"varint,4,opt,name=change,proto3" json:"change,omitempty"`
 	// The run that the request launched, or was about.
-	Run           string `protobuf:"bytes,5,opt,name=run,proto3" json:"run,omitempty"`
+	Run string `protobuf:"bytes,5,opt,name=run,proto3" json:"run,omitempty"`
+	// The request changed a count during a rollout that had not succeeded, and began no deployment of its own.
+	WithinRollout bool `protobuf:"varint,6,opt,name=within_rollout,json=withinRollout,proto3" json:"within_rollout,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1980,6 +2076,13 @@ func (x *Receipt) GetRun() string {
 		return x.Run
 	}
 	return ""
+}
+
+func (x *Receipt) GetWithinRollout() bool {
+	if x != nil {
+		return x.WithinRollout
+	}
+	return false
 }
 
 // Version is the value of `versions/<ns>/<job>/<number>`. It never changes.
@@ -2306,7 +2409,11 @@ type Intent struct {
 	// The alloc is lost, and stays in its node's set until the node says that it has ended.
 	MayRun bool `protobuf:"varint,7,opt,name=may_run,json=mayRun,proto3" json:"may_run,omitempty"`
 	// Why the alloc was kept, or with a stop why another was.
-	Verdict       Intent_Verdict `protobuf:"varint,8,opt,name=verdict,proto3,enum=muster.v1.Intent_Verdict" json:"verdict,omitempty"`
+	Verdict Intent_Verdict `protobuf:"varint,8,opt,name=verdict,proto3,enum=muster.v1.Intent_Verdict" json:"verdict,omitempty"`
+	// The number of the last InputRestart that has been given its turn.
+	RestartGranted uint32 `protobuf:"varint,9,opt,name=restart_granted,json=restartGranted,proto3" json:"restart_granted,omitempty"`
+	// The job's change in which a person gave up the data that the alloc has on its node.
+	AbandonedIn   uint32 `protobuf:"varint,10,opt,name=abandoned_in,json=abandonedIn,proto3" json:"abandoned_in,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2397,6 +2504,20 @@ func (x *Intent) GetVerdict() Intent_Verdict {
 	return Intent_no_verdict
 }
 
+func (x *Intent) GetRestartGranted() uint32 {
+	if x != nil {
+		return x.RestartGranted
+	}
+	return 0
+}
+
+func (x *Intent) GetAbandonedIn() uint32 {
+	if x != nil {
+		return x.AbandonedIn
+	}
+	return 0
+}
+
 // Status is the value of `allocs/<ns>/<job>/<alloc>/status`: what the agent saw.
 type Status struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2414,7 +2535,8 @@ type Status struct {
 	Started *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=started,proto3" json:"started,omitempty"`
 	Output  string                 `protobuf:"bytes,9,opt,name=output,proto3" json:"output,omitempty"`
 	// The services that the alloc offers now.
-	Services      []*Offer `protobuf:"bytes,12,rep,name=services,proto3" json:"services,omitempty"`
+	Services      []*Offer      `protobuf:"bytes,12,rep,name=services,proto3" json:"services,omitempty"`
+	InputRestart  *InputRestart `protobuf:"bytes,13,opt,name=input_restart,json=inputRestart,proto3" json:"input_restart,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2519,6 +2641,77 @@ func (x *Status) GetServices() []*Offer {
 	return nil
 }
 
+func (x *Status) GetInputRestart() *InputRestart {
+	if x != nil {
+		return x.InputRestart
+	}
+	return nil
+}
+
+// InputRestart is an alloc's latest request to restart tasks whose templates have changed.
+type InputRestart struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Counts the alloc's requests, from 1.
+	Number uint32 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	// What has changed. It is set only while the request waits to be granted or carried out.
+	Cause string `protobuf:"bytes,2,opt,name=cause,proto3" json:"cause,omitempty"`
+	// Tasks have been restarted, and the alloc has not been healthy since.
+	Recovering    bool `protobuf:"varint,3,opt,name=recovering,proto3" json:"recovering,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InputRestart) Reset() {
+	*x = InputRestart{}
+	mi := &file_pb_record_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InputRestart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InputRestart) ProtoMessage() {}
+
+func (x *InputRestart) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_record_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InputRestart.ProtoReflect.Descriptor instead.
+func (*InputRestart) Descriptor() ([]byte, []int) {
+	return file_pb_record_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *InputRestart) GetNumber() uint32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *InputRestart) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+func (x *InputRestart) GetRecovering() bool {
+	if x != nil {
+		return x.Recovering
+	}
+	return false
+}
+
 // Offer is what only the node knows of one of an alloc's services.
 type Offer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2534,7 +2727,7 @@ type Offer struct {
 
 func (x *Offer) Reset() {
 	*x = Offer{}
-	mi := &file_pb_record_proto_msgTypes[16]
+	mi := &file_pb_record_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2546,7 +2739,7 @@ func (x *Offer) String() string {
 func (*Offer) ProtoMessage() {}
 
 func (x *Offer) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[16]
+	mi := &file_pb_record_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2559,7 +2752,7 @@ func (x *Offer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offer.ProtoReflect.Descriptor instead.
 func (*Offer) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{16}
+	return file_pb_record_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Offer) GetIndex() uint32 {
@@ -2609,7 +2802,7 @@ type TaskStatus struct {
 
 func (x *TaskStatus) Reset() {
 	*x = TaskStatus{}
-	mi := &file_pb_record_proto_msgTypes[17]
+	mi := &file_pb_record_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2621,7 +2814,7 @@ func (x *TaskStatus) String() string {
 func (*TaskStatus) ProtoMessage() {}
 
 func (x *TaskStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[17]
+	mi := &file_pb_record_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2634,7 +2827,7 @@ func (x *TaskStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskStatus.ProtoReflect.Descriptor instead.
 func (*TaskStatus) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{17}
+	return file_pb_record_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *TaskStatus) GetName() string {
@@ -2707,7 +2900,7 @@ type CheckStatus struct {
 
 func (x *CheckStatus) Reset() {
 	*x = CheckStatus{}
-	mi := &file_pb_record_proto_msgTypes[18]
+	mi := &file_pb_record_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2719,7 +2912,7 @@ func (x *CheckStatus) String() string {
 func (*CheckStatus) ProtoMessage() {}
 
 func (x *CheckStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[18]
+	mi := &file_pb_record_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2732,7 +2925,7 @@ func (x *CheckStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckStatus.ProtoReflect.Descriptor instead.
 func (*CheckStatus) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{18}
+	return file_pb_record_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CheckStatus) GetName() string {
@@ -2788,7 +2981,7 @@ type SlotRecord struct {
 
 func (x *SlotRecord) Reset() {
 	*x = SlotRecord{}
-	mi := &file_pb_record_proto_msgTypes[19]
+	mi := &file_pb_record_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2800,7 +2993,7 @@ func (x *SlotRecord) String() string {
 func (*SlotRecord) ProtoMessage() {}
 
 func (x *SlotRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[19]
+	mi := &file_pb_record_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2813,7 +3006,7 @@ func (x *SlotRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SlotRecord.ProtoReflect.Descriptor instead.
 func (*SlotRecord) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{19}
+	return file_pb_record_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *SlotRecord) GetChange() uint32 {
@@ -2879,6 +3072,141 @@ func (x *SlotRecord) GetStarts() uint32 {
 	return 0
 }
 
+// Home is the value of `homes/<ns>/<job>/<group>/<index>`: the node that holds
+// a slot's data. It outlives the slot's allocs, its versions and its job.
+type Home struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// Another machine may come to have the node's name.
+	NodeId string `protobuf:"bytes,2,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
+	// As people read them, such as "the host volume data".
+	Volumes       []string `protobuf:"bytes,3,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Home) Reset() {
+	*x = Home{}
+	mi := &file_pb_record_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Home) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Home) ProtoMessage() {}
+
+func (x *Home) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_record_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Home.ProtoReflect.Descriptor instead.
+func (*Home) Descriptor() ([]byte, []int) {
+	return file_pb_record_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *Home) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Home) GetNodeId() string {
+	if x != nil {
+		return x.NodeId
+	}
+	return ""
+}
+
+func (x *Home) GetVolumes() []string {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
+// Remnant is the value of `remnants/<ns>/<job>/<alloc>`: an alloc of a purged job
+// that must never have a second copy. It goes when its node says that the alloc has ended.
+type Remnant struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Index uint32                 `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
+	Node  string                 `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
+	// With stop_on_client_after: how long after falling silent the node has ended the alloc by itself.
+	StopsAfter    *durationpb.Duration `protobuf:"bytes,4,opt,name=stops_after,json=stopsAfter,proto3" json:"stops_after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Remnant) Reset() {
+	*x = Remnant{}
+	mi := &file_pb_record_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Remnant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Remnant) ProtoMessage() {}
+
+func (x *Remnant) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_record_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Remnant.ProtoReflect.Descriptor instead.
+func (*Remnant) Descriptor() ([]byte, []int) {
+	return file_pb_record_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Remnant) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *Remnant) GetIndex() uint32 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *Remnant) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Remnant) GetStopsAfter() *durationpb.Duration {
+	if x != nil {
+		return x.StopsAfter
+	}
+	return nil
+}
+
 // Run is the value of `runs/<ns>/<job>/<due>`: one launch of a batch job, or
 // the reason why a due time had none. It is written at its launch and at its end.
 type Run struct {
@@ -2914,14 +3242,16 @@ type Run struct {
 	// The run was launched a moment early, to be ready, and starts at this time.
 	NotBefore *timestamppb.Timestamp `protobuf:"bytes,21,opt,name=not_before,json=notBefore,proto3" json:"not_before,omitempty"`
 	// Its job was paused or stopped before that. Unless it has started, it leaves no record.
-	Withdrawn     bool `protobuf:"varint,22,opt,name=withdrawn,proto3" json:"withdrawn,omitempty"`
+	Withdrawn bool `protobuf:"varint,22,opt,name=withdrawn,proto3" json:"withdrawn,omitempty"`
+	// Set if the run was launched after its due time.
+	Launched      *timestamppb.Timestamp `protobuf:"bytes,23,opt,name=launched,proto3" json:"launched,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Run) Reset() {
 	*x = Run{}
-	mi := &file_pb_record_proto_msgTypes[20]
+	mi := &file_pb_record_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2933,7 +3263,7 @@ func (x *Run) String() string {
 func (*Run) ProtoMessage() {}
 
 func (x *Run) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[20]
+	mi := &file_pb_record_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2946,7 +3276,7 @@ func (x *Run) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Run.ProtoReflect.Descriptor instead.
 func (*Run) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{20}
+	return file_pb_record_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Run) GetId() string {
@@ -3103,6 +3433,13 @@ func (x *Run) GetWithdrawn() bool {
 	return false
 }
 
+func (x *Run) GetLaunched() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Launched
+	}
+	return nil
+}
+
 // Result is how one slot of a run ended.
 type Result struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -3120,7 +3457,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_pb_record_proto_msgTypes[21]
+	mi := &file_pb_record_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3132,7 +3469,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[21]
+	mi := &file_pb_record_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3145,7 +3482,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{21}
+	return file_pb_record_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Result) GetSlot() string {
@@ -3217,13 +3554,20 @@ type ScheduleRecord struct {
 	CancelCause   string `protobuf:"bytes,4,opt,name=cancel_cause,json=cancelCause,proto3" json:"cancel_cause,omitempty"`
 	// The runs of other jobs that ended up to this revision have been answered.
 	AfterRevision int64 `protobuf:"varint,5,opt,name=after_revision,json=afterRevision,proto3" json:"after_revision,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The stretches of time whose due times have had their runs, oldest first. They
+	// are what keeps a due time from running twice when the clock is set back.
+	Spent []*TimeSpan `protobuf:"bytes,6,rep,name=spent,proto3" json:"spent,omitempty"`
+	// The last launch was skipped, so the next one that is skipped is no news.
+	Skipping bool `protobuf:"varint,7,opt,name=skipping,proto3" json:"skipping,omitempty"`
+	// Runs up to this number have been reported if they were slow to start.
+	OverdueThrough uint32 `protobuf:"varint,8,opt,name=overdue_through,json=overdueThrough,proto3" json:"overdue_through,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ScheduleRecord) Reset() {
 	*x = ScheduleRecord{}
-	mi := &file_pb_record_proto_msgTypes[22]
+	mi := &file_pb_record_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3235,7 +3579,7 @@ func (x *ScheduleRecord) String() string {
 func (*ScheduleRecord) ProtoMessage() {}
 
 func (x *ScheduleRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[22]
+	mi := &file_pb_record_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3248,7 +3592,7 @@ func (x *ScheduleRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleRecord.ProtoReflect.Descriptor instead.
 func (*ScheduleRecord) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{22}
+	return file_pb_record_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ScheduleRecord) GetSettled() *timestamppb.Timestamp {
@@ -3286,6 +3630,80 @@ func (x *ScheduleRecord) GetAfterRevision() int64 {
 	return 0
 }
 
+func (x *ScheduleRecord) GetSpent() []*TimeSpan {
+	if x != nil {
+		return x.Spent
+	}
+	return nil
+}
+
+func (x *ScheduleRecord) GetSkipping() bool {
+	if x != nil {
+		return x.Skipping
+	}
+	return false
+}
+
+func (x *ScheduleRecord) GetOverdueThrough() uint32 {
+	if x != nil {
+		return x.OverdueThrough
+	}
+	return 0
+}
+
+// TimeSpan holds both of its ends. With no start it reaches back for ever.
+type TimeSpan struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Start         *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=start,proto3" json:"start,omitempty"`
+	End           *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=end,proto3" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TimeSpan) Reset() {
+	*x = TimeSpan{}
+	mi := &file_pb_record_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TimeSpan) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TimeSpan) ProtoMessage() {}
+
+func (x *TimeSpan) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_record_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TimeSpan.ProtoReflect.Descriptor instead.
+func (*TimeSpan) Descriptor() ([]byte, []int) {
+	return file_pb_record_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *TimeSpan) GetStart() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Start
+	}
+	return nil
+}
+
+func (x *TimeSpan) GetEnd() *timestamppb.Timestamp {
+	if x != nil {
+		return x.End
+	}
+	return nil
+}
+
 // Notice is the value of `notices/<ns>/<job>/<id>`: a webhook that has yet to be delivered.
 type Notice struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -3297,7 +3715,7 @@ type Notice struct {
 
 func (x *Notice) Reset() {
 	*x = Notice{}
-	mi := &file_pb_record_proto_msgTypes[23]
+	mi := &file_pb_record_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3309,7 +3727,7 @@ func (x *Notice) String() string {
 func (*Notice) ProtoMessage() {}
 
 func (x *Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[23]
+	mi := &file_pb_record_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3322,7 +3740,7 @@ func (x *Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notice.ProtoReflect.Descriptor instead.
 func (*Notice) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{23}
+	return file_pb_record_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Notice) GetUrl() string {
@@ -3356,7 +3774,7 @@ type Notification struct {
 
 func (x *Notification) Reset() {
 	*x = Notification{}
-	mi := &file_pb_record_proto_msgTypes[24]
+	mi := &file_pb_record_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3368,7 +3786,7 @@ func (x *Notification) String() string {
 func (*Notification) ProtoMessage() {}
 
 func (x *Notification) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[24]
+	mi := &file_pb_record_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3381,7 +3799,7 @@ func (x *Notification) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notification.ProtoReflect.Descriptor instead.
 func (*Notification) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{24}
+	return file_pb_record_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Notification) GetId() string {
@@ -3436,14 +3854,18 @@ type Deployment struct {
 	Cause   string                 `protobuf:"bytes,4,opt,name=cause,proto3" json:"cause,omitempty"`
 	Groups  []*GroupProgress       `protobuf:"bytes,5,rep,name=groups,proto3" json:"groups,omitempty"`
 	// Set when this deployment undoes one that failed.
-	Rollback      *Rollback `protobuf:"bytes,6,opt,name=rollback,proto3" json:"rollback,omitempty"`
+	Rollback *Rollback `protobuf:"bytes,6,opt,name=rollback,proto3" json:"rollback,omitempty"`
+	// The alloc that failed the deployment, if one did.
+	FailedAlloc string `protobuf:"bytes,7,opt,name=failed_alloc,json=failedAlloc,proto3" json:"failed_alloc,omitempty"`
+	// After a scale during the rollout: the version whose counts the groups show.
+	ScaledVersion uint32 `protobuf:"varint,8,opt,name=scaled_version,json=scaledVersion,proto3" json:"scaled_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Deployment) Reset() {
 	*x = Deployment{}
-	mi := &file_pb_record_proto_msgTypes[25]
+	mi := &file_pb_record_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3455,7 +3877,7 @@ func (x *Deployment) String() string {
 func (*Deployment) ProtoMessage() {}
 
 func (x *Deployment) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[25]
+	mi := &file_pb_record_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3468,7 +3890,7 @@ func (x *Deployment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deployment.ProtoReflect.Descriptor instead.
 func (*Deployment) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{25}
+	return file_pb_record_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Deployment) GetChange() uint32 {
@@ -3513,19 +3935,34 @@ func (x *Deployment) GetRollback() *Rollback {
 	return nil
 }
 
+func (x *Deployment) GetFailedAlloc() string {
+	if x != nil {
+		return x.FailedAlloc
+	}
+	return ""
+}
+
+func (x *Deployment) GetScaledVersion() uint32 {
+	if x != nil {
+		return x.ScaledVersion
+	}
+	return 0
+}
+
 type Rollback struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The change and the version that failed, and why.
 	Change        uint32 `protobuf:"varint,1,opt,name=change,proto3" json:"change,omitempty"`
 	Version       uint32 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
 	Cause         string `protobuf:"bytes,3,opt,name=cause,proto3" json:"cause,omitempty"`
+	FailedAlloc   string `protobuf:"bytes,4,opt,name=failed_alloc,json=failedAlloc,proto3" json:"failed_alloc,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Rollback) Reset() {
 	*x = Rollback{}
-	mi := &file_pb_record_proto_msgTypes[26]
+	mi := &file_pb_record_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3537,7 +3974,7 @@ func (x *Rollback) String() string {
 func (*Rollback) ProtoMessage() {}
 
 func (x *Rollback) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[26]
+	mi := &file_pb_record_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3550,7 +3987,7 @@ func (x *Rollback) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollback.ProtoReflect.Descriptor instead.
 func (*Rollback) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{26}
+	return file_pb_record_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Rollback) GetChange() uint32 {
@@ -3574,6 +4011,13 @@ func (x *Rollback) GetCause() string {
 	return ""
 }
 
+func (x *Rollback) GetFailedAlloc() string {
+	if x != nil {
+		return x.FailedAlloc
+	}
+	return ""
+}
+
 type GroupProgress struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Name   string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -3589,14 +4033,22 @@ type GroupProgress struct {
 	// The most that were healthy at once. Only passing it counts as progress.
 	MostHealthy uint32 `protobuf:"varint,8,opt,name=most_healthy,json=mostHealthy,proto3" json:"most_healthy,omitempty"`
 	// Slots that wait for a silent node, which may still run an old copy.
-	OutOfReach    uint32 `protobuf:"varint,9,opt,name=out_of_reach,json=outOfReach,proto3" json:"out_of_reach,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	OutOfReach uint32              `protobuf:"varint,9,opt,name=out_of_reach,json=outOfReach,proto3" json:"out_of_reach,omitempty"`
+	Proof      GroupProgress_Proof `protobuf:"varint,10,opt,name=proof,proto3,enum=muster.v1.GroupProgress_Proof" json:"proof,omitempty"`
+	// The last version that worked. Slots that the rollout may not take run it.
+	// It is unset if nothing worked when the rollout began, and once that has succeeded.
+	FallbackVersion *uint32 `protobuf:"varint,11,opt,name=fallback_version,json=fallbackVersion,proto3,oneof" json:"fallback_version,omitempty"`
+	// After a scale during the rollout: the slots that wait for an alloc, or for its first verdict.
+	Unsettled uint32 `protobuf:"varint,12,opt,name=unsettled,proto3" json:"unsettled,omitempty"`
+	// Why restarts for changed inputs have stopped, while they have.
+	RestartsHalted string `protobuf:"bytes,13,opt,name=restarts_halted,json=restartsHalted,proto3" json:"restarts_halted,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *GroupProgress) Reset() {
 	*x = GroupProgress{}
-	mi := &file_pb_record_proto_msgTypes[27]
+	mi := &file_pb_record_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3608,7 +4060,7 @@ func (x *GroupProgress) String() string {
 func (*GroupProgress) ProtoMessage() {}
 
 func (x *GroupProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[27]
+	mi := &file_pb_record_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3621,7 +4073,7 @@ func (x *GroupProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupProgress.ProtoReflect.Descriptor instead.
 func (*GroupProgress) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{27}
+	return file_pb_record_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *GroupProgress) GetName() string {
@@ -3687,6 +4139,34 @@ func (x *GroupProgress) GetOutOfReach() uint32 {
 	return 0
 }
 
+func (x *GroupProgress) GetProof() GroupProgress_Proof {
+	if x != nil {
+		return x.Proof
+	}
+	return GroupProgress_no_proof
+}
+
+func (x *GroupProgress) GetFallbackVersion() uint32 {
+	if x != nil && x.FallbackVersion != nil {
+		return *x.FallbackVersion
+	}
+	return 0
+}
+
+func (x *GroupProgress) GetUnsettled() uint32 {
+	if x != nil {
+		return x.Unsettled
+	}
+	return 0
+}
+
+func (x *GroupProgress) GetRestartsHalted() string {
+	if x != nil {
+		return x.RestartsHalted
+	}
+	return ""
+}
+
 // Event is the value of `events/jobs/<ns>/<job>/<id>`, `events/nodes/<node>/<id>` and `events/cluster/<id>`.
 type Event struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -3700,7 +4180,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_pb_record_proto_msgTypes[28]
+	mi := &file_pb_record_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3712,7 +4192,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[28]
+	mi := &file_pb_record_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3725,7 +4205,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{28}
+	return file_pb_record_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -3774,7 +4254,7 @@ type TokenRecord struct {
 
 func (x *TokenRecord) Reset() {
 	*x = TokenRecord{}
-	mi := &file_pb_record_proto_msgTypes[29]
+	mi := &file_pb_record_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3786,7 +4266,7 @@ func (x *TokenRecord) String() string {
 func (*TokenRecord) ProtoMessage() {}
 
 func (x *TokenRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[29]
+	mi := &file_pb_record_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3799,7 +4279,7 @@ func (x *TokenRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenRecord.ProtoReflect.Descriptor instead.
 func (*TokenRecord) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{29}
+	return file_pb_record_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *TokenRecord) GetRole() TokenRecord_Role {
@@ -3866,7 +4346,7 @@ type VariableRecord struct {
 
 func (x *VariableRecord) Reset() {
 	*x = VariableRecord{}
-	mi := &file_pb_record_proto_msgTypes[30]
+	mi := &file_pb_record_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3878,7 +4358,7 @@ func (x *VariableRecord) String() string {
 func (*VariableRecord) ProtoMessage() {}
 
 func (x *VariableRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[30]
+	mi := &file_pb_record_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3891,7 +4371,7 @@ func (x *VariableRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VariableRecord.ProtoReflect.Descriptor instead.
 func (*VariableRecord) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{30}
+	return file_pb_record_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *VariableRecord) GetSealed() []byte {
@@ -3931,7 +4411,7 @@ type Items struct {
 
 func (x *Items) Reset() {
 	*x = Items{}
-	mi := &file_pb_record_proto_msgTypes[31]
+	mi := &file_pb_record_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3943,7 +4423,7 @@ func (x *Items) String() string {
 func (*Items) ProtoMessage() {}
 
 func (x *Items) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[31]
+	mi := &file_pb_record_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3956,7 +4436,7 @@ func (x *Items) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Items.ProtoReflect.Descriptor instead.
 func (*Items) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{31}
+	return file_pb_record_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Items) GetItems() map[string]string {
@@ -3988,7 +4468,7 @@ const file_pb_record_proto_rawDesc = "" +
 	"\fLeaderRecord\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x17\n" +
-	"\aetcd_id\x18\x03 \x01(\x04R\x06etcdId\"\x87\x05\n" +
+	"\aetcd_id\x18\x03 \x01(\x04R\x06etcdId\"\xde\x05\n" +
 	"\n" +
 	"NodeRecord\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x121\n" +
@@ -4004,7 +4484,10 @@ const file_pb_record_proto_rawDesc = "" +
 	"\x05drain\x18\n" +
 	" \x01(\v2\x10.muster.v1.DrainR\x05drain\x12#\n" +
 	"\rdisk_pressure\x18\v \x01(\tR\fdiskPressure\x12+\n" +
-	"\aorphans\x18\f \x03(\v2\x11.muster.v1.OrphanR\aorphans\"<\n" +
+	"\aorphans\x18\f \x03(\v2\x11.muster.v1.OrphanR\aorphans\x129\n" +
+	"\n" +
+	"back_since\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\tbackSince\x12\x1a\n" +
+	"\bflapping\x18\x0e \x01(\bR\bflapping\"<\n" +
 	"\x05State\x12\f\n" +
 	"\bno_state\x10\x00\x12\t\n" +
 	"\x05ready\x10\x01\x12\x10\n" +
@@ -4065,7 +4548,7 @@ const file_pb_record_proto_rawDesc = "" +
 	"\n" +
 	"HostVolume\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1b\n" +
-	"\tread_only\x18\x02 \x01(\bR\breadOnly\"\xa7\x03\n" +
+	"\tread_only\x18\x02 \x01(\bR\breadOnly\"\x82\x04\n" +
 	"\tJobRecord\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12\x18\n" +
@@ -4078,10 +4561,14 @@ const file_pb_record_proto_rawDesc = "" +
 	"\vtransitions\x18\t \x03(\v2\x15.muster.v1.TransitionR\vtransitions\x12.\n" +
 	"\breceipts\x18\n" +
 	" \x03(\v2\x12.muster.v1.ReceiptR\breceipts\x12\x16\n" +
-	"\x06paused\x18\v \x01(\bR\x06paused\x1a7\n" +
+	"\x06paused\x18\v \x01(\bR\x06paused\x12$\n" +
+	"\vscaled_from\x18\f \x01(\rH\x00R\n" +
+	"scaledFrom\x88\x01\x01\x12#\n" +
+	"\rscaled_groups\x18\r \x03(\tR\fscaledGroups\x1a7\n" +
 	"\tTagsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xe4\x01\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01B\x0e\n" +
+	"\f_scaled_from\"\xe4\x01\n" +
 	"\n" +
 	"Transition\x12.\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x1a.muster.v1.Transition.KindR\x04kind\x12\x18\n" +
@@ -4095,13 +4582,14 @@ const file_pb_record_proto_rawDesc = "" +
 	"\arestart\x10\x03\x12\t\n" +
 	"\x05pause\x10\x04\x12\n" +
 	"\n" +
-	"\x06resume\x10\x05\"\xec\x02\n" +
+	"\x06resume\x10\x05\"\x93\x03\n" +
 	"\aReceipt\x12\x18\n" +
 	"\arequest\x18\x01 \x01(\tR\arequest\x121\n" +
 	"\x06effect\x18\x02 \x01(\x0e2\x19.muster.v1.Receipt.EffectR\x06effect\x12\x18\n" +
 	"\aversion\x18\x03 \x01(\rR\aversion\x12\x16\n" +
 	"\x06change\x18\x04 \x01(\rR\x06change\x12\x10\n" +
-	"\x03run\x18\x05 \x01(\tR\x03run\"\xcf\x01\n" +
+	"\x03run\x18\x05 \x01(\tR\x03run\x12%\n" +
+	"\x0ewithin_rollout\x18\x06 \x01(\bR\rwithinRollout\"\xcf\x01\n" +
 	"\x06Effect\x12\r\n" +
 	"\tno_effect\x10\x00\x12\r\n" +
 	"\tunchanged\x10\x01\x12\x0f\n" +
@@ -4164,7 +4652,7 @@ const file_pb_record_proto_rawDesc = "" +
 	"no_purpose\x10\x00\x12\n" +
 	"\n" +
 	"\x06canary\x10\x01\x12\r\n" +
-	"\tmigration\x10\x02\"\x8a\x06\n" +
+	"\tmigration\x10\x02\"\xfd\x06\n" +
 	"\x06Intent\x12*\n" +
 	"\x04stop\x18\x01 \x01(\x0e2\x16.muster.v1.Intent.StopR\x04stop\x12\x1d\n" +
 	"\aversion\x18\x02 \x01(\rH\x00R\aversion\x88\x01\x01\x12\x1a\n" +
@@ -4173,7 +4661,10 @@ const file_pb_record_proto_rawDesc = "" +
 	"\rpreempted_for\x18\x05 \x01(\tR\fpreemptedFor\x12?\n" +
 	"\runknown_until\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\funknownUntil\x12\x17\n" +
 	"\amay_run\x18\a \x01(\bR\x06mayRun\x123\n" +
-	"\averdict\x18\b \x01(\x0e2\x19.muster.v1.Intent.VerdictR\averdict\"\xf8\x01\n" +
+	"\averdict\x18\b \x01(\x0e2\x19.muster.v1.Intent.VerdictR\averdict\x12'\n" +
+	"\x0frestart_granted\x18\t \x01(\rR\x0erestartGranted\x12!\n" +
+	"\fabandoned_in\x18\n" +
+	" \x01(\rR\vabandonedIn\"\xf8\x01\n" +
 	"\x04Stop\x12\v\n" +
 	"\ano_stop\x10\x00\x12\x0f\n" +
 	"\vjob_stopped\x10\x01\x12\x0f\n" +
@@ -4190,7 +4681,7 @@ const file_pb_record_proto_rawDesc = "" +
 	"\tnode_down\x10\x14\x12\x12\n" +
 	"\x0eunacknowledged\x10\x15\x12\x10\n" +
 	"\fnode_removed\x10\x16\x12\f\n" +
-	"\breleased\x10\x17\"\xba\x01\n" +
+	"\breleased\x10\x17\"\xe1\x01\n" +
 	"\aVerdict\x12\x0e\n" +
 	"\n" +
 	"no_verdict\x10\x00\x12\f\n" +
@@ -4203,9 +4694,12 @@ const file_pb_record_proto_rawDesc = "" +
 	"\rkeep_original\x10\x06\x12\x14\n" +
 	"\x10keep_replacement\x10\a\x12\x13\n" +
 	"\x0flongest_running\x10\b\x12\a\n" +
-	"\x03tie\x10\tB\n" +
+	"\x03tie\x10\t\x12\x13\n" +
+	"\x0falready_healthy\x10\n" +
+	"\x12\x10\n" +
+	"\fnot_flapping\x10\vB\n" +
 	"\n" +
-	"\b_version\"\xa3\x04\n" +
+	"\b_version\"\xe1\x04\n" +
 	"\x06Status\x12-\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x17.muster.v1.Status.StateR\x05state\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x120\n" +
@@ -4216,7 +4710,8 @@ const file_pb_record_proto_rawDesc = "" +
 	"\aclaimed\x18\a \x01(\bR\aclaimed\x124\n" +
 	"\astarted\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\astarted\x12\x16\n" +
 	"\x06output\x18\t \x01(\tR\x06output\x12,\n" +
-	"\bservices\x18\f \x03(\v2\x10.muster.v1.OfferR\bservices\"`\n" +
+	"\bservices\x18\f \x03(\v2\x10.muster.v1.OfferR\bservices\x12<\n" +
+	"\rinput_restart\x18\r \x01(\v2\x17.muster.v1.InputRestartR\finputRestart\"`\n" +
 	"\x05State\x12\f\n" +
 	"\bno_state\x10\x00\x12\v\n" +
 	"\apending\x10\x01\x12\v\n" +
@@ -4229,7 +4724,13 @@ const file_pb_record_proto_rawDesc = "" +
 	"\x06Health\x12\r\n" +
 	"\tundecided\x10\x00\x12\v\n" +
 	"\ahealthy\x10\x01\x12\r\n" +
-	"\tunhealthy\x10\x02\"{\n" +
+	"\tunhealthy\x10\x02\"\\\n" +
+	"\fInputRestart\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\rR\x06number\x12\x14\n" +
+	"\x05cause\x18\x02 \x01(\tR\x05cause\x12\x1e\n" +
+	"\n" +
+	"recovering\x18\x03 \x01(\bR\n" +
+	"recovering\"{\n" +
 	"\x05Offer\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x12\n" +
@@ -4274,7 +4775,17 @@ const file_pb_record_proto_rawDesc = "" +
 	"\x06recent\x18\x06 \x03(\v2\x1a.google.protobuf.TimestampR\x06recent\x125\n" +
 	"\bretry_at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\aretryAt\x12.\n" +
 	"\aoutcome\x18\b \x01(\x0e2\x14.muster.v1.Run.StateR\aoutcome\x12\x16\n" +
-	"\x06starts\x18\t \x01(\rR\x06starts\"\x95\b\n" +
+	"\x06starts\x18\t \x01(\rR\x06starts\"M\n" +
+	"\x04Home\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x17\n" +
+	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x18\n" +
+	"\avolumes\x18\x03 \x03(\tR\avolumes\"\x85\x01\n" +
+	"\aRemnant\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x14\n" +
+	"\x05index\x18\x02 \x01(\rR\x05index\x12\x12\n" +
+	"\x04node\x18\x03 \x01(\tR\x04node\x12:\n" +
+	"\vstops_after\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"stopsAfter\"\xcd\b\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\rR\x06number\x12,\n" +
@@ -4299,7 +4810,8 @@ const file_pb_record_proto_rawDesc = "" +
 	"\x06sealed\x18\x14 \x01(\bR\x06sealed\x129\n" +
 	"\n" +
 	"not_before\x18\x15 \x01(\v2\x1a.google.protobuf.TimestampR\tnotBefore\x12\x1c\n" +
-	"\twithdrawn\x18\x16 \x01(\bR\twithdrawn\x1a7\n" +
+	"\twithdrawn\x18\x16 \x01(\bR\twithdrawn\x126\n" +
+	"\blaunched\x18\x17 \x01(\v2\x1a.google.protobuf.TimestampR\blaunched\x1a7\n" +
 	"\tMetaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"|\n" +
@@ -4334,13 +4846,19 @@ const file_pb_record_proto_rawDesc = "" +
 	"\x05cause\x18\a \x01(\tR\x05cause\x12\x16\n" +
 	"\x06output\x18\b \x01(\tR\x06outputB\f\n" +
 	"\n" +
-	"_exit_code\"\xcb\x01\n" +
+	"_exit_code\"\xbb\x02\n" +
 	"\x0eScheduleRecord\x124\n" +
 	"\asettled\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\asettled\x12\x12\n" +
 	"\x04runs\x18\x02 \x01(\rR\x04runs\x12%\n" +
 	"\x0ecancel_through\x18\x03 \x01(\rR\rcancelThrough\x12!\n" +
 	"\fcancel_cause\x18\x04 \x01(\tR\vcancelCause\x12%\n" +
-	"\x0eafter_revision\x18\x05 \x01(\x03R\rafterRevision\"G\n" +
+	"\x0eafter_revision\x18\x05 \x01(\x03R\rafterRevision\x12)\n" +
+	"\x05spent\x18\x06 \x03(\v2\x13.muster.v1.TimeSpanR\x05spent\x12\x1a\n" +
+	"\bskipping\x18\a \x01(\bR\bskipping\x12'\n" +
+	"\x0foverdue_through\x18\b \x01(\rR\x0eoverdueThrough\"j\n" +
+	"\bTimeSpan\x120\n" +
+	"\x05start\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05start\x12,\n" +
+	"\x03end\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x03end\"G\n" +
 	"\x06Notice\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12+\n" +
 	"\x04body\x18\x02 \x01(\v2\x17.muster.v1.NotificationR\x04body\"\xd7\x01\n" +
@@ -4352,7 +4870,7 @@ const file_pb_record_proto_rawDesc = "" +
 	"\x03run\x18\x05 \x01(\v2\x0e.muster.v1.RunR\x03run\x125\n" +
 	"\n" +
 	"deployment\x18\x06 \x01(\v2\x15.muster.v1.DeploymentR\n" +
-	"deployment\"\xd0\x02\n" +
+	"deployment\"\x9a\x03\n" +
 	"\n" +
 	"Deployment\x12\x16\n" +
 	"\x06change\x18\x01 \x01(\rR\x06change\x12\x18\n" +
@@ -4360,7 +4878,9 @@ const file_pb_record_proto_rawDesc = "" +
 	"\x05state\x18\x03 \x01(\x0e2\x1b.muster.v1.Deployment.StateR\x05state\x12\x14\n" +
 	"\x05cause\x18\x04 \x01(\tR\x05cause\x120\n" +
 	"\x06groups\x18\x05 \x03(\v2\x18.muster.v1.GroupProgressR\x06groups\x12/\n" +
-	"\brollback\x18\x06 \x01(\v2\x13.muster.v1.RollbackR\brollback\"d\n" +
+	"\brollback\x18\x06 \x01(\v2\x13.muster.v1.RollbackR\brollback\x12!\n" +
+	"\ffailed_alloc\x18\a \x01(\tR\vfailedAlloc\x12%\n" +
+	"\x0escaled_version\x18\b \x01(\rR\rscaledVersion\"d\n" +
 	"\x05State\x12\f\n" +
 	"\bno_state\x10\x00\x12\v\n" +
 	"\arunning\x10\x01\x12\x16\n" +
@@ -4368,11 +4888,12 @@ const file_pb_record_proto_rawDesc = "" +
 	"\tsucceeded\x10\x03\x12\n" +
 	"\n" +
 	"\x06failed\x10\x04\x12\r\n" +
-	"\tcancelled\x10\x05\"R\n" +
+	"\tcancelled\x10\x05\"u\n" +
 	"\bRollback\x12\x16\n" +
 	"\x06change\x18\x01 \x01(\rR\x06change\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12\x14\n" +
-	"\x05cause\x18\x03 \x01(\tR\x05cause\"\xc3\x02\n" +
+	"\x05cause\x18\x03 \x01(\tR\x05cause\x12!\n" +
+	"\ffailed_alloc\x18\x04 \x01(\tR\vfailedAlloc\"\xb6\x04\n" +
 	"\rGroupProgress\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06wanted\x18\x02 \x01(\rR\x06wanted\x12\x18\n" +
@@ -4384,7 +4905,18 @@ const file_pb_record_proto_rawDesc = "" +
 	"next_batch\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\tnextBatch\x12!\n" +
 	"\fmost_healthy\x18\b \x01(\rR\vmostHealthy\x12 \n" +
 	"\fout_of_reach\x18\t \x01(\rR\n" +
-	"outOfReach\"\xe5\x01\n" +
+	"outOfReach\x124\n" +
+	"\x05proof\x18\n" +
+	" \x01(\x0e2\x1e.muster.v1.GroupProgress.ProofR\x05proof\x12.\n" +
+	"\x10fallback_version\x18\v \x01(\rH\x00R\x0ffallbackVersion\x88\x01\x01\x12\x1c\n" +
+	"\tunsettled\x18\f \x01(\rR\tunsettled\x12'\n" +
+	"\x0frestarts_halted\x18\r \x01(\tR\x0erestartsHalted\"/\n" +
+	"\x05Proof\x12\f\n" +
+	"\bno_proof\x10\x00\x12\f\n" +
+	"\bunproven\x10\x01\x12\n" +
+	"\n" +
+	"\x06proven\x10\x02B\x13\n" +
+	"\x11_fallback_version\"\xe5\x01\n" +
 	"\x05Event\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12)\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x15.muster.v1.Event.KindR\x04kind\x12\x18\n" +
@@ -4441,8 +4973,8 @@ func file_pb_record_proto_rawDescGZIP() []byte {
 	return file_pb_record_proto_rawDescData
 }
 
-var file_pb_record_proto_enumTypes = make([]protoimpl.EnumInfo, 15)
-var file_pb_record_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
+var file_pb_record_proto_enumTypes = make([]protoimpl.EnumInfo, 16)
+var file_pb_record_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
 var file_pb_record_proto_goTypes = []any{
 	(NodeRecord_State)(0),         // 0: muster.v1.NodeRecord.State
 	(NodeRecord_Role)(0),          // 1: muster.v1.NodeRecord.Role
@@ -4457,138 +4989,151 @@ var file_pb_record_proto_goTypes = []any{
 	(Run_State)(0),                // 10: muster.v1.Run.State
 	(Run_Trigger)(0),              // 11: muster.v1.Run.Trigger
 	(Deployment_State)(0),         // 12: muster.v1.Deployment.State
-	(Event_Kind)(0),               // 13: muster.v1.Event.Kind
-	(TokenRecord_Role)(0),         // 14: muster.v1.TokenRecord.Role
-	(*ClusterRecord)(nil),         // 15: muster.v1.ClusterRecord
-	(*Settings)(nil),              // 16: muster.v1.Settings
-	(*LeaderRecord)(nil),          // 17: muster.v1.LeaderRecord
-	(*NodeRecord)(nil),            // 18: muster.v1.NodeRecord
-	(*Orphan)(nil),                // 19: muster.v1.Orphan
-	(*Removal)(nil),               // 20: muster.v1.Removal
-	(*Drain)(nil),                 // 21: muster.v1.Drain
-	(*NodeInfo)(nil),              // 22: muster.v1.NodeInfo
-	(*HostVolume)(nil),            // 23: muster.v1.HostVolume
-	(*JobRecord)(nil),             // 24: muster.v1.JobRecord
-	(*Transition)(nil),            // 25: muster.v1.Transition
-	(*Receipt)(nil),               // 26: muster.v1.Receipt
-	(*Version)(nil),               // 27: muster.v1.Version
-	(*Placed)(nil),                // 28: muster.v1.Placed
-	(*Intent)(nil),                // 29: muster.v1.Intent
-	(*Status)(nil),                // 30: muster.v1.Status
-	(*Offer)(nil),                 // 31: muster.v1.Offer
-	(*TaskStatus)(nil),            // 32: muster.v1.TaskStatus
-	(*CheckStatus)(nil),           // 33: muster.v1.CheckStatus
-	(*SlotRecord)(nil),            // 34: muster.v1.SlotRecord
-	(*Run)(nil),                   // 35: muster.v1.Run
-	(*Result)(nil),                // 36: muster.v1.Result
-	(*ScheduleRecord)(nil),        // 37: muster.v1.ScheduleRecord
-	(*Notice)(nil),                // 38: muster.v1.Notice
-	(*Notification)(nil),          // 39: muster.v1.Notification
-	(*Deployment)(nil),            // 40: muster.v1.Deployment
-	(*Rollback)(nil),              // 41: muster.v1.Rollback
-	(*GroupProgress)(nil),         // 42: muster.v1.GroupProgress
-	(*Event)(nil),                 // 43: muster.v1.Event
-	(*TokenRecord)(nil),           // 44: muster.v1.TokenRecord
-	(*VariableRecord)(nil),        // 45: muster.v1.VariableRecord
-	(*Items)(nil),                 // 46: muster.v1.Items
-	nil,                           // 47: muster.v1.NodeInfo.LabelsEntry
-	nil,                           // 48: muster.v1.NodeInfo.AttributesEntry
-	nil,                           // 49: muster.v1.NodeInfo.HostVolumesEntry
-	nil,                           // 50: muster.v1.NodeInfo.HostNetworksEntry
-	nil,                           // 51: muster.v1.JobRecord.TagsEntry
-	nil,                           // 52: muster.v1.Placed.PortsEntry
-	nil,                           // 53: muster.v1.Placed.AddressesEntry
-	nil,                           // 54: muster.v1.Run.MetaEntry
-	nil,                           // 55: muster.v1.Items.ItemsEntry
-	(*timestamppb.Timestamp)(nil), // 56: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 57: google.protobuf.Duration
-	(*Resources)(nil),             // 58: muster.v1.Resources
-	(*JobSpec)(nil),               // 59: muster.v1.JobSpec
-	(*Source)(nil),                // 60: muster.v1.Source
-	(*Service)(nil),               // 61: muster.v1.Service
+	(GroupProgress_Proof)(0),      // 13: muster.v1.GroupProgress.Proof
+	(Event_Kind)(0),               // 14: muster.v1.Event.Kind
+	(TokenRecord_Role)(0),         // 15: muster.v1.TokenRecord.Role
+	(*ClusterRecord)(nil),         // 16: muster.v1.ClusterRecord
+	(*Settings)(nil),              // 17: muster.v1.Settings
+	(*LeaderRecord)(nil),          // 18: muster.v1.LeaderRecord
+	(*NodeRecord)(nil),            // 19: muster.v1.NodeRecord
+	(*Orphan)(nil),                // 20: muster.v1.Orphan
+	(*Removal)(nil),               // 21: muster.v1.Removal
+	(*Drain)(nil),                 // 22: muster.v1.Drain
+	(*NodeInfo)(nil),              // 23: muster.v1.NodeInfo
+	(*HostVolume)(nil),            // 24: muster.v1.HostVolume
+	(*JobRecord)(nil),             // 25: muster.v1.JobRecord
+	(*Transition)(nil),            // 26: muster.v1.Transition
+	(*Receipt)(nil),               // 27: muster.v1.Receipt
+	(*Version)(nil),               // 28: muster.v1.Version
+	(*Placed)(nil),                // 29: muster.v1.Placed
+	(*Intent)(nil),                // 30: muster.v1.Intent
+	(*Status)(nil),                // 31: muster.v1.Status
+	(*InputRestart)(nil),          // 32: muster.v1.InputRestart
+	(*Offer)(nil),                 // 33: muster.v1.Offer
+	(*TaskStatus)(nil),            // 34: muster.v1.TaskStatus
+	(*CheckStatus)(nil),           // 35: muster.v1.CheckStatus
+	(*SlotRecord)(nil),            // 36: muster.v1.SlotRecord
+	(*Home)(nil),                  // 37: muster.v1.Home
+	(*Remnant)(nil),               // 38: muster.v1.Remnant
+	(*Run)(nil),                   // 39: muster.v1.Run
+	(*Result)(nil),                // 40: muster.v1.Result
+	(*ScheduleRecord)(nil),        // 41: muster.v1.ScheduleRecord
+	(*TimeSpan)(nil),              // 42: muster.v1.TimeSpan
+	(*Notice)(nil),                // 43: muster.v1.Notice
+	(*Notification)(nil),          // 44: muster.v1.Notification
+	(*Deployment)(nil),            // 45: muster.v1.Deployment
+	(*Rollback)(nil),              // 46: muster.v1.Rollback
+	(*GroupProgress)(nil),         // 47: muster.v1.GroupProgress
+	(*Event)(nil),                 // 48: muster.v1.Event
+	(*TokenRecord)(nil),           // 49: muster.v1.TokenRecord
+	(*VariableRecord)(nil),        // 50: muster.v1.VariableRecord
+	(*Items)(nil),                 // 51: muster.v1.Items
+	nil,                           // 52: muster.v1.NodeInfo.LabelsEntry
+	nil,                           // 53: muster.v1.NodeInfo.AttributesEntry
+	nil,                           // 54: muster.v1.NodeInfo.HostVolumesEntry
+	nil,                           // 55: muster.v1.NodeInfo.HostNetworksEntry
+	nil,                           // 56: muster.v1.JobRecord.TagsEntry
+	nil,                           // 57: muster.v1.Placed.PortsEntry
+	nil,                           // 58: muster.v1.Placed.AddressesEntry
+	nil,                           // 59: muster.v1.Run.MetaEntry
+	nil,                           // 60: muster.v1.Items.ItemsEntry
+	(*timestamppb.Timestamp)(nil), // 61: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 62: google.protobuf.Duration
+	(*Resources)(nil),             // 63: muster.v1.Resources
+	(*JobSpec)(nil),               // 64: muster.v1.JobSpec
+	(*Source)(nil),                // 65: muster.v1.Source
+	(*Service)(nil),               // 66: muster.v1.Service
 }
 var file_pb_record_proto_depIdxs = []int32{
-	56, // 0: muster.v1.ClusterRecord.restored_at:type_name -> google.protobuf.Timestamp
-	57, // 1: muster.v1.Settings.replace_member_after:type_name -> google.protobuf.Duration
+	61, // 0: muster.v1.ClusterRecord.restored_at:type_name -> google.protobuf.Timestamp
+	62, // 1: muster.v1.Settings.replace_member_after:type_name -> google.protobuf.Duration
 	0,  // 2: muster.v1.NodeRecord.state:type_name -> muster.v1.NodeRecord.State
 	1,  // 3: muster.v1.NodeRecord.role:type_name -> muster.v1.NodeRecord.Role
-	56, // 4: muster.v1.NodeRecord.away_until:type_name -> google.protobuf.Timestamp
-	22, // 5: muster.v1.NodeRecord.info:type_name -> muster.v1.NodeInfo
-	56, // 6: muster.v1.NodeRecord.silent_since:type_name -> google.protobuf.Timestamp
-	56, // 7: muster.v1.NodeRecord.down_at:type_name -> google.protobuf.Timestamp
-	21, // 8: muster.v1.NodeRecord.drain:type_name -> muster.v1.Drain
-	19, // 9: muster.v1.NodeRecord.orphans:type_name -> muster.v1.Orphan
-	28, // 10: muster.v1.Orphan.placed:type_name -> muster.v1.Placed
-	56, // 11: muster.v1.Removal.time:type_name -> google.protobuf.Timestamp
-	56, // 12: muster.v1.Drain.began:type_name -> google.protobuf.Timestamp
-	56, // 13: muster.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
-	47, // 14: muster.v1.NodeInfo.labels:type_name -> muster.v1.NodeInfo.LabelsEntry
-	48, // 15: muster.v1.NodeInfo.attributes:type_name -> muster.v1.NodeInfo.AttributesEntry
-	58, // 16: muster.v1.NodeInfo.capacity:type_name -> muster.v1.Resources
-	57, // 17: muster.v1.NodeInfo.timeout:type_name -> google.protobuf.Duration
-	49, // 18: muster.v1.NodeInfo.host_volumes:type_name -> muster.v1.NodeInfo.HostVolumesEntry
-	50, // 19: muster.v1.NodeInfo.host_networks:type_name -> muster.v1.NodeInfo.HostNetworksEntry
-	51, // 20: muster.v1.JobRecord.tags:type_name -> muster.v1.JobRecord.TagsEntry
-	25, // 21: muster.v1.JobRecord.transitions:type_name -> muster.v1.Transition
-	26, // 22: muster.v1.JobRecord.receipts:type_name -> muster.v1.Receipt
-	2,  // 23: muster.v1.Transition.kind:type_name -> muster.v1.Transition.Kind
-	56, // 24: muster.v1.Transition.time:type_name -> google.protobuf.Timestamp
-	3,  // 25: muster.v1.Receipt.effect:type_name -> muster.v1.Receipt.Effect
-	56, // 26: muster.v1.Version.time:type_name -> google.protobuf.Timestamp
-	59, // 27: muster.v1.Version.spec:type_name -> muster.v1.JobSpec
-	60, // 28: muster.v1.Version.source:type_name -> muster.v1.Source
-	52, // 29: muster.v1.Placed.ports:type_name -> muster.v1.Placed.PortsEntry
-	56, // 30: muster.v1.Placed.time:type_name -> google.protobuf.Timestamp
-	4,  // 31: muster.v1.Placed.purpose:type_name -> muster.v1.Placed.Purpose
-	53, // 32: muster.v1.Placed.addresses:type_name -> muster.v1.Placed.AddressesEntry
-	5,  // 33: muster.v1.Intent.stop:type_name -> muster.v1.Intent.Stop
-	56, // 34: muster.v1.Intent.unknown_until:type_name -> google.protobuf.Timestamp
-	6,  // 35: muster.v1.Intent.verdict:type_name -> muster.v1.Intent.Verdict
-	7,  // 36: muster.v1.Status.state:type_name -> muster.v1.Status.State
-	8,  // 37: muster.v1.Status.health:type_name -> muster.v1.Status.Health
-	32, // 38: muster.v1.Status.tasks:type_name -> muster.v1.TaskStatus
-	33, // 39: muster.v1.Status.checks:type_name -> muster.v1.CheckStatus
-	56, // 40: muster.v1.Status.started:type_name -> google.protobuf.Timestamp
-	31, // 41: muster.v1.Status.services:type_name -> muster.v1.Offer
-	61, // 42: muster.v1.Offer.resolved:type_name -> muster.v1.Service
-	9,  // 43: muster.v1.TaskStatus.state:type_name -> muster.v1.TaskStatus.State
-	56, // 44: muster.v1.TaskStatus.since:type_name -> google.protobuf.Timestamp
-	56, // 45: muster.v1.SlotRecord.recent:type_name -> google.protobuf.Timestamp
-	56, // 46: muster.v1.SlotRecord.retry_at:type_name -> google.protobuf.Timestamp
-	10, // 47: muster.v1.SlotRecord.outcome:type_name -> muster.v1.Run.State
-	56, // 48: muster.v1.Run.due:type_name -> google.protobuf.Timestamp
-	10, // 49: muster.v1.Run.state:type_name -> muster.v1.Run.State
-	11, // 50: muster.v1.Run.trigger:type_name -> muster.v1.Run.Trigger
-	54, // 51: muster.v1.Run.meta:type_name -> muster.v1.Run.MetaEntry
-	56, // 52: muster.v1.Run.started:type_name -> google.protobuf.Timestamp
-	56, // 53: muster.v1.Run.ended:type_name -> google.protobuf.Timestamp
-	36, // 54: muster.v1.Run.results:type_name -> muster.v1.Result
-	56, // 55: muster.v1.Run.last_due:type_name -> google.protobuf.Timestamp
-	56, // 56: muster.v1.Run.not_before:type_name -> google.protobuf.Timestamp
-	10, // 57: muster.v1.Result.state:type_name -> muster.v1.Run.State
-	56, // 58: muster.v1.ScheduleRecord.settled:type_name -> google.protobuf.Timestamp
-	39, // 59: muster.v1.Notice.body:type_name -> muster.v1.Notification
-	56, // 60: muster.v1.Notification.time:type_name -> google.protobuf.Timestamp
-	35, // 61: muster.v1.Notification.run:type_name -> muster.v1.Run
-	40, // 62: muster.v1.Notification.deployment:type_name -> muster.v1.Deployment
-	12, // 63: muster.v1.Deployment.state:type_name -> muster.v1.Deployment.State
-	42, // 64: muster.v1.Deployment.groups:type_name -> muster.v1.GroupProgress
-	41, // 65: muster.v1.Deployment.rollback:type_name -> muster.v1.Rollback
-	56, // 66: muster.v1.GroupProgress.deadline:type_name -> google.protobuf.Timestamp
-	56, // 67: muster.v1.GroupProgress.next_batch:type_name -> google.protobuf.Timestamp
-	56, // 68: muster.v1.Event.time:type_name -> google.protobuf.Timestamp
-	13, // 69: muster.v1.Event.kind:type_name -> muster.v1.Event.Kind
-	14, // 70: muster.v1.TokenRecord.role:type_name -> muster.v1.TokenRecord.Role
-	56, // 71: muster.v1.TokenRecord.expires:type_name -> google.protobuf.Timestamp
-	56, // 72: muster.v1.TokenRecord.created:type_name -> google.protobuf.Timestamp
-	56, // 73: muster.v1.VariableRecord.time:type_name -> google.protobuf.Timestamp
-	55, // 74: muster.v1.Items.items:type_name -> muster.v1.Items.ItemsEntry
-	23, // 75: muster.v1.NodeInfo.HostVolumesEntry.value:type_name -> muster.v1.HostVolume
-	76, // [76:76] is the sub-list for method output_type
-	76, // [76:76] is the sub-list for method input_type
-	76, // [76:76] is the sub-list for extension type_name
-	76, // [76:76] is the sub-list for extension extendee
-	0,  // [0:76] is the sub-list for field type_name
+	61, // 4: muster.v1.NodeRecord.away_until:type_name -> google.protobuf.Timestamp
+	23, // 5: muster.v1.NodeRecord.info:type_name -> muster.v1.NodeInfo
+	61, // 6: muster.v1.NodeRecord.silent_since:type_name -> google.protobuf.Timestamp
+	61, // 7: muster.v1.NodeRecord.down_at:type_name -> google.protobuf.Timestamp
+	22, // 8: muster.v1.NodeRecord.drain:type_name -> muster.v1.Drain
+	20, // 9: muster.v1.NodeRecord.orphans:type_name -> muster.v1.Orphan
+	61, // 10: muster.v1.NodeRecord.back_since:type_name -> google.protobuf.Timestamp
+	29, // 11: muster.v1.Orphan.placed:type_name -> muster.v1.Placed
+	61, // 12: muster.v1.Removal.time:type_name -> google.protobuf.Timestamp
+	61, // 13: muster.v1.Drain.began:type_name -> google.protobuf.Timestamp
+	61, // 14: muster.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
+	52, // 15: muster.v1.NodeInfo.labels:type_name -> muster.v1.NodeInfo.LabelsEntry
+	53, // 16: muster.v1.NodeInfo.attributes:type_name -> muster.v1.NodeInfo.AttributesEntry
+	63, // 17: muster.v1.NodeInfo.capacity:type_name -> muster.v1.Resources
+	62, // 18: muster.v1.NodeInfo.timeout:type_name -> google.protobuf.Duration
+	54, // 19: muster.v1.NodeInfo.host_volumes:type_name -> muster.v1.NodeInfo.HostVolumesEntry
+	55, // 20: muster.v1.NodeInfo.host_networks:type_name -> muster.v1.NodeInfo.HostNetworksEntry
+	56, // 21: muster.v1.JobRecord.tags:type_name -> muster.v1.JobRecord.TagsEntry
+	26, // 22: muster.v1.JobRecord.transitions:type_name -> muster.v1.Transition
+	27, // 23: muster.v1.JobRecord.receipts:type_name -> muster.v1.Receipt
+	2,  // 24: muster.v1.Transition.kind:type_name -> muster.v1.Transition.Kind
+	61, // 25: muster.v1.Transition.time:type_name -> google.protobuf.Timestamp
+	3,  // 26: muster.v1.Receipt.effect:type_name -> muster.v1.Receipt.Effect
+	61, // 27: muster.v1.Version.time:type_name -> google.protobuf.Timestamp
+	64, // 28: muster.v1.Version.spec:type_name -> muster.v1.JobSpec
+	65, // 29: muster.v1.Version.source:type_name -> muster.v1.Source
+	57, // 30: muster.v1.Placed.ports:type_name -> muster.v1.Placed.PortsEntry
+	61, // 31: muster.v1.Placed.time:type_name -> google.protobuf.Timestamp
+	4,  // 32: muster.v1.Placed.purpose:type_name -> muster.v1.Placed.Purpose
+	58, // 33: muster.v1.Placed.addresses:type_name -> muster.v1.Placed.AddressesEntry
+	5,  // 34: muster.v1.Intent.stop:type_name -> muster.v1.Intent.Stop
+	61, // 35: muster.v1.Intent.unknown_until:type_name -> google.protobuf.Timestamp
+	6,  // 36: muster.v1.Intent.verdict:type_name -> muster.v1.Intent.Verdict
+	7,  // 37: muster.v1.Status.state:type_name -> muster.v1.Status.State
+	8,  // 38: muster.v1.Status.health:type_name -> muster.v1.Status.Health
+	34, // 39: muster.v1.Status.tasks:type_name -> muster.v1.TaskStatus
+	35, // 40: muster.v1.Status.checks:type_name -> muster.v1.CheckStatus
+	61, // 41: muster.v1.Status.started:type_name -> google.protobuf.Timestamp
+	33, // 42: muster.v1.Status.services:type_name -> muster.v1.Offer
+	32, // 43: muster.v1.Status.input_restart:type_name -> muster.v1.InputRestart
+	66, // 44: muster.v1.Offer.resolved:type_name -> muster.v1.Service
+	9,  // 45: muster.v1.TaskStatus.state:type_name -> muster.v1.TaskStatus.State
+	61, // 46: muster.v1.TaskStatus.since:type_name -> google.protobuf.Timestamp
+	61, // 47: muster.v1.SlotRecord.recent:type_name -> google.protobuf.Timestamp
+	61, // 48: muster.v1.SlotRecord.retry_at:type_name -> google.protobuf.Timestamp
+	10, // 49: muster.v1.SlotRecord.outcome:type_name -> muster.v1.Run.State
+	62, // 50: muster.v1.Remnant.stops_after:type_name -> google.protobuf.Duration
+	61, // 51: muster.v1.Run.due:type_name -> google.protobuf.Timestamp
+	10, // 52: muster.v1.Run.state:type_name -> muster.v1.Run.State
+	11, // 53: muster.v1.Run.trigger:type_name -> muster.v1.Run.Trigger
+	59, // 54: muster.v1.Run.meta:type_name -> muster.v1.Run.MetaEntry
+	61, // 55: muster.v1.Run.started:type_name -> google.protobuf.Timestamp
+	61, // 56: muster.v1.Run.ended:type_name -> google.protobuf.Timestamp
+	40, // 57: muster.v1.Run.results:type_name -> muster.v1.Result
+	61, // 58: muster.v1.Run.last_due:type_name -> google.protobuf.Timestamp
+	61, // 59: muster.v1.Run.not_before:type_name -> google.protobuf.Timestamp
+	61, // 60: muster.v1.Run.launched:type_name -> google.protobuf.Timestamp
+	10, // 61: muster.v1.Result.state:type_name -> muster.v1.Run.State
+	61, // 62: muster.v1.ScheduleRecord.settled:type_name -> google.protobuf.Timestamp
+	42, // 63: muster.v1.ScheduleRecord.spent:type_name -> muster.v1.TimeSpan
+	61, // 64: muster.v1.TimeSpan.start:type_name -> google.protobuf.Timestamp
+	61, // 65: muster.v1.TimeSpan.end:type_name -> google.protobuf.Timestamp
+	44, // 66: muster.v1.Notice.body:type_name -> muster.v1.Notification
+	61, // 67: muster.v1.Notification.time:type_name -> google.protobuf.Timestamp
+	39, // 68: muster.v1.Notification.run:type_name -> muster.v1.Run
+	45, // 69: muster.v1.Notification.deployment:type_name -> muster.v1.Deployment
+	12, // 70: muster.v1.Deployment.state:type_name -> muster.v1.Deployment.State
+	47, // 71: muster.v1.Deployment.groups:type_name -> muster.v1.GroupProgress
+	46, // 72: muster.v1.Deployment.rollback:type_name -> muster.v1.Rollback
+	61, // 73: muster.v1.GroupProgress.deadline:type_name -> google.protobuf.Timestamp
+	61, // 74: muster.v1.GroupProgress.next_batch:type_name -> google.protobuf.Timestamp
+	13, // 75: muster.v1.GroupProgress.proof:type_name -> muster.v1.GroupProgress.Proof
+	61, // 76: muster.v1.Event.time:type_name -> google.protobuf.Timestamp
+	14, // 77: muster.v1.Event.kind:type_name -> muster.v1.Event.Kind
+	15, // 78: muster.v1.TokenRecord.role:type_name -> muster.v1.TokenRecord.Role
+	61, // 79: muster.v1.TokenRecord.expires:type_name -> google.protobuf.Timestamp
+	61, // 80: muster.v1.TokenRecord.created:type_name -> google.protobuf.Timestamp
+	61, // 81: muster.v1.VariableRecord.time:type_name -> google.protobuf.Timestamp
+	60, // 82: muster.v1.Items.items:type_name -> muster.v1.Items.ItemsEntry
+	24, // 83: muster.v1.NodeInfo.HostVolumesEntry.value:type_name -> muster.v1.HostVolume
+	84, // [84:84] is the sub-list for method output_type
+	84, // [84:84] is the sub-list for method input_type
+	84, // [84:84] is the sub-list for extension type_name
+	84, // [84:84] is the sub-list for extension extendee
+	0,  // [0:84] is the sub-list for field type_name
 }
 
 func init() { file_pb_record_proto_init() }
@@ -4598,16 +5143,18 @@ func file_pb_record_proto_init() {
 	}
 	file_pb_spec_proto_init()
 	file_pb_record_proto_msgTypes[1].OneofWrappers = []any{}
+	file_pb_record_proto_msgTypes[9].OneofWrappers = []any{}
 	file_pb_record_proto_msgTypes[14].OneofWrappers = []any{}
-	file_pb_record_proto_msgTypes[17].OneofWrappers = []any{}
-	file_pb_record_proto_msgTypes[21].OneofWrappers = []any{}
+	file_pb_record_proto_msgTypes[18].OneofWrappers = []any{}
+	file_pb_record_proto_msgTypes[24].OneofWrappers = []any{}
+	file_pb_record_proto_msgTypes[31].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pb_record_proto_rawDesc), len(file_pb_record_proto_rawDesc)),
-			NumEnums:      15,
-			NumMessages:   41,
+			NumEnums:      16,
+			NumMessages:   45,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -5,6 +5,7 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 )
@@ -169,17 +170,20 @@ func (t *Task) Settled(s *TaskStatus) bool {
 
 // Data says what the group keeps on its node, or "" if nothing.
 func (g *Group) Data() string {
-	if data := g.mountedData(); data != "" || !g.GetEphemeralDisk().GetSticky() {
-		return data
+	if volumes := g.DataVolumes(); len(volumes) > 0 {
+		return volumes[0]
+	} else if g.GetEphemeralDisk().GetSticky() {
+		return "a sticky disk"
 	}
-	return "a sticky disk"
+	return ""
 }
 
 // Anchored reports whether a slot of the group waits for the node that it has
 // run on. For a sticky disk that node is only preferred.
-func (g *Group) Anchored() bool { return !g.GetDisconnect().GetReplace() && g.mountedData() != "" }
+func (g *Group) Anchored() bool { return !g.GetDisconnect().GetReplace() && len(g.DataVolumes()) > 0 }
 
-func (g *Group) mountedData() string {
+// DataVolumes names, as people read them, the volumes and mounts of its node that the group can write to.
+func (g *Group) DataVolumes() (names []string) {
 	for _, v := range g.GetVolumes() {
 		mounted, written := false, false
 		for _, t := range g.Tasks {
@@ -190,16 +194,43 @@ func (g *Group) mountedData() string {
 			}
 		}
 		if written || !mounted && !v.ReadOnly { // raw_exec uses one by its path
-			return "the host volume " + v.Source
+			names = append(names, "the host volume "+v.Source)
 		}
 	}
 	for _, t := range g.GetTasks() {
 		for _, m := range t.GetDocker().GetMounts() {
 			local := m.Type == Mount_volume && m.Source != "" && cmp.Or(m.Driver, "local") == "local" && len(m.DriverOptions) == 0
 			if !m.Readonly && (m.Type == Mount_host || local) {
-				return "the mount of " + m.Source
+				names = append(names, "the mount of "+m.Source)
 			}
 		}
 	}
-	return ""
+	return names
+}
+
+// Checks returns those of all of the group's services.
+func (g *Group) Checks() (checks []*Check) {
+	for _, s := range g.GetServices() {
+		checks = append(checks, s.Checks...)
+	}
+	return checks
+}
+
+// SameChecks reports whether two versions of a group have the same checks.
+func (g *Group) SameChecks(other *Group) bool {
+	return slices.EqualFunc(g.Checks(), other.Checks(), func(a, b *Check) bool { return proto.Equal(a, b) })
+}
+
+// StopsAfter returns how long after its last word from a leader a node has ended
+// the group's tasks by itself, or zero if it never does.
+func (g *Group) StopsAfter() time.Duration {
+	limit := g.GetDisconnect().GetStopOnClientAfter().AsDuration()
+	if limit == 0 {
+		return 0
+	}
+	var grace time.Duration
+	for _, t := range g.Tasks {
+		grace = max(grace, t.KillTimeout.AsDuration())
+	}
+	return limit + grace
 }
