@@ -96,6 +96,7 @@ func (m *membership) roll() (r roll) {
 			}
 			r = append(r, one)
 		}
+		maps.DeleteFunc(m.reached, func(node string, _ reach) bool { return state.Node(node) == nil })
 		maps.DeleteFunc(m.unreached, func(node, _ string) bool { return state.Node(node) == nil })
 		maps.DeleteFunc(m.lockedOut, func(node string, _ bool) bool {
 			n := state.Node(node)

@@ -14,6 +14,9 @@ import (
 
 // This file holds the leader's answer to a person who removes a node.
 
+// Tolerance counts on the voters resting at the largest odd number that there are members and seats for.
+func (m *membership) Tolerance(members int) int { return max(0, min(members, maxSeats)-1) / 2 }
+
 // Unseat calls forget first, so that the node cannot ask for its seat again.
 func (m *membership) Unseat(ctx context.Context, node string, forget func() error) error {
 	m.changing.Lock()
@@ -39,6 +42,7 @@ func (m *membership) Unseat(ctx context.Context, node string, forget func() erro
 // abdicate hands the lead over, so that the caller's retry finds a leader that can remove this node.
 func (m *membership) abdicate(ctx context.Context, r roll) error {
 	heirs := r.voters(alive).without(uint64(m.seat.server.MemberID()))
+	heirs = slices.DeleteFunc(heirs, func(one member) bool { return one.damaged })
 	if learners := r.learners(alive); len(r.allVoters()) == 1 && len(learners) > 0 {
 		if _, err := m.seat.client.MemberPromote(ctx, learners[0].id); err != nil {
 			return status.Error(codes.Unavailable, "no other member has caught up yet")

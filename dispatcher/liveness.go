@@ -96,11 +96,21 @@ func (r *roster) review(state *store.State, now time.Time) overdue {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	due := overdue{next: now.Add(longestSleep)}
+	r.forgetRemoved(state)
 	var nodes []listener
 	for _, n := range state.Nodes() {
 		switch record := n.Record; {
 		case n.Ready():
-			nodes = append(nodes, listener{n.Name, record.Info.Timeout.AsDuration(), r.contact(n.Name, now).heard, pb.AsTime(record.AwayUntil)})
+			away := pb.AsTime(record.AwayUntil)
+			if away.Sub(now) > max(awayGrace, store.RestoreGrace)+clockTolerance { // set by a clock that was ahead
+				away = time.Time{}
+			}
+			nodes = append(nodes, listener{n.Name, record.Info.Timeout.AsDuration(), r.contact(n.Name, now).heard, away})
+			if hasSteadied(record, now) {
+				due.edits = append(due.edits, markSteady(n.Name, now))
+			}
+		case pb.AsTime(record.SilentSince).Sub(now) > clockTolerance:
+			due.edits = append(due.edits, redate(n.Name, now))
 		case record.DownAt != nil && record.DownAt.AsTime().After(now):
 			due.next = earliest(due.next, record.DownAt.AsTime())
 		case record.DownAt != nil:
@@ -148,6 +158,9 @@ func (r *roster) disconnect(l listener, tolerance time.Duration, now time.Time) 
 		}
 		record.State, record.Cause, record.AwayUntil = pb.NodeRecord_disconnected, cause, nil
 		record.SilentSince, record.DownAt = pb.Time(now), pb.Time(now.Add(tolerance))
+		if noteSilence(record, now) {
+			return "disconnected again, so its work moves to other nodes for good: " + cause
+		}
 		return "disconnected: " + cause
 	}}
 }

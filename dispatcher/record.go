@@ -37,11 +37,14 @@ func oneTransaction(all []nodeEdit) (map[string]store.NodeEdit, []nodeEdit) {
 
 // admit makes the node ready. That comes after its opening reports, so what
 // is decided about its allocs on its return is decided on fresh word of them.
-func admit(node string, hello *pb.Hello) nodeEdit {
+func admit(node string, hello *pb.Hello, now time.Time) nodeEdit {
 	return nodeEdit{node, func(record *pb.NodeRecord) string {
 		event := setCondition(record, hello.Condition)
 		if record.State != pb.NodeRecord_ready || record.AwayUntil != nil {
 			event = "ready"
+		}
+		if record.SilentSince != nil {
+			record.BackSince = pb.Time(now)
 		}
 		record.State, record.Cause, record.Info = pb.NodeRecord_ready, "", hello.Info
 		record.AwayUntil, record.SilentSince, record.DownAt = nil, nil, nil
@@ -80,4 +83,17 @@ func markDown(record *pb.NodeRecord) (event string) {
 	}
 	record.State, record.DownAt = pb.NodeRecord_down, nil
 	return "down: " + record.Cause
+}
+
+// redate is for a node whose silence was dated by a clock that was ahead. It counts from now instead.
+func redate(node string, now time.Time) nodeEdit {
+	return nodeEdit{node, func(record *pb.NodeRecord) string {
+		if ahead := pb.AsTime(record.SilentSince).Sub(now); ahead > 0 {
+			record.SilentSince = pb.Time(now)
+			if record.DownAt != nil {
+				record.DownAt = pb.Time(record.DownAt.AsTime().Add(-ahead))
+			}
+		}
+		return ""
+	}}
 }

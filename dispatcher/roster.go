@@ -2,6 +2,7 @@ package dispatcher
 
 import (
 	"log/slog"
+	"maps"
 	"sync"
 	"time"
 
@@ -39,6 +40,7 @@ func newRoster(self string, now time.Time, log *slog.Logger) *roster {
 type contact struct {
 	heard time.Time
 	link  *link
+	clock clockSamples
 	// The node's set has been changing since owedSince, last at owedLast, and the
 	// node has not confirmed that. Both are zero if it has.
 	owedSince, owedLast time.Time
@@ -53,6 +55,11 @@ func (r *roster) contact(node string, now time.Time) *contact {
 		r.contacts[node] = c
 	}
 	return c
+}
+
+// forgetRemoved drops the contacts of nodes that have left the cluster. It is called with r.mu held.
+func (r *roster) forgetRemoved(state *store.State) {
+	maps.DeleteFunc(r.contacts, func(node string, c *contact) bool { return c.link == nil && state.Node(node) == nil })
 }
 
 func (c *contact) owe(now time.Time) {
@@ -115,7 +122,7 @@ func (r *roster) attach(l *link, now time.Time) {
 func (r *roster) detach(l *link) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if c := r.contacts[l.node]; c.link == l {
+	if c := r.contacts[l.node]; c != nil && c.link == l {
 		c.link = nil
 		r.flip(l.node)
 	}
@@ -136,7 +143,7 @@ func (r *roster) linkOf(node string) *link {
 func (r *roster) hear(l *link, applied uint64, now time.Time) (lag time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	c := r.contacts[l.node]
+	c := r.contact(l.node, now)
 	c.heard = latest(c.heard, now)
 	for len(l.unconfirmed) > 0 && l.unconfirmed[0].number <= applied {
 		if l.established && !c.owedSince.IsZero() { // else it counts a node's absence
@@ -169,7 +176,7 @@ func (r *roster) sync(l *link, state *store.State, now time.Time) []*pb.SetUpdat
 	case n > 0:
 		l.unconfirmed[n-1].asOf = now
 	default:
-		r.contacts[l.node].confirm(now)
+		r.contact(l.node, now).confirm(now)
 	}
 	return updates
 }
@@ -220,8 +227,8 @@ func (r *roster) takeFlipped(expected store.Set[string]) []store.Note {
 	}
 	var notes []store.Note
 	for node := range r.flipped {
-		l := r.contacts[node].link
-		notes = append(notes, store.NoteOnline(l != nil && l.established, node))
+		c := r.contacts[node]
+		notes = append(notes, store.NoteOnline(c != nil && c.link != nil && c.link.established, node))
 	}
 	clear(r.flipped)
 	return notes

@@ -100,6 +100,9 @@ func (s *session) receive() error {
 		switch m := message.Message.(type) {
 		case *pb.AgentMessage_Heartbeat:
 			s.post(&pb.LeaderMessage{Message: &pb.LeaderMessage_Heartbeat{Heartbeat: &pb.Heartbeat{}}})
+			if read := m.Heartbeat.GetTime(); read != nil {
+				s.roster.readClock(s.link, read.AsTime(), time.Now())
+			}
 			if m.Heartbeat.GetLease() != 0 {
 				select {
 				case s.leases <- m.Heartbeat:
@@ -126,6 +129,7 @@ func (s *session) post(message *pb.LeaderMessage) {
 func (s *session) commit(hello *pb.Hello) (err error) {
 	// No lease comes before the node is ready: until then its allocs may be replaced as if it were silent.
 	var leases <-chan *pb.Heartbeat
+	live := store.Set[string]{} // by the opening reports
 	for opening := true; err == nil; {
 		var message *pb.AgentMessage
 		select {
@@ -144,15 +148,38 @@ func (s *session) commit(hello *pb.Hello) (err error) {
 		case *pb.AgentMessage_Condition:
 			err = s.nodeEdits.Do(nodeEdit{s.node, func(record *pb.NodeRecord) string { return setCondition(record, m.Condition) }})
 		case *pb.AgentMessage_Report:
+			if opening {
+				addLive(live, m.Report.Statuses)
+			}
 			if err = s.commitReport(m.Report); err == nil && opening && !m.Report.More {
-				if err = s.nodeEdits.Do(admit(s.node, hello)); err == nil {
-					opening, leases = false, s.leases
+				if err = s.finishOpening(hello, live); err == nil {
+					opening, leases, live = false, s.leases, nil
 					close(s.reported)
 				}
 			}
 		}
 	}
 	return err
+}
+
+func addLive(live store.Set[string], statuses map[string]*pb.Status) {
+	for id, status := range statuses {
+		if !status.Ended() {
+			live.Add(id)
+		}
+	}
+}
+
+// finishOpening commits what follows from the opening reports being complete.
+func (s *session) finishOpening(hello *pb.Hello, live store.Set[string]) error {
+	var ended []store.Report
+	s.store.View(func(state *store.State) { ended = state.Vanished(s.node, live) })
+	if len(ended) > 0 {
+		if err := s.statuses.Do(ended...); err != nil {
+			return err
+		}
+	}
+	return s.nodeEdits.Do(admit(s.node, hello, time.Now()))
 }
 
 func (s *session) commitReport(report *pb.Report) error {

@@ -165,7 +165,7 @@ func TestANodeSpeaksOnlyForItself(t *testing.T) {
 		t.Errorf("its own node left the alloc with the status %v", l.status(web))
 	}
 
-	expect.NoError(t, l.RemoveNode("a", store.Act{}, func(*store.Node) error { return nil }))
+	expect.NoError(t, l.RemoveNode(t.Context(), "a", store.Act{}, store.Removal{Force: true}, "", nil))
 	expect.Contains(t, a.end().Error(), errRemoved.Error())
 }
 

@@ -24,7 +24,8 @@ type sentSet struct {
 // sentAlloc is the part of an assignment that can change.
 type sentAlloc struct {
 	versionID
-	stop, claimed bool
+	stop, claimed, undecided bool
+	restartGranted           uint32
 }
 
 // versionID goes by the job's id, because a name can come to mean another job.
@@ -79,7 +80,10 @@ func (s *sentSet) advance(state *store.State, node string, forget []string) []*p
 }
 
 func (s *sentSet) put(c *chunker, state *store.State, a *store.Alloc) {
-	now := sentAlloc{versionID{a.Placed.JobId, a.Version()}, !a.Wanted(), a.Claimed()}
+	now := sentAlloc{
+		versionID: versionID{a.Placed.JobId, a.Version()}, stop: !a.Wanted(), claimed: a.Claimed(),
+		undecided: a.Wanted() && a.State() == pb.Alloc_unknown, restartGranted: a.Intent.GetRestartGranted(),
+	}
 	was, sent := s.allocs[a.ID]
 	if sent && was == now {
 		return
@@ -93,7 +97,13 @@ func (s *sentSet) put(c *chunker, state *store.State, a *store.Alloc) {
 	}
 	s.allocs[a.ID] = now
 	s.versions[now.versionID]++
-	assignment := &pb.Assignment{Alloc: a.ID, Placed: a.Placed, Version: now.version, Stop: now.stop, Claimed: now.claimed}
+	assignment := &pb.Assignment{
+		Alloc: a.ID, Placed: a.Placed, Version: now.version, Stop: now.stop, Claimed: now.claimed,
+		Undecided: now.undecided, RestartGranted: now.restartGranted,
+	}
+	if now.stop {
+		assignment.Grace = graceFor(a)
+	}
 	if run := state.Run(a.Placed.Run); run != nil && !now.stop {
 		assignment.Run = &pb.RunInput{Due: run.Due, Meta: run.Meta, Payload: run.Payload, Sealed: run.Sealed, NotBefore: run.NotBefore}
 	}

@@ -58,6 +58,13 @@ type simCopy struct {
 	health         pb.Status_Health
 	end            pb.Status_State
 	reported       *pb.Status
+	undecidedSince time.Time
+
+	input    int  // the value that it was started with
+	passing  bool // its check
+	restart  *pb.InputRestart
+	bouncing bool // it is being stopped to start again
+	resting  bool // it has crashed, and waits to start again
 }
 
 func (c *simCopy) group() *pb.Group { return c.spec.Group(c.Placed.Group) }
@@ -69,7 +76,8 @@ func (c *simCopy) tether() time.Duration {
 
 func newSimAgent(s *sim, name string, memory uint32) *simAgent {
 	return &simAgent{sim: s, name: name, specs: map[versionID]*pb.JobSpec{}, info: &pb.NodeInfo{
-		Datacenter: "dc1", Drivers: []string{"raw_exec"}, Capacity: &pb.Resources{Cpu: 100_000, Memory: memory}, Timeout: durationpb.New(simTimeout),
+		HostVolumes: map[string]*pb.HostVolume{"data": {Path: "/data"}},
+		Datacenter:  "dc1", Drivers: []string{"raw_exec"}, Capacity: &pb.Resources{Cpu: 100_000, Memory: memory}, Timeout: durationpb.New(simTimeout),
 	}}
 }
 
@@ -105,7 +113,7 @@ func (a *simAgent) powerOff() {
 		if c.running && c.spec.Batch() {
 			c.end = pb.Status_lost
 		}
-		c.running, c.dying = false, false
+		c.running, c.dying, c.passing, c.bouncing, c.resting = false, false, false, false, false
 	}
 }
 
@@ -243,7 +251,9 @@ func (a *simAgent) advance() {
 			a.kill(c)
 		case c.ending():
 			c.end = pb.Status_stopped
-		case !c.running && a.hasLeave(c):
+		case c.running:
+			a.followInput(c)
+		case !c.resting && !a.awaitsDecision(c) && a.hasLeave(c):
 			a.run(c)
 		}
 		if status := c.status(); status != nil && !proto.Equal(status, c.reported) {
@@ -255,10 +265,56 @@ func (a *simAgent) advance() {
 	a.report()
 }
 
+// followInput asks for a turn to restart a service whose input has changed, and takes it.
+func (a *simAgent) followInput(c *simCopy) {
+	asked := c.restart.GetCause() != ""
+	switch changed := c.input != a.inputs[c.spec.Name]; {
+	case c.spec.Batch() || c.dying:
+	case asked && c.RestartGranted >= c.restart.Number:
+		c.restart = &pb.InputRestart{Number: c.restart.Number, Recovering: true}
+		c.health, c.bouncing = pb.Status_undecided, true
+		a.kill(c)
+	case a.conn != nil && changed && !asked:
+		c.restart = &pb.InputRestart{Number: max(c.restart.GetNumber(), c.RestartGranted) + 1, Cause: "changed", Recovering: c.restart.GetRecovering()}
+	case a.conn != nil && !changed && asked:
+		c.withdraw()
+	}
+}
+
+func (c *simCopy) withdraw() {
+	if c.restart != nil {
+		c.restart = &pb.InputRestart{Number: c.restart.Number, Recovering: c.restart.Recovering}
+	}
+}
+
+func (a *simAgent) awaitsDecision(c *simCopy) bool {
+	if !c.Undecided {
+		c.undecidedSince = time.Time{}
+		return false
+	}
+	if c.undecidedSince.IsZero() {
+		c.undecidedSince = a.now
+		a.after(rebootPatience, a.advance)
+	}
+	return a.now.Sub(c.undecidedSince) < rebootPatience
+}
+
+// stumble has a task crash, and start again by its restart policy.
+func (a *simAgent) stumble(c *simCopy) {
+	a.say("%s on %s crashes", c, a.name)
+	c.running, c.passing, c.resting = false, false, true
+	c.withdraw()
+	a.after(a.between(time.Second, 15*time.Second), func() {
+		c.resting = false
+		a.advance()
+	})
+	a.advance()
+}
+
 func (a *simAgent) hasLeave(c *simCopy) bool {
 	used, leaving := c.Placed.Memory, false
 	for _, other := range a.copies {
-		if other.running {
+		if other.running || other.resting && other.end == 0 {
 			used, leaving = used+other.Placed.Memory, leaving || other.ending()
 		}
 	}
@@ -271,7 +327,8 @@ func (a *simAgent) hasLeave(c *simCopy) bool {
 
 func (a *simAgent) run(c *simCopy) {
 	a.say("%s runs %s", a.name, c)
-	c.running, c.since = true, a.now
+	c.running, c.since, c.input = true, a.now, a.inputs[c.spec.Name]
+	c.withdraw()
 	c.process++
 	a.checkStart(a, c)
 	if c.spec.Batch() {
@@ -280,7 +337,19 @@ func (a *simAgent) run(c *simCopy) {
 		return
 	}
 	a.whileRunning(c, a.between(0, 2*time.Second), func() {
-		if c.health = pb.Status_healthy; c.command() == "sick" {
+		if c.command() == "crash" {
+			a.exit(c, pb.Status_failed)
+			return
+		} else if c.dying {
+			return
+		}
+		c.passing = c.command() != "sick" && c.input >= 0
+		if c.health == pb.Status_undecided && c.passing {
+			c.health = pb.Status_healthy
+			if c.restart != nil {
+				c.restart = &pb.InputRestart{Number: c.restart.Number, Cause: c.restart.Cause}
+			}
+		} else if c.health == pb.Status_undecided {
 			c.health = pb.Status_unhealthy
 		}
 		a.advance()
@@ -305,7 +374,11 @@ func (a *simAgent) kill(c *simCopy) {
 
 func (a *simAgent) exit(c *simCopy, how pb.Status_State) {
 	a.say("%s on %s has ended as %s", c, a.name, how)
-	c.running, c.end = false, how
+	if c.bouncing && how == pb.Status_stopped {
+		how = pb.Status_no_state
+	}
+	c.running, c.dying, c.passing, c.bouncing, c.end = false, false, false, false, how
+	c.withdraw()
 	a.advance()
 }
 
@@ -319,5 +392,16 @@ func (c *simCopy) status() *pb.Status {
 		return nil
 	}
 	task := &pb.TaskStatus{Name: "t", State: pb.TaskStatus_State(pb.TaskStatus_State_value[state.String()]), Since: pb.Time(c.since)}
-	return &pb.Status{State: state, Version: c.Version, Health: c.health, Claimed: c.claiming || c.Claimed, Tasks: []*pb.TaskStatus{task}}
+	status := &pb.Status{
+		State: state, Version: c.Version, Health: c.health, Claimed: c.claiming || c.Claimed, Tasks: []*pb.TaskStatus{task}, InputRestart: c.restart,
+	}
+	if c.spec.Batch() {
+		status.Started = pb.Time(c.since)
+	} else {
+		status.Checks = []*pb.CheckStatus{{Name: "c", Passing: c.passing}}
+	}
+	if c.resting && c.end == 0 {
+		task.State = pb.TaskStatus_restarting
+	}
+	return status
 }

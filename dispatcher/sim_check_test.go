@@ -24,10 +24,16 @@ type checks struct {
 	attempts store.Set[attempt]
 	// owedSince is when the schedule of the job "cron" last began to count.
 	owedSince time.Time
+	// owedLater says that it has yet to begin, as the leader's clock was wrong.
+	owedLater bool
 	// wrongSince holds what the last audit found wrong, and since when it has been.
 	wrongSince map[string]time.Time
 	// told holds the events and the allocs as the trace last had them.
 	told map[string]string
+
+	rollouts map[string]*rollouts // by job id
+	disks    map[uint32]*disk     // by index
+	placedAt map[string]int64     // the revision of each alloc of "db"
 }
 
 type slotOfJob struct {
@@ -41,7 +47,10 @@ type attempt struct {
 }
 
 func newChecks() checks {
-	return checks{attempts: store.Set[attempt]{}, told: map[string]string{}}
+	return checks{
+		attempts: store.Set[attempt]{}, told: map[string]string{},
+		rollouts: map[string]*rollouts{}, disks: map[uint32]*disk{}, placedAt: map[string]int64{},
+	}
 }
 
 func (c *simCopy) slot() slotOfJob { return slotOfJob{c.Placed.JobId, store.SlotOf(c.Placed)} }
@@ -69,14 +78,17 @@ func (s *sim) checkStart(on *simAgent, c *simCopy) {
 		}
 		s.attempts.Add(this)
 	}
+	s.checkDisk(on, c)
+	s.checkReturn(on, c)
 	var memory uint32
 	for _, a := range s.agents {
 		for _, other := range a.copies {
 			if other.running && a == on {
 				memory += other.Placed.Memory
 			}
-			// The other jobs may have had a version that allowed two copies.
-			if other.running && other != c && other.slot() == c.slot() && (c.spec.Name == "singleton" || c.spec.Name == "tethered") {
+			// A job that was purged and submitted again has the same slots.
+			sameSlot := other.spec.Name == c.spec.Name && store.SlotOf(other.Placed) == store.SlotOf(c.Placed)
+			if other.running && other != c && sameSlot && s.exclusive(c) && s.exclusive(other) {
 				s.fail("%s starts on %s while %s runs on %s", c, on.name, other, a.name)
 			}
 		}
@@ -84,6 +96,17 @@ func (s *sim) checkStart(on *simAgent, c *simCopy) {
 	if memory > on.info.Capacity.Memory {
 		s.fail("%s is overcommitted: its tasks hold %d MiB", on.name, memory)
 	}
+}
+
+// exclusive leaves out the jobs that may have had a version that allowed two copies.
+func (s *sim) exclusive(c *simCopy) bool {
+	switch c.spec.Name {
+	case "db":
+		return len(c.group().Volumes) > 0
+	case "tethered": // its replacement waits by the leader's clock
+		return !s.clockMoved
+	}
+	return c.spec.Name == "singleton"
 }
 
 // checkStore follows every write.
@@ -105,6 +128,10 @@ func (s *sim) checkStore() {
 		}
 	}
 	s.checkDueTimes()
+	s.checkHomes()
+	for job := range s.Jobs() {
+		s.checkSpread(job)
+	}
 }
 
 func (s *sim) checkDueTimes() {
@@ -116,12 +143,15 @@ func (s *sim) checkDueTimes() {
 	for r := range job.NewestRuns() {
 		last := latest(r.Due.AsTime(), pb.AsTime(r.LastDue))
 		for due := r.Due.AsTime(); r.Trigger == pb.Run_schedule && !due.After(last); due = due.Add(cronEvery) {
-			if records[due.Unix()]++; records[due.Unix()] > 1 || due.After(s.now.Add(pb.LaunchLead)) {
+			if records[due.Unix()]++; records[due.Unix()] > 1 || due.After(s.now.Add(pb.LaunchLead)) && !s.clockMoved {
 				s.fail("the due time %s has a record too many", due.Sub(simEpoch))
 			}
 		}
 	}
-	for due := s.owedSince.Truncate(cronEvery).Add(cronEvery); !due.After(job.Schedule.Settled.AsTime()); due = due.Add(cronEvery) {
+	if settled := job.Schedule.Settled.AsTime(); s.owedLater && s.skew == 0 && settled.Sub(s.now).Abs() < time.Second {
+		s.owedSince, s.owedLater = latest(s.now, settled), false
+	}
+	for due := s.owedSince.Truncate(cronEvery).Add(cronEvery); !s.owedLater && !due.After(job.Schedule.Settled.AsTime()); due = due.Add(cronEvery) {
 		if records[due.Unix()] == 0 {
 			s.fail("the due time %s has no record", due.Sub(simEpoch))
 		}
@@ -138,7 +168,7 @@ func (s *sim) checkContests(plan reconciler.Plan) {
 			copies := slices.DeleteFunc(slices.Clone(job.Slots[loser.Slot()].Allocs), func(a *store.Alloc) bool { return !a.Wanted() })
 			special := func(a *store.Alloc) bool {
 				n := s.Node(a.Placed.Node)
-				return n == nil || !n.Ready() || n.Record.Drain != nil || a.Placed.Change != job.Record.Change ||
+				return n == nil || !n.Ready() || n.Record.Drain != nil || n.Record.Flapping || a.Placed.Change != job.Record.Change ||
 					a.Version() != job.Record.Version || a.Placed.Purpose != pb.Placed_no_purpose
 			}
 			back := func(a *store.Alloc) bool { return a.State() == pb.Alloc_unknown }
@@ -151,6 +181,8 @@ func (s *sim) checkContests(plan reconciler.Plan) {
 			keep := map[pb.Disconnect_Reconcile]*store.Alloc{pb.Disconnect_keep_original: original, pb.Disconnect_keep_replacement: replacement}[policy]
 			if runs(original) != runs(replacement) {
 				keep = copies[slices.IndexFunc(copies, runs)]
+			} else if keep == nil && s.healthy(original) != s.healthy(replacement) {
+				keep = copies[slices.IndexFunc(copies, s.healthy)]
 			}
 			if keep == loser {
 				s.fail("a node is back, and %s is stopped though it should win (reconcile is %s)", nameOf(loser), policy)
@@ -234,6 +266,9 @@ func (s *sim) unsettled() string {
 			}
 		}
 	}
+	for r := range s.Remnants() {
+		return "a remnant of " + r.Job.Name + " is left"
+	}
 	if plan := reconciler.NewPlanner().Plan(s.State, s.Everything(), s.now, s.rng); len(plan.Changes) > 0 {
 		return fmt.Sprintf("a new leader would make the change %+v", *plan.Changes[0])
 	}
@@ -250,6 +285,9 @@ func (s *sim) unsettledJob(job *store.Job, running map[slotOfJob]int) string {
 		}
 		if spec.Periodic != nil && !job.Stopped() && s.now.Sub(job.Schedule.Settled.AsTime()) > cronEvery {
 			return "the schedule of " + spec.Name + " is behind"
+		}
+		if due := s.now.Truncate(cronEvery); spec.Periodic != nil && !job.Stopped() && !hasRecord(job, due) {
+			return "the schedule of " + spec.Name + " is silent"
 		}
 		return ""
 	}
@@ -274,14 +312,27 @@ func (s *sim) unsettledJob(job *store.Job, running map[slotOfJob]int) string {
 	if job.Live() != len(slots) || job.Deployment.Active() {
 		return fmt.Sprintf("%s has %d allocs for %d slots, and its deployment is %s", spec.Name, job.Live(), len(slots), job.Deployment.GetState())
 	}
+	allHealthy := !slices.ContainsFunc(slots, func(id store.SlotID) bool { return !slices.ContainsFunc(job.Slots[id].Allocs, s.healthy) })
 	for _, a := range s.agents {
 		for _, c := range a.copies {
+			if c.running && c.Placed.JobId == job.Record.Id && allHealthy && c.input != s.inputs[spec.Name] {
+				return fmt.Sprintf("%s has not been restarted for its input", c)
+			}
 			if c.running && c.Placed.JobId == job.Record.Id && job.Deployment.State == pb.Deployment_succeeded && c.Version != job.Record.Version {
 				return fmt.Sprintf("%s runs version %d, after version %d was rolled out", c, c.Version, job.Record.Version)
 			}
 		}
 	}
 	return ""
+}
+
+func hasRecord(job *store.Job, due time.Time) bool {
+	for r := range job.NewestRuns() {
+		if r.Due.AsTime().Equal(due) && r.State != pb.Run_missed {
+			return true
+		}
+	}
+	return false
 }
 
 func (s *sim) traceStore() {

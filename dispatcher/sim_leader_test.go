@@ -7,14 +7,20 @@ import (
 	"slices"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
 	"muster/internal/loop"
 	"muster/pb"
 	"muster/reconciler"
 	"muster/store"
 )
 
-// slowestWrite bounds how long a write of a leader in office takes.
-const slowestWrite = 2 * time.Second
+const (
+	// slowestWrite bounds how long a write of a leader in office takes.
+	slowestWrite = 2 * time.Second
+	// plannersLongestSleep is as in reconciler.Run.
+	plannersLongestSleep = 10 * time.Second
+)
 
 // simLeader is one term. It calls what Dispatcher.Run, a session and
 // reconciler.Run call, in the orders in which their goroutines might.
@@ -126,20 +132,23 @@ func (l *simLeader) wakePlanner() {
 }
 
 func (l *simLeader) plan() {
-	plan := l.planner.Plan(l.State, l.pending, l.now, l.rng)
+	l.noteProtection()
+	plan := l.planner.Plan(l.State, l.pending, l.wall(), l.rng)
 	l.pending = store.NewDelta()
 	l.checkContests(plan)
+	l.checkPace(plan)
 	done := func(err error) {
-		if l.planning = false; err != nil {
-			l.planner.Failed(plan)
-		} else {
+		l.planning = false
+		l.planner.Done(plan, err, l.wall())
+		if err == nil {
 			l.Note(plan.Notes...)
 		}
-		if at, ok := l.planner.Next(); ok && !at.After(l.now) || len(l.pending.Jobs)+len(l.pending.Nodes) > 0 {
+		at, ok := l.planner.Next()
+		sleep := min(at.Sub(l.wall()), plannersLongestSleep)
+		if ok && sleep <= 0 || len(l.pending.Jobs)+len(l.pending.Nodes) > 0 {
 			l.wakePlanner()
-		} else if ok && !at.Equal(l.alarm) {
-			l.alarm = at
-			l.later(at.Sub(l.now), l.wakePlanner)
+		} else if ok {
+			l.setTimer(sleep)
 		}
 	}
 	if len(plan.Changes) == 0 {
@@ -154,6 +163,18 @@ func (l *simLeader) plan() {
 	l.write(delay, func() error { return l.Commit(plan.Changes...) }, done)
 }
 
+// setTimer replaces the planner's one timer.
+func (l *simLeader) setTimer(d time.Duration) {
+	if at := l.now.Add(d); !at.Equal(l.alarm) {
+		l.alarm = at
+		l.later(d, func() {
+			if l.alarm.Equal(at) {
+				l.wakePlanner()
+			}
+		})
+	}
+}
+
 func (l *simLeader) writeTime() time.Duration {
 	if !l.calm && l.oneIn(25) {
 		return l.between(0, slowestWrite)
@@ -166,9 +187,12 @@ func (l *simLeader) write(delay time.Duration, prepare func() error, done func(e
 	land := l.Delay(prepare)
 	l.after(delay, func() {
 		err := land()
-		if errors.Is(err, store.ErrDeposed) {
+		switch {
+		case errors.Is(err, store.ErrDeposed):
 			l.say("a late write of %s is refused", l.node)
-		} else if !errors.Is(err, store.ErrConflict) {
+		case errors.Is(err, rpctypes.ErrRequestTooLarge) && l.MaxBytes < store.MaxTxnBytes:
+			l.say("a write of %s is too large", l.node)
+		case !errors.Is(err, store.ErrConflict):
 			l.must(err)
 		}
 		if l.leader == l {
@@ -220,6 +244,8 @@ type simConn struct {
 	hello           *pb.Hello
 	link            *link
 	admitted, ended bool
+	// undecided holds the intents of the allocs that were unknown as the node was admitted.
+	undecided map[string]*pb.Intent
 }
 
 type wire struct {
@@ -300,13 +326,28 @@ func (c *simConn) onReport(statuses map[string]*pb.Status, opening bool) {
 			c.toAgent(c.agent.onCommitted)
 		}
 		if opening { // which a session does even if it has ended meanwhile
-			c.editNodes(c.onAdmitted, admit(c.agent.name, c.hello))
+			c.finishOpening(statuses)
 		}
 	}})
 }
 
+func (c *simConn) finishOpening(statuses map[string]*pb.Status) {
+	live := store.Set[string]{}
+	addLive(live, statuses)
+	ended := c.Vanished(c.agent.name, live)
+	admit := func() { c.editNodes(c.onAdmitted, admit(c.agent.name, c.hello, c.now)) }
+	if len(ended) == 0 {
+		admit()
+		return
+	}
+	c.enqueue(&c.statuses, queuedWrite{func() error { return c.PutStatuses(ended) }, admit})
+}
+
 func (c *simConn) onAdmitted() {
-	c.admitted = true
+	c.admitted, c.undecided = true, map[string]*pb.Intent{}
+	for id, a := range c.LiveOn(c.agent.name) {
+		c.undecided[id] = a.Intent
+	}
 	c.sync()
 }
 

@@ -23,7 +23,7 @@ import (
 //	sim_leader_test.go  stands in for the goroutines of a leader, and for the network
 //	sim_agent_test.go   a model of a node agent and its tasks
 //	sim_story_test.go   what people do, and what goes wrong
-//	sim_check_test.go   what must hold
+//	sim_check_test.go   what must hold, with sim_health_test.go and sim_data_test.go
 
 var (
 	seeds     = flag.Int("seeds", 300, "how many seeds to simulate")
@@ -41,7 +41,7 @@ func TestSimulation(t *testing.T) {
 	}
 	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // little is live, so the default collects all the time
 
-	const mostFailures = 5
+	const mostFailures = 15
 	var taken, failures atomic.Int64
 	var workers sync.WaitGroup
 	for range runtime.GOMAXPROCS(0) {
@@ -82,6 +82,11 @@ type sim struct {
 	calm bool
 	// ambush has the leader deposed while its next plan is on the way.
 	ambush bool
+	// skew is how far ahead the clock of whoever leads is, and clockMoved whether it has ever been wrong.
+	skew       time.Duration
+	clockMoved bool
+	// inputs holds the value that each job's templates read. A task is unhealthy with one that is negative.
+	inputs map[string]int
 	checks
 
 	tracing bool
@@ -93,6 +98,7 @@ type simFailure string
 
 func simulate(seed uint64, tracing bool) (s *sim) {
 	s = &sim{Memory: store.NewMemory(), seed: seed, rng: rand.New(rand.NewPCG(seed, 0)), now: simEpoch, checks: newChecks(), tracing: tracing}
+	s.inputs = map[string]int{}
 	defer func() {
 		switch cause := recover().(type) {
 		case nil:
@@ -119,6 +125,9 @@ func (s *sim) say(format string, args ...any) {
 		s.trace = append(s.trace, fmt.Sprintf("%8.3f ", s.now.Sub(simEpoch).Seconds())+fmt.Sprintf(format, args...))
 	}
 }
+
+// wall returns what the leader's clock reads.
+func (s *sim) wall() time.Time { return s.now.Add(s.skew) }
 
 func (s *sim) next() int {
 	s.counter++

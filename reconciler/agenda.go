@@ -2,6 +2,7 @@ package reconciler
 
 import (
 	"cmp"
+	"iter"
 	"time"
 
 	"muster/store"
@@ -11,8 +12,9 @@ import (
 // they get room: by priority, and then by how long they have wanted it.
 type turn struct {
 	// round is zero, unless the job's last pass was cut short. Those jobs go
-	// after the others and take turns, so a huge one holds up none.
-	round    uint64
+	// after the others and take turns, so a huge one holds up none. It is
+	// negative for a job that has waited to have a plan to itself.
+	round    int64
 	priority uint32
 	since    time.Time
 	job      store.JobKey
@@ -34,11 +36,27 @@ func compareJobs(a, b store.JobKey) int {
 type agenda struct {
 	queue  ordered[turn]
 	queued map[store.JobKey]turn
-	rounds uint64
+	rounds int64
 
-	lines  map[string]*ordered[turn] // by shape
-	inLine map[store.JobKey]standingInLine
+	lines   map[string]*line // by shape
+	inLine  map[store.JobKey]standingInLine
+	byStamp ordered[stampedLine]
+	stamps  uint64 // the newest
 }
+
+type line struct {
+	jobs ordered[turn]
+	// stamp is renewed whenever the first job has looked for room.
+	stamp uint64
+}
+
+// stampedLine names a line as it was at one time.
+type stampedLine struct {
+	stamp uint64
+	shape string
+}
+
+func (a stampedLine) Compare(b stampedLine) int { return cmp.Compare(a.stamp, b.stamp) }
 
 type standingInLine struct {
 	shape string
@@ -58,6 +76,11 @@ func (a *agenda) pushLast(t turn) {
 	a.push(t)
 }
 
+func (a *agenda) pushFirst(t turn) {
+	t.round = -1
+	a.push(t)
+}
+
 func (a *agenda) pop() (turn, bool) {
 	t, ok := a.queue.first()
 	a.queue.include(t, false)
@@ -67,42 +90,63 @@ func (a *agenda) pop() (turn, bool) {
 
 // heads returns the first job of each line.
 func (a *agenda) heads() (turns []turn) {
-	for _, line := range a.lines {
-		first, _ := line.first()
+	for _, l := range a.lines {
+		first, _ := l.jobs.first()
 		turns = append(turns, first)
 	}
 	return turns
 }
 
+// head returns the first job of a line, unless the line has gone or been stamped again.
+func (a *agenda) head(of stampedLine) (turn, bool) {
+	if l := a.lines[of.shape]; l != nil && l.stamp == of.stamp {
+		return l.jobs.first()
+	}
+	return turn{}, false
+}
+
+func (a *agenda) linesAfter(stamp uint64) iter.Seq[stampedLine] {
+	return a.byStamp.from(stampedLine{stamp: stamp + 1})
+}
+
 // wait puts a job in the line for a shape, or with none takes it out of any. If
 // that brings another job to the front of a line, it returns that one.
 func (a *agenda) wait(t turn, shape string) (next turn, movedUp bool) {
-	now := standingInLine{shape, t}
 	was, waited := a.inLine[t.job]
-	if was == now {
-		return turn{}, false
-	}
-	var old *ordered[turn]
+	old := a.lines[was.shape]
 	var led bool
 	if waited {
-		old = a.lines[was.shape]
-		first, _ := old.first()
+		first, _ := old.jobs.first()
 		led = first.job == t.job
-		old.include(was.turn, false)
+		old.jobs.include(was.turn, false)
 		delete(a.inLine, t.job)
 	}
 	if shape != "" {
-		if a.lines[shape] == nil {
-			a.lines[shape] = &ordered[turn]{}
-		}
-		a.lines[shape].include(t, true)
-		a.inLine[t.job] = now
+		a.join(t, shape)
 	}
 	if !waited {
 		return turn{}, false
 	}
-	if next, movedUp = old.first(); !movedUp {
+	next, remains := old.jobs.first()
+	if !remains {
+		a.byStamp.include(stampedLine{stamp: old.stamp}, false)
 		delete(a.lines, was.shape)
 	}
-	return next, movedUp && led && next.job != t.job
+	return next, remains && led && next.job != t.job
+}
+
+func (a *agenda) join(t turn, shape string) {
+	l := a.lines[shape]
+	if l == nil {
+		l = &line{}
+		a.lines[shape] = l
+	}
+	l.jobs.include(t, true)
+	a.inLine[t.job] = standingInLine{shape, t}
+	if first, _ := l.jobs.first(); first.job == t.job {
+		a.byStamp.include(stampedLine{stamp: l.stamp}, false)
+		a.stamps++
+		l.stamp = a.stamps
+		a.byStamp.include(stampedLine{l.stamp, shape}, true)
+	}
 }

@@ -16,7 +16,7 @@ const (
 )
 
 // standing is where a slot stands once its chores are done.
-type standing int
+type standing uint8
 
 const (
 	unwanted standing = iota
@@ -51,14 +51,19 @@ const (
 
 // finding is what one slot needs.
 type finding struct {
-	standing standing
-	// holder is the wanted alloc that fills the slot, if any. A canary does not.
-	holder *store.Alloc
-	exit   exit
+	slotState
+	// holder is the wanted alloc that fills the slot, if any. A canary runs beside it.
+	holder, canary *store.Alloc
+	exit           exit
 	// outOfReach says that a deployment cannot finish with the slot until a node is back, or lost.
 	outOfReach bool
-	// fatal says why the slot fails the deployment, if it does.
-	fatal string
+	// fatal says why the slot fails the deployment, if it does, and culprit by which alloc.
+	fatal   string
+	culprit *store.Alloc
+	// awaitsRestart says that the slot's server needs a turn to restart for a changed input.
+	awaitsRestart bool
+	// unrecovered is the alloc that has left the slot down since such a restart.
+	unrecovered *store.Alloc
 	// wake is when the finding will change by itself, if it will.
 	wake time.Time
 
@@ -67,16 +72,22 @@ type finding struct {
 	moves   []*store.Alloc // to the group's version, in place
 	unknown []store.Unknown
 	returns []store.Return
+	grants  []store.Grant
+	homes   []store.HomeChange
 	record  *store.SlotChange
 	collect []string
 }
 
 func (f *finding) hasChores() bool {
-	return len(f.stops)+len(f.moves)+len(f.unknown)+len(f.returns)+len(f.collect) > 0 || f.record != nil
+	return len(f.stops)+len(f.moves)+len(f.unknown)+len(f.returns)+len(f.grants)+len(f.homes)+len(f.collect) > 0 || f.record != nil
 }
 
 func (f *finding) stop(a *store.Alloc, why pb.Intent_Stop) {
 	f.stops = append(f.stops, store.Stop{Alloc: store.RefOf(a), Why: why})
+}
+
+func (f *finding) stopsAlloc(a *store.Alloc) bool {
+	return slices.ContainsFunc(f.stops, func(stop store.Stop) bool { return stop.Alloc.ID == a.ID })
 }
 
 // due reports whether a time has come, and has the slot woken for it if not.
@@ -118,6 +129,9 @@ func (s *survey) assess(id store.SlotID) finding {
 	case objection == pb.Intent_no_stop:
 		s.assessService(&f, g, id, slot, copies)
 	}
+	if len(slot.Allocs) > 0 && s.hasVolumes {
+		f.homes = s.state.HomeChanges(s.job, id)
+	}
 	s.tidy(&f, g, id, slot)
 	return f
 }
@@ -153,12 +167,12 @@ func (s *survey) retired(g *groupSurvey, id store.SlotID) bool {
 // left of a run's slot goes with the run.
 func (s *survey) tidy(f *finding, g *groupSurvey, id store.SlotID, slot *store.Slot) {
 	retired, kept := id.Run == "" && s.retired(g, id), 0
-	var origin *store.Alloc // it says where the slot's data is
-	if g != nil && (g.ask.HasData() || s.heldBack(g)) && !retired {
+	var origin *store.Alloc // it has the slot's sticky disk, or for a run says where its data is
+	if g != nil && (g.ask.HasData() || g.guarded) && !retired {
 		origin = slot.Origin()
 	}
 	for _, a := range slices.Backward(slot.Allocs) {
-		if a.Assigned() || a.State() == pb.Alloc_complete || a == origin {
+		if a.Assigned() || a.State() == pb.Alloc_complete || a == origin || a == f.unrecovered {
 			continue
 		}
 		if kept++; kept > keepEnded || retired && f.due(endOf(a).Add(keepRetired), s.now) {

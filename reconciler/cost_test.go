@@ -21,8 +21,7 @@ import (
 func (w *world) drive() (passes, keys int) {
 	for {
 		plan := w.plan()
-		w.must(w.Commit(plan.Changes...))
-		w.Note(plan.Notes...)
+		w.commit(plan)
 		for _, c := range plan.Changes {
 			keys += c.Size()
 		}

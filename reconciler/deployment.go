@@ -3,12 +3,14 @@ package reconciler
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	"muster/internal/words"
 	"muster/pb"
+	"muster/store"
 )
 
 // openDeployment sets p.deployment to a copy of the job's, or to a new one if
@@ -26,7 +28,7 @@ func (p *pass) openDeployment() {
 		if stored.Active() {
 			p.end(pb.Deployment_cancelled, "a newer change took over")
 		}
-		p.deployment = &pb.Deployment{Change: record.Change, Version: record.Version, State: pb.Deployment_running}
+		p.deployment = &pb.Deployment{Change: record.Change, Version: p.job.BaseVersion(), State: pb.Deployment_running}
 	}
 	if len(p.deployment.Groups) == 0 {
 		for _, group := range p.job.Spec().Groups {
@@ -35,8 +37,16 @@ func (p *pass) openDeployment() {
 	}
 	// The first old alloc may come to light late, when its node is back.
 	for _, progress := range p.deployment.Groups {
-		if g := p.group(progress.Name); p.deployment.Active() && p.heldBack(g) && progress.Canaries == 0 {
-			progress.Canaries = min(g.spec().Update.Canary, g.behind())
+		g := p.group(progress.Name)
+		if progress.Proof == pb.GroupProgress_no_proof {
+			progress.Proof, progress.FallbackVersion = g.proof, g.fallbackVersion
+		}
+		if p.deployment.Active() && p.heldBack(g) && progress.Canaries == 0 {
+			slots := g.behind()
+			if g.guarded {
+				slots = uint32(g.wanted())
+			}
+			progress.Canaries = min(g.spec().Update.Canary, slots)
 		}
 	}
 }
@@ -61,7 +71,7 @@ const (
 	rolling phase = iota
 	provingCanaries
 	awaitingPromotion
-	awaitingNodes
+	paused // for silent nodes, or for a count above zero
 	done
 )
 
@@ -69,18 +79,26 @@ const (
 // deployment. It reports whether that has outdated the survey.
 func (p *pass) judgeDeployment() bool {
 	d := p.deployment
+	if p.job.Record.ScaledFrom != nil {
+		p.followScale()
+	}
 	if !d.Active() {
 		return false
 	}
+	opened := false // a guard has been lifted
 	phases := map[phase]int{}
 	automatic := true
 	for _, progress := range d.Groups {
 		g := p.group(progress.Name)
 		at := p.measure(g, progress)
 		phases[at]++
+		opened = opened || g.guarded && progress.Proof == pb.GroupProgress_proven
 		automatic = automatic && (at != awaitingPromotion || g.spec().Update.AutoPromote)
 	}
-	if g, cause := p.culprit(); g != nil {
+	if g, cause, alloc := p.culprit(); g != nil {
+		if alloc != nil {
+			d.FailedAlloc = alloc.ID
+		}
 		p.fail(g, cause)
 		return true
 	}
@@ -88,8 +106,7 @@ func (p *pass) judgeDeployment() bool {
 	ready := phases[awaitingPromotion] > 0 && phases[provingCanaries] == 0
 	switch {
 	case phases[done] == len(d.Groups):
-		p.end(pb.Deployment_succeeded, "")
-		p.change.MarkStable(d.Version, true)
+		p.succeed()
 	case ready && automatic:
 		p.change.MarkPromoted()
 		return true
@@ -99,45 +116,82 @@ func (p *pass) judgeDeployment() bool {
 	case !ready:
 		d.State = pb.Deployment_running
 	}
-	return false
+	return opened
 }
+
+// followScale keeps the counts of a deployment current once it has been scaled, even if it has failed.
+func (p *pass) followScale() {
+	d := p.deployment
+	if d.State == pb.Deployment_succeeded {
+		return
+	}
+	d.ScaledVersion = p.job.Record.Version
+	for _, progress := range d.Groups {
+		g := p.group(progress.Name)
+		progress.Wanted, progress.Unsettled = g.expected(), uint32(g.having(unsettled))
+	}
+}
+
+// expected counts the slots that a deployment waits for. A node with no room for a per-node job does not hold up the others.
+func (g *groupSurvey) expected() uint32 { return uint32(g.wanted()) - g.total(crowdedOut, stranded) }
 
 // measure brings a group's counts and its deadline up to date.
 func (p *pass) measure(g *groupSurvey, progress *pb.GroupProgress) phase {
 	policy := g.spec().Update
-	// A node with no room for a per-node job does not hold up the others.
-	progress.Wanted = uint32(len(g.standing)) - g.total(crowdedOut, stranded)
+	progress.Wanted = g.expected()
 	progress.OutOfReach = uint32(g.outOfReach.len())
 	progress.Updated = g.total(starting, healthy, canaryStarting, canaryHealthy)
 	progress.Healthy = g.total(healthy, canaryHealthy)
 
-	at := rolling
-	switch complete := g.behind() == 0 && (progress.Wanted > 0 || !p.job.Spec().PerNode()); {
-	case g.behind() == 0 && progress.Healthy == progress.Wanted && progress.OutOfReach > 0:
-		at = awaitingNodes // rather than call it done with an old copy out of sight
-	case complete && progress.Healthy == progress.Wanted:
-		at = done
-	case !p.heldBack(g) || progress.Canaries == 0:
-	case g.total(canaryHealthy) < min(progress.Canaries, g.behind()) || progress.Healthy == 0:
-		at = provingCanaries
-	default:
-		at = awaitingPromotion
+	gated := p.heldBack(g) && progress.Canaries > 0
+	if progress.Healthy > 0 && !gated {
+		progress.Proof = pb.GroupProgress_proven
 	}
+	at := p.phaseOf(g, progress, gated)
 
 	// The clock runs from the first alloc, starts again with each one that turns
 	// healthy, and stops while the group waits for a person or a node.
-	limit := policy.ProgressDeadline.AsDuration()
+	limit, start := policy.ProgressDeadline.AsDuration(), p.now
+	if next := pb.AsTime(progress.NextBatch); stillToCome(next, p.now, policy.Stagger.AsDuration()) {
+		start = next
+	}
 	switch {
-	case at == done || at == awaitingPromotion || at == awaitingNodes || limit == 0:
+	case at == done || at == awaitingPromotion || at == paused || limit == 0:
 		progress.Deadline = nil
-	case progress.Deadline == nil && progress.Updated+g.behind() > 0, progress.Healthy > progress.MostHealthy:
-		progress.Deadline = pb.Time(latest(p.now, pb.AsTime(progress.NextBatch)).Add(limit))
+	case progress.Deadline == nil && progress.Updated+g.behind() > 0, progress.Healthy > progress.MostHealthy,
+		pb.AsTime(progress.Deadline).After(start.Add(limit + clockSlack)): // set by a clock that was ahead
+		progress.Deadline = pb.Time(start.Add(limit))
 	}
 	progress.MostHealthy = max(progress.MostHealthy, progress.Healthy)
 	if progress.Deadline != nil {
 		p.wake = append(p.wake, progress.Deadline.AsTime())
 	}
 	return at
+}
+
+func (p *pass) phaseOf(g *groupSurvey, progress *pb.GroupProgress, gated bool) phase {
+	// A guarded version is not let through by the loss of the old allocs, or of all of its slots.
+	ownCanaries, canaries := uint32(g.having(reached)), g.total(canaryHealthy)
+	if g.guarded {
+		canaries += g.total(healthy)
+	}
+	allHealthy := g.behind() == 0 && progress.Healthy == progress.Wanted && (!gated || !g.guarded)
+	limit := g.spec().Update.MaxParallel
+	switch {
+	case g.guarded && g.size == 0 && slices.Contains(p.job.Record.ScaledGroups, progress.Name):
+		return paused
+	case allHealthy && progress.OutOfReach > 0:
+		return paused // rather than call it done with an old copy out of sight
+	case allHealthy && (progress.Wanted > 0 || !g.perNode()):
+		return done
+	case !gated && limit > 0 && !g.perNode() && g.total(stranded) >= limit && progress.Healthy == progress.Updated:
+		return paused // the slots on silent nodes are as many as may be down
+	case !gated:
+		return rolling
+	case canaries < min(progress.Canaries, g.behind()+ownCanaries) || progress.Healthy == 0:
+		return provingCanaries
+	}
+	return awaitingPromotion
 }
 
 func latest(a, b time.Time) time.Time {
@@ -147,34 +201,39 @@ func latest(a, b time.Time) time.Time {
 	return b
 }
 
-// culprit returns the group that fails the deployment, if one does, and why.
-func (p *pass) culprit() (*groupSurvey, string) {
-	for id := range p.fatal.all {
-		return p.group(id.Group), fmt.Sprintf("%s: %s", p.job.SlotName(id), p.assess(id).fatal)
+// culprit returns the group that fails the deployment, if one does, and why, and the alloc at fault if there is one.
+func (p *pass) culprit() (*groupSurvey, string, *store.Alloc) {
+	if id, ok := p.fatal.first(); ok {
+		f := p.assess(id)
+		return p.group(id.Group), fmt.Sprintf("%s: %s", p.job.SlotName(id), f.fatal), f.culprit
 	}
 	for _, progress := range p.deployment.Groups {
 		if g := p.group(progress.Name); progress.Deadline != nil && !progress.Deadline.AsTime().After(p.now) {
 			limit := words.Duration(g.spec().Update.ProgressDeadline.AsDuration())
-			return g, fmt.Sprintf("no progress within the progress_deadline of %s: %s", limit, p.holdup(g))
+			var alloc *store.Alloc
+			if id, ok := g.first(canaryStarting, starting); ok {
+				alloc = p.job.Slots[id].Last()
+			}
+			return g, fmt.Sprintf("no progress within the progress_deadline of %s: %s", limit, p.holdup(g)), alloc
 		}
 	}
-	return nil, ""
+	return nil, "", nil
 }
 
 // holdup says what a group that makes no progress is waiting for.
 func (p *pass) holdup(g *groupSurvey) string {
-	for id := range g.each(canaryStarting, starting, backingOff) {
+	if id, ok := g.first(canaryStarting, starting, backingOff, gaveUp); ok {
 		return fmt.Sprintf("%s: %s", p.job.SlotName(id), cmp.Or(p.job.Slots[id].Last().Cause(), "not healthy yet"))
 	}
-	for id := range g.each(vacating) {
+	if id, ok := g.first(vacating); ok {
 		return p.job.SlotName(id) + ": its last alloc has yet to stop"
 	}
 	if g.noRoomToRoll != nil && g.ask.HasData() {
 		return g.noRoomToRoll.Reason
 	}
 	ask := cmp.Or(g.noRoom, g.ask)
-	if anchors := anchorsThatWait(p.state, ask, ""); len(anchors) > 0 {
-		return explainAnchor(p.ledger, p.state, ask, anchors[0]).Reason
+	if slots := waitingForHome(p.state, ask, ""); len(slots) > 0 {
+		return explainHome(p.ledger, p.state, ask, slots[0]).Reason
 	}
 	reason := p.ledger.Explain(ask, p.state.Nodes()).Reason
 	if ask != g.ask {
@@ -183,19 +242,35 @@ func (p *pass) holdup(g *groupSurvey) string {
 	return fmt.Sprintf("%s fits nowhere: %s", p.job.GroupName(g.spec().Name), reason)
 }
 
+func (p *pass) succeed() {
+	d := p.deployment
+	d.Version = p.job.Record.Version
+	for _, progress := range d.Groups {
+		progress.Unsettled = 0
+		if progress.Proof == pb.GroupProgress_proven && progress.FallbackVersion != nil {
+			progress.FallbackVersion, p.expired = nil, true
+		}
+	}
+	p.end(pb.Deployment_succeeded, "")
+	p.change.MarkRolledOut()
+}
+
 func (p *pass) fail(g *groupSurvey, cause string) {
 	p.end(pb.Deployment_failed, cause)
 	failed, stable := p.deployment, p.job.NewestStable()
 	// A rollback that fails is not rolled back in turn.
-	if !g.spec().Update.AutoRevert || failed.Rollback != nil || stable == nil || proto.Equal(stable.Spec, p.job.Spec()) {
+	if !g.spec().Update.AutoRevert || failed.Rollback != nil || stable == nil || !p.change.RollBack(stable) {
 		return
 	}
-	p.change.RollBack(stable)
 	p.deployment = &pb.Deployment{
 		Change:   p.change.Record.Change,
 		Version:  p.change.Record.Version,
 		State:    pb.Deployment_running,
-		Rollback: &pb.Rollback{Change: failed.Change, Version: failed.Version, Cause: cause},
+		Rollback: &pb.Rollback{Change: failed.Change, Version: failed.Version, Cause: cause, FailedAlloc: failed.FailedAlloc},
+	}
+	for _, group := range stable.Spec.Groups {
+		progress := &pb.GroupProgress{Name: group.Name, Proof: pb.GroupProgress_proven, FallbackVersion: new(stable.Version)}
+		p.deployment.Groups = append(p.deployment.Groups, progress)
 	}
 }
 

@@ -1,6 +1,7 @@
 package reconciler
 
 import (
+	"cmp"
 	"slices"
 
 	"muster/pb"
@@ -38,9 +39,10 @@ func (s *survey) assessExit(f *finding, g *groupSurvey, id store.SlotID, slot *s
 		// One that missed its deadline may have come up since.
 		if successor.Status.GetHealth() == pb.Status_undecided || !successor.Serving() {
 			f.exit = migrating
-			// A successor of a failed version gives way only if askFor would follow it with another.
-			spreadsFailure := s.basis.failed && !s.outdated(g, successor) && s.replaces(holder.Version(), holder.Placed.Group)
-			if s.outdated(g, successor) && !s.heldBack(g) || spreadsFailure {
+			// A successor gives way only if another would be of a different version.
+			spreadsFailure := s.basis.failed && g.guarded && !s.differs(g, successor.Version()) && s.differs(g, holder.Version())
+			overtaken := s.outdated(g, successor) && !s.heldBack(g) && (!g.guarded || successor.Placed.Change < s.basis.change)
+			if spreadsFailure || overtaken {
 				f.stop(successor, pb.Intent_replaced)
 			}
 			return holder, slices.Delete(extras, i, i+1)
@@ -52,7 +54,7 @@ func (s *survey) assessExit(f *finding, g *groupSurvey, id store.SlotID, slot *s
 		return holder, extras
 	}
 	if last := slot.Last(); failedByItself(last) && last.Placed.Purpose == pb.Placed_migration {
-		if r := s.failure(f, g, id, slot); r.Change == s.basis.change && (r.RetryAt == nil || !f.due(r.RetryAt.AsTime(), s.now)) {
+		if r := s.failure(f, g, id, slot); r.Change == s.basis.change && (r.RetryAt == nil || s.backsOff(f, g, r)) {
 			return holder, nil
 		}
 	}
@@ -66,29 +68,34 @@ func (p *pass) migrate(g *groupSurvey) {
 	if g.leaving.len() == 0 || g.noRoomToMigrate != nil {
 		return
 	}
-	turns, exclusive := int(g.spec().Migrate.GetMaxParallel())-g.migrating.len(), g.spec().Exclusive()
-	turnsToStop := turns - g.count(empty, vacating, backingOff, starting)
+	limit := g.spec().Migrate.GetMaxParallel()
+	turns, peers := int(limit)-g.migrating.len(), g.warmingAmong(&g.leaving)
 	for id := range g.leaving.all {
 		if turns <= 0 || p.full() {
 			return
 		}
-		holder := p.assess(id).holder
-		ask := p.askFor(g, holder)
+		holder, ask := p.assess(id).holder, g.ownAsk(g.state(id))
+		noRoom := func() *pb.Waiting { return p.noRoomTo("to leave node "+holder.Placed.Node, g, ask, id) }
 		switch spot, fits := p.pick(ask, id, p.job.Slots[id].Last()); {
-		case fits && !exclusive && !holder.Group().Exclusive():
+		case fits && !ask.Group.Exclusive() && !holder.Group().Exclusive():
 			p.place(ask, id, spot, pb.Placed_migration)
+		case !fits && p.homeOf(ask, id) != nil: // which says nothing of the other slots
+			g.noRoomToMigrate = cmp.Or(g.noRoomToMigrate, noRoom())
+			continue
 		case !fits && !ask.Limited():
-			g.noRoomToMigrate = p.noRoomTo("to leave node "+holder.Placed.Node, ask, id)
+			g.noRoomToMigrate = noRoom()
 			return
-		case turnsToStop <= 0 && g.standing[id] != starting:
+		case !p.mayTakeDown(g, id, limit, peers):
 			if !fits && g.noRoomToMigrate == nil { // with room elsewhere it need not wait for its turn to stop
-				g.noRoomToMigrate = p.noRoomTo("to leave node "+holder.Placed.Node, ask, id)
+				g.noRoomToMigrate = noRoom()
 			}
 			continue
-		case !p.replace(ask, id, holder, pb.Intent_drained):
-			g.noRoomToMigrate = p.noRoomTo("to leave node "+holder.Placed.Node, ask, id)
+		case p.replace(g, ask, id, holder, pb.Intent_drained):
+			p.takeDown(g, id)
+		default:
+			g.noRoomToMigrate = noRoom()
 			return
 		}
-		turns, turnsToStop = turns-1, turnsToStop-1
+		turns--
 	}
 }

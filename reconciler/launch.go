@@ -25,7 +25,8 @@ func (p *pass) launchDue() {
 	if p.periodic == nil || p.resting() {
 		return
 	}
-	spec, settled := p.job.Spec().Periodic, pb.AsTime(p.job.Schedule.GetSettled())
+	spec := p.job.Spec().Periodic
+	settled, next := p.skipSpent(pb.AsTime(p.job.Schedule.GetSettled()))
 	offset := jitter(p.job.Record.Id, spec.Jitter.AsDuration())
 	until := p.now.Add(-offset)
 	// A run that would overlap must wait for its due time, to see if it does.
@@ -33,12 +34,14 @@ func (p *pass) launchDue() {
 	if spec.Overlap != pb.Periodic_allow && (len(p.job.LiveRuns()) > 0 || p.state.OrphanedRun(p.job.Key)) {
 		lead = 0
 	}
-	next, restored := p.periodic.Next(settled), pb.AsTime(p.state.Cluster.GetRestoredAt())
+	restored := pb.AsTime(p.state.Cluster.GetRestoredAt())
 	switch known := restored.Add(store.RestoreGrace); {
 	case next.IsZero():
 		return
 	case !next.After(restored):
-		p.giveUp(p.periodic.Between(settled, restored, 0), &pb.Run{State: pb.Run_lost, Sealed: true}, "before the cluster was restored, and may have run")
+		span := p.periodic.Between(settled, restored, 0)
+		p.giveUp(span, &pb.Run{State: pb.Run_lost, Sealed: true}, "before the cluster was restored, and may have run")
+		p.change.Spend(settled, span.Last)
 		return
 	case spec.Overlap != pb.Periodic_allow && known.After(p.now):
 		p.wake = append(p.wake, known) // by when the nodes have told of runs that the state does not know
@@ -48,38 +51,56 @@ func (p *pass) launchDue() {
 		return
 	case next.After(until):
 		p.change.Launch(&pb.Run{Trigger: pb.Run_schedule, Due: pb.Time(next), NotBefore: pb.Time(next.Add(offset))})
-		p.change.Settle(next)
+		p.change.Spend(settled, next)
 		return
 	}
 
 	tooLate := until.Add(-spec.LateLimit.AsDuration() - time.Nanosecond)
 	keep := map[pb.Periodic_CatchUp]int{pb.Periodic_latest: 1, pb.Periodic_all: maxCatchUp}[spec.CatchUp]
-	p.settle(p.periodic.Between(settled, tooLate, keep),
+	// After the clock has been set back, later due times may have had their runs, which leaves nothing to catch up.
+	if spent := p.spentAfter(next); !spent.IsZero() && !spent.After(until) {
+		until, keep = spent.Add(-time.Millisecond), 0
+		if tooLate.After(until) {
+			tooLate = until
+		}
+	}
+	settled = p.settle(settled, p.periodic.Between(settled, tooLate, keep),
 		fmt.Sprintf("more than the late_limit of %s ago, and catch_up is %s", words.Duration(spec.LateLimit.AsDuration()), spec.CatchUp))
-	p.settle(p.periodic.Between(latest(settled, tooLate), until, maxCatchUp),
+	p.settle(settled, p.periodic.Between(latest(settled, tooLate), until, maxCatchUp),
 		fmt.Sprintf("while no leader could act, and at most %d are caught up", maxCatchUp))
 }
 
-func (p *pass) settle(span schedule.Span, why string) {
+// settle takes the schedule through a span of due times, and returns how far it is settled then.
+func (p *pass) settle(settled time.Time, span schedule.Span, why string) time.Time {
 	if span.Older > 0 {
 		p.giveUp(span, &pb.Run{State: pb.Run_missed}, why)
+		p.change.Settle(span.Last)
+		settled = span.Last
 	}
 	for _, due := range span.Newest {
-		p.change.Launch(&pb.Run{Trigger: pb.Run_schedule, Due: pb.Time(due)})
-		p.change.Settle(due)
+		run := &pb.Run{Trigger: pb.Run_schedule, Due: pb.Time(due)}
+		if p.now.Sub(due) > time.Second {
+			run.Launched = pb.Time(p.now)
+		}
+		p.change.Launch(run)
+		p.change.Spend(settled, due)
+		settled = due
 	}
+	return settled
 }
 
 // giveUp completes the one record that stands for a span's older due times.
 func (p *pass) giveUp(span schedule.Span, run *pb.Run, why string) {
-	count := words.Count(span.Older, "due time")
-	if span.AtLeast {
-		count = "at least " + count
-	}
-	run.Trigger, run.Cause = pb.Run_schedule, count+" passed "+why
+	run.Trigger, run.Cause = pb.Run_schedule, countOlder(span)+" passed "+why
 	run.Due, run.LastDue, run.DueTimes = pb.Time(span.First), pb.Time(span.Last), uint32(span.Older)
 	p.change.Launch(run)
-	p.change.Settle(span.Last)
+}
+
+func countOlder(span schedule.Span) string {
+	if span.AtLeast {
+		return "at least " + words.Count(span.Older, "due time")
+	}
+	return words.Count(span.Older, "due time")
 }
 
 // jitter returns the job's own offset, the same for every due time and every leader.

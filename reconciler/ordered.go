@@ -1,6 +1,10 @@
 package reconciler
 
-import "github.com/google/btree"
+import (
+	"iter"
+
+	"github.com/google/btree"
+)
 
 // ordered is a set that is walked in order, which makes plans repeatable. Its
 // zero value is empty, and takes no memory.
@@ -39,5 +43,14 @@ func (s *ordered[T]) first() (v T, ok bool) {
 func (s *ordered[T]) all(yield func(T) bool) {
 	if s.tree != nil {
 		s.tree.Ascend(yield)
+	}
+}
+
+// from yields the elements that are not before least.
+func (s *ordered[T]) from(least T) iter.Seq[T] {
+	return func(yield func(T) bool) {
+		if s.tree != nil {
+			s.tree.AscendGreaterOrEqual(least, yield)
+		}
 	}
 }

@@ -36,6 +36,12 @@ type pass struct {
 	unpaced bool
 	pickers map[*placement.Ask]*placement.Picker
 
+	// tried counts, by group, the slots that this pass gives to a guarded version, and takenDown those that it makes unavailable.
+	tried, takenDown map[*groupSurvey]int
+	disturbed        store.Set[store.SlotID] // slots whose allocs it replaces, moves or restarts
+	// outrun says that the plan has taken room which the survey counted on, so another pass is needed.
+	outrun bool
+
 	change  *store.Change
 	evicted []*store.Alloc
 	ended   store.Set[string] // runs
@@ -45,7 +51,10 @@ type pass struct {
 }
 
 func newPass(s *survey, d *draft, limit int) *pass {
-	p := &pass{survey: s, draft: d, limit: limit, pickers: map[*placement.Ask]*placement.Picker{}, ended: store.Set[string]{}}
+	p := &pass{
+		survey: s, draft: d, limit: limit, pickers: map[*placement.Ask]*placement.Picker{}, ended: store.Set[string]{},
+		tried: map[*groupSurvey]int{}, takenDown: map[*groupSurvey]int{}, disturbed: store.Set[store.SlotID]{},
+	}
 	p.change = p.changeOf(s.job.Key)
 	return p
 }
@@ -58,7 +67,7 @@ func (p *pass) changeOf(job store.JobKey) *store.Change {
 }
 
 func (p *pass) run() {
-	p.change.PruneVersions(p.state.KeepVersions(), p.limit)
+	p.change.PruneVersions(p.state.KeepVersions(), p.limit, p.neededVersions())
 	if p.job.Spec().Batch() {
 		p.endRuns()
 		if p.doChores() {
@@ -82,8 +91,24 @@ func (p *pass) run() {
 	p.logAllocs()
 }
 
-func (p *pass) size() int  { return p.change.Size() + 2*len(p.evicted) }
+func (p *pass) size() int  { return p.change.Weight() + 2*len(p.evicted) }
 func (p *pass) full() bool { return p.size() >= p.limit }
+
+// neededVersions returns those that a slot may yet be given, though none has them now.
+func (p *pass) neededVersions() (versions []uint32) {
+	if p.job.Spec().Batch() {
+		return nil
+	}
+	if d := p.job.Deployment; d != nil {
+		versions = append(versions, d.Version) // which the next deployment may fall back on
+	}
+	for _, g := range p.groups {
+		if g.fallbackVersion != nil {
+			versions = append(versions, *g.fallbackVersion)
+		}
+	}
+	return versions
+}
 
 // doChores reports whether it got through them all.
 func (p *pass) doChores() bool {
@@ -96,9 +121,10 @@ func (p *pass) doChores() bool {
 			p.stop(stop)
 		}
 		for _, a := range f.moves {
-			p.ledger.Spare(a)
-			c.Move = append(c.Move, store.Move{Alloc: store.RefOf(a), Version: p.groups[groupID{id.Run, id.Group}].ask.Version})
+			p.move(a, p.groups[groupID{id.Run, id.Group}].ask.Version)
 		}
+		c.Grant = append(c.Grant, f.grants...)
+		c.KeepHomes(f.homes)
 		c.Unknown, c.Return = append(c.Unknown, f.unknown...), append(c.Return, f.returns...)
 		if f.record != nil && !p.ended.Has(id.Run) { // else the run's own record says it
 			c.Slots = append(c.Slots, *f.record)
@@ -115,37 +141,72 @@ func (p *pass) stop(stop store.Stop) {
 	p.change.Stop = append(p.change.Stop, stop)
 }
 
+func (p *pass) move(a *store.Alloc, to *pb.Version) {
+	p.ledger.Spare(a)
+	p.change.Move = append(p.change.Move, store.Move{Alloc: store.RefOf(a), Version: to})
+}
+
 // fill gives each empty slot an alloc.
 func (p *pass) fill(g *groupSurvey) {
 	p.visited = append(p.visited, g)
 	if g.noRoom != nil {
 		return
 	}
-	// While a rollout is held back, slots may ask for different versions, and one may fit where another does not.
-	mixed := g.run == nil && p.heldBack(g) && len(p.job.Versions) > 1
-	var unfit []*placement.Ask
+	g.unblockFilling()
+	// Slots differ in where they fit only by their version, their data or their node.
+	alike := !g.guarded && !g.ask.HasData() && !g.perNode()
 	for id := range g.each(empty) {
-		if g.noRoom != nil && !mixed && !g.ask.HasData() || p.full() {
+		if p.full() {
 			return
 		}
-		last := p.job.Slots[id].Last()
-		ask, purpose := p.askFor(g, last), pb.Placed_no_purpose
-		// One that waits for its own node says nothing of the others, nor they of it.
-		anchored := ask.HasData() && p.state.Anchor(ask.Group, p.job.Slots[id]) != nil
-		if slices.Contains(unfit, ask) && !anchored {
-			continue
-		}
-		if last != nil && last.Intent.GetStop() == pb.Intent_drained && g.run == nil && id.Node == "" {
-			purpose = pb.Placed_migration
-		}
-		if spot, fits := p.pick(ask, id, last); fits {
-			p.place(ask, id, spot, purpose)
-		} else if anchored {
-			g.noRoom = cmp.Or(g.noRoom, ask)
-		} else if id.Node == "" { // else it is this plan that took the room, and its commit will show that
-			g.noRoom, unfit = cmp.Or(g.noRoom, ask), append(unfit, ask)
+		if !p.fillSlot(g, id) && (alike || g.isFresh(id)) {
+			return
 		}
 	}
+}
+
+// fillSlot reports whether the slot found room.
+func (p *pass) fillSlot(g *groupSurvey, id store.SlotID) bool {
+	own := g.ownAsk(g.state(id))
+	// An empty slot is the best one to try a version on, as no alloc has to stop for it.
+	trial := own != g.ask && p.mayTry(g, id)
+	if trial && p.fillWith(g, g.ask, id, pb.Placed_no_purpose) {
+		p.countTrial(g, id)
+		return true
+	}
+	if p.fillWith(g, own, id, pb.Placed_no_purpose) {
+		return true
+	}
+	// With no room for the old version there may be no alloc to start a canary beside.
+	if own != g.ask && p.missingCanaries(g) > 0 && p.fillWith(g, g.ask, id, pb.Placed_canary) {
+		p.countTrial(g, id)
+		return true
+	}
+	if id.Node == "" {
+		g.noRoom = cmp.Or(g.noRoom, own)
+	} else if trial || len(p.nodeAsks(g, id)) == 1 { // it had room when it was assessed
+		p.stale.Add(id)
+		p.outrun = true
+	}
+	return false
+}
+
+func (p *pass) fillWith(g *groupSurvey, ask *placement.Ask, id store.SlotID, purpose pb.Placed_Purpose) bool {
+	// One that waits for its own node says nothing of the others, nor they of it.
+	if slices.Contains(g.toFill.anywhere, ask) && p.homeOf(ask, id) == nil {
+		return false
+	}
+	last := p.job.Slots[id].Last()
+	if last != nil && last.Intent.GetStop() == pb.Intent_drained && g.run == nil && id.Node == "" {
+		purpose = cmp.Or(purpose, pb.Placed_migration)
+	}
+	spot, fits := p.pick(ask, id, last)
+	if fits {
+		p.place(ask, id, spot, purpose)
+	} else if id.Node == "" {
+		p.lack(&g.toFill, ask, id)
+	}
+	return fits
 }
 
 // pick finds a spot for the alloc that follows last, which may be nil.

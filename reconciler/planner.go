@@ -11,11 +11,13 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"muster/pb"
+	"muster/reconciler/internal/placement"
 	"muster/store"
 )
 
 // A plan is one transaction. One job may fill only part of it, so that a huge
-// job does not hold up a small one.
+// job does not hold up a small one. A large record counts as several keys, which
+// keeps a plan at about half of the bytes that etcd takes.
 const (
 	keysPerPlan = 2000
 	keysPerJob  = 1000
@@ -30,7 +32,8 @@ type Plan struct {
 	// Notes are for after the commit.
 	Notes []store.Note
 
-	turns []turn
+	turns   []turn
+	writers []turn // those whose passes made changes
 }
 
 // Planner makes plans. All that it remembers is an index of the state, so a new
@@ -40,9 +43,17 @@ type Planner struct {
 	perNode   store.Set[store.JobKey]                  // jobs with per-node slots that are wanted now
 	followers map[store.JobKey]store.Set[store.JobKey] // the jobs that come after each
 	alarms    ordered[alarm]
+	jobAlarms map[store.JobKey]time.Time // each job's one alarm that is for no slot
+	watches   map[string]*nodeWatch
+	setbacks  map[store.JobKey]setback
+	lastNow   time.Time
+	// conflicted says that the last plan was stale, and is being made again as it was.
+	conflicted bool
 	agenda
 
-	planLimit, jobLimit int
+	planLimit, jobLimit, mostWriters int
+	// roomTests counts the asks that wakeLines has held against a node.
+	roomTests int
 }
 
 // alarm asks for a job, and one slot of it if any, to be looked at again.
@@ -63,20 +74,26 @@ func NewPlanner() *Planner {
 		surveys:   map[store.JobKey]*survey{},
 		perNode:   store.Set[store.JobKey]{},
 		followers: map[store.JobKey]store.Set[store.JobKey]{},
-		agenda:    agenda{queued: map[store.JobKey]turn{}, lines: map[string]*ordered[turn]{}, inLine: map[store.JobKey]standingInLine{}},
+		jobAlarms: map[store.JobKey]time.Time{},
+		watches:   map[string]*nodeWatch{},
+		setbacks:  map[store.JobKey]setback{},
+		agenda:    agenda{queued: map[store.JobKey]turn{}, lines: map[string]*line{}, inLine: map[store.JobKey]standingInLine{}},
 		planLimit: keysPerPlan,
 		jobLimit:  keysPerJob,
+
+		mostWriters: keysPerPlan,
 	}
 }
 
 // Plan returns the next plan. delta is what has changed since the last call.
+// Done must be told how its commit went.
 func (p *Planner) Plan(state *store.State, delta *store.Delta, now time.Time, rng *rand.Rand) Plan {
 	p.observe(state, delta, now)
 
 	var plan Plan
-	var later, cutShort []turn
+	var later, cutShort, solitary []turn
 	d := newDraft(state, rng)
-	for room := p.planLimit; room > 0; room-- {
+	for room := p.planLimit; room > 0 && len(plan.writers) < p.mostWriters; room-- {
 		t, ok := p.pop()
 		if !ok {
 			break
@@ -85,13 +102,23 @@ func (p *Planner) Plan(state *store.State, delta *store.Delta, now time.Time, rn
 		if job == nil {
 			p.forget(t.job)
 			p.stand(t, "")
+			p.setAlarm(t.job, time.Time{})
+			delete(p.setbacks, t.job)
 			continue
 		}
 		if d.changes[t.job] != nil { // it has had its pass, or has lost an alloc to another's
 			later = append(later, t)
 			continue
 		}
-		s, limit := p.survey(state, job), min(room, p.jobLimit)
+		setback, alone := p.setbacks[t.job]
+		if stillToCome(setback.until, now, longestPause) {
+			p.setAlarm(t.job, setback.until)
+			continue
+		} else if alone && len(plan.writers) > 0 {
+			solitary = append(solitary, t)
+			continue
+		}
+		s, limit := p.survey(state, job), max(1, min(room, p.jobLimit)>>setback.refusals)
 		if !s.refresh(now, limit*slotsPerKey, func(slot store.SlotID, at time.Time) { p.alarms.include(alarm{at, t.job, slot}, true) }) {
 			cutShort, room = append(cutShort, t), room-limit
 			continue
@@ -105,10 +132,19 @@ func (p *Planner) Plan(state *store.State, delta *store.Delta, now time.Time, rn
 		if len(s.stuck) > 0 && slices.ContainsFunc(slices.Collect(maps.Values(s.asks)), shielded) {
 			s.unblock()
 			later = append(later, t)
+		} else if pass.outrun {
+			later = append(later, t)
 		}
-		if pass.change.Version != nil {
-			break // a spec can be large
+		if pass.change.Size() == 0 {
+			continue
 		}
+		plan.writers = append(plan.writers, t)
+		if alone || pass.change.Version != nil { // a spec can be large
+			break
+		}
+	}
+	for _, t := range solitary {
+		p.pushFirst(t)
 	}
 	for _, t := range later {
 		p.push(t)
@@ -134,18 +170,38 @@ func (p *Planner) conclude(pass *pass, plan *Plan) {
 	if !slices.EqualFunc(pass.job.Waiting, pass.waiting, func(a, b *pb.Waiting) bool { return proto.Equal(a, b) }) {
 		plan.Notes = append(plan.Notes, store.NoteWaiting(key, pass.waiting))
 	}
+	var wake time.Time
 	if len(pass.wake) > 0 {
-		p.alarms.include(alarm{at: slices.MinFunc(pass.wake, time.Time.Compare), job: key}, true)
+		wake = slices.MinFunc(pass.wake, time.Time.Compare)
 	}
+	p.setAlarm(key, wake)
 	var shape strings.Builder
 	for _, g := range pass.stuck {
 		if shape.WriteString(g.ask.Shape()); g.run == nil && (g.noRoom == nil || len(pass.asks) > len(pass.groups)) {
 			shape.WriteString(key.String()) // where it fits depends on its own allocs
 		}
 	}
+	if len(pass.crowded) > 0 {
+		shape.WriteString(key.String())
+	}
 	p.stand(t, shape.String())
 	if delete(p.perNode, key); pass.job.Spec().PerNode() && len(pass.groups) > 0 {
 		p.perNode.Add(key)
+	}
+}
+
+// setAlarm replaces the job's alarm. The zero time only clears it.
+func (p *Planner) setAlarm(job store.JobKey, at time.Time) {
+	old, set := p.jobAlarms[job]
+	if old.Equal(at) {
+		return
+	} else if set {
+		p.alarms.include(alarm{at: old, job: job}, false)
+		delete(p.jobAlarms, job)
+	}
+	if !at.IsZero() {
+		p.alarms.include(alarm{at: at, job: job}, true)
+		p.jobAlarms[job] = at
 	}
 }
 
@@ -168,13 +224,6 @@ func turnOf(job *store.Job) turn {
 	return t
 }
 
-// Failed says that a plan was not committed, so its jobs must be planned again.
-func (p *Planner) Failed(plan Plan) {
-	for _, t := range plan.turns {
-		p.retry(t)
-	}
-}
-
 // Next returns when to plan again if nothing changes, or false for never.
 func (p *Planner) Next() (time.Time, bool) {
 	if p.queue.len() > 0 {
@@ -185,7 +234,7 @@ func (p *Planner) Next() (time.Time, bool) {
 }
 
 func (p *Planner) survey(state *store.State, job *store.Job) *survey {
-	if s := p.surveys[job.Key]; s != nil && s.basis == basisOf(job) {
+	if s := p.surveys[job.Key]; s != nil && !s.expired && s.basis == basisOf(job) {
 		return s
 	}
 	p.forget(job.Key)
@@ -231,6 +280,9 @@ func (p *Planner) observe(state *store.State, delta *store.Delta, now time.Time)
 	}
 	for first, ok := p.alarms.first(); ok && !first.at.After(now); first, ok = p.alarms.first() {
 		p.alarms.include(first, false)
+		if first.slot == (store.SlotID{}) {
+			delete(p.jobAlarms, first.job)
+		}
 		mark(first.job, first.slot)
 	}
 	markAllocs := func(node string) {
@@ -246,19 +298,34 @@ func (p *Planner) observe(state *store.State, delta *store.Delta, now time.Time)
 			markAllocs(node)
 		}
 	}
-	for job := range p.perNode {
-		if p.surveys[job].markNodes(delta) {
-			dirty.Add(job)
+	for job := range delta.Jobs {
+		// Where a job with a distinct constraint fits depends on its own allocs, on any node.
+		if s := p.surveys[job]; s != nil && len(delta.Freed) > 0 && s.limited() {
+			s.unblock()
+		}
+		if p.perNode.Has(job) {
+			p.surveys[job].markNodes(delta)
 		}
 	}
-	if delta.Settings {
+	setBack := now.Before(p.lastNow.Add(-clockSlack))
+	p.lastNow = now
+	if delta.Settings || setBack {
 		for job := range state.Jobs() {
 			dirty.Add(job.Key)
+			if s := p.surveys[job.Key]; s != nil && setBack {
+				s.expired = true // its findings are of the wrong time
+			}
 		}
 	}
-	if delta.Freed || delta.Settings || len(delta.Nodes) > 0 {
-		for _, head := range p.heads() {
-			p.retry(head)
+	if delta.Settings || len(delta.Nodes) > 0 {
+		p.observeNodes(delta, dirty)
+	}
+	if len(delta.Freed) > 0 && len(p.lines) > 0 {
+		ledger := placement.NewLedger(state)
+		for name := range delta.Freed {
+			if n := state.Node(name); n != nil {
+				p.wakeLines(ledger, n)
+			}
 		}
 	}
 	for key := range dirty {
@@ -267,5 +334,23 @@ func (p *Planner) observe(state *store.State, delta *store.Delta, now time.Time)
 		} else {
 			p.push(turn{job: key})
 		}
+	}
+}
+
+// observeNodes is for a change to nodes or to the settings, which may make anything fit.
+func (p *Planner) observeNodes(delta *store.Delta, dirty store.Set[store.JobKey]) {
+	for job := range p.perNode {
+		if p.surveys[job].markNodes(delta) {
+			dirty.Add(job)
+		}
+	}
+	for _, head := range p.heads() {
+		p.retry(head)
+	}
+	for node := range delta.Nodes {
+		delete(p.watches, node)
+	}
+	if delta.Settings {
+		clear(p.watches)
 	}
 }

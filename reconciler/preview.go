@@ -12,13 +12,16 @@ import (
 	"muster/store"
 )
 
+// PreviewLimit is about how many steps a preview stops at.
+const PreviewLimit = 100_000
+
 // Preview returns what rolling out job would do to each slot, and what would
 // be left waiting. job is a copy of one in the state, as a submit would leave it.
 // This is the pass that does it for real, with its pace lifted.
 func Preview(state *store.State, job *store.Job, now time.Time) ([]*pb.Step, []*pb.Waiting) {
 	s := newSurvey(state, job)
 	s.refresh(now, math.MaxInt, func(store.SlotID, time.Time) {})
-	p := newPass(s, newDraft(state, rand.New(rand.NewPCG(0, 0))), math.MaxInt)
+	p := newPass(s, newDraft(state, rand.New(rand.NewPCG(0, 0))), PreviewLimit)
 	p.unpaced = true
 	if p.doChores(); job.Spec().Batch() {
 		p.fillRuns()

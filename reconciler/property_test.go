@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"muster/internal/expect"
+	"muster/internal/specdiff"
 	"muster/pb"
 	"muster/reconciler/internal/placement"
 	"muster/store"
@@ -50,7 +51,7 @@ func randomJob(t *rapid.T) jobFile {
 func (w *world) step(t *rapid.T) {
 	node := oneOf(t, "node", "a", "b", "c", "d")
 	live := slices.DeleteFunc(w.allocs(), func(a *store.Alloc) bool { return !a.Assigned() })
-	switch action := oneOf(t, "action", "submit", "submit", "submit", "join", "join", "agents", "agents", "agents", "node", "report", "job", "wait", "elect", "setting"); {
+	switch action := oneOf(t, "action", "submit", "submit", "submit", "join", "join", "agents", "agents", "agents", "node", "report", "input", "job", "job", "wait", "elect", "setting"); {
 	case action == "submit":
 		_, err := w.submit(randomJob(t))
 		w.must(err)
@@ -69,9 +70,13 @@ func (w *world) step(t *rapid.T) {
 		} else if a.Placed.Run == "" {
 			w.report(a, oneOf(t, "state", pb.Status_failed, pb.Status_running), pb.Status_unhealthy)
 		}
+	case action == "input" && len(live) > 0:
+		if a := live[rapid.IntRange(0, len(live)-1).Draw(t, "alloc")]; a.Placed.Run == "" && a.State() == pb.Alloc_running {
+			w.changeInput(a)
+		}
 	case action == "job":
 		if name := randomJob(t).name; w.Job(keyOf(name)) != nil {
-			act := oneOf(t, "act", (*store.Change).StopJob, (*store.Change).Start, (*store.Change).Restart, (*store.Change).Promote, (*store.Change).PurgeJob)
+			act := oneOf(t, "act", (*store.Change).StopJob, (*store.Change).Start, (*store.Change).Restart, (*store.Change).Promote, purge, scaleTo(rapid.IntRange(0, 5).Draw(t, "count")))
 			_ = w.change(name, act) // a refusal changes nothing
 		}
 	case action == "wait":
@@ -83,6 +88,10 @@ func (w *world) step(t *rapid.T) {
 	}
 }
 
+func scaleTo(count int) func(*store.Change) (pb.Receipt_Effect, error) {
+	return func(c *store.Change) (pb.Receipt_Effect, error) { return c.Scale("app", uint32(count)) }
+}
+
 func (w *world) disturb(node, how string) {
 	switch how {
 	case "silence":
@@ -90,7 +99,7 @@ func (w *world) disturb(node, how string) {
 	case "heal":
 		w.heal(node)
 	case "remove":
-		w.must(w.RemoveNode(node, func(*store.Node) error { return nil }))
+		w.must(w.RemoveNode(node, w.now, store.Removal{Force: true, AbandonData: true}))
 	default:
 		w.editNode(node, func(r *pb.NodeRecord) {
 			r.Cordoned, r.Drain, r.DiskPressure = how == "cordon", nil, map[string]string{"fill": "full"}[how]
@@ -141,20 +150,80 @@ func TestAnyHistoryIsSafeAtEveryCommitAndComesToRest(t *testing.T) {
 func (w *world) checkNothingWaitsThatFits() {
 	for job := range w.Jobs() {
 		for _, waiting := range job.Waiting {
-			g := job.Spec().Group(waiting.Group)
-			// An older version may be what waits, and a per-node job waits only where it has no copy.
-			if waiting.Kind != pb.Waiting_no_room || len(job.Versions) > 1 || job.Spec().Type == pb.JobSpec_sysbatch ||
-				len(anchorsThatWait(w.State, placement.NewAsk(job, job.Current(), g.Name), waiting.Run)) > 0 {
+			if waiting.Kind != pb.Waiting_no_room {
 				continue
 			}
-			for _, n := range w.Nodes() {
-				slot := job.Slots[store.SlotID{Group: g.Name, Node: n.Name}]
-				if slot == nil && w.naiveObstacle(job, job.Spec(), g, n, nil, nil) == "" {
+			spec := w.specThatWaits(job, waiting)
+			g := spec.Group(waiting.Group)
+			for _, n := range w.nodesWaitedFor(job, spec, waiting) {
+				if w.naiveObstacle(job, spec, g, n, nil, nil) == "" {
 					w.t.Fatalf("%s waits, and fits on %s", job.GroupName(g.Name), n.Name)
 				}
 			}
 		}
 	}
+}
+
+// specThatWaits returns the version that is said to fit nowhere.
+func (w *world) specThatWaits(job *store.Job, waiting *pb.Waiting) *pb.JobSpec {
+	if waiting.KeptVersion != nil {
+		return job.Versions[*waiting.KeptVersion].Spec
+	}
+	if run := w.Run(waiting.Run); run != nil {
+		if own := job.Versions[run.Version].Spec; specdiff.Replaces(own.Group(waiting.Group), job.Spec().Group(waiting.Group)) {
+			return own
+		}
+	}
+	return job.Spec()
+}
+
+// guarded reports whether a group's slots may be given either of two versions.
+func guarded(job *store.Job, group string) bool {
+	progress := job.Deployment.Group(group)
+	if progress == nil || progress.FallbackVersion == nil {
+		return false
+	}
+	trusted := progress.Proof == pb.GroupProgress_proven && job.Deployment.State != pb.Deployment_failed
+	return !trusted && specdiff.Replaces(job.Versions[*progress.FallbackVersion].Spec.Group(group), job.Spec().Group(group))
+}
+
+// nodesWaitedFor returns the nodes on which room would end the wait of some slot.
+func (w *world) nodesWaitedFor(job *store.Job, spec *pb.JobSpec, waiting *pb.Waiting) (nodes []*store.Node) {
+	// A slot that has failed waits for its next attempt, and one of a run may be done.
+	vacant := func(id store.SlotID) bool {
+		slot := job.Slots[id]
+		if slot != nil && (slot.Record != nil || slices.ContainsFunc(slot.Allocs, (*store.Alloc).Assigned)) {
+			return false
+		}
+		// While there are two versions, a slot that the new one has had waits with that, and any other with the old.
+		if guarded(job, id.Group) {
+			last := slot.Last()
+			hadNew := last != nil && !specdiff.Replaces(last.Group(), job.Spec().Group(id.Group)) && last.Intent.GetStop() != pb.Intent_scaled_down
+			return hadNew == (waiting.KeptVersion == nil)
+		}
+		return true
+	}
+	id := store.SlotID{Run: waiting.Run, Group: waiting.Group}
+	if spec.PerNode() {
+		return slices.DeleteFunc(slices.Clone(w.Nodes()), func(n *store.Node) bool {
+			id.Node = n.Name
+			return !vacant(id) || waiting.Run == "" && !placement.NewAsk(job, job.Current(), id.Group).Suits(n)
+		})
+	}
+	count := job.Spec().Group(id.Group).GetCount()
+	if run := w.Run(waiting.Run); run != nil {
+		count = job.Versions[run.Version].Spec.Group(id.Group).Count
+	}
+	for id.Index = range count {
+		switch home := w.Home(job, id); {
+		case !vacant(id):
+		case home == nil || !spec.Group(id.Group).Anchored():
+			return w.Nodes()
+		case w.HomeNode(home) != nil:
+			nodes = append(nodes, w.HomeNode(home))
+		}
+	}
+	return nodes
 }
 
 func simpleJob(name string, count int) jobFile {
@@ -188,7 +257,7 @@ func TestAPlanThatNamesACollectedAllocFailsWholeAndIsMadeAgain(t *testing.T) {
 		t.Errorf("part of the plan was applied: %q became %q", before, w.Keys())
 	}
 
-	w.planner.Failed(plan)
+	w.planner.Done(plan, store.ErrConflict, w.now)
 	w.settle()
 	for name, count := range map[string]int{"web": 2, "other": 1} {
 		if job := w.Job(keyOf(name)); job.Live() != count || job.Deployment.State != pb.Deployment_succeeded {

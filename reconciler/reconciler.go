@@ -4,11 +4,12 @@
 //
 // The way through the core:
 //
-//	planner.go     which jobs to look at, and with agenda.go in what order
+//	planner.go     which jobs to look at, and with agenda.go and shortage.go in what order
 //	assess.go      what one slot needs: of a service in service.go, of a run in work.go
 //	survey.go      the slots of a job, indexed by what they need
 //	pass.go        what to do about one job now
 //	deployment.go  how far its rollout has come, and rollout.go the next step
+//	gate.go        which version a slot may get, and pace.go how many may be down
 //	launch.go      which runs begin, and run.go which have ended
 //	home.go        slots with data on a node
 //	placement/     where an alloc goes
@@ -23,14 +24,15 @@ import (
 	"slices"
 	"time"
 
+	"muster/internal/loop"
 	"muster/internal/metrics"
 	"muster/store"
 )
 
 const (
-	// pauseAfterFailure spaces the attempts while etcd refuses writes.
-	pauseAfterFailure = time.Second
-	// longestSleep bounds how late a deadline is noticed when the clock is set forward.
+	// pauseWhileFull spaces the attempts while the store is at its quota.
+	pauseWhileFull = time.Second
+	// longestSleep bounds how late a deadline is noticed when the clock is set.
 	longestSleep = 10 * time.Second
 )
 
@@ -64,7 +66,9 @@ func Run(st *store.Store, meter *metrics.Leader, log *slog.Logger) error {
 
 		// Commit returns when the mirror shows the plan, so the next one starts
 		// from it, and takes in all that has queued meanwhile.
-		switch err := st.Commit(plan.Changes...); {
+		err := st.Commit(plan.Changes...)
+		planner.Done(plan, err, time.Now().Round(0))
+		switch {
 		case err == nil:
 			countRuns(meter, st, plan.Changes)
 			if len(plan.Notes) > 0 {
@@ -74,20 +78,13 @@ func Run(st *store.Store, meter *metrics.Leader, log *slog.Logger) error {
 			return err
 		case errors.Is(err, store.ErrConflict):
 			meter.Stale()
-			planner.Failed(plan)
-		default:
-			if errors.Is(err, store.ErrFull) { // what ends or collects work goes on, and makes room
-				_ = st.Commit(slices.DeleteFunc(plan.Changes, (*store.Change).Grows)...)
-			}
-			if time.Since(complained) > time.Minute {
-				log.Error("cannot commit a plan", "error", err)
-				complained = time.Now()
-			}
-			planner.Failed(plan)
-			select {
-			case <-time.After(pauseAfterFailure):
-			case <-ctx.Done():
-			}
+		case time.Since(complained) > time.Minute:
+			log.Error("cannot commit a plan", "jobs", len(plan.Changes), "first", plan.Changes[0].Key, "error", err)
+			complained = time.Now()
+		}
+		if errors.Is(err, store.ErrFull) { // what ends or collects work goes on, and makes room
+			_ = st.Commit(slices.DeleteFunc(plan.Changes, (*store.Change).Grows)...)
+			loop.Sleep(ctx, pauseWhileFull)
 		}
 
 		if at, ok := planner.Next(); ok {

@@ -27,7 +27,7 @@ func (p *pass) logAllocs() {
 	}
 	logSlots(c, "failed", failed, cause)
 
-	var silent, kept, stopped, evicted byCause
+	var silent, kept, stopped, restarted, evicted byCause
 	for _, u := range c.Unknown {
 		a := p.state.Alloc(u.Alloc.ID)
 		silent.add(a, "node "+a.Placed.Node+" is silent")
@@ -41,6 +41,11 @@ func (p *pass) logAllocs() {
 		a := p.state.Alloc(s.Alloc.ID)
 		stopped.add(a, store.StopCause(s.Why, a.Placed.Node))
 	}
+	for _, g := range c.Grant {
+		a := p.state.Alloc(g.Alloc.ID)
+		restarted.add(a, a.Status.InputRestart.Cause)
+	}
+	restarted.log(c, "restarting")
 	silent.log(c, "unknown:")
 	kept.log(c, "a node is back, so of two copies keeping")
 	stopped.log(c, "ending")

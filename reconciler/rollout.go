@@ -1,9 +1,6 @@
 package reconciler
 
 import (
-	"math"
-	"slices"
-
 	"muster/pb"
 	"muster/reconciler/internal/placement"
 	"muster/store"
@@ -22,88 +19,90 @@ func (p *pass) doGroups() {
 		case p.deployment.Active():
 			p.addCanaries(g)
 		}
+		p.grantRestarts(g)
 	}
 }
 
-// askFor returns the version with which to follow last: the old one, if the
-// rollout has not reached the slot and may not yet. Losing a node must not
-// spread a version that has failed or that nobody has promoted.
-func (p *pass) askFor(g *groupSurvey, last *store.Alloc) *placement.Ask {
-	if p.unpaced || g.run != nil || last == nil || last.Group() == nil || slices.Contains(p.change.Prune, last.Version()) ||
-		!p.replaces(last.Version(), last.Placed.Group) {
-		return g.ask
+// missingCanaries counts those that the deployment lacks. A canary with no old alloc beside it is still one of them.
+func (p *pass) missingCanaries(g *groupSurvey) int {
+	if !p.deployment.Active() || !p.heldBack(g) {
+		return 0
 	}
-	held := p.basis.failed || p.heldBack(g) && p.deployment.Active() && p.deployment.Group(g.spec().Name).GetCanaries() > 0
-	if why := last.Intent.GetStop(); held && why != pb.Intent_job_stopped && why != pb.Intent_scaled_down {
-		return p.ask(p.job.Versions[last.Version()], last.Placed.Group)
-	}
-	return g.ask
+	have := max(g.count(canaryStarting, canaryHealthy), g.having(trying)) + p.tried[g]
+	return int(p.deployment.Group(g.spec().Name).GetCanaries()) - have
 }
 
-// addCanaries starts the new version beside the old, in as many slots as the
-// deployment asks.
+// addCanaries starts the new version beside the old, in as many slots as the deployment asks.
 func (p *pass) addCanaries(g *groupSurvey) {
-	missing := int(p.deployment.Group(g.spec().Name).GetCanaries()) - g.count(canaryStarting, canaryHealthy)
+	// A canary on a silent node is replaced in its own slot, so that its return does not make one too many.
+	outOfTouch := g.having(trying) - g.having(reached) - g.count(canaryStarting, canaryHealthy)
 	for id := range g.each(outdatedHealthy, outdatedUnproven, outdatedDown) {
-		if missing <= 0 || p.full() {
+		missing, state := p.missingCanaries(g), g.state(id)
+		if missing <= 0 && outOfTouch <= 0 || p.full() {
 			return
 		}
-		if g.leaving.has(id) || g.migrating.has(id) {
+		replacement := state.traits[trying] && !state.traits[reached]
+		if g.leaving.has(id) || g.migrating.has(id) || missing <= 0 && !replacement {
 			continue
 		}
 		spot, fits := p.pick(g.ask, id, nil)
 		if !fits {
-			g.noRoomToRoll, g.stalled = p.noRoomTo("as a canary beside the old allocs", g.ask, id), true
+			g.noRoomToRoll, g.stalled = p.noRoomTo("as a canary beside the old allocs", g, g.ask, id), true
 			return
 		}
 		p.place(g.ask, id, spot, pb.Placed_canary)
-		missing--
+		p.countTrial(g, id)
 	}
 }
 
-// roll replaces outdated allocs, as fast as the update policy allows. One that
-// is down serves nobody, so replacing it need not wait its turn. One on a
-// drained node is replaced by its migration.
+// roll updates outdated allocs, as fast as the update policy and the gate allow.
+// One that is down serves nobody, so it goes first and need not wait its turn.
+// One on a drained node is replaced by its migration.
 func (p *pass) roll(g *groupSurvey) {
-	policy, progress := g.spec().Update, p.deployment.Group(g.spec().Name)
-	turns := int(policy.MaxParallel) - g.count(empty, vacating, backingOff, gaveUp, starting, canaryStarting)
-	if next := pb.AsTime(progress.GetNextBatch()); next.After(p.now) {
-		turns = 0
-		p.wake = append(p.wake, next)
-	}
-	if policy.MaxParallel == 0 || p.unpaced {
-		turns = math.MaxInt
-	}
+	staggering := g.behind() > 0 && p.staggering(g)
 	for id := range g.each(outdatedDown, outdatedUnproven, outdatedHealthy) {
-		if turns <= 0 && g.standing[id] != outdatedDown || p.full() {
+		state := g.state(id)
+		hasTurn := p.mayTakeDown(g, id, g.spec().Update.MaxParallel, g.count(outdatedUnproven))
+		if p.full() || !hasTurn || staggering && state.standing != outdatedDown {
 			return
 		}
-		if g.leaving.has(id) || g.migrating.has(id) {
+		if g.leaving.has(id) || g.migrating.has(id) || !state.traits[trying] && p.allowance(g) <= 0 {
 			continue
 		}
-		if !p.replace(g.ask, id, p.assess(id).holder, pb.Intent_replaced) {
+		if !p.update(g, id) {
 			if g.noRoomToRoll == nil {
-				g.noRoomToRoll = p.noRoomTo("in place of the old alloc", g.ask, id)
+				g.noRoomToRoll = p.noRoomTo("in place of the old alloc", g, g.ask, id)
 			}
 			continue
 		}
-		turns--
-		if stagger := policy.Stagger.AsDuration(); stagger > 0 && progress != nil {
-			progress.NextBatch = pb.Time(p.now.Add(stagger))
-		}
+		p.countTrial(g, id)
+		p.takeDown(g, id)
+		p.beginBatch(g)
 	}
 	g.stalled = g.noRoomToRoll != nil
+}
+
+// update takes a slot's alloc to the current version, in place if only its checks differ.
+func (p *pass) update(g *groupSurvey, id store.SlotID) bool {
+	holder := p.assess(id).holder
+	if p.mustReplace(g, holder) {
+		return p.replace(g, g.ask, id, holder, pb.Intent_replaced)
+	}
+	p.move(holder, g.ask.Version)
+	return true
 }
 
 // replace stops a slot's alloc and places the next in one change, on the same
 // node if it can. If the next fits nowhere, the old one keeps running. If the
 // two must never overlap, the next is placed only when the old one has ended.
-func (p *pass) replace(ask *placement.Ask, id store.SlotID, old *store.Alloc, why pb.Intent_Stop) bool {
+func (p *pass) replace(g *groupSurvey, ask *placement.Ask, id store.SlotID, old *store.Alloc, why pb.Intent_Stop) bool {
 	var spot placement.Spot
 	var fits bool
 	p.ledger.Without(old, func() {
-		if spot, fits = p.ledger.On(ask, p.state.Node(old.Placed.Node), false); fits {
-			return
+		if p.homeOf(ask, id) == nil {
+			if spot, fits = p.ledger.On(ask, p.state.Node(old.Placed.Node), false); fits {
+				return
+			}
 		}
 		if ask.Limited() { // nodes that were ruled out may be back in
 			delete(p.pickers, ask)
@@ -111,6 +110,12 @@ func (p *pass) replace(ask *placement.Ask, id store.SlotID, old *store.Alloc, wh
 		spot, fits = p.pick(ask, id, nil)
 	})
 	if !fits {
+		p.lack(&g.toReplace, ask, id)
+		// The next needs less than its ask where it can count on the old one's room, or on its share of a distinct constraint.
+		g.toReplace.add(nil, old.Placed.Node)
+		if ask.Limited() {
+			g.toReplace.add(nil, "")
+		}
 		return false
 	}
 	p.stop(store.Stop{Alloc: store.RefOf(old), Why: why})
@@ -120,16 +125,17 @@ func (p *pass) replace(ask *placement.Ask, id store.SlotID, old *store.Alloc, wh
 	return true
 }
 
-func (p *pass) noRoomTo(purpose string, ask *placement.Ask, id store.SlotID) *pb.Waiting {
-	among := p.state.Nodes()
-	if id.Node != "" {
-		among = []*store.Node{p.state.Node(id.Node)}
-	}
+// noRoomTo notes what room a slot that has an alloc lacks for the next, and says why.
+func (p *pass) noRoomTo(purpose string, g *groupSurvey, ask *placement.Ask, id store.SlotID) *pb.Waiting {
+	p.lack(&g.toReplace, ask, id)
 	var w *pb.Waiting
-	if anchor := p.state.Anchor(ask.Group, p.job.Slots[id]); anchor != nil {
-		w = explainAnchor(p.ledger, p.state, ask, anchor)
-	} else {
-		w = p.ledger.Explain(ask, among)
+	switch {
+	case p.homeOf(ask, id) != nil:
+		w = explainHome(p.ledger, p.state, ask, id)
+	case id.Node != "":
+		w = p.ledger.Explain(ask, []*store.Node{p.state.Node(id.Node)})
+	default:
+		w = p.ledger.Explain(ask, p.state.Nodes())
 	}
 	w.Kind, w.Count, w.Reason = pb.Waiting_no_room_to_replace, 1, purpose+": "+w.Reason
 	return w

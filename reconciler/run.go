@@ -25,8 +25,14 @@ const (
 	followGrace = 5 * time.Second
 )
 
+const unfinishedAtRestore = "it was unfinished in the state that was restored, and may have run since"
+
 // doRuns is the pass for a batch job, after its chores.
 func (p *pass) doRuns() {
+	if p.rewind() {
+		return // its commit brings the next pass
+	}
+	p.reportOverdue()
 	p.launchDue()
 	p.launchAfter()
 	p.foresee()
@@ -88,7 +94,7 @@ func (p *pass) endRuns() {
 			if due := run.Due.AsTime(); run.Live() && run.Withdrawn && record.Slots == 0 && p.resting() && due.Equal(p.job.Schedule.GetSettled().AsTime()) {
 				if p.collect(run, false) {
 					p.change.DropRun(run)
-					p.change.Settle(due.Add(-time.Millisecond))
+					p.change.Unspend(due)
 				}
 				continue
 			}
@@ -108,7 +114,9 @@ func (p *pass) over(run *store.Run) bool {
 	if !run.Live() {
 		return run.State == pb.Run_lost && run.HasSlots()
 	}
-	return !slices.ContainsFunc(p.runs[run.Id].groups, func(g *groupSurvey) bool { return len(g.standing) > g.count(finished, gaveUp) })
+	r := p.runs[run.Id]
+	unfinished := func(g *groupSurvey) bool { return g.wanted() > g.count(finished, gaveUp) }
+	return !p.dormant.has(r) && !slices.ContainsFunc(r.groups, unfinished)
 }
 
 // SumUp returns a run's record as it would be if the run ended now.
@@ -146,9 +154,16 @@ func SumUp(run *store.Run, now time.Time) *pb.Run {
 	}
 
 	spec := run.Job.Versions[run.Version].GetSpec()
+	// The slots of a sealed run that have no result may have been done since. They are counted, and have no records.
+	attempted, unknown := record.Slots, false
+	if all := max(spec.Slots(), run.Run.Slots); run.Sealed && !spec.PerNode() && attempted < all {
+		record.Slots, unknown = all, true
+	}
 	switch cancelled := run.Cancelled(); {
 	case run.Live() && cancelled != "" && (record.SlotsSucceeded < spec.Slots() || spec.PerNode()):
 		record.State, record.Cause = pb.Run_cancelled, cancelled
+	case unknown && record.SlotsSucceeded == attempted:
+		record.State, record.Cause = pb.Run_lost, unfinishedAtRestore
 	case record.SlotsSucceeded < record.Slots:
 		first := record.Results[0]
 		if record.State, record.Cause = first.State, first.Cause; record.Slots > 1 {

@@ -5,13 +5,14 @@ import (
 	"slices"
 
 	"muster/pb"
+	"muster/reconciler/internal/placement"
 	"muster/store"
 )
 
 // assessService is for a wanted slot of a service or a system job.
 func (s *survey) assessService(f *finding, g *groupSurvey, id store.SlotID, slot *store.Slot, copies []*store.Alloc) {
 	var here []*store.Alloc
-	for _, a := range s.contest(f, g, copies) {
+	for _, a := range s.contest(f, g, s.leaveFlappingNode(f, g, slices.Clone(copies))) {
 		switch {
 		case !s.away(a):
 			here = append(here, a)
@@ -24,6 +25,8 @@ func (s *survey) assessService(f *finding, g *groupSurvey, id store.SlotID, slot
 	} else if id.Node == "" || s.open(s.state.Node(id.Node)) {
 		s.assessVacant(f, g, id, slot)
 	}
+	s.markTraits(f, g, id, slot, copies)
+	s.assessRestarts(f, slot, copies)
 }
 
 // open reports whether a per-node job can expect to start on the node.
@@ -31,20 +34,20 @@ func (s *survey) open(n *store.Node) bool {
 	return n != nil && n.Ready() && n.Record.Drain == nil && (!n.Record.Cordoned || !s.job.Spec().Batch())
 }
 
-// outdated reports whether the alloc must be replaced to run as the job now says.
+// outdated reports whether the rollout has yet to make the alloc run as the job now says.
 func (s *survey) outdated(g *groupSurvey, a *store.Alloc) bool {
+	return s.mustReplace(g, a) || s.differs(g, a.Version())
+}
+
+// mustReplace reports whether that takes a new alloc.
+func (s *survey) mustReplace(g *groupSurvey, a *store.Alloc) bool {
 	n := s.state.Node(a.Placed.Node)
-	return s.superseded(a) || n != nil && !g.ask.Suits(n)
+	return a.Placed.Change < s.job.Record.Restarted || s.replaces(a.Version(), a.Placed.Group) || n != nil && !g.ask.Suits(n)
 }
 
-// superseded reports whether a restart or a version has come since that would replace the alloc.
-func (s *survey) superseded(a *store.Alloc) bool {
-	return a.Placed.Change < s.job.Record.Restarted || s.replaces(a.Version(), a.Placed.Group)
-}
-
-// heldBack reports whether the group's outdated allocs are to stay for now.
-func (s *survey) heldBack(g *groupSurvey) bool {
-	return s.basis.failed || !s.basis.promoted && g.spec().Update.GetCanary() > 0
+// superseded reports whether a restart or a version has come since that outdates the alloc.
+func (s *survey) superseded(g *groupSurvey, a *store.Alloc) bool {
+	return a.Placed.Change < s.job.Record.Restarted || s.differs(g, a.Version())
 }
 
 // assessHeld is for a slot with allocs that are wanted and in touch: its holder,
@@ -62,7 +65,7 @@ func (s *survey) assessHeld(f *finding, g *groupSurvey, id store.SlotID, slot *s
 			f.stop(a, pb.Intent_surplus)
 		}
 	}
-	f.holder = holder
+	f.holder, f.canary = holder, canary
 
 	switch {
 	case canary != nil && !s.assessCurrent(f, canary):
@@ -71,11 +74,11 @@ func (s *survey) assessHeld(f *finding, g *groupSurvey, id store.SlotID, slot *s
 		f.standing = canaryHealthy
 	case canary != nil:
 		f.stop(holder, pb.Intent_replaced)
-		f.holder, f.standing = canary, healthy
+		f.holder, f.canary, f.standing = canary, nil, healthy
 	case s.outdated(g, holder):
 		f.standing = outdatedStanding(holder)
 		if last := slot.Last(); failedByItself(last) && last.Placed.Purpose == pb.Placed_canary && last.Placed.Change == s.basis.change {
-			f.fatal = "the canary failed: " + last.Cause()
+			f.fatal, f.culprit = "the canary failed: "+last.Cause(), last
 		}
 	case s.assessCurrent(f, holder):
 		f.standing = healthy
@@ -87,22 +90,27 @@ func (s *survey) assessHeld(f *finding, g *groupSurvey, id store.SlotID, slot *s
 // assessCurrent is for an alloc that need not be replaced. It reports whether
 // the alloc is healthy.
 func (s *survey) assessCurrent(f *finding, a *store.Alloc) bool {
-	if a.Version() != s.job.Record.Version {
+	// A move has the node judge an alloc anew, unless it is healthy. A scale must not put the verdict off.
+	if a.Version() < s.job.BaseVersion() {
 		f.moves = append(f.moves, a)
 		return false
 	}
-	if a.Health() == pb.Status_unhealthy {
-		// The verdict is final, so waiting for the progress deadline gains nothing.
-		f.fatal = cmp.Or(a.Cause(), "it is unhealthy")
+	health := a.Health()
+	if health == pb.Status_healthy && a.Version() != s.job.Record.Version {
+		f.moves = append(f.moves, a)
 	}
-	return a.Health() == pb.Status_healthy
+	if health == pb.Status_unhealthy {
+		// The verdict is final, so waiting for the progress deadline gains nothing.
+		f.fatal, f.culprit = cmp.Or(a.Cause(), "it is unhealthy"), a
+	}
+	return health == pb.Status_healthy
 }
 
 func outdatedStanding(a *store.Alloc) standing {
 	switch {
-	case a.Health() == pb.Status_healthy:
+	case available(a):
 		return outdatedHealthy
-	case a.Status.GetState() == pb.Status_running && a.Health() == pb.Status_undecided, a.Serving(): // if only after its deadline
+	case a.Serving():
 		return outdatedUnproven
 	default:
 		return outdatedDown
@@ -115,10 +123,22 @@ func failedByItself(a *store.Alloc) bool {
 
 // room says whether a slot that may be filled has to wait for its own node.
 func (s *survey) room(g *groupSurvey, id store.SlotID) standing {
-	if id.Node != "" && !s.vacancies.Fits(g.ask, s.state.Node(id.Node)) {
+	fits := func(ask *placement.Ask) bool { return s.vacancies.Fits(ask, s.state.Node(id.Node)) }
+	if id.Node != "" && !slices.ContainsFunc(s.nodeAsks(g, id), fits) {
 		return crowdedOut
 	}
 	return empty
+}
+
+// nodeAsks returns the versions that a vacant per-node slot could be given.
+func (s *survey) nodeAsks(g *groupSurvey, id store.SlotID) []*placement.Ask {
+	switch {
+	case !g.guarded || s.isReached(g, nil, s.job.Slots[id].Last()):
+		return []*placement.Ask{g.ask}
+	case s.heldBack(g):
+		return []*placement.Ask{g.fallback}
+	}
+	return []*placement.Ask{g.ask, g.fallback}
 }
 
 // assessVacant is for a slot with no alloc that is wanted and in touch.
@@ -130,7 +150,7 @@ func (s *survey) assessVacant(f *finding, g *groupSurvey, id store.SlotID, slot 
 	f.standing = s.room(g, id)
 	last := slot.Last()
 	// The failures of an old version are no reason to keep a new one waiting.
-	if !failedByItself(last) || s.superseded(last) && !s.heldBack(g) {
+	if !failedByItself(last) || s.superseded(g, last) && !g.guarded {
 		return
 	}
 	record := s.failure(f, g, id, slot)
@@ -139,13 +159,21 @@ func (s *survey) assessVacant(f *finding, g *groupSurvey, id store.SlotID, slot 
 	}
 	if record.RetryAt == nil {
 		f.standing = gaveUp
-	} else if !f.due(record.RetryAt.AsTime(), s.now) {
+	} else if s.backsOff(f, g, record) {
 		f.standing = backingOff
 	}
+	// An alloc that was there before the deployment fails it only when there is no hope for the slot.
 	unstartable := slices.ContainsFunc(last.Status.Tasks, func(t *pb.TaskStatus) bool { return t.State == pb.TaskStatus_unstartable })
-	if !s.superseded(last) && (f.standing == gaveUp || unstartable || g.spec().Update.ProgressDeadline.AsDuration() == 0) {
-		f.fatal = record.Cause
+	hopeless := f.standing == gaveUp || unstartable || g.spec().Update.ProgressDeadline.AsDuration() == 0
+	if !s.superseded(g, last) && (last.Placed.Change == s.basis.change || hopeless) {
+		f.fatal, f.culprit = record.Cause, last
 	}
+}
+
+// backsOff reports whether a slot's next attempt is still to come, and has the slot woken for it if so.
+func (s *survey) backsOff(f *finding, g *groupSurvey, record *pb.SlotRecord) bool {
+	at, delay := record.RetryAt.AsTime(), backoff(g.spec().Reschedule, record.Failures)
+	return stillToCome(at, s.now, delay+delay/10) && !f.due(at, s.now)
 }
 
 // failure returns the slot's record with the failure of its last alloc counted.

@@ -31,14 +31,16 @@ func (s *survey) track(f *finding, g *groupSurvey, a *store.Alloc) bool {
 		return true
 	}
 
-	until := pb.AsTime(marked)
+	until, lostAfter := pb.AsTime(marked), a.Group().GetDisconnect().GetLostAfter().AsDuration()
 	if fence := s.fence(a); !fence.IsZero() {
 		until = fence
 	} else if marked == nil {
-		until = pb.AsTime(n.Record.SilentSince).Add(a.Group().GetDisconnect().GetLostAfter().AsDuration())
+		until = pb.AsTime(n.Record.SilentSince).Add(lostAfter)
+	} else if until.After(s.now) && !stillToCome(until, s.now, lostAfter) {
+		until, marked = s.now.Add(lostAfter), nil
 	}
 	if f.due(until, s.now) {
-		mayRun := a.Claimed() || a.Group().Exclusive() || g != nil && g.spec().Exclusive()
+		mayRun := a.Claimed() || a.Group().Exclusive() || g != nil && g.exclusive()
 		f.stops = append(f.stops, store.Stop{Alloc: store.RefOf(a), Why: pb.Intent_node_down, MayRun: mayRun})
 		return false
 	}
@@ -58,17 +60,27 @@ func (s *survey) away(a *store.Alloc) bool {
 func (s *survey) occupancy(f *finding, g *groupSurvey, id store.SlotID, slot *store.Slot) standing {
 	result := empty
 	// After a restore, the nodes get a while to tell of copies that the state does not know.
-	if g.spec().Exclusive() && (s.state.Orphaned(s.job.Key, id) || !f.due(pb.AsTime(s.state.Cluster.GetRestoredAt()).Add(store.RestoreGrace), s.now)) {
+	if g.exclusive() && (s.state.Orphaned(s.job.Key, id) || !f.due(pb.AsTime(s.state.Cluster.GetRestoredAt()).Add(store.RestoreGrace), s.now)) {
+		result = stranded
+	}
+	if a := s.formerCopy(g, id); a != nil && !s.away(a) {
+		return vacating
+	} else if a != nil {
+		result = stranded
+	}
+	if s.remnantIn(f, id) != nil {
 		result = stranded
 	}
 	for _, a := range slot.Allocs {
 		switch {
-		case !a.Assigned() || !g.spec().Exclusive() && !a.Group().Exclusive():
+		case s.awaitsFlap(f, g, a):
+			result = stranded
+		case !a.Assigned() || !g.exclusive() && !a.Group().Exclusive():
 		case !s.away(a):
 			return vacating
-		case !g.spec().Disconnect.Replace || !f.due(s.fence(a), s.now):
+		case !g.replacesSilent() || !f.due(s.fence(a), s.now):
 			result = stranded
-		case s.heldBack(g) && !a.Group().GetDisconnect().GetReplace(): // the version that allows a second copy is not in force yet
+		case (g.guarded || s.heldBack(g)) && !a.Group().GetDisconnect().GetReplace(): // the version that allows a second copy is not in force yet
 			result = stranded
 		case a.Wanted() && !s.fence(a).IsZero():
 			// It may have been claimed and not begun. Until its loss is on record, a node that came back would start it.
@@ -81,16 +93,25 @@ func (s *survey) occupancy(f *finding, g *groupSurvey, id store.SlotID, slot *st
 // fence returns when a silent node will have ended an alloc by itself. The
 // node counts from a heartbeat that it sent before the leader found it silent.
 func (s *survey) fence(a *store.Alloc) time.Time {
-	group := a.Group()
-	limit := group.GetDisconnect().GetStopOnClientAfter().AsDuration()
-	if limit == 0 {
+	after := a.Group().StopsAfter()
+	if after == 0 {
 		return time.Time{}
 	}
-	var grace time.Duration
-	for _, t := range group.Tasks {
-		grace = max(grace, t.KillTimeout.AsDuration())
+	return pb.AsTime(s.state.Node(a.Placed.Node).Record.SilentSince).Add(after)
+}
+
+// remnantIn returns an alloc of a purged job of this name that may still run in the slot, or nil.
+func (s *survey) remnantIn(f *finding, id store.SlotID) *store.Remnant {
+	for _, r := range s.state.RemnantsIn(s.job.Key, id) {
+		n := s.state.Node(r.Node)
+		if n == nil {
+			continue
+		}
+		if n.Ready() || r.StopsAfter == nil || !f.due(pb.AsTime(n.Record.SilentSince).Add(r.StopsAfter.AsDuration()), s.now) {
+			return r
+		}
 	}
-	return pb.AsTime(s.state.Node(a.Placed.Node).Record.SilentSince).Add(limit + grace)
+	return nil
 }
 
 // contest is the one decision among a slot's copies when the node of one is
@@ -102,6 +123,12 @@ func (s *survey) contest(f *finding, g *groupSurvey, copies []*store.Alloc) []*s
 	rivals := slices.DeleteFunc(slices.Clone(copies), isCanary)
 	back := func(a *store.Alloc) bool { return a.State() == pb.Alloc_unknown && !s.away(a) }
 	if len(rivals) < 2 || !slices.ContainsFunc(rivals, back) {
+		return copies
+	}
+	// An old copy that works serves until a new one that is starting can take over, as it would from a canary.
+	old, next := rivals[0], rivals[1]
+	starting := !s.away(next) && !s.outdated(g, next) && next.Status.GetHealth() == pb.Status_undecided
+	if len(rivals) == 2 && starting && !s.away(old) && s.outdated(g, old) && available(old) {
 		return copies
 	}
 	slices.SortFunc(rivals, func(a, b *store.Alloc) int {
@@ -120,11 +147,16 @@ func (s *survey) contest(f *finding, g *groupSurvey, copies []*store.Alloc) []*s
 
 // prefer orders two copies, the one to keep first, and says what told them apart.
 func (s *survey) prefer(g *groupSurvey, a, b *store.Alloc) (int, pb.Intent_Verdict) {
+	// A policy that names a copy outranks health only between two of one version.
+	policy := g.spec().Disconnect.Reconcile
+	named := policy == pb.Disconnect_keep_original || policy == pb.Disconnect_keep_replacement
+	byHealth := !named || s.outdated(g, a) != s.outdated(g, b)
 	for _, rule := range []struct {
 		verdict pb.Intent_Verdict
 		holds   func(*store.Alloc) bool
 	}{
 		{pb.Intent_in_touch, func(c *store.Alloc) bool { return !s.away(c) }},
+		{pb.Intent_already_healthy, func(c *store.Alloc) bool { return byHealth && available(c) }},
 		{pb.Intent_current_version, func(c *store.Alloc) bool { return !s.outdated(g, c) }},
 		{pb.Intent_already_running, func(c *store.Alloc) bool { return c.Status.GetState() == pb.Status_running }},
 		{pb.Intent_not_draining, func(c *store.Alloc) bool { return s.state.Node(c.Placed.Node).Record.Drain == nil }},
@@ -139,7 +171,7 @@ func (s *survey) prefer(g *groupSurvey, a, b *store.Alloc) (int, pb.Intent_Verdi
 	originalFirst := cmp.Compare(a.Placed.Attempt, b.Placed.Attempt)
 	var order int
 	var verdict pb.Intent_Verdict
-	switch g.spec().Disconnect.Reconcile {
+	switch policy {
 	case pb.Disconnect_keep_original:
 		order, verdict = originalFirst, pb.Intent_keep_original
 	case pb.Disconnect_keep_replacement:

@@ -1,7 +1,7 @@
 package reconciler
 
 import (
-	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -19,25 +19,29 @@ type survey struct {
 	job   *store.Job
 	now   time.Time
 	basis basis
+	// expired says that the survey is to be made anew, though its basis holds.
+	expired bool
 	// vacancies is the cluster's room as it is, with no plan laid over it.
 	vacancies *placement.Ledger
+	// hasVolumes is false if no slot's Home record can be out of date.
+	hasVolumes bool
 
 	groups map[groupID]*groupSurvey
-	unseen []*groupSurvey          // those with slots that have never been assessed
+	opened []*groupSurvey          // groups of runs whose fresh slots have yet to be assessed
+	unseen []store.SlotID          // to assess, a bounded number at a time
 	stale  store.Set[store.SlotID] // to assess again
 	chores ordered[store.SlotID]
 	fatal  ordered[store.SlotID] // slots that fail the deployment
-	stuck  []*groupSurvey        // what the last pass found no room for
 
-	periodic      *schedule.Periodic
-	after         []store.JobKey
-	runs          map[string]*runSurvey // the live ones
-	hungry        ordered[*runSurvey]   // those with a slot that waits for an alloc
-	stirred       store.Set[string]     // runs that may have ended
-	cancelThrough uint32
+	stuck   []*groupSurvey          // what the last pass found no room for
+	crowded store.Set[*groupSurvey] // per-node groups with a slot that is crowded out
 
-	asks      map[versionGroup]*placement.Ask
-	replacing map[versionGroup]bool
+	periodic *schedule.Periodic
+	after    []store.JobKey
+	backlog
+
+	asks        map[versionGroup]*placement.Ask
+	differences map[versionGroup]difference
 }
 
 type versionGroup struct {
@@ -45,37 +49,47 @@ type versionGroup struct {
 	group   string
 }
 
-type runSurvey struct {
-	*store.Run
-	groups []*groupSurvey
+// difference is how a version of a group differs from the current one.
+type difference struct {
+	replaces bool // its tasks must be restarted
+	checks   bool
 }
-
-// Compare puts the older run first.
-func (r *runSurvey) Compare(other *runSurvey) int { return cmp.Compare(r.Number, other.Number) }
 
 // basis is what every slot's assessment depends on. When it changes, the survey
 // is made anew.
 type basis struct {
 	id       string
 	change   uint32
+	version  uint32
 	promoted bool
 	failed   bool // the deployment of this change has
+	proven   int  // groups of that deployment, among those with a fallback
 	versions int  // an alloc whose version has been pruned counts as outdated
 }
 
 func basisOf(job *store.Job) basis {
-	d := job.Deployment
-	failed := d.GetChange() == job.Record.Change && d.GetState() == pb.Deployment_failed
-	return basis{job.Record.Id, job.Record.Change, job.Promoted(), failed, len(job.Versions)}
+	record := job.Record
+	b := basis{id: record.Id, change: record.Change, version: record.Version, promoted: job.Promoted(), versions: len(job.Versions)}
+	if d := job.Deployment; d.GetChange() == record.Change {
+		b.failed = d.State == pb.Deployment_failed
+		for _, progress := range d.Groups {
+			if progress.FallbackVersion != nil && progress.Proof == pb.GroupProgress_proven {
+				b.proven++
+			}
+		}
+	}
+	return b
 }
 
 func newSurvey(state *store.State, job *store.Job) *survey {
 	s := &survey{
 		state: state, job: job, basis: basisOf(job),
-		groups: map[groupID]*groupSurvey{}, stale: store.Set[store.SlotID]{},
-		asks: map[versionGroup]*placement.Ask{}, replacing: map[versionGroup]bool{},
+		groups: map[groupID]*groupSurvey{}, stale: store.Set[store.SlotID]{}, crowded: store.Set[*groupSurvey]{},
+		asks: map[versionGroup]*placement.Ask{}, differences: map[versionGroup]difference{},
 	}
-	if spec := job.Spec(); spec.Batch() {
+	s.unseen = slices.AppendSeq(make([]store.SlotID, 0, len(job.Slots)), maps.Keys(job.Slots))
+	spec := job.Spec()
+	if spec.Batch() {
 		s.periodic, s.cancelThrough = schedule.Of(spec.Periodic), job.Schedule.GetCancelThrough()
 		s.runs, s.stirred = map[string]*runSurvey{}, store.Set[string]{}
 		for _, name := range spec.After.GetJobs() {
@@ -84,14 +98,16 @@ func newSurvey(state *store.State, job *store.Job) *survey {
 		for _, run := range job.LiveRuns() {
 			s.addRun(run)
 		}
-	} else {
-		for _, group := range spec.Groups {
-			s.addGroup(nil, job.Current(), group)
-		}
+		return s
 	}
-	for id := range job.Slots {
-		if s.retired(s.groups[groupID{id.Run, id.Group}], id) {
-			s.stale.Add(id)
+	s.hasVolumes = job.HasVolumes()
+	for _, group := range spec.Groups {
+		s.openGate(s.addGroup(nil, job.Current(), group))
+	}
+	s.unseen = slices.AppendSeq(s.unseen, state.HomeSlots(job.Key))
+	for id := range state.UntrackedSlots(job.Key) {
+		if id.Run == "" {
+			s.unseen = append(s.unseen, id)
 		}
 	}
 	return s
@@ -100,56 +116,16 @@ func newSurvey(state *store.State, job *store.Job) *survey {
 func (s *survey) group(name string) *groupSurvey { return s.groups[groupID{name: name}] }
 
 func (s *survey) addGroup(run *runSurvey, version *pb.Version, group *pb.Group) *groupSurvey {
-	g := &groupSurvey{ask: s.ask(version, group.Name), run: run, size: group.Count, standing: map[store.SlotID]standing{}}
+	g := &groupSurvey{ask: s.ask(version, group.Name), run: run, known: map[store.SlotID]slotState{}}
 	s.groups[groupID{g.slot(0, "").Run, group.Name}] = g
-	if !version.Spec.PerNode() {
-		s.unseen = append(s.unseen, g)
+	if !g.perNode() {
+		g.size, g.fresh = group.Count, group.Count
 		return g
 	}
 	for _, n := range s.state.Nodes() {
-		s.stale.Add(g.slot(0, n.Name))
+		s.unseen = append(s.unseen, g.slot(0, n.Name))
 	}
 	return g
-}
-
-// addRun has a run keep its version, apart from changes that apply in place.
-func (s *survey) addRun(run *store.Run) {
-	r := &runSurvey{Run: run}
-	own := s.job.Versions[run.Version]
-	for _, group := range own.Spec.Groups {
-		version := s.job.Current()
-		if s.replaces(run.Version, group.Name) {
-			version = own
-		}
-		r.groups = append(r.groups, s.addGroup(r, version, group))
-	}
-	s.runs[run.Id] = r
-	s.stirred.Add(run.Id)
-}
-
-// syncRun surveys a run anew, after a change to its record.
-func (s *survey) syncRun(id string) {
-	if r := s.runs[id]; r != nil {
-		for _, g := range r.groups {
-			delete(s.groups, groupID{id, g.spec().Name})
-			g.seen = g.size
-			g.unblock()
-		}
-		s.hungry.include(r, false)
-		delete(s.runs, id)
-	}
-	run := s.state.Run(id)
-	if run == nil {
-		return
-	}
-	if run.Live() {
-		s.addRun(run)
-	}
-	for slot := range run.Slots() {
-		if slot.Node != "" || !run.Live() { // its node may be gone, or the run's end has done its chore
-			s.stale.Add(slot)
-		}
-	}
 }
 
 func (s *survey) ask(version *pb.Version, group string) *placement.Ask {
@@ -160,40 +136,60 @@ func (s *survey) ask(version *pb.Version, group string) *placement.Ask {
 	return s.asks[key]
 }
 
-// replaces reports whether an alloc of that version must be restarted to run the current one.
-func (s *survey) replaces(version uint32, group string) bool {
+func (s *survey) difference(version uint32, group string) difference {
 	key := versionGroup{version, group}
-	replaces, known := s.replacing[key]
+	d, known := s.differences[key]
 	if !known && version != s.job.Record.Version {
-		replaces = specdiff.Replaces(s.job.Versions[version].GetSpec().Group(group), s.job.Spec().Group(group))
-		s.replacing[key] = replaces
+		old, current := s.job.Versions[version].GetSpec().Group(group), s.job.Spec().Group(group)
+		d = difference{replaces: specdiff.Replaces(old, current), checks: !old.SameChecks(current)}
+		s.differences[key] = d
 	}
-	return replaces
+	return d
 }
 
-// markNodes marks a per-node job's slots on the nodes that a delta names, and
-// reports whether there were any.
+// replaces reports whether an alloc of that version must be restarted to run the current one.
+func (s *survey) replaces(version uint32, group string) bool {
+	return s.difference(version, group).replaces
+}
+
+// mayDiffer reports whether an alloc that was healthy on that version might not be on the current one.
+func (s *survey) mayDiffer(version uint32, group string) bool {
+	return s.difference(version, group) != difference{}
+}
+
+// limited reports whether where the job's allocs fit depends on where its others are.
+func (s *survey) limited() bool {
+	for _, ask := range s.asks {
+		if ask.Limited() {
+			return true
+		}
+	}
+	return false
+}
+
+// markNodes marks those of a per-node job's slots that a change to nodes, to
+// the settings or to the job itself bears on, and reports whether there were any.
 func (s *survey) markNodes(delta *store.Delta) bool {
 	before := len(s.stale)
+	_, own := delta.Jobs[s.job.Key]
 	for _, g := range s.groups {
 		for node := range delta.Nodes {
 			s.stale.Add(g.slot(0, node))
 		}
-		switch _, own := delta.Jobs[s.job.Key]; {
-		case g.count(empty, crowdedOut) == 0:
-		case own && g.ask.Limited(), delta.Settings, len(delta.Nodes) > 0 && g.ask.Limited():
+		if delta.Settings || (own || len(delta.Nodes) > 0) && s.limited() {
 			for id := range g.each(empty, crowdedOut) {
 				s.stale.Add(id)
-			}
-		default:
-			for node := range delta.Hosts {
-				if id := g.slot(0, node); g.standing[id] == empty || g.standing[id] == crowdedOut {
-					s.stale.Add(id)
-				}
 			}
 		}
 	}
 	return len(s.stale) > before
+}
+
+// markNode marks the slots on a node that are crowded out.
+func (s *survey) markNode(node string) {
+	for g := range s.crowded {
+		s.stale.Add(g.slot(0, node))
+	}
 }
 
 // refresh assesses the stale slots and at most budget unseen ones, and reports
@@ -207,39 +203,50 @@ func (s *survey) refresh(now time.Time, budget int, wake func(store.SlotID, time
 	if len(s.stale) > 0 {
 		s.stale = store.Set[store.SlotID]{}
 	}
-	for ; len(s.unseen) > 0; s.unseen = s.unseen[1:] {
-		for g := s.unseen[0]; g.seen < g.size; g.seen++ {
+	for s.openBacklog(); len(s.unseen) > 0; s.openBacklog() {
+		for ; len(s.unseen) > 0; s.unseen = s.unseen[1:] {
 			if budget--; budget < 0 {
 				return false
 			}
-			s.file(g.slot(g.seen, ""), wake)
+			s.file(s.unseen[0], wake)
+		}
+		s.unseen = nil
+	}
+
+	for _, g := range s.opened {
+		if s.runs[g.run.Id] == g.run {
+			s.assessFresh(g, wake)
+			s.noteHunger(g.run)
+		}
+	}
+	s.opened = nil
+	if !s.job.Spec().Batch() {
+		for _, g := range s.groups {
+			s.assessFresh(g, wake)
 		}
 	}
 	return true
 }
 
-func (s *survey) syncRuns() {
-	changed := store.Set[string]{}
-	for id := range s.stale {
-		if id.Group == "" {
-			changed.Add(id.Run)
-			delete(s.stale, id)
+// assessFresh assesses one of a group's fresh slots, for all of them.
+func (s *survey) assessFresh(g *groupSurvey, wake func(store.SlotID, time.Time)) {
+	for id := range g.freshSlots {
+		f := s.assess(id)
+		if !f.wake.IsZero() {
+			wake(id, f.wake)
 		}
-	}
-	if through := s.job.Schedule.GetCancelThrough(); through != s.cancelThrough {
-		for id, r := range s.runs {
-			if r.Number <= through {
-				changed.Add(id)
-			}
-		}
-		s.cancelThrough = through
-	}
-	for id := range changed {
-		s.syncRun(id)
+		g.freshState = f.slotState
+		return
 	}
 }
 
 func (s *survey) file(id store.SlotID, wake func(store.SlotID, time.Time)) {
+	if r := s.runs[id.Run]; r != nil && s.job.Slots[id] != nil {
+		s.markBegun(r)
+		if r.groups == nil {
+			s.openRun(r)
+		}
+	}
 	f := s.assess(id)
 	s.chores.include(id, f.hasChores())
 	s.fatal.include(id, f.fatal != "")
@@ -251,10 +258,17 @@ func (s *survey) file(id store.SlotID, wake func(store.SlotID, time.Time)) {
 	}
 	g := s.groups[groupID{id.Run, id.Group}]
 	if g == nil {
+		s.unseen = append(s.unseen, s.heirs(id)...)
 		return
 	}
-	if g.file(id, &f); g.run != nil {
-		s.hungry.include(g.run, slices.ContainsFunc(g.run.groups, func(g *groupSurvey) bool { return g.count(empty, crowdedOut, backingOff) > 0 }))
+	g.file(id, &f)
+	if g.count(crowdedOut) > 0 {
+		s.crowded.Add(g)
+	} else {
+		delete(s.crowded, g)
+	}
+	if g.run != nil {
+		s.noteHunger(g.run)
 	}
 }
 

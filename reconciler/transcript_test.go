@@ -26,14 +26,17 @@ import (
 //	equip NODE [drivers=] [allow=] [volumes=] [networks=] [cores=]
 //	holds JOB                                 what each alloc has been given
 //	stop|start|restart|promote|purge|pause|resume|trigger|why|runs|status JOB
-//	revert JOB N, cancel JOB N, preemption on|off, keep-versions N
-//	silence|heal|cordon|undrain|remove NODE, drain NODE [deadline=]
+//	abandon JOB                               as start --abandon-data does
+//	revert JOB N, scale JOB N, cancel JOB N, preemption on|off, keep-versions N, keep-runs N
+//	silence|heal|flap|steady|cordon|undrain|remove NODE, drain NODE [deadline=]
 //	agents [SLOT...]                          do as they were told, once
 //	settle                                    the same, until nothing is left to do
 //	fail|finish|sicken|release SLOT[@NODE]
+//	begin SLOT, crash SLOT                    it runs and has no verdict yet; it is down and about to restart
+//	input JOB|SLOT                            a template has changed
 //	wait D, outage D, set-clock D, elect, collect JOB
 //
-// Any command takes `quietly`.
+// Any command takes `quietly`, and purge, remove and release take `abandon-data`.
 func TestTranscripts(t *testing.T) {
 	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
 		var s *story
@@ -43,10 +46,11 @@ func TestTranscripts(t *testing.T) {
 				s.seen = func(plan Plan) { s.out = append(s.out, s.describe(plan)...) }
 			}
 			s.t, s.out, s.words, s.options = t, nil, nil, map[string]string{}
+			s.abandon = d.HasArg("abandon-data")
 			for _, arg := range d.CmdArgs {
 				if len(arg.Vals) > 0 {
 					s.options[arg.Key] = strings.Join(arg.Vals, ",")
-				} else if arg.Key != "quietly" {
+				} else if arg.Key != "quietly" && arg.Key != "abandon-data" {
 					s.words = append(s.words, arg.Key)
 				}
 			}
@@ -66,6 +70,7 @@ type story struct {
 	*world
 	words   []string
 	options map[string]string
+	abandon bool
 	out     []string
 }
 
@@ -111,7 +116,15 @@ func (s *story) find(name string) (newest *store.Alloc) {
 func (s *story) do(command, input string) error {
 	if act, ok := map[string]func(*store.Change) (pb.Receipt_Effect, error){
 		"stop": (*store.Change).StopJob, "start": (*store.Change).Start, "restart": (*store.Change).Restart,
-		"promote": (*store.Change).Promote, "purge": (*store.Change).PurgeJob,
+		"promote": (*store.Change).Promote,
+		"purge":   func(c *store.Change) (pb.Receipt_Effect, error) { return c.PurgeJob(s.abandon) },
+		"scale":   func(c *store.Change) (pb.Receipt_Effect, error) { return c.Scale("", uint32(s.number(s.words[1]))) },
+		"abandon": func(c *store.Change) (pb.Receipt_Effect, error) {
+			for _, warning := range AbandonData(c) {
+				s.say("%s", warning)
+			}
+			return c.Start()
+		},
 		"pause":   func(c *store.Change) (pb.Receipt_Effect, error) { return c.Pause(true) },
 		"resume":  func(c *store.Change) (pb.Receipt_Effect, error) { return c.Pause(false) },
 		"trigger": func(c *store.Change) (pb.Receipt_Effect, error) { return c.Trigger(&pb.Run{Trigger: pb.Run_manual}) },
@@ -138,6 +151,8 @@ func (s *story) do(command, input string) error {
 		s.must(s.UpdateSettings(&pb.Settings{Preemption: new(s.words[0] == "on")}))
 	case "keep-versions":
 		s.must(s.UpdateSettings(&pb.Settings{KeepVersions: uint32(s.number(s.words[0]))}))
+	case "keep-runs":
+		s.must(s.UpdateSettings(&pb.Settings{KeepRuns: uint32(s.number(s.words[0]))}))
 	case "wait":
 		s.wait(s.duration(s.words[0]))
 	case "set-clock":
@@ -156,7 +171,9 @@ func (s *story) do(command, input string) error {
 	default:
 		memory, datacenter, deadline := s.number(s.option("memory", "1000")), s.option("dc", "dc1"), s.option("deadline", "1h")
 		for _, name := range s.words {
-			s.doTo(name, command, uint32(memory), datacenter, s.duration(deadline))
+			if err := s.doTo(name, command, uint32(memory), datacenter, s.duration(deadline)); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -179,7 +196,7 @@ func (s *story) equip(info *pb.NodeInfo) {
 	}
 }
 
-func (s *story) doTo(name, command string, memory uint32, datacenter string, deadline time.Duration) {
+func (s *story) doTo(name, command string, memory uint32, datacenter string, deadline time.Duration) error {
 	switch command {
 	case "nodes":
 		s.join(name, memory, datacenter, s.options)
@@ -196,7 +213,7 @@ func (s *story) doTo(name, command string, memory uint32, datacenter string, dea
 	case "undrain":
 		s.editNode(name, func(r *pb.NodeRecord) { r.Drain, r.Cordoned = nil, false })
 	case "remove":
-		s.must(s.RemoveNode(name, func(*store.Node) error { return nil }))
+		return s.RemoveNode(name, s.now, store.Removal{Force: true, AbandonData: s.abandon})
 	case "fail":
 		s.report(s.find(name), pb.Status_failed, pb.Status_undecided)
 	case "finish":
@@ -209,10 +226,23 @@ func (s *story) doTo(name, command string, memory uint32, datacenter string, dea
 		if slices.ContainsFunc(all, (*store.Alloc).Assigned) {
 			a = s.find(name)
 		}
-		s.must(s.change(a.Job.Key.Name, func(c *store.Change) (pb.Receipt_Effect, error) { return c.StopAlloc(a) }))
+		return s.change(a.Job.Key.Name, func(c *store.Change) (pb.Receipt_Effect, error) { return c.StopAlloc(a, s.abandon) })
+	case "flap", "steady":
+		s.editNode(name, func(r *pb.NodeRecord) { r.Flapping = command == "flap" })
+	case "crash":
+		s.report(s.find(name), pb.Status_pending, s.find(name).Status.Health)
+	case "begin":
+		s.report(s.find(name), pb.Status_running, pb.Status_undecided)
+	case "input":
+		for _, a := range s.allocs() {
+			if a.Wanted() && a.State() == pb.Alloc_running && (a.Job.Key.Name == name || is(name)(a)) {
+				s.changeInput(a)
+			}
+		}
 	default:
 		s.t.Fatalf("there is no command %q", command)
 	}
+	return nil
 }
 
 func (s *story) run(input string) error {
@@ -328,6 +358,9 @@ func (w *world) describe(plan Plan) (lines []string) {
 		for _, m := range c.Move {
 			say("move %s to v%d", at(m.Alloc), m.Version.Version)
 		}
+		for _, g := range c.Grant {
+			say("restart %s", at(g.Alloc))
+		}
 		for _, r := range c.Runs {
 			if r.Record != nil {
 				say("%s", w.describeRun(c.Key, r.Record))
@@ -341,7 +374,8 @@ func (w *world) describe(plan Plan) (lines []string) {
 			say("place %s v%d%s", where(job, store.SlotOf(p.Placed), p.Placed.Node), p.Placed.Version, purpose)
 		}
 		for _, e := range c.Events {
-			if e.Kind == pb.Event_deployment || e.By == "" && strings.Contains(e.Message, "rolled back") {
+			notable := func(phrase string) bool { return strings.Contains(e.Message, phrase) }
+			if e.Kind == pb.Event_deployment || slices.ContainsFunc([]string{"rolled back", "overdue", "set back", "have stopped"}, notable) {
 				say("%s", e.Message)
 			}
 		}

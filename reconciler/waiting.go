@@ -39,7 +39,7 @@ func (p *pass) noteWaiting() {
 	}
 	placed := map[groupID]uint32{}
 	for _, placement := range p.change.Place {
-		if id := store.SlotOf(placement.Placed); p.groups[groupID{id.Run, id.Group}].standing[id] == empty {
+		if id := store.SlotOf(placement.Placed); p.groups[groupID{id.Run, id.Group}].state(id).standing == empty {
 			placed[groupID{id.Run, id.Group}]++
 		}
 	}
@@ -60,8 +60,11 @@ func (p *pass) noteGroup(g *groupSurvey, placed uint32) {
 			w.KeptVersion = new(g.noRoom.Version.Version)
 		}
 	case g.count(crowdedOut) > 0:
-		add(pb.Waiting_no_room, g.total(crowdedOut), "")
-	case p.job.Spec().Type == pb.JobSpec_system && len(g.standing) == 0:
+		w := add(pb.Waiting_no_room, g.total(crowdedOut), "")
+		if id, _ := g.first(crowdedOut); p.nodeAsks(g, id)[0] != g.ask {
+			w.KeptVersion = g.fallbackVersion
+		}
+	case p.job.Spec().Type == pb.JobSpec_system && g.wanted() == 0:
 		add(pb.Waiting_no_room, 1, "")
 	}
 	for _, w := range []*pb.Waiting{g.noRoomToRoll, g.noRoomToMigrate} {
@@ -69,26 +72,50 @@ func (p *pass) noteGroup(g *groupSurvey, placed uint32) {
 			p.waiting = append(p.waiting, w)
 		}
 	}
-	if id, ok := g.slots[backingOff].first(); ok && p.job.Slots[id].Record != nil {
+	if id, ok := g.first(backingOff); ok && p.job.Slots[id].Record != nil {
 		record := p.job.Slots[id].Record
 		add(pb.Waiting_backoff, g.total(backingOff), record.Cause).RetryAt = record.RetryAt
 	}
-	if id, ok := g.slots[gaveUp].first(); ok && g.run == nil {
+	if id, ok := g.first(gaveUp); ok && g.run == nil {
 		add(pb.Waiting_gave_up, g.total(gaveUp), p.job.Slots[id].Last().Cause())
 	}
-	if id, ok := g.slots[stranded].first(); ok {
-		add(pb.Waiting_node_silent, g.total(stranded), p.whyStranded(id))
+	if id, ok := g.first(stranded); ok {
+		kind, reason := p.whyStranded(g, id)
+		add(kind, g.total(stranded), reason)
+	}
+	held := 0
+	for id := range p.disturbed {
+		if g.awaitingRestart.has(id) {
+			held--
+		}
+	}
+	if held += g.awaitingRestart.len(); held > 0 {
+		add(pb.Waiting_restart_held, uint32(held), p.whyRestartsWait(g))
 	}
 }
 
-func (p *pass) whyStranded(id store.SlotID) string {
+func (p *pass) whyStranded(g *groupSurvey, id store.SlotID) (pb.Waiting_Kind, string) {
+	mayRun := func(node, alloc string, flag string) (pb.Waiting_Kind, string) {
+		return pb.Waiting_node_silent, fmt.Sprintf("node %s is silent and may still run %s; if you know that it does not, say so with `muster alloc stop %.8s%s`",
+			node, p.job.SlotName(id), alloc, flag)
+	}
+	if r := p.remnantIn(&finding{}, id); r != nil && p.state.Node(r.Node).Ready() {
+		return pb.Waiting_old_copy_stopping, fmt.Sprintf("the %s of the job that was purged is still stopping on node %s", p.job.SlotName(id), r.Node)
+	} else if r != nil {
+		return mayRun(r.Node, r.ID, "")
+	}
+	if a := p.formerCopy(g, id); a != nil {
+		return mayRun(a.Placed.Node, a.ID, " --abandon-data")
+	}
 	for _, a := range cmp.Or(p.job.Slots[id], &store.Slot{}).Allocs {
-		if a.Assigned() {
-			return fmt.Sprintf("node %s is silent and may still run %s; if you know that it does not, say so with `muster alloc stop %.8s`",
-				a.Placed.Node, p.job.SlotName(id), a.ID)
+		if home := p.state.Home(p.job, id); a.Assigned() && home != nil {
+			return pb.Waiting_node_silent, fmt.Sprintf("node %s is silent, and holds %s of %s; bring it back, or if you know that it no longer runs that, "+
+				"start it elsewhere without its data with `muster alloc stop %.8s --abandon-data`", a.Placed.Node, store.Volumes(home), p.job.SlotName(id), a.ID)
+		} else if a.Assigned() {
+			return mayRun(a.Placed.Node, a.ID, "")
 		}
 	}
-	return fmt.Sprintf("a copy of %s from before the restore may still run; `muster cluster status` lists any orphans", p.job.SlotName(id))
+	return pb.Waiting_node_silent, fmt.Sprintf("a copy of %s from before the restore may still run; `muster cluster status` lists any orphans", p.job.SlotName(id))
 }
 
 // Explain returns why a job's slots wait, with the amounts as they are now.
@@ -109,9 +136,9 @@ func explain(ledger *placement.Ledger, state *store.State, job *store.Job, waiti
 		}
 		if w.Kind == pb.Waiting_no_room {
 			ask, nodes := placement.NewAsk(job, version, w.Group), state.Nodes()
-			if anchors := anchorsThatWait(state, ask, w.Run); len(anchors) > 0 {
-				own := explainAnchor(ledger, state, ask, anchors[0])
-				own.Run, own.Count = w.Run, min(w.Count, uint32(len(anchors)))
+			if slots := waitingForHome(state, ask, w.Run); len(slots) > 0 {
+				own := explainHome(ledger, state, ask, slots[0])
+				own.Run, own.Count, own.KeptVersion = w.Run, min(w.Count, uint32(len(slots))), w.KeptVersion
 				if explained = append(explained, own); own.Count == w.Count {
 					continue
 				}
@@ -141,15 +168,21 @@ func explain(ledger *placement.Ledger, state *store.State, job *store.Job, waiti
 
 // asKept adds to a reason that it is about an older version than the job's.
 func asKept(version *pb.Version, reason string) string {
-	return fmt.Sprintf("%s; that is for version %d, which a slot keeps while the rollout is held back", reason, version.Version)
+	return fmt.Sprintf("%s; that is for version %d, which slots run while the rollout is held back", reason, version.Version)
 }
 
-// Warnings says what will hold up the rollout of job, which is a copy of one in
+// Warnings says what will hold up the rollout of job, or be left behind by it, which is a copy of one in
 // the state as a submit would leave it.
 func Warnings(state *store.State, job *store.Job) (warnings []string) {
 	old := state.Job(job.Key)
-	if old == nil || old.Live() == 0 {
+	if old == nil {
 		return nil
+	}
+	if data := droppedData(state, old, job.Spec()); data != "" {
+		warnings = append(warnings, "this version no longer mounts "+data+"; the data stays, and a version that mounts it again goes back there")
+	}
+	if old.Live() == 0 {
+		return warnings
 	}
 	ledger := placement.NewLedger(state)
 	for _, g := range job.Spec().Groups {

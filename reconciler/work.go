@@ -46,11 +46,12 @@ func (s *survey) assessWork(f *finding, g *groupSurvey, id store.SlotID, slot *s
 		f.standing = gaveUp
 	case id.Node != "" && (!s.open(s.state.Node(id.Node)) || !g.ask.Suits(s.state.Node(id.Node))):
 	case g.run.Sealed:
-		if f.standing = gaveUp; record == nil {
-			f.record = &store.SlotChange{Slot: id, Record: &pb.SlotRecord{Outcome: pb.Run_lost, Cause: "it was unfinished in the state that was restored, and may have run since"}}
+		f.standing = gaveUp
+		if record == nil && id.Node != "" { // the run's spec says how many indexes it had, but not how many nodes
+			f.record = &store.SlotChange{Slot: id, Record: &pb.SlotRecord{Outcome: pb.Run_lost, Cause: unfinishedAtRestore}}
 			f.standing = working // until that is on record
 		}
-	case record != nil && !f.due(record.RetryAt.AsTime(), s.now):
+	case record != nil && s.backsOff(f, g, record):
 		f.standing = backingOff
 	default:
 		f.standing = s.room(g, id)

@@ -64,14 +64,20 @@ func (w *world) plan() Plan {
 	return w.planner.Plan(w.State, w.Take(), w.now, w.rng)
 }
 
+func (w *world) commit(plan Plan) {
+	w.t.Helper()
+	w.must(w.Commit(plan.Changes...))
+	w.planner.Done(plan, nil, w.now)
+	w.Note(plan.Notes...)
+}
+
 // reconcile plans and commits until there is nothing left to do now.
 func (w *world) reconcile() {
 	w.t.Helper()
 	for range 10_000 {
 		plan := w.plan()
 		w.seen(plan)
-		w.must(w.Commit(plan.Changes...))
-		w.Note(plan.Notes...)
+		w.commit(plan)
 		w.checkPlacements(plan)
 		if at, ok := w.planner.Next(); len(plan.Changes) == 0 && (!ok || at.After(w.now)) {
 			return
@@ -200,6 +206,20 @@ func (w *world) allocs() []*store.Alloc {
 func (w *world) report(a *store.Alloc, state pb.Status_State, health pb.Status_Health) {
 	task := &pb.TaskStatus{Name: "t", State: pb.TaskStatus_State(pb.TaskStatus_State_value[state.String()]), Since: pb.Time(w.now)}
 	status := &pb.Status{State: state, Version: a.Version(), Health: health, Claimed: a.Placed.Claim, Tasks: []*pb.TaskStatus{task}}
+	if state == pb.Status_running && a.Placed.Run != "" {
+		status.Started = cmp.Or(a.Status.GetStarted(), pb.Time(w.now))
+	} else {
+		status.Started = a.Status.GetStarted()
+	}
+	if old := a.Status.GetInputRestart(); old != nil {
+		status.InputRestart = proto.CloneOf(old)
+		if old.Cause != "" && !a.WantsRestart() { // its turn has come
+			status.InputRestart.Cause, status.InputRestart.Recovering = "", true
+		}
+		if health == pb.Status_healthy {
+			status.InputRestart.Recovering = false
+		}
+	}
 	if old := a.Status; old.GetState() == state {
 		task.Since = old.Tasks[0].Since
 	}
@@ -208,6 +228,16 @@ func (w *world) report(a *store.Alloc, state pb.Status_State, health pb.Status_H
 		status.Cause, task.ExitCode = "exited with code 1", new(int32(1))
 	case health == pb.Status_unhealthy:
 		status.Cause = "not healthy in time"
+	}
+	w.must(w.PutStatuses([]store.Report{{Node: a.Placed.Node, Alloc: a.ID, Status: status}}))
+}
+
+// changeInput is an agent's word that a running alloc's templates have changed.
+func (w *world) changeInput(a *store.Alloc) {
+	status := proto.CloneOf(a.Status)
+	last := status.GetInputRestart()
+	if last.GetCause() == "" {
+		status.InputRestart = &pb.InputRestart{Number: last.GetNumber() + 1, Cause: "template env changed", Recovering: last.GetRecovering()}
 	}
 	w.must(w.PutStatuses([]store.Report{{Node: a.Placed.Node, Alloc: a.ID, Status: status}}))
 }
@@ -230,16 +260,28 @@ func (w *world) obey(only func(*store.Alloc) bool) (acted bool) {
 		}
 		acted = acted || !proto.Equal(before, a.Status)
 	}
+	for _, r := range slices.SortedFunc(w.Remnants(), func(a, b *store.Remnant) int { return strings.Compare(a.ID, b.ID) }) {
+		if n := w.Node(r.Node); n != nil && n.Ready() {
+			w.must(w.PutStatuses(w.Vanished(r.Node, nil)))
+			acted = true
+		}
+	}
 	return acted
 }
+
+func purge(c *store.Change) (pb.Receipt_Effect, error) { return c.PurgeJob(false) }
 
 func anyAlloc(*store.Alloc) bool { return true }
 
 // settle lets the agents and the planner take turns until both are done.
 func (w *world) settle() {
-	for w.reconcile(); w.obey(anyAlloc); {
-		w.reconcile()
+	w.t.Helper()
+	for range 100 {
+		if w.reconcile(); !w.obey(anyAlloc) {
+			return
+		}
 	}
+	w.t.Fatalf("the planner and the agents do not come to rest")
 }
 
 // checkPlacements looks at the allocs themselves, and trusts none of the indexes.
@@ -252,8 +294,8 @@ func (w *world) checkPlacements(plan Plan) {
 				w.t.Fatalf("%s was placed on %s, which %s", a.Job.SlotName(a.Slot()), a.Placed.Node, why)
 			}
 			for _, other := range a.Job.Slots[a.Slot()].Allocs {
-				if why := other.Intent.GetStop(); other != a && other == w.lastStarted(a) && other.Placed.Node != a.Placed.Node && w.Node(other.Placed.Node) != nil &&
-					a.Group().Anchored() && other.Group().Anchored() && why != pb.Intent_by_operator && why != pb.Intent_released && why != pb.Intent_node_removed {
+				moved := other != a && other == w.lastStarted(a) && other.Placed.Node != a.Placed.Node && w.Node(other.Placed.Node) != nil
+				if moved && a.Group().Anchored() && other.Group().Anchored() && other.Intent.GetAbandonedIn() == 0 && other.Intent.GetStop() != pb.Intent_node_removed {
 					w.t.Fatalf("%s has left its data on %s", a.Job.SlotName(a.Slot()), other.Placed.Node)
 				}
 				if other != a && other.Assigned() && !a.Group().GetDisconnect().GetReplace() && a.Placed.Run == "" {

@@ -120,14 +120,37 @@ func (a *Alloc) Starts() uint32 {
 // Health returns the agent's verdict on the version that the alloc is to run.
 // A healthy alloc is undecided for as long as it is not serving.
 func (a *Alloc) Health() pb.Status_Health {
-	if verdict := a.Status.GetHealth(); a.Status.GetVersion() == a.Version() && (verdict != pb.Status_healthy || a.Serving()) {
-		return verdict
+	verdict := a.Status.GetHealth()
+	if !a.upToDate() || verdict == pb.Status_healthy && !a.Serving() {
+		return pb.Status_undecided
 	}
-	return pb.Status_undecided
+	return verdict
+}
+
+// upToDate reports whether the alloc's status is about the version that it is
+// to run, or one that differs from that only by a scale during the rollout.
+func (a *Alloc) upToDate() bool {
+	seen, wanted := a.Status.GetVersion(), a.Version()
+	return seen == wanted || min(seen, wanted) >= a.Job.BaseVersion()
+}
+
+// WantsRestart reports whether the alloc waits for its turn to restart for a changed input.
+func (a *Alloc) WantsRestart() bool {
+	r := a.Status.GetInputRestart()
+	return r.GetCause() != "" && r.Number > a.Intent.GetRestartGranted()
+}
+
+// restarting reports whether the alloc has been given that turn, and has yet to say that it took it.
+func (a *Alloc) restarting() bool {
+	return a.Status.GetInputRestart().GetCause() != "" && !a.WantsRestart()
 }
 
 // Serving reports whether, at the agent's last word, every task ran that should, and every check that counts passed.
+// An alloc that is about to restart is not serving.
 func (a *Alloc) Serving() bool {
+	if a.restarting() {
+		return false
+	}
 	down := func(t *pb.TaskStatus) bool {
 		return t.State != pb.TaskStatus_running && !a.Group().Task(t.Name).Settled(t)
 	}
@@ -181,6 +204,8 @@ func VerdictCause(v pb.Intent_Verdict) string {
 		pb.Intent_in_touch:        "its node is in touch",
 		pb.Intent_current_version: "it runs the current version",
 		pb.Intent_already_running: "it is running, and the other is not",
+		pb.Intent_already_healthy: "it is healthy, and the other is not",
+		pb.Intent_not_flapping:    "the other's node keeps falling silent",
 		pb.Intent_not_draining:    "its node is not being drained",
 		pb.Intent_tie:             "it is the original, and nothing else told them apart",
 	}[v], "reconcile is "+v.String())

@@ -30,7 +30,9 @@ type Change struct {
 	Move       []Move
 	Unknown    []Unknown
 	Return     []Return
+	Grant      []Grant
 	Slots      []SlotChange
+	Homes      []HomeChange
 	Collect    []string // ids of ended allocs to delete
 	Prune      []uint32 // versions to delete
 	Schedule   *pb.ScheduleRecord
@@ -43,11 +45,19 @@ type Change struct {
 	job                        *Job // nil if there is none yet
 	revision, scheduleRevision int64
 	requireSchedule            bool    // to be unchanged, though it is not written
-	others                     []guard // on the records of other jobs
+	others                     []guard // on the records of nodes
 	about                      string  // the id of the run for the receipt
 	now                        time.Time
 	by                         string
 	history                    []int64 // ids of the job's events, once there is one to add
+	scale                      scale
+	abandon                    []abandonment
+	released                   []string // ids of remnants to delete
+
+	// These are for a purge.
+	purgeHomes bool
+	remnants   []*Remnant
+	allocsAsOf int64 // the revision since which no alloc may have changed, or zero
 }
 
 // Placement makes an alloc. It is the only write that describes one.
@@ -85,7 +95,8 @@ func (c *Change) Log(kind pb.Event_Kind, format string, args ...any) {
 
 // Size returns about how many keys the change writes.
 func (c *Change) Size() int {
-	n := len(c.Place) + len(c.Stop) + len(c.Preempt) + len(c.Move) + len(c.Unknown) + len(c.Return) +
+	n := len(c.Place) + len(c.Stop) + len(c.Preempt) + len(c.Move) + len(c.Unknown) + len(c.Return) + len(c.Grant) +
+		len(c.Homes) + len(c.abandon) + len(c.remnants) + len(c.released) +
 		len(c.Slots) + len(c.Collect) + len(c.Prune) + len(c.Runs) + len(c.Notices) + len(c.Events)
 	for _, set := range []bool{c.Schedule != nil, c.Record != nil, c.Version != nil, c.Deployment != nil, c.Purge} {
 		if set {
@@ -121,12 +132,7 @@ func (c *Change) addTo(t *txn) {
 	t.require(key.record(), c.revision)
 	t.guards = append(t.guards, c.others...)
 	if c.Purge {
-		for _, family := range []string{allocsFamily, slotsFamily, versionsFamily, runsFamily, noticesFamily, jobEventsFamily} {
-			t.deletePrefix(key.under(family))
-		}
-		t.delete(key.deployment())
-		t.delete(key.schedule())
-		t.delete(key.record())
+		c.addPurgeTo(t)
 		return
 	}
 	if c.by != "" && (c.Version != nil || c.Grows()) {
@@ -145,6 +151,10 @@ func (c *Change) addTo(t *txn) {
 	}
 	c.addIntentsTo(t)
 	c.addRunsTo(t)
+	c.addHomesTo(t)
+	for _, id := range c.released {
+		t.delete(key.remnant(id))
+	}
 	for _, p := range c.Place {
 		t.put(key.placed(p.Alloc), p.Placed)
 	}

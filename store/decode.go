@@ -88,6 +88,14 @@ func decodePath(path []string, kv keyValue) (edit, error) {
 		})
 	case is(slotsFamily, 5), is(slotsFamily, 6):
 		return decodeSlot(job(), path[3:], kv)
+	case is(homesFamily, 4):
+		index, err := unpadded(path[4])
+		if err != nil {
+			return nil, err
+		}
+		return parsed(kv, func(s *State, d *Delta, r *pb.Home) { s.setHome(job(), SlotID{Group: path[3], Index: index}, r, d) })
+	case is(remnantsFamily, 3):
+		return parsed(kv, func(s *State, d *Delta, r *pb.Remnant) { s.setRemnant(job(), path[3], r, d) })
 	case is("nodes", 1):
 		return parsed(kv, func(s *State, d *Delta, r *pb.NodeRecord) { s.setNode(path[1], r, kv.revision, d) })
 	case is("events", 2), is("events", 3), is("events", 4):
@@ -164,6 +172,7 @@ func decodeEvent(path []string, kv keyValue) (edit, error) {
 		case 3:
 			n := s.nodeEntry(path[1])
 			n.Events = withEvent(n.Events, event)
+			s.dropIfEmpty(n)
 		default:
 			s.Events = withEvent(s.Events, event)
 		}

@@ -1,10 +1,42 @@
 package store
 
 import (
+	"cmp"
+	"fmt"
+	"iter"
+	"maps"
 	"slices"
+
+	"google.golang.org/protobuf/proto"
 
 	"muster/pb"
 )
+
+// This file remembers which node holds each slot's data.
+//
+// A slot's allocs show where its data is for as long as they are kept. The
+// reconciler copies that into a Home record, which outlives them, their version
+// and their job. A slot with a home starts on that node or not at all, and only
+// a person's request to abandon the data takes the home away.
+
+// homeIndex holds one job's Home records, by group and index.
+type homeIndex map[string]map[uint32]*pb.Home
+
+// HomeChange writes a slot's home, or deletes it if Home is nil.
+type HomeChange struct {
+	Slot SlotID
+	Home *pb.Home
+}
+
+// Started reports whether the alloc's tasks may have been started.
+func (a *Alloc) Started() bool { return a.Claimed() || a.Status != nil && !a.Placed.Claim }
+
+// abandoned reports whether a person has given up the alloc's data. That lapses
+// if the alloc is still wanted at the job's next change, as the move never happened.
+func (a *Alloc) abandoned() bool {
+	change := a.Intent.GetAbandonedIn()
+	return change != 0 && (change == a.Job.Record.Change || !a.Wanted())
+}
 
 // Origin returns the newest alloc that may have left data on its node, or nil.
 func (s *Slot) Origin() *Alloc {
@@ -12,26 +44,251 @@ func (s *Slot) Origin() *Alloc {
 		return nil
 	}
 	for _, a := range slices.Backward(s.Allocs) {
-		if a.Claimed() || a.Status != nil && !a.Placed.Claim {
+		if a.Started() {
 			return a
 		}
 	}
 	return nil
 }
 
-// Anchor returns the alloc whose node the slot must stay on, to run as that
-// group, or nil if it is free to move.
-func (s *State) Anchor(group *pb.Group, slot *Slot) *Alloc {
-	a := slot.Origin()
-	if a == nil || a.Placed.PerNode || !group.Anchored() || s.Node(a.Placed.Node) == nil {
+// Home returns where a slot's data is, or nil if it has none.
+func (s *State) Home(job *Job, id SlotID) *pb.Home {
+	if home := s.ownHome(job, id); home != nil {
+		return home
+	}
+	if former, renamed := s.FormerSlot(job, id); renamed {
+		return s.ownHome(job, former)
+	}
+	return nil
+}
+
+// HomeNode returns the node of a home, or nil if that is no longer in the cluster.
+func (s *State) HomeNode(home *pb.Home) *Node {
+	if n := s.Node(home.Node); n != nil && n.Record.Id == home.NodeId {
+		return n
+	}
+	return nil
+}
+
+// closedHome says why no alloc can start on a home's node and how to mend that, or returns "" if one can.
+func (s *State) closedHome(home *pb.Home) string {
+	switch n := s.HomeNode(home); {
+	case n == nil:
+		return "is no longer in the cluster; leave the slot as it is"
+	case !n.Ready():
+		return "is silent; bring the node back"
+	case n.Record.Drain != nil || n.Record.Cordoned:
+		return fmt.Sprintf("takes no new work; open the node with `muster node undrain %s`", n.Name)
+	}
+	return ""
+}
+
+func (s *State) storedHome(job JobKey, id SlotID) *pb.Home {
+	if id.Run != "" || id.Node != "" {
 		return nil
 	}
-	if ran := a.Group(); ran != nil && !ran.Anchored() {
+	return s.homes[job][id.Group][id.Index]
+}
+
+// ownHome is the slot's record, brought up to date with its allocs.
+func (s *State) ownHome(job *Job, id SlotID) *pb.Home {
+	stored, origin := s.storedHome(job.Key, id), job.Slots[id].Origin()
+	if origin == nil || id.Node != "" || origin.abandoned() {
+		return stored
+	}
+	current := job.Spec().Group(id.Group)
+	if current == nil && id.Run == "" && !origin.Assigned() {
+		return stored // which a renamed group may have taken over
+	}
+	group := cmp.Or(origin.Group(), current)
+	volumes, node := group.DataVolumes(), s.Node(origin.Placed.Node)
+	unmounted := func(volume string) bool { return !slices.Contains(volumes, volume) }
+	switch {
+	case len(volumes) == 0, node == nil, origin.Intent.GetStop() == pb.Intent_node_removed:
+		return stored
+	case stored == nil && !origin.Assigned() && s.removedSince(node.Name, origin.Placed.Time.AsTime()):
+		return nil // another machine has the name now
+	case !group.Anchored() && slices.ContainsFunc(stored.GetVolumes(), unmounted):
+		return stored
+	case !group.Anchored():
+		return nil // the job now says that these volumes are no reason to stay
+	}
+	home := &pb.Home{Node: node.Name, NodeId: node.Record.Id}
+	if stored.GetNode() == node.Name {
+		home.NodeId, volumes = stored.NodeId, append(volumes, stored.Volumes...)
+	}
+	slices.Sort(volumes)
+	home.Volumes = slices.Compact(volumes)
+	return home
+}
+
+// FormerSlot returns the slot whose data a renamed group's slot takes over: the
+// one of the same index, in a group that the job no longer has, that shares a volume.
+func (s *State) FormerSlot(job *Job, id SlotID) (SlotID, bool) {
+	homes := s.homes[job.Key]
+	if len(homes) == 0 || id.Run != "" || id.Node != "" || homes[id.Group][id.Index] != nil {
+		return SlotID{}, false
+	}
+	spec := job.Spec()
+	volumes := spec.Group(id.Group).DataVolumes()
+	mounted := func(volume string) bool { return slices.Contains(volumes, volume) }
+	for _, group := range sortedKeys(homes) {
+		if spec.Group(group) == nil && slices.ContainsFunc(homes[group][id.Index].GetVolumes(), mounted) {
+			return SlotID{Group: group, Index: id.Index}, true
+		}
+	}
+	return SlotID{}, false
+}
+
+// HomeChanges returns the writes that bring a slot's Home record up to date.
+func (s *State) HomeChanges(job *Job, id SlotID) (changes []HomeChange) {
+	if id.Run != "" || id.Node != "" {
 		return nil
 	}
-	switch a.Intent.GetStop() {
-	case pb.Intent_by_operator, pb.Intent_released, pb.Intent_node_removed:
+	home := s.ownHome(job, id)
+	if proto.Equal(home, s.storedHome(job.Key, id)) {
 		return nil
 	}
-	return a
+	if former, renamed := s.FormerSlot(job, id); renamed {
+		changes = append(changes, HomeChange{Slot: former})
+	}
+	return append(changes, HomeChange{Slot: id, Home: home})
+}
+
+// HomeSlots yields the slots of a job that have a Home record, in no order.
+func (s *State) HomeSlots(job JobKey) iter.Seq[SlotID] {
+	return func(yield func(SlotID) bool) {
+		for group, homes := range s.homes[job] {
+			for index := range homes {
+				if !yield(SlotID{Group: group, Index: index}) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// AbandonData lets a slot start on any node. It is the one way in which a slot
+// of a job loses its home while that node is in the cluster.
+func (c *Change) AbandonData(id SlotID) {
+	job := c.Preview()
+	home := c.state.Home(job, id)
+	if home == nil {
+		return
+	}
+	record := c.record() // which fails a plan that was made without this
+	slots := []SlotID{id}
+	if former, renamed := c.state.FormerSlot(job, id); renamed {
+		slots = append(slots, former)
+	}
+	for _, id := range slots {
+		if c.state.storedHome(c.Key, id) != nil {
+			c.Homes = append(c.Homes, HomeChange{Slot: id})
+		}
+		if origin := job.Slots[id].Origin(); origin != nil {
+			c.abandon = append(c.abandon, abandonment{alloc: RefOf(origin), change: record.Change})
+		}
+	}
+	c.Log(pb.Event_job, "%s abandons %s on node %s", job.SlotName(id), Volumes(home), home.Node)
+}
+
+// Volumes puts a home's volumes into words.
+func Volumes(home *pb.Home) string {
+	switch n := len(home.Volumes); n {
+	case 1:
+		return home.Volumes[0]
+	case 2:
+		return home.Volumes[0] + " and " + home.Volumes[1]
+	default:
+		return fmt.Sprintf("%s and %d more", home.Volumes[0], n-1)
+	}
+}
+
+// Data is one slot's data on a node.
+type Data struct {
+	Job  JobKey
+	Slot SlotID
+	Home *pb.Home
+}
+
+// DataOn returns the data that a node holds, in order. Some may be of jobs that have been purged.
+func (s *State) DataOn(node string) []Data {
+	homes := map[jobSlot]*pb.Home{}
+	for key := range s.homes {
+		for id := range s.HomeSlots(key) {
+			homes[jobSlot{key, id}] = s.storedHome(key, id)
+		}
+	}
+	// A run's slots have no records, and a service's lag behind its allocs.
+	for job := range s.Jobs() {
+		if !job.HasVolumes() {
+			continue
+		}
+		for id := range job.Slots {
+			if run := s.Run(id.Run); id.Run == "" || run != nil && run.Live() {
+				homes[jobSlot{job.Key, id}] = s.ownHome(job, id)
+			}
+		}
+	}
+	var found []Data
+	for at, home := range homes {
+		if home.GetNode() == node && s.HomeNode(home) != nil {
+			found = append(found, Data{Job: at.job, Slot: at.slot, Home: home})
+		}
+	}
+	slices.SortFunc(found, func(a, b Data) int {
+		return cmp.Or(cmp.Compare(a.Job.String(), b.Job.String()), a.Slot.Compare(b.Slot))
+	})
+	return found
+}
+
+// HasVolumes reports whether any version that is kept can write to a volume that a slot could have to stay with.
+func (j *Job) HasVolumes() bool {
+	return j.anyGroup(func(g *pb.Group) bool { return len(g.DataVolumes()) > 0 })
+}
+
+func (j *Job) anyGroup(is func(*pb.Group) bool) bool {
+	for version := range maps.Values(j.Versions) {
+		if !version.Spec.PerNode() && slices.ContainsFunc(version.Spec.Groups, is) {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *State) setHome(job JobKey, id SlotID, home *pb.Home, d *Delta) {
+	index := s.homes[job]
+	if index == nil {
+		index = homeIndex{}
+		s.homes[job] = index
+	}
+	index[id.Group] = withEntry(index[id.Group], id.Index, home)
+	if len(index[id.Group]) == 0 {
+		delete(index, id.Group)
+	}
+	if len(index) == 0 {
+		delete(s.homes, job)
+	}
+	d.slots(job).Add(id)
+}
+
+// KeepHomes adds what HomeChanges returned to the change.
+func (c *Change) KeepHomes(changes []HomeChange) {
+	for _, change := range changes {
+		// A node that is removed meanwhile takes its homes with it, and must not be left with this one.
+		if change.Home != nil && c.state.Node(change.Home.Node) != nil {
+			c.others = append(c.others, guard{nodeKey(change.Home.Node), anyRevision})
+		}
+	}
+	c.Homes = append(c.Homes, changes...)
+}
+
+func (c *Change) addHomesTo(t *txn) {
+	for _, change := range c.Homes {
+		if change.Home == nil {
+			t.delete(c.Key.home(change.Slot))
+		} else {
+			t.put(c.Key.home(change.Slot), change.Home)
+		}
+	}
 }

@@ -22,8 +22,8 @@ type Delta struct {
 	Nodes Set[string]
 	// Hosts holds the nodes whose allocs changed, with the ids of any that are gone.
 	Hosts map[string][]string
-	// Freed says that some node may have room that it did not have before.
-	Freed    bool
+	// Freed holds the nodes on which an alloc has given up room, or become easier to evict. It may be nil.
+	Freed    Set[string]
 	Settings bool
 	// Variables is nil unless some changed.
 	Variables Set[VariableKey]
@@ -61,11 +61,20 @@ func (d *Delta) merge(from *Delta) {
 	for node, gone := range from.Hosts {
 		d.Hosts[node] = append(d.Hosts[node], gone...)
 	}
-	d.Freed = d.Freed || from.Freed
+	for node := range from.Freed {
+		d.addFreed(node)
+	}
 	d.Settings = d.Settings || from.Settings
 	for key := range from.Variables {
 		d.addVariable(key)
 	}
+}
+
+func (d *Delta) addFreed(node string) {
+	if d.Freed == nil {
+		d.Freed = Set[string]{}
+	}
+	d.Freed.Add(node)
 }
 
 func (s *State) touch(j *Job) {
@@ -134,7 +143,12 @@ func (s *State) editAlloc(key JobKey, id string, d *Delta, change func(*Alloc)) 
 				slot.Allocs = slices.DeleteFunc(slot.Allocs, func(other *Alloc) bool { return other == a })
 			})
 		}
-		d.Freed = d.Freed || wanted && (a.Placed == nil || !a.Wanted() || a.Priority() < priority)
+		if wanted && (a.Placed == nil || !a.Wanted() || a.Priority() < priority) {
+			d.addFreed(placed.Node)
+		}
+		if p := cmp.Or(a.Placed, placed); p != nil {
+			s.dropIfEmpty(s.nodeEntry(p.Node))
+		}
 	})
 	if a.Placed == nil && a.Intent == nil && a.Status == nil {
 		delete(s.allocs, id)
@@ -189,6 +203,13 @@ func (s *State) nodeEntry(name string) *Node {
 	return n
 }
 
+// dropIfEmpty forgets a node that has been removed, once nothing is left on it.
+func (s *State) dropIfEmpty(n *Node) {
+	if n.Record == nil && len(n.Live) == 0 && len(n.Events) == 0 {
+		delete(s.nodes, n.Name)
+	}
+}
+
 func (s *State) setNode(name string, record *pb.NodeRecord, revision int64, d *Delta) {
 	n := s.nodeEntry(name)
 	s.countOrphans(n, -1, d)
@@ -202,7 +223,15 @@ func (s *State) setNode(name string, record *pb.NodeRecord, revision int64, d *D
 		s.nodeOrder = slices.Delete(s.nodeOrder, i, i+1)
 	}
 	d.Nodes.Add(name)
-	d.Freed = d.Freed || n.Online
+	for _, r := range s.remnants {
+		if r.Node == name {
+			d.slots(r.Job).Add(r.Slot())
+		}
+	}
+	if record == nil {
+		n.Online = false
+		s.dropIfEmpty(n)
+	}
 }
 
 // setLeader also forgets all that only the last leader knew.
@@ -242,7 +271,6 @@ func NoteOnline(online bool, nodes ...string) Note {
 			if n := s.Node(name); n != nil && n.Online != online {
 				n.Online = online
 				d.Nodes.Add(name)
-				d.Freed = d.Freed || online
 			}
 		}
 	}

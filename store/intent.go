@@ -57,6 +57,18 @@ type Return struct {
 	Verdict pb.Intent_Verdict
 }
 
+// Grant gives an alloc its turn to restart for a changed input.
+type Grant struct {
+	Alloc  AllocRef
+	Number uint32 // of the InputRestart
+}
+
+// abandonment records that a person has given up an alloc's data, in that change of its job.
+type abandonment struct {
+	alloc  AllocRef
+	change uint32
+}
+
 // addIntentsTo writes one intent for each alloc, however many diffs name it.
 func (c *Change) addIntentsTo(t *txn) {
 	intents := map[string]*pb.Intent{}
@@ -84,6 +96,12 @@ func (c *Change) addIntentsTo(t *txn) {
 	for _, r := range c.Return {
 		intent := edit(r.Alloc)
 		intent.UnknownUntil, intent.Verdict = nil, r.Verdict
+	}
+	for _, g := range c.Grant {
+		edit(g.Alloc).RestartGranted = g.Number
+	}
+	for _, a := range c.abandon {
+		edit(a.alloc).AbandonedIn = a.change
 	}
 	for _, s := range c.Stop {
 		intent := edit(s.Alloc)

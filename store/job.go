@@ -61,6 +61,21 @@ func (j *Job) Stopped() bool { return j == nil || j.Record.Stopped }
 // Promoted reports whether the current change may go beyond its canaries.
 func (j *Job) Promoted() bool { return j.Record.Promoted == j.Record.Change }
 
+// BaseVersion returns the number of the version that the current change began
+// with. Any later ones were made by a scale during its rollout.
+func (j *Job) BaseVersion() uint32 {
+	if j.Record != nil && j.Record.ScaledFrom != nil {
+		return *j.Record.ScaledFrom
+	}
+	return j.Record.GetVersion()
+}
+
+// rollingOut reports whether the job's current change has a rollout that has not succeeded.
+func (j *Job) rollingOut() bool {
+	succeeded := j.Deployment.GetChange() == j.Record.Change && j.Deployment.GetState() == pb.Deployment_succeeded
+	return !succeeded && !j.Stopped() && !j.Spec().Batch()
+}
+
 // Stable reports whether a version is marked as stable.
 func (j *Job) Stable(version uint32) bool { return slices.Contains(j.Record.Stable, version) }
 

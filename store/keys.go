@@ -33,6 +33,12 @@ const (
 	jobEventsFamily = "events/jobs"
 )
 
+// The families of keys that outlive a job.
+const (
+	homesFamily    = "homes"
+	remnantsFamily = "remnants"
+)
+
 // JobKey names a job. A job that is purged and submitted again has the same
 // key and another id.
 type JobKey struct {
@@ -86,6 +92,12 @@ func (k JobKey) slot(id SlotID) string {
 	}
 	return group + "/index/" + padded(id.Index)
 }
+
+func (k JobKey) home(id SlotID) string {
+	return k.under(homesFamily) + segment(id.Group) + "/" + padded(id.Index)
+}
+
+func (k JobKey) remnant(alloc string) string { return k.under(remnantsFamily) + segment(alloc) }
 
 func nodeKey(name string) string    { return Prefix + "nodes/" + segment(name) }
 func nodeEvents(name string) string { return Prefix + "events/nodes/" + segment(name) + "/" }

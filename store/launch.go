@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -20,8 +19,6 @@ const (
 	MaxBacklog = 50_000
 	// maxOwed bounds the live runs of one job past which its due times are skipped.
 	maxOwed = 1000
-	// farAhead is how far ahead of the clock a schedule can be by anything but a wrong clock.
-	farAhead = time.Hour
 )
 
 // RunChange writes a run's record, or deletes it if Record is nil.
@@ -29,29 +26,6 @@ type RunChange struct {
 	Record   *pb.Run
 	name     string
 	revision int64
-}
-
-// schedule returns the job's schedule record as this change will write it.
-func (c *Change) schedule() *pb.ScheduleRecord {
-	if c.Schedule == nil {
-		c.Schedule = &pb.ScheduleRecord{}
-		if c.job != nil {
-			proto.Merge(c.Schedule, c.job.Schedule)
-		}
-	}
-	return c.Schedule
-}
-
-// countFromNow lets the job off whatever fell due, or ended elsewhere, until now.
-func (c *Change) countFromNow(spec *pb.JobSpec) {
-	if spec.Periodic == nil && spec.After == nil {
-		return
-	}
-	s := c.schedule()
-	if settled := pb.AsTime(s.Settled); settled.Before(c.now) || settled.Sub(c.now) > farAhead {
-		s.Settled = pb.Time(c.now)
-	}
-	s.AfterRevision = c.state.Revision
 }
 
 func sameDueTimes(a, b *pb.JobSpec) bool {
@@ -64,12 +38,6 @@ func sameDueTimes(a, b *pb.JobSpec) bool {
 	}
 	return proto.Equal(when(a), when(b))
 }
-
-// Settle moves the schedule on to a due time.
-func (c *Change) Settle(due time.Time) { c.schedule().Settled = pb.Time(due) }
-
-// Answer records that the runs of other jobs have been acted on, up to a revision.
-func (c *Change) Answer(revision int64) { c.schedule().AfterRevision = revision }
 
 // Launch makes a run from its due time, trigger and inputs. Every launch comes
 // through here, so they share one check for overlap. A run that has a state
@@ -99,6 +67,7 @@ func (c *Change) Launch(run *pb.Run) {
 		fallthrough
 	default:
 		run.State = pb.Run_pending
+		c.Schedule.Skipping = c.Schedule.Skipping && run.Trigger == pb.Run_manual
 	}
 	c.schedule().Runs, c.about = run.Number, run.Id
 	c.putRun(run, 0)
@@ -219,10 +188,14 @@ func (c *Change) putRun(run *pb.Run, revision int64) {
 		return
 	}
 	run.Payload = nil
-	if run.Outcome() == pb.Outcome_failure {
+	outcome := run.Outcome()
+	if run.State == pb.Run_skipped && run.Trigger != pb.Run_manual && !c.schedule().Skipping {
+		outcome, c.Schedule.Skipping = pb.Outcome_failure, true // the first of a stretch speaks for the rest
+	}
+	if outcome == pb.Outcome_failure {
 		c.Log(pb.Event_run, "run %.8s %s: %s", run.Id, run.State, run.Cause)
 	}
-	c.Notify(run.Outcome(), run.Id+run.State.String(), &pb.Notification{Run: run})
+	c.Notify(outcome, run.Id+run.State.String(), &pb.Notification{Run: run})
 }
 
 // Pause stops or resumes the job's schedule. Live runs go on.

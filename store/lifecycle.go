@@ -49,6 +49,7 @@ func (c *Change) Once(request string, act func() (pb.Receipt_Effect, error)) (*p
 	}
 	after := cmp.Or(c.Record, before)
 	receipt := &pb.Receipt{Request: request, Effect: effect, Version: after.GetVersion(), Change: after.GetChange(), Run: c.about}
+	receipt.WithinRollout = c.Version != nil && after.ScaledFrom != nil
 	if c.Record != nil && request != "" {
 		c.Record.Receipts = newest(append(c.Record.Receipts, receipt), keepReceipts)
 	}
@@ -92,6 +93,8 @@ func (c *Change) ExpectVersion(n uint32) error {
 }
 
 // Scale makes a version with another count for one group. A stopped job stays so.
+// During a rollout, or after one that failed, it begins no new change, and so
+// leaves the rollout's canaries, promotion and failure as they are.
 func (c *Change) Scale(group string, count uint32) (pb.Receipt_Effect, error) {
 	current := c.job.Current()
 	spec := proto.CloneOf(current.Spec)
@@ -117,7 +120,16 @@ func (c *Change) Scale(group string, count uint32) (pb.Receipt_Effect, error) {
 	}
 	note := fmt.Sprintf("scaled %s from %d to %d", group, g.Count, count)
 	g.Count = count
-	c.addVersion(spec, current.Source, note)
+	if !c.job.rollingOut() {
+		c.addVersion(spec, current.Source, note)
+		return pb.Receipt_new_version, nil
+	}
+	record := c.record()
+	record.ScaledFrom = new(c.job.BaseVersion())
+	if !slices.Contains(record.ScaledGroups, group) {
+		record.ScaledGroups = append(record.ScaledGroups, group)
+	}
+	c.putVersion(spec, current.Source, note)
 	return pb.Receipt_new_version, nil
 }
 
@@ -138,16 +150,50 @@ func (c *Change) Revert(to *pb.Version) (pb.Receipt_Effect, error) {
 }
 
 // RollBack is Revert on the cluster's own account. With no one to promote them,
-// it has no canaries.
-func (c *Change) RollBack(to *pb.Version) {
-	c.addVersion(to.Spec, to.Source, fmt.Sprintf("rolled back to version %d", to.Version))
+// it has no canaries. Groups that were scaled during the rollout keep their counts.
+// It reports false, and does nothing, if that leaves nothing to undo.
+func (c *Change) RollBack(to *pb.Version) bool {
+	spec := proto.CloneOf(to.Spec)
+	for _, g := range spec.Groups {
+		if slices.Contains(c.job.Record.ScaledGroups, g.Name) {
+			g.Count = c.job.Spec().Group(g.Name).GetCount()
+		}
+	}
+	if proto.Equal(spec, c.job.Spec()) {
+		return false
+	}
+	c.addVersion(spec, to.Source, fmt.Sprintf("rolled back to version %d", to.Version))
 	c.Record.Promoted = c.Record.Change
+	return true
 }
 
+// RetryRollout begins a new deployment of the current version, if that would otherwise stay failed.
+func (c *Change) RetryRollout() {
+	if c.job == nil || c.Record != nil && c.Record.Change != c.job.Record.Change {
+		return
+	}
+	if d := c.job.Deployment; d.GetChange() == c.job.Record.Change && d.State == pb.Deployment_failed {
+		c.beginChange()
+	}
+}
+
+// beginChange makes a change that asks for work, which gets a deployment of its own.
+func (c *Change) beginChange() *pb.JobRecord {
+	record := c.record()
+	record.Change++
+	record.ScaledFrom = nil
+	return record
+}
+
+// addVersion begins a change with a new version.
 func (c *Change) addVersion(spec *pb.JobSpec, source *pb.Source, note string) {
+	c.beginChange().ScaledGroups = nil
+	c.putVersion(spec, source, note)
+}
+
+func (c *Change) putVersion(spec *pb.JobSpec, source *pb.Source, note string) {
 	record := c.record()
 	record.Version++
-	record.Change++
 	c.Version = &pb.Version{Version: record.Version, Time: pb.Time(c.now), By: c.by, Note: note, Spec: spec, Source: source}
 	if !sameDueTimes(c.job.Spec(), spec) {
 		c.countFromNow(spec)
@@ -164,7 +210,7 @@ func (c *Change) Start() (pb.Receipt_Effect, error) {
 	if !c.job.Stopped() {
 		return pb.Receipt_unchanged, nil
 	}
-	c.record().Change++
+	c.beginChange()
 	c.start()
 	return pb.Receipt_started, nil
 }
@@ -182,8 +228,7 @@ func (c *Change) StopJob() (pb.Receipt_Effect, error) {
 	if c.job.Stopped() {
 		return pb.Receipt_unchanged, nil
 	}
-	c.record().Stopped = true
-	c.Record.Change++
+	c.beginChange().Stopped = true
 	if c.withdrawEarly("the job was stopped"); len(c.job.LiveRuns()) > 0 {
 		c.cancelLiveRuns("the job was stopped")
 	}
@@ -192,30 +237,38 @@ func (c *Change) StopJob() (pb.Receipt_Effect, error) {
 }
 
 // StopAlloc ends one alloc, and so has its slot filled anew. For one on a silent
-// node, that is the operator's word that it no longer runs. One that has ended
-// can still be made to let go of its node.
-func (c *Change) StopAlloc(a *Alloc) (pb.Receipt_Effect, error) {
+// node, that is the operator's word that it no longer runs. A slot with data
+// stays on its node unless abandonData is set, which also works on an alloc that has ended.
+func (c *Change) StopAlloc(a *Alloc, abandonData bool) (pb.Receipt_Effect, error) {
+	home := c.state.Home(c.job, a.Slot())
+	stays := home != nil && cmp.Or(a.Group(), c.spec().Group(a.Placed.Group)).Anchored()
+	if stays && !abandonData {
+		if obstacle := c.state.closedHome(home); obstacle != "" {
+			return refuse("%s could not start again, as %s is on node %s, which %s, or start it elsewhere without its data with `muster alloc stop %.8s --abandon-data`",
+				c.job.SlotName(a.Slot()), Volumes(home), home.Node, obstacle, a.ID)
+		}
+	}
+	abandons := abandonData && home != nil
+	if last := c.job.Slots[a.Slot()].Last(); abandons && !a.Assigned() && last.Wanted() {
+		return refuse("alloc %.8s has ended, and %s now has alloc %.8s; name that one", a.ID, c.job.SlotName(a.Slot()), last.ID)
+	} else if abandons {
+		c.AbandonData(a.Slot())
+	}
+
 	why := pb.Intent_by_operator
 	switch {
 	case a.Assigned() && (a.Ended() || a.State() == pb.Alloc_unknown):
 		why = pb.Intent_released
-	case c.state.Anchor(cmp.Or(a.Group(), c.spec().Group(a.Placed.Group)), c.job.Slots[a.Slot()]) == a: // a held rollout leaves its version in force
-		if writesOff(a.Intent.GetStop()) {
-			why = pb.Intent_released
-		}
-	case !a.Wanted():
+	case a.Wanted():
+	case abandons:
+		return pb.Receipt_alloc_stopped, nil
+	default:
 		return refuse("alloc %s has already ended or been told to stop", a.ID)
 	}
 	c.record() // fails a plan that was made without this
 	c.Stop = append(c.Stop, Stop{Alloc: RefOf(a), Why: why})
 	c.Log(pb.Event_alloc, "ending %s on %s: %s", c.job.SlotName(a.Slot()), a.Placed.Node, StopCause(why, a.Placed.Node))
 	return pb.Receipt_alloc_stopped, nil
-}
-
-// PurgeJob deletes the job and all that is its own.
-func (c *Change) PurgeJob() (pb.Receipt_Effect, error) {
-	c.Purge = true
-	return pb.Receipt_purged, nil
 }
 
 // Restart replaces the job's allocs by its update policy, without canaries.
@@ -226,8 +279,7 @@ func (c *Change) Restart() (pb.Receipt_Effect, error) {
 	if c.spec().Batch() {
 		return refuse("job %s is a batch job; run it again with `muster trigger %[1]s`", c.Key.Name)
 	}
-	record := c.record()
-	record.Change++
+	record := c.beginChange()
 	record.Restarted = record.Change
 	// A restart must not carry an unpromoted version past its canaries.
 	if d := c.job.Deployment; c.job.Promoted() || d.GetChange() == c.job.Record.Change && d.GetState() == pb.Deployment_succeeded {
@@ -260,7 +312,14 @@ func (c *Change) Promote() (pb.Receipt_Effect, error) {
 // MarkPromoted is Promote without its checks.
 func (c *Change) MarkPromoted() {
 	c.record().Promoted = c.job.Record.Change
-	c.Log(pb.Event_deployment, "canaries of version %d promoted", c.job.Record.Version)
+	c.Log(pb.Event_deployment, "canaries of version %d promoted", c.job.BaseVersion())
+}
+
+// MarkRolledOut records that the current version's deployment has succeeded.
+func (c *Change) MarkRolledOut() {
+	// Writing the record fails a scale that still took the rollout to be under way.
+	c.record().ScaledGroups = nil
+	c.MarkStable(c.job.Record.Version, true)
 }
 
 // MarkStable sets or clears a version's stable mark.
@@ -310,16 +369,17 @@ func (c *Change) Untag(version uint32, tag string) (pb.Receipt_Effect, error) {
 }
 
 // PruneVersions drops versions older than the newest keep, but never the newest
-// stable one, a tagged one, or one that a live alloc or run has. It drops at
-// most limit of them.
-func (c *Change) PruneVersions(keep, limit int) {
+// stable one, a tagged one, one that a live alloc or run has, or one that is
+// needed. It drops at most limit of them.
+func (c *Change) PruneVersions(keep, limit int, needed []uint32) {
 	j := c.job
 	if len(j.Versions) <= keep {
 		return
 	}
 	numbers := j.VersionNumbers()
 	for _, n := range numbers[:len(numbers)-keep] {
-		if len(c.Prune) < limit && j.Versions[n] != j.NewestStable() && j.liveVersions[n] == 0 && len(j.Tags(n)) == 0 {
+		inUse := j.liveVersions[n] > 0 || slices.Contains(needed, n)
+		if len(c.Prune) < limit && !inUse && j.Versions[n] != j.NewestStable() && len(j.Tags(n)) == 0 {
 			c.Prune = append(c.Prune, n)
 		}
 	}

@@ -81,7 +81,7 @@ func act(t *rapid.T, c *Change, jobs map[JobKey]*modelJob) (refused bool, err er
 		_, err = c.Start()
 	case "purge":
 		delete(jobs, c.Key)
-		_, err = c.PurgeJob()
+		_, err = c.PurgeJob(false)
 	default:
 		return actOnVersion(t, c, j, action)
 	}
@@ -124,7 +124,7 @@ func TestAnyLifeOfJobsWithOverlappingNamesAgreesWithAModel(t *testing.T) {
 			if err = m.Commit(c); jobs[c.Key] != nil {
 				jobs[c.Key].prune(keep)
 				c = m.Change(c.Key, now, "")
-				c.PruneVersions(keep, math.MaxInt)
+				c.PruneVersions(keep, math.MaxInt, nil)
 				err = errors.Join(err, m.Commit(c))
 			}
 			if diff := cmp.Diff(jobs, observe(m.State), cmpopts.EquateEmpty()); diff != "" || err != nil {

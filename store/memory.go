@@ -5,6 +5,8 @@ import (
 	"strings"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
 	"muster/pb"
 )
 
@@ -13,6 +15,9 @@ import (
 // encodings as the real one.
 type Memory struct {
 	*State
+	// MaxBytes is the size of the largest transaction that it takes. It begins as etcd's.
+	MaxBytes int
+
 	revisions map[string]int64
 	delta     *Delta
 	held      *txn // takes the next write in place of the keys, inside Delay
@@ -20,7 +25,7 @@ type Memory struct {
 
 // NewMemory returns an empty Memory.
 func NewMemory() *Memory {
-	return &Memory{State: newState(), revisions: map[string]int64{}, delta: NewDelta()}
+	return &Memory{State: newState(), MaxBytes: MaxTxnBytes, revisions: map[string]int64{}, delta: NewDelta()}
 }
 
 // Commit is Store.Commit.
@@ -43,9 +48,9 @@ func (m *Memory) PutStatuses(reports []Report) error {
 }
 
 // RemoveNode is Store.RemoveNode.
-func (m *Memory) RemoveNode(name string, check func(*Node) error) error {
+func (m *Memory) RemoveNode(name string, now time.Time, how Removal) error {
 	var t txn
-	if err := m.removeNode(&t, name, Act{Time: time.Unix(0, 0)}, check); err != nil {
+	if err := m.removeNode(&t, name, Act{Time: now}, how); err != nil {
 		return err
 	}
 	return m.commit(&t)
@@ -111,6 +116,18 @@ func (m *Memory) commit(t *txn) error {
 		*m.held = *t
 		return nil
 	}
+	if max(len(t.guards), len(t.writes)) > MaxTxnOps {
+		return rpctypes.ErrTooManyOps
+	} else if t.bytes() > m.MaxBytes {
+		return rpctypes.ErrRequestTooLarge
+	}
+	for _, g := range t.ranges {
+		for key, at := range m.revisions {
+			if at > g.revision && strings.HasPrefix(key, g.key) {
+				return ErrConflict
+			}
+		}
+	}
 	for _, g := range t.guards {
 		if at := m.revisions[g.key]; at != g.revision && (g.revision != anyRevision || at == 0) {
 			return ErrConflict
@@ -140,13 +157,15 @@ func (m *Memory) expand(w write) []keyValue {
 		m.revisions[w.key] = m.Revision
 		return []keyValue{{w.key, []byte(w.value), m.Revision}}
 	}
-	if !w.prefix && m.revisions[w.key] != 0 {
+	if !w.prefix && m.revisions[w.key] == 0 {
+		return nil
+	} else if !w.prefix {
 		delete(m.revisions, w.key)
 		return []keyValue{{key: w.key, revision: m.Revision}}
 	}
 	var deleted []keyValue
 	for key := range m.revisions {
-		if w.prefix && strings.HasPrefix(key, w.key) {
+		if strings.HasPrefix(key, w.key) {
 			delete(m.revisions, key)
 			deleted = append(deleted, keyValue{key: key, revision: m.Revision})
 		}

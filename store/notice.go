@@ -32,6 +32,9 @@ func (c *Change) Notify(outcome pb.Outcome, subject string, body *pb.Notificatio
 	}
 }
 
+// HasRoomForNotices reports whether news that can wait may be queued now, and still leave room for news that cannot.
+func (c *Change) HasRoomForNotices() bool { return len(c.job.Notices)+len(c.Notices) < maxNotices/2 }
+
 // DropNotice deletes a webhook that has been delivered, or given up on.
 func (s *Store) DropNotice(job JobKey, id string) error {
 	var t txn

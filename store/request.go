@@ -9,8 +9,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
-// This file remembers which requests to variables and tokens have taken effect.
-// Their own records cannot do that, since a request may delete its record.
+// This file remembers which purges, removals and requests to variables and tokens
+// have taken effect. Their own records cannot do that, since a request may delete its record.
 
 const (
 	// requestsPrefix is followed by a sequence number and a RequestID.

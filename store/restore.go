@@ -139,7 +139,7 @@ func (s *Store) TakeStock(self, selfID string, now time.Time) error {
 	}
 	return s.update(func(state *State, t *txn) error {
 		if n := state.Node(self); n != nil && n.Record.Id != selfID { // this machine takes the name of one that is gone
-			_ = state.removeNode(t, self, Act{Time: now}, func(*Node) error { return nil })
+			state.forgetNode(t, n, Act{Time: now}) // its homes stay, so no slot takes this disk for that one
 		}
 		cluster.Restoring, cluster.RestoredAt = false, pb.Time(now)
 		t.put(clusterKey, cluster)
@@ -158,6 +158,9 @@ func expectBack(record *pb.NodeRecord, now time.Time) (event string) {
 	return record.Cause
 }
 
+// sealWeight bounds each change that seal returns.
+const sealWeight = 1000
+
 // seal returns changes, of bounded size, that keep a job's live runs from
 // starting anything, and the runs that have ended elsewhere from starting it.
 func (s *State) seal(job *Job, now time.Time) (changes []*Change) {
@@ -166,7 +169,7 @@ func (s *State) seal(job *Job, now time.Time) (changes []*Change) {
 		changes[0].Answer(s.Revision)
 	}
 	for i, run := range job.LiveRuns() {
-		if i%100 == 0 {
+		if i == 0 || changes[len(changes)-1].Weight() >= sealWeight {
 			changes = append(changes, s.Change(job.Key, now, ""))
 		}
 		record := proto.CloneOf(run.Run)
@@ -176,14 +179,14 @@ func (s *State) seal(job *Job, now time.Time) (changes []*Change) {
 	return changes
 }
 
-// orphanSlot is a slot of a job that an orphan fills.
-type orphanSlot struct {
+// jobSlot names a slot among those of all jobs.
+type jobSlot struct {
 	job  JobKey
 	slot SlotID
 }
 
 // Orphaned reports whether an orphan fills the slot on some node.
-func (s *State) Orphaned(job JobKey, slot SlotID) bool { return s.orphans[orphanSlot{job, slot}] > 0 }
+func (s *State) Orphaned(job JobKey, slot SlotID) bool { return s.orphans[jobSlot{job, slot}] > 0 }
 
 // OrphanedRun reports whether an orphan does the work of some run of the job.
 func (s *State) OrphanedRun(job JobKey) bool { return s.Orphaned(job, SlotID{}) }
@@ -191,10 +194,10 @@ func (s *State) OrphanedRun(job JobKey) bool { return s.Orphaned(job, SlotID{}) 
 func (s *State) countOrphans(n *Node, sign int, d *Delta) {
 	for _, o := range n.Record.GetOrphans() {
 		if p := o.Placed; p != nil {
-			at := orphanSlot{JobKey{o.Namespace, o.Job}, SlotOf(p)}
+			at := jobSlot{JobKey{o.Namespace, o.Job}, SlotOf(p)}
 			n.Used = n.Used.Plus(int64(sign), UsageOf(p))
 			if tally(s.orphans, at, sign); p.Run != "" {
-				tally(s.orphans, orphanSlot{job: at.job}, sign)
+				tally(s.orphans, jobSlot{job: at.job}, sign)
 			}
 			d.slots(at.job).Add(at.slot)
 		}

@@ -29,9 +29,13 @@ type State struct {
 	tokens map[string]*pb.TokenRecord
 	runs   map[string]*Run
 
+	homes        map[JobKey]homeIndex
+	remnants     map[string]*Remnant // by alloc id
+	slotRemnants map[jobSlot][]*Remnant
+
 	removals  map[string]*pb.Removal
 	variables map[VariableKey]*Variable
-	orphans   map[orphanSlot]int
+	orphans   map[jobSlot]int
 	followers map[JobKey]Set[string] // the names of the jobs that come after each
 
 	namespaces map[string]int // how many jobs each has
@@ -53,12 +57,16 @@ func newState() *State {
 		tokens: map[string]*pb.TokenRecord{},
 		ports:  map[uint32]int{},
 
+		homes:        map[JobKey]homeIndex{},
+		remnants:     map[string]*Remnant{},
+		slotRemnants: map[jobSlot][]*Remnant{},
+
 		namespaces: map[string]int{},
 		priorities: priorities{},
 		runs:       map[string]*Run{},
 		removals:   map[string]*pb.Removal{},
 		variables:  map[VariableKey]*Variable{},
-		orphans:    map[orphanSlot]int{},
+		orphans:    map[jobSlot]int{},
 		followers:  map[JobKey]Set[string]{},
 	}
 }

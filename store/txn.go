@@ -16,6 +16,8 @@ import (
 // txn is a transaction as plain data, which etcd or a Memory can apply.
 type txn struct {
 	guards []guard
+	// ranges hold if no key with that prefix has been put since that revision.
+	ranges []guard
 	writes []write
 	err    error
 	// share is how much of its quota the database may have in use for this to
@@ -75,6 +77,10 @@ func (t *txn) put(key string, record proto.Message) {
 	t.writes = append(t.writes, write{key: key, value: value})
 }
 
+func (t *txn) requireUnchanged(prefix string, since int64) {
+	t.ranges = append(t.ranges, guard{prefix, since})
+}
+
 func (t *txn) compares() []clientv3.Cmp {
 	compares := make([]clientv3.Cmp, len(t.guards), len(t.guards)+1)
 	for i, g := range t.guards {
@@ -83,6 +89,9 @@ func (t *txn) compares() []clientv3.Cmp {
 		} else {
 			compares[i] = clientv3.Compare(clientv3.ModRevision(g.key), "=", g.revision)
 		}
+	}
+	for _, g := range t.ranges {
+		compares = append(compares, clientv3.Compare(clientv3.ModRevision(g.key), "<", g.revision+1).WithPrefix())
 	}
 	return compares
 }

@@ -58,7 +58,7 @@ type Report struct {
 // PutStatuses commits reports in one transaction; of several for one alloc the
 // last counts. It passes over a report that says nothing new, follows the
 // alloc's end, or is about an alloc that is gone or is another node's. A claim
-// is granted only while the alloc is wanted, and then for good.
+// is granted only while the alloc is wanted, and then for good. The end of a remnant deletes it.
 func (s *Store) PutStatuses(reports []Report) error {
 	return s.update(func(state *State, t *txn) error {
 		state.putStatuses(t, reports)
@@ -71,6 +71,9 @@ func (s *State) putStatuses(t *txn, reports []Report) {
 	for i := len(reports) - 1; i >= 0; i-- {
 		r := reports[i]
 		a := s.Alloc(r.Alloc)
+		if remnant := s.remnants[r.Alloc]; remnant != nil && remnant.Node == r.Node && r.Status.Ended() {
+			t.delete(remnant.Job.remnant(remnant.ID))
+		}
 		if a == nil || a.Placed.Node != r.Node || seen.Has(a.ID) {
 			continue
 		}
@@ -89,36 +92,6 @@ func (s *State) putStatuses(t *txn, reports []Report) {
 		}
 		t.put(a.Job.Key.status(a.ID), status)
 	}
-}
-
-// CertificateLimit is the longest that a node's certificate may last, and so how long its removal is remembered.
-const CertificateLimit = 366 * 24 * time.Hour
-
-// Removed returns the removal of the node with that id, or nil.
-func (s *State) Removed(id string) *pb.Removal { return s.removals[id] }
-
-// RemoveNode deletes a node's record and its events, if check allows it, and
-// records that its certificate is void.
-func (s *Store) RemoveNode(name string, act Act, check func(*Node) error) error {
-	return s.update(func(state *State, t *txn) error { return state.removeNode(t, name, act, check) })
-}
-
-func (s *State) removeNode(t *txn, name string, act Act, check func(*Node) error) error {
-	n := s.Node(name)
-	if n == nil {
-		return nil
-	}
-	for id, old := range s.removals {
-		if len(t.writes) < 100 && act.Time.Sub(old.Time.AsTime()) > CertificateLimit {
-			t.delete(removalKey(id))
-		}
-	}
-	t.require(nodeKey(name), n.revision)
-	t.delete(nodeKey(name))
-	t.deletePrefix(nodeEvents(name))
-	t.put(removalKey(n.Record.Id), &pb.Removal{Name: name, Time: pb.Time(act.Time)})
-	s.logCluster(t, act, "node %s removed", name)
-	return check(n)
 }
 
 // keepClusterEvents is how many events the cluster's own history holds.

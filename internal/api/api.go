@@ -34,6 +34,8 @@ type Members interface {
 	Addresses() []string
 	// Describe adds them to a status.
 	Describe(*pb.ClusterStatus)
+	// Tolerance returns how many failures a cluster of that many members can take, once its seats are settled.
+	Tolerance(members int) int
 	// Unseat calls forget, and takes a node out of etcd if it is a member, unless the cluster cannot do without it.
 	Unseat(ctx context.Context, node string, forget func() error) error
 }

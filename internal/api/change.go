@@ -59,6 +59,9 @@ func (s *Server) SubmitJob(ctx context.Context, req *pb.SubmitJobRequest) (*pb.J
 			}
 		}
 		effect, warnings, err = submit(c, newJobID(), file)
+		if req.AbandonData && err == nil {
+			warnings = append(warnings, reconciler.AbandonData(c)...)
+		}
 		return effect, err
 	})
 	if err == nil {
@@ -123,6 +126,9 @@ func (s *Server) PlanJob(ctx context.Context, req *pb.PlanJobRequest) (*pb.PlanJ
 		}
 		plan.Diff = specdiff.Diff(old, file.Spec)
 		plan.Steps, plan.Waiting = reconciler.Preview(state, c.Preview(), now)
+		if len(plan.Steps) >= reconciler.PreviewLimit {
+			plan.Warnings = append(plan.Warnings, fmt.Sprintf("the plan ends after %d steps; the rollout would go on", len(plan.Steps)))
+		}
 		for _, w := range plan.Waiting {
 			if state.Run(w.Run) == nil { // the real run will have another id
 				w.Run = ""
@@ -137,31 +143,24 @@ func (s *Server) PlanJob(ctx context.Context, req *pb.PlanJobRequest) (*pb.PlanJ
 	})
 }
 
-func (s *Server) StopJob(ctx context.Context, req *pb.StopJobRequest) (*pb.JobChange, error) {
-	return s.changeExisting(ctx, req.Job, req.RequestId, func(c *store.Change, _ *store.Job) (pb.Receipt_Effect, error) {
-		if req.Purge {
-			return c.PurgeJob()
-		}
-		return c.StopJob()
-	})
-}
-
-func (s *Server) StopAlloc(ctx context.Context, req *pb.IdRequest) (*pb.JobChange, error) {
-	var a *store.Alloc
-	change, err := s.change(ctx, req.RequestId, func(state *store.State) (key store.JobKey, err error) {
-		if a, err = findAlloc(ctx, state, req.Id); err == nil {
-			key = a.Job.Key
-		}
-		return key, mistaken(ctx, state, req.Id, anAlloc, err)
-	}, func(c *store.Change, _ *store.Job) (pb.Receipt_Effect, error) { return c.StopAlloc(a) })
-	if status.Code(err) == codes.NotFound {
-		return s.stopOrphan(ctx, req.Id, err)
-	}
-	return change, err
-}
-
 func (s *Server) StartJob(ctx context.Context, req *pb.JobRequest) (*pb.JobChange, error) {
-	return s.simpleChange(ctx, req, (*store.Change).Start)
+	return s.changeAbandoning(ctx, req.Job, req.RequestId, req.AbandonData, func(c *store.Change, _ *store.Job) (pb.Receipt_Effect, error) { return c.Start() })
+}
+
+// changeAbandoning is changeExisting for a request that may give up the data of slots that could not run beside it.
+func (s *Server) changeAbandoning(ctx context.Context, ref *pb.JobRef, request string, abandonData bool, do act) (*pb.JobChange, error) {
+	var warnings []string
+	result, err := s.changeExisting(ctx, ref, request, func(c *store.Change, job *store.Job) (pb.Receipt_Effect, error) {
+		effect, err := do(c, job)
+		if abandonData && err == nil {
+			warnings = reconciler.AbandonData(c)
+		}
+		return effect, err
+	})
+	if err == nil {
+		result.Warnings = warnings
+	}
+	return result, err
 }
 
 func (s *Server) RestartJob(ctx context.Context, req *pb.JobRequest) (*pb.JobChange, error) {
@@ -173,6 +172,9 @@ func (s *Server) PromoteJob(ctx context.Context, req *pb.JobRequest) (*pb.JobCha
 }
 
 func (s *Server) simpleChange(ctx context.Context, req *pb.JobRequest, do func(*store.Change) (pb.Receipt_Effect, error)) (*pb.JobChange, error) {
+	if req.AbandonData {
+		return nil, errNoDataToAbandon
+	}
 	return s.changeExisting(ctx, req.Job, req.RequestId, func(c *store.Change, _ *store.Job) (pb.Receipt_Effect, error) { return do(c) })
 }
 
@@ -188,7 +190,7 @@ func (s *Server) ScaleJob(ctx context.Context, req *pb.ScaleJobRequest) (*pb.Job
 }
 
 func (s *Server) RevertJob(ctx context.Context, req *pb.RevertJobRequest) (*pb.JobChange, error) {
-	return s.changeExisting(ctx, req.Job, req.RequestId, func(c *store.Change, job *store.Job) (pb.Receipt_Effect, error) {
+	return s.changeAbandoning(ctx, req.Job, req.RequestId, req.AbandonData, func(c *store.Change, job *store.Job) (pb.Receipt_Effect, error) {
 		to, err := job.FindVersion(req.Version)
 		if err != nil {
 			return pb.Receipt_no_effect, err

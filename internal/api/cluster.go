@@ -3,6 +3,8 @@ package api
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -52,12 +54,36 @@ func (s *Server) GetCluster(ctx context.Context, _ *pb.GetClusterRequest) (*pb.C
 				Cure:    "submit their jobs again, and end each with `muster alloc stop ALLOC`; `muster node status NODE` lists them all",
 			})
 		}
+		c.Warnings = append(c.Warnings, clockWarnings(s.Dispatcher.WrongClocks(), c.Leader, len(state.Nodes())-len(silent))...)
 		return c, nil
 	})
 	if err == nil {
 		s.Members.Describe(c)
 	}
 	return c, err
+}
+
+// clockWarnings takes how far ahead of the leader's each wrong clock is, and how many nodes are in touch.
+func clockWarnings(wrong map[string]time.Duration, leader string, nodes int) []*pb.Warning {
+	if len(wrong) == 0 {
+		return nil
+	}
+	var clocks []string
+	for _, node := range slices.Sorted(maps.Keys(wrong)) {
+		direction := "ahead"
+		if wrong[node] < 0 {
+			direction = "behind"
+		}
+		clocks = append(clocks, fmt.Sprintf("node %s is %s %s", node, words.Roughly(wrong[node].Abs()), direction))
+	}
+	w := &pb.Warning{
+		Problem: fmt.Sprintf("clocks differ from that of the leader, %s: %s", leader, words.Some(clocks, 5)),
+		Cure:    "keep the clocks in step, with NTP; schedules, deadlines and certificates follow them",
+	}
+	if 2*len(wrong) > nodes {
+		w.Cure = fmt.Sprintf("most nodes differ, so look first at the clock of %s; schedules, deadlines and certificates follow it", leader)
+	}
+	return []*pb.Warning{w}
 }
 
 func (s *Server) UpdateSettings(ctx context.Context, changed *pb.Settings) (settings *pb.Settings, err error) {

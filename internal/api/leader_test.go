@@ -36,6 +36,7 @@ type testLeader struct {
 type oneMember struct{ Members }
 
 func (oneMember) Addresses() []string { return []string{"127.0.0.1:7460"} }
+func (oneMember) Tolerance(int) int   { return 0 }
 
 func startLeader(t *testing.T) *testLeader {
 	t.Helper()

@@ -108,30 +108,45 @@ func (s *Server) ChangeNode(ctx context.Context, req *pb.ChangeNodeRequest) (*pb
 }
 
 func (s *Server) RemoveNode(ctx context.Context, req *pb.RemoveNodeRequest) (*pb.RemoveNodeResponse, error) {
-	name, err := s.nodeName(ctx, req.Name)
-	if err != nil {
+	if err := checkRequestID(req.RequestId); err != nil {
 		return nil, err
 	}
-	check := func(n *store.Node) error {
-		live := len(n.Record.Orphans)
-		for _, a := range n.Live {
-			if !a.Ended() || a.Group().Exclusive() && a.Placed.Run == "" {
-				live++
-			}
-		}
-		if live == 0 || req.Force {
-			return nil
-		}
-		return store.Refusal(fmt.Sprintf("node %s may be running %s; run `muster node drain %[1]s` first, or add --force to give them up",
-			name, words.Count(live, "alloc")))
+	answer, request := &pb.RemoveNodeResponse{}, store.NewRequestID(req.RequestId, "remove node", req.Name)
+	if done, err := s.Store.Recall(ctx, request, answer); done || err != nil {
+		return answer, Status(err)
 	}
-	s.Store.View(func(state *store.State) {
-		if n := state.Node(name); n != nil {
-			err = check(n)
+	how := store.Removal{Force: req.Force, AbandonData: req.AbandonData}
+	name, err := read(ctx, s, func(state *store.State) (string, error) {
+		n, err := findNode(state, req.Name)
+		if err != nil {
+			return "", err
 		}
+		answer.Warnings = s.removalWarnings(state, n)
+		return n.Name, state.CheckRemoval(n, how)
 	})
 	if err == nil {
-		err = s.Members.Unseat(ctx, name, func() error { return s.Store.RemoveNode(name, actOf(ctx), check) })
+		err = s.Members.Unseat(ctx, name, func() error { return s.Store.RemoveNode(ctx, name, actOf(ctx), how, request, answer) })
 	}
-	return &pb.RemoveNodeResponse{}, Status(err)
+	return answer, Status(err)
+}
+
+// removalWarnings says what the cluster loses with a node.
+func (s *Server) removalWarnings(state *store.State, n *store.Node) (warnings []string) {
+	if data := state.DataOn(n.Name); len(data) > 0 {
+		warnings = append(warnings, "abandoned: "+state.DescribeData(data))
+	}
+	if n.Record.Role == pb.NodeRecord_worker {
+		return warnings
+	}
+	others := 0
+	for _, other := range state.Nodes() {
+		if other != n && other.Ready() && other.Record.Role != pb.NodeRecord_worker {
+			others++
+		}
+	}
+	if with, without := s.Members.Tolerance(others+1), s.Members.Tolerance(others); without < with {
+		warnings = append(warnings, fmt.Sprintf("this lowers the failures that the cluster can take from %d to %d, as it has %s left in touch; "+
+			"join another to raise that again", with, without, words.Count(others, "member")))
+	}
+	return warnings
 }

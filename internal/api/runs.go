@@ -86,6 +86,9 @@ func (s *Server) ResumeJob(ctx context.Context, req *pb.JobRequest) (*pb.JobChan
 }
 
 func (s *Server) CancelRun(ctx context.Context, req *pb.IdRequest) (*pb.JobChange, error) {
+	if req.AbandonData {
+		return nil, errNoDataToAbandon
+	}
 	var run *store.Run
 	return s.change(ctx, req.RequestId, func(state *store.State) (key store.JobKey, err error) {
 		if run, err = findRun(ctx, state, req.Id); err == nil {

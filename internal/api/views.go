@@ -31,7 +31,7 @@ func jobView(job *store.Job) *pb.Job {
 	}
 	var waiting, givenUp uint32
 	for _, w := range job.Waiting {
-		if w.Kind != pb.Waiting_no_room_to_replace {
+		if w.Kind != pb.Waiting_no_room_to_replace && w.Kind != pb.Waiting_restart_held { // those slots have allocs
 			waiting += w.Count
 		}
 		if w.Kind == pb.Waiting_gave_up {
@@ -189,5 +189,6 @@ func nodeView(state *store.State, n *store.Node) *pb.Node {
 		Name: n.Name, Id: r.Id, State: r.State, Role: r.Role, Leader: n.Name == state.Leader.GetNode(),
 		Connected: n.Online, Cause: r.Cause, Info: r.Info, Cordoned: r.Cordoned, Drain: r.Drain, DiskPressure: r.DiskPressure,
 		Used: &pb.Resources{Cpu: uint32(n.Used.CPU), Memory: uint32(n.Used.Memory)}, Allocs: uint32(len(n.Live)), Orphans: r.Orphans,
+		Flapping: r.Flapping,
 	}
 }

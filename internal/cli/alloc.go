@@ -19,11 +19,13 @@ func allocCommand() *command {
 		}, (*invocation).printAlloc),
 	}, &command{
 		name: "stop", words: "ALLOC", summary: "Stop an alloc, so that another takes its slot; also ends an orphan, or gives up one on a silent node",
-		example: "muster alloc stop 4f1c", flags: []cli.Flag{dataDirFlag()},
+		example: "muster alloc stop 4f1c",
+		flags:   []cli.Flag{abandonFlag("let its slot start on another node, without its data; the alloc may have ended"), dataDirFlag()},
 		run: connected(func(in *invocation, c *client) error {
-			change, err := c.StopAlloc(in.ctx, &pb.IdRequest{Id: in.arg(0), RequestId: requestID()})
+			change, err := c.StopAlloc(in.ctx, &pb.IdRequest{Id: in.arg(0), RequestId: requestID(), AbandonData: in.Bool("abandon-data")})
 			if err == nil {
 				in.print("%s: alloc %s is told to stop", change.Job.Name, in.arg(0))
+				in.warn(change.Warnings)
 			}
 			return err
 		}),

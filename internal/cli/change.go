@@ -51,7 +51,11 @@ func (in *invocation) announce(change *pb.JobChange) {
 		tell = in.say
 	}
 	tell("%s: %s", change.Job.Name, what)
-	for _, warning := range change.Warnings {
+	in.warn(change.Warnings)
+}
+
+func (in *invocation) warn(warnings []string) {
+	for _, warning := range warnings {
 		in.say("warning: %s", warning)
 	}
 }
@@ -68,7 +72,12 @@ func simpleChange(name, summary string, call jobCall) *command {
 }
 
 func startCommand() *command {
-	return simpleChange("start", "Start a stopped job", pb.ControlClient.StartJob)
+	return &command{
+		name: "start", words: "JOB", summary: "Start a stopped job", example: "muster start web", flags: changeFlags(abandonFlag(abandonIfStuck)),
+		run: changing(func(in *invocation, c *client) (*pb.JobChange, error) {
+			return c.StartJob(in.ctx, &pb.JobRequest{Job: in.jobRef(in.arg(0)), RequestId: requestID(), AbandonData: in.Bool("abandon-data")})
+		}),
+	}
 }
 
 func restartCommand() *command {
@@ -82,10 +91,18 @@ func promoteCommand() *command {
 func stopCommand() *command {
 	return &command{
 		name: "stop", words: "JOB", summary: "Stop a job's tasks, and keep the job", example: "muster stop web",
-		flags: changeFlags(switchFlag("purge", "also remove the job, with its versions, events and logs")),
+		flags: changeFlags(
+			switchFlag("purge", "also remove the job, with its versions, events and logs"),
+			abandonFlag("with --purge, forget which nodes hold its data, so that a new job of this name may start anywhere"),
+		),
 		run: connected(func(in *invocation, c *client) error {
+			if in.Bool("abandon-data") && !in.Bool("purge") {
+				return in.misuse("--abandon-data goes with --purge; a job that is only stopped keeps its data")
+			}
 			stop := func(purge bool) (*pb.JobChange, error) {
-				result, err := c.StopJob(in.ctx, &pb.StopJobRequest{Job: in.jobRef(in.arg(0)), RequestId: requestID(), Purge: purge})
+				result, err := c.StopJob(in.ctx, &pb.StopJobRequest{
+					Job: in.jobRef(in.arg(0)), RequestId: requestID(), Purge: purge, AbandonData: purge && in.Bool("abandon-data"),
+				})
 				if err == nil && result.Receipt.Effect != pb.Receipt_unchanged {
 					in.announce(result)
 				} else if err == nil && in.Bool("detach") {
@@ -125,9 +142,11 @@ func scaleCommand() *command {
 func revertCommand() *command {
 	return &command{
 		name: "revert", words: "JOB VERSION", summary: "Make a new version from an old one, named by its number or tag",
-		example: "muster revert web 3", flags: changeFlags(),
+		example: "muster revert web 3", flags: changeFlags(abandonFlag(abandonIfStuck)),
 		run: changing(func(in *invocation, c *client) (*pb.JobChange, error) {
-			return c.RevertJob(in.ctx, &pb.RevertJobRequest{Job: in.jobRef(in.arg(0)), RequestId: requestID(), Version: in.arg(1)})
+			return c.RevertJob(in.ctx, &pb.RevertJobRequest{
+				Job: in.jobRef(in.arg(0)), RequestId: requestID(), Version: in.arg(1), AbandonData: in.Bool("abandon-data"),
+			})
 		}),
 	}
 }

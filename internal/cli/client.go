@@ -93,6 +93,9 @@ func (c *client) unavailable(err error, foreign bool) error {
 	switch {
 	case c.dir != "":
 		return fmt.Errorf("the agent in %s does not answer; see that it is running", c.dir)
+	case pki.IsDateError(err):
+		return fmt.Errorf("the certificate of the member at %s has expired or is not yet valid by this machine's clock; set the clock that is wrong",
+			strings.Join(addresses, " or "))
 	case foreign:
 		return fmt.Errorf("the node at %s belongs to another cluster than MUSTER_TOKEN does, or that is the second of its two ports; "+
 			"use a token of that cluster, or set MUSTER_ADDR to a member's --listen", strings.Join(addresses, " or "))

@@ -98,11 +98,17 @@ func drainLine(n *pb.Node) string {
 func removeCommand() *command {
 	return &command{
 		name: "remove", words: "NODE", summary: "Take a node out of the cluster for good", example: "muster node remove node-1",
-		flags: []cli.Flag{switchFlag("force", "give up on the allocs that it may be running"), dataDirFlag()},
+		flags: []cli.Flag{
+			switchFlag("force", "give up on the allocs that it may be running"),
+			abandonFlag("let the slots whose data it holds start elsewhere, without that"), dataDirFlag(),
+		},
 		run: connected(func(in *invocation, c *client) error {
-			_, err := c.RemoveNode(in.ctx, &pb.RemoveNodeRequest{Name: in.arg(0), Force: in.Bool("force")})
+			answer, err := c.RemoveNode(in.ctx, &pb.RemoveNodeRequest{
+				Name: in.arg(0), RequestId: requestID(), Force: in.Bool("force"), AbandonData: in.Bool("abandon-data"),
+			})
 			if err == nil {
 				in.print("%s: removed", in.arg(0))
+				in.warn(answer.Warnings)
 			}
 			return err
 		}),

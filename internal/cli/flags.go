@@ -34,6 +34,12 @@ func switchFlag(name, usage string, aliases ...string) cli.Flag {
 	return &cli.BoolFlag{Name: name, Aliases: aliases, Usage: usage, DisableDefaultText: true}
 }
 
+// abandonFlag is the one flag that leaves data behind. No variable stands for it, so that it is always typed.
+func abandonFlag(usage string) cli.Flag { return switchFlag("abandon-data", usage) }
+
+// abandonIfStuck is the usage of that flag on a command that starts a job.
+const abandonIfStuck = "let slots that cannot run on the node that holds their data start elsewhere, without it"
+
 func jsonFlag() cli.Flag { return switchFlag("json", "print JSON") }
 
 // readFlags are for a command that reads about a job.

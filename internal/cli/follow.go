@@ -83,9 +83,11 @@ func (in *invocation) follow(c *client, change *pb.JobChange) error {
 			stop()
 			return in.tellBatch(c, change, latest)
 		}
-		if result, err := outcome(change.Receipt.Change, latest); result != "" || err != nil {
+		if result, err := outcome(change.Receipt, latest); result != "" || err != nil {
 			if display.clear(); err == nil {
 				in.print("%s: %s", name, result)
+			} else if alloc := failedAlloc(change.Receipt, latest.Deployment); alloc != "" {
+				in.printLastOutput(c, alloc)
 			}
 			if w := findNoRoom(latest); w != nil && err == nil {
 				in.say("warning: %s", waitingLine(name, w))
@@ -111,9 +113,13 @@ func findNoRoom(s *pb.JobStatus) *pb.Waiting {
 }
 
 // outcome says how a change has ended, or returns neither a result nor an error if it has not.
-func outcome(change uint32, s *pb.JobStatus) (result string, err error) {
-	job, d := s.Job, s.Deployment
+func outcome(receipt *pb.Receipt, s *pb.JobStatus) (result string, err error) {
+	job, d, change := s.Job, s.Deployment, receipt.Change
 	switch rollback := d.GetRollback(); {
+	case receipt.WithinRollout && job.Change == change && d.GetState() != pb.Deployment_succeeded:
+		return scaled(receipt, s), nil
+	case receipt.WithinRollout && rollback.GetChange() == change && d.State == pb.Deployment_succeeded:
+		return when(job.AllocsStopping == 0, fmt.Sprintf("scaled; version %d failed meanwhile, and was rolled back", rollback.Version)), nil
 	case job.Change == change && job.State == pb.Job_stopped:
 		silent := when(job.AllocsUnknown > 0, fmt.Sprintf(", but for %s on silent nodes, which stop when those are back", words.Count(job.AllocsUnknown, "alloc")))
 		return when(job.AllocsLive == job.AllocsUnknown, "stopped"+silent), nil
@@ -128,11 +134,38 @@ func outcome(change uint32, s *pb.JobStatus) (result string, err error) {
 	case pb.Deployment_succeeded:
 		return when(job.AllocsStopping == 0, fmt.Sprintf("version %d is running, %s healthy", d.Version, words.Count(totals(d).Healthy, "alloc"))), nil
 	case pb.Deployment_failed:
-		return "", fmt.Errorf("version %d of %s failed: %s\n`muster logs %[2]s` shows its output", d.Version, job.Name, d.Cause)
+		return "", fmt.Errorf("version %d of %s failed: %s\n`muster logs %[2]s` shows all of its output", d.Version, job.Name, d.Cause)
 	case pb.Deployment_awaiting_promotion:
 		return "", exitf(exitPromotion, "the canaries of version %d are healthy and await `muster promote %s`", d.Version, job.Name)
 	}
 	return "", nil
+}
+
+// scaled is outcome for a scale during a rollout, which is done when the new count runs, whatever becomes of the rollout.
+func scaled(receipt *pb.Receipt, s *pb.JobStatus) string {
+	d := s.Deployment
+	settling := slices.ContainsFunc(d.GetGroups(), func(g *pb.GroupProgress) bool { return g.Unsettled > 0 })
+	if d.GetChange() != receipt.Change || d.ScaledVersion < receipt.Version || settling || s.Job.AllocsStopping > 0 {
+		return ""
+	}
+	switch d.State {
+	case pb.Deployment_failed:
+		return fmt.Sprintf("scaled; the rollout of version %d stays failed", d.Version)
+	case pb.Deployment_awaiting_promotion:
+		return fmt.Sprintf("scaled; the canaries of version %d still await `muster promote %s`", d.Version, s.Job.Name)
+	}
+	return fmt.Sprintf("scaled; the rollout of version %d goes on", d.Version)
+}
+
+// failedAlloc returns the alloc that failed a change's deployment, or "".
+func failedAlloc(receipt *pb.Receipt, d *pb.Deployment) string {
+	switch {
+	case d.GetRollback() != nil && d.Rollback.Change == receipt.Change:
+		return d.Rollback.FailedAlloc
+	case d.GetChange() == receipt.Change:
+		return d.GetFailedAlloc()
+	}
+	return ""
 }
 
 // rolledBack returns nil while the rollback is still under way.

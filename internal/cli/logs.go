@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 	"google.golang.org/grpc"
@@ -44,6 +45,31 @@ func (in *invocation) endedByUser(err error) error {
 	return err
 }
 
+// How much of a failed task's output is shown, and how long its node has to send that.
+const (
+	lastLines         = 20
+	lastOutputTimeout = 5 * time.Second
+)
+
+// printLastOutput shows on standard error what an alloc's failed task last wrote, or
+// with no such task all of them. The failure is the news, so trouble with this is none.
+func (in *invocation) printLastOutput(c *client, alloc string) {
+	ctx, cancel := context.WithTimeout(in.ctx, lastOutputTimeout)
+	defer cancel()
+	s, err := c.GetAlloc(ctx, &pb.GetAllocRequest{Id: alloc})
+	if err != nil {
+		return
+	}
+	options := &pb.LogOptions{Tail: new(uint32(lastLines))}
+	for _, task := range s.Alloc.Tasks {
+		if task.State == pb.TaskStatus_failed || task.State == pb.TaskStatus_restarting {
+			options.Task = task.Name
+		}
+	}
+	heading := fmt.Sprintf("The last output of %s, in alloc %s:", s.Alloc.Slot, shortID(alloc))
+	_ = in.printLogs(ctx, c, &pb.JobRef{Namespace: s.Alloc.Namespace, Name: alloc}, options, logStyle{heading: heading})
+}
+
 // logLine is a line of `logs --json`.
 type logLine struct {
 	Alloc    string `json:"alloc"`
@@ -58,6 +84,8 @@ type logLine struct {
 type logStyle struct {
 	json, raw bool
 	split     bool // a task's standard error goes to ours
+	// heading, if it is set, comes before the first line, and has everything go to standard error.
+	heading string
 }
 
 func (in *invocation) printLogs(ctx context.Context, c *client, target *pb.JobRef, options *pb.LogOptions, style logStyle) error {
@@ -78,9 +106,12 @@ func (in *invocation) printLogs(ctx context.Context, c *client, target *pb.JobRe
 		if chunk.Gap {
 			in.say("warning: %s: there is a gap here, as some of its %s was rotated away unread", source, at.Stream)
 		}
+		if style.heading != "" && len(cursors) == 0 {
+			in.say("%s", style.heading)
+		}
 		cursors[stream{at.Alloc, at.Task, at.Stream}] = at
 		to := in.out
-		if style.split && at.Stream == pb.LogCursor_stderr {
+		if style.heading != "" || style.split && at.Stream == pb.LogCursor_stderr {
 			to = in.err
 		}
 		out.Reset(to)

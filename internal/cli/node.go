@@ -40,6 +40,7 @@ func nodeState(n *pb.Node) string {
 
 func nodeNote(n *pb.Node) string {
 	return cmp.Or(n.Cause, when(!n.Connected && n.State == pb.NodeRecord_ready, "not connected"), n.DiskPressure,
+		when(n.Flapping, "flapping, so work prefers other nodes"),
 		when(len(n.Orphans) > 0, words.Count(len(n.Orphans), "orphan")))
 }
 

@@ -69,7 +69,7 @@ func (in *invocation) printPlan(plan *pb.PlanJobResponse, spec *pb.JobSpec) {
 	}
 	for _, g := range spec.Groups {
 		if g.Anchored() && !spec.PerNode() {
-			in.print("Group %s has data on its node (%s), so it stays there until its alloc is stopped or the node is removed.", g.Name, g.Data())
+			in.print("Group %s has data on its node (%s), so it stays there unless a command is given --abandon-data.", g.Name, g.Data())
 		} else if g.Data() != "" && !spec.PerNode() {
 			in.print("Group %s has data on its node (%s), so it prefers that node, and leaves the data behind if it has to move.", g.Name, g.Data())
 		}
@@ -81,9 +81,7 @@ func (in *invocation) printPlan(plan *pb.PlanJobResponse, spec *pb.JobSpec) {
 		}
 	}
 	in.printUpcoming(spec)
-	for _, warning := range plan.Warnings {
-		in.say("warning: %s", warning)
-	}
+	in.warn(plan.Warnings)
 	for _, w := range plan.Waiting {
 		in.print("Waiting: %s", waitingLine(name, w))
 	}

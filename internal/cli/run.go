@@ -26,6 +26,7 @@ func runCommand() *command {
 			"muster run --name backup --cron '0 2 * * *' -- /opt/backup.sh",
 		flags: changeFlags(fileFlags(
 			&cli.StringFlag{Name: "if-version", Usage: "refuse unless the job's current version is `N`"},
+			abandonFlag(abandonIfStuck),
 			&cli.StringFlag{Name: "name", Usage: "the job's `NAME`, for a command"},
 			&cli.StringFlag{Name: "type", Usage: "the `TYPE` of a command's job: " + words.Either(jobTypes), DefaultText: "service, or with --cron batch"},
 			&cli.StringFlag{Name: "count", Usage: "run `N` copies of a command", DefaultText: "1"},
@@ -38,7 +39,7 @@ func runCommand() *command {
 			if err != nil {
 				return err
 			}
-			req := &pb.SubmitJobRequest{Source: file.Source, RequestId: requestID()}
+			req := &pb.SubmitJobRequest{Source: file.Source, RequestId: requestID(), AbandonData: in.Bool("abandon-data")}
 			if req.IfVersion, err = in.numberIfSet("if-version"); err != nil {
 				return err
 			}

@@ -101,6 +101,10 @@ func waitingLine(job string, w *pb.Waiting) string {
 		return fmt.Sprintf("%s failed, next attempt in %s: %s", which, words.Roughly(time.Until(w.RetryAt.AsTime())), w.Reason)
 	case pb.Waiting_gave_up:
 		return fmt.Sprintf("%s failed, with no attempts left until `muster restart`: %s", which, w.Reason)
+	case pb.Waiting_restart_held:
+		return fmt.Sprintf("%s %s to restart for a changed input: %s", which, "wait"+when(w.Count == 1, "s"), w.Reason)
+	case pb.Waiting_old_copy_stopping:
+		return fmt.Sprintf("%s cannot start yet: %s", which, w.Reason)
 	case pb.Waiting_node_silent:
 		return fmt.Sprintf("%s cannot be replaced yet: %s", which, w.Reason)
 	case pb.Waiting_no_room_to_replace:

@@ -41,7 +41,7 @@ var (
 			return told(v.control.CancelRun(v.ctx, &pb.IdRequest{Id: v.param("run"), RequestId: v.requestID()}))
 		}}
 	stopAlloc = &action{"stop-alloc", "Stop alloc", operator, danger,
-		asking("Stop alloc %.8s?", "alloc", "Its tasks are stopped, and another alloc takes its slot. On a silent node it is given up, though it may still be running."),
+		asking("Stop alloc %.8s?", "alloc", "Its tasks are stopped, and another alloc takes its slot. On a silent node it is given up, though it may still be running. A slot with data stays on its node."),
 		func(v *visit) (reply, error) {
 			return told(v.control.StopAlloc(v.ctx, &pb.IdRequest{Id: v.param("alloc"), RequestId: v.requestID()}))
 		}}

@@ -102,6 +102,10 @@ func (v *visit) waitingProblem(j jobName, w *pb.Waiting) problem {
 		p.What, p.Retry = which+" failed", w.RetryAt
 	case pb.Waiting_gave_up:
 		p.What, p.Buttons = which+" failed, with no attempts left", v.offer(jobTarget(j), restart)
+	case pb.Waiting_restart_held:
+		p.Tone, p.What = warning, which+" cannot restart for a changed input yet"
+	case pb.Waiting_old_copy_stopping:
+		p.Tone, p.What = warning, which+" cannot start yet"
 	case pb.Waiting_node_silent:
 		p.Tone, p.What = warning, which+" cannot be replaced yet"
 	case pb.Waiting_no_room_to_replace:

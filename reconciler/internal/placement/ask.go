@@ -29,6 +29,7 @@ type Ask struct {
 
 	size       store.Size
 	hasData    bool
+	anchored   bool
 	required   []requirement
 	filters    []filter
 	limits     []limit
@@ -53,10 +54,14 @@ func NewAsk(job *store.Job, version *pb.Version, name string) *Ask {
 	group := version.Spec.Group(name)
 	ask := &Ask{Job: job, Version: version, Group: group}
 	needs := group.Needs()
-	ask.size = store.Size{Priority: int(version.Spec.Priority), Usage: store.Usage{
+	priority := version.Spec.Priority
+	if !version.Spec.Batch() { // or an old version would evict work to make room that the new one cannot keep
+		priority = min(priority, job.Spec().GetPriority())
+	}
+	ask.size = store.Size{Priority: int(priority), Usage: store.Usage{
 		CPU: int64(needs.Cpu), Memory: int64(needs.Memory), Disk: int64(group.EphemeralDisk.GetSize()), Cores: int64(needs.Cores),
 	}}
-	ask.required, ask.hasData = requirements(group), group.Data() != ""
+	ask.required, ask.hasData, ask.anchored = requirements(group), group.Data() != "", group.Anchored()
 	// Values were checked when the file was read, and a test that does not compile passes no node.
 	for _, c := range group.Constraints {
 		if !match.Counts(c) {
@@ -111,6 +116,9 @@ func (a *Ask) Limited() bool { return len(a.limits) > 0 }
 
 // HasData reports whether where an alloc goes depends on where its slot has run before.
 func (a *Ask) HasData() bool { return a.hasData }
+
+// Anchored reports whether a slot must then stay on that node.
+func (a *Ask) Anchored() bool { return a.anchored }
 
 // obstacle is why a node cannot take an alloc. The later, the nearer it came.
 type obstacle struct {

@@ -11,6 +11,7 @@ import (
 // those before it are equal.
 type rank struct {
 	cost       cost    // evict as little as possible
+	flapping   bool    // keep off a node that keeps falling silent
 	preference float64 // do as affinity and spread ask
 	copies     int     // keep replicas apart
 	spare      float64 // pack, which keeps whole nodes free for large work
@@ -20,6 +21,11 @@ type rank struct {
 func (a rank) Compare(b rank) int {
 	if a.cost != b.cost {
 		return a.cost.compare(b.cost)
+	}
+	if a.flapping && !b.flapping {
+		return 1
+	} else if b.flapping && !a.flapping {
+		return -1
 	}
 	if order := cmp.Or(cmp.Compare(b.preference, a.preference), cmp.Compare(a.copies, b.copies), cmp.Compare(a.spare, b.spare)); order != 0 {
 		return order
@@ -44,6 +50,7 @@ func (a rank) score() int32 {
 func (l *Ledger) rank(ask *Ask, n *store.Node, c cost) rank {
 	free := l.free(n)
 	r := rank{cost: c, copies: l.copiesOn(ask.Job, ask.Group.Name, n), spare: share(store.Usage{CPU: free.CPU, Memory: free.Memory}, n), node: n}
+	r.flapping = n.Record.Flapping
 	for i, holds := range ask.affinities {
 		if holds(view(n)) {
 			r.preference += float64(ask.Group.Affinities[i].Weight)

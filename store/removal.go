@@ -1,0 +1,132 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"muster/pb"
+)
+
+// This file takes a node out of the cluster.
+
+// CertificateLimit is the longest that a node's certificate may last, and so how long its removal is remembered.
+const CertificateLimit = 366 * 24 * time.Hour
+
+const (
+	// dataNamed is how many slots' data a refusal names.
+	dataNamed = 3
+	// maxDroppedByRemoval bounds the homes, and the remnants, that go with a node.
+	// Any further home keeps its slot waiting until a person abandons it.
+	maxDroppedByRemoval = 5000
+)
+
+// Removal says what a person who removes a node is willing to give up.
+type Removal struct {
+	// Force gives up the allocs that the node may be running.
+	Force bool
+	// AbandonData lets the slots whose data it holds start elsewhere.
+	AbandonData bool
+}
+
+// Removed returns the removal of the node with that id, or nil.
+func (s *State) Removed(id string) *pb.Removal { return s.removals[id] }
+
+func (s *State) removedSince(name string, since time.Time) bool {
+	for _, r := range s.removals {
+		if r.Name == name && !r.Time.AsTime().Before(since) {
+			return true
+		}
+	}
+	return false
+}
+
+// CheckRemoval refuses to give up more with a node than the removal says.
+func (s *State) CheckRemoval(n *Node, how Removal) error {
+	if data := s.DataOn(n.Name); len(data) > 0 && !how.AbandonData {
+		return Refusal(fmt.Sprintf("node %s holds %s. Keep the node, which `muster node undrain %[1]s` opens for work again; "+
+			"or copy the data to the one other node that is to offer it, or give it up, and add --abandon-data", n.Name, s.DescribeData(data)))
+	}
+	live := len(n.Record.Orphans)
+	for _, a := range n.Live {
+		if !a.Ended() || a.Group().Exclusive() && a.Placed.Run == "" {
+			live++
+		}
+	}
+	for _, r := range s.remnants {
+		if r.Node == n.Name {
+			live++
+		}
+	}
+	if live == 0 || how.Force {
+		return nil
+	}
+	allocs := "1 alloc"
+	if live > 1 {
+		allocs = fmt.Sprintf("%d allocs", live)
+	}
+	return Refusal(fmt.Sprintf("node %s may be running %s; run `muster node drain %[1]s` first, or add --force to give them up", n.Name, allocs))
+}
+
+// DescribeData names the data of a few slots, and counts the rest.
+func (s *State) DescribeData(data []Data) string {
+	var parts []string
+	for _, d := range data[:min(len(data), dataNamed)] {
+		owner := "the purged job " + d.Job.Name
+		if job := s.Job(d.Job); job != nil {
+			owner = job.SlotName(d.Slot)
+		}
+		parts = append(parts, fmt.Sprintf("%s of %s", Volumes(d.Home), owner))
+	}
+	if more := len(data) - dataNamed; more > 0 {
+		parts = append(parts, fmt.Sprintf("and the data of %d more", more))
+	}
+	return strings.Join(parts, ", ")
+}
+
+// RemoveNode deletes a node's record and all that hangs on it, and records that its certificate is void.
+// The answer is remembered for a retry of the request.
+func (s *Store) RemoveNode(ctx context.Context, name string, act Act, how Removal, request RequestID, answer *pb.RemoveNodeResponse) error {
+	return s.updateOnce(ctx, nodeKey(name), request, answer, func(state *State, t *txn) error { return state.removeNode(t, name, act, how) })
+}
+
+func (s *State) removeNode(t *txn, name string, act Act, how Removal) error {
+	n := s.Node(name)
+	if n == nil {
+		return nil
+	}
+	if err := s.CheckRemoval(n, how); err != nil {
+		return err
+	}
+	s.forgetNode(t, n, act)
+	data := s.DataOn(name)
+	for _, d := range data[:min(len(data), maxDroppedByRemoval)] {
+		if s.storedHome(d.Job, d.Slot) != nil {
+			t.delete(d.Job.home(d.Slot))
+		}
+	}
+	if len(data) > 0 {
+		s.logCluster(t, act, "abandoned with node %s: %s", name, s.DescribeData(data))
+	}
+	return nil
+}
+
+// forgetNode is a removal that leaves the node's homes.
+func (s *State) forgetNode(t *txn, n *Node, act Act) {
+	for id, old := range s.removals {
+		if len(t.writes) < 100 && act.Time.Sub(old.Time.AsTime()) > CertificateLimit {
+			t.delete(removalKey(id))
+		}
+	}
+	for _, id := range sortedKeys(s.remnants) {
+		if r := s.remnants[id]; r.Node == n.Name && len(t.writes) < maxDroppedByRemoval {
+			t.delete(r.Job.remnant(id))
+		}
+	}
+	t.require(nodeKey(n.Name), n.revision)
+	t.delete(nodeKey(n.Name))
+	t.deletePrefix(nodeEvents(n.Name))
+	t.put(removalKey(n.Record.Id), &pb.Removal{Name: n.Name, Time: pb.Time(act.Time)})
+	s.logCluster(t, act, "node %s removed", n.Name)
+}
