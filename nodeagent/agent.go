@@ -195,6 +195,7 @@ func (a *agent) recover() error {
 		a.allocs[id] = al
 		if !al.status.Ended() && a.specs[specOf(h.Assignment)] != nil {
 			al.runner = newRunner(a, a.orderFor(h), progress[id], true)
+			al.status = al.runner.reported
 			fresh = append(fresh, al.runner)
 		}
 	}

@@ -9,8 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"muster/internal/words"
 	"muster/nodeagent/internal/check"
 	"muster/nodeagent/internal/driver"
@@ -30,14 +28,6 @@ type health struct {
 
 func (o *order) healthPolicy() pb.HealthPolicy { return o.group.HealthPolicy(o.Placed, o.Version) }
 
-func checksOf(g *pb.Group) []*pb.Check {
-	var checks []*pb.Check
-	for _, s := range g.Services {
-		checks = append(checks, s.Checks...)
-	}
-	return checks
-}
-
 // resume goes on from an earlier agent's status, if it is of the same version.
 func (h *health) resume(o *order, status *pb.Status) {
 	if status == nil || status.Version != o.Version {
@@ -55,15 +45,17 @@ func (h *health) reorder(old, next *order) {
 	if old.Version == next.Version {
 		return
 	}
-	same := func(a, b *pb.Check) bool { return proto.Equal(a, b) }
-	sameChecks := slices.EqualFunc(checksOf(old.group), checksOf(next.group), same)
+	sameChecks := old.group.SameChecks(next.group)
 	if !sameChecks {
 		h.reset()
 	}
 	if !sameChecks || h.verdict != pb.Status_healthy || old.healthPolicy().GetHealthCheck() != next.healthPolicy().GetHealthCheck() {
-		h.verdict, h.cause, h.judging = pb.Status_undecided, "", time.Time{}
+		h.reopen()
 	}
 }
+
+// reopen has the alloc judged anew.
+func (h *health) reopen() { h.verdict, h.cause, h.judging = pb.Status_undecided, "", time.Time{} }
 
 // reset forgets what the checks have found.
 func (h *health) reset() {
@@ -109,11 +101,18 @@ func (r *runner) judge(now time.Time) {
 	}
 	switch deadline := policy.GetHealthyDeadline().AsDuration(); {
 	case good && r.due(h.goodSince.Add(policy.GetMinHealthyTime().AsDuration()), now):
-		h.verdict = pb.Status_healthy
+		h.verdict, r.inputRestart.recovering = pb.Status_healthy, false
+	case r.any(r.outOfRestarts):
+		h.verdict, h.cause = pb.Status_unhealthy, "it has used up its restarts: "+r.whyNotHealthy()
 	case r.due(h.judging.Add(deadline), now):
 		h.verdict = pb.Status_unhealthy
 		h.cause = fmt.Sprintf("not healthy within the healthy_deadline of %s: %s", words.Duration(deadline), r.whyNotHealthy())
 	}
+}
+
+// outOfRestarts reports whether a task would have failed by now, but that its policy has it wait instead.
+func (r *runner) outOfRestarts(t *task) bool {
+	return t.status.State == pb.TaskStatus_restarting && t.progress.IntervalRestarts > r.spec(t).Restart.GetAttempts()
 }
 
 func (r *runner) whyNotHealthy() string {
@@ -129,7 +128,7 @@ func (r *runner) whyNotHealthy() string {
 }
 
 func (r *runner) startChecks() {
-	h, specs := &r.health, checksOf(r.current.group)
+	h, specs := &r.health, r.current.group.Checks()
 	ctx, cancel := context.WithCancel(r.ctx)
 	h.stopChecks = cancel
 	if len(h.checks) != len(specs) {

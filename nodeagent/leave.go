@@ -36,7 +36,7 @@ func (r *runner) hasLeave(now time.Time) bool {
 			return r.due(now.Add(leaseRetry), now)
 		}
 	}
-	if r.heldUp != "" {
+	if r.heldUp != "" || r.awaitsDecision(now) {
 		return false
 	}
 	// By this node's clock, but one that is behind holds nothing up for longer than the leader meant.
@@ -46,6 +46,17 @@ func (r *runner) hasLeave(now time.Time) bool {
 	}
 	r.claiming = o.Placed.Claim
 	return mayStart(o.Assignment)
+}
+
+// awaitsDecision reports whether the leader has yet to say if this copy stays, now
+// that its node is back. A leader that is lost meanwhile is not waited for long.
+func (r *runner) awaitsDecision(now time.Time) bool {
+	if !r.current.Undecided {
+		r.undecidedSince = time.Time{}
+		return false
+	}
+	r.undecidedSince = cmp.Or(r.undecidedSince, now)
+	return !r.due(r.undecidedSince.Add(leaderPatience), now)
 }
 
 // mayStart reports whether the leader has answered the alloc's claim, or it needs none.
@@ -98,10 +109,11 @@ func (a *agent) pulse() time.Duration {
 
 // heartbeat asks for a lease only if one is needed, as that costs the leader a round with its quorum.
 func (a *agent) heartbeat() *pb.Heartbeat {
-	if a.shortestTether() == 0 {
-		return &pb.Heartbeat{}
+	beat := &pb.Heartbeat{Time: pb.Time(time.Now())}
+	if a.shortestTether() > 0 {
+		beat.Lease = int64(keeper.Uptime())
 	}
-	return &pb.Heartbeat{Lease: int64(keeper.Uptime())}
+	return beat
 }
 
 // renew takes the leader's answer to a heartbeat that was sent at that uptime.

@@ -18,6 +18,9 @@ import (
 // leastQuiet lets changes that come together, or without end, be rendered together.
 const leastQuiet = 20 * time.Millisecond
 
+// restartWait is how long a restart stands for the other change modes. One that waits longer for its turn does not hold them up.
+const restartWait = time.Second
+
 // rerenderer keeps the templates of one running attempt current, and tells the task of changes.
 type rerenderer struct {
 	*environment
@@ -57,6 +60,9 @@ func (f *rerenderer) run(ctx context.Context) {
 				f.of.stale = causeOf(err) + "; its last result stays"
 			}
 		})
+		if len(changed) > 0 && f.restarting() == nil {
+			f.runner.post(ctx, f.withdrawRestart)
+		}
 		if len(changed) > 0 && splay == nil {
 			splay = time.After(f.splay(changed))
 		}
@@ -66,8 +72,10 @@ func (f *rerenderer) run(ctx context.Context) {
 		for again := false; !again; {
 			select {
 			case <-splay:
-				f.tell(ctx, slices.Compact(slices.Sorted(slices.Values(untold))))
-				untold, splay = nil, nil
+				untold, splay = f.tell(ctx, slices.Compact(slices.Sorted(slices.Values(untold)))), nil
+				if len(untold) > 0 {
+					splay = time.After(restartWait)
+				}
 			case <-f.templates.interest.Changed():
 				f.awaitQuiet(ctx)
 				again = true
@@ -105,13 +113,32 @@ func (f *rerenderer) awaitQuiet(ctx context.Context) {
 	}
 }
 
-// tell does what the templates' change modes ask. A restart stands for them all.
-func (f *rerenderer) tell(ctx context.Context, changed []int) {
-	for _, i := range changed {
-		if spec := f.task.Templates[i]; spec.ChangeMode == pb.Template_restart {
-			f.restart(ctx, bounce{cause: fmt.Sprintf("restarted because template %s changed", spec.Destination), planned: true})
-			return
+// restarting returns a template whose change the task has yet to be restarted for, or nil.
+func (f *rerenderer) restarting() *pb.Template {
+	for i, spec := range f.task.Templates {
+		if spec.ChangeMode == pb.Template_restart && f.templates.untold(i) {
+			return spec
 		}
+	}
+	return nil
+}
+
+// withdrawRestart is for inputs that have gone back to what the task was started with. It runs on the runner's loop.
+func (f *rerenderer) withdrawRestart() {
+	if b := f.of.deferred; b != nil && b.planned {
+		f.of.deferred = nil
+	}
+}
+
+// tell does what the templates' change modes ask. A restart stands for them all,
+// so with one it returns the others, in case the restart is slow to come.
+func (f *rerenderer) tell(ctx context.Context, changed []int) (putOff []int) {
+	changed = slices.DeleteFunc(changed, func(i int) bool { return !f.templates.untold(i) })
+	restarts := func(i int) bool { return f.task.Templates[i].ChangeMode == pb.Template_restart }
+	if i := slices.IndexFunc(changed, restarts); i >= 0 {
+		reason := fmt.Sprintf("template %s changed", f.task.Templates[changed[i]].Destination)
+		f.restart(ctx, bounce{cause: "restarted because " + reason, reason: reason, planned: true})
+		return slices.DeleteFunc(changed, restarts)
 	}
 	signalled := map[string]bool{}
 	for _, i := range changed {
@@ -123,16 +150,17 @@ func (f *rerenderer) tell(ctx context.Context, changed []int) {
 			f.runner.post(ctx, func() { f.runner.signal(f.of, spec.ChangeSignal) })
 		}
 		if ctx.Err() != nil {
-			return
+			return nil
 		}
 		if err := f.templates.told(f.environment, i); err != nil {
 			f.agent.Log.Warn("cannot note that a task knows of a template's change", "alloc", f.order.Alloc, "error", err)
 		}
 	}
+	return nil
 }
 
 func (f *rerenderer) restart(ctx context.Context, b bounce) {
-	f.runner.post(ctx, func() { f.of.restart(b) })
+	f.runner.post(ctx, func() { f.runner.askToRestart(f.of, b) })
 }
 
 // runScript drops the script's output, which may quote the file.
@@ -148,7 +176,7 @@ func (f *rerenderer) runScript(ctx context.Context, spec *pb.Template) {
 	err = cmp.Or(context.Cause(bounded), err, fmt.Errorf("it exited with code %d", code))
 	cause := fmt.Sprintf("the change_script of template %s failed: %s", spec.Destination, causeOf(err))
 	if script.FailOnError {
-		f.restart(ctx, bounce{cause: cause})
+		f.restart(ctx, bounce{cause: cause, reason: cause})
 	} else {
 		f.runner.post(ctx, func() { f.of.stale = cause })
 	}

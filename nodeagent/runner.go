@@ -15,6 +15,7 @@ import (
 	"muster/internal/loop"
 	"muster/internal/recordfile"
 	"muster/internal/words"
+	"muster/nodeagent/internal/keeper"
 	"muster/nodeagent/internal/tasklog"
 	"muster/pb"
 )
@@ -73,13 +74,16 @@ type runner struct {
 	saved      *pb.AllocProgress
 	reported   *pb.Status
 	paced      time.Time // when the reports so far will have been paid for
+
+	inputRestart   inputRestart
+	undecidedSince time.Time
 }
 
 // newRunner returns a runner that goes on from progress, which may be nil. With
 // recovered, the drivers may have tasks of it even so.
 func newRunner(a *agent, o *order, progress *pb.AllocProgress, recovered bool) *runner {
 	r := &runner{
-		agent: a, current: o, began: time.Now(), saved: progress, reported: progress.GetStatus(),
+		agent: a, current: o, began: time.Now(), saved: progress, reported: sinceBoot(progress.GetStatus()),
 		reordered: make(chan struct{}, 1), ended: make(chan struct{}), events: make(chan func()),
 	}
 	r.order.Store(o)
@@ -99,7 +103,30 @@ func newRunner(a *agent, o *order, progress *pb.AllocProgress, recovered bool) *
 		}
 	}
 	r.health.resume(o, progress.GetStatus())
+	if last := progress.GetStatus().GetInputRestart(); last != nil {
+		r.inputRestart = inputRestart{number: last.Number, recovering: last.Recovering}
+	}
 	return r
+}
+
+// sinceBoot returns what a saved status is still good for. Tasks from before the
+// machine booted do not run, and must not be reported so while their driver is slow to say it.
+func sinceBoot(saved *pb.Status) *pb.Status {
+	booted := time.Now().Add(-keeper.Uptime())
+	gone := func(t *pb.TaskStatus) bool {
+		return t.State == pb.TaskStatus_running && pb.AsTime(t.Since).Before(booted)
+	}
+	if !slices.ContainsFunc(saved.GetTasks(), gone) {
+		return saved
+	}
+	s := proto.CloneOf(saved)
+	s.State, s.Checks, s.Services = pb.Status_pending, nil, nil
+	for _, t := range s.Tasks {
+		if gone(t) {
+			t.State, t.Pid = pb.TaskStatus_pending, 0
+		}
+	}
+	return s
 }
 
 func (r *runner) give(o *order) {
@@ -128,6 +155,7 @@ func (r *runner) run(ctx context.Context, before []*runner) {
 		}
 		r.mayStart = r.hasLeave(now)
 		r.limitRunTime(now)
+		r.takeTurn()
 		for again := true; again; {
 			again = false
 			for _, t := range r.tasks {
@@ -232,6 +260,7 @@ func (r *runner) about(t *task, text string) string {
 // status sums up the tasks and the checks.
 func (r *runner) status(now time.Time) *pb.Status {
 	s := &pb.Status{State: pb.Status_pending, Version: r.current.Version, Claimed: r.claiming || r.current.Claimed}
+	s.InputRestart = r.inputRestartStatus()
 	if r.current.spec.Batch() {
 		s.Started = r.firstStart
 	}

@@ -37,6 +37,7 @@ type task struct {
 	progress *pb.TaskProgress
 	phase    phase
 	bounce   *bounce
+	deferred *bounce // waits for the alloc's turn
 
 	// These are for a task with templates.
 	templates *templates
@@ -52,7 +53,8 @@ type task struct {
 // bounce is a reason to stop a task and start it again.
 type bounce struct {
 	cause   string
-	planned bool // it is no failure, so the restart policy has no say
+	reason  string // for the leader's event, if it waits for a turn
+	planned bool   // it is no failure, so the restart policy has no say
 }
 
 func newTask(name string, from *pb.AllocProgress, recovered bool) *task {
@@ -182,12 +184,15 @@ func (r *runner) signal(t *task, name string) {
 
 func (r *runner) stop(t *task, now time.Time) {
 	t.phase = stopping
-	spec, d := r.spec(t), r.driver(t)
-	req := &pb.StopRequest{Ref: r.ref(t), Attempt: t.progress.Attempt, Signal: uint32(unix.SignalNum(spec.KillSignal)), Timeout: spec.KillTimeout}
-	delay := spec.ShutdownDelay.AsDuration()
+	spec, d, grace := r.spec(t), r.driver(t), r.current.Grace
+	req := &pb.StopRequest{
+		Ref: r.ref(t), Attempt: t.progress.Attempt, Signal: uint32(unix.SignalNum(spec.KillSignal)),
+		Timeout: cmp.Or(grace.GetKillTimeouts()[spec.Name], spec.KillTimeout),
+	}
+	delay := cmp.Or(grace.GetShutdownDelays()[spec.Name], spec.ShutdownDelay).AsDuration()
 	if r.ending() { // the group's delay passes once, however many tasks stop in turn
 		r.firstStop = cmp.Or(r.firstStop, now)
-		delay += max(0, r.current.group.ShutdownDelay.AsDuration()-now.Sub(r.firstStop))
+		delay += max(0, cmp.Or(grace.GetGroupShutdownDelay(), r.current.group.ShutdownDelay).AsDuration()-now.Sub(r.firstStop))
 	}
 	withdrawal := r.withdrawal()
 	r.helpers.Go(func() {
@@ -207,7 +212,7 @@ func (r *runner) exited(t *task, p *pb.Process, now time.Time) {
 	// Work that ended by itself has its result, even if it was about to be stopped.
 	byItself := (batch || spec.Transient()) && t.phase != stopping && !p.Exit.CutOff
 	planned := bounced.planned && t.phase == stopping
-	t.phase, t.bounce, t.waiting, t.stale = idle, nil, "", ""
+	t.phase, t.bounce, t.deferred, t.waiting, t.stale = idle, nil, nil, "", ""
 	if t.unfollow != nil {
 		t.unfollow()
 	}

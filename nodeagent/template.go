@@ -31,8 +31,11 @@ type templates struct {
 	interest *watch.Interest
 	final    atomic.Bool // the last start found that they read nothing that can change
 
-	mu      sync.Mutex     // is held for a whole pass, and guards the field below
-	written map[int]digest // by the template's index; nil until the first pass
+	mu sync.Mutex // is held for a whole pass, and guards the fields below
+	// By the template's index: what its file holds, and what the task knows it to hold. Both are nil until the first pass.
+	written, known map[int]digest
+	// ahead holds the templates that have a note on disk which says that the two may differ.
+	ahead map[int]bool
 }
 
 type digest = [sha256.Size]byte
@@ -64,7 +67,53 @@ func (ts *templates) told(e *environment, index int) error {
 	if err := os.WriteFile(path+".new", sum[:], 0o600); err != nil {
 		return err
 	}
-	return os.Rename(path+".new", path)
+	if err := os.Rename(path+".new", path); err != nil {
+		return err
+	}
+	ts.known[index] = sum
+	if !ts.ahead[index] {
+		return nil
+	}
+	delete(ts.ahead, index)
+	return os.Remove(e.note("untold", index))
+}
+
+// untold reports whether a template's file differs from what the task knows of it.
+func (ts *templates) untold(index int) bool {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	return ts.written[index] != ts.known[index]
+}
+
+// load takes up the notes of an earlier agent. A file that was ahead of its task
+// holds nobody knows what, and is written again.
+func (ts *templates) load(e *environment) {
+	ts.written, ts.known, ts.ahead = map[int]digest{}, map[int]digest{}, map[int]bool{}
+	for i := range e.task.Templates {
+		sum, _ := os.ReadFile(e.note("template", i))
+		if len(sum) != sha256.Size {
+			continue
+		}
+		ts.written[i], ts.known[i] = digest(sum), digest(sum)
+		if _, err := os.Stat(e.note("untold", i)); err == nil {
+			ts.written[i], ts.ahead[i] = digest{}, true
+		}
+	}
+}
+
+// write replaces a template's file. A task may wait long for its restart, so it is noted first that the file is ahead.
+func (ts *templates) write(e *environment, index int, result render.Result) error {
+	if _, told := ts.known[index]; told && !ts.ahead[index] {
+		if err := os.WriteFile(e.note("untold", index), nil, 0o600); err != nil {
+			return err
+		}
+		ts.ahead[index] = true
+	}
+	if err := e.writeTemplate(e.task.Templates[index], result.Text); err != nil {
+		return err
+	}
+	ts.written[index] = result.Digest
+	return nil
 }
 
 // pass renders every template, and returns the indexes of those whose result
@@ -73,12 +122,7 @@ func (ts *templates) pass(ctx context.Context, e *environment, starting bool) (c
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
 	if ts.written == nil {
-		ts.written = map[int]digest{}
-		for i := range e.task.Templates {
-			if sum, _ := os.ReadFile(e.note("template", i)); len(sum) == sha256.Size {
-				ts.written[i] = digest(sum)
-			}
-		}
+		ts.load(e)
 	}
 	for i, spec := range e.task.Templates {
 		last, known := ts.written[i]
@@ -88,8 +132,8 @@ func (ts *templates) pass(ctx context.Context, e *environment, starting bool) (c
 		}
 		result, failure := ts.render(ctx, e, spec, starting && current)
 		if failure == nil && (!current || result.Digest != last) {
-			if failure = e.writeTemplate(spec, result.Text); failure == nil {
-				ts.written[i], changed = result.Digest, append(changed, i)
+			if failure = ts.write(e, i, result); failure == nil {
+				changed = append(changed, i)
 			}
 		}
 		if err == nil || errors.Is(err, errNoWord) && failure != nil {
