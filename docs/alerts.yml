@@ -57,7 +57,7 @@ groups:
         for: 15m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $value }} slots have no alloc, because of {{ $labels.reason }}."
+          summary: "{{ $value }} slots wait, because of {{ $labels.reason }}."
           cure: Run `muster status`, and then `muster why JOB`.
 
       - alert: MusterMemoryNearlyReserved
