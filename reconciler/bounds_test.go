@@ -106,6 +106,21 @@ func TestAPlanStaysWithinTheLimitOfARequest(t *testing.T) {
 	}
 }
 
+func TestAChangeThatIsRefusedAsTooLargeIsMadeInSmallerParts(t *testing.T) {
+	w := newWorld(t)
+	w.joinMany(2)
+	w.mustSubmit(simpleJob("web", 500))
+	w.MaxBytes = 8 << 10
+	for range 1000 {
+		plan := w.plan()
+		w.planner.Done(plan, w.Commit(plan.Changes...), w.now)
+		w.now = w.now.Add(100 * time.Millisecond)
+	}
+	if placed := w.Job(keyOf("web")).Live(); placed != 500 {
+		t.Errorf("%d of 500 allocs are placed", placed)
+	}
+}
+
 func TestAJobWhoseCommitsFailHoldsUpNoOther(t *testing.T) {
 	for _, failure := range []error{store.ErrConflict, store.Refusal("too large")} {
 		t.Run(failure.Error(), func(t *testing.T) {
