@@ -344,7 +344,7 @@ func (a *simAgent) run(c *simCopy) {
 			return
 		}
 		c.passing = c.command() != "sick" && c.input >= 0
-		if c.health == pb.Status_undecided && c.passing {
+		if c.passing {
 			c.health = pb.Status_healthy
 			if c.restart != nil {
 				c.restart = &pb.InputRestart{Number: c.restart.Number, Cause: c.restart.Cause}

@@ -41,13 +41,13 @@ func tasks(g *pb.Group) tasksOf {
 	return tasksOf{g.Tasks[0].GetRawExec().Command, g.Tasks[0].Resources.Memory, len(g.Volumes)}
 }
 
-// healthy goes by the alloc's own keys. One that came up only after its deadline counts.
+// healthy goes by the alloc's own keys.
 func (s *sim) healthy(a *store.Alloc) bool {
 	n, status := s.Node(a.Placed.Node), a.Status
 	restart := status.GetInputRestart()
 	restarting := restart.GetCause() != "" && restart.Number <= a.Intent.GetRestartGranted()
 	return a.Wanted() && n != nil && n.Ready() && !restarting &&
-		status.GetState() == pb.Status_running && status.Health != pb.Status_undecided && status.Checks[0].Passing
+		status.GetState() == pb.Status_running && status.Health == pb.Status_healthy && status.Checks[0].Passing
 }
 
 // healthySlots counts those that would have a healthy alloc without some allocs.
@@ -87,7 +87,12 @@ func (s *sim) checkPace(plan reconciler.Plan) {
 			}
 		}
 		before, after := s.healthySlots(job, nil), s.healthySlots(job, losing)
-		// A slot whose old alloc is down loses the canary that stood in for it, if that is not to be promoted.
+		for index := range g.Count {
+			if job.Slots[store.SlotID{Group: "g", Index: index}] == nil { // it has never had an alloc to lose
+				allowed++
+			}
+		}
+		// A slot whose old alloc is down loses the canary that stood in for it, if a newer version has come.
 		dropsCanary := slices.ContainsFunc(c.Stop, func(stop store.Stop) bool { return stop.Why == pb.Intent_canary_dropped })
 		if after < before && after < int(g.Count)-int(allowed) && !dropsCanary {
 			s.fail("a plan takes %s from %d to %d healthy copies of %d, and %d may be down", job.Key.Name, before, after, g.Count, allowed)

@@ -85,7 +85,7 @@ func (r *runner) judge(now time.Time) {
 	if allUp && h.stopChecks == nil {
 		r.startChecks()
 	}
-	if h.verdict != pb.Status_undecided || r.current.spec.Batch() || !r.mayStart && !allUp {
+	if h.verdict == pb.Status_healthy || r.current.spec.Batch() || !r.mayStart && !allUp {
 		return
 	}
 
@@ -101,7 +101,8 @@ func (r *runner) judge(now time.Time) {
 	}
 	switch deadline := policy.GetHealthyDeadline().AsDuration(); {
 	case good && r.due(h.goodSince.Add(policy.GetMinHealthyTime().AsDuration()), now):
-		h.verdict, r.inputRestart.recovering = pb.Status_healthy, false
+		h.verdict, h.cause, r.inputRestart.recovering = pb.Status_healthy, "", false
+	case h.verdict == pb.Status_unhealthy: // and stays so until it has been good for that long
 	case r.any(r.outOfRestarts):
 		h.verdict, h.cause = pb.Status_unhealthy, "it has used up its restarts: "+r.whyNotHealthy()
 	case r.due(h.judging.Add(deadline), now):
@@ -112,7 +113,8 @@ func (r *runner) judge(now time.Time) {
 
 // outOfRestarts reports whether a task would have failed by now, but that its policy has it wait instead.
 func (r *runner) outOfRestarts(t *task) bool {
-	return t.status.State == pb.TaskStatus_restarting && t.progress.IntervalRestarts > r.spec(t).Restart.GetAttempts()
+	waits := t.status.State == pb.TaskStatus_restarting && t.pause() > 0 // unlike one whose restart was planned
+	return waits && t.progress.IntervalRestarts > r.spec(t).Restart.GetAttempts()
 }
 
 func (r *runner) whyNotHealthy() string {

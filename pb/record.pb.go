@@ -548,7 +548,8 @@ func (Status_State) EnumDescriptor() ([]byte, []int) {
 	return file_pb_record_proto_rawDescGZIP(), []int{15, 0}
 }
 
-// Health is decided once for each version that the alloc runs.
+// Health is decided for each version that the alloc runs, and after each restart
+// for a changed input. An unhealthy alloc may still turn healthy.
 type Status_Health int32
 
 const (
@@ -1243,7 +1244,7 @@ type NodeRecord struct {
 	// What the node's disk lacks. While it is set, the node takes no new work.
 	DiskPressure string    `protobuf:"bytes,11,opt,name=disk_pressure,json=diskPressure,proto3" json:"disk_pressure,omitempty"`
 	Orphans      []*Orphan `protobuf:"bytes,12,rep,name=orphans,proto3" json:"orphans,omitempty"`
-	// When the node last came back from a silence. It is cleared once the node has stayed in touch for a while.
+	// When the node last came back from a silence.
 	BackSince *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=back_since,json=backSince,proto3" json:"back_since,omitempty"`
 	// The node fell silent again soon after it had come back. Work prefers other nodes.
 	Flapping      bool `protobuf:"varint,14,opt,name=flapping,proto3" json:"flapping,omitempty"`

@@ -208,6 +208,11 @@ func (g *Group) DataVolumes() (names []string) {
 	return names
 }
 
+// WritesToAny reports whether one of the names is among the group's DataVolumes.
+func (g *Group) WritesToAny(names []string) bool {
+	return slices.ContainsFunc(g.DataVolumes(), func(name string) bool { return slices.Contains(names, name) })
+}
+
 // Checks returns those of all of the group's services.
 func (g *Group) Checks() (checks []*Check) {
 	for _, s := range g.GetServices() {

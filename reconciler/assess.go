@@ -60,6 +60,10 @@ type finding struct {
 	// fatal says why the slot fails the deployment, if it does, and culprit by which alloc.
 	fatal   string
 	culprit *store.Alloc
+	// uncovered says that the holder is an unpromoted canary, which needs an old alloc beside it again.
+	uncovered bool
+	// lingers says that the slot's group has been dropped, and its alloc is kept for now.
+	lingers bool
 	// awaitsRestart says that the slot's server needs a turn to restart for a changed input.
 	awaitsRestart bool
 	// unrecovered is the alloc that has left the slot down since such a restart.
@@ -114,6 +118,8 @@ func (s *survey) assess(id store.SlotID) finding {
 			continue
 		}
 		switch {
+		case objection == pb.Intent_scaled_down && s.mayLinger(g, a) && !s.overstayed(&f, a):
+			f.lingers = true
 		case objection != pb.Intent_no_stop:
 			f.stop(a, objection)
 		case s.overstayed(&f, a):
@@ -129,7 +135,7 @@ func (s *survey) assess(id store.SlotID) finding {
 	case objection == pb.Intent_no_stop:
 		s.assessService(&f, g, id, slot, copies)
 	}
-	if len(slot.Allocs) > 0 && s.hasVolumes {
+	if s.hasVolumes && (len(slot.Allocs) > 0 || g == nil) {
 		f.homes = s.state.HomeChanges(s.job, id)
 	}
 	s.tidy(&f, g, id, slot)
@@ -147,7 +153,7 @@ func (s *survey) objection(g *groupSurvey, id store.SlotID) pb.Intent_Stop {
 		return pb.Intent_job_stopped
 	case s.retired(g, id):
 		return pb.Intent_scaled_down
-	case id.Node != "" && !g.ask.Suits(s.state.Node(id.Node)):
+	case id.Node != "" && !g.ask.Suits(s.state.Node(id.Node)) && !s.keepsNode(g, id):
 		return pb.Intent_node_ineligible
 	case id.Node != "" && s.state.Node(id.Node).Vacated():
 		return pb.Intent_drained

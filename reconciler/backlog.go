@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"muster/pb"
 	"muster/store"
 )
 
@@ -51,16 +52,18 @@ func (s *survey) addRun(run *store.Run) {
 	}
 }
 
-// openRun has a run keep its version, apart from changes that apply in place.
+// runVersion has a run keep its version of a group, apart from changes that apply in place.
+func (s *survey) runVersion(run *store.Run, group string) *pb.Version {
+	if s.replaces(run.Version, group) {
+		return s.job.Versions[run.Version]
+	}
+	return s.job.Current()
+}
+
 func (s *survey) openRun(r *runSurvey) {
 	s.dormant.include(r, false)
-	own := s.job.Versions[r.Version]
-	for _, group := range own.Spec.Groups {
-		version := s.job.Current()
-		if s.replaces(r.Version, group.Name) {
-			version = own
-		}
-		r.groups = append(r.groups, s.addGroup(r, version, group))
+	for _, group := range s.job.Versions[r.Version].Spec.Groups {
+		r.groups = append(r.groups, s.addGroup(r, s.runVersion(r.Run, group.Name), group))
 	}
 	s.opened = append(s.opened, r.groups...)
 	s.stirred.Add(r.Id)

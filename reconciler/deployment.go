@@ -83,16 +83,19 @@ func (p *pass) judgeDeployment() bool {
 		p.followScale()
 	}
 	if !d.Active() {
-		return false
+		return d.GetState() == pb.Deployment_failed && p.liftStaleGuards()
 	}
-	opened := false // a guard has been lifted
+	opened := false // a group has been proven, and slots have been waiting for that
 	phases := map[phase]int{}
 	automatic := true
 	for _, progress := range d.Groups {
 		g := p.group(progress.Name)
 		at := p.measure(g, progress)
 		phases[at]++
-		opened = opened || g.guarded && progress.Proof == pb.GroupProgress_proven
+		proven := progress.Proof == pb.GroupProgress_proven && g.proof != pb.GroupProgress_proven
+		if proven && (g.guarded || p.lingering.len() > 0) {
+			opened, p.expired = true, true
+		}
 		automatic = automatic && (at != awaitingPromotion || g.spec().Update.AutoPromote)
 	}
 	if g, cause, alloc := p.culprit(); g != nil {
@@ -105,7 +108,7 @@ func (p *pass) judgeDeployment() bool {
 
 	ready := phases[awaitingPromotion] > 0 && phases[provingCanaries] == 0
 	switch {
-	case phases[done] == len(d.Groups):
+	case phases[done] == len(d.Groups) && p.lingering.len() == 0:
 		p.succeed()
 	case ready && automatic:
 		p.change.MarkPromoted()
@@ -117,6 +120,22 @@ func (p *pass) judgeDeployment() bool {
 		d.State = pb.Deployment_running
 	}
 	return opened
+}
+
+// liftStaleGuards is for a deployment that has failed. A version that has since come to be healthy in
+// every slot of a group is the last that worked there, however long ago the one before it ran.
+func (p *pass) liftStaleGuards() (lifted bool) {
+	for _, progress := range p.deployment.Groups {
+		g := p.group(progress.Name)
+		if g == nil || p.job.Stopped() || p.unpromoted(g) || g.count(healthy) == 0 || g.total(healthy) < g.expected() {
+			continue
+		}
+		if progress.Proof != pb.GroupProgress_proven || progress.FallbackVersion != nil {
+			progress.Proof, progress.FallbackVersion = pb.GroupProgress_proven, nil
+			lifted, p.expired = true, true
+		}
+	}
+	return lifted
 }
 
 // followScale keeps the counts of a deployment current once it has been scaled, even if it has failed.

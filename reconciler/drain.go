@@ -19,6 +19,9 @@ const (
 	migrating      // its successor is not healthy yet
 )
 
+// moving reports whether a slot is being taken off a drained node.
+func (g *groupSurvey) moving(id store.SlotID) bool { return g.leaving.has(id) || g.migrating.has(id) }
+
 // overstayed reports whether an alloc has outlasted the deadline of a drain.
 func (s *survey) overstayed(f *finding, a *store.Alloc) bool {
 	deadline := s.state.Node(a.Placed.Node).Record.Drain.GetDeadline()
@@ -34,10 +37,13 @@ func (s *survey) assessExit(f *finding, g *groupSurvey, id store.SlotID, slot *s
 		return holder, extras
 	}
 	f.exit = waiting
+	held := g.guarded && s.heldBack(g)
+	if held && s.unpromotedCanary(holder) { // which is covered, and not moved
+		return holder, extras
+	}
 	if i := slices.IndexFunc(extras, func(a *store.Alloc) bool { return a.Placed.Purpose == pb.Placed_migration }); i >= 0 {
 		successor := extras[i]
-		// One that missed its deadline may have come up since.
-		if successor.Status.GetHealth() == pb.Status_undecided || !successor.Serving() {
+		if !available(successor) {
 			f.exit = migrating
 			// A successor gives way only if another would be of a different version.
 			spreadsFailure := s.basis.failed && g.guarded && !s.differs(g, successor.Version()) && s.differs(g, holder.Version())
@@ -50,16 +56,17 @@ func (s *survey) assessExit(f *finding, g *groupSurvey, id store.SlotID, slot *s
 		f.stop(holder, pb.Intent_drained)
 		return successor, slices.Delete(extras, i, i+1)
 	}
-	if len(extras) > 0 {
+	// A canary that may take over soon is successor enough.
+	if len(extras) > 0 && !held {
 		return holder, extras
 	}
 	if last := slot.Last(); failedByItself(last) && last.Placed.Purpose == pb.Placed_migration {
 		if r := s.failure(f, g, id, slot); r.Change == s.basis.change && (r.RetryAt == nil || s.backsOff(f, g, r)) {
-			return holder, nil
+			return holder, extras
 		}
 	}
 	f.exit = leaving
-	return holder, nil
+	return holder, extras
 }
 
 // migrate gives the slots on drained nodes successors, as fast as the migrate

@@ -25,22 +25,28 @@ type gate struct {
 	// fallback is nil unless there is one that differs from the current version.
 	fallback *placement.Ask
 	guarded  bool
+	// retreating says that the version has failed and the count has been lowered, which may have
+	// dropped the slots that work. The version then keeps only the slots in which it serves.
+	retreating bool
 }
 
 // openGate takes a group's gate from the deployment, or works it out for one that has yet to be opened.
 func (s *survey) openGate(g *groupSurvey) {
 	name := g.spec().Name
-	g.proof, g.fallbackVersion = s.standingOf(name)
+	g.proof, g.fallbackVersion = s.proofAndFallback(name)
 	if v := g.fallbackVersion; v != nil && s.job.Versions[*v].GetSpec().Group(name) == nil {
 		g.fallbackVersion = nil
-	} else if v != nil && s.mayDiffer(*v, name) {
+	} else if v != nil && s.changesHealth(*v, name) {
 		g.fallback = s.ask(s.job.Versions[*v], name)
 		g.guarded = g.proof != pb.GroupProgress_proven || s.basis.failed
 	}
+	// Data that the new version has written may be of no use to the old one.
+	lowered := !g.perNode() && g.size < s.job.Versions[s.job.BaseVersion()].GetSpec().Group(name).GetCount()
+	g.retreating = g.guarded && s.basis.failed && lowered && !g.ask.Anchored()
 }
 
-// standingOf returns the proof of a group's current version, and its fallback.
-func (s *survey) standingOf(group string) (pb.GroupProgress_Proof, *uint32) {
+// proofAndFallback returns the proof of a group's current version, and its fallback.
+func (s *survey) proofAndFallback(group string) (pb.GroupProgress_Proof, *uint32) {
 	d := s.job.Deployment
 	last := d.Group(group)
 	if last == nil {
@@ -58,11 +64,11 @@ func (s *survey) standingOf(group string) (pb.GroupProgress_Proof, *uint32) {
 	}
 
 	// A stop, a start, a restart or a change in place leaves the same tasks as far along as they were.
-	sameTasks := proof != pb.GroupProgress_no_proof && !s.mayDiffer(d.Version, group)
+	sameTasks := proof != pb.GroupProgress_no_proof && !s.changesHealth(d.Version, group)
 	if proof == pb.GroupProgress_proven && !sameTasks {
 		fallback = new(d.Version)
 	}
-	if fallback != nil && !s.mayDiffer(*fallback, group) {
+	if fallback != nil && !s.changesHealth(*fallback, group) {
 		return pb.GroupProgress_proven, fallback
 	} else if sameTasks {
 		return proof, fallback
@@ -90,11 +96,14 @@ func (s *survey) bestOldAlloc(group string) (best *store.Alloc) {
 			continue
 		}
 		a := slot.Allocs[i]
-		if !s.mayDiffer(a.Version(), group) || !a.Serving() && troubled(a) {
+		down := !a.Serving() && troubled(a)
+		if down || !s.changesHealth(a.Version(), group) {
 			continue
 		}
-		better := best == nil || available(a) && !available(best)
-		if better || available(a) == available(best) && a.Version() > best.Version() {
+		switch {
+		case best == nil, available(a) && !available(best):
+			best = a
+		case available(a) == available(best) && a.Version() > best.Version():
 			best = a
 		}
 	}
@@ -113,13 +122,32 @@ func (s *survey) differs(g *groupSurvey, version uint32) bool {
 	if g.fallbackVersion == nil {
 		return s.replaces(version, g.spec().Name)
 	}
-	return s.mayDiffer(version, g.spec().Name)
+	return s.changesHealth(version, g.spec().Name)
 }
 
 // heldBack reports whether the group's outdated allocs are to stay for now.
 func (s *survey) heldBack(g *groupSurvey) bool {
 	onlyChecks := g.fallback != nil && !s.replaces(g.fallback.Version.Version, g.spec().Name)
-	return s.basis.failed || !s.basis.promoted && g.spec().Update.GetCanary() > 0 && !onlyChecks
+	return s.basis.failed || s.unpromoted(g) && !onlyChecks
+}
+
+func (s *survey) unpromoted(g *groupSurvey) bool {
+	return !s.basis.promoted && g.spec().Update.GetCanary() > 0
+}
+
+// keepsNode reports whether a per-node slot stays on a node that the current version rules
+// out. It does until that version has been healthy somewhere, as it may suit no node at all.
+func (s *survey) keepsNode(g *groupSurvey, id store.SlotID) bool {
+	if d := s.job.Deployment; d.GetChange() == s.basis.change && d.Group(id.Group).GetMostHealthy() > 0 {
+		return false
+	}
+	old := g.fallback
+	if last := s.job.Slots[id].Last(); last != nil && last.Wanted() {
+		old = s.ask(s.job.Versions[last.Version()], id.Group)
+	} else if !g.guarded {
+		return false
+	}
+	return old.Suits(s.state.Node(id.Node))
 }
 
 // isReached reports whether a slot is one of those that a guarded version has been given.
@@ -129,7 +157,7 @@ func (s *survey) isReached(g *groupSurvey, holder, last *store.Alloc) bool {
 		return false
 	case holder != nil:
 		return !s.differs(g, holder.Version())
-	case last.Intent.GetStop() == pb.Intent_scaled_down, last.Placed.Purpose == pb.Placed_canary && s.heldBack(g):
+	case g.retreating, last.Intent.GetStop() == pb.Intent_scaled_down, last.Placed.Purpose == pb.Placed_canary && s.heldBack(g):
 		return false
 	}
 	return !s.differs(g, last.Version())
@@ -177,8 +205,10 @@ func (p *pass) allowance(g *groupSurvey) int {
 
 // mayTry reports whether an empty slot may be given the current version.
 func (p *pass) mayTry(g *groupSurvey, id store.SlotID) bool {
-	counted := g.state(id).traits[trying] && !p.heldBack(g)
-	return p.allowance(g) > 0 || counted && p.allowance(g) == 0
+	if g.state(id).traits[trying] && !p.heldBack(g) {
+		return p.allowance(g) >= 0 // it is counted already
+	}
+	return p.allowance(g) > 0
 }
 
 // countTrial notes that this pass gives a slot the current version.

@@ -20,6 +20,8 @@ type groupSurvey struct {
 	ask *placement.Ask
 	run *runSurvey // nil unless the job is a batch job
 	gate
+	// formerNames are those of dropped groups whose data this one takes over.
+	formerNames []string
 
 	known      map[store.SlotID]slotState
 	byStanding [standings]ordered[store.SlotID]
@@ -35,12 +37,17 @@ type groupSurvey struct {
 	// awaitingRestart holds the slots whose allocs need a turn to restart for a
 	// changed input, and unrecovered those that had one and are still down.
 	awaitingRestart, unrecovered ordered[store.SlotID]
+	// warmingRestart holds those of awaitingRestart that are warming.
+	warmingRestart ordered[store.SlotID]
+	// uncovered holds the slots that have only a canary, and lack an alloc of the version that works.
+	uncovered ordered[store.SlotID]
 
 	// These say that the last alloc for an empty slot, for an outdated one and
 	// for one that is leaving fitted nowhere. The nodes are not searched again
 	// until something has changed that could alter the answer.
 	noRoom                        *placement.Ask
 	noRoomToRoll, noRoomToMigrate *pb.Waiting
+	noRoomToCover                 bool
 	stalled                       bool // every outdated slot has been tried
 	// What room would help an empty slot, and a slot that has an alloc.
 	toFill, toReplace shortage
@@ -95,7 +102,7 @@ func (g *groupSurvey) state(id store.SlotID) slotState {
 }
 
 func (g *groupSurvey) stuck() bool {
-	return g.noRoom != nil || g.noRoomToRoll != nil || g.noRoomToMigrate != nil
+	return g.noRoom != nil || g.noRoomToRoll != nil || g.noRoomToMigrate != nil || g.noRoomToCover
 }
 
 func (g *groupSurvey) unblock() {
@@ -106,18 +113,21 @@ func (g *groupSurvey) unblock() {
 func (g *groupSurvey) unblockFilling() { g.noRoom, g.toFill = nil, shortage{} }
 
 func (g *groupSurvey) unblockReplacing() {
-	g.noRoomToRoll, g.noRoomToMigrate, g.stalled, g.toReplace = nil, nil, false, shortage{}
+	g.noRoomToRoll, g.noRoomToMigrate, g.toReplace = nil, nil, shortage{}
+	g.noRoomToCover, g.stalled = false, false
 }
 
 func (g *groupSurvey) file(id store.SlotID, f *finding) {
 	// The slot may have let go of data, an older version's too.
-	if g.leaving.has(id) != (f.exit == leaving) || g.ask.HasData() || f.standing == empty {
+	if g.leaving.has(id) != (f.exit == leaving) || g.uncovered.has(id) != f.uncovered || g.ask.HasData() || f.standing == empty {
 		g.unblock()
 	}
 	g.leaving.include(id, f.exit == leaving)
 	g.migrating.include(id, f.exit == migrating)
 	g.outOfReach.include(id, f.outOfReach)
 	g.awaitingRestart.include(id, f.awaitsRestart)
+	g.warmingRestart.include(id, f.awaitsRestart && f.traits[warming])
+	g.uncovered.include(id, f.uncovered)
 	g.unrecovered.include(id, f.unrecovered != nil)
 
 	if was := g.state(id); was != f.slotState {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"muster/internal/specdiff"
 	"muster/internal/words"
 	"muster/pb"
 	"muster/reconciler/internal/placement"
@@ -48,15 +49,33 @@ func (p *pass) previous(id store.SlotID, node *store.Node) string {
 	return ""
 }
 
-// formerCopy returns an alloc that may still use a slot's data under the group's former name, or nil.
-func (s *survey) formerCopy(g *groupSurvey, id store.SlotID) *store.Alloc {
-	if !g.ask.Anchored() {
+// formerGroups returns the names under which a group's data may still be in use:
+// those of groups that the job no longer has, in an earlier version or before a purge.
+func (s *survey) formerGroups(g *groupSurvey) []string {
+	if !g.ask.Anchored() || g.perNode() {
 		return nil
 	}
-	former, renamed := s.state.FormerSlot(s.job, id)
-	if slot := s.job.Slots[former]; renamed && slot != nil {
-		if i := slices.IndexFunc(slot.Allocs, (*store.Alloc).Assigned); i >= 0 {
-			return slot.Allocs[i]
+	names := store.Set[string]{}
+	for _, version := range s.job.Versions {
+		for _, group := range version.Spec.Groups {
+			if group.WritesToAny(g.spec().DataVolumes()) {
+				names.Add(group.Name)
+			}
+		}
+	}
+	for id := range s.state.UntrackedSlots(s.job.Key) {
+		names.Add(id.Group)
+	}
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(names)), func(name string) bool { return s.job.Spec().Group(name) != nil })
+}
+
+// formerCopy returns an alloc that may still use a slot's data under a former name of its group, or nil.
+func (s *survey) formerCopy(g *groupSurvey, id store.SlotID) *store.Alloc {
+	for _, name := range g.formerNames {
+		if slot := s.job.Slots[store.SlotID{Group: name, Index: id.Index}]; slot != nil {
+			if i := slices.IndexFunc(slot.Allocs, (*store.Alloc).Assigned); i >= 0 {
+				return slot.Allocs[i]
+			}
 		}
 	}
 	return nil
@@ -68,7 +87,7 @@ func (s *survey) heirs(id store.SlotID) (slots []store.SlotID) {
 		return nil
 	}
 	for _, g := range s.groups {
-		if g.ask.Anchored() && id.Index < g.size {
+		if slices.Contains(g.formerNames, id.Group) && id.Index < g.size {
 			slots = append(slots, g.slot(id.Index, ""))
 		}
 	}
@@ -155,11 +174,11 @@ func AbandonData(c *store.Change) (warnings []string) {
 	for _, id := range homeless {
 		c.AbandonData(id)
 	}
-	return []string{"abandoned: " + describeHomes(state, job, homeless)}
+	return []string{"abandoned: " + DescribeHomes(state, job, homeless...)}
 }
 
-// describeHomes names the data of a few slots, and counts the rest.
-func describeHomes(state *store.State, job *store.Job, slots []store.SlotID) string {
+// DescribeHomes names the data of a few slots, and counts the rest.
+func DescribeHomes(state *store.State, job *store.Job, slots ...store.SlotID) string {
 	names := make([]string, len(slots))
 	for i, id := range slots[:min(len(slots), namedInEvent)] {
 		home := state.Home(job, id)
@@ -170,7 +189,7 @@ func describeHomes(state *store.State, job *store.Job, slots []store.SlotID) str
 
 // DataOf names the data that a service has on its nodes, or returns "" if it has none.
 func DataOf(state *store.State, job *store.Job) string {
-	return describeHomes(state, job, slotsWithData(state, job, job.Spec().Groups))
+	return DescribeHomes(state, job, slotsWithData(state, job, job.Spec().Groups)...)
 }
 
 func slotsWithData(state *store.State, job *store.Job, groups []*pb.Group) (slots []store.SlotID) {
@@ -192,7 +211,7 @@ func droppedData(state *store.State, old *store.Job, next *pb.JobSpec) string {
 		}
 	}
 	dropped := slices.DeleteFunc(slices.Clone(old.Spec().Groups), func(g *pb.Group) bool { return slices.ContainsFunc(g.DataVolumes(), kept.Has) })
-	return describeHomes(state, old, slotsWithData(state, old, dropped))
+	return DescribeHomes(state, old, slotsWithData(state, old, dropped)...)
 }
 
 func fitsAtHome(ledger *placement.Ledger, state *store.State, ask *placement.Ask, id store.SlotID) (fits bool) {
@@ -200,11 +219,12 @@ func fitsAtHome(ledger *placement.Ledger, state *store.State, ask *placement.Ask
 	if n == nil {
 		return false
 	}
-	look := func() { fits = ledger.Fits(ask, n) }
-	if last := ask.Job.Slots[id].Last(); last != nil && last.Wanted() {
-		ledger.Without(last, look)
-	} else {
-		look()
+	last := ask.Job.Slots[id].Last()
+	if last == nil || !last.Wanted() {
+		return ledger.Fits(ask, n)
 	}
-	return fits
+	// One that can run on as it is needs no room, so a cordon is no reason to give its data up.
+	undisturbed := n.Ready() && n.Record.Drain == nil && ask.Suits(n) && !specdiff.Replaces(last.Group(), ask.Group)
+	ledger.Without(last, func() { fits = ledger.Fits(ask, n) })
+	return fits || undisturbed
 }

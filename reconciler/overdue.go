@@ -19,6 +19,8 @@ const (
 	startWithin = time.Hour
 	// startGrace is the shortest, so that a quick schedule is not reported for an election.
 	startGrace = 5 * time.Second
+	// unscheduledGrace is that for a run which the schedule did not launch, and which may come just before a due time.
+	unscheduledGrace = time.Minute
 )
 
 // reportOverdue reports, once each and in order, the runs that should have started by now.
@@ -50,13 +52,15 @@ func (p *pass) reportOverdue() {
 // startDeadline returns when a run is overdue, and that in words.
 func (p *pass) startDeadline(run *store.Run) (time.Time, string) {
 	launched := cmp.Or(run.Launched, run.Due).AsTime()
-	if spec := p.job.Spec().Periodic; run.Trigger == pb.Run_schedule && p.periodic != nil && !p.resting() {
-		offset := jitter(p.job.Record.Id, spec.Jitter.AsDuration())
-		launched = latest(launched, run.Due.AsTime().Add(offset))
+	if spec := p.job.Spec().Periodic; p.periodic != nil && !p.resting() {
+		offset, grace := jitter(p.job.Record.Id, spec.Jitter.AsDuration()), unscheduledGrace
+		if run.Trigger == pb.Run_schedule {
+			launched, grace = latest(launched, run.Due.AsTime().Add(offset)), startGrace
+		}
 		next := p.periodic.Next(launched.Add(-offset))
 		deadline := next.Add(offset)
 		if spec.Overlap != pb.Periodic_replace { // which cancels the run at that very time
-			deadline = latest(deadline, launched.Add(startGrace))
+			deadline = latest(deadline, launched.Add(grace))
 		}
 		if !next.IsZero() && deadline.Sub(launched) < startWithin {
 			return deadline, "by the next due time"
@@ -85,18 +89,15 @@ func (p *pass) whyNotStarted(run *store.Run, reasons map[*placement.Ask]string) 
 			return fmt.Sprintf("%s: %s", where(p.job, slots[0], a.Placed.Node), cmp.Or(a.Cause(), "its node has not started it"))
 		}
 	}
-	version := p.job.Versions[run.Version]
-	for _, group := range version.Spec.Groups {
-		ask := p.ask(version, group.Name)
-		if !p.replaces(run.Version, group.Name) {
-			ask = p.ask(p.job.Current(), group.Name)
+	for _, group := range p.job.Versions[run.Version].Spec.Groups {
+		if group.Count == 0 {
+			continue
 		}
-		if reasons[ask] == "" && group.Count > 0 {
+		ask := p.ask(p.runVersion(run, group.Name), group.Name)
+		if reasons[ask] == "" {
 			reasons[ask] = p.ledger.Explain(ask, p.state.Nodes()).Reason
 		}
-		if group.Count > 0 {
-			return fmt.Sprintf("%s fits nowhere: %s", p.job.GroupName(group.Name), reasons[ask])
-		}
+		return fmt.Sprintf("%s fits nowhere: %s", p.job.GroupName(group.Name), reasons[ask])
 	}
 	return "it waits behind older runs"
 }

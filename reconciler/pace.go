@@ -11,9 +11,9 @@ import (
 // changed inputs share: how many of a group's slots may be unavailable at once.
 
 // available reports whether an alloc serves, and has done so for long enough to
-// have a verdict. A move to another version keeps the verdict, unless it brings new checks.
+// be healthy. A move to another version keeps the verdict, unless it brings new checks.
 func available(a *store.Alloc) bool {
-	if !a.Serving() || a.Status.Health == pb.Status_undecided {
+	if !a.Serving() || a.Status.Health != pb.Status_healthy {
 		return false
 	}
 	return a.Status.Version == a.Version() || a.Group().SameChecks(a.Job.Versions[a.Status.Version].GetSpec().Group(a.Placed.Group))
@@ -22,7 +22,10 @@ func available(a *store.Alloc) bool {
 // server returns the alloc that a slot's availability rests on, or nil: its
 // holder, or a canary that serves while the holder does not.
 func (f *finding) server() *store.Alloc {
-	if f.canary != nil && f.canary.Serving() && !available(f.holder) && (available(f.canary) || !f.holder.Serving()) {
+	switch {
+	case f.canary == nil, !f.canary.Serving(), available(f.holder):
+		return f.holder
+	case available(f.canary), !f.holder.Serving():
 		return f.canary
 	}
 	return f.holder
@@ -31,7 +34,8 @@ func (f *finding) server() *store.Alloc {
 // markTraits completes the finding of a service's slot.
 func (s *survey) markTraits(f *finding, g *groupSurvey, id store.SlotID, slot *store.Slot, copies []*store.Alloc) {
 	// No other node can stand in for a per-node job's, so one that is out of reach holds up none.
-	if f.standing == unwanted || f.standing == crowdedOut || f.standing == stranded && id.Node != "" {
+	outOfReach := f.standing == stranded && id.Node != ""
+	if f.standing == unwanted || f.standing == crowdedOut || outOfReach {
 		return
 	}
 	holder, server := f.holder, f.server()
@@ -48,7 +52,7 @@ func (s *survey) markTraits(f *finding, g *groupSurvey, id store.SlotID, slot *s
 // An alloc that does not serve costs nothing. One that is warming is counted as
 // unavailable already, as are its peers, which wait for the same thing: they must not wait for each other.
 func (p *pass) mayTakeDown(g *groupSurvey, id store.SlotID, limit uint32, warmingPeers int) bool {
-	state, down := g.state(id), g.having(unavailable)+p.takenDown[g]
+	state, down := g.state(id), g.down()+p.takenDown[g]
 	switch {
 	case limit == 0 || p.unpaced:
 		return true
@@ -58,6 +62,15 @@ func (p *pass) mayTakeDown(g *groupSurvey, id store.SlotID, limit uint32, warmin
 		return true
 	}
 	return down < int(limit)
+}
+
+// down counts the slots that are unavailable. Those that have never found room
+// are left out: nothing is lost with them, and the next version may be what makes them fit.
+func (g *groupSurvey) down() int {
+	if g.noRoom != nil {
+		return g.byTrait[unavailable]
+	}
+	return g.having(unavailable)
 }
 
 // takeDown counts what mayTakeDown allowed.

@@ -51,35 +51,51 @@ func unrecovered(slot *store.Slot) *store.Alloc {
 
 // grantRestarts gives turns to the allocs that wait for one, as fast as the update policy allows.
 func (p *pass) grantRestarts(g *groupSurvey) {
-	halted := p.whyHalted(g)
-	if progress := p.deployment.Group(g.spec().Name); progress != nil && (halted == "") != (progress.RestartsHalted == "") {
-		progress.RestartsHalted = halted
-		if halted != "" {
-			p.change.Log(pb.Event_alloc, "restarts for changed inputs have stopped: %s", halted)
-		}
+	granted, halted := len(p.change.Grant), p.whyHalted(g)
+	if halted == "" && g.awaitingRestart.len() > 0 && !p.staggering(g) {
+		// Those that are warming may have a turn when the others have none.
+		p.grantAmong(g, &g.warmingRestart)
+		p.grantAmong(g, &g.awaitingRestart)
 	}
-	if g.awaitingRestart.len() == 0 || halted != "" || p.staggering(g) {
-		return
+
+	progress := p.deployment.Group(g.spec().Name)
+	switch cause := cmp.Or(halted, p.whyBlocked(g)); {
+	case progress == nil:
+	case g.awaitingRestart.len() == 0 || len(p.change.Grant) > granted:
+		progress.RestartsHalted = ""
+	case cause != "" && progress.RestartsHalted == "":
+		progress.RestartsHalted = cause
+		p.change.Log(pb.Event_alloc, "restarts for changed inputs have stopped: %s", cause)
 	}
-	peers := g.warmingAmong(&g.awaitingRestart)
-	for id := range g.awaitingRestart.all {
-		if p.full() {
-			return
-		}
+}
+
+func (p *pass) grantAmong(g *groupSurvey, slots *ordered[store.SlotID]) {
+	for id := range slots.all {
 		if p.disturbed.Has(id) {
 			continue
 		}
-		if !p.mayTakeDown(g, id, g.spec().Update.MaxParallel, peers) {
-			if peers == 0 {
-				return
-			}
-			continue
+		if p.full() || !p.mayTakeDown(g, id, g.spec().Update.MaxParallel, g.warmingRestart.len()) {
+			return
 		}
 		f := p.assess(id)
 		p.change.Grant = append(p.change.Grant, grantOf(f.server()))
 		p.takeDown(g, id)
 		p.beginBatch(g)
 	}
+}
+
+// whyBlocked says which slot leaves no turn, if that is one that will not be healthy soon. Otherwise it returns "".
+func (p *pass) whyBlocked(g *groupSurvey) string {
+	limit, lasting := int(g.spec().Update.MaxParallel), []standing{gaveUp, backingOff, stranded}
+	down := g.count(lasting...)
+	if g.noRoom != nil {
+		lasting, down = append(lasting, empty), down+g.byStanding[empty].len()
+	}
+	if limit == 0 || min(down, g.down()) < limit {
+		return ""
+	}
+	id, _ := g.first(lasting...)
+	return fmt.Sprintf("%s is down, and max_parallel is %d", p.job.SlotName(id), limit)
 }
 
 // whyHalted says why none of the allocs that wait to restart may, or returns "".
@@ -94,10 +110,10 @@ func (p *pass) whyHalted(g *groupSurvey) string {
 
 // whyRestartsWait says what the allocs that have no turn yet are waiting for.
 func (p *pass) whyRestartsWait(g *groupSurvey) string {
-	if halted := p.whyHalted(g); halted != "" {
-		return halted
+	if cause := cmp.Or(p.whyHalted(g), p.whyBlocked(g)); cause != "" {
+		return cause
 	}
-	if id, ok := g.first(empty, vacating, stranded, backingOff, gaveUp, outdatedDown, starting, outdatedUnproven); ok {
+	if id, ok := g.first(vacating, stranded, backingOff, gaveUp, outdatedDown, starting, outdatedUnproven, empty); ok {
 		return fmt.Sprintf("%s is not healthy yet, and max_parallel is %d", p.job.SlotName(id), g.spec().Update.MaxParallel)
 	}
 	return "they go at the pace of the update block"

@@ -11,6 +11,7 @@ func (p *pass) doGroups() {
 	for _, group := range p.job.Spec().Groups {
 		g := p.group(group.Name)
 		p.fill(g)
+		p.cover(g)
 		p.migrate(g)
 		switch {
 		case g.stalled:
@@ -20,6 +21,22 @@ func (p *pass) doGroups() {
 			p.addCanaries(g)
 		}
 		p.grantRestarts(g)
+	}
+	p.endLingering()
+}
+
+// cover starts the version that works beside the canaries that have lost it.
+func (p *pass) cover(g *groupSurvey) {
+	for id := range g.uncovered.all {
+		if g.noRoomToCover || p.full() || p.unpaced {
+			return
+		}
+		if spot, fits := p.pick(g.fallback, id, nil); fits {
+			p.place(g.fallback, id, spot, pb.Placed_no_purpose)
+		} else {
+			p.lack(&g.toReplace, g.fallback, id)
+			g.noRoomToCover = true
+		}
 	}
 }
 
@@ -38,11 +55,11 @@ func (p *pass) addCanaries(g *groupSurvey) {
 	outOfTouch := g.having(trying) - g.having(reached) - g.count(canaryStarting, canaryHealthy)
 	for id := range g.each(outdatedHealthy, outdatedUnproven, outdatedDown) {
 		missing, state := p.missingCanaries(g), g.state(id)
-		if missing <= 0 && outOfTouch <= 0 || p.full() {
+		if max(missing, outOfTouch) <= 0 || p.full() {
 			return
 		}
 		replacement := state.traits[trying] && !state.traits[reached]
-		if g.leaving.has(id) || g.migrating.has(id) || missing <= 0 && !replacement {
+		if wanted := missing > 0 || replacement; !wanted || g.moving(id) {
 			continue
 		}
 		spot, fits := p.pick(g.ask, id, nil)
@@ -63,10 +80,11 @@ func (p *pass) roll(g *groupSurvey) {
 	for id := range g.each(outdatedDown, outdatedUnproven, outdatedHealthy) {
 		state := g.state(id)
 		hasTurn := p.mayTakeDown(g, id, g.spec().Update.MaxParallel, g.count(outdatedUnproven))
-		if p.full() || !hasTurn || staggering && state.standing != outdatedDown {
+		tooSoon := staggering && state.standing != outdatedDown
+		if p.full() || !hasTurn || tooSoon {
 			return
 		}
-		if g.leaving.has(id) || g.migrating.has(id) || !state.traits[trying] && p.allowance(g) <= 0 {
+		if allowed := state.traits[trying] || p.allowance(g) > 0; !allowed || g.moving(id) {
 			continue
 		}
 		if !p.update(g, id) {

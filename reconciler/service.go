@@ -53,11 +53,16 @@ func (s *survey) superseded(g *groupSurvey, a *store.Alloc) bool {
 // assessHeld is for a slot with allocs that are wanted and in touch: its holder,
 // and perhaps one that is to take over.
 func (s *survey) assessHeld(f *finding, g *groupSurvey, id store.SlotID, slot *store.Slot, live []*store.Alloc) {
+	// An old alloc that was started beside a canary is the holder, though it came later.
+	if len(live) > 1 && s.unpromotedCanary(live[0]) && live[1].Version() < live[0].Version() {
+		live[0], live[1] = live[1], live[0]
+	}
 	holder, extras := s.assessExit(f, g, id, slot, live[0], live[1:])
 	var canary *store.Alloc
 	for _, a := range slices.Backward(extras) {
+		standsIn := available(a) && !available(holder)
 		switch {
-		case canary == nil && s.outdated(g, holder) && !s.outdated(g, a) && !s.basis.failed:
+		case canary == nil && s.outdated(g, holder) && !s.outdated(g, a) && (!s.basis.failed || standsIn):
 			canary = a
 		case a.Placed.Purpose == pb.Placed_canary:
 			f.stop(a, pb.Intent_canary_dropped)
@@ -84,6 +89,31 @@ func (s *survey) assessHeld(f *finding, g *groupSurvey, id store.SlotID, slot *s
 		f.standing = healthy
 	default:
 		f.standing = starting
+	}
+	if g.guarded && s.heldBack(g) && !s.differs(g, holder.Version()) {
+		s.assessUnproven(f, g, id, slot, len(live) == 1)
+	}
+}
+
+func (s *survey) unpromotedCanary(a *store.Alloc) bool {
+	return a.Placed.Purpose == pb.Placed_canary && a.Placed.Change > s.job.Record.Promoted
+}
+
+// assessUnproven is for a slot whose holder is of a version that is held back.
+// It brings the version that works back to a slot that the other was never to have for itself.
+func (s *survey) assessUnproven(f *finding, g *groupSurvey, id store.SlotID, slot *store.Slot, alone bool) {
+	canary := s.unpromotedCanary(f.holder)
+	switch {
+	case s.basis.failed && canary && !f.holder.Serving():
+		f.stop(f.holder, pb.Intent_canary_dropped)
+	case g.retreating && !f.holder.Serving():
+		f.stop(f.holder, pb.Intent_replaced)
+	case canary && alone && !g.fallback.Group.Exclusive():
+		f.uncovered = true
+		if failedByItself(slot.Last()) {
+			record := s.failure(f, g, id, slot)
+			f.uncovered = record.Change != s.basis.change || record.RetryAt != nil && !s.backsOff(f, g, record)
+		}
 	}
 }
 
@@ -154,7 +184,7 @@ func (s *survey) assessVacant(f *finding, g *groupSurvey, id store.SlotID, slot 
 		return
 	}
 	record := s.failure(f, g, id, slot)
-	if record.Change != s.basis.change {
+	if givesWay := g.retreating && !s.differs(g, last.Version()); givesWay || record.Change != s.basis.change {
 		return
 	}
 	if record.RetryAt == nil {

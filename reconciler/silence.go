@@ -68,7 +68,7 @@ func (s *survey) occupancy(f *finding, g *groupSurvey, id store.SlotID, slot *st
 	} else if a != nil {
 		result = stranded
 	}
-	if s.remnantIn(f, id) != nil {
+	if s.remnantIn(f, g, id) != nil {
 		result = stranded
 	}
 	for _, a := range slot.Allocs {
@@ -101,8 +101,12 @@ func (s *survey) fence(a *store.Alloc) time.Time {
 }
 
 // remnantIn returns an alloc of a purged job of this name that may still run in the slot, or nil.
-func (s *survey) remnantIn(f *finding, id store.SlotID) *store.Remnant {
-	for _, r := range s.state.RemnantsIn(s.job.Key, id) {
+func (s *survey) remnantIn(f *finding, g *groupSurvey, id store.SlotID) *store.Remnant {
+	remnants := s.state.RemnantsIn(s.job.Key, id)
+	for _, name := range g.formerNames {
+		remnants = slices.Concat(remnants, s.state.RemnantsIn(s.job.Key, store.SlotID{Group: name, Index: id.Index}))
+	}
+	for _, r := range remnants {
 		n := s.state.Node(r.Node)
 		if n == nil {
 			continue

@@ -32,6 +32,8 @@ type survey struct {
 	stale  store.Set[store.SlotID] // to assess again
 	chores ordered[store.SlotID]
 	fatal  ordered[store.SlotID] // slots that fail the deployment
+	// lingering holds the slots of dropped groups that serve on until the groups that take their place do.
+	lingering ordered[store.SlotID]
 
 	stuck   []*groupSurvey          // what the last pass found no room for
 	crowded store.Set[*groupSurvey] // per-node groups with a slot that is crowded out
@@ -64,6 +66,7 @@ type basis struct {
 	promoted bool
 	failed   bool // the deployment of this change has
 	proven   int  // groups of that deployment, among those with a fallback
+	healthy  int  // groups of that deployment that have had a healthy alloc, if the job is per-node
 	versions int  // an alloc whose version has been pruned counts as outdated
 }
 
@@ -75,6 +78,9 @@ func basisOf(job *store.Job) basis {
 		for _, progress := range d.Groups {
 			if progress.FallbackVersion != nil && progress.Proof == pb.GroupProgress_proven {
 				b.proven++
+			}
+			if progress.MostHealthy > 0 && job.Spec().PerNode() {
+				b.healthy++
 			}
 		}
 	}
@@ -102,7 +108,9 @@ func newSurvey(state *store.State, job *store.Job) *survey {
 	}
 	s.hasVolumes = job.HasVolumes()
 	for _, group := range spec.Groups {
-		s.openGate(s.addGroup(nil, job.Current(), group))
+		g := s.addGroup(nil, job.Current(), group)
+		g.formerNames = s.formerGroups(g)
+		s.openGate(g)
 	}
 	s.unseen = slices.AppendSeq(s.unseen, state.HomeSlots(job.Key))
 	for id := range state.UntrackedSlots(job.Key) {
@@ -152,8 +160,8 @@ func (s *survey) replaces(version uint32, group string) bool {
 	return s.difference(version, group).replaces
 }
 
-// mayDiffer reports whether an alloc that was healthy on that version might not be on the current one.
-func (s *survey) mayDiffer(version uint32, group string) bool {
+// changesHealth reports whether an alloc that was healthy on that version might not be on the current one.
+func (s *survey) changesHealth(version uint32, group string) bool {
 	return s.difference(version, group) != difference{}
 }
 
@@ -250,6 +258,7 @@ func (s *survey) file(id store.SlotID, wake func(store.SlotID, time.Time)) {
 	f := s.assess(id)
 	s.chores.include(id, f.hasChores())
 	s.fatal.include(id, f.fatal != "")
+	s.lingering.include(id, f.lingers)
 	if !f.wake.IsZero() {
 		wake(id, f.wake)
 	}

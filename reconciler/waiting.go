@@ -83,13 +83,13 @@ func (p *pass) noteGroup(g *groupSurvey, placed uint32) {
 		kind, reason := p.whyStranded(g, id)
 		add(kind, g.total(stranded), reason)
 	}
-	held := 0
+	held := g.awaitingRestart.len()
 	for id := range p.disturbed {
 		if g.awaitingRestart.has(id) {
 			held--
 		}
 	}
-	if held += g.awaitingRestart.len(); held > 0 {
+	if held > 0 {
 		add(pb.Waiting_restart_held, uint32(held), p.whyRestartsWait(g))
 	}
 }
@@ -99,7 +99,7 @@ func (p *pass) whyStranded(g *groupSurvey, id store.SlotID) (pb.Waiting_Kind, st
 		return pb.Waiting_node_silent, fmt.Sprintf("node %s is silent and may still run %s; if you know that it does not, say so with `muster alloc stop %.8s%s`",
 			node, p.job.SlotName(id), alloc, flag)
 	}
-	if r := p.remnantIn(&finding{}, id); r != nil && p.state.Node(r.Node).Ready() {
+	if r := p.remnantIn(&finding{}, g, id); r != nil && p.state.Node(r.Node).Ready() {
 		return pb.Waiting_old_copy_stopping, fmt.Sprintf("the %s of the job that was purged is still stopping on node %s", p.job.SlotName(id), r.Node)
 	} else if r != nil {
 		return mayRun(r.Node, r.ID, "")

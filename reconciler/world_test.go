@@ -295,7 +295,7 @@ func (w *world) checkPlacements(plan Plan) {
 			}
 			for _, other := range a.Job.Slots[a.Slot()].Allocs {
 				moved := other != a && other == w.lastStarted(a) && other.Placed.Node != a.Placed.Node && w.Node(other.Placed.Node) != nil
-				if moved && a.Group().Anchored() && other.Group().Anchored() && other.Intent.GetAbandonedIn() == 0 && other.Intent.GetStop() != pb.Intent_node_removed {
+				if moved && a.Group().Anchored() && other.Group().Anchored() && other.Intent.GetAbandonedIn() == 0 && other.Intent.GetStop() != pb.Intent_node_removed && !w.renamedSince(other) {
 					w.t.Fatalf("%s has left its data on %s", a.Job.SlotName(a.Slot()), other.Placed.Node)
 				}
 				if other != a && other.Assigned() && !a.Group().GetDisconnect().GetReplace() && a.Placed.Run == "" {
@@ -310,6 +310,14 @@ func (w *world) checkPlacements(plan Plan) {
 			}
 		}
 	}
+}
+
+// renamedSince reports whether another group has had the alloc's index in a later change, and so perhaps its data.
+func (w *world) renamedSince(a *store.Alloc) bool {
+	return slices.ContainsFunc(w.allocs(), func(later *store.Alloc) bool {
+		renamed := later.Job == a.Job && later.Placed.Group != a.Placed.Group && a.Job.Spec().Group(later.Placed.Group) == nil
+		return renamed && later.Placed.Index == a.Placed.Index && later.Placed.Change > a.Placed.Change
+	})
 }
 
 // lastStarted returns the newest alloc of a's slot that was started, or nil.

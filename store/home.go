@@ -31,11 +31,16 @@ type HomeChange struct {
 // Started reports whether the alloc's tasks may have been started.
 func (a *Alloc) Started() bool { return a.Claimed() || a.Status != nil && !a.Placed.Claim }
 
-// abandoned reports whether a person has given up the alloc's data. That lapses
-// if the alloc is still wanted at the job's next change, as the move never happened.
-func (a *Alloc) abandoned() bool {
+// abandoned reports whether a person has given up the alloc's data. For an alloc
+// that is still wanted, that holds only while something is about to move it.
+func (s *State) abandoned(a *Alloc) bool {
 	change := a.Intent.GetAbandonedIn()
-	return change != 0 && (change == a.Job.Record.Change || !a.Wanted())
+	if change == 0 || !a.Wanted() {
+		return change != 0
+	}
+	n := s.Node(a.Placed.Node)
+	leaving := n == nil || !n.Ready() || n.Record.Drain != nil
+	return change == a.Job.Record.Change && (leaving || a.Version() != a.Job.Record.Version)
 }
 
 // Origin returns the newest alloc that may have left data on its node, or nil.
@@ -53,13 +58,10 @@ func (s *Slot) Origin() *Alloc {
 
 // Home returns where a slot's data is, or nil if it has none.
 func (s *State) Home(job *Job, id SlotID) *pb.Home {
-	if home := s.ownHome(job, id); home != nil {
-		return home
+	if former, renamed := s.formerSlot(job, id); renamed {
+		return s.storedHome(job.Key, former)
 	}
-	if former, renamed := s.FormerSlot(job, id); renamed {
-		return s.ownHome(job, former)
-	}
-	return nil
+	return s.ownHome(job, id)
 }
 
 // HomeNode returns the node of a home, or nil if that is no longer in the cluster.
@@ -93,19 +95,19 @@ func (s *State) storedHome(job JobKey, id SlotID) *pb.Home {
 // ownHome is the slot's record, brought up to date with its allocs.
 func (s *State) ownHome(job *Job, id SlotID) *pb.Home {
 	stored, origin := s.storedHome(job.Key, id), job.Slots[id].Origin()
-	if origin == nil || id.Node != "" || origin.abandoned() {
+	if origin == nil || id.Node != "" || s.abandoned(origin) {
 		return stored
 	}
-	current := job.Spec().Group(id.Group)
-	if current == nil && id.Run == "" && !origin.Assigned() {
-		return stored // which a renamed group may have taken over
-	}
-	group := cmp.Or(origin.Group(), current)
+	group := cmp.Or(origin.Group(), job.Spec().Group(id.Group))
 	volumes, node := group.DataVolumes(), s.Node(origin.Placed.Node)
 	unmounted := func(volume string) bool { return !slices.Contains(volumes, volume) }
 	switch {
 	case len(volumes) == 0, node == nil, origin.Intent.GetStop() == pb.Intent_node_removed:
 		return stored
+	case stored != nil && !origin.Assigned() && stored.Node != node.Name:
+		return stored // the data has moved since, under another name of the group
+	case id.Run == "" && job.Spec().Group(id.Group) == nil && len(mounting(job.Spec(), volumes)) > 0:
+		return stored // which goes to the groups that mount them now
 	case stored == nil && !origin.Assigned() && s.removedSince(node.Name, origin.Placed.Time.AsTime()):
 		return nil // another machine has the name now
 	case !group.Anchored() && slices.ContainsFunc(stored.GetVolumes(), unmounted):
@@ -122,37 +124,53 @@ func (s *State) ownHome(job *Job, id SlotID) *pb.Home {
 	return home
 }
 
-// FormerSlot returns the slot whose data a renamed group's slot takes over: the
-// one of the same index, in a group that the job no longer has, that shares a volume.
-func (s *State) FormerSlot(job *Job, id SlotID) (SlotID, bool) {
+// mounting returns the groups of a spec that write to any of the volumes.
+func mounting(spec *pb.JobSpec, volumes []string) []*pb.Group {
+	return slices.DeleteFunc(slices.Clone(spec.Groups), func(g *pb.Group) bool { return !g.WritesToAny(volumes) })
+}
+
+// formerSlot is for a group that has been renamed. It returns the slot whose record
+// is yet to be handed over to this one: that of the same index, in a group that the
+// job no longer has, which shares a volume.
+func (s *State) formerSlot(job *Job, id SlotID) (SlotID, bool) {
 	homes := s.homes[job.Key]
 	if len(homes) == 0 || id.Run != "" || id.Node != "" || homes[id.Group][id.Index] != nil {
 		return SlotID{}, false
 	}
+	if origin := job.Slots[id].Origin(); origin != nil && origin.Assigned() {
+		return SlotID{}, false
+	}
 	spec := job.Spec()
-	volumes := spec.Group(id.Group).DataVolumes()
-	mounted := func(volume string) bool { return slices.Contains(volumes, volume) }
 	for _, group := range sortedKeys(homes) {
-		if spec.Group(group) == nil && slices.ContainsFunc(homes[group][id.Index].GetVolumes(), mounted) {
+		if spec.Group(group) == nil && spec.Group(id.Group).WritesToAny(homes[group][id.Index].GetVolumes()) {
 			return SlotID{Group: group, Index: id.Index}, true
 		}
 	}
 	return SlotID{}, false
 }
 
-// HomeChanges returns the writes that bring a slot's Home record up to date.
+// HomeChanges returns the writes that bring a slot's Home record up to date. That
+// of a group which has been renamed goes to all of its heirs at once.
 func (s *State) HomeChanges(job *Job, id SlotID) (changes []HomeChange) {
-	if id.Run != "" || id.Node != "" {
+	if _, renamed := s.formerSlot(job, id); renamed || id.Run != "" || id.Node != "" {
 		return nil
 	}
-	home := s.ownHome(job, id)
-	if proto.Equal(home, s.storedHome(job.Key, id)) {
-		return nil
+	stored := s.storedHome(job.Key, id)
+	if stored != nil && job.Spec().Group(id.Group) == nil {
+		for _, group := range mounting(job.Spec(), stored.Volumes) {
+			heir := SlotID{Group: group.Name, Index: id.Index}
+			if former, _ := s.formerSlot(job, heir); former == id {
+				changes = append(changes, HomeChange{Slot: heir, Home: stored})
+			}
+		}
 	}
-	if former, renamed := s.FormerSlot(job, id); renamed {
-		changes = append(changes, HomeChange{Slot: former})
+	if len(changes) > 0 {
+		return append(changes, HomeChange{Slot: id})
 	}
-	return append(changes, HomeChange{Slot: id, Home: home})
+	if home := s.ownHome(job, id); !proto.Equal(home, stored) {
+		return []HomeChange{{Slot: id, Home: home}}
+	}
+	return nil
 }
 
 // HomeSlots yields the slots of a job that have a Home record, in no order.
@@ -178,7 +196,7 @@ func (c *Change) AbandonData(id SlotID) {
 	}
 	record := c.record() // which fails a plan that was made without this
 	slots := []SlotID{id}
-	if former, renamed := c.state.FormerSlot(job, id); renamed {
+	if former, renamed := c.state.formerSlot(job, id); renamed {
 		slots = append(slots, former)
 	}
 	for _, id := range slots {
@@ -225,7 +243,9 @@ func (s *State) DataOn(node string) []Data {
 			continue
 		}
 		for id := range job.Slots {
-			if run := s.Run(id.Run); id.Run == "" || run != nil && run.Live() {
+			_, renamed := s.formerSlot(job, id)
+			run := s.Run(id.Run)
+			if ended := id.Run != "" && (run == nil || !run.Live()); !ended && !renamed {
 				homes[jobSlot{job.Key, id}] = s.ownHome(job, id)
 			}
 		}

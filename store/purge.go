@@ -63,6 +63,12 @@ func (s *Store) Purge(ctx context.Context, job JobKey, request RequestID, answer
 	})
 }
 
+// ForgetHomes abandons the data of a job that has been purged already, and reports whether it has any.
+func (c *Change) ForgetHomes() bool {
+	c.Purge, c.purgeHomes = true, true
+	return len(c.state.homes[c.Key]) > 0
+}
+
 func remnantOf(a *Alloc) *Remnant {
 	record := &pb.Remnant{Group: a.Placed.Group, Index: a.Placed.Index, Node: a.Placed.Node}
 	if after := a.Group().StopsAfter(); after > 0 {

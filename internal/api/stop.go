@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"muster/internal/caller"
+	"muster/internal/jobspec"
 	"muster/pb"
 	"muster/reconciler"
 	"muster/store"
@@ -39,7 +41,9 @@ func (s *Server) purge(ctx context.Context, req *pb.StopJobRequest) (*pb.JobChan
 		return answer, Status(err)
 	}
 	key, err := s.resolveJob(ctx, req.Job)
-	if err != nil {
+	if status.Code(err) == codes.NotFound && req.AbandonData {
+		return answer, s.forgetHomes(ctx, req, request, answer, err)
+	} else if err != nil {
 		return nil, err
 	}
 	err = s.Store.Purge(ctx, key, request, answer, func(state *store.State) (*store.Change, error) {
@@ -54,6 +58,23 @@ func (s *Server) purge(ctx context.Context, req *pb.StopJobRequest) (*pb.JobChan
 		return c, err
 	})
 	return answer, Status(err)
+}
+
+// forgetHomes is purge for a job of which only the homes are left. With none of those either, it returns missing.
+func (s *Server) forgetHomes(ctx context.Context, req *pb.StopJobRequest, request store.RequestID, answer *pb.JobChange, missing error) error {
+	namespace, err := namespaceFor(ctx, req.Job.GetNamespace())
+	if err != nil {
+		return err
+	}
+	key := store.JobKey{Namespace: cmp.Or(namespace, jobspec.DefaultNamespace), Name: req.Job.GetName()}
+	answer.Job, answer.Receipt = refOf(key), &pb.Receipt{Request: req.RequestId, Effect: pb.Receipt_purged}
+	return Status(s.Store.Purge(ctx, key, request, answer, func(state *store.State) (*store.Change, error) {
+		c := state.Change(key, time.Now(), caller.Of(ctx).User)
+		if state.Job(key) != nil || !c.ForgetHomes() {
+			return nil, missing
+		}
+		return c, nil
+	}))
 }
 
 func purgeWarnings(state *store.State, job *store.Job, abandonData bool) []string {
@@ -76,8 +97,8 @@ func (s *Server) StopAlloc(ctx context.Context, req *pb.IdRequest) (*pb.JobChang
 		}
 		return key, mistaken(ctx, state, req.Id, anAlloc, err)
 	}, func(c *store.Change, job *store.Job) (pb.Receipt_Effect, error) {
-		if home := c.State().Home(job, a.Slot()); home != nil && req.AbandonData {
-			warnings = []string{fmt.Sprintf("abandoned: %s of %s on node %s", store.Volumes(home), job.SlotName(a.Slot()), home.Node)}
+		if req.AbandonData && c.State().Home(job, a.Slot()) != nil {
+			warnings = []string{"abandoned: " + reconciler.DescribeHomes(c.State(), job, a.Slot())}
 		}
 		return c.StopAlloc(a, req.AbandonData)
 	})

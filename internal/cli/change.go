@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"muster/pb"
 )
@@ -112,7 +114,10 @@ func stopCommand() *command {
 			}
 			// Once purged, a job cannot be followed, so the tasks end first.
 			result, err := stop(in.Bool("purge") && in.Bool("detach"))
-			if err != nil || in.Bool("detach") {
+			if status.Code(err) == codes.NotFound && in.Bool("abandon-data") && !in.Bool("detach") { // it may be purged already
+				_, err = stop(true)
+				return err
+			} else if err != nil || in.Bool("detach") {
 				return err
 			}
 			if err = in.follow(c, result); err == nil && in.Bool("purge") {

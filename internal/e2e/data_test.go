@@ -73,6 +73,12 @@ func TestAJobGoesBackToItsDataAfterAPurgeOrARevert(t *testing.T) {
 	c.Submit(database.String()).Exits(3, "db[0] stays on node "+home, "muster start db --abandon-data")
 	c.Submit(database.String(), "--abandon-data").Exits(0, "abandoned: the host volume data")
 	expectHome(false)
+
+	home = c.AwaitRunning("db", 1)[0].NodeName
+	c.Run("stop", "db", "--purge").Exits(0)
+	c.Run("stop", "db", "--purge", "--abandon-data").Exits(0)
+	c.Run("stop", "db", "--purge", "--abandon-data").Exits(1, "no job")
+	c.Run("node", "remove", home).Exits(0)
 }
 
 func TestAJobThatIsPurgedAndRunAgainNeverRunsTwice(t *testing.T) {

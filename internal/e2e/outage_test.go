@@ -70,6 +70,26 @@ func TestAVersionThatWouldWaitOutItsRestartsFailsToo(t *testing.T) {
 	c.Submit(web.String()).Exits(1, "it has used up its restarts: exited with code 2", "bad flag")
 }
 
+func TestAnAllocThatMissedItsDeadlineCanStillTurnHealthy(t *testing.T) {
+	t.Parallel()
+	c := rig.Start(t, 1)
+	gate := filepath.Join(rig.TempDir(t), "gate")
+	web := job{name: "web", script: sleep, update: `healthy_deadline = "1s"`, group: fmt.Sprintf(`task "wait" {
+driver = "raw_exec"
+lifecycle { hook = "prestart" }
+config {
+command = "sh"
+args = ["-c", "until [ -e %s ]; do sleep 0.05; done"]
+}
+}`, gate)}
+	c.Submit(web.String()).Exits(1, "version 0 of web failed")
+
+	expect.NoError(t, os.WriteFile(gate, nil, 0o644))
+	c.AwaitJob("web", "a healthy alloc", func(s *pb.JobStatus) bool {
+		return slices.ContainsFunc(s.Allocs, func(a *pb.Alloc) bool { return a.Health == pb.Status_healthy })
+	})
+}
+
 func TestAScaleLeavesTheCanariesToTheirPromotion(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 1)
