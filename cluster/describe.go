@@ -116,7 +116,7 @@ func warnings(s *pb.ClusterStatus, voters int, lockedOut map[string]bool) (all [
 			"the cluster has one voter, and stops if that one does")
 		all[len(all)-1].Advice = true
 	} else if s.FailureTolerance == 0 {
-		warn("bring the dead voters back, or join more members", "one more failure would cost the quorum")
+		warn("join more members, or bring back any voter that is down", "one more failure would cost the quorum")
 	}
 	return all
 }

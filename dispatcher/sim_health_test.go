@@ -110,7 +110,12 @@ func (s *sim) noteProtection() {
 		others := false
 		for _, slot := range job.Slots {
 			i := slices.IndexFunc(slot.Allocs, (*store.Alloc).Wanted)
-			others = others || i >= 0 && s.healthy(slot.Allocs[i]) && tasks(slot.Allocs[i].Group()) != current
+			if i < 0 {
+				continue
+			}
+			a := slot.Allocs[i]
+			unpromoted := a.Placed.Purpose == pb.Placed_canary && a.Placed.Change > job.Record.Promoted
+			others = others || s.healthy(a) && !unpromoted && tasks(a.Group()) != current
 		}
 		last := job.Versions[job.Deployment.GetVersion()].GetSpec().Group("g")
 		if r.change != job.Record.Change {

@@ -62,7 +62,7 @@ type finding struct {
 	culprit *store.Alloc
 	// uncovered says that the holder is an unpromoted canary, which needs an old alloc beside it again.
 	uncovered bool
-	// lingers says that the slot's group has been dropped, and its alloc is kept for now.
+	// lingers says that the job no longer has the slot, and its alloc is kept for now.
 	lingers bool
 	// awaitsRestart says that the slot's server needs a turn to restart for a changed input.
 	awaitsRestart bool

@@ -271,7 +271,9 @@ func (p *pass) succeed() {
 		}
 	}
 	p.end(pb.Deployment_succeeded, "")
-	p.change.MarkRolledOut()
+	// At a count of 0 a deployment succeeds with nothing to show, and is no version to roll back to.
+	seen := slices.ContainsFunc(d.Groups, func(g *pb.GroupProgress) bool { return g.Proof == pb.GroupProgress_proven })
+	p.change.MarkRolledOut(seen)
 }
 
 func (p *pass) fail(g *groupSurvey, cause string) {

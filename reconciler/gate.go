@@ -41,8 +41,10 @@ func (s *survey) openGate(g *groupSurvey) {
 		g.guarded = g.proof != pb.GroupProgress_proven || s.basis.failed
 	}
 	// Data that the new version has written may be of no use to the old one.
-	lowered := !g.perNode() && g.size < s.job.Versions[s.job.BaseVersion()].GetSpec().Group(name).GetCount()
-	g.retreating = g.guarded && s.basis.failed && lowered && !g.ask.Anchored()
+	if g.guarded && s.basis.failed && !g.perNode() && !g.ask.Anchored() {
+		submitted := s.job.Versions[s.job.BaseVersion()].GetSpec().Group(name)
+		g.retreating = g.size < max(submitted.GetCount(), g.fallback.Group.Count)
+	}
 }
 
 // proofAndFallback returns the proof of a group's current version, and its fallback.
@@ -160,14 +162,18 @@ func (s *survey) isReached(g *groupSurvey, holder, last *store.Alloc) bool {
 	case g.retreating, last.Intent.GetStop() == pb.Intent_scaled_down, last.Placed.Purpose == pb.Placed_canary && s.heldBack(g):
 		return false
 	}
-	return !s.differs(g, last.Version())
+	// An older alloc may have come back from a silence, and held the slot since.
+	heldSince := func(a *store.Alloc) bool {
+		return s.differs(g, a.Version()) && a.Intent.GetStop() != pb.Intent_replaced && !a.Wanted() && endOf(a).After(endOf(last))
+	}
+	return !s.differs(g, last.Version()) && !slices.ContainsFunc(s.job.Slots[last.Slot()].Allocs, heldSince)
 }
 
 // isTrying reports whether a slot counts against the allowance of a guarded version.
 func (s *survey) isTrying(f *finding, g *groupSurvey, last *store.Alloc, copies []*store.Alloc) bool {
 	current := func(a *store.Alloc) bool { return !s.differs(g, a.Version()) && !f.stopsAlloc(a) }
 	// Where two copies must not overlap, the old one is stopped first to make way.
-	makingWay := last != nil && last.Intent.GetStop() == pb.Intent_replaced && !s.heldBack(g)
+	makingWay := f.holder == nil && last != nil && last.Intent.GetStop() == pb.Intent_replaced && !s.heldBack(g)
 	return g.guarded && (f.traits[reached] || makingWay || slices.ContainsFunc(copies, current))
 }
 

@@ -49,16 +49,17 @@ func (p *pass) previous(id store.SlotID, node *store.Node) string {
 	return ""
 }
 
-// formerGroups returns the names under which a group's data may still be in use:
-// those of groups that the job no longer has, in an earlier version or before a purge.
+// formerGroups returns the names under which a group that has data, or must not run twice, may
+// still be running: those of groups that the job no longer has, in an earlier version or before a purge.
 func (s *survey) formerGroups(g *groupSurvey) []string {
-	if !g.ask.Anchored() || g.perNode() {
+	spec := g.spec()
+	if !g.ask.Anchored() && !spec.Exclusive() || g.perNode() {
 		return nil
 	}
 	names := store.Set[string]{}
 	for _, version := range s.job.Versions {
 		for _, group := range version.Spec.Groups {
-			if group.WritesToAny(g.spec().DataVolumes()) {
+			if group.WritesToAny(spec.DataVolumes()) || group.Exclusive() && version.Spec.Group(spec.Name) == nil {
 				names.Add(group.Name)
 			}
 		}
@@ -69,7 +70,7 @@ func (s *survey) formerGroups(g *groupSurvey) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(names)), func(name string) bool { return s.job.Spec().Group(name) != nil })
 }
 
-// formerCopy returns an alloc that may still use a slot's data under a former name of its group, or nil.
+// formerCopy returns an alloc that may still run a slot's work under a former name of its group, or nil.
 func (s *survey) formerCopy(g *groupSurvey, id store.SlotID) *store.Alloc {
 	for _, name := range g.formerNames {
 		if slot := s.job.Slots[store.SlotID{Group: name, Index: id.Index}]; slot != nil {
@@ -167,7 +168,7 @@ func AbandonData(c *store.Change) (warnings []string) {
 		}
 	}
 	if len(homeless) == 0 {
-		return nil
+		return []string{"no data is abandoned, as every slot can run on the node that holds its own; cordon a node to leave it"}
 	}
 	c.RetryRollout()
 	homeless = homeless[:min(len(homeless), maxAbandoned)]

@@ -130,7 +130,6 @@ func (s *survey) assessCurrent(f *finding, a *store.Alloc) bool {
 		f.moves = append(f.moves, a)
 	}
 	if health == pb.Status_unhealthy {
-		// The verdict is final, so waiting for the progress deadline gains nothing.
 		f.fatal, f.culprit = cmp.Or(a.Cause(), "it is unhealthy"), a
 	}
 	return health == pb.Status_healthy
@@ -192,10 +191,10 @@ func (s *survey) assessVacant(f *finding, g *groupSurvey, id store.SlotID, slot 
 	} else if s.backsOff(f, g, record) {
 		f.standing = backingOff
 	}
-	// An alloc that was there before the deployment fails it only when there is no hope for the slot.
+	// An alloc from before the deployment, of tasks that have worked, fails it only when there is no hope for the slot.
 	unstartable := slices.ContainsFunc(last.Status.Tasks, func(t *pb.TaskStatus) bool { return t.State == pb.TaskStatus_unstartable })
 	hopeless := f.standing == gaveUp || unstartable || g.spec().Update.ProgressDeadline.AsDuration() == 0
-	if !s.superseded(g, last) && (last.Placed.Change == s.basis.change || hopeless) {
+	if !s.superseded(g, last) && (last.Placed.Change == s.basis.change || g.untried() || hopeless) {
 		f.fatal, f.culprit = record.Cause, last
 	}
 }

@@ -315,11 +315,13 @@ func (c *Change) MarkPromoted() {
 	c.Log(pb.Event_deployment, "canaries of version %d promoted", c.job.BaseVersion())
 }
 
-// MarkRolledOut records that the current version's deployment has succeeded.
-func (c *Change) MarkRolledOut() {
+// MarkRolledOut records that the current version's deployment has succeeded, and whether that makes it stable.
+func (c *Change) MarkRolledOut(stable bool) {
 	// Writing the record fails a scale that still took the rollout to be under way.
 	c.record().ScaledGroups = nil
-	c.MarkStable(c.job.Record.Version, true)
+	if stable {
+		c.MarkStable(c.job.Record.Version, true)
+	}
 }
 
 // MarkStable sets or clears a version's stable mark.

@@ -45,8 +45,12 @@ func (s *State) removedSince(name string, since time.Time) bool {
 // CheckRemoval refuses to give up more with a node than the removal says.
 func (s *State) CheckRemoval(n *Node, how Removal) error {
 	if data := s.DataOn(n.Name); len(data) > 0 && !how.AbandonData {
-		return Refusal(fmt.Sprintf("node %s holds %s. Keep the node, which `muster node undrain %[1]s` opens for work again; "+
-			"or copy the data to the one other node that is to offer it, or give it up, and add --abandon-data", n.Name, s.DescribeData(data)))
+		keep := "Keep the node"
+		if n.Record.Drain != nil || n.Record.Cordoned {
+			keep += fmt.Sprintf(", which `muster node undrain %s` opens for work again", n.Name)
+		}
+		return Refusal(fmt.Sprintf("node %s holds %s. %s; or copy the data to the one other node that is to offer it, "+
+			"or give it up, and add --abandon-data", n.Name, s.DescribeData(data), keep))
 	}
 	live := len(n.Record.Orphans)
 	for _, a := range n.Live {

@@ -134,7 +134,7 @@ func outcome(receipt *pb.Receipt, s *pb.JobStatus) (result string, err error) {
 	case pb.Deployment_succeeded:
 		return when(job.AllocsStopping == 0, fmt.Sprintf("version %d is running, %s healthy", d.Version, words.Count(totals(d).Healthy, "alloc"))), nil
 	case pb.Deployment_failed:
-		return "", fmt.Errorf("version %d of %s failed: %s\n`muster logs %[2]s` shows all of its output", d.Version, job.Name, d.Cause)
+		return "", fmt.Errorf("version %d of %s failed: %s\n`muster logs %[2]s` shows all of its output, and `muster restart %[2]s` tries again", d.Version, job.Name, d.Cause)
 	case pb.Deployment_awaiting_promotion:
 		return "", exitf(exitPromotion, "the canaries of version %d are healthy and await `muster promote %s`", d.Version, job.Name)
 	}

@@ -89,10 +89,13 @@ func (p *progress) tellTroubles(found []trouble) {
 }
 
 func summary(s *pb.JobStatus) string {
-	if s.Job.State == pb.Job_stopped || !s.Deployment.Active() {
-		return fmt.Sprintf("%s: waiting for %s to stop", s.Job.Name, words.Count(s.Job.AllocsStopping, "alloc"))
+	switch {
+	case s.Job.State != pb.Job_stopped && s.Deployment.Active():
+		return fmt.Sprintf("%s: version %d: %s", s.Job.Name, s.Deployment.Version, groupSummary(totals(s.Deployment)))
+	case s.Job.State != pb.Job_stopped && s.Job.AllocsStopping == 0:
+		return s.Job.Name + ": waiting for its allocs to turn healthy"
 	}
-	return fmt.Sprintf("%s: version %d: %s", s.Job.Name, s.Deployment.Version, groupSummary(totals(s.Deployment)))
+	return fmt.Sprintf("%s: waiting for %s to stop", s.Job.Name, words.Count(s.Job.AllocsStopping, "alloc"))
 }
 
 func groupSummary(g *pb.GroupProgress) string {

@@ -98,7 +98,8 @@ func waitingLine(job string, w *pb.Waiting) string {
 	which := fmt.Sprintf("%s of %s.%s", words.Count(w.Count, "alloc"), job, w.Group) + when(w.Run != "", " in run "+shortID(w.Run))
 	switch w.Kind {
 	case pb.Waiting_backoff:
-		return fmt.Sprintf("%s failed, next attempt in %s: %s", which, words.Roughly(time.Until(w.RetryAt.AsTime())), w.Reason)
+		sooner := when(w.Run == "", " or with `muster restart`")
+		return fmt.Sprintf("%s failed, next attempt in %s%s: %s", which, words.Roughly(time.Until(w.RetryAt.AsTime())), sooner, w.Reason)
 	case pb.Waiting_gave_up:
 		return fmt.Sprintf("%s failed, with no attempts left until `muster restart`: %s", which, w.Reason)
 	case pb.Waiting_restart_held:
