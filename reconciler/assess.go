@@ -173,8 +173,8 @@ func (s *survey) retired(g *groupSurvey, id store.SlotID) bool {
 // left of a run's slot goes with the run.
 func (s *survey) tidy(f *finding, g *groupSurvey, id store.SlotID, slot *store.Slot) {
 	retired, kept := id.Run == "" && s.retired(g, id), 0
-	var origin *store.Alloc // it has the slot's sticky disk, or for a run says where its data is
-	if g != nil && (g.ask.HasData() || g.guarded) && !retired {
+	var origin *store.Alloc // it has the slot's sticky disk, or for a run says that it has started, and where
+	if g != nil && (g.ask.HasData() || g.guarded || id.Run != "") && !retired {
 		origin = slot.Origin()
 	}
 	for _, a := range slices.Backward(slot.Allocs) {

@@ -121,6 +121,30 @@ func TestAChangeThatIsRefusedAsTooLargeIsMadeInSmallerParts(t *testing.T) {
 	}
 }
 
+func TestRoomThatIsFreedDuringALongSurveyIsNotMissed(t *testing.T) {
+	const nodes = 5 * slotsPerKey
+	w := newWorld(t)
+	w.joinMany(nodes)
+	hog, probe := simpleJob("hog", nodes), simpleJob("probe", 1)
+	hog.memory, probe.memory, probe.kind = 600, 600, "system"
+	w.mustSubmit(hog)
+	w.settle()
+
+	w.planLimit = 1
+	w.elect()
+	w.mustSubmit(probe)
+	for w.planner.surveys[keyOf("probe")] == nil {
+		w.commit(w.plan())
+	}
+	for _, a := range w.allocs() {
+		w.report(a, pb.Status_failed, pb.Status_undecided)
+	}
+	w.reconcile()
+	if placed := w.Job(keyOf("probe")).Live(); placed != nodes {
+		t.Errorf("probe is on %d of %d nodes", placed, nodes)
+	}
+}
+
 func TestAJobWhoseCommitsFailHoldsUpNoOther(t *testing.T) {
 	for _, failure := range []error{store.ErrConflict, store.Refusal("too large")} {
 		t.Run(failure.Error(), func(t *testing.T) {

@@ -20,7 +20,7 @@ type groupSurvey struct {
 	ask *placement.Ask
 	run *runSurvey // nil unless the job is a batch job
 	gate
-	// formerNames are those of dropped groups whose data this one takes over.
+	// formerNames are those of dropped groups whose data or work this one takes over.
 	formerNames []string
 
 	known      map[store.SlotID]slotState
@@ -131,7 +131,7 @@ func (g *groupSurvey) file(id store.SlotID, f *finding) {
 	g.unrecovered.include(id, f.unrecovered != nil)
 
 	if was := g.state(id); was != f.slotState {
-		if was.standing == empty {
+		if was.standing == empty || was.traits[trying] { // whose turn an empty slot may now have
 			g.unblockFilling()
 		}
 		g.unblockReplacing()

@@ -49,11 +49,11 @@ func (p *pass) previous(id store.SlotID, node *store.Node) string {
 	return ""
 }
 
-// formerGroups returns the names under which a group that has data, or must not run twice, may
+// formerGroups returns the names under which a group that must not run twice may
 // still be running: those of groups that the job no longer has, in an earlier version or before a purge.
 func (s *survey) formerGroups(g *groupSurvey) []string {
 	spec := g.spec()
-	if !g.ask.Anchored() && !spec.Exclusive() || g.perNode() {
+	if !spec.Exclusive() || g.perNode() {
 		return nil
 	}
 	names := store.Set[string]{}
@@ -80,6 +80,15 @@ func (s *survey) formerCopy(g *groupSurvey, id store.SlotID) *store.Alloc {
 		}
 	}
 	return nil
+}
+
+// isBequest reports whether a slot of a dropped group has a home that one of the job's groups may yet take over.
+func (s *survey) isBequest(id store.SlotID) bool {
+	if !s.hasVolumes || id.Run != "" {
+		return false
+	}
+	volumes := s.state.Home(s.job, id).GetVolumes()
+	return slices.ContainsFunc(s.job.Spec().Groups, func(g *pb.Group) bool { return g.Anchored() && g.WritesToAny(volumes) })
 }
 
 // heirs returns the slots that may take over the data of a slot whose group the job no longer has.

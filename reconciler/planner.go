@@ -121,6 +121,9 @@ func (p *Planner) Plan(state *store.State, delta *store.Delta, now time.Time, rn
 		s, limit := p.survey(state, job), max(1, min(room, p.jobLimit)>>setback.refusals)
 		if !s.refresh(now, limit*slotsPerKey, func(slot store.SlotID, at time.Time) { p.alarms.include(alarm{at, t.job, slot}, true) }) {
 			cutShort, room = append(cutShort, t), room-limit
+			if job.Spec().PerNode() {
+				p.perNode.Add(t.job)
+			}
 			continue
 		}
 		pass, shielded := newPass(s, d, limit), d.ledger.Shielded()
@@ -320,19 +323,35 @@ func (p *Planner) observe(state *store.State, delta *store.Delta, now time.Time)
 	if delta.Settings || len(delta.Nodes) > 0 {
 		p.observeNodes(delta, dirty)
 	}
-	if len(delta.Freed) > 0 && len(p.lines) > 0 {
-		ledger := placement.NewLedger(state)
-		for name := range delta.Freed {
-			if n := state.Node(name); n != nil {
-				p.wakeLines(ledger, n)
-			}
-		}
+	if len(delta.Freed) > 0 {
+		p.observeFreed(state, delta.Freed)
 	}
 	for key := range dirty {
 		if job := state.Job(key); job != nil {
 			p.push(turnOf(job))
 		} else {
 			p.push(turn{job: key})
+		}
+	}
+}
+
+// observeFreed is for the nodes on which room has been given up.
+func (p *Planner) observeFreed(state *store.State, nodes store.Set[string]) {
+	for job := range p.perNode {
+		// A survey that is under way may have found slots crowded out, and stands in no line yet.
+		if s := p.surveys[job]; len(s.unseen) > 0 {
+			for node := range nodes {
+				s.markNode(node)
+			}
+		}
+	}
+	if len(p.lines) == 0 {
+		return
+	}
+	ledger := placement.NewLedger(state)
+	for name := range nodes {
+		if n := state.Node(name); n != nil {
+			p.wakeLines(ledger, n)
 		}
 	}
 }

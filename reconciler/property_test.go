@@ -98,8 +98,9 @@ func (w *world) disturb(node, how string) {
 		w.silence(node)
 	case "heal":
 		w.heal(node)
-	case "remove":
-		w.must(w.RemoveNode(node, w.now, store.Removal{Force: true, AbandonData: true}))
+	case "remove": // at an instant of its own, which tells the allocs of this machine from those of the next with its name
+		w.must(w.RemoveNode(node, w.now.Add(time.Millisecond), store.Removal{Force: true, AbandonData: true}))
+		w.now = w.now.Add(2 * time.Millisecond)
 	default:
 		w.editNode(node, func(r *pb.NodeRecord) {
 			r.Cordoned, r.Drain, r.DiskPressure = how == "cordon", nil, map[string]string{"fill": "full"}[how]

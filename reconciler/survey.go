@@ -32,8 +32,10 @@ type survey struct {
 	stale  store.Set[store.SlotID] // to assess again
 	chores ordered[store.SlotID]
 	fatal  ordered[store.SlotID] // slots that fail the deployment
-	// lingering holds the slots of dropped groups that serve on until the groups that take their place do.
+	// lingering holds the slots that the job no longer has, and that serve on until others do.
 	lingering ordered[store.SlotID]
+	// bequests holds the slots of dropped groups whose homes wait for an heir. Each pass looks at them.
+	bequests ordered[store.SlotID]
 
 	stuck   []*groupSurvey          // what the last pass found no room for
 	crowded store.Set[*groupSurvey] // per-node groups with a slot that is crowded out
@@ -205,6 +207,9 @@ func (s *survey) markNode(node string) {
 func (s *survey) refresh(now time.Time, budget int, wake func(store.SlotID, time.Time)) bool {
 	s.now, s.vacancies = now, placement.NewLedger(s.state)
 	s.syncRuns()
+	for id := range s.bequests.all {
+		s.stale.Add(id)
+	}
 	for id := range s.stale {
 		s.file(id, wake)
 	}
@@ -267,6 +272,7 @@ func (s *survey) file(id store.SlotID, wake func(store.SlotID, time.Time)) {
 	}
 	g := s.groups[groupID{id.Run, id.Group}]
 	if g == nil {
+		s.bequests.include(id, s.isBequest(id))
 		s.unseen = append(s.unseen, s.heirs(id)...)
 		return
 	}

@@ -295,7 +295,7 @@ func (w *world) checkPlacements(plan Plan) {
 			}
 			for _, other := range a.Job.Slots[a.Slot()].Allocs {
 				moved := other != a && other == w.lastStarted(a) && other.Placed.Node != a.Placed.Node && w.Node(other.Placed.Node) != nil
-				if moved && a.Group().Anchored() && other.Group().Anchored() && other.Intent.GetAbandonedIn() == 0 && other.Intent.GetStop() != pb.Intent_node_removed && !w.renamedSince(other) {
+				if moved && a.Group().Anchored() && other.Group().Anchored() && !w.givenUp(other) && !w.renamedSince(other) {
 					w.t.Fatalf("%s has left its data on %s", a.Job.SlotName(a.Slot()), other.Placed.Node)
 				}
 				if other != a && other.Assigned() && !a.Group().GetDisconnect().GetReplace() && a.Placed.Run == "" {
@@ -310,6 +310,12 @@ func (w *world) checkPlacements(plan Plan) {
 			}
 		}
 	}
+}
+
+// givenUp reports whether an alloc's data was abandoned, by itself or with its node. Another node may have that name now.
+func (w *world) givenUp(a *store.Alloc) bool {
+	removed := pb.AsTime(w.Removed(a.Placed.Node).GetTime()).After(a.Placed.Time.AsTime())
+	return removed || a.Intent.GetAbandonedIn() != 0 || a.Intent.GetStop() == pb.Intent_node_removed
 }
 
 // renamedSince reports whether another group has had the alloc's index in a later change, and so perhaps its data.

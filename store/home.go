@@ -141,6 +141,9 @@ func (s *State) formerSlot(job *Job, id SlotID) (SlotID, bool) {
 		return SlotID{}, false
 	}
 	spec := job.Spec()
+	if !spec.Group(id.Group).Anchored() {
+		return SlotID{}, false
+	}
 	for _, group := range sortedKeys(homes) {
 		if spec.Group(group) == nil && spec.Group(id.Group).WritesToAny(homes[group][id.Index].GetVolumes()) {
 			return SlotID{Group: group, Index: id.Index}, true

@@ -35,7 +35,7 @@ func (s *State) Removed(id string) *pb.Removal { return s.removals[id] }
 
 func (s *State) removedSince(name string, since time.Time) bool {
 	for _, r := range s.removals {
-		if r.Name == name && !r.Time.AsTime().Before(since) {
+		if r.Name == name && r.Time.AsTime().After(since) {
 			return true
 		}
 	}
