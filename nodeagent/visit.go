@@ -14,8 +14,9 @@ import (
 
 const (
 	// measureSpan is the time over which a task's share of the CPU is taken.
-	measureSpan     = 250 * time.Millisecond
-	measurePatience = 2 * time.Second
+	measureSpan = 250 * time.Millisecond
+	// measurePatience covers two readings. A Docker engine may hold each back until its next sample, a second away.
+	measurePatience = 5 * time.Second
 )
 
 // attend answers a visit on a stream of its own. The leader ends that when it has what it wants.

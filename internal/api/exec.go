@@ -15,8 +15,8 @@ import (
 	"muster/store"
 )
 
-// usagePatience is how long an alloc's status waits for the figures from its node.
-const usagePatience = 3 * time.Second
+// usagePatience is how long an alloc's status waits for the figures from its node. It outlasts the node's own wait.
+const usagePatience = 6 * time.Second
 
 func (s *Server) addUsage(ctx context.Context, view *pb.AllocStatus) {
 	if view.Alloc.State != pb.Alloc_running {
