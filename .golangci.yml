@@ -17,44 +17,89 @@ linters:
       require-explanation: true
       require-specific: true
     depguard:
-      # Imports point one way. Tests may wire anything together.
+      # One rule for each layer, from the bottom up. Each lists all of ours
+      # that the layer may import. Tests may wire anything together.
       rules:
         pb:
-          files: ["**/pb/*.go", "!$test"]
-          deny:
-            - { pkg: muster/, desc: pb imports nothing of ours }
-        store:
-          files: ["**/store/*.go", "!$test"]
+          files: ["${base-path}/pb/*.go", "!$test"]
+          deny: [{ pkg: muster/, desc: pb imports nothing of ours }]
+        base:
+          files: ["${base-path}/internal/base/**", "${base-path}/internal/release/**", "!$test"]
           list-mode: lax
-          allow: [muster/pb]
-          deny:
-            - { pkg: muster/, desc: the store imports only pb }
+          allow: [muster/internal/base]
+          deny: [{ pkg: muster/, desc: these know nothing of Muster }]
+        auth:
+          files: ["${base-path}/internal/auth/**", "!$test"]
+          list-mode: lax
+          allow: [muster/pb, muster/internal/base, muster/internal/auth]
+          deny: [{ pkg: muster/, desc: auth is below the core }]
+        job:
+          files: ["${base-path}/internal/job/**", "!$test"]
+          list-mode: lax
+          allow: [muster/pb, muster/internal/base, muster/internal/job]
+          deny: [{ pkg: muster/, desc: the job model is below the core }]
+        leaves:
+          files: ["${base-path}/internal/backup/**", "${base-path}/internal/metrics/**", "!$test"]
+          list-mode: lax
+          allow: [muster/pb, muster/internal/base, muster/internal/release]
+          deny: [{ pkg: muster/, desc: these are below the core }]
+        store:
+          files: ["${base-path}/store/**", "!$test"]
+          list-mode: lax
+          allow: [muster/pb, muster/store]
+          deny: [{ pkg: muster/, desc: the store imports only pb }]
+        discovery:
+          files: ["${base-path}/internal/discovery/**", "!$test"]
+          list-mode: lax
+          allow: [muster/pb, muster/internal/base, muster/internal/auth, muster/internal/job, muster/internal/metrics, muster/internal/release, muster/store, muster/internal/discovery]
+          deny: [{ pkg: muster/, desc: discovery only reads the store }]
         reconciler:
-          files: ["**/reconciler/**", "!$test"]
-          deny:
-            - { pkg: muster/dispatcher, desc: the two meet in the store }
-            - { pkg: muster/cluster, desc: cluster does the wiring }
-            - { pkg: muster/nodeagent, desc: agents are reached through the dispatcher }
+          files: ["${base-path}/reconciler/**", "!$test"]
+          list-mode: lax
+          allow: [muster/pb, muster/internal/base, muster/internal/auth, muster/internal/job, muster/internal/metrics, muster/internal/release, muster/store, muster/reconciler]
+          deny: [{ pkg: muster/, desc: the reconciler meets the rest in the store }]
         dispatcher:
-          files: ["**/dispatcher/**", "!$test"]
-          deny:
-            - { pkg: muster/reconciler, desc: the two meet in the store }
-            - { pkg: muster/cluster, desc: cluster does the wiring }
-            - { pkg: muster/nodeagent, desc: agents are reached through gRPC }
+          files: ["${base-path}/dispatcher/**", "!$test"]
+          list-mode: lax
+          allow: [muster/pb, muster/internal/base, muster/internal/auth, muster/internal/job, muster/internal/metrics, muster/internal/release, muster/store, muster/internal/discovery, muster/dispatcher]
+          deny: [{ pkg: muster/, desc: the dispatcher meets the reconciler in the store }]
         nodeagent:
-          files: ["**/nodeagent/**", "!$test"]
+          files: ["${base-path}/nodeagent/**", "!$test"]
+          list-mode: lax
+          allow: [muster/pb, muster/internal/base, muster/internal/auth, muster/internal/job, muster/internal/metrics, muster/internal/release, muster/nodeagent]
+          deny: [{ pkg: muster/, desc: an agent knows the cluster through gRPC alone }]
+        control:
+          files: ["${base-path}/internal/server/control/**", "!$test"]
+          list-mode: lax
+          allow: [muster/pb, muster/internal/base, muster/internal/auth, muster/internal/job, muster/internal/metrics, muster/internal/release, muster/store, muster/internal/discovery, muster/reconciler, muster/dispatcher, muster/internal/server/control]
+          deny: [{ pkg: muster/, desc: the control API is above the core and below the wiring }]
+        http:
+          files: ["${base-path}/internal/server/httpapi/**", "${base-path}/internal/server/web/**", "!$test"]
+          list-mode: lax
+          allow: [muster/pb, muster/internal/base, muster/internal/auth, muster/internal/job, muster/internal/metrics, muster/internal/release, muster/internal/server/httpapi, muster/internal/server/web]
+          deny: [{ pkg: muster/, desc: an HTTP front is a gRPC client }]
+        cluster:
+          files: ["${base-path}/cluster/**", "!$test"]
           deny:
-            - { pkg: muster/store, desc: an agent knows the cluster through gRPC alone }
-            - { pkg: muster/reconciler, desc: an agent knows the cluster through gRPC alone }
-            - { pkg: muster/dispatcher, desc: an agent knows the cluster through gRPC alone }
-            - { pkg: muster/cluster, desc: an agent knows the cluster through gRPC alone }
+            - { pkg: muster/internal/cli, desc: the command line is above the wiring }
+            - { pkg: muster/internal/testing, desc: rigs are for tests }
+        cli:
+          files: ["${base-path}/internal/cli/**", "!$test"]
+          list-mode: lax
+          allow: [muster/pb, muster/internal/base, muster/internal/auth, muster/internal/job, muster/internal/metrics, muster/internal/release, muster/internal/backup, muster/cluster, muster/nodeagent, muster/internal/cli]
+          deny: [{ pkg: muster/, desc: a command starts a node or is a gRPC client }]
+        testing:
+          files: ["${base-path}/internal/testing/**", "!$test"]
+          list-mode: lax
+          allow: [muster/pb, muster/internal/base, muster/internal/auth, muster/internal/job, muster/internal/metrics, muster/internal/release, muster/nodeagent, muster/internal/testing]
+          deny: [{ pkg: muster/, desc: a rig drives the built binary }]
   exclusions:
     generated: strict
     presets: [std-error-handling]
     rules:
       - linters: [revive]
         text: "exported: exported method"
-        path: (internal/api|nodeagent/internal/(keeper|process|docker))/ # they implement the documented calls in pb/, or the agent's taskDriver
+        path: (internal/server/control|nodeagent/internal/(keeper|driver/.*|process|docker))/ # they implement the documented calls in pb/, or the agent's taskDriver
 
 formatters:
   enable: [gofmt, goimports]

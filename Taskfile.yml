@@ -40,8 +40,8 @@ tasks:
 
   chaos:
     desc: Bring ten minutes of real faults on five nodes; needs root, nftables and iproute2
-    cmd: go test ./internal/chaos -run Chaos -v -timeout 30m -chaos.length 10m {{.CLI_ARGS}}
+    cmd: go test ./internal/testing/chaos -run Chaos -v -timeout 30m -chaos.length 10m {{.CLI_ARGS}}
 
   bench:
     desc: Measure the built binary; `task bench -- Submit` picks benchmarks by name
-    cmd: go test ./internal/bench -run '^$' -bench '{{.CLI_ARGS | default "."}}' -benchtime 1x -timeout 60m
+    cmd: go test ./internal/testing/bench -run '^$' -bench '{{.CLI_ARGS | default "."}}' -benchtime 1x -timeout 60m

@@ -13,9 +13,9 @@ import (
 	"google.golang.org/grpc/reflection/grpc_reflection_v1alpha"
 	"google.golang.org/grpc/status"
 
-	"muster/internal/caller"
-	"muster/internal/pki"
-	"muster/internal/token"
+	"muster/internal/auth/caller"
+	"muster/internal/auth/pki"
+	"muster/internal/auth/token"
 	"muster/pb"
 	"muster/store"
 )

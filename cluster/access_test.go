@@ -21,10 +21,10 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"muster/internal/caller"
-	"muster/internal/expect"
-	"muster/internal/pki"
-	"muster/internal/token"
+	"muster/internal/auth/caller"
+	"muster/internal/auth/pki"
+	"muster/internal/auth/token"
+	"muster/internal/testing/expect"
 	"muster/pb"
 )
 

@@ -11,8 +11,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"muster/internal/loop"
-	"muster/internal/pki"
+	"muster/internal/auth/pki"
+	"muster/internal/base/loop"
 	"muster/pb"
 	"muster/store"
 )

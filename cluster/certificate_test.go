@@ -12,8 +12,8 @@ import (
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"muster/internal/expect"
-	"muster/internal/pki"
+	"muster/internal/auth/pki"
+	"muster/internal/testing/expect"
 	"muster/pb"
 )
 

@@ -9,8 +9,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"muster/internal/pki"
-	"muster/internal/words"
+	"muster/internal/auth/pki"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 )
 
@@ -70,7 +70,7 @@ func (m *membership) clockWarnings(r roll) (all []*pb.Warning) {
 			direction = "behind"
 		}
 		all = append(all, &pb.Warning{
-			Problem: fmt.Sprintf("the clock of node %s is %s %s the leader's", one.name, words.Roughly(skew.Abs()), direction),
+			Problem: fmt.Sprintf("the clock of node %s is %s %s the leader's", one.name, textfmt.Roughly(skew.Abs()), direction),
 			Cure:    clockAdvice,
 		})
 	}

@@ -10,7 +10,7 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 
-	"muster/internal/expect"
+	"muster/internal/testing/expect"
 )
 
 func TestOnlyAMajorityOfAllCopiesDecides(t *testing.T) {

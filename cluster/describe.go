@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/pki"
-	"muster/internal/words"
+	"muster/internal/auth/pki"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 )
 
@@ -101,7 +101,7 @@ func warnings(s *pb.ClusterStatus, voters int, lockedOut map[string]bool) (all [
 		case lockedOut[m.Name]: // clockWarnings has the cause
 		case !m.Alive:
 			warn(fmt.Sprintf("start it, and check that its port %s can be reached; a standby takes its seat after %s, or now with `muster node remove %s`",
-				m.PeerUrl, words.Duration(s.Settings.ReplaceMemberAfter.AsDuration()), m.Name), "the etcd of node %s does not answer", m.Name)
+				m.PeerUrl, textfmt.Duration(s.Settings.ReplaceMemberAfter.AsDuration()), m.Name), "the etcd of node %s does not answer", m.Name)
 		case m.Lag > farBehind:
 			warn("check its disk and its network", "node %s is %d changes behind", m.Name, m.Lag)
 		case m.Name == s.Leader && m.InUseMib > 0.8*m.QuotaMib:
@@ -112,7 +112,7 @@ func warnings(s *pb.ClusterStatus, voters int, lockedOut map[string]bool) (all [
 		}
 	}
 	if s.FailureTolerance == 0 && voters == 1 {
-		warn(fmt.Sprintf("join %s, and meanwhile keep a `muster cluster backup`", words.Count(max(1, 3-len(s.Members)), "more member")),
+		warn(fmt.Sprintf("join %s, and meanwhile keep a `muster cluster backup`", textfmt.Count(max(1, 3-len(s.Members)), "more member")),
 			"the cluster has one voter, and stops if that one does")
 		all[len(all)-1].Advice = true
 	} else if s.FailureTolerance == 0 {

@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"muster/internal/caller"
-	"muster/internal/loop"
+	"muster/internal/auth/caller"
+	"muster/internal/base/loop"
 	"muster/pb"
 	"muster/store"
 )

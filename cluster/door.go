@@ -23,12 +23,12 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
-	"muster/internal/caller"
-	"muster/internal/crowd"
-	"muster/internal/datadir"
-	"muster/internal/pki"
-	"muster/internal/unixsock"
-	"muster/internal/words"
+	"muster/internal/auth/caller"
+	"muster/internal/auth/pki"
+	"muster/internal/base/datadir"
+	"muster/internal/base/textfmt"
+	"muster/internal/base/throttle"
+	"muster/internal/base/unixsock"
 	"muster/pb"
 )
 
@@ -63,7 +63,7 @@ func (n *node) openDoor(local, remote net.Listener) (*door, func(), error) {
 		return server
 	}
 	inner := serve(local, d.neighbour)
-	outer := serve(crowd.Listener{Listener: remote}, certified, crowd.Decoding(), grpc.Creds(credentials.NewTLS(n.tls)), grpc.ConnectionTimeout(10*time.Second),
+	outer := serve(throttle.Listener{Listener: remote}, certified, throttle.Decoding(), grpc.Creds(credentials.NewTLS(n.tls)), grpc.ConnectionTimeout(10*time.Second),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second}),
 		grpc.ReadBufferSize(0), grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(4*window))
 	return d, func() {
@@ -86,7 +86,7 @@ type entrance func(context.Context) visitor
 // stranger has proved nothing by coming.
 func stranger(ctx context.Context) (v visitor) {
 	if values := metadata.ValueFromIncomingContext(ctx, caller.UserHeader); len(values) > 0 {
-		v.user = words.Clip(values[0], 200)
+		v.user = textfmt.Clip(values[0], 200)
 	}
 	if values := metadata.ValueFromIncomingContext(ctx, caller.TokenHeader); len(values) > 0 {
 		v.token = new(strings.TrimPrefix(values[0], "Bearer "))

@@ -17,7 +17,7 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"go.uber.org/zap"
 
-	"muster/internal/loop"
+	"muster/internal/base/loop"
 	"muster/store"
 )
 

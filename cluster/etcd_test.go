@@ -12,8 +12,8 @@ import (
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
 
-	"muster/internal/expect"
-	"muster/internal/freeport"
+	"muster/internal/base/freeport"
+	"muster/internal/testing/expect"
 )
 
 // etcd does not document that a member obeys a MsgTimeoutNow from itself. If an

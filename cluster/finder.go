@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"muster/internal/loop"
-	"muster/internal/pki"
+	"muster/internal/auth/pki"
+	"muster/internal/base/loop"
 	"muster/pb"
 )
 

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"muster/internal/caller"
+	"muster/internal/auth/caller"
 )
 
 // forward relays a call of any kind. An Empty keeps the fields that it does not

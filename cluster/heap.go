@@ -6,7 +6,7 @@ import (
 	"runtime/metrics"
 	"time"
 
-	"muster/internal/loop"
+	"muster/internal/base/loop"
 )
 
 // A burst of work leaves a heap of twice what is live, and Go gives that back

@@ -19,10 +19,10 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/test/bufconn"
 
-	"muster/internal/httpapi"
+	"muster/internal/auth/pki"
 	"muster/internal/metrics"
-	"muster/internal/pki"
-	"muster/internal/web"
+	"muster/internal/server/httpapi"
+	"muster/internal/server/web"
 )
 
 // HTTPConfig is how a node is to serve HTTP.

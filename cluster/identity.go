@@ -17,8 +17,8 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
-	"muster/internal/pki"
-	"muster/internal/token"
+	"muster/internal/auth/pki"
+	"muster/internal/auth/token"
 	"muster/pb"
 )
 

@@ -11,10 +11,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"muster/internal/api"
-	"muster/internal/loop"
-	"muster/internal/pki"
-	"muster/internal/token"
+	"muster/internal/auth/pki"
+	"muster/internal/auth/token"
+	"muster/internal/base/loop"
+	"muster/internal/server/control"
 	"muster/pb"
 	"muster/store"
 )
@@ -97,7 +97,7 @@ func (m *membership) Join(_ context.Context, req *pb.JoinRequest) (*pb.JoinRespo
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
 	if err := enrol(m.store, holder, req.Address); err != nil {
-		return nil, api.Status(err)
+		return nil, control.Status(err)
 	}
 	return &pb.JoinResponse{Credentials: credentials, Members: m.Addresses()}, nil
 }

@@ -12,7 +12,7 @@ import (
 
 	"go.etcd.io/etcd/server/v3/etcdserver"
 
-	"muster/internal/loop"
+	"muster/internal/base/loop"
 )
 
 // markInterval is how often the mark follows a log that grows.

@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"muster/internal/expect"
+	"muster/internal/testing/expect"
 )
 
 func TestTheMarkOnlyRisesAndWhatACrashLeavesOfItIsNone(t *testing.T) {

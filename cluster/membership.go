@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"muster/internal/loop"
+	"muster/internal/base/loop"
 	"muster/pb"
 	"muster/store"
 )

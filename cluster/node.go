@@ -31,10 +31,10 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"muster/internal/datadir"
+	"muster/internal/auth/pki"
+	"muster/internal/base/datadir"
+	"muster/internal/base/unixsock"
 	"muster/internal/metrics"
-	"muster/internal/pki"
-	"muster/internal/unixsock"
 	"muster/nodeagent"
 	"muster/pb"
 )

@@ -17,11 +17,11 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"muster/internal/datadir"
-	"muster/internal/expect"
-	"muster/internal/freeport"
-	"muster/internal/pki"
-	"muster/internal/unixsock"
+	"muster/internal/auth/pki"
+	"muster/internal/base/datadir"
+	"muster/internal/base/freeport"
+	"muster/internal/base/unixsock"
+	"muster/internal/testing/expect"
 	"muster/nodeagent"
 	"muster/pb"
 )

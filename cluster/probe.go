@@ -10,9 +10,9 @@ import (
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/status"
 
-	"muster/internal/caller"
+	"muster/internal/auth/caller"
+	"muster/internal/auth/pki"
 	"muster/internal/metrics"
-	"muster/internal/pki"
 	"muster/pb"
 	"muster/store"
 )

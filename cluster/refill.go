@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"muster/internal/loop"
+	"muster/internal/base/loop"
 	"muster/pb"
 	"muster/store"
 )

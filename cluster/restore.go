@@ -14,10 +14,10 @@ import (
 
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 
+	"muster/internal/auth/pki"
 	"muster/internal/backup"
-	"muster/internal/datadir"
-	"muster/internal/loop"
-	"muster/internal/pki"
+	"muster/internal/base/datadir"
+	"muster/internal/base/loop"
 	"muster/pb"
 	"muster/store"
 )

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"muster/internal/backup"
-	"muster/internal/expect"
+	"muster/internal/testing/expect"
 	"muster/pb"
 )
 

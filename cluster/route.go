@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
 
-	"muster/internal/pki"
+	"muster/internal/auth/pki"
 	"muster/pb"
 )
 

@@ -12,7 +12,7 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"golang.org/x/sync/errgroup"
 
-	"muster/internal/loop"
+	"muster/internal/base/loop"
 	"muster/pb"
 	"muster/store"
 )

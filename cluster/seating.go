@@ -10,10 +10,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"muster/internal/api"
-	"muster/internal/caller"
-	"muster/internal/loop"
-	"muster/internal/pki"
+	"muster/internal/auth/caller"
+	"muster/internal/auth/pki"
+	"muster/internal/base/loop"
+	"muster/internal/server/control"
 	"muster/pb"
 	"muster/store"
 )
@@ -36,7 +36,7 @@ func (m *membership) CheckIn(ctx context.Context, report *pb.MemberReport) (*pb.
 	}
 	// Only a leader that is current, and not of the time before a restore, may have data set aside.
 	if err := m.store.Confirm(ctx); err != nil {
-		return nil, api.Status(err)
+		return nil, control.Status(err)
 	}
 	return &pb.MemberOrder{Leave: report.Epoch <= epoch && !slices.Contains(m.roll().ids(), report.EtcdId)}, nil
 }

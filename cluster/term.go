@@ -12,10 +12,10 @@ import (
 
 	"muster/cluster/internal/notify"
 	"muster/dispatcher"
-	"muster/internal/api"
-	"muster/internal/caller"
-	"muster/internal/loop"
+	"muster/internal/auth/caller"
+	"muster/internal/base/loop"
 	"muster/internal/metrics"
+	"muster/internal/server/control"
 	"muster/pb"
 	"muster/reconciler"
 	"muster/store"
@@ -69,11 +69,11 @@ func (s *seat) beginTerm(ctx context.Context) *term {
 	all := services{}
 	pb.RegisterDispatcherServer(all, d)
 	pb.RegisterMembershipServer(all, m)
-	control := &api.Server{Store: st, Dispatcher: d, Members: m, Credentials: s.identity.credentials()}
-	pb.RegisterControlServer(all, control)
-	pb.RegisterConsoleServer(all, api.NewConsole(control))
+	api := &control.Server{Store: st, Dispatcher: d, Members: m, Credentials: s.identity.credentials()}
+	pb.RegisterControlServer(all, api)
+	pb.RegisterConsoleServer(all, control.NewConsole(api))
 
-	t := &term{store: st, census: control.Census, open: make(chan struct{})}
+	t := &term{store: st, census: api.Census, open: make(chan struct{})}
 	t.parts.Go(func() { t.openOnceDescribed(s.Name) })
 	t.api, t.drain = all.drainable()
 	for _, part := range []func() error{
@@ -140,7 +140,7 @@ func (t *term) serve(method string, r rule, v visitor, stream grpc.ServerStream)
 func (t *term) vet(r rule, v visitor, screened caller.Caller) (who caller.Caller, err error) {
 	t.store.View(func(state *store.State) { who, err = v.vet(state, r, screened, time.Now()) })
 	if errors.Is(err, errJoinedSinceBackup) {
-		return who, api.Status(enrol(t.store, v.Holder, ""))
+		return who, control.Status(enrol(t.store, v.Holder, ""))
 	}
 	return who, err
 }

@@ -8,7 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"muster/internal/loop"
+	"muster/internal/base/loop"
 	"muster/store"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"go.etcd.io/etcd/server/v3/etcdserver"
 
-	"muster/internal/loop"
+	"muster/internal/base/loop"
 	"muster/pb"
 )
 

@@ -13,9 +13,9 @@ import (
 	"sync"
 	"time"
 
-	"muster/internal/batch"
+	"muster/internal/auth/keyring"
+	"muster/internal/base/groupcommit"
 	"muster/internal/metrics"
-	"muster/internal/seal"
 	"muster/pb"
 	"muster/store"
 )
@@ -27,8 +27,8 @@ type Dispatcher struct {
 	store     *store.Store
 	meter     *metrics.Leader
 	log       *slog.Logger
-	statuses  batch.Batcher[store.Report]
-	nodeEdits batch.Batcher[nodeEdit]
+	statuses  groupcommit.Batcher[store.Report]
+	nodeEdits groupcommit.Batcher[nodeEdit]
 	roster    *roster
 	pace      pace
 	hub       *hub
@@ -40,7 +40,7 @@ type Dispatcher struct {
 
 // New returns a dispatcher for the store's term. self names the leader's own node,
 // and secret opens the variables.
-func New(st *store.Store, self string, secret seal.Key, meter *metrics.Leader, log *slog.Logger) *Dispatcher {
+func New(st *store.Store, self string, secret keyring.Key, meter *metrics.Leader, log *slog.Logger) *Dispatcher {
 	d := &Dispatcher{
 		store: st, meter: meter, log: log, roster: newRoster(self, time.Now(), log),
 		sessions: map[*link]*session{}, summoned: map[string]*summons{},

@@ -5,8 +5,8 @@ import (
 	"sync"
 	"time"
 
-	"muster/internal/loop"
-	"muster/internal/seal"
+	"muster/internal/auth/keyring"
+	"muster/internal/base/loop"
 	"muster/pb"
 	"muster/store"
 )
@@ -18,7 +18,7 @@ const linger = time.Minute
 // follows the store only while it is in use.
 type hub struct {
 	store  *store.Store
-	secret seal.Key
+	secret keyring.Key
 	begun  chan struct{} // receives when there is a feed again
 
 	// mu guards the fields below, and every topic, subscription and watcher. It is taken before store.View.
@@ -43,7 +43,7 @@ type topic struct {
 	progress      chan struct{}  // closed when a count in heard has run out; nil unless someone waits
 }
 
-func newHub(st *store.Store, secret seal.Key) *hub {
+func newHub(st *store.Store, secret keyring.Key) *hub {
 	return &hub{store: st, secret: secret, begun: make(chan struct{}, 1), topics: map[topicKey]*topic{}}
 }
 

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 	"muster/store"
 )
@@ -141,9 +141,9 @@ func tolerance(n *store.Node) (longest time.Duration) {
 
 // disconnect is called with r.mu held.
 func (r *roster) disconnect(l listener, tolerance time.Duration, now time.Time) nodeEdit {
-	cause := fmt.Sprintf("no heartbeat for %s", words.Duration(l.timeout))
+	cause := fmt.Sprintf("no heartbeat for %s", textfmt.Duration(l.timeout))
 	if !l.away.IsZero() {
-		cause = fmt.Sprintf("shut down, and did not come back within %s", words.Duration(awayGrace))
+		cause = fmt.Sprintf("shut down, and did not come back within %s", textfmt.Duration(awayGrace))
 	}
 	c := r.contacts[l.node]
 	if c.link != nil {
@@ -176,7 +176,7 @@ func (r *roster) takeBack(state *store.State, nodes []listener, now time.Time) (
 		c.owedSince, c.owedLast = time.Time{}, time.Time{}
 		if c.link != nil {
 			r.log.Warn("node does not acknowledge its assignments", "name", l.node)
-			c.link.end(fmt.Errorf("assignments were not acknowledged within %s", words.Duration(l.timeout)))
+			c.link.end(fmt.Errorf("assignments were not acknowledged within %s", textfmt.Duration(l.timeout)))
 			c.link = nil
 		}
 		r.flip(l.node)

@@ -7,7 +7,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"muster/internal/expect"
+	"muster/internal/testing/expect"
 	"muster/pb"
 	"muster/store"
 )

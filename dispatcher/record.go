@@ -7,7 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 	"muster/store"
 )
@@ -61,7 +61,7 @@ func setCondition(record *pb.NodeRecord, c *pb.Condition) (event string) {
 		record.Orphans = append(record.Orphans, o)
 	}
 	if len(before) == 0 && len(record.Orphans) > 0 {
-		event = "runs " + words.Count(len(record.Orphans), "orphan") + ", which the restored state does not know"
+		event = "runs " + textfmt.Count(len(record.Orphans), "orphan") + ", which the restored state does not know"
 	}
 	if pressure := c.GetDiskPressure(); pressure != record.DiskPressure {
 		record.DiskPressure = pressure

@@ -18,11 +18,11 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"muster/internal/caller"
-	"muster/internal/expect"
-	"muster/internal/freeport"
-	"muster/internal/jobspec"
-	"muster/internal/seal"
+	"muster/internal/auth/caller"
+	"muster/internal/auth/keyring"
+	"muster/internal/base/freeport"
+	"muster/internal/job/jobspec"
+	"muster/internal/testing/expect"
 	"muster/pb"
 	"muster/reconciler"
 	"muster/store"
@@ -37,7 +37,7 @@ type leader struct {
 	dispatcher *Dispatcher
 }
 
-var secretKey = make(seal.Key, 32)
+var secretKey = make(keyring.Key, 32)
 
 func startLeader(t *testing.T) *leader {
 	t.Parallel()

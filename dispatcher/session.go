@@ -9,8 +9,8 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"muster/internal/caller"
-	"muster/internal/crowd"
+	"muster/internal/auth/caller"
+	"muster/internal/base/throttle"
 	"muster/pb"
 	"muster/store"
 )
@@ -189,7 +189,7 @@ func (s *session) commitReport(report *pb.Report) error {
 	}
 	err := s.statuses.Do(reports...)
 	if err == nil {
-		crowd.Queue()
+		throttle.Queue()
 		s.post(&pb.LeaderMessage{Message: &pb.LeaderMessage_Committed{Committed: report.Number}})
 	}
 	return err
@@ -244,7 +244,7 @@ func (s *session) send(timeout time.Duration) error {
 
 // sync sends what the node lacks, and returns how long to wait before the next time.
 func (s *session) sync() (rest time.Duration, err error) {
-	crowd.Queue()
+	throttle.Queue()
 	var updates []*pb.SetUpdate
 	s.store.View(func(state *store.State) { updates = s.roster.sync(s.link, state, time.Now()) })
 	for _, update := range updates {

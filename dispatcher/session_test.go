@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"muster/internal/expect"
+	"muster/internal/testing/expect"
 	"muster/pb"
 	"muster/store"
 )

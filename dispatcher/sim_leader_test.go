@@ -9,7 +9,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
-	"muster/internal/loop"
+	"muster/internal/base/loop"
 	"muster/pb"
 	"muster/reconciler"
 	"muster/store"

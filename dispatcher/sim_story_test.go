@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"muster/internal/jobspec"
+	"muster/internal/job/jobspec"
 	"muster/pb"
 	"muster/reconciler"
 	"muster/store"

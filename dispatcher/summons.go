@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"muster/internal/caller"
+	"muster/internal/auth/caller"
 	"muster/pb"
 )
 

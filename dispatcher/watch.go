@@ -9,8 +9,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"muster/internal/caller"
-	"muster/internal/loop"
+	"muster/internal/auth/caller"
+	"muster/internal/base/loop"
 	"muster/pb"
 	"muster/store"
 )

@@ -9,7 +9,7 @@ import (
 
 	"google.golang.org/grpc/metadata"
 
-	"muster/internal/expect"
+	"muster/internal/testing/expect"
 	"muster/pb"
 	"muster/store"
 )

@@ -21,9 +21,9 @@ import (
 
 	"google.golang.org/grpc"
 
-	"muster/internal/batch"
-	"muster/internal/loop"
-	"muster/internal/recordfile"
+	"muster/internal/base/groupcommit"
+	"muster/internal/base/loop"
+	"muster/internal/base/recordfile"
 	"muster/nodeagent/internal/keeper"
 	"muster/nodeagent/internal/nameserver"
 	"muster/nodeagent/internal/watch"
@@ -65,11 +65,11 @@ type agent struct {
 	workers  sync.WaitGroup
 	settled  chan struct{} // closed when tasks may be started
 	settle   func()
-	news     chan struct{}  // receives when unsent has grown
-	beatNow  chan struct{}  // receives when a task waits for a lease
-	adopting sync.WaitGroup // runners that have yet to find out what an earlier agent left
-	litter   chan struct{}  // receives when an alloc's files may be due to go
-	rush     batch.Rush     // of starts
+	news     chan struct{}    // receives when unsent has grown
+	beatNow  chan struct{}    // receives when a task waits for a lease
+	adopting sync.WaitGroup   // runners that have yet to find out what an earlier agent left
+	litter   chan struct{}    // receives when an alloc's files may be due to go
+	rush     groupcommit.Rush // of starts
 	pauses   pauses
 
 	recording sync.Mutex // held, before mu, while allocs come into the records or go from them

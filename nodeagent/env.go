@@ -18,7 +18,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"muster/internal/match"
+	"muster/internal/job/constraint"
 	"muster/nodeagent/internal/driver"
 	"muster/pb"
 )
@@ -34,7 +34,7 @@ type environment struct {
 	variables map[string]string // what the process gets
 	names     map[string]string // the same, by names that a variable could not have
 	secrets   map[string]string // those of the variables that templates have set
-	node      match.Node
+	node      constraint.Node
 }
 
 var (
@@ -50,7 +50,7 @@ func (r *runner) environment(task *pb.Task) *environment {
 	e := &environment{
 		agent: a, order: o, task: task, dirs: a.dirs(o.Alloc, task.Name),
 		variables: make(map[string]string, 48), names: map[string]string{},
-		node: match.Node{Name: a.Name, ID: a.NodeID, Info: a.Info},
+		node: constraint.Node{Name: a.Name, ID: a.NodeID, Info: a.Info},
 	}
 	if task.GetDocker() == nil { // else they are the image's
 		e.variables["PATH"] = defaultPath

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/nodeagent/internal/check"
 	"muster/nodeagent/internal/driver"
 	"muster/pb"
@@ -107,7 +107,7 @@ func (r *runner) judge(now time.Time) {
 		h.verdict, h.cause = pb.Status_unhealthy, "it has used up its restarts: "+r.whyNotHealthy()
 	case r.due(h.judging.Add(deadline), now):
 		h.verdict = pb.Status_unhealthy
-		h.cause = fmt.Sprintf("not healthy within the healthy_deadline of %s: %s", words.Duration(deadline), r.whyNotHealthy())
+		h.cause = fmt.Sprintf("not healthy within the healthy_deadline of %s: %s", textfmt.Duration(deadline), r.whyNotHealthy())
 	}
 }
 

@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/status"
 
-	"muster/internal/render"
+	"muster/internal/job/render"
 	"muster/nodeagent/internal/artifact"
 	"muster/pb"
 )

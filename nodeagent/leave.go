@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"muster/internal/loop"
-	"muster/internal/words"
+	"muster/internal/base/loop"
+	"muster/internal/base/textfmt"
 	"muster/nodeagent/internal/keeper"
 	"muster/pb"
 )
@@ -83,7 +83,7 @@ func (r *runner) tether(t *task) *pb.Tether {
 func (r *runner) limitRunTime(now time.Time) {
 	limit := r.current.group.MaxRunDuration.AsDuration()
 	if limit > 0 && r.firstStart != nil && !r.ending() && r.any((*task).unfinished) && r.due(r.firstStart.AsTime().Add(limit), now) {
-		r.failure = fmt.Sprintf("ran longer than the max_run_duration of %s", words.Duration(limit))
+		r.failure = fmt.Sprintf("ran longer than the max_run_duration of %s", textfmt.Duration(limit))
 	}
 }
 

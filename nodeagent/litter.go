@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"muster/internal/loop"
-	"muster/internal/recordfile"
+	"muster/internal/base/loop"
+	"muster/internal/base/recordfile"
 	"muster/pb"
 )
 

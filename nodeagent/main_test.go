@@ -14,8 +14,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"muster/internal/expect"
-	"muster/internal/rig"
+	"muster/internal/testing/expect"
+	"muster/internal/testing/rig"
 	"muster/nodeagent"
 	"muster/nodeagent/internal/keeper"
 	"muster/pb"

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/nodeagent/internal/driver"
 	"muster/pb"
 )
@@ -167,7 +167,7 @@ func (f *rerenderer) restart(ctx context.Context, b bounce) {
 func (f *rerenderer) runScript(ctx context.Context, spec *pb.Template) {
 	script := resolved(f.environment, spec.ChangeScript)
 	limit := script.Timeout.AsDuration()
-	bounded, cancel := context.WithTimeoutCause(ctx, limit, errors.New("it took longer than "+words.Duration(limit)))
+	bounded, cancel := context.WithTimeoutCause(ctx, limit, errors.New("it took longer than "+textfmt.Duration(limit)))
 	defer cancel()
 	code, err := f.exec(bounded, driver.Command{Argv: append([]string{script.Command}, script.Args...), Stdout: io.Discard, Stderr: io.Discard})
 	if err == nil && code == 0 {

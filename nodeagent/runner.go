@@ -12,9 +12,9 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"muster/internal/loop"
-	"muster/internal/recordfile"
-	"muster/internal/words"
+	"muster/internal/base/loop"
+	"muster/internal/base/recordfile"
+	"muster/internal/base/textfmt"
 	"muster/nodeagent/internal/keeper"
 	"muster/nodeagent/internal/tasklog"
 	"muster/pb"
@@ -273,7 +273,7 @@ func (r *runner) status(now time.Time) *pb.Status {
 				trouble = cmp.Or(trouble, r.about(t, t.stale))
 			}
 		case pb.TaskStatus_restarting:
-			trouble = fmt.Sprintf("%s; restarting in %s", r.describe(t), words.Duration(t.pause()))
+			trouble = fmt.Sprintf("%s; restarting in %s", r.describe(t), textfmt.Duration(t.pause()))
 		}
 		if t.waiting != "" && r.due(t.asked.Add(time.Second), now) {
 			trouble = r.about(t, t.waiting)
@@ -305,7 +305,7 @@ func (r *runner) conclude(s *pb.Status) {
 	case r.failure != "":
 		s.State = pb.Status_failed
 	case r.cutOff.Load():
-		s.Cause = fmt.Sprintf("its node did not hear from the leader within the stop_on_client_after of %s", words.Duration(r.current.tether()))
+		s.Cause = fmt.Sprintf("its node did not hear from the leader within the stop_on_client_after of %s", textfmt.Duration(r.current.tether()))
 	}
 	if r.current.spec.Batch() {
 		s.Output = tasklog.Tail(r.agent.logDir(r.current.Alloc), outputTail)

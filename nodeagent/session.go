@@ -11,8 +11,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"muster/internal/loop"
-	"muster/internal/words"
+	"muster/internal/base/loop"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 )
 
@@ -79,7 +79,7 @@ func (s *session) run(ctx context.Context) error {
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(goodbyePatience, func() { end(nil) }) })()
 
 	patience := s.Info.Timeout.AsDuration() * missedHeartbeats / heartbeats
-	silence := time.AfterFunc(patience, func() { end(fmt.Errorf("the leader was silent for %s", words.Duration(patience))) })
+	silence := time.AfterFunc(patience, func() { end(fmt.Errorf("the leader was silent for %s", textfmt.Duration(patience))) })
 	defer silence.Stop()
 
 	s.client = pb.NewDispatcherClient(conn)

@@ -16,9 +16,9 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"muster/internal/expect"
-	"muster/internal/pki"
-	"muster/internal/rig"
+	"muster/internal/auth/pki"
+	"muster/internal/testing/expect"
+	"muster/internal/testing/rig"
 	"muster/nodeagent"
 	"muster/pb"
 )

@@ -9,8 +9,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"muster/internal/loop"
-	"muster/internal/recordfile"
+	"muster/internal/base/loop"
+	"muster/internal/base/recordfile"
 	"muster/pb"
 )
 

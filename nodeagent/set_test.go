@@ -9,10 +9,10 @@ import (
 
 	"google.golang.org/grpc"
 
-	"muster/internal/expect"
-	"muster/internal/jobspec"
-	"muster/internal/rig"
-	"muster/internal/unixsock"
+	"muster/internal/base/unixsock"
+	"muster/internal/job/jobspec"
+	"muster/internal/testing/expect"
+	"muster/internal/testing/rig"
 	"muster/nodeagent"
 	"muster/pb"
 )

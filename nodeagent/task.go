@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/nodeagent/internal/driver"
 	"muster/pb"
 )
@@ -152,7 +152,7 @@ func (r *runner) follow(t *task, meanwhile phase, get func() (*pb.Process, error
 	})
 }
 
-func causeOf(err error) string { return words.Clip(status.Convert(err).Message(), 300) }
+func causeOf(err error) string { return textfmt.Clip(status.Convert(err).Message(), 300) }
 
 func (r *runner) started(t *task, p *pb.Process) {
 	r.firstStart = cmp.Or(r.firstStart, p.Started)

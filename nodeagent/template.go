@@ -15,7 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"muster/internal/render"
+	"muster/internal/job/render"
 	"muster/nodeagent/internal/watch"
 	"muster/pb"
 )

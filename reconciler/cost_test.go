@@ -9,7 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"muster/internal/jobspec"
+	"muster/internal/job/jobspec"
 	"muster/pb"
 	"muster/store"
 )

@@ -8,7 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 	"muster/store"
 )
@@ -228,7 +228,7 @@ func (p *pass) culprit() (*groupSurvey, string, *store.Alloc) {
 	}
 	for _, progress := range p.deployment.Groups {
 		if g := p.group(progress.Name); progress.Deadline != nil && !progress.Deadline.AsTime().After(p.now) {
-			limit := words.Duration(g.spec().Update.ProgressDeadline.AsDuration())
+			limit := textfmt.Duration(g.spec().Update.ProgressDeadline.AsDuration())
 			var alloc *store.Alloc
 			if id, ok := g.first(canaryStarting, starting); ok {
 				alloc = p.job.Slots[id].Last()

@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"muster/internal/specdiff"
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
+	"muster/internal/job/specdiff"
 	"muster/pb"
 	"muster/reconciler/internal/placement"
 	"muster/store"
@@ -194,7 +194,7 @@ func DescribeHomes(state *store.State, job *store.Job, slots ...store.SlotID) st
 		home := state.Home(job, id)
 		names[i] = fmt.Sprintf("%s of %s on node %s", store.Volumes(home), job.SlotName(id), home.Node)
 	}
-	return words.Some(names, namedInEvent)
+	return textfmt.Some(names, namedInEvent)
 }
 
 // DataOf names the data that a service has on its nodes, or returns "" if it has none.

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"muster/internal/schedule"
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
+	"muster/internal/job/schedule"
 	"muster/pb"
 	"muster/store"
 )
@@ -65,7 +65,7 @@ func (p *pass) launchDue() {
 		}
 	}
 	settled = p.settle(settled, p.periodic.Between(settled, tooLate, keep),
-		fmt.Sprintf("more than the late_limit of %s ago, and catch_up is %s", words.Duration(spec.LateLimit.AsDuration()), spec.CatchUp))
+		fmt.Sprintf("more than the late_limit of %s ago, and catch_up is %s", textfmt.Duration(spec.LateLimit.AsDuration()), spec.CatchUp))
 	p.settle(settled, p.periodic.Between(latest(settled, tooLate), until, maxCatchUp),
 		fmt.Sprintf("while no leader could act, and at most %d are caught up", maxCatchUp))
 }
@@ -98,9 +98,9 @@ func (p *pass) giveUp(span schedule.Span, run *pb.Run, why string) {
 
 func countOlder(span schedule.Span) string {
 	if span.AtLeast {
-		return "at least " + words.Count(span.Older, "due time")
+		return "at least " + textfmt.Count(span.Older, "due time")
 	}
-	return words.Count(span.Older, "due time")
+	return textfmt.Count(span.Older, "due time")
 }
 
 // jitter returns the job's own offset, the same for every due time and every leader.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 	"muster/reconciler/internal/placement"
 	"muster/store"
@@ -66,7 +66,7 @@ func (p *pass) startDeadline(run *store.Run) (time.Time, string) {
 			return deadline, "by the next due time"
 		}
 	}
-	return launched.Add(startWithin), "within " + words.Duration(startWithin)
+	return launched.Add(startWithin), "within " + textfmt.Duration(startWithin)
 }
 
 func hasStarted(run *store.Run) bool {

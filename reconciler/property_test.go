@@ -11,8 +11,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"muster/internal/expect"
-	"muster/internal/specdiff"
+	"muster/internal/job/specdiff"
+	"muster/internal/testing/expect"
 	"muster/pb"
 	"muster/reconciler/internal/placement"
 	"muster/store"

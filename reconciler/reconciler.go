@@ -24,7 +24,7 @@ import (
 	"slices"
 	"time"
 
-	"muster/internal/loop"
+	"muster/internal/base/loop"
 	"muster/internal/metrics"
 	"muster/store"
 )

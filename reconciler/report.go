@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 	"muster/store"
 )
@@ -61,7 +61,7 @@ func (p *pass) logAllocs() {
 	evicted.log(c, "preempting")
 
 	if len(c.Move) > 0 {
-		c.Log(pb.Event_alloc, "moved %s to version %d in place", words.Count(len(c.Move), "alloc"), p.job.Record.Version)
+		c.Log(pb.Event_alloc, "moved %s to version %d in place", textfmt.Count(len(c.Move), "alloc"), p.job.Record.Version)
 	}
 	if !p.job.Spec().Batch() { // a run's own record says where it ran
 		placed := make([]string, len(c.Place))
@@ -93,7 +93,7 @@ func logSlots(c *store.Change, verb string, slots []string, cause string) {
 		cause = ": " + cause
 	}
 	if len(slots) > 0 {
-		c.Log(pb.Event_alloc, "%s %s%s", verb, words.Some(slots, namedInEvent), cause)
+		c.Log(pb.Event_alloc, "%s %s%s", verb, textfmt.Some(slots, namedInEvent), cause)
 	}
 }
 

@@ -5,7 +5,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 )
 
@@ -46,7 +46,7 @@ func (p *pass) rewind() bool {
 	}
 	p.change.Rewind(to)
 	p.change.Log(pb.Event_job, "the schedule was %s ahead of the leader's clock, and is set back; due times that have had their runs do not run again",
-		words.Roughly(settled.Sub(p.now)))
+		textfmt.Roughly(settled.Sub(p.now)))
 	return true
 }
 

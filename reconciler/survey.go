@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"muster/internal/schedule"
-	"muster/internal/specdiff"
+	"muster/internal/job/schedule"
+	"muster/internal/job/specdiff"
 	"muster/pb"
 	"muster/reconciler/internal/placement"
 	"muster/store"

@@ -11,7 +11,7 @@ import (
 
 	"github.com/cockroachdb/datadriven"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 	"muster/store"
 )
@@ -274,7 +274,7 @@ func (s *story) collectAll(c *store.Change) (pb.Receipt_Effect, error) {
 			c.Collect = append(c.Collect, a.ID)
 		}
 	}
-	s.say("collected %s", words.Count(len(c.Collect), "alloc"))
+	s.say("collected %s", textfmt.Count(len(c.Collect), "alloc"))
 	return pb.Receipt_no_effect, nil
 }
 
@@ -309,7 +309,7 @@ func (s *story) show(what string, job *store.Job) {
 }
 
 func (w *world) from(t time.Time) string {
-	return "+" + words.Duration(t.Sub(w.now).Round(time.Second))
+	return "+" + textfmt.Duration(t.Sub(w.now).Round(time.Second))
 }
 
 func (w *world) describeRun(job store.JobKey, r *pb.Run) string {

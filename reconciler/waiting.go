@@ -7,7 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"muster/internal/specdiff"
+	"muster/internal/job/specdiff"
 	"muster/pb"
 	"muster/reconciler/internal/placement"
 	"muster/store"

@@ -13,8 +13,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"muster/internal/jobspec"
-	"muster/internal/match"
+	"muster/internal/job/constraint"
+	"muster/internal/job/jobspec"
 	"muster/pb"
 	"muster/store"
 )
@@ -379,10 +379,10 @@ func (w *world) naiveObstacle(job *store.Job, spec *pb.JobSpec, g *pb.Group, n *
 	})
 	for _, c := range g.Constraints {
 		value := func(n *store.Node) (string, bool) {
-			if c.Operator == match.DistinctHosts {
+			if c.Operator == constraint.DistinctHosts {
 				return n.Name, true
 			}
-			return match.Node{Name: n.Name, Info: n.Record.Info}.Value(c.Attribute)
+			return constraint.Node{Name: n.Name, Info: n.Record.Info}.Value(c.Attribute)
 		}
 		mine, known := value(n)
 		sharing := len(slices.DeleteFunc(slices.Clone(others), func(a *store.Alloc) bool {
@@ -390,8 +390,8 @@ func (w *world) naiveObstacle(job *store.Job, spec *pb.JobSpec, g *pb.Group, n *
 			return a.Job != job || !c.JobWide && a.Placed.Group != g.Name || !ok || theirs != mine
 		}))
 		most, _ := strconv.Atoi(c.Value)
-		if test, _ := match.Compile(c); match.Counts(c) && (!known || sharing >= max(1, most)) || !match.Counts(c) && !test(match.Node{Name: n.Name, Info: r.Info}) {
-			return "breaks " + match.Describe(c)
+		if test, _ := constraint.Compile(c); constraint.Counts(c) && (!known || sharing >= max(1, most)) || !constraint.Counts(c) && !test(constraint.Node{Name: n.Name, Info: r.Info}) {
+			return "breaks " + constraint.Describe(c)
 		}
 	}
 	return ""

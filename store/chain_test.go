@@ -10,7 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"muster/internal/expect"
+	"muster/internal/testing/expect"
 	"muster/pb"
 )
 

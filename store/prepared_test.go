@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"muster/internal/expect"
+	"muster/internal/testing/expect"
 	"muster/pb"
 )
 

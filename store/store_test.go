@@ -14,8 +14,8 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"go.uber.org/zap"
 
-	"muster/internal/expect"
-	"muster/internal/freeport"
+	"muster/internal/base/freeport"
+	"muster/internal/testing/expect"
 	"muster/pb"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"muster/internal/expect"
+	"muster/internal/testing/expect"
 	"muster/pb"
 )
 

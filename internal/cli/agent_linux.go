@@ -8,7 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"muster/cluster"
-	"muster/internal/jobspec"
+	"muster/internal/job/jobspec"
 	"muster/nodeagent"
 )
 

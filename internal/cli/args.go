@@ -10,7 +10,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 )
 
 // line is a command line, sorted. urfave/cli stops reading flags at the first
@@ -98,7 +98,7 @@ func (l *line) findCommand(root *command, rest []string) (*command, []string, er
 // drain`, or put in, as in `muster job run`.
 func suggestCommand(root, c *command, rest []string) string {
 	if c != root {
-		return words.Suggest(rest[0], c.subcommandNames(), "; it has "+strings.Join(c.subcommandNames(), ", "))
+		return textfmt.Suggest(rest[0], c.subcommandNames(), "; it has "+strings.Join(c.subcommandNames(), ", "))
 	}
 	var meant []string
 	for _, g := range root.subcommands {
@@ -110,9 +110,9 @@ func suggestCommand(root, c *command, rest []string) string {
 		meant = append(meant, "`muster "+rest[1]+"`")
 	}
 	if len(meant) > 0 {
-		return "; did you mean " + words.Either(meant) + "?"
+		return "; did you mean " + textfmt.Either(meant) + "?"
 	}
-	return words.Suggest(rest[0], root.subcommandNames(), "; see `muster --help`")
+	return textfmt.Suggest(rest[0], root.subcommandNames(), "; see `muster --help`")
 }
 
 func (l *line) sort(c *command, rest []string) error {
@@ -149,7 +149,7 @@ func (l *line) suggestFlag(c *command, name string) string {
 	for _, f := range c.flags {
 		known = append(known, f.Names()[0])
 	}
-	if near := words.Nearest(name, known); near != "" {
+	if near := textfmt.Nearest(name, known); near != "" {
 		return fmt.Sprintf("; did you mean %q?", "--"+near)
 	}
 	if c.takesCommand() && l.argv == nil && len(l.args) > 0 {

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc"
 
 	"muster/internal/backup"
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 )
 
@@ -42,7 +42,7 @@ func backupCommand() *command {
 				return err
 			}
 			if err = os.Rename(f.Name(), path); err == nil {
-				in.print("%s: %s backed up", path, words.Count(keys, "key"))
+				in.print("%s: %s backed up", path, textfmt.Count(keys, "key"))
 			}
 			return err
 		}),

@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"muster/internal/jobspec"
+	"muster/internal/job/jobspec"
 )
 
 // The exit codes.

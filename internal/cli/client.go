@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"muster/internal/pki"
+	"muster/internal/auth/pki"
 	"muster/pb"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 )
 
@@ -36,7 +36,7 @@ func clusterCommand() *command {
 			return nil
 		}),
 	}, {
-		name: "set", words: "KEY=VALUE", summary: "Set " + words.Either(settingNames),
+		name: "set", words: "KEY=VALUE", summary: "Set " + textfmt.Either(settingNames),
 		example: "muster cluster set keep_versions=50", flags: []cli.Flag{dataDirFlag()},
 		run: connected(func(in *invocation, c *client) error {
 			key, value, _ := strings.Cut(strings.ToLower(in.arg(0)), "=")
@@ -57,11 +57,11 @@ func (in *invocation) printCluster(s *pb.ClusterStatus) {
 	t, settings := newTable(), s.Settings
 	t.field("Cluster", s.Id)
 	t.field("Leader", s.Leader)
-	t.field("Can lose", words.Count(s.FailureTolerance, "voter"))
-	t.field("Other nodes", when(s.Standbys+s.Workers > 0, words.Count(s.Standbys, "standby")+", "+words.Count(s.Workers, "worker")))
+	t.field("Can lose", textfmt.Count(s.FailureTolerance, "voter"))
+	t.field("Other nodes", when(s.Standbys+s.Workers > 0, textfmt.Count(s.Standbys, "standby")+", "+textfmt.Count(s.Workers, "worker")))
 	t.field("Restored", when(s.RestoredAt != nil, clock(s.RestoredAt)))
 	t.field("Settings", fmt.Sprintf("keep_versions=%d keep_runs=%d preemption=%s replace_member_after=%s", settings.KeepVersions, settings.KeepRuns,
-		cmp.Or(when(settings.GetPreemption(), "on"), "off"), words.Duration(settings.ReplaceMemberAfter.AsDuration())))
+		cmp.Or(when(settings.GetPreemption(), "on"), "off"), textfmt.Duration(settings.ReplaceMemberAfter.AsDuration())))
 	t.write(in.out)
 
 	members := newTable("MEMBER", "ROLE", "ETCD", "LAG", "DATABASE", "CERTIFICATE UNTIL", "PEER")

@@ -11,7 +11,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 )
 
@@ -149,7 +149,7 @@ func (in *invocation) names(kind string) (all []choice) {
 			all = append(all, choice{word: service.Name})
 		}
 	}
-	return slices.DeleteFunc(all, func(c choice) bool { return words.Printable(c.word, "") != c.word })
+	return slices.DeleteFunc(all, func(c choice) bool { return textfmt.Printable(c.word, "") != c.word })
 }
 
 // splitTyped splits a line as a shell would, and expands nothing. The last word

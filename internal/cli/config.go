@@ -5,8 +5,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"muster/internal/jobspec"
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
+	"muster/internal/job/jobspec"
 )
 
 func configFlag() cli.Flag {
@@ -39,7 +39,7 @@ func (in *invocation) applyConfig() error {
 			continue
 		}
 		if f == nil || flag == "config" {
-			return exitf(exitUsage, "%s:%d: there is no setting %q%s", file, s.Line, s.Name, words.Suggest(s.Name, known, "; `muster agent --help` lists them"))
+			return exitf(exitUsage, "%s:%d: there is no setting %q%s", file, s.Line, s.Name, textfmt.Suggest(s.Name, known, "; `muster agent --help` lists them"))
 		}
 		if _, many := f.(*cli.StringSliceFlag); !many && len(s.Values) != 1 {
 			return exitf(exitUsage, "%s:%d: %s takes one value", file, s.Line, s.Name)

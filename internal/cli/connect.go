@@ -18,11 +18,11 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
 
-	"muster/internal/caller"
-	"muster/internal/datadir"
-	"muster/internal/pki"
-	"muster/internal/token"
-	"muster/internal/unixsock"
+	"muster/internal/auth/caller"
+	"muster/internal/auth/pki"
+	"muster/internal/auth/token"
+	"muster/internal/base/datadir"
+	"muster/internal/base/unixsock"
 	"muster/pb"
 )
 

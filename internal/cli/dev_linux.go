@@ -18,10 +18,10 @@ import (
 	"google.golang.org/grpc"
 
 	"muster/cluster"
-	"muster/internal/datadir"
-	"muster/internal/freeport"
-	"muster/internal/jobspec"
-	"muster/internal/words"
+	"muster/internal/base/datadir"
+	"muster/internal/base/freeport"
+	"muster/internal/base/textfmt"
+	"muster/internal/job/jobspec"
 	"muster/nodeagent"
 	"muster/pb"
 )
@@ -108,7 +108,7 @@ func (d *dev) run(nodes int, files []*jobspec.Job) error {
 	if err != nil {
 		return err
 	}
-	d.say("A cluster of %s is up. Other muster commands on this machine will find it. Ctrl-C removes it.", words.Count(nodes, "node"))
+	d.say("A cluster of %s is up. Other muster commands on this machine will find it. Ctrl-C removes it.", textfmt.Count(nodes, "node"))
 	console, err := d.signIn(c, "")
 	if err != nil {
 		return err

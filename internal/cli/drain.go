@@ -7,7 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 )
 
@@ -92,7 +92,7 @@ func (in *invocation) followDrain(c *client, s *pb.NodeStatus) (err error) {
 }
 
 func drainLine(n *pb.Node) string {
-	return words.Count(n.Allocs, "alloc") + " left" + when(n.Drain.GetDeadline() != nil, ", with a deadline of "+clock(n.Drain.GetDeadline()))
+	return textfmt.Count(n.Allocs, "alloc") + " left" + when(n.Drain.GetDeadline() != nil, ", with a deadline of "+clock(n.Drain.GetDeadline()))
 }
 
 func removeCommand() *command {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"muster/internal/datadir"
+	"muster/internal/base/datadir"
 )
 
 func etcdEnvCommand() *command {

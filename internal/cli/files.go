@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/term"
 
-	"muster/internal/jobspec"
+	"muster/internal/job/jobspec"
 )
 
 // interruptible ends a wait for input at Ctrl-C. The read itself cannot be called off, and lasts until the exit.

@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"strings"
 
-	"muster/internal/datadir"
-	"muster/internal/words"
+	"muster/internal/base/datadir"
+	"muster/internal/base/textfmt"
 
 	"github.com/urfave/cli/v2"
 )
@@ -92,7 +92,7 @@ func oneOf(what, given string, choices []string) error {
 	if slices.Contains(choices, given) {
 		return nil
 	}
-	return exitf(exitUsage, "%s must be %s, not %q%s", what, words.Either(choices), given, words.Suggest(given, choices, ""))
+	return exitf(exitUsage, "%s must be %s, not %q%s", what, textfmt.Either(choices), given, textfmt.Suggest(given, choices, ""))
 }
 
 func hasPort(address string) bool {

@@ -8,7 +8,7 @@ import (
 
 	"google.golang.org/grpc"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 )
 
@@ -51,7 +51,7 @@ func (in *invocation) patience() <-chan time.Time {
 }
 
 func (in *invocation) timedOut(what, shownBy string) error {
-	return exitf(exitTimeout, "%s is not done after %s, and goes on; `muster %s` shows it", what, words.Duration(in.Duration("timeout")), shownBy)
+	return exitf(exitTimeout, "%s is not done after %s, and goes on; `muster %s` shows it", what, textfmt.Duration(in.Duration("timeout")), shownBy)
 }
 
 // follow shows a change's progress until it has an outcome.
@@ -121,7 +121,7 @@ func outcome(receipt *pb.Receipt, s *pb.JobStatus) (result string, err error) {
 	case receipt.WithinRollout && rollback.GetChange() == change && d.State == pb.Deployment_succeeded:
 		return when(job.AllocsStopping == 0, fmt.Sprintf("scaled; version %d failed meanwhile, and was rolled back", rollback.Version)), nil
 	case job.Change == change && job.State == pb.Job_stopped:
-		silent := when(job.AllocsUnknown > 0, fmt.Sprintf(", but for %s on silent nodes, which stop when those are back", words.Count(job.AllocsUnknown, "alloc")))
+		silent := when(job.AllocsUnknown > 0, fmt.Sprintf(", but for %s on silent nodes, which stop when those are back", textfmt.Count(job.AllocsUnknown, "alloc")))
 		return when(job.AllocsLive == job.AllocsUnknown, "stopped"+silent), nil
 	case rollback != nil && rollback.Change == change:
 		return "", rolledBack(job, d)
@@ -132,7 +132,7 @@ func outcome(receipt *pb.Receipt, s *pb.JobStatus) (result string, err error) {
 	}
 	switch d.State {
 	case pb.Deployment_succeeded:
-		return when(job.AllocsStopping == 0, fmt.Sprintf("version %d is running, %s healthy", d.Version, words.Count(totals(d).Healthy, "alloc"))), nil
+		return when(job.AllocsStopping == 0, fmt.Sprintf("version %d is running, %s healthy", d.Version, textfmt.Count(totals(d).Healthy, "alloc"))), nil
 	case pb.Deployment_failed:
 		return "", fmt.Errorf("version %d of %s failed: %s\n`muster logs %[2]s` shows all of its output, and `muster restart %[2]s` tries again", d.Version, job.Name, d.Cause)
 	case pb.Deployment_awaiting_promotion:

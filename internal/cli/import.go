@@ -7,9 +7,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"muster/internal/importer"
-	"muster/internal/schedule"
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
+	"muster/internal/job/importer"
+	"muster/internal/job/schedule"
 )
 
 func importCommand() *command {
@@ -56,7 +56,7 @@ func (in *invocation) importJobs(convert converter) error {
 		in.printExactly(when(i > 0, "\n") + when(len(files) > 1, "# --- "+file.Name+".hcl ---\n") + file.Text)
 	}
 	if len(files) > 1 {
-		in.say("These are %s, and a job file holds one; --out DIR writes a file for each.", words.Count(len(files), "job"))
+		in.say("These are %s, and a job file holds one; --out DIR writes a file for each.", textfmt.Count(len(files), "job"))
 	}
 	return nil
 }

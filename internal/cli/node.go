@@ -9,7 +9,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 )
 
@@ -41,7 +41,7 @@ func nodeState(n *pb.Node) string {
 func nodeNote(n *pb.Node) string {
 	return cmp.Or(n.Cause, when(!n.Connected && n.State == pb.NodeRecord_ready, "not connected"), n.DiskPressure,
 		when(n.Flapping, "flapping, so work prefers other nodes"),
-		when(len(n.Orphans) > 0, words.Count(len(n.Orphans), "orphan")))
+		when(len(n.Orphans) > 0, textfmt.Count(len(n.Orphans), "orphan")))
 }
 
 func usage(n *pb.Node) (cpu, memory string) {

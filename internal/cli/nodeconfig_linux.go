@@ -16,7 +16,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"muster/cluster"
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 )
 
@@ -71,7 +71,7 @@ func (in *invocation) nodeConfig() (cluster.Config, error) {
 	}
 	config.Quota = int64(quota)
 	if config.CertLifetime, err = time.ParseDuration(in.String("cert-lifetime")); err != nil || config.CertLifetime < 2*time.Second || config.CertLifetime > cluster.MaxCertLifetime {
-		return config, exitf(exitUsage, "--cert-lifetime must be a duration from 2s to %s, not %q", words.Duration(cluster.MaxCertLifetime), in.String("cert-lifetime"))
+		return config, exitf(exitUsage, "--cert-lifetime must be a duration from 2s to %s, not %q", textfmt.Duration(cluster.MaxCertLifetime), in.String("cert-lifetime"))
 	}
 	if config.Log, err = in.logger(); err != nil {
 		return config, err

@@ -17,15 +17,15 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"muster/internal/jobspec"
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
+	"muster/internal/job/jobspec"
 )
 
 // printable spells out control characters, so that text from a job or a task
 // cannot drive the terminal.
-func printable(s string) string { return words.Printable(s, "\t") }
+func printable(s string) string { return textfmt.Printable(s, "\t") }
 
-func printableLines(s string) string { return words.Printable(s, "\t\n") }
+func printableLines(s string) string { return textfmt.Printable(s, "\t\n") }
 
 // output is standard output or standard error. It remembers a write that
 // failed, so that a result that is cut short does not end in success.
@@ -96,7 +96,7 @@ func when(condition bool, text string) string {
 }
 
 func age(t *timestamppb.Timestamp) string {
-	return when(t != nil, words.Roughly(time.Since(t.AsTime())))
+	return when(t != nil, textfmt.Roughly(time.Since(t.AsTime())))
 }
 
 func clock(t *timestamppb.Timestamp) string { return t.AsTime().Local().Format(time.DateTime) }

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 )
 
@@ -112,12 +112,12 @@ func mostStarts(g *pb.Group) string {
 	case most == 1:
 		return "once"
 	default:
-		return fmt.Sprintf("at most %d times within %s", most, words.Duration(within))
+		return fmt.Sprintf("at most %d times within %s", most, textfmt.Duration(within))
 	}
 }
 
 func pace(u *pb.Update) string {
-	text := cmp.Or(when(u.MaxParallel == 0, "all at once"), words.Count(u.MaxParallel, "alloc")+" at a time")
+	text := cmp.Or(when(u.MaxParallel == 0, "all at once"), textfmt.Count(u.MaxParallel, "alloc")+" at a time")
 	if u.Canary > 0 {
 		text += fmt.Sprintf(", after canaries (%d) that are promoted %s", u.Canary, cmp.Or(when(u.AutoPromote, "when healthy"), "by hand"))
 	}

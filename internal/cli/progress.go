@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 )
 
@@ -65,7 +65,7 @@ func (p *progress) draw(lines []string, summary string, found []trouble) {
 	p.clear()
 	for _, line := range lines {
 		// A line that wrapped could not be erased.
-		runes := []rune(words.Printable(line, ""))
+		runes := []rune(textfmt.Printable(line, ""))
 		fmt.Fprintln(p.w, string(runes[:min(len(runes), p.width-1)]))
 	}
 	p.drawn = len(lines)
@@ -95,12 +95,12 @@ func summary(s *pb.JobStatus) string {
 	case s.Job.State != pb.Job_stopped && s.Job.AllocsStopping == 0:
 		return s.Job.Name + ": waiting for its allocs to turn healthy"
 	}
-	return fmt.Sprintf("%s: waiting for %s to stop", s.Job.Name, words.Count(s.Job.AllocsStopping, "alloc"))
+	return fmt.Sprintf("%s: waiting for %s to stop", s.Job.Name, textfmt.Count(s.Job.AllocsStopping, "alloc"))
 }
 
 func groupSummary(g *pb.GroupProgress) string {
 	return fmt.Sprintf("%d of %d placed, %d healthy", g.Updated, g.Wanted, g.Healthy) +
-		when(g.OutOfReach > 0, fmt.Sprintf("; waiting for the silent nodes of %s to be back or lost", words.Count(g.OutOfReach, "alloc")))
+		when(g.OutOfReach > 0, fmt.Sprintf("; waiting for the silent nodes of %s to be back or lost", textfmt.Count(g.OutOfReach, "alloc")))
 }
 
 func bar(g *pb.GroupProgress) string {

@@ -13,9 +13,9 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"muster/internal/datadir"
-	"muster/internal/expect"
-	"muster/internal/unixsock"
+	"muster/internal/base/datadir"
+	"muster/internal/base/unixsock"
+	"muster/internal/testing/expect"
 	"muster/pb"
 )
 

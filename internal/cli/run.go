@@ -13,8 +13,8 @@ import (
 	"github.com/urfave/cli/v2"
 	"golang.org/x/text/unicode/norm"
 
-	"muster/internal/jobspec"
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
+	"muster/internal/job/jobspec"
 	"muster/pb"
 )
 
@@ -28,7 +28,7 @@ func runCommand() *command {
 			&cli.StringFlag{Name: "if-version", Usage: "refuse unless the job's current version is `N`"},
 			abandonFlag(abandonIfStuck),
 			&cli.StringFlag{Name: "name", Usage: "the job's `NAME`, for a command"},
-			&cli.StringFlag{Name: "type", Usage: "the `TYPE` of a command's job: " + words.Either(jobTypes), DefaultText: "service, or with --cron batch"},
+			&cli.StringFlag{Name: "type", Usage: "the `TYPE` of a command's job: " + textfmt.Either(jobTypes), DefaultText: "service, or with --cron batch"},
 			&cli.StringFlag{Name: "count", Usage: "run `N` copies of a command", DefaultText: "1"},
 			&cli.StringFlag{Name: "cron", Usage: "run a command on a `SCHEDULE`, such as \"*/5 * * * *\" or \"@every 90s\", in UTC"},
 			&cli.StringFlag{Name: "image", Usage: "run the command, or the image's own, in a container of `IMAGE`"},
@@ -115,7 +115,7 @@ func (in *invocation) commandToRun() (c jobspec.Command, err error) {
 		if len(c.Argv) > 0 {
 			program = filepath.Base(c.Argv[0])
 		}
-		c.Name = words.Clip(strings.TrimSpace(program), 40) + "-" + strings.ToLower(rand.Text()[:6])
+		c.Name = textfmt.Clip(strings.TrimSpace(program), 40) + "-" + strings.ToLower(rand.Text()[:6])
 	}
 	if c.Count, err = wholeNumber("--count", cmp.Or(in.String("count"), "1"), 0); err == nil {
 		c.Retries, err = wholeNumber("--retries", cmp.Or(in.String("retries"), "0"), 0)

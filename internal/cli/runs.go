@@ -10,7 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 )
 
@@ -54,7 +54,7 @@ func runTable(runs []*pb.Run) *table {
 		slices.Sort(nodes)
 		code, exited := exitCodeOf(r)
 		t.add(shortID(r.Id), clock(r.Due), cmp.Or(r.By, r.Trigger.String()), number(r.Version), r.State.String(),
-			when(r.Slots > 1, fmt.Sprintf("%d/%d", r.SlotsSucceeded, r.Slots)), took(r), words.Some(slices.Compact(nodes), 2),
+			when(r.Slots > 1, fmt.Sprintf("%d/%d", r.SlotsSucceeded, r.Slots)), took(r), textfmt.Some(slices.Compact(nodes), 2),
 			when(attempts > 0, number(attempts)), when(exited, fmt.Sprint(code)), r.Cause)
 	}
 	return t
@@ -75,7 +75,7 @@ func took(r *pb.Run) string {
 	if d < 10*time.Second {
 		return d.Round(time.Millisecond).String()
 	}
-	return words.Duration(d.Round(time.Second))
+	return textfmt.Duration(d.Round(time.Second))
 }
 
 func triggerCommand() *command {

@@ -7,7 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"muster/internal/schedule"
+	"muster/internal/job/schedule"
 	"muster/pb"
 )
 

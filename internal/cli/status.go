@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/jobspec"
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
+	"muster/internal/job/jobspec"
 	"muster/pb"
 )
 
@@ -95,11 +95,11 @@ func deploymentLine(j *pb.Job, d *pb.Deployment) string {
 }
 
 func waitingLine(job string, w *pb.Waiting) string {
-	which := fmt.Sprintf("%s of %s.%s", words.Count(w.Count, "alloc"), job, w.Group) + when(w.Run != "", " in run "+shortID(w.Run))
+	which := fmt.Sprintf("%s of %s.%s", textfmt.Count(w.Count, "alloc"), job, w.Group) + when(w.Run != "", " in run "+shortID(w.Run))
 	switch w.Kind {
 	case pb.Waiting_backoff:
 		sooner := when(w.Run == "", " or with `muster restart`")
-		return fmt.Sprintf("%s failed, next attempt in %s%s: %s", which, words.Roughly(time.Until(w.RetryAt.AsTime())), sooner, w.Reason)
+		return fmt.Sprintf("%s failed, next attempt in %s%s: %s", which, textfmt.Roughly(time.Until(w.RetryAt.AsTime())), sooner, w.Reason)
 	case pb.Waiting_gave_up:
 		return fmt.Sprintf("%s failed, with no attempts left until `muster restart`: %s", which, w.Reason)
 	case pb.Waiting_restart_held:

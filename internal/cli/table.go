@@ -6,7 +6,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 )
 
 // table is rows of cells, printed in columns. A column with a heading and
@@ -26,7 +26,7 @@ func newTable(headings ...string) *table {
 
 func (t *table) add(cells ...string) {
 	for i, cell := range cells {
-		cells[i] = words.Printable(cell, "")
+		cells[i] = textfmt.Printable(cell, "")
 	}
 	t.rows = append(t.rows, cells)
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 )
 
@@ -49,7 +49,7 @@ func tokenCommand() *command {
 func createToken(in *invocation, c *client) error {
 	role := strings.ToLower(in.String("role"))
 	if role == "" {
-		return exitf(exitUsage, "a token needs a role; add --role with %s", words.Either(roles))
+		return exitf(exitUsage, "a token needs a role; add --role with %s", textfmt.Either(roles))
 	} else if err := oneOf("--role", role, roles); err != nil {
 		return err
 	}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 )
 
@@ -43,7 +43,7 @@ func runUI(in *invocation, c *client) error {
 		opening = err == nil && launch(append(opener, signInLink(own))) == nil
 	}
 	in.say("%sThis link signs in once, within %s:", when(opening, "Opening the console in your browser. "),
-		words.Duration(time.Until(printed.Expires.AsTime()).Round(time.Minute)))
+		textfmt.Duration(time.Until(printed.Expires.AsTime()).Round(time.Minute)))
 	in.print("%s", signInLink(printed))
 	return nil
 }

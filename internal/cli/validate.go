@@ -3,7 +3,7 @@ package cli
 import (
 	"time"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 )
 
 func validateCommand() *command {
@@ -23,7 +23,7 @@ func validateCommand() *command {
 				tasks += len(g.Tasks)
 			}
 			return in.show(spec, func() {
-				in.print("%s is a valid %s job: %s, %s", spec.Name, spec.Type, words.Count(len(spec.Groups), "group"), words.Count(tasks, "task"))
+				in.print("%s is a valid %s job: %s, %s", spec.Name, spec.Type, textfmt.Count(len(spec.Groups), "group"), textfmt.Count(tasks, "task"))
 				in.printUpcoming(spec)
 			})
 		},

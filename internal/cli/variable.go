@@ -9,7 +9,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 )
 
@@ -135,7 +135,7 @@ func checkItems(v *pb.Variable, wanted ...string) error {
 	keys := slices.Sorted(maps.Keys(v.Items))
 	for _, key := range wanted {
 		if !slices.Contains(keys, key) {
-			return fmt.Errorf("the variable %s has no item %q%s", v.Path, key, words.Suggest(key, keys, "; it has "+words.Some(keys, 10)))
+			return fmt.Errorf("the variable %s has no item %q%s", v.Path, key, textfmt.Suggest(key, keys, "; it has "+textfmt.Some(keys, 10)))
 		}
 	}
 	return nil

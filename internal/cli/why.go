@@ -3,7 +3,7 @@ package cli
 import (
 	"strings"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 )
 
@@ -40,13 +40,13 @@ func (in *invocation) printWhy(s *pb.JobStatus) {
 		in.print("%s is paused; `muster resume %[1]s` lets it run again", job.Name)
 	case len(s.Waiting)+len(found) > 0:
 	case job.RunsLive > 0 && job.AllocsLive == 0:
-		in.print("%s: %s, about to be placed", job.Name, words.Count(job.RunsLive, "run"))
+		in.print("%s: %s, about to be placed", job.Name, textfmt.Count(job.RunsLive, "run"))
 	case job.RunsLive == 0 && len(s.Runs) > 0 && s.Runs[0].State != pb.Run_succeeded:
 		in.print("The last run of %s, %s, %s%s", job.Name, shortID(s.Runs[0].Id), ending(s.Runs[0]), when(len(s.NextDue) > 0, "\nIt is next due "+dueLine(s.NextDue, s.TimeZone)))
 	case job.RunsLive == 0 && len(s.NextDue) > 0:
 		in.print("Nothing of %s is waiting: it is next due %s", job.Name, dueLine(s.NextDue, s.TimeZone))
 	default:
-		in.print("Nothing of %s is waiting: it is %s, with %s running%s", job.Name, job.State, words.Count(job.AllocsRunning, "alloc"),
+		in.print("Nothing of %s is waiting: it is %s, with %s running%s", job.Name, job.State, textfmt.Count(job.AllocsRunning, "alloc"),
 			when(len(s.NextDue) > 0, ", and next due "+dueLine(s.NextDue, s.TimeZone)))
 	}
 }

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/tools/go/packages"
 
-	"muster/internal/expect"
+	"muster/internal/testing/expect"
 )
 
 // It checks types from source, since to compile every dependency again takes minutes.

@@ -16,8 +16,8 @@ import (
 
 	"google.golang.org/protobuf/encoding/protojson"
 
-	"muster/internal/loop"
-	"muster/internal/words"
+	"muster/internal/base/loop"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 	"muster/store"
 )
@@ -98,7 +98,7 @@ func (l line) drain(st *store.Store, log *slog.Logger) {
 		switch expired := time.Since(body.Time.AsTime()) > giveUpAfter; {
 		case err == nil || ctx.Err() != nil:
 		case expired:
-			l.tell(st, "a webhook was given up on after %s: %v", words.Duration(giveUpAfter), err)
+			l.tell(st, "a webhook was given up on after %s: %v", textfmt.Duration(giveUpAfter), err)
 			err = nil
 		case pause == firstPause:
 			log.Warn("a webhook failed, and will be sent again", "job", l.job, "error", err)
@@ -156,7 +156,7 @@ func post(ctx context.Context, to string, body *pb.Notification) error {
 		return err
 	}
 	if response.Body.Close(); response.StatusCode/100 != 2 {
-		return fmt.Errorf("%s answered %s", req.URL.Host, words.Clip(response.Status, 100))
+		return fmt.Errorf("%s answered %s", req.URL.Host, textfmt.Clip(response.Status, 100))
 	}
 	return nil
 }

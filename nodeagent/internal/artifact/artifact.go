@@ -18,7 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 )
 
@@ -58,7 +58,7 @@ type Request struct {
 
 // Fetch puts an artifact in place. Its errors show no password or token of the source.
 func Fetch(ctx context.Context, req Request) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, req.Limits.Time, fmt.Errorf("it took longer than the limit of %s", words.Duration(req.Limits.Time)))
+	ctx, cancel := context.WithTimeoutCause(ctx, req.Limits.Time, fmt.Errorf("it took longer than the limit of %s", textfmt.Duration(req.Limits.Time)))
 	defer cancel()
 	defer os.RemoveAll(req.Scratch)
 	if err := req.fetch(ctx); err != nil {
@@ -73,7 +73,7 @@ func Name(source string) string {
 	if scheme, rest, ok := strings.Cut(source, "://"); ok {
 		source = scheme + "://" + rest[strings.LastIndex(rest, "@")+1:]
 	}
-	return words.Clip(source, 120)
+	return textfmt.Clip(source, 120)
 }
 
 func (req Request) fetch(ctx context.Context) error {
@@ -142,7 +142,7 @@ func subdirectory(staged *os.Root, pattern string) (*os.Root, error) {
 	matches, err := fs.Glob(staged.FS(), pattern)
 	if err != nil || len(matches) != 1 {
 		top, _ := fs.Glob(staged.FS(), "*")
-		return nil, fmt.Errorf("the subdirectory %q must match one directory, and matches %d; at the top are %s", pattern, len(matches), words.Some(top, 5))
+		return nil, fmt.Errorf("the subdirectory %q must match one directory, and matches %d; at the top are %s", pattern, len(matches), textfmt.Some(top, 5))
 	}
 	part, err := staged.OpenRoot(matches[0])
 	if err != nil {

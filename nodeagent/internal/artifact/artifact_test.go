@@ -22,7 +22,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"github.com/ulikunitz/xz"
 
-	"muster/internal/expect"
+	"muster/internal/testing/expect"
 	"muster/pb"
 )
 

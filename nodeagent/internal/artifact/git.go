@@ -18,8 +18,8 @@ import (
 	"syscall"
 	"time"
 
-	"muster/internal/loop"
-	"muster/internal/words"
+	"muster/internal/base/loop"
+	"muster/internal/base/textfmt"
 )
 
 // measureInterval is how often a clone's size is looked at, as git has no limit of its own.
@@ -102,7 +102,7 @@ func (req Request) git(ctx context.Context, dir string, env, args []string) erro
 		return errors.New("git is not installed on this node")
 	case err != nil:
 		text := strings.ReplaceAll(strings.Join(strings.Fields(string(said)), " "), req.Spec.Source, Name(req.Spec.Source))
-		return fmt.Errorf("git %s failed: %s", args[0], words.Clip(cmp.Or(text, err.Error()), 200))
+		return fmt.Errorf("git %s failed: %s", args[0], textfmt.Clip(cmp.Or(text, err.Error()), 200))
 	}
 	return nil
 }

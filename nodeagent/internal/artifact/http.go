@@ -20,7 +20,7 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 )
 
 const maxSumsBytes = 1 << 20
@@ -89,7 +89,7 @@ func findSum(list, name string) string {
 func (req Request) copyURL(ctx context.Context, to io.Writer, address string, limit int64) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	stall := time.AfterFunc(req.Limits.Stall, func() { end(fmt.Errorf("the server sent nothing for %s", words.Duration(req.Limits.Stall))) })
+	stall := time.AfterFunc(req.Limits.Stall, func() { end(fmt.Errorf("the server sent nothing for %s", textfmt.Duration(req.Limits.Stall))) })
 	defer stall.Stop()
 
 	response, err := req.open(ctx, address)

@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"muster/internal/expect"
+	"muster/internal/testing/expect"
 )
 
 func newGroup(t *testing.T, root *Root, memoryMiB uint32) Group {

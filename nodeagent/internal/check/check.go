@@ -8,8 +8,8 @@ import (
 	"io"
 	"time"
 
-	"muster/internal/loop"
-	"muster/internal/words"
+	"muster/internal/base/loop"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 )
 
@@ -64,7 +64,7 @@ func Watch(ctx context.Context, target Target, status *pb.CheckStatus, w Watcher
 		} else {
 			passes, failures, pause = 0, failures+1, min(2*pause, interval)
 			if next.Passing = status.Passing && failures < spec.FailuresBeforeCritical; !next.Passing {
-				next.Output, next.Warning = words.Clip(err.Error(), 200), mild
+				next.Output, next.Warning = textfmt.Clip(err.Error(), 200), mild
 			}
 		}
 		if next.Passing != status.Passing || next.Output != status.Output {

@@ -17,7 +17,7 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 )
 
@@ -40,7 +40,7 @@ func probe(ctx context.Context, t Target) error {
 		err = fmt.Errorf("this node does not know checks of type %s; upgrade it", t.Spec.Type)
 	}
 	if err != nil && ctx.Err() != nil {
-		return fmt.Errorf("no answer within %s", words.Duration(timeout))
+		return fmt.Errorf("no answer within %s", textfmt.Duration(timeout))
 	}
 	// The local port in a network error differs each time, and would make each failure news.
 	if op, ok := errors.AsType[*net.OpError](err); ok {
@@ -135,7 +135,7 @@ func probeScript(ctx context.Context, t Target) error {
 		return err
 	}
 	err = fmt.Errorf("exit status %d", code)
-	said := words.Clip(string(output), keptOutput-1)
+	said := textfmt.Clip(string(output), keptOutput-1)
 	if t.Conceal != nil {
 		said = t.Conceal(said)
 	}

@@ -19,7 +19,7 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"muster/internal/expect"
+	"muster/internal/testing/expect"
 	"muster/pb"
 )
 

@@ -17,9 +17,9 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
-	"muster/internal/loop"
-	"muster/internal/recordfile"
-	"muster/internal/words"
+	"muster/internal/base/loop"
+	"muster/internal/base/recordfile"
+	"muster/internal/base/textfmt"
 	"muster/nodeagent/internal/driver"
 	"muster/nodeagent/internal/keeper"
 	"muster/pb"
@@ -42,7 +42,7 @@ type attempt struct {
 // refusal is how a start ends that has failed. An engine that is shutting down
 // fails in many ways, so only what it finds invalid is taken for final.
 func refusal(err error) *pb.Exit {
-	cause := words.Clip("cannot start the container: "+said(err), 300)
+	cause := textfmt.Clip("cannot start the container: "+said(err), 300)
 	if unanswered(err) || errdefs.IsInternal(err) || errdefs.IsUnavailable(err) || errdefs.IsConflict(err) || errdefs.IsNotFound(err) {
 		return &pb.Exit{How: &pb.Exit_Setback{Setback: cause}}
 	}

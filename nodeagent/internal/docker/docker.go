@@ -22,7 +22,7 @@ import (
 	"github.com/moby/moby/client"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"muster/internal/recordfile"
+	"muster/internal/base/recordfile"
 	"muster/nodeagent/internal/driver"
 	"muster/nodeagent/internal/keeper"
 	"muster/pb"

@@ -14,13 +14,13 @@ import (
 
 	"github.com/moby/moby/api/types/registry"
 
-	"muster/internal/expect"
+	"muster/internal/testing/expect"
 	"muster/nodeagent/internal/driver"
 	"muster/nodeagent/internal/tasklog"
 	"muster/pb"
 )
 
-// What needs an engine is tested in internal/drivertest.
+// What needs an engine is tested in internal/testing/drivertest.
 
 // Agents die at random, also in the middle of a write, and the engine sends each of them all that it has.
 func TestOutputIsCopiedOnceHoweverAgentsEnd(t *testing.T) {

@@ -13,8 +13,8 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/client"
 
-	"muster/internal/loop"
-	"muster/internal/words"
+	"muster/internal/base/loop"
+	"muster/internal/base/textfmt"
 )
 
 const (
@@ -111,7 +111,7 @@ func (d *Driver) awaitEngine(ctx context.Context, waiting func(string)) error {
 			return nil
 		}
 		if time.Until(deadline) < time.Second || !loop.Sleep(ctx, 200*time.Millisecond) {
-			return fmt.Errorf("the Docker engine at %s did not answer within %s", d.engine.DaemonHost(), words.Duration(enginePatience))
+			return fmt.Errorf("the Docker engine at %s did not answer within %s", d.engine.DaemonHost(), textfmt.Duration(enginePatience))
 		}
 	}
 }

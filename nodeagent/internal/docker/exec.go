@@ -11,7 +11,7 @@ import (
 	"github.com/moby/moby/client"
 	"golang.org/x/sys/unix"
 
-	"muster/internal/loop"
+	"muster/internal/base/loop"
 	"muster/nodeagent/internal/driver"
 	"muster/pb"
 )

@@ -11,7 +11,7 @@ import (
 
 	"github.com/moby/moby/client"
 
-	"muster/internal/expect"
+	"muster/internal/testing/expect"
 	"muster/pb"
 )
 

@@ -19,7 +19,7 @@ import (
 	"github.com/moby/moby/client"
 	"golang.org/x/sys/unix"
 
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
 	"muster/nodeagent/internal/driver"
 )
 
@@ -33,7 +33,7 @@ func (d *Driver) getImage(ctx context.Context, t *driver.Task, waiting func(stri
 		return fmt.Errorf("%q is not an image's name: %w", config.Image, err)
 	}
 	timeout := config.ImagePullTimeout.AsDuration()
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("it took longer than the image_pull_timeout of %s", words.Duration(timeout)))
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("it took longer than the image_pull_timeout of %s", textfmt.Duration(timeout)))
 	defer cancel()
 	has := func() bool {
 		_, err := d.engine.ImageInspect(ctx, config.Image)

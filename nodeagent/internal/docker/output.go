@@ -16,7 +16,7 @@ import (
 	"github.com/moby/moby/api/pkg/stdcopy"
 	"github.com/moby/moby/client"
 
-	"muster/internal/loop"
+	"muster/internal/base/loop"
 	"muster/nodeagent/internal/tasklog"
 	"muster/pb"
 )

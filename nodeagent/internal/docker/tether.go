@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
-	"muster/internal/loop"
+	"muster/internal/base/loop"
 	"muster/nodeagent/internal/keeper"
 	"muster/pb"
 )

@@ -17,8 +17,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"muster/internal/unixsock"
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
+	"muster/internal/base/unixsock"
 	"muster/pb"
 )
 
@@ -174,7 +174,7 @@ func (c *Client) spawn(exited func(error)) error {
 			return
 		}
 		said, _ := os.ReadFile(logPath)
-		exited(fmt.Errorf("the keeper exited (%s): %s", cmd.ProcessState, words.Clip(strings.TrimSpace(string(said)), 500)))
+		exited(fmt.Errorf("the keeper exited (%s): %s", cmd.ProcessState, textfmt.Clip(strings.TrimSpace(string(said)), 500)))
 	}()
 	return nil
 }

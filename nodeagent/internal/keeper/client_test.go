@@ -16,9 +16,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"muster/internal/expect"
-	"muster/internal/recordfile"
-	"muster/internal/unixsock"
+	"muster/internal/base/recordfile"
+	"muster/internal/base/unixsock"
+	"muster/internal/testing/expect"
 	"muster/pb"
 )
 

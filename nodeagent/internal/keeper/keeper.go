@@ -22,9 +22,9 @@ import (
 
 	"google.golang.org/grpc"
 
-	"muster/internal/batch"
-	"muster/internal/recordfile"
-	"muster/internal/unixsock"
+	"muster/internal/base/groupcommit"
+	"muster/internal/base/recordfile"
+	"muster/internal/base/unixsock"
 	"muster/nodeagent/internal/cgroup"
 	"muster/nodeagent/internal/driver"
 	"muster/pb"
@@ -50,9 +50,9 @@ type keeper struct {
 	bootID  string
 	log     *slog.Logger
 	scanner scanner
-	changed chan struct{} // receives when the keeper may have become idle
-	rush    batch.Rush    // of starts
-	forking chan struct{} // holds a value for each start that is under way
+	changed chan struct{}    // receives when the keeper may have become idle
+	rush    groupcommit.Rush // of starts
+	forking chan struct{}    // holds a value for each start that is under way
 	// unrecorded is held for reading while something is known only in memory: output that has been read, or an exit.
 	unrecorded sync.RWMutex
 

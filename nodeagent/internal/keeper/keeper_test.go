@@ -22,9 +22,9 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"muster/internal/expect"
-	"muster/internal/recordfile"
-	"muster/internal/unixsock"
+	"muster/internal/base/recordfile"
+	"muster/internal/base/unixsock"
+	"muster/internal/testing/expect"
 	"muster/nodeagent/internal/driver"
 	"muster/pb"
 )

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
-	"muster/internal/loop"
-	"muster/internal/recordfile"
+	"muster/internal/base/loop"
+	"muster/internal/base/recordfile"
 	"muster/nodeagent/internal/cgroup"
 	"muster/nodeagent/internal/driver"
 	"muster/pb"

@@ -9,8 +9,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"muster/internal/loop"
-	"muster/internal/recordfile"
+	"muster/internal/base/loop"
+	"muster/internal/base/recordfile"
 	"muster/nodeagent/internal/driver"
 	"muster/pb"
 )

@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"muster/internal/recordfile"
-	"muster/internal/words"
+	"muster/internal/base/recordfile"
+	"muster/internal/base/textfmt"
 	"muster/nodeagent/internal/driver"
 	"muster/nodeagent/internal/sandbox"
 	"muster/pb"
@@ -56,7 +56,7 @@ func (p *process) start(req *pb.StartRequest) *pb.Exit {
 		err = p.spawn(req, forked)
 	}
 	if err != nil {
-		return &pb.Exit{How: &pb.Exit_StartError{StartError: words.Clip(err.Error(), 300)}}
+		return &pb.Exit{How: &pb.Exit_StartError{StartError: textfmt.Clip(err.Error(), 300)}}
 	}
 	return nil
 }

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"muster/internal/batch"
+	"muster/internal/base/groupcommit"
 	"muster/nodeagent/internal/cgroup"
 	"muster/pb"
 )
@@ -168,7 +168,7 @@ func (t *tree) measure() *pb.Meter {
 }
 
 // scanner lists the host's processes. Tasks that stop together share a scan.
-type scanner struct{ requests batch.Batcher[*[]stat] }
+type scanner struct{ requests groupcommit.Batcher[*[]stat] }
 
 func (s *scanner) init() {
 	s.requests.Flush = func(results []*[]stat) error {

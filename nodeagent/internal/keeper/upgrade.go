@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"muster/internal/unixsock"
+	"muster/internal/base/unixsock"
 	"muster/pb"
 )
 

@@ -11,8 +11,8 @@ import (
 
 	"github.com/miekg/dns"
 
-	"muster/internal/expect"
-	"muster/internal/freeport"
+	"muster/internal/base/freeport"
+	"muster/internal/testing/expect"
 	"muster/pb"
 )
 

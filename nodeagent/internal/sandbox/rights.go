@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"muster/internal/capability"
+	"muster/internal/job/capability"
 	"muster/pb"
 )
 

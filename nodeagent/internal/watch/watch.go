@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
-	"muster/internal/loop"
+	"muster/internal/base/loop"
 	"muster/pb"
 )
 

@@ -16,7 +16,7 @@ import (
 	"strconv"
 	"strings"
 
-	"muster/internal/match"
+	"muster/internal/job/constraint"
 	"muster/pb"
 	"muster/store"
 )
@@ -33,13 +33,13 @@ type Ask struct {
 	required   []requirement
 	filters    []filter
 	limits     []limit
-	affinities []match.Test
+	affinities []constraint.Test
 }
 
 // filter is a constraint on the node alone.
 type filter struct {
 	*pb.Constraint
-	passes match.Test
+	passes constraint.Test
 }
 
 // limit is a constraint on how many copies may share a value of the node's.
@@ -64,8 +64,8 @@ func NewAsk(job *store.Job, version *pb.Version, name string) *Ask {
 	ask.required, ask.hasData, ask.anchored = requirements(group), group.Data() != "", group.Anchored()
 	// Values were checked when the file was read, and a test that does not compile passes no node.
 	for _, c := range group.Constraints {
-		if !match.Counts(c) {
-			test, _ := match.Compile(c)
+		if !constraint.Counts(c) {
+			test, _ := constraint.Compile(c)
 			ask.filters = append(ask.filters, filter{c, test})
 			continue
 		}
@@ -76,7 +76,7 @@ func NewAsk(job *store.Job, version *pb.Version, name string) *Ask {
 		ask.limits = append(ask.limits, l)
 	}
 	for _, a := range group.Affinities {
-		test, _ := match.Compile(a.When)
+		test, _ := constraint.Compile(a.When)
 		ask.affinities = append(ask.affinities, test)
 	}
 	return ask
@@ -90,7 +90,7 @@ func (a *Ask) Shape() string {
 		shape.WriteString(r.without)
 	}
 	for _, f := range a.filters {
-		fmt.Fprintf(&shape, " %q", match.Describe(f.Constraint))
+		fmt.Fprintf(&shape, " %q", constraint.Describe(f.Constraint))
 	}
 	for _, p := range a.Group.Ports {
 		fmt.Fprintf(&shape, " %d%q", p.Static, p.HostNetwork)
@@ -146,8 +146,8 @@ const (
 	portTaken
 )
 
-func view(n *store.Node) match.Node {
-	return match.Node{Name: n.Name, ID: n.Record.Id, Info: n.Record.Info}
+func view(n *store.Node) constraint.Node {
+	return constraint.Node{Name: n.Name, ID: n.Record.Id, Info: n.Record.Info}
 }
 
 // Suits reports whether the group may run on the node at all, room apart.

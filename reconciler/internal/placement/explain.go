@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/match"
-	"muster/internal/words"
+	"muster/internal/base/textfmt"
+	"muster/internal/job/constraint"
 	"muster/pb"
 	"muster/store"
 )
@@ -39,7 +39,7 @@ func (l *Ledger) Explain(ask *Ask, nodes []*store.Node) *pb.Waiting {
 }
 
 func (l *Ledger) describe(ask *Ask, o obstacle, nodes []*store.Node) string {
-	which := words.Count(len(nodes), "node")
+	which := textfmt.Count(len(nodes), "node")
 	if len(nodes) == 1 {
 		which = "node " + nodes[0].Name
 	}
@@ -62,9 +62,9 @@ func (l *Ledger) describe(ask *Ask, o obstacle, nodes []*store.Node) string {
 		}
 		return "no dynamic port is free on " + which
 	case limited:
-		return fmt.Sprintf("%s rules out %s", match.Describe(ask.limits[o.index].Constraint), which)
+		return fmt.Sprintf("%s rules out %s", constraint.Describe(ask.limits[o.index].Constraint), which)
 	case filtered:
-		return fmt.Sprintf("%s rules out %s", match.Describe(ask.filters[o.index].Constraint), which)
+		return fmt.Sprintf("%s rules out %s", constraint.Describe(ask.filters[o.index].Constraint), which)
 	case unequipped:
 		return which + " " + ask.required[o.index].without
 	case wrongDatacenter:

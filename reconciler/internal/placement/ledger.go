@@ -4,7 +4,7 @@ import (
 	"math"
 	"math/rand/v2"
 
-	"muster/internal/match"
+	"muster/internal/job/constraint"
 	"muster/pb"
 	"muster/store"
 )
@@ -144,7 +144,7 @@ func (l *Ledger) obstacle(ask *Ask, n *store.Node) obstacle {
 }
 
 func (l *Ledger) atLimit(ask *Ask, limit limit, n *store.Node) bool {
-	if limit.Operator == match.DistinctHosts {
+	if limit.Operator == constraint.DistinctHosts {
 		return l.copiesOn(ask.Job, limit.group, n) > 0
 	}
 	value, ok := view(n).Value(limit.Attribute)

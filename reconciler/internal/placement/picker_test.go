@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"pgregory.net/rapid"
 
-	"muster/internal/jobspec"
+	"muster/internal/job/jobspec"
 	"muster/pb"
 	"muster/store"
 )

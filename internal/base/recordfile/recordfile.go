@@ -1,0 +1,115 @@
+// Package recordfile keeps protobuf records by key in one local file. A write
+// is on disk when it returns, and concurrent writes share an fsync.
+package recordfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+	"google.golang.org/protobuf/proto"
+
+	"muster/internal/base/groupcommit"
+)
+
+// The bucket's name is the file's format.
+var bucket = []byte("format 1")
+
+// File is an open record file. Only one process can hold it.
+type File struct {
+	db     *bolt.DB
+	writes groupcommit.Batcher[Write]
+}
+
+// Write puts or deletes one record.
+type Write struct {
+	key   string
+	value []byte // nil deletes
+	err   error
+}
+
+// Put returns the write that stores record as it is now.
+func Put(key string, record proto.Message) Write {
+	value, err := proto.MarshalOptions{}.MarshalAppend([]byte{}, record)
+	return Write{key, value, err}
+}
+
+// Delete returns the write that removes a record.
+func Delete(key string) Write { return Write{key: key} }
+
+// Open opens or creates a file, and waits up to patience for its holder to let go.
+func Open(path string, patience time.Duration) (*File, error) {
+	db, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: patience, NoFreelistSync: true, FreelistType: bolt.FreelistMapType})
+	if err != nil {
+		return nil, fmt.Errorf("opening %s: %w", path, err)
+	}
+	err = db.Update(func(tx *bolt.Tx) error {
+		if name, _ := tx.Cursor().Last(); name != nil && !bytes.Equal(name, bucket) {
+			return fmt.Errorf("it has %s and this muster reads %s; install a newer muster", name, bucket)
+		}
+		_, err := tx.CreateBucketIfNotExists(bucket)
+		return err
+	})
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("opening %s: %w", path, err), db.Close())
+	}
+	f := &File{db: db}
+	f.writes.Flush = f.flush
+	return f, nil
+}
+
+// Close releases the file.
+func (f *File) Close() error { return f.db.Close() }
+
+// Write applies all of the writes or none.
+func (f *File) Write(writes ...Write) error {
+	for _, w := range writes {
+		if w.err != nil {
+			return fmt.Errorf("encoding %s: %w", w.key, w.err)
+		}
+	}
+	if len(writes) == 0 {
+		return nil
+	}
+	return f.writes.Do(writes...)
+}
+
+func (f *File) flush(writes []Write) error {
+	err := f.db.Update(func(tx *bolt.Tx) (err error) {
+		b := tx.Bucket(bucket)
+		for _, w := range writes {
+			if w.value == nil {
+				err = errors.Join(err, b.Delete([]byte(w.key)))
+			} else {
+				err = errors.Join(err, b.Put([]byte(w.key), w.value))
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("writing %s: %w", f.db.Path(), err)
+	}
+	return nil
+}
+
+// Load returns the records whose keys have the prefix, by the rest of the key.
+func Load[T any, M interface {
+	*T
+	proto.Message
+}](f *File, prefix string) (map[string]M, error) {
+	records := map[string]M{}
+	err := f.db.View(func(tx *bolt.Tx) error {
+		c := tx.Bucket(bucket).Cursor()
+		for key, value := c.Seek([]byte(prefix)); key != nil && bytes.HasPrefix(key, []byte(prefix)); key, value = c.Next() {
+			record := M(new(T))
+			if err := proto.Unmarshal(value, record); err != nil {
+				return fmt.Errorf("reading %s in %s: %w", key, f.db.Path(), err)
+			}
+			records[string(key[len(prefix):])] = record
+		}
+		return nil
+	})
+	return records, err
+}

@@ -1,0 +1,110 @@
+package jobspec
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/hashicorp/hcl/v2"
+
+	"muster/internal/base/textfmt"
+)
+
+// maxProblems is how many errors, or warnings, are reported for one file.
+const maxProblems = 10
+
+// Problem is an error or a warning, with its place.
+type Problem struct {
+	File string
+	// Line is zero if the problem is with the file as a whole.
+	Line    int
+	Message string
+	// Excerpt is the text of the line.
+	Excerpt string
+}
+
+func (p Problem) String() string {
+	if p.Line == 0 {
+		return p.File + ": " + p.Message
+	}
+	return fmt.Sprintf("%s:%d: %s", p.File, p.Line, p.Message)
+}
+
+// Error holds all that is wrong with a job file.
+type Error struct{ Problems []Problem }
+
+func (e *Error) Error() string {
+	var lines []string
+	for _, p := range e.Problems {
+		lines = append(lines, p.String())
+		if p.Excerpt != "" {
+			lines = append(lines, fmt.Sprintf("%6d | %s", p.Line, p.Excerpt))
+		}
+	}
+	return strings.Join(lines, "\n")
+}
+
+func fileError(file string, line int, format string, args ...any) *Error {
+	return &Error{[]Problem{{File: file, Line: line, Message: fmt.Sprintf(format, args...)}}}
+}
+
+func tooLarge(file string) *Error {
+	return fileError(file, 0, "the job is larger than the limit of 1 MiB, counting its variables and the files that it reads; keep large data outside it")
+}
+
+func (r *reader) problem(at hcl.Range, message string) Problem {
+	p := Problem{File: cmp.Or(at.Filename, r.source.Filename), Line: at.Start.Line, Message: textfmt.Clip(message, 600)}
+	if text := r.source.Text; p.File == r.source.Filename && p.Line > 0 && at.Start.Byte < len(text) {
+		line, _, _ := strings.Cut(text[strings.LastIndexByte(text[:at.Start.Byte], '\n')+1:], "\n")
+		p.Excerpt = strings.Map(visible, textfmt.Clip(strings.TrimSpace(line), 120))
+	}
+	return p
+}
+
+// visible shows a control character, which a terminal would obey or hide.
+func visible(r rune) rune {
+	if r != '\t' && unicode.IsControl(r) {
+		return unicode.ReplacementChar
+	}
+	return r
+}
+
+func (r *reader) fail(at hcl.Range, format string, args ...any) {
+	if len(r.errors) < 10*maxProblems {
+		r.errors = append(r.errors, r.problem(at, fmt.Sprintf(format, args...)))
+	}
+}
+
+func (r *reader) warn(at hcl.Range, format string, args ...any) {
+	if len(r.warnings) < 10*maxProblems {
+		r.warnings = append(r.warnings, r.problem(at, fmt.Sprintf(format, args...)))
+	}
+}
+
+// check records HCL's own errors, and reports whether there were none.
+func (r *reader) check(diags hcl.Diagnostics) bool {
+	for _, d := range diags {
+		var at hcl.Range
+		if d.Subject != nil {
+			at = *d.Subject
+		}
+		message := d.Summary
+		if d.Detail != "" {
+			message += ": " + strings.Join(strings.Fields(d.Detail), " ")
+		}
+		r.fail(at, "%s", message)
+	}
+	return !diags.HasErrors()
+}
+
+// tidied puts problems in the order of the file, once each. A block that
+// several groups inherit is read several times.
+func tidied(problems []Problem) []Problem {
+	slices.SortStableFunc(problems, func(a, b Problem) int {
+		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Message, b.Message))
+	})
+	problems = slices.Compact(problems)
+	return problems[:min(len(problems), maxProblems)]
+}

@@ -1,0 +1,34 @@
+package control
+
+import (
+	"slices"
+	"strconv"
+	"testing"
+
+	"muster/internal/testing/expect"
+	"muster/pb"
+	"muster/store"
+)
+
+func TestAResumedReaderGetsAllInBatchesThatEndWithARevision(t *testing.T) {
+	const total, perRevision = 2500, 7
+	n := news{revision: 1000}
+	for i := range int64(total) { // by a clock that goes backwards
+		revision := 1 + i/perRevision
+		n.events = append(n.events, subjectEvent{Event: store.Event{Event: &pb.Event{Message: strconv.FormatInt(revision, 10)}, ID: -i, Revision: revision}})
+	}
+	var sizes []int
+	var after int64
+	expect.NoError(t, n.send(false, func(batch *pb.EventBatch) error {
+		for _, e := range batch.Events {
+			if revision, _ := strconv.ParseInt(e.Message, 10, 64); revision <= after || revision > batch.Revision {
+				t.Fatalf("an event of revision %d is in the batch from %d to %d", revision, after, batch.Revision)
+			}
+		}
+		sizes, after = append(sizes, len(batch.Events)), batch.Revision
+		return nil
+	}))
+	if !slices.Equal(sizes, []int{1001, 1001, 498}) || after != n.revision {
+		t.Errorf("the batches held %d events, and ended at %d", sizes, after)
+	}
+}

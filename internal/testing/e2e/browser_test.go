@@ -1,0 +1,130 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"os/exec"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/chromedp/chromedp"
+
+	"muster/internal/testing/expect"
+	"muster/internal/testing/rig"
+)
+
+// browser is a tab of a real Chromium, which can reach nothing but loopback.
+type browser struct {
+	t   *testing.T
+	ctx context.Context
+}
+
+func newBrowser(t *testing.T) *browser {
+	t.Helper()
+	path, err := exec.LookPath("chromium")
+	expect.Machine(t, err == nil, "the program chromium")
+	home := rig.TempDir(t)
+	allocator, release := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
+		chromedp.ExecPath(path), chromedp.NoSandbox, chromedp.DisableGPU, chromedp.WindowSize(1280, 600), chromedp.StartTimeout(expect.Patience),
+		chromedp.Env("HOME="+home, "XDG_CONFIG_HOME="+home, "XDG_CACHE_HOME="+home),
+		chromedp.Flag("disable-background-networking", true), chromedp.Flag("disable-component-update", true),
+		chromedp.Flag("no-proxy-server", true), chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.*"))...)
+	ctx, closeTab := chromedp.NewContext(allocator)
+	var listening sync.WaitGroup
+	t.Cleanup(func() {
+		_ = chromedp.Cancel(ctx) // it asks first, so that no helper process outlives the browser
+		closeTab()
+		release()
+		listening.Wait()
+	})
+	expect.NoError(t, chromedp.Do(ctx))
+	messages := chromedp.Console(ctx)
+	listening.Go(func() {
+		for m, err := range messages {
+			if err != nil {
+				return
+			} else if m.Type == chromedp.ConsoleException || strings.Contains(m.Text, "Content Security Policy") {
+				t.Errorf("the browser complains: %s", m.Text)
+			}
+		}
+	})
+	return &browser{t, ctx}
+}
+
+func (b *browser) do(steps ...chromedp.Action[chromedp.Void]) {
+	b.t.Helper()
+	ctx, cancel := context.WithTimeout(b.ctx, expect.Patience)
+	defer cancel()
+	expect.NoError(b.t, chromedp.Do(ctx, steps...))
+}
+
+func (b *browser) open(url string) {
+	b.t.Helper()
+	b.do(chromedp.Navigate(url))
+}
+
+func (b *browser) click(selector string) {
+	b.t.Helper()
+	b.await(fmt.Sprintf(`document.readyState === "complete" && document.querySelector(%q)`, selector))
+	b.do(chromedp.Click(chromedp.CSS(selector)))
+}
+
+// press types into whatever has the focus.
+func (b *browser) press(keys string) {
+	b.t.Helper()
+	b.await(`document.readyState === "complete"`)
+	b.do(chromedp.KeyEvent(keys))
+}
+
+// eval returns an expression's value as text.
+func (b *browser) eval(expression string) string {
+	b.t.Helper()
+	value, err := b.try(expression)
+	expect.NoError(b.t, err)
+	return value
+}
+
+func (b *browser) try(expression string) (string, error) {
+	ctx, cancel := context.WithTimeout(b.ctx, expect.Patience)
+	defer cancel()
+	return chromedp.Run(ctx, chromedp.Evaluate[string]("String("+expression+")"))
+}
+
+func (b *browser) await(condition string) {
+	b.t.Helper()
+	met := false
+	defer func() {
+		if !met {
+			page, _ := b.try(`location.href + "\n" + document.body.innerText`)
+			b.t.Logf("the page: %s", page)
+		}
+	}()
+	expect.Eventually(b.t, condition, func() bool {
+		value, _ := b.try("Boolean(" + condition + ")") // which fails between two pages
+		met = value == "true"
+		return met
+	})
+}
+
+// sees waits until the first element that matches shows the text.
+func (b *browser) sees(selector, text string) {
+	b.t.Helper()
+	b.await(fmt.Sprintf("document.querySelector(%q)?.innerText.includes(%q)", selector, text))
+}
+
+// holds checks a condition now.
+func (b *browser) holds(what, condition string) {
+	b.t.Helper()
+	if b.eval("Boolean("+condition+")") != "true" {
+		b.t.Errorf("%s: %s is false", what, condition)
+	}
+}
+
+// act takes an action and confirms it.
+func (b *browser) act(name string) {
+	b.t.Helper()
+	b.click("[data-action=" + name + "]")
+	b.click("dialog[open] #confirmed")
+	b.await(`!document.querySelector("dialog[open]")`)
+}

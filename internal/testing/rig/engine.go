@@ -1,0 +1,227 @@
+package rig
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/client"
+	"golang.org/x/sys/unix"
+
+	"muster/internal/base/textfmt"
+	"muster/internal/testing/expect"
+)
+
+// Engine is a Docker engine of a test's own, in a network namespace that no
+// packet can leave. Its nodes run in that namespace, where containers can reach them.
+type Engine struct {
+	// Client is for looking behind Muster's back.
+	Client *client.Client
+	// ClientDir is where the nodes look for Docker's config.json.
+	ClientDir string
+	// Daemon is the latest dockerd.
+	Daemon *Process
+
+	tb        testing.TB
+	dir       string
+	namespace *namespace
+	housed    int
+}
+
+// StartWithEngine is Start for nodes that share an engine, which has Image.
+func StartWithEngine(tb testing.TB, n int, flags ...string) *Cluster {
+	tb.Helper()
+	e := NewEngine(tb)
+	e.Start()
+	return e.Cluster(n, flags...)
+}
+
+// NewEngine returns an engine that has not been started.
+func NewEngine(tb testing.TB) *Engine {
+	tb.Helper()
+	for _, program := range []string{"dockerd", "busybox", "ip", "nsenter", "unshare"} {
+		_, err := exec.LookPath(program)
+		expect.Machine(tb, err == nil, "the program "+program)
+	}
+	e := &Engine{tb: tb, dir: ownDir(tb), ClientDir: TempDir(tb), namespace: newNamespace(tb)}
+	e.namespace.run("link set lo up", "ip", "-batch", "-")
+	config := fmt.Sprintf(`{"deprecated-key-path": %q}`, e.path("key.json"))
+	if version, _ := exec.Command("dockerd", "--version").Output(); !bytes.Contains(version, []byte("version 20.")) {
+		config = "{}" // a later one writes no key to /etc
+	}
+	expect.NoError(tb, errors.Join(os.Mkdir(e.path("run"), 0o755), os.WriteFile(e.path("daemon.json"), []byte(config), 0o644)))
+	var err error
+	e.Client, err = client.New(client.WithHost(e.Host()))
+	expect.NoError(tb, err)
+	tb.Cleanup(e.dismantle)
+	return e
+}
+
+// Cluster starts n nodes that use the engine.
+func (e *Engine) Cluster(n int, flags ...string) *Cluster {
+	e.tb.Helper()
+	return (&Cluster{tb: e.tb, Engine: e}).start(n, flags)
+}
+
+func (e *Engine) house(n *Node) {
+	e.housed++
+	n.engine, n.namespace, n.Host = e, e.namespace, fmt.Sprintf("192.0.2.%d", e.housed)
+	e.namespace.run(fmt.Sprintf("address add %s/32 dev lo", n.Host), "ip", "-batch", "-")
+}
+
+func (e *Engine) path(name string) string { return filepath.Join(e.dir, name) }
+
+func (e *Engine) cgroup() string { return "muster-engine-" + filepath.Base(e.dir) }
+
+// Host returns the engine's DOCKER_HOST.
+func (e *Engine) Host() string { return "unix://" + e.path("docker.sock") }
+
+// Start starts the engine, and waits until it has Image.
+func (e *Engine) Start() {
+	e.tb.Helper()
+	// The last one's containerd may be a zombie, which dockerd would wait for.
+	_ = os.Remove(e.path("run/docker/containerd/containerd.pid"))
+	// With a /run of its own it finds none of the machine's daemons, and keeps its mounts to itself.
+	cmd := e.namespace.enter(exec.Command("unshare", "--mount", "--", "sh", "-c", `mount --bind "$0" /run && mount --make-rshared / && exec "$@"`, e.path("run"),
+		"dockerd", "--host", e.Host(), "--config-file", e.path("daemon.json"), "--data-root", e.path("data"), "--exec-root", "/run/docker",
+		"--pidfile", e.path("pid"), "--cgroup-parent", "/"+e.cgroup(), "--exec-opt", "native.cgroupdriver=cgroupfs", "--log-level", "warn"))
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH")}
+	e.Daemon = spawn(e.tb, cmd, syscall.SIGTERM) // on which it ends its containers
+	expect.Eventually(e.tb, "the Docker engine to start", func() bool {
+		if !e.Daemon.Running() {
+			e.tb.Fatalf("the Docker engine exited:\n%s", e.Daemon.Stderr())
+		}
+		_, err := e.Client.Ping(context.Background(), client.PingOptions{NegotiateAPIVersion: true})
+		return err == nil
+	})
+	if _, err := e.Client.ImageInspect(context.Background(), Image); err != nil {
+		e.Import(Image)
+	}
+}
+
+// Import makes an image of busybox.
+func (e *Engine) Import(name string) {
+	e.tb.Helper()
+	source := client.ImageImportSource{Source: bytes.NewReader(busybox(e.tb)), SourceName: "-"}
+	body, err := e.Client.ImageImport(context.Background(), source, name, client.ImageImportOptions{})
+	expect.NoError(e.tb, err)
+	defer body.Close()
+	_, err = io.Copy(io.Discard, body)
+	expect.NoError(e.tb, err)
+}
+
+// Stop shuts the engine down, which ends its containers.
+func (e *Engine) Stop() {
+	e.tb.Helper()
+	e.Daemon.Signal(syscall.SIGTERM)
+	e.Daemon.Wait()
+}
+
+// Freeze makes the engine hang. Its containers go on.
+func (e *Engine) Freeze() (thaw func()) {
+	daemon := e.Daemon
+	daemon.Signal(syscall.SIGSTOP)
+	thaw = func() { daemon.Signal(syscall.SIGCONT) }
+	e.tb.Cleanup(thaw)
+	return thaw
+}
+
+// Containers returns all that the engine has, running or not.
+func (e *Engine) Containers() []container.Summary {
+	e.tb.Helper()
+	list, err := e.Client.ContainerList(context.Background(), client.ContainerListOptions{All: true})
+	expect.NoError(e.tb, err)
+	return list.Items
+}
+
+func (e *Engine) dismantle() {
+	defer e.Client.Close()
+	if e.Daemon == nil {
+		return
+	}
+	if !e.Daemon.Running() { // it may have left containers
+		e.Start()
+	}
+	for _, c := range e.Containers() {
+		_, _ = e.Client.ContainerRemove(context.Background(), c.ID, client.ContainerRemoveOptions{Force: true}) // else its removal is under way
+	}
+	e.Stop()
+	if e.tb.Failed() {
+		for line := range strings.Lines(e.Daemon.Stderr()) {
+			if strings.Contains(line, "level=error") {
+				e.tb.Log("the Docker engine:", textfmt.Clip(strings.TrimSpace(line), 400))
+			}
+		}
+	}
+	tops, _ := filepath.Glob("/sys/fs/cgroup/*/" + e.cgroup())
+	for _, top := range append(tops, "/sys/fs/cgroup/"+e.cgroup()) {
+		var groups []string
+		_ = filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
+			if err == nil && entry.IsDir() {
+				groups = append(groups, path)
+			}
+			return nil
+		})
+		for _, group := range slices.Backward(groups) {
+			expect.NoError(e.tb, os.Remove(group))
+		}
+	}
+}
+
+// inside calls open in the engine's namespace, where the socket that it makes then stays.
+func inside[T any](e *Engine, open func() (T, error)) (socket T, err error) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	home, err := os.Open("/proc/thread-self/ns/net")
+	if err != nil {
+		return socket, err
+	}
+	defer home.Close()
+	there, err := os.Open(e.namespace.path)
+	if err != nil {
+		return socket, err
+	}
+	defer there.Close()
+	if err := unix.Setns(int(there.Fd()), unix.CLONE_NEWNET); err != nil {
+		return socket, err
+	}
+	socket, err = open()
+	if err := unix.Setns(int(home.Fd()), unix.CLONE_NEWNET); err != nil {
+		panic(fmt.Errorf("a thread is stranded in a network namespace: %w", err))
+	}
+	return socket, err
+}
+
+// Dial connects to an IP address and port in the engine's namespace.
+func (e *Engine) Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	return inside(e, func() (net.Conn, error) { return new(net.Dialer).DialContext(ctx, network, address) })
+}
+
+// HTTP returns a client for the engine's namespace.
+func (e *Engine) HTTP() *http.Client {
+	return &http.Client{Timeout: expect.Patience, Transport: &http.Transport{DialContext: e.Dial, DisableKeepAlives: true}}
+}
+
+// Serve serves at an address in the engine's namespace until the test ends.
+func (e *Engine) Serve(address string, handler http.Handler) {
+	e.tb.Helper()
+	listener, err := inside(e, func() (net.Listener, error) { return net.Listen("tcp", address) })
+	expect.NoError(e.tb, err)
+	server := &http.Server{Handler: handler}
+	go func() { _ = server.Serve(listener) }()
+	e.tb.Cleanup(func() { server.Close() })
+}

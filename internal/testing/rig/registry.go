@@ -1,0 +1,141 @@
+package rig
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"crypto/sha256"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"path"
+	"runtime"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"muster/internal/testing/expect"
+)
+
+// RegistryAddress is in the engine's own namespace. Every image of a test is
+// named for it, so that no pull is ever aimed at anything else.
+const RegistryAddress = "127.0.0.1:5000"
+
+// Image is busybox, and is in every engine.
+const Image = RegistryAddress + "/busybox:1"
+
+// busybox returns the files of an image, as a tar archive.
+func busybox(tb testing.TB) []byte {
+	tb.Helper()
+	location, err := exec.LookPath("busybox")
+	expect.NoError(tb, err)
+	program, err := os.ReadFile(location)
+	expect.NoError(tb, err)
+	file, err := elf.NewFile(bytes.NewReader(program))
+	expect.Machine(tb, err == nil && file.Section(".interp") == nil, "a static busybox")
+	applets, err := exec.Command(location, "--list").Output()
+	expect.NoError(tb, err)
+
+	var archive bytes.Buffer
+	w := tar.NewWriter(&archive)
+	for dir, mode := range map[string]int64{"bin/": 0o755, "etc/": 0o755, "tmp/": 0o1777} {
+		expect.NoError(tb, w.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: dir, Mode: mode}))
+	}
+	addFile(tb, w, "bin/busybox", program)
+	addFile(tb, w, "etc/passwd", []byte("root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"))
+	for applet := range strings.FieldsSeq(string(applets)) {
+		if applet != "busybox" {
+			expect.NoError(tb, w.WriteHeader(&tar.Header{Typeflag: tar.TypeSymlink, Name: "bin/" + applet, Linkname: "busybox"}))
+		}
+	}
+	expect.NoError(tb, w.Close())
+	return archive.Bytes()
+}
+
+func addFile(tb testing.TB, w *tar.Writer, name string, content []byte) {
+	tb.Helper()
+	expect.NoError(tb, w.WriteHeader(&tar.Header{Name: name, Mode: 0o755, Size: int64(len(content))}))
+	_, err := w.Write(content)
+	expect.NoError(tb, err)
+}
+
+// Registry serves one image, of busybox, under any tag of the repository `app`.
+type Registry struct {
+	// Open has it ask for no password.
+	Open atomic.Bool
+	// Manifests counts the pulls.
+	Manifests atomic.Int32
+	// Gate, if set, must be closed before the second half of the layer is sent.
+	Gate atomic.Pointer[chan struct{}]
+
+	manifest []byte
+	blobs    map[string][]byte
+}
+
+// What a registry asks for.
+const (
+	RegistryUser     = "builder"
+	RegistryPassword = "pass:wörd"
+)
+
+func digest(blob []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(blob)) }
+
+// StartRegistry serves at RegistryAddress until the test ends.
+func (e *Engine) StartRegistry() *Registry {
+	e.tb.Helper()
+	// One more block at its end makes it a layer that the engine does not have.
+	files := append(busybox(e.tb), make([]byte, 512)...)
+	var layer bytes.Buffer
+	w, _ := gzip.NewWriterLevel(&layer, gzip.NoCompression)
+	_, err := w.Write(files)
+	expect.NoError(e.tb, errors.Join(err, w.Close()))
+	config := fmt.Appendf(nil, `{"architecture": %q, "os": "linux", "config": {}, "rootfs": {"type": "layers", "diff_ids": [%q]}}`, runtime.GOARCH, digest(files))
+	r := &Registry{blobs: map[string][]byte{digest(config): config, digest(layer.Bytes()): layer.Bytes()}}
+	r.manifest = fmt.Appendf(nil, `{"schemaVersion": 2, "mediaType": %q,
+		"config": {"mediaType": "application/vnd.docker.container.image.v1+json", "size": %d, "digest": %q},
+		"layers": [{"mediaType": "application/vnd.docker.image.rootfs.diff.tar.gzip", "size": %d, "digest": %q}]}`,
+		manifestType, len(config), digest(config), layer.Len(), digest(layer.Bytes()))
+	e.Serve(RegistryAddress, r)
+	return r
+}
+
+const manifestType = "application/vnd.docker.distribution.manifest.v2+json"
+
+func (r *Registry) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	refuse := func(status int, code, message string) {
+		w.Header().Set("Content-Type", "application/json")
+		w.Header().Set("WWW-Authenticate", `Basic realm="rig"`)
+		w.WriteHeader(status)
+		fmt.Fprintf(w, `{"errors": [{"code": %q, "message": %q}]}`, code, message)
+	}
+	repository, rest, _ := strings.Cut(strings.TrimPrefix(req.URL.Path, "/v2/"), "/")
+	user, password, _ := req.BasicAuth()
+	switch blob := r.blobs[path.Base(rest)]; {
+	case repository == "" && r.Open.Load():
+	case !r.Open.Load() && (user != RegistryUser || password != RegistryPassword):
+		refuse(http.StatusUnauthorized, "UNAUTHORIZED", "authentication required")
+	case repository != "app":
+		refuse(http.StatusNotFound, "MANIFEST_UNKNOWN", "manifest unknown")
+	case strings.HasPrefix(rest, "manifests/"):
+		if req.Method == http.MethodHead {
+			r.Manifests.Add(1)
+		}
+		w.Header().Set("Content-Type", manifestType)
+		w.Header().Set("Content-Length", fmt.Sprint(len(r.manifest)))
+		w.Header().Set("Docker-Content-Digest", digest(r.manifest))
+		_, _ = w.Write(r.manifest)
+	default:
+		w.Header().Set("Content-Length", fmt.Sprint(len(blob)))
+		_, _ = w.Write(blob[:len(blob)/2])
+		if gate := r.Gate.Load(); gate != nil && len(blob) > 1<<10 {
+			select {
+			case <-*gate:
+			case <-req.Context().Done():
+			}
+		}
+		_, _ = w.Write(blob[len(blob)/2:])
+	}
+}
