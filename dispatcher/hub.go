@@ -7,6 +7,7 @@ import (
 
 	"muster/internal/auth/keyring"
 	"muster/internal/base/loop"
+	"muster/internal/discovery"
 	"muster/pb"
 	"muster/store"
 )
@@ -24,7 +25,7 @@ type hub struct {
 	// mu guards the fields below, and every topic, subscription and watcher. It is taken before store.View.
 	mu      sync.Mutex
 	feed    *store.Feed // nil while not in use
-	catalog *store.Catalog
+	catalog *discovery.Catalog
 	used    time.Time
 	topics  map[topicKey]*topic
 }
@@ -80,13 +81,13 @@ func (h *hub) use() error {
 		return nil
 	}
 	h.feed = h.store.Feed()
-	h.feed.Take(func(state *store.State, _ *store.Delta) { h.catalog = store.NewCatalog(state) })
+	h.feed.Take(func(state *store.State, _ *store.Delta) { h.catalog = discovery.NewCatalog(state) })
 	loop.Poke(h.begun)
 	return nil
 }
 
 func (h *hub) catchUp() {
-	var change store.CatalogChange
+	var change discovery.Change
 	h.feed.Take(func(state *store.State, delta *store.Delta) {
 		change = h.catalog.Update(state, delta)
 		h.variablesChanged(delta)
@@ -186,7 +187,7 @@ func (h *hub) awaitHeard(ctx context.Context, name string) error {
 }
 
 // ReadCatalog calls read with the services as the store has them now.
-func (d *Dispatcher) ReadCatalog(read func(*store.Catalog)) error {
+func (d *Dispatcher) ReadCatalog(read func(*discovery.Catalog)) error {
 	d.hub.mu.Lock()
 	defer d.hub.mu.Unlock()
 	err := d.hub.use()

@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/auth/caller"
 	"muster/internal/base/loop"
+	"muster/internal/discovery"
 	"muster/pb"
 	"muster/store"
 )
@@ -205,7 +206,7 @@ func (w *watcher) answer(state *store.State, s *subscription) *pb.Answer {
 func (d *Dispatcher) AwaitWithdrawal(ctx context.Context, req *pb.Withdrawal) (*pb.Withdrawn, error) {
 	err := d.store.Await(ctx, func(state *store.State) bool {
 		a := state.Alloc(req.Alloc)
-		return a == nil || !slices.ContainsFunc(a.Offers(), func(o *pb.Offer) bool { return req.Services[o.Index] != "" })
+		return a == nil || !slices.ContainsFunc(discovery.Offers(a), func(o *pb.Offer) bool { return req.Services[o.Index] != "" })
 	})
 	for _, name := range req.Services {
 		if err == nil {

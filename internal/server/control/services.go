@@ -10,11 +10,12 @@ import (
 	"google.golang.org/grpc/status"
 
 	"muster/internal/base/textfmt"
+	"muster/internal/discovery"
 	"muster/pb"
 	"muster/store"
 )
 
-func (s *Server) readCatalog(ctx context.Context, read func(*store.Catalog)) error {
+func (s *Server) readCatalog(ctx context.Context, read func(*discovery.Catalog)) error {
 	if err := s.Store.Confirm(ctx); err != nil {
 		return Status(err)
 	}
@@ -27,7 +28,7 @@ func (s *Server) ListServices(ctx context.Context, req *pb.ListServicesRequest) 
 		return nil, err
 	}
 	var all []*pb.ServiceSummary
-	if err := s.readCatalog(ctx, func(c *store.Catalog) { all = c.Services() }); err != nil {
+	if err := s.readCatalog(ctx, func(c *discovery.Catalog) { all = c.Services() }); err != nil {
 		return nil, err
 	}
 	all = slices.DeleteFunc(all, func(s *pb.ServiceSummary) bool { return namespace != "" && s.Namespace != namespace })
@@ -41,7 +42,7 @@ func (s *Server) GetService(ctx context.Context, req *pb.GetServiceRequest) (*pb
 		return nil, err
 	}
 	var all []*pb.Instance
-	if err := s.readCatalog(ctx, func(c *store.Catalog) { all = c.Instances(strings.ToLower(req.Name)) }); err != nil {
+	if err := s.readCatalog(ctx, func(c *discovery.Catalog) { all = c.Instances(strings.ToLower(req.Name)) }); err != nil {
 		return nil, err
 	}
 	all = slices.DeleteFunc(all, func(i *pb.Instance) bool { return namespace != "" && i.Namespace != namespace })
@@ -72,7 +73,7 @@ func (s *Server) WatchServices(req *pb.WatchServicesRequest, stream pb.Control_W
 	for sent := int64(0); err == nil; {
 		var revision int64
 		changed := s.Store.View(func(*store.State) {})
-		if err = Status(s.Dispatcher.ReadCatalog(func(c *store.Catalog) { revision = c.Revision(namespace) })); err == nil && revision != sent {
+		if err = Status(s.Dispatcher.ReadCatalog(func(c *discovery.Catalog) { revision = c.Revision(namespace) })); err == nil && revision != sent {
 			sent, err = revision, stream.Send(&pb.ServicesChanged{Revision: revision})
 		}
 		if err == nil {

@@ -1,0 +1,261 @@
+// Package discovery derives the instances of services from the store.
+package discovery
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"muster/pb"
+	"muster/store"
+)
+
+// Catalog holds every instance of every service. It is derived from a
+// store.State, and follows it by deltas. It has no lock of its own. The
+// instances that it returns never change, so callers may keep them.
+type Catalog struct {
+	instances map[string]map[string]*pb.Instance // by the service's name in lower case, then by id
+	services  map[serviceKey]*serviceCounts
+	jobs      map[store.JobKey]*jobInstances
+	// datacenters holds the datacenter of each node as its instances show it,
+	// so that any other change to the node costs nothing.
+	datacenters map[string]string
+
+	// These are revisions of the store.
+	createdAt int64
+	updatedAt int64
+	changedAt map[string]int64 // when an instance last changed: by namespace, and under "" in any
+}
+
+type serviceKey struct{ name, namespace string }
+
+// serviceCounts sums up the instances of one service.
+type serviceCounts struct {
+	instances int
+	healthy   int
+	tags      map[string]int // how many instances have each tag; no zeros are kept
+}
+
+// jobInstances holds the instances of one job.
+type jobInstances struct {
+	// promoted is the job's last promoted change, as the instances show it. A
+	// promotion changes the tags of canaries without touching their slots.
+	promoted uint32
+	bySlot   map[store.SlotID][]*pb.Instance
+}
+
+// Change is what one update has changed.
+type Change struct {
+	// Instances holds the ids of the instances that have come, gone or changed,
+	// by their service's name in lower case.
+	Instances map[string][]string
+	// Listing says that a service, or a tag of one, has come or gone.
+	Listing bool
+}
+
+// NewCatalog returns the catalog of a state.
+func NewCatalog(state *store.State) *Catalog {
+	c := &Catalog{
+		instances:   map[string]map[string]*pb.Instance{},
+		services:    map[serviceKey]*serviceCounts{},
+		jobs:        map[store.JobKey]*jobInstances{},
+		datacenters: map[string]string{},
+		createdAt:   state.Revision,
+		changedAt:   map[string]int64{},
+	}
+	everyNode := store.NewDelta()
+	for _, node := range state.Nodes() {
+		everyNode.Nodes.Add(node.Name)
+	}
+	c.Update(state, everyNode)
+	return c
+}
+
+// Revision grows when an instance changes in a namespace, or with "" in any.
+func (c *Catalog) Revision(namespace string) int64 {
+	return max(c.createdAt, c.changedAt[namespace])
+}
+
+// Instance returns one instance of a service, or nil. name is in lower case.
+func (c *Catalog) Instance(name, id string) *pb.Instance {
+	return c.instances[name][id]
+}
+
+// Instances returns the instances of a service in every namespace, in no
+// order. name is in lower case.
+func (c *Catalog) Instances(name string) []*pb.Instance {
+	return slices.Collect(maps.Values(c.instances[name]))
+}
+
+// Services returns every service, ordered by name and namespace.
+func (c *Catalog) Services() []*pb.ServiceSummary {
+	var list []*pb.ServiceSummary
+	for key, counts := range c.services {
+		list = append(list, &pb.ServiceSummary{
+			Namespace: key.namespace,
+			Name:      key.name,
+			Tags:      slices.Sorted(maps.Keys(counts.tags)),
+			Instances: uint32(counts.instances),
+			Healthy:   uint32(counts.healthy),
+		})
+	}
+	slices.SortFunc(list, func(a, b *pb.ServiceSummary) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Namespace, b.Namespace))
+	})
+	return list
+}
+
+// Update brings the catalog up to a state. It looks only at the slots that the
+// delta bears on.
+func (c *Catalog) Update(state *store.State, delta *store.Delta) Change {
+	change := Change{Instances: map[string][]string{}}
+	c.updatedAt = state.Revision
+	for name := range delta.Nodes {
+		c.updateNode(state, name, &change)
+	}
+	for key, slots := range delta.Jobs {
+		c.updatePromotion(state, key, &change)
+		for id := range slots {
+			c.updateSlot(state, key, id, &change)
+		}
+	}
+	return change
+}
+
+// updateNode derives the instances on a node again if the node has come or
+// gone, or has moved to another datacenter.
+func (c *Catalog) updateNode(state *store.State, name string, change *Change) {
+	if node := state.Node(name); node == nil {
+		delete(c.datacenters, name)
+	} else {
+		datacenter := node.Record.Info.GetDatacenter()
+		if old, known := c.datacenters[name]; known && old == datacenter {
+			return
+		}
+		c.datacenters[name] = datacenter
+	}
+	for _, a := range state.LiveOn(name) {
+		c.updateSlot(state, a.Job.Key, a.Slot(), change)
+	}
+}
+
+// updatePromotion derives the instances of a job again if it has been promoted.
+func (c *Catalog) updatePromotion(state *store.State, key store.JobKey, change *Change) {
+	known, job := c.jobs[key], state.Job(key)
+	if known == nil || job == nil || known.promoted == job.Record.Promoted {
+		return
+	}
+	known.promoted = job.Record.Promoted
+	for id := range known.bySlot {
+		c.updateSlot(state, key, id, change)
+	}
+}
+
+// updateSlot derives the instances of one slot again, and records how they differ.
+func (c *Catalog) updateSlot(state *store.State, key store.JobKey, id store.SlotID, change *Change) {
+	var current []*pb.Instance
+	job := state.Job(key)
+	if job != nil && job.Slots[id] != nil {
+		for _, a := range job.Slots[id].Allocs {
+			current = append(current, instancesOf(state, a)...)
+		}
+	}
+
+	known := c.jobs[key]
+	if known == nil {
+		if len(current) == 0 {
+			return
+		}
+		known = &jobInstances{promoted: job.Record.Promoted, bySlot: map[store.SlotID][]*pb.Instance{}}
+		c.jobs[key] = known
+	}
+
+	// Additions come before removals, so that a service whose only instance
+	// changes is not seen to go and come back.
+	stale := known.bySlot[id]
+	for i, instance := range current {
+		same := slices.IndexFunc(stale, func(old *pb.Instance) bool { return proto.Equal(old, instance) })
+		if same < 0 {
+			c.add(instance, change)
+			continue
+		}
+		current[i] = stale[same]
+		stale = slices.Delete(stale, same, same+1)
+	}
+	for _, instance := range stale {
+		c.remove(instance, change)
+	}
+
+	if len(current) > 0 {
+		known.bySlot[id] = current
+		return
+	}
+	delete(known.bySlot, id)
+	if len(known.bySlot) == 0 {
+		delete(c.jobs, key)
+	}
+}
+
+// add enters an instance, in place of any with the same id.
+func (c *Catalog) add(instance *pb.Instance, change *Change) {
+	name := strings.ToLower(instance.Name)
+	c.recordChange(name, instance, change)
+	if c.instances[name] == nil {
+		c.instances[name] = map[string]*pb.Instance{}
+	}
+	c.instances[name][instance.Id] = instance
+	c.count(instance, +1, change)
+}
+
+// remove takes an instance out. One that has replaced it under its id stays.
+func (c *Catalog) remove(instance *pb.Instance, change *Change) {
+	name := strings.ToLower(instance.Name)
+	c.recordChange(name, instance, change)
+	if c.instances[name][instance.Id] == instance {
+		delete(c.instances[name], instance.Id)
+	}
+	if len(c.instances[name]) == 0 {
+		delete(c.instances, name)
+	}
+	c.count(instance, -1, change)
+}
+
+func (c *Catalog) recordChange(name string, instance *pb.Instance, change *Change) {
+	change.Instances[name] = append(change.Instances[name], instance.Id)
+	c.changedAt[""] = c.updatedAt
+	c.changedAt[instance.Namespace] = c.updatedAt
+}
+
+// count adds n, which is +1 or -1, to the counts of an instance's service.
+func (c *Catalog) count(instance *pb.Instance, n int, change *Change) {
+	key := serviceKey{name: instance.Name, namespace: instance.Namespace}
+	counts := c.services[key]
+	if counts == nil {
+		counts = &serviceCounts{tags: map[string]int{}}
+		c.services[key] = counts
+		change.Listing = true
+	}
+
+	tagsBefore := len(counts.tags)
+	for _, tag := range instance.Tags {
+		counts.tags[tag] += n
+		if counts.tags[tag] == 0 {
+			delete(counts.tags, tag)
+		}
+	}
+	if len(counts.tags) != tagsBefore {
+		change.Listing = true
+	}
+
+	counts.instances += n
+	if instance.Healthy {
+		counts.healthy += n
+	}
+	if counts.instances == 0 {
+		delete(c.services, key)
+		change.Listing = true
+	}
+}
