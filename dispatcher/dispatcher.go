@@ -1,10 +1,3 @@
-// Package dispatcher is the leader's side of the node agents: their sessions
-// and heartbeats, the stream of each node's assignment set, and the intake of
-// their statuses. It decides nothing about what runs where. It also answers
-// what nodes ask about services and variables, in watch.go and hub.go.
-//
-// Its own decisions have no clock and no I/O, and are in roster.go, liveness.go
-// and set.go. dispatcher.go and session.go are the goroutines around them.
 package dispatcher
 
 import (
@@ -15,107 +8,131 @@ import (
 
 	"muster/internal/auth/keyring"
 	"muster/internal/base/groupcommit"
+	"muster/internal/discovery"
 	"muster/internal/metrics"
 	"muster/pb"
 	"muster/store"
 )
 
-// Dispatcher serves the agents for one term of leadership.
+// reconnectTimeout is how long a new leader waits for the nodes to reconnect
+// before it offers any of them work. Otherwise the first would get all of it.
+const reconnectTimeout = 500 * time.Millisecond
+
+// Dispatcher serves the agents for one leadership.
 type Dispatcher struct {
 	pb.UnimplementedDispatcherServer
 
 	store     *store.Store
-	meter     *metrics.Leader
+	secretKey keyring.Key // opens sealed variables
+	metrics   *metrics.Leader
 	log       *slog.Logger
+
+	tracker   *nodeTracker
+	limiter   updateLimiter
+	publisher *discovery.Publisher
+
+	// These let the writes of many sessions share a transaction.
 	statuses  groupcommit.Batcher[store.Report]
 	nodeEdits groupcommit.Batcher[nodeEdit]
-	roster    *roster
-	pace      pace
-	hub       *hub
 
-	mu       sync.Mutex // guards the fields below
-	sessions map[*link]*session
-	summoned map[string]*summons
+	mu             sync.Mutex // guards the fields below
+	sessions       map[*sessionState]*session
+	reverseStreams map[string]*reverseStream // by request id
 }
 
-// New returns a dispatcher for the store's term. self names the leader's own node,
-// and secret opens the variables.
-func New(st *store.Store, self string, secret keyring.Key, meter *metrics.Leader, log *slog.Logger) *Dispatcher {
+// New returns a dispatcher for the store's leadership. self names the leader's
+// own node, and secretKey opens the variables.
+func New(st *store.Store, self string, secretKey keyring.Key, leaderMetrics *metrics.Leader, log *slog.Logger) *Dispatcher {
 	d := &Dispatcher{
-		store: st, meter: meter, log: log, roster: newRoster(self, time.Now(), log),
-		sessions: map[*link]*session{}, summoned: map[string]*summons{},
+		store:          st,
+		secretKey:      secretKey,
+		metrics:        leaderMetrics,
+		log:            log,
+		tracker:        newNodeTracker(self, time.Now(), log),
+		publisher:      discovery.NewPublisher(st),
+		sessions:       map[*sessionState]*session{},
+		reverseStreams: map[string]*reverseStream{},
 	}
-	d.hub = newHub(st, secret)
-	d.statuses.Flush, d.statuses.Enough = d.commitStatuses, statusesPerTxn/2
+	d.statuses.Flush = d.commitStatuses
+	d.statuses.Enough = maxStatusesPerTxn / 2
 	d.nodeEdits.Flush = d.commitNodeEdits
 	return d
 }
 
-// Run serves until the term ends. predecessor names the last leader's node,
-// which is not waited for.
+// Run serves until the leadership ends. predecessor names the last leader's
+// node. It has probably failed, so Run does not wait for it to reconnect.
 func (d *Dispatcher) Run(predecessor string) error {
-	ctx := d.store.Term()
+	leadership := d.store.Term()
 	feed := d.store.Feed()
 	defer feed.Close()
-	var watching sync.WaitGroup
-	defer watching.Wait()
-	watching.Go(func() { d.hub.run(ctx) })
 
-	var expected store.Set[string]
-	d.store.View(func(state *store.State) { expected = expectedBack(state, predecessor) })
-	gathering := time.After(gatherPatience)
-	deadlines := time.NewTimer(0)
-	defer deadlines.Stop()
-	still := time.NewTimer(lull)
-	defer still.Stop()
+	var publishing sync.WaitGroup
+	defer publishing.Wait()
+	publishing.Go(d.publisher.Run)
+
+	var awaited store.Set[string]
+	d.store.View(func(state *store.State) { awaited = nodesToAwait(state, predecessor) })
+	stopAwaiting := time.After(reconnectTimeout)
+
+	deadline := time.NewTimer(0)
+	defer deadline.Stop()
+	quiet := time.NewTimer(quietPeriod)
+	defer quiet.Stop()
+
 	for {
 		select {
 		case <-feed.Wake():
-			feed.Take(func(state *store.State, delta *store.Delta) { d.roster.changed(state, delta, time.Now()) })
-			still.Reset(lull)
-			continue
-		case <-still.C:
-			d.pace.endRests()
-			continue
-		case <-deadlines.C:
-			deadlines.Reset(d.enforceDeadlines())
-			continue
-		case <-d.roster.moved:
-		case <-gathering:
-			clear(expected)
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-		if notes := d.roster.takeFlipped(expected); notes != nil {
-			d.store.Note(notes...)
+			feed.Take(func(state *store.State, delta *store.Delta) { d.tracker.applyDelta(state, delta, time.Now()) })
+			quiet.Reset(quietPeriod)
+		case <-quiet.C:
+			d.limiter.reset()
+		case <-deadline.C:
+			next := d.enforceDeadlines()
+			deadline.Reset(time.Until(next))
+		case <-d.tracker.onlineChanged:
+			d.noteOnline(awaited)
+		case <-stopAwaiting:
+			clear(awaited)
+			d.noteOnline(awaited)
+		case <-leadership.Done():
+			return context.Cause(leadership)
 		}
 	}
 }
 
-// enforceDeadlines returns how long nothing more can fall due.
-func (d *Dispatcher) enforceDeadlines() time.Duration {
+// noteOnline tells the store which nodes can take work, unless some are still awaited.
+func (d *Dispatcher) noteOnline(awaited store.Set[string]) {
+	if notes := d.tracker.takeOnlineNotes(awaited); notes != nil {
+		d.store.Note(notes...)
+	}
+}
+
+// enforceDeadlines acts on the deadlines that have passed, and returns when to call it again.
+func (d *Dispatcher) enforceDeadlines() time.Time {
 	var due overdue
-	d.store.View(func(state *store.State) { due = d.roster.review(state, time.Now()) })
-	if len(due.unheard) > 0 {
-		d.store.Note(store.NoteUnheard(due.unheard...))
+	d.store.View(func(state *store.State) { due = d.tracker.checkDeadlines(state, time.Now()) })
+
+	if len(due.takeBack) > 0 {
+		d.store.Note(store.NoteUnheard(due.takeBack...))
 	}
 	if len(due.edits) > 0 {
-		if err := d.nodeEdits.Do(due.edits...); err != nil && d.store.Term().Err() == nil {
+		err := d.nodeEdits.Do(due.edits...)
+		if err != nil && d.store.Term().Err() == nil {
 			d.log.Error("cannot record that nodes are silent", "error", err)
 		}
 	}
-	return time.Until(due.next)
+	return due.nextCheck
 }
 
-// commitNodeEdits is the one way in which the dispatcher writes nodes, so a
-// node's return and its timeout are applied in the order in which they happened.
-func (d *Dispatcher) commitNodeEdits(all []nodeEdit) error {
-	for len(all) > 0 {
-		var edits map[string]store.NodeEdit
-		edits, all = oneTransaction(all)
-		if err := d.store.EditNodes(time.Now(), edits); err != nil {
+// commitNodeEdits is the only way in which the dispatcher writes node records,
+// so a node's return and its timeout are applied in the order in which they happened.
+func (d *Dispatcher) commitNodeEdits(edits []nodeEdit) error {
+	for len(edits) > 0 {
+		txn, rest := splitNodeEdits(edits)
+		if err := d.store.EditNodes(time.Now(), txn); err != nil {
 			return err
 		}
+		edits = rest
 	}
 	return nil
 }

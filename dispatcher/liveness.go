@@ -11,194 +11,147 @@ import (
 )
 
 const (
-	// awayGrace is how long a node that shut down cleanly has to come back.
-	awayGrace = 30 * time.Second
-	// idleDownAfter is how long a silent node with no allocs counts as disconnected, and not down.
+	// awayTimeout is how long a node that shut down cleanly has to come back.
+	awayTimeout = 30 * time.Second
+	// idleDownAfter is how long a silent node with no allocs counts as disconnected, and not as down.
 	idleDownAfter = 2 * time.Minute
-	// suspicionLimit is how long the leader doubts itself before it believes
-	// that most nodes really are down.
-	suspicionLimit = 60 * time.Second
-	// stallLimit is how late the leader's own timer may be before the silence
-	// of the nodes is put down to the leader's having been paused.
-	stallLimit = time.Second
-	// longestSleep lets a node with a short timeout join without waking the loop.
-	longestSleep = time.Second
 )
 
-// silence decides which nodes have been silent for too long.
-type silence struct {
-	self string
-	// pardon is when every node was last given a fresh timeout.
-	pardon time.Time
-	// suspected is when the leader began to doubt itself, or zero.
-	suspected time.Time
-	// expected is when the next judgement is due.
-	expected time.Time
-}
-
-// listener is one ready node, as silence sees it.
-type listener struct {
-	node    string
-	timeout time.Duration
-	heard   time.Time
-	away    time.Time
-}
-
-func (s *silence) deadline(l listener) time.Time {
-	return latest(latest(l.heard, s.pardon).Add(l.timeout), l.away)
-}
-
-// judge returns the nodes that have timed out, and whether it holds back because the
-// fault is more likely the leader's own.
-func (s *silence) judge(nodes []listener, now time.Time) (down []listener, holding bool) {
-	if !s.expected.IsZero() && now.Sub(s.expected) > stallLimit {
-		s.pardon = now
-	}
-	others, quiet := 0, 0
-	for _, l := range nodes {
-		if l.node != s.self && !l.away.After(now) {
-			others++
-			// Nodes that lose the leader together do not reach their deadlines together.
-			if now.Sub(latest(l.heard, s.pardon)) > l.timeout/2 {
-				quiet++
-			}
-		}
-	}
-	switch mass := quiet >= 2 && 2*quiet > others; {
-	case mass && s.suspected.IsZero():
-		s.suspected = now
-	case !mass && !s.suspected.IsZero():
-		s.suspected, s.pardon = time.Time{}, now
-	}
-	holding = !s.suspected.IsZero() && now.Sub(s.suspected) < suspicionLimit
-
-	s.expected = now.Add(longestSleep)
-	for _, l := range nodes {
-		if deadline := s.deadline(l); deadline.After(now) {
-			s.expected = earliest(s.expected, deadline)
-		} else if !holding {
-			down = append(down, l)
-		}
-	}
-	return down, holding
-}
-
-// overdue is what a review finds.
+// overdue is what must be done about the deadlines that have passed.
 type overdue struct {
-	edits   []nodeEdit
-	unheard []string  // allocs to take back
-	next    time.Time // nothing more can fall due before this
+	edits     []nodeEdit
+	takeBack  []string  // ids of allocs that their nodes have not acknowledged
+	nextCheck time.Time // nothing more can fall due before this
 }
 
-// review marks silent nodes as disconnected, and later as down, and takes back
-// what live ones have not acknowledged.
-func (r *roster) review(state *store.State, now time.Time) overdue {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	due := overdue{next: now.Add(longestSleep)}
-	r.forgetRemoved(state)
-	var nodes []listener
-	for _, n := range state.Nodes() {
-		switch record := n.Record; {
-		case n.Ready():
-			away := pb.AsTime(record.AwayUntil)
-			if away.Sub(now) > max(awayGrace, store.RestoreGrace)+clockTolerance { // set by a clock that was ahead
-				away = time.Time{}
-			}
-			nodes = append(nodes, listener{n.Name, record.Info.Timeout.AsDuration(), r.contact(n.Name, now).heard, away})
-			if hasSteadied(record, now) {
-				due.edits = append(due.edits, markSteady(n.Name, now))
-			}
-		case pb.AsTime(record.SilentSince).Sub(now) > clockTolerance:
-			due.edits = append(due.edits, redate(n.Name, now))
-		case record.DownAt != nil && record.DownAt.AsTime().After(now):
-			due.next = earliest(due.next, record.DownAt.AsTime())
-		case record.DownAt != nil:
-			due.edits = append(due.edits, nodeEdit{n.Name, markDown})
+// checkDeadlines finds the silent nodes to mark as disconnected, and later as
+// down, and the allocs to take back from nodes that do not acknowledge them.
+func (t *nodeTracker) checkDeadlines(state *store.State, now time.Time) overdue {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.untrackRemoved(state)
+
+	due := overdue{nextCheck: now.Add(maxCheckInterval)}
+	var ready []readyNode
+	for _, node := range state.Nodes() {
+		if !node.Ready() {
+			due.checkSilentNode(node, now)
+			continue
+		}
+		ready = append(ready, readyNode{
+			name:      node.Name,
+			timeout:   node.Record.Info.Timeout.AsDuration(),
+			lastHeard: t.track(node.Name, now).lastHeard,
+			awayUntil: awayUntil(node.Record, now),
+		})
+		if hasStoppedFlapping(node.Record, now) {
+			due.edits = append(due.edits, clearFlapping(node.Name, now))
 		}
 	}
-	doubted := !r.silence.suspected.IsZero()
-	down, holding := r.silence.judge(nodes, now)
-	if due.next = earliest(due.next, r.silence.expected); holding && !doubted {
-		r.log.Warn("most nodes have fallen silent at once; replacing nothing for now, as the fault may be here", "for", suspicionLimit)
+
+	wasMassSilence := t.detector.inMassSilence()
+	timedOut, suspended := t.detector.check(ready, now)
+	due.nextCheck = earliest(due.nextCheck, t.detector.nextCheck)
+	if suspended && !wasMassSilence {
+		t.log.Warn("most nodes have fallen silent at once; replacing nothing for now, as the fault may be here",
+			"for", massSilenceTimeout)
 	}
-	for _, l := range down {
-		due.edits = append(due.edits, r.disconnect(l, tolerance(state.Node(l.node)), now))
+
+	for _, node := range timedOut {
+		due.edits = append(due.edits, t.disconnect(node, downAfter(state.Node(node.name)), now))
 	}
-	if !holding {
-		due.unheard = r.takeBack(state, nodes, now)
+	if !suspended {
+		due.takeBack = t.takeBackUnacked(state, ready, now)
 	}
 	return due
 }
 
-// tolerance returns how long it takes until the last of a silent node's allocs is lost.
-func tolerance(n *store.Node) (longest time.Duration) {
-	for _, a := range n.Live {
+// checkSilentNode adds what is due for a node that is not ready.
+func (due *overdue) checkSilentNode(node *store.Node, now time.Time) {
+	record := node.Record
+	switch {
+	case pb.AsTime(record.SilentSince).Sub(now) > clockTolerance:
+		due.edits = append(due.edits, resetSilentSince(node.Name, now))
+	case record.DownAt == nil: // It is down already, or has never connected.
+	case record.DownAt.AsTime().After(now):
+		due.nextCheck = earliest(due.nextCheck, record.DownAt.AsTime())
+	default:
+		due.edits = append(due.edits, markDown(node.Name))
+	}
+}
+
+// awayUntil returns the time by which a node must be back, or zero. It ignores
+// a time so far off that a clock which was ahead must have set it.
+func awayUntil(record *pb.NodeRecord, now time.Time) time.Time {
+	until := pb.AsTime(record.AwayUntil)
+	if until.Sub(now) > max(awayTimeout, store.RestoreGrace)+clockTolerance {
+		return time.Time{}
+	}
+	return until
+}
+
+// downAfter returns how long a disconnected node has until it is down, which is
+// when the last of its allocs is lost.
+func downAfter(node *store.Node) time.Duration {
+	var longest time.Duration
+	for _, a := range node.Live {
 		longest = max(longest, a.Group().GetDisconnect().GetLostAfter().AsDuration())
 	}
 	return cmp.Or(longest, idleDownAfter)
 }
 
-// disconnect is called with r.mu held.
-func (r *roster) disconnect(l listener, tolerance time.Duration, now time.Time) nodeEdit {
-	cause := fmt.Sprintf("no heartbeat for %s", textfmt.Duration(l.timeout))
-	if !l.away.IsZero() {
-		cause = fmt.Sprintf("shut down, and did not come back within %s", textfmt.Duration(awayGrace))
+// disconnect ends the session of a node that has timed out, and returns the edit
+// that marks it as disconnected. The caller holds t.mu.
+func (t *nodeTracker) disconnect(silent readyNode, downAfter time.Duration, now time.Time) nodeEdit {
+	cause := fmt.Sprintf("no heartbeat for %s", textfmt.Duration(silent.timeout))
+	if !silent.awayUntil.IsZero() {
+		cause = fmt.Sprintf("shut down, and did not come back within %s", textfmt.Duration(awayTimeout))
 	}
-	c := r.contacts[l.node]
-	if c.link != nil {
-		c.link.end(fmt.Errorf("the leader had %s", cause))
+	node := t.nodes[silent.name]
+	if node.session != nil {
+		node.session.end(fmt.Errorf("the leader had %s", cause))
 	}
-	r.log.Warn("node is disconnected", "name", l.node, "cause", cause)
-	return nodeEdit{l.node, func(record *pb.NodeRecord) string {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if c.heard.After(l.heard) {
-			return "" // back just in time
+	t.log.Warn("node is disconnected", "name", silent.name, "cause", cause)
+
+	// The store calls this later, when the caller has released t.mu.
+	apply := func(record *pb.NodeRecord) string {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if node.lastHeard.After(silent.lastHeard) {
+			return "" // The node has come back meanwhile.
 		}
-		record.State, record.Cause, record.AwayUntil = pb.NodeRecord_disconnected, cause, nil
-		record.SilentSince, record.DownAt = pb.Time(now), pb.Time(now.Add(tolerance))
-		if noteSilence(record, now) {
-			return "disconnected again, so its work moves to other nodes for good: " + cause
-		}
-		return "disconnected: " + cause
-	}}
+		return setDisconnected(record, cause, now, now.Add(downAfter))
+	}
+	return nodeEdit{node: silent.name, apply: apply}
 }
 
-// takeBack returns the allocs that were sent to nodes which have not confirmed
-// their sets in time. It is called with r.mu held.
-func (r *roster) takeBack(state *store.State, nodes []listener, now time.Time) (unheard []string) {
-	for _, l := range nodes {
-		c := r.contacts[l.node]
-		if c.owedSince.IsZero() || now.Sub(latest(c.owedSince, r.silence.pardon)) < l.timeout {
+// takeBackUnacked ends the sessions of the nodes that have not acknowledged
+// their sets in time, and returns the ids of the allocs that those nodes have
+// never reported. The caller holds t.mu.
+func (t *nodeTracker) takeBackUnacked(state *store.State, nodes []readyNode, now time.Time) []string {
+	var allocs []string
+	for _, ready := range nodes {
+		node := t.nodes[ready.name]
+		if node.firstUnacked.IsZero() {
 			continue
 		}
-		c.owedSince, c.owedLast = time.Time{}, time.Time{}
-		if c.link != nil {
-			r.log.Warn("node does not acknowledge its assignments", "name", l.node)
-			c.link.end(fmt.Errorf("assignments were not acknowledged within %s", textfmt.Duration(l.timeout)))
-			c.link = nil
+		waited := now.Sub(latest(node.firstUnacked, t.detector.resetAt))
+		if waited < ready.timeout {
+			continue
 		}
-		r.flip(l.node)
-		for id, a := range state.LiveOn(l.node) {
+
+		node.clearUnacked()
+		if node.session != nil {
+			t.log.Warn("node does not acknowledge its assignments", "name", ready.name)
+			node.session.end(fmt.Errorf("assignments were not acknowledged within %s", textfmt.Duration(ready.timeout)))
+			node.session = nil
+		}
+		t.markOnlineDirty(ready.name)
+		for id, a := range state.LiveOn(ready.name) {
 			if a.Status == nil {
-				unheard = append(unheard, id)
+				allocs = append(allocs, id)
 			}
 		}
 	}
-	return unheard
-}
-
-func latest(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
-}
-
-func earliest(a, b time.Time) time.Time {
-	if a.Before(b) {
-		return a
-	}
-	return b
+	return allocs
 }

@@ -1,85 +1,121 @@
 package dispatcher
 
 import (
-	"maps"
+	"log/slog"
 	"testing"
 	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"muster/internal/testing/expect"
+	"muster/pb"
+	"muster/store"
 )
 
-func TestWhenSilentNodesTimeOut(t *testing.T) {
-	const always = 1000
-	// Times are in seconds from the start of the leader, whose node is "self". The timeout is 5.
-	type node struct{ heardUntil, heardAgain, awayUntil int }
-	for name, c := range map[string]struct {
-		nodes  map[string]node
-		frozen [2]int // the leader does not run between these
-		want   map[string]int
-	}{
-		"one node times out from its last heartbeat": {
-			nodes: map[string]node{"a": {heardUntil: 10}, "b": {heardUntil: always}},
-			want:  map[string]int{"a": 15},
-		},
-		"a new leader grants a fresh timeout": {
-			nodes: map[string]node{"a": {heardUntil: -100}, "b": {heardUntil: always}},
-			want:  map[string]int{"a": 5},
-		},
-		"the only other node is no mass": {
-			nodes: map[string]node{"self": {heardUntil: always}, "a": {heardUntil: 10}},
-			want:  map[string]int{"a": 15},
-		},
-		"half of the others are no mass": {
-			nodes: map[string]node{"a": {heardUntil: 10}, "b": {heardUntil: 10}, "c": {heardUntil: always}, "d": {heardUntil: always}},
-			want:  map[string]int{"a": 15, "b": 15},
-		},
-		"mass silence is believed only after a minute": {
-			nodes: map[string]node{"self": {heardUntil: always}, "a": {heardUntil: 10}, "b": {heardUntil: 10}, "c": {heardUntil: always}},
-			want:  map[string]int{"a": 73, "b": 73},
-		},
-		"nodes that fall silent a heartbeat apart are a mass": {
-			nodes: map[string]node{"a": {heardUntil: 10, heardAgain: 40}, "b": {heardUntil: 11, heardAgain: 40}, "c": {heardUntil: 12, heardAgain: 40}},
-		},
-		"after mass silence the slow have a fresh timeout, and the dead no more": {
-			nodes: map[string]node{
-				"a": {heardUntil: 10, heardAgain: 30}, "b": {heardUntil: 10, heardAgain: 30}, "c": {heardUntil: 10, heardAgain: 30},
-				"slow": {heardUntil: 10, heardAgain: 34}, "dead": {heardUntil: 10},
-			},
-			want: map[string]int{"dead": 35},
-		},
-		"a leader that was frozen blames nobody": {
-			nodes:  map[string]node{"a": {heardUntil: 10, heardAgain: 32}, "dead": {heardUntil: 10}, "self": {heardUntil: 10, heardAgain: 31}},
-			frozen: [2]int{10, 30},
-			want:   map[string]int{"dead": 35},
-		},
-		"nodes that shut down cleanly have their grace, and are no mass": {
-			nodes: map[string]node{"a": {heardUntil: 10, awayUntil: 40}, "b": {heardUntil: 10, awayUntil: 45}, "c": {heardUntil: 20}},
-			want:  map[string]int{"a": 40, "b": 45, "c": 25},
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			at := func(second int) time.Time { return simEpoch.Add(time.Duration(second) * time.Second) }
-			s, got := silence{self: "self", pardon: at(0)}, map[string]int{}
-			for now := range 200 {
-				if now > c.frozen[0] && now < c.frozen[1] {
-					continue
-				}
-				var ready []listener
-				for name, n := range c.nodes {
-					heard := min(now, n.heardUntil)
-					if n.heardAgain > 0 && now >= n.heardAgain {
-						heard = now
-					}
-					if _, down := got[name]; !down {
-						ready = append(ready, listener{name, 5 * time.Second, at(heard), at(n.awayUntil)})
-					}
-				}
-				down, _ := s.judge(ready, at(now))
-				for _, l := range down {
-					got[l.node] = now
-				}
-			}
-			if !maps.Equal(got, c.want) {
-				t.Errorf("the nodes timed out at %v, want %v", got, c.want)
-			}
-		})
+// singleNode is a tracker with one node, "a", on a clock that the test moves.
+type singleNode struct {
+	*store.Memory
+	t       *testing.T
+	tracker *nodeTracker
+	session *sessionState
+	now     time.Time
+}
+
+func newSingleNode(t *testing.T) *singleNode {
+	n := &singleNode{
+		Memory:  store.NewMemory(),
+		t:       t,
+		tracker: newNodeTracker("leader", simEpoch, slog.New(slog.DiscardHandler)),
+		now:     simEpoch,
+	}
+	expect.NoError(t, n.EditNodes(n.now, map[string]store.NodeEdit{"a": func(r *pb.NodeRecord) (string, error) {
+		r.Id = "a"
+		return "", nil
+	}}))
+	n.connect()
+	return n
+}
+
+func (n *singleNode) edit(edits ...nodeEdit) {
+	txn, _ := splitNodeEdits(edits)
+	expect.NoError(n.t, n.EditNodes(n.now, txn))
+}
+
+func (n *singleNode) connect() {
+	hello := &pb.Hello{Info: &pb.NodeInfo{Timeout: durationpb.New(simNodeTimeout)}}
+	n.session = newSessionState(n.State, "a", hello, func(error) {})
+	n.tracker.attach(n.session, n.now)
+	n.edit(markReady("a", hello, n.now))
+}
+
+func (n *singleNode) stayConnected(d time.Duration) { n.runFor(d, true) }
+func (n *singleNode) staySilent(d time.Duration)    { n.runFor(d, false) }
+
+// runFor moves the clock on a second at a time, and enforces the deadlines.
+func (n *singleNode) runFor(d time.Duration, heartbeats bool) {
+	end := n.now.Add(d)
+	for n.now.Before(end) {
+		n.now = n.now.Add(time.Second)
+		if heartbeats {
+			n.tracker.recordMessage(n.session, 0, n.now)
+		}
+		n.edit(n.tracker.checkDeadlines(n.State, n.now).edits...)
+	}
+}
+
+func (n *singleNode) expectFlapping(want bool, when string) {
+	n.t.Helper()
+	if got := n.Node("a").Record.Flapping; got != want {
+		n.t.Errorf("%s, flapping is %t", when, got)
+	}
+}
+
+func TestANodeFlapsIfItFallsSilentSoonAfterItsReturn(t *testing.T) {
+	n := newSingleNode(t)
+	n.staySilent(10 * time.Second)
+	n.expectFlapping(false, "at its first silence")
+	n.connect()
+	n.stayConnected(2 * flappingWindow)
+	n.staySilent(10 * time.Second)
+	n.expectFlapping(false, "at a silence long after that")
+	n.connect()
+	n.staySilent(10 * time.Second)
+	n.expectFlapping(true, "at one soon after")
+	n.connect()
+	n.stayConnected(stableAfter - time.Second)
+	n.expectFlapping(true, "while it has been back only briefly")
+	n.stayConnected(2 * time.Second)
+	n.expectFlapping(false, "once it has stayed")
+}
+
+func TestTimesOfAClockThatWasAheadDoNotKeepANodeUp(t *testing.T) {
+	n := newSingleNode(t)
+	ahead := n.now.Add(24 * time.Hour)
+	n.edit(markAway("a", ahead))
+	n.staySilent(10 * time.Second)
+	if n.Node("a").Ready() {
+		t.Error("a node that said goodbye under the wrong clock is still waited for")
+	}
+
+	n.edit(nodeEdit{node: "a", apply: func(r *pb.NodeRecord) string {
+		r.SilentSince = pb.Time(ahead)
+		r.DownAt = pb.Time(ahead.Add(idleDownAfter))
+		return ""
+	}})
+	n.staySilent(idleDownAfter + 2*time.Second)
+	if n.Node("a").Record.State != pb.NodeRecord_down {
+		t.Errorf("a node that fell silent under the wrong clock has the record %v", n.Node("a").Record)
+	}
+}
+
+func TestARemovedNodeIsNoLongerTracked(t *testing.T) {
+	n := newSingleNode(t)
+	expect.NoError(t, n.RemoveNode("a", n.now, store.Removal{}))
+	n.tracker.applyDelta(n.State, n.Take(), n.now)
+	n.tracker.detach(n.session)
+	n.staySilent(time.Second)
+	n.tracker.takeOnlineNotes(nil)
+	if len(n.tracker.nodes)+len(n.tracker.onlineDirty) > 0 {
+		t.Errorf("the tracker still holds %v and %v", n.tracker.nodes, n.tracker.onlineDirty)
 	}
 }

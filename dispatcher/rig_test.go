@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"go.uber.org/zap"
@@ -28,70 +29,101 @@ import (
 	"muster/store"
 )
 
-// leader is a dispatcher and a reconciler over embedded etcd, served on loopback.
-type leader struct {
-	*store.Store
-	t      *testing.T
-	client pb.DispatcherClient
+// noTimeout is a node timeout that no test reaches.
+const noTimeout = time.Hour
 
+var testSecretKey = make(keyring.Key, 32)
+
+// testLeader is a dispatcher and a reconciler over embedded etcd, served on loopback.
+type testLeader struct {
+	*store.Store
+	t          *testing.T
 	dispatcher *Dispatcher
+	client     pb.DispatcherClient
 }
 
-var secretKey = make(keyring.Key, 32)
-
-func startLeader(t *testing.T) *leader {
+// startLeader starts a leader for one test, which it makes a parallel one.
+func startLeader(t *testing.T) *testLeader {
 	t.Parallel()
-	address, err := freeport.Pair()
-	expect.NoError(t, err)
-	c := embed.NewConfig()
-	c.Dir, c.ZapLoggerBuilder, c.UnsafeNoFsync = t.TempDir(), embed.NewZapLoggerBuilder(zap.NewNop()), true
-	c.ListenPeerUrls = []url.URL{{Scheme: "http", Host: address}}
-	c.AdvertisePeerUrls, c.ListenClientUrls, c.AdvertiseClientUrls = c.ListenPeerUrls, nil, nil
-	c.InitialCluster, c.MaxTxnOps, c.MaxRequestBytes = c.InitialClusterFromName(c.Name), store.MaxTxnOps, store.MaxTxnBytes
-	e, err := embed.StartEtcd(c)
-	expect.NoError(t, err)
-	t.Cleanup(e.Close)
-	<-e.Server.ReadyNotify()
-	etcd := v3client.New(e.Server)
-	t.Cleanup(func() { etcd.Close() })
+	etcd := startEtcd(t)
+	var running sync.WaitGroup
+	t.Cleanup(running.Wait)
 
-	var parts sync.WaitGroup
-	t.Cleanup(parts.Wait)
 	mirror, err := store.Load(t.Context(), etcd)
 	expect.NoError(t, err)
-	parts.Go(func() { _ = mirror.Run(t.Context()) })
+	running.Go(func() { _ = mirror.Run(t.Context()) })
 	st, err := store.Claim(t.Context(), mirror, &pb.LeaderRecord{Node: "leader"}, "cluster", expect.Patience)
 	expect.NoError(t, err)
+
 	log := slog.New(slog.DiscardHandler)
-	d := New(st, "leader", secretKey, nil, log)
-	parts.Go(func() { _ = d.Run("") })
-	parts.Go(func() { _ = reconciler.Run(st, nil, log) })
+	d := New(st, "leader", testSecretKey, nil, log)
+	running.Go(func() { _ = d.Run("") })
+	running.Go(func() { _ = reconciler.Run(st, nil, log) })
 
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	expect.NoError(t, err)
-	server := grpc.NewServer(grpc.WaitForHandlers(true), grpc.StreamInterceptor(
-		func(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, serve grpc.StreamHandler) error {
-			return serve(server, identified{stream})
-		}))
+	server := grpc.NewServer(grpc.WaitForHandlers(true), grpc.StreamInterceptor(identifyByMetadata))
 	pb.RegisterDispatcherServer(server, d)
-	parts.Go(func() { _ = server.Serve(listener) })
+	running.Go(func() { _ = server.Serve(listener) })
 	t.Cleanup(server.Stop)
+
 	conn, err := grpc.NewClient(listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
 	expect.NoError(t, err)
 	t.Cleanup(func() { conn.Close() })
-	return &leader{st, t, pb.NewDispatcherClient(conn), d}
+	return &testLeader{Store: st, t: t, dispatcher: d, client: pb.NewDispatcherClient(conn)}
 }
 
-// identified takes from metadata what a node takes from the caller's certificate.
-type identified struct{ grpc.ServerStream }
+func startEtcd(t *testing.T) *clientv3.Client {
+	address, err := freeport.Pair()
+	expect.NoError(t, err)
+	config := embed.NewConfig()
+	config.Dir = t.TempDir()
+	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
+	config.UnsafeNoFsync = true
+	config.ListenPeerUrls = []url.URL{{Scheme: "http", Host: address}}
+	config.AdvertisePeerUrls = config.ListenPeerUrls
+	config.ListenClientUrls = nil
+	config.AdvertiseClientUrls = nil
+	config.InitialCluster = config.InitialClusterFromName(config.Name)
+	config.MaxTxnOps = store.MaxTxnOps
+	config.MaxRequestBytes = store.MaxTxnBytes
 
-func (s identified) Context() context.Context {
-	ctx := s.ServerStream.Context()
-	who := metadata.ValueFromIncomingContext(ctx, "node")
-	return caller.With(ctx, caller.Caller{Node: who[0], NodeID: who[1]})
+	etcd, err := embed.StartEtcd(config)
+	expect.NoError(t, err)
+	t.Cleanup(etcd.Close)
+	<-etcd.Server.ReadyNotify()
+	client := v3client.New(etcd.Server)
+	t.Cleanup(func() { client.Close() })
+	return client
 }
 
-func (l *leader) await(what string, holds func(*store.State) bool) {
+// contextAs returns a context for calls as the node with a name and an id.
+func (l *testLeader) contextAs(name, id string) (context.Context, context.CancelFunc) {
+	ctx := metadata.AppendToOutgoingContext(l.t.Context(), "node", name, "node-id", id)
+	ctx, cancel := context.WithTimeout(ctx, expect.Patience)
+	l.t.Cleanup(cancel)
+	return ctx, cancel
+}
+
+// identifyByMetadata takes the caller from what contextAs has sent. A real node takes it from a certificate.
+func identifyByMetadata(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+	ctx := stream.Context()
+	who := caller.Caller{
+		Node:   metadata.ValueFromIncomingContext(ctx, "node")[0],
+		NodeID: metadata.ValueFromIncomingContext(ctx, "node-id")[0],
+	}
+	return handle(server, streamWithContext{ServerStream: stream, ctx: caller.With(ctx, who)})
+}
+
+type streamWithContext struct {
+	grpc.ServerStream
+	ctx context.Context
+}
+
+func (s streamWithContext) Context() context.Context { return s.ctx }
+
+// await waits until holds is true of the state.
+func (l *testLeader) await(what string, holds func(*store.State) bool) {
 	l.t.Helper()
 	expect.Eventually(l.t, what, func() (ok bool) {
 		l.View(func(s *store.State) { ok = holds(s) })
@@ -99,151 +131,197 @@ func (l *leader) await(what string, holds func(*store.State) bool) {
 	})
 }
 
-func (l *leader) record(node string) (record *pb.NodeRecord) {
+func (l *testLeader) nodeRecord(node string) (record *pb.NodeRecord) {
 	l.View(func(s *store.State) { record = s.Node(node).Record })
 	return record
 }
 
-func (l *leader) status(alloc string) (status *pb.Status) {
+func (l *testLeader) allocStatus(alloc string) (status *pb.Status) {
 	l.View(func(s *store.State) { status = s.Alloc(alloc).Status })
 	return status
 }
 
-func (l *leader) change(job string, act func(*store.Change) (pb.Receipt_Effect, error)) {
+func jobKey(name string) store.JobKey {
+	return store.JobKey{Namespace: jobspec.DefaultNamespace, Name: name}
+}
+
+// jobRequest is something that a user asks of a job.
+type jobRequest func(*store.Change) (pb.Receipt_Effect, error)
+
+func triggerRun(c *store.Change) (pb.Receipt_Effect, error) {
+	return c.Trigger(&pb.Run{Trigger: pb.Run_manual})
+}
+
+func (l *testLeader) changeJob(name string, request jobRequest) {
 	expect.NoError(l.t, l.ChangeJob(func(s *store.State) (*store.Change, error) {
-		c := s.Change(keyOf(job), time.Now(), "tester")
-		_, err := act(c)
+		c := s.Change(jobKey(name), time.Now(), "tester")
+		_, err := request(c)
 		return c, err
 	}))
 }
 
-func (l *leader) submit(name, kind string, count int) {
-	text := fmt.Sprintf("job %q {\ntype = %q\ngroup \"g\" {\ncount = %d\nservice {}\ntask \"t\" {\ndriver = \"raw_exec\"\nconfig { command = \"x\" }\n}\n}\n}\n", name, kind, count)
-	file, err := jobspec.Read("job.hcl", []byte(text), jobspec.Inputs{})
+// testJobFile is a job whose one group offers a service that is named after the job, with "-g".
+const testJobFile = `job %q {
+  type = %q
+  group "g" {
+    count = %d
+    service {}
+    task "t" {
+      driver = "raw_exec"
+      config { command = "x" }
+    }
+  }
+}
+`
+
+// submit adds a job whose id is its name with "-id", and launches it if it is a batch job.
+func (l *testLeader) submit(name, kind string, count int) {
+	file, err := jobspec.Read("job.hcl", fmt.Appendf(nil, testJobFile, name, kind, count), jobspec.Inputs{})
 	expect.NoError(l.t, err)
-	l.change(name, func(c *store.Change) (pb.Receipt_Effect, error) {
-		if effect, err := c.Submit(name+"-id", file.Spec, nil); err != nil || !file.Spec.OneOff() {
+	l.changeJob(name, func(c *store.Change) (pb.Receipt_Effect, error) {
+		effect, err := c.Submit(name+"-id", file.Spec, nil)
+		if err != nil || !file.Spec.OneOff() {
 			return effect, err
 		}
-		return trigger(c)
+		return triggerRun(c)
 	})
 }
 
-// peer is an agent's end of a session. It sends heartbeats, and otherwise only what the test says.
-type peer struct {
-	t      *testing.T
-	hangUp context.CancelFunc
-
-	mu     sync.Mutex // guards sending
-	stream pb.Dispatcher_SessionClient
-
-	reports uint64
-	updates []*pb.SetUpdate // received, and not taken yet
-	leases  int
-}
-
-// forever is a node timeout that no test reaches.
-const forever = time.Hour
-
-func (l *leader) enrol(name string) {
+// enroll adds the record of a node, whose id is its name with "-id".
+func (l *testLeader) enroll(name string) {
 	expect.NoError(l.t, l.EditNodes(time.Now(), map[string]store.NodeEdit{name: func(r *pb.NodeRecord) (string, error) {
-		r.Id, r.State = name+"-id", pb.NodeRecord_disconnected
+		r.Id = name + "-id"
+		r.State = pb.NodeRecord_disconnected
 		return "", nil
 	}}))
 }
 
-func (l *leader) dial(name, id string, timeout time.Duration, kept ...string) *peer {
-	ctx, cancel := context.WithTimeout(metadata.AppendToOutgoingContext(l.t.Context(), "node", name, "node", id), expect.Patience)
-	l.t.Cleanup(cancel)
+// join returns the agent of a new node that is ready for work.
+func (l *testLeader) join(name string, timeout time.Duration) *testAgent {
+	l.enroll(name)
+	a := l.dial(name, name+"-id", timeout)
+	a.report(nil)
+	a.applyUpdate()
+	l.await(name+" to be online", func(s *store.State) bool { return s.Node(name).Online })
+	return a
+}
+
+// testAgent is an agent's end of a session. It sends heartbeats, and otherwise only what the test says.
+type testAgent struct {
+	t      *testing.T
+	hangUp context.CancelFunc
+	sendMu sync.Mutex // serializes the calls of stream.Send
+	stream pb.Dispatcher_SessionClient
+
+	lastReport uint64          // its number
+	chunks     []*pb.SetUpdate // received, and not yet returned by nextUpdate
+	leases     int             // how many have been granted
+}
+
+// dial opens a session, and sends the hello. kept lists the allocs whose files the node has.
+func (l *testLeader) dial(name, id string, timeout time.Duration, kept ...string) *testAgent {
+	ctx, cancel := l.contextAs(name, id)
 	stream, err := l.client.Session(ctx)
 	expect.NoError(l.t, err)
-	p := &peer{t: l.t, hangUp: cancel, stream: stream}
-	info := &pb.NodeInfo{Drivers: []string{"raw_exec"}, Capacity: &pb.Resources{Cpu: 1e6, Memory: 1e6}, Timeout: durationpb.New(timeout)}
-	p.send(&pb.AgentMessage{Message: &pb.AgentMessage_Hello{Hello: &pb.Hello{Info: info, Kept: kept}}})
+	a := &testAgent{t: l.t, hangUp: cancel, stream: stream}
+	info := &pb.NodeInfo{
+		Drivers:  []string{"raw_exec"},
+		Capacity: &pb.Resources{Cpu: 1e6, Memory: 1e6},
+		Timeout:  durationpb.New(timeout),
+	}
+	a.send(&pb.AgentMessage{Message: &pb.AgentMessage_Hello{Hello: &pb.Hello{Info: info, Kept: kept}}})
 
-	var beating sync.WaitGroup
-	l.t.Cleanup(beating.Wait)
-	beating.Go(func() {
-		for ticks := time.Tick(50 * time.Millisecond); ; {
+	var heartbeats sync.WaitGroup
+	l.t.Cleanup(heartbeats.Wait)
+	heartbeats.Go(func() {
+		ticks := time.Tick(50 * time.Millisecond)
+		for {
 			select {
 			case <-ticks:
-				p.beat(0)
+				a.sendHeartbeat(&pb.Heartbeat{})
 			case <-ctx.Done():
 				return
 			}
 		}
 	})
-	return p
+	return a
 }
 
-// join returns a new node that is ready for work.
-func (l *leader) join(name string, timeout time.Duration) *peer {
-	l.enrol(name)
-	p := l.dial(name, name+"-id", timeout)
-	p.report(nil, false)
-	p.apply()
-	l.await(name+" to be online", func(s *store.State) bool { return s.Node(name).Online })
-	return p
+// send ignores errors, because only the receiving side learns their cause.
+func (a *testAgent) send(message *pb.AgentMessage) {
+	a.sendMu.Lock()
+	defer a.sendMu.Unlock()
+	_ = a.stream.Send(message)
 }
 
-// send leaves errors to the receiving side, which learns their cause.
-func (p *peer) send(message *pb.AgentMessage) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	_ = p.stream.Send(message)
+func (a *testAgent) sendHeartbeat(heartbeat *pb.Heartbeat) {
+	a.send(&pb.AgentMessage{Message: &pb.AgentMessage_Heartbeat{Heartbeat: heartbeat}})
 }
 
-func (p *peer) beat(lease int64) {
-	p.send(&pb.AgentMessage{Message: &pb.AgentMessage_Heartbeat{Heartbeat: &pb.Heartbeat{Lease: lease}}})
-}
-
-func (p *peer) receive() *pb.LeaderMessage {
-	p.t.Helper()
-	message, err := p.stream.Recv()
-	expect.NoError(p.t, err)
-	if update := message.GetUpdate(); update != nil {
-		p.updates = append(p.updates, update)
-	} else if message.GetHeartbeat().GetLease() != 0 {
-		p.leases++
+// receive returns the next message. It also queues chunks, and counts leases.
+func (a *testAgent) receive() *pb.LeaderMessage {
+	a.t.Helper()
+	message, err := a.stream.Recv()
+	expect.NoError(a.t, err)
+	if chunk := message.GetUpdate(); chunk != nil {
+		a.chunks = append(a.chunks, chunk)
+	}
+	if message.GetHeartbeat().GetLease() != 0 {
+		a.leases++
 	}
 	return message
 }
 
-// end returns why the leader has ended the session.
-func (p *peer) end() error {
+// awaitEnd returns the error with which the leader ends the session.
+func (a *testAgent) awaitEnd() error {
 	for {
-		if _, err := p.stream.Recv(); err != nil {
+		if _, err := a.stream.Recv(); err != nil {
 			return err
 		}
 	}
 }
 
-// report returns once the leader says that it is committed.
-func (p *peer) report(statuses map[string]*pb.Status, more bool) {
-	p.t.Helper()
-	p.reports++
-	p.send(&pb.AgentMessage{Message: &pb.AgentMessage_Report{Report: &pb.Report{Number: p.reports, Statuses: statuses, More: more}}})
-	for committed := uint64(0); committed != p.reports; {
-		committed = p.receive().GetCommitted()
-	}
+// report sends statuses, and returns once they are committed. The first call ends the opening reports.
+func (a *testAgent) report(statuses map[string]*pb.Status) {
+	a.t.Helper()
+	a.commit(&pb.Report{Statuses: statuses})
 }
 
-// take returns the chunks of the next update.
-func (p *peer) take() (chunks []*pb.SetUpdate) {
-	p.t.Helper()
-	for len(chunks) == 0 || chunks[len(chunks)-1].More {
-		for len(p.updates) == 0 {
-			p.receive()
+// commit numbers and sends a report, and returns once the leader says that it is committed.
+func (a *testAgent) commit(report *pb.Report) {
+	a.t.Helper()
+	a.lastReport++
+	report.Number = a.lastReport
+	a.send(&pb.AgentMessage{Message: &pb.AgentMessage_Report{Report: report}})
+	for {
+		message := a.receive()
+		if message.GetCommitted() == report.Number {
+			return
 		}
-		chunks, p.updates = append(chunks, p.updates[0]), p.updates[1:]
 	}
-	return chunks
 }
 
-// apply is take, and acknowledges the update.
-func (p *peer) apply() []*pb.SetUpdate {
-	p.t.Helper()
-	chunks := p.take()
-	p.send(&pb.AgentMessage{Message: &pb.AgentMessage_Applied{Applied: chunks[len(chunks)-1].Number}})
+// nextUpdate returns the chunks of the next update, and does not acknowledge it.
+func (a *testAgent) nextUpdate() []*pb.SetUpdate {
+	a.t.Helper()
+	var update []*pb.SetUpdate
+	for {
+		for len(a.chunks) == 0 {
+			a.receive()
+		}
+		chunk := a.chunks[0]
+		a.chunks = a.chunks[1:]
+		update = append(update, chunk)
+		if !chunk.More {
+			return update
+		}
+	}
+}
+
+// applyUpdate is nextUpdate, and acknowledges the update.
+func (a *testAgent) applyUpdate() []*pb.SetUpdate {
+	a.t.Helper()
+	chunks := a.nextUpdate()
+	a.send(&pb.AgentMessage{Message: &pb.AgentMessage_Applied{Applied: chunks[len(chunks)-1].Number}})
 	return chunks
 }

@@ -14,10 +14,10 @@ import (
 )
 
 const (
-	simTimeout  = 5 * time.Second
-	killTimeout = 2 * time.Second
-	// rebootPatience is how long an agent that has just started waits for a set.
-	rebootPatience = 30 * time.Second
+	simNodeTimeout = 5 * time.Second
+	// leaderWaitTimeout is how long an agent holds tasks back for word from the
+	// leader: for a set after its own start, or for a decision on an alloc.
+	leaderWaitTimeout = 30 * time.Second
 )
 
 // simAgent does what package nodeagent does, as far as a leader can tell.
@@ -25,383 +25,277 @@ type simAgent struct {
 	*sim
 	name string
 	info *pb.NodeInfo
-	// What it sends, and what is sent to it, is held up until these times.
-	muteUntil, deafUntil time.Time
+	// A partition holds up what the agent sends, and what is sent to it, until these times.
+	sendBlockedUntil    time.Time
+	receiveBlockedUntil time.Time
 
-	// On disk, or with the keeper.
-	copies []*simCopy
+	// These are on disk or with the keeper, and so outlast the agent's process.
+	allocs []*simAlloc
 	specs  map[versionID]*pb.JobSpec
 	stamp  *pb.SetStamp
-	lease  time.Time
+	lease  time.Time // when the agent asked for the last lease that it was granted
 
-	alive     bool
-	lives     int       // counts its starts and ends, so that the timers of one life die with it
-	settledAt time.Time // it starts no task before this
+	// These belong to the agent's process.
+	alive           bool
+	generation      int // counts its starts and ends, so that the timers of one process end with it
+	holdStartsUntil time.Time
 
-	// Of the session.
-	conn     *simConn
-	heard    time.Time
-	number   uint64
-	unsent   map[string]*pb.Status
-	inFlight bool
-}
-
-// simCopy is an alloc on its node.
-type simCopy struct {
-	*pb.Assignment
-	spec                       *pb.JobSpec
-	released, cutOff, claiming bool
-
-	running, dying bool
-	process        int // counts its starts
-	since          time.Time
-	health         pb.Status_Health
-	end            pb.Status_State
-	reported       *pb.Status
-	undecidedSince time.Time
-
-	input    int  // the value that it was started with
-	passing  bool // its check
-	restart  *pb.InputRestart
-	bouncing bool // it is being stopped to start again
-	resting  bool // it has crashed, and waits to start again
-}
-
-func (c *simCopy) group() *pb.Group { return c.spec.Group(c.Placed.Group) }
-func (c *simCopy) command() string  { return c.group().Tasks[0].GetRawExec().Command }
-func (c *simCopy) ending() bool     { return c.Stop || c.released || c.cutOff }
-func (c *simCopy) tether() time.Duration {
-	return c.group().Disconnect.GetStopOnClientAfter().AsDuration()
+	// These belong to the session.
+	session        *simSession // nil if there is none
+	lastHeard      time.Time
+	lastUpdate     uint64 // the number of the last update received
+	unsent         map[string]*pb.Status
+	reportInFlight bool
 }
 
 func newSimAgent(s *sim, name string, memory uint32) *simAgent {
-	return &simAgent{sim: s, name: name, specs: map[versionID]*pb.JobSpec{}, info: &pb.NodeInfo{
-		HostVolumes: map[string]*pb.HostVolume{"data": {Path: "/data"}},
-		Datacenter:  "dc1", Drivers: []string{"raw_exec"}, Capacity: &pb.Resources{Cpu: 100_000, Memory: memory}, Timeout: durationpb.New(simTimeout),
-	}}
+	return &simAgent{
+		sim:   s,
+		name:  name,
+		specs: map[versionID]*pb.JobSpec{},
+		info: &pb.NodeInfo{
+			Datacenter:  "dc1",
+			Drivers:     []string{"raw_exec"},
+			Capacity:    &pb.Resources{Cpu: 100_000, Memory: memory},
+			HostVolumes: map[string]*pb.HostVolume{"data": {Path: "/data"}},
+			Timeout:     durationpb.New(simNodeTimeout),
+		},
+	}
 }
 
-func (a *simAgent) later(d time.Duration, do func()) {
-	life := a.lives
+// setTimer schedules an event that is dropped if the agent starts or ends first.
+func (a *simAgent) setTimer(d time.Duration, run func()) {
+	generation := a.generation
 	a.after(d, func() {
-		if a.lives == life {
-			do()
+		if a.generation == generation {
+			run()
 		}
 	})
 }
 
 func (a *simAgent) start() {
-	a.say("%s starts", a.name)
-	a.alive, a.settledAt = true, a.now.Add(rebootPatience)
-	a.lives++
-	a.later(rebootPatience, a.advance)
+	a.tracef("%s starts", a.name)
+	a.alive = true
+	a.generation++
+	a.holdStartsUntil = a.now.Add(leaderWaitTimeout)
+	a.setTimer(leaderWaitTimeout, a.advance)
 	a.advance()
-	a.pulse()
+	a.tick()
 }
 
-// die leaves the tasks running.
-func (a *simAgent) die() {
+// stop ends the agent's process, and leaves the tasks running.
+func (a *simAgent) stop() {
 	a.hangUp()
 	a.alive = false
-	a.lives++
+	a.generation++
 }
 
+// powerOff ends the agent and its tasks, with no word to the leader.
 func (a *simAgent) powerOff() {
-	a.conn, a.lease = nil, time.Time{}
-	a.die()
-	for _, c := range a.copies {
-		if c.running && c.spec.Batch() {
-			c.end = pb.Status_lost
+	a.session = nil
+	a.lease = time.Time{}
+	a.stop()
+	for _, alloc := range a.allocs {
+		if alloc.running && alloc.spec.Batch() {
+			alloc.outcome = pb.Status_lost
 		}
-		c.running, c.dying, c.passing, c.bouncing, c.resting = false, false, false, false, false
+		alloc.clearProcess()
+		alloc.backingOff = false
 	}
 }
 
-func (a *simAgent) pulse() {
-	if a.conn != nil && a.now.Sub(a.heard) >= simTimeout*3/5 {
+// partition blocks both directions until a time.
+func (a *simAgent) partition(until time.Time) {
+	a.sendBlockedUntil = until
+	a.receiveBlockedUntil = until
+}
+
+func (a *simAgent) partitioned() bool {
+	return a.sendBlockedUntil.After(a.now) || a.receiveBlockedUntil.After(a.now)
+}
+
+// tick keeps a session open, and sends a heartbeat on it.
+func (a *simAgent) tick() {
+	if a.session != nil && a.now.Sub(a.lastHeard) >= simNodeTimeout*3/5 {
 		a.hangUp()
 	}
-	if a.conn == nil {
+	if a.session == nil {
 		a.dial()
 	}
-	a.beat()
-	a.later(simTimeout/5, a.pulse)
+	a.sendHeartbeat()
+	a.setTimer(simNodeTimeout/5, a.tick)
 }
 
-func (a *simAgent) beat() {
-	var lease time.Time
-	if slices.ContainsFunc(a.copies, func(c *simCopy) bool { return c.end == 0 && c.tether() > 0 }) {
-		lease = a.now
-	}
-	if conn := a.conn; conn != nil {
-		conn.toLeader(func() { conn.onHeartbeat(lease) })
-	}
-}
-
-func (a *simAgent) dial() {
-	if a.leader == nil || a.muteUntil.After(a.now) || a.deafUntil.After(a.now) {
+func (a *simAgent) sendHeartbeat() {
+	session := a.session
+	if session == nil {
 		return
 	}
-	conn, hello := &simConn{simLeader: a.leader, agent: a}, &pb.Hello{Info: a.info}
-	a.conn, a.heard, a.number, a.unsent, a.inFlight = conn, a.now, 0, map[string]*pb.Status{}, true
+	var lease time.Time
+	needsLease := func(alloc *simAlloc) bool { return !alloc.ended() && alloc.leaseLength() > 0 }
+	if slices.ContainsFunc(a.allocs, needsLease) {
+		lease = a.now
+	}
+	session.toLeader(func() { session.onHeartbeat(lease) })
+}
+
+// dial opens a session, if there is a leader and the agent can reach it.
+func (a *simAgent) dial() {
+	if a.leader == nil || a.partitioned() {
+		return
+	}
+	session := &simSession{sim: a.sim, server: a.leader, agent: a}
+	a.session = session
+	a.lastHeard = a.now
+	a.lastUpdate = 0
+	a.unsent = map[string]*pb.Status{}
+	a.reportInFlight = true
+
+	hello := &pb.Hello{Info: a.info}
 	opening := map[string]*pb.Status{}
-	for _, c := range a.copies {
-		if hello.Kept = append(hello.Kept, c.Alloc); c.reported != nil && (!c.released || c.end == 0) {
-			opening[c.Alloc] = c.reported
+	for _, alloc := range a.allocs {
+		hello.Kept = append(hello.Kept, alloc.Alloc)
+		if alloc.lastStatus != nil && !alloc.finished() {
+			opening[alloc.Alloc] = alloc.lastStatus
 		}
 	}
-	conn.toLeader(func() { conn.onHello(hello) })
-	conn.toLeader(func() { conn.onReport(opening, true) })
+	session.toLeader(func() { session.onHello(hello) })
+	session.toLeader(func() { session.onReport(opening, true) })
 }
 
 func (a *simAgent) hangUp() {
-	if conn := a.conn; conn != nil {
-		conn.toLeader(func() { conn.endByLeader(errors.New("the agent hung up")) })
+	if session := a.session; session != nil {
+		session.toLeader(func() { session.end(errors.New("the agent hung up")) })
 	}
-	a.conn = nil
+	a.session = nil
+}
+
+// sendReport sends the unsent statuses, unless a report is still to be committed.
+func (a *simAgent) sendReport() {
+	if a.session == nil || a.reportInFlight || len(a.unsent) == 0 {
+		return
+	}
+	session, statuses := a.session, a.unsent
+	a.unsent = map[string]*pb.Status{}
+	a.reportInFlight = true
+	session.toLeader(func() { session.onReport(statuses, false) })
 }
 
 func (a *simAgent) onCommitted() {
-	a.inFlight = false
-	a.report()
+	a.reportInFlight = false
+	a.sendReport()
 }
 
-func (a *simAgent) report() {
-	if conn, statuses := a.conn, a.unsent; conn != nil && !a.inFlight && len(statuses) > 0 {
-		a.unsent, a.inFlight = map[string]*pb.Status{}, true
-		conn.toLeader(func() { conn.onReport(statuses, false) })
-	}
-}
-
-// renew takes the answer to a heartbeat, which is a lease unless it is zero.
-func (a *simAgent) renew(lease time.Time) {
+// onHeartbeat takes the answer to a heartbeat, which grants a lease unless that is zero.
+func (a *simAgent) onHeartbeat(lease time.Time) {
 	if lease.IsZero() {
 		return
 	}
-	a.checkTethers()
+	a.enforceLease() // A late renewal does not save what should have stopped.
 	a.lease = lease
-	a.at(lease.Add(simTether), a.checkTethers) // the keeper's timer, which needs no agent
-	if slices.ContainsFunc(a.copies, func(c *simCopy) bool { return c.end == 0 && !c.running }) {
+	a.at(lease.Add(simLeaseLength), a.enforceLease) // This timer is the keeper's, and needs no agent.
+
+	waiting := func(alloc *simAlloc) bool { return !alloc.ended() && !alloc.running }
+	if slices.ContainsFunc(a.allocs, waiting) {
 		a.advance()
 	}
 }
 
-func (a *simAgent) checkTethers() {
-	for _, c := range a.copies {
-		if c.end == 0 && c.Claimed && c.tether() > 0 && a.now.Sub(a.lease) >= c.tether() {
-			c.cutOff = true
-			a.kill(c)
+// enforceLease stops the allocs that may run no longer without a new lease.
+func (a *simAgent) enforceLease() {
+	for _, alloc := range a.allocs {
+		if alloc.ended() || !alloc.Claimed {
+			continue
+		}
+		if length := alloc.leaseLength(); length > 0 && a.now.Sub(a.lease) >= length {
+			alloc.leaseExpired = true
+			a.kill(alloc)
 		}
 	}
 }
 
-func (a *simAgent) find(id string) *simCopy {
-	if i := slices.IndexFunc(a.copies, func(c *simCopy) bool { return c.Alloc == id }); i >= 0 {
-		return a.copies[i]
+// findAlloc returns the first alloc that matches, or nil.
+func (a *simAgent) findAlloc(matches func(*simAlloc) bool) *simAlloc {
+	if i := slices.IndexFunc(a.allocs, matches); i >= 0 {
+		return a.allocs[i]
 	}
 	return nil
 }
 
-func (a *simAgent) onUpdate(u *pb.SetUpdate) {
-	if a.number++; u.Number != a.number || u.Stamp.Before(a.stamp) {
+func (a *simAgent) allocByID(id string) *simAlloc {
+	return a.findAlloc(func(alloc *simAlloc) bool { return alloc.Alloc == id })
+}
+
+// onUpdate applies and acknowledges an update. It hangs up at a gap, or at an older set.
+func (a *simAgent) onUpdate(update *pb.SetUpdate) {
+	a.lastUpdate++
+	if update.Number != a.lastUpdate || update.Stamp.Before(a.stamp) {
 		a.hangUp()
 		return
 	}
-	if u.More {
-		a.fail("a set this small came in chunks")
+	if update.More {
+		a.fatalf("a set this small came in chunks")
 	}
-	a.stamp, a.settledAt = u.Stamp, a.now
-	for _, v := range u.Versions {
-		a.specs[versionID{v.JobId, v.Version}] = v.Spec
-	}
-	for _, c := range a.copies {
-		c.released = c.released || u.Number == 1 || slices.Contains(u.Remove, c.Alloc) || slices.Contains(u.Forget, c.Alloc)
-	}
-	for _, put := range slices.SortedFunc(slices.Values(u.Put), func(a, b *pb.Assignment) int { return cmp.Compare(a.Alloc, b.Alloc) }) {
-		c := a.find(put.Alloc)
-		if c == nil {
-			c = &simCopy{}
-			a.copies = append(a.copies, c)
-		}
-		if c.Assignment, c.released, c.spec = put, false, a.specs[versionID{put.Placed.JobId, put.Version}]; c.spec == nil {
-			a.fail("%s was sent alloc %s without its version", a.name, put.Alloc)
-		}
-	}
-	a.copies = slices.DeleteFunc(a.copies, func(c *simCopy) bool { return c.released && c.end != 0 })
-	needed := func(key versionID) bool {
-		return slices.ContainsFunc(a.copies, func(c *simCopy) bool { return key == versionID{c.Placed.JobId, c.Version} })
-	}
-	maps.DeleteFunc(a.specs, func(key versionID, _ *pb.JobSpec) bool { return !needed(key) })
+	a.stamp = update.Stamp
+	a.holdStartsUntil = a.now
+	a.applyUpdate(update)
 
-	conn := a.conn
-	conn.toLeader(func() { conn.roster.hear(conn.link, u.Number, a.now) })
+	session := a.session
+	session.toLeader(func() { session.onApplied(update.Number) })
 	a.advance()
 }
 
-// advance moves each copy as far as it can go now, and reports what is new.
+func (a *simAgent) applyUpdate(update *pb.SetUpdate) {
+	for _, v := range update.Versions {
+		a.specs[versionID{jobID: v.JobId, number: v.Version}] = v.Spec
+	}
+
+	// A full set releases every alloc, apart from those that it puts back below.
+	fullSet := update.Number == 1
+	for _, alloc := range a.allocs {
+		if fullSet || slices.Contains(update.Remove, alloc.Alloc) || slices.Contains(update.Forget, alloc.Alloc) {
+			alloc.released = true
+		}
+	}
+
+	// The leader's order is a map's, so it is sorted for the seed to replay.
+	byID := func(x, y *pb.Assignment) int { return cmp.Compare(x.Alloc, y.Alloc) }
+	for _, assignment := range slices.SortedFunc(slices.Values(update.Put), byID) {
+		alloc := a.allocByID(assignment.Alloc)
+		if alloc == nil {
+			alloc = &simAlloc{}
+			a.allocs = append(a.allocs, alloc)
+		}
+		alloc.Assignment = assignment
+		alloc.released = false
+		alloc.spec = a.specs[alloc.versionID()]
+		if alloc.spec == nil {
+			a.fatalf("%s was sent alloc %s without its version", a.name, assignment.Alloc)
+		}
+	}
+
+	a.allocs = slices.DeleteFunc(a.allocs, (*simAlloc).finished)
+	maps.DeleteFunc(a.specs, func(id versionID, _ *pb.JobSpec) bool {
+		return a.findAlloc(func(alloc *simAlloc) bool { return alloc.versionID() == id }) == nil
+	})
+}
+
+// advance moves each alloc as far as it can go now, and reports what is new.
 func (a *simAgent) advance() {
 	if !a.alive {
 		return
 	}
-	a.checkTethers()
-	for _, c := range a.copies {
-		switch {
-		case c.end != 0:
-		case c.ending() && c.running:
-			a.kill(c)
-		case c.ending():
-			c.end = pb.Status_stopped
-		case c.running:
-			a.followInput(c)
-		case !c.resting && !a.awaitsDecision(c) && a.hasLeave(c):
-			a.run(c)
+	a.enforceLease()
+	for _, alloc := range a.allocs {
+		a.advanceAlloc(alloc)
+		status := alloc.status()
+		if status == nil || proto.Equal(status, alloc.lastStatus) {
+			continue
 		}
-		if status := c.status(); status != nil && !proto.Equal(status, c.reported) {
-			if c.reported = status; a.conn != nil {
-				a.unsent[c.Alloc] = status
-			}
+		alloc.lastStatus = status
+		if a.session != nil {
+			a.unsent[alloc.Alloc] = status
 		}
 	}
-	a.report()
-}
-
-// followInput asks for a turn to restart a service whose input has changed, and takes it.
-func (a *simAgent) followInput(c *simCopy) {
-	asked := c.restart.GetCause() != ""
-	switch changed := c.input != a.inputs[c.spec.Name]; {
-	case c.spec.Batch() || c.dying:
-	case asked && c.RestartGranted >= c.restart.Number:
-		c.restart = &pb.InputRestart{Number: c.restart.Number, Recovering: true}
-		c.health, c.bouncing = pb.Status_undecided, true
-		a.kill(c)
-	case a.conn != nil && changed && !asked:
-		c.restart = &pb.InputRestart{Number: max(c.restart.GetNumber(), c.RestartGranted) + 1, Cause: "changed", Recovering: c.restart.GetRecovering()}
-	case a.conn != nil && !changed && asked:
-		c.withdraw()
-	}
-}
-
-func (c *simCopy) withdraw() {
-	if c.restart != nil {
-		c.restart = &pb.InputRestart{Number: c.restart.Number, Recovering: c.restart.Recovering}
-	}
-}
-
-func (a *simAgent) awaitsDecision(c *simCopy) bool {
-	if !c.Undecided {
-		c.undecidedSince = time.Time{}
-		return false
-	}
-	if c.undecidedSince.IsZero() {
-		c.undecidedSince = a.now
-		a.after(rebootPatience, a.advance)
-	}
-	return a.now.Sub(c.undecidedSince) < rebootPatience
-}
-
-// stumble has a task crash, and start again by its restart policy.
-func (a *simAgent) stumble(c *simCopy) {
-	a.say("%s on %s crashes", c, a.name)
-	c.running, c.passing, c.resting = false, false, true
-	c.withdraw()
-	a.after(a.between(time.Second, 15*time.Second), func() {
-		c.resting = false
-		a.advance()
-	})
-	a.advance()
-}
-
-func (a *simAgent) hasLeave(c *simCopy) bool {
-	used, leaving := c.Placed.Memory, false
-	for _, other := range a.copies {
-		if other.running || other.resting && other.end == 0 {
-			used, leaving = used+other.Placed.Memory, leaving || other.ending()
-		}
-	}
-	if a.settledAt.After(a.now) || leaving && used > a.info.Capacity.Memory || !c.Claimed && c.tether() > 0 && a.now.Sub(a.lease) >= c.tether()/2 {
-		return false
-	}
-	c.claiming = c.Placed.Claim
-	return c.Claimed || !c.Placed.Claim
-}
-
-func (a *simAgent) run(c *simCopy) {
-	a.say("%s runs %s", a.name, c)
-	c.running, c.since, c.input = true, a.now, a.inputs[c.spec.Name]
-	c.withdraw()
-	c.process++
-	a.checkStart(a, c)
-	if c.spec.Batch() {
-		result := pick(a.sim, pb.Status_complete, pb.Status_complete, pb.Status_complete, pb.Status_failed)
-		a.whileRunning(c, a.between(100*time.Millisecond, 15*time.Second), func() { a.exit(c, result) })
-		return
-	}
-	a.whileRunning(c, a.between(0, 2*time.Second), func() {
-		if c.command() == "crash" {
-			a.exit(c, pb.Status_failed)
-			return
-		} else if c.dying {
-			return
-		}
-		c.passing = c.command() != "sick" && c.input >= 0
-		if c.passing {
-			c.health = pb.Status_healthy
-			if c.restart != nil {
-				c.restart = &pb.InputRestart{Number: c.restart.Number, Cause: c.restart.Cause}
-			}
-		} else if c.health == pb.Status_undecided {
-			c.health = pb.Status_unhealthy
-		}
-		a.advance()
-	})
-}
-
-func (a *simAgent) whileRunning(c *simCopy, d time.Duration, do func()) {
-	process := c.process
-	a.after(d, func() {
-		if c.running && c.process == process {
-			do()
-		}
-	})
-}
-
-func (a *simAgent) kill(c *simCopy) {
-	if c.running && !c.dying {
-		c.dying = true
-		a.whileRunning(c, a.between(0, killTimeout), func() { a.exit(c, pb.Status_stopped) })
-	}
-}
-
-func (a *simAgent) exit(c *simCopy, how pb.Status_State) {
-	a.say("%s on %s has ended as %s", c, a.name, how)
-	if c.bouncing && how == pb.Status_stopped {
-		how = pb.Status_no_state
-	}
-	c.running, c.dying, c.passing, c.bouncing, c.end = false, false, false, false, how
-	c.withdraw()
-	a.advance()
-}
-
-// status returns nil when there is no news.
-func (c *simCopy) status() *pb.Status {
-	state := cmp.Or(c.end, pb.Status_pending)
-	if c.running {
-		state = pb.Status_running
-	}
-	if c.end == 0 && (c.Stop || c.released || c.reported == nil && !c.running && !c.claiming) {
-		return nil
-	}
-	task := &pb.TaskStatus{Name: "t", State: pb.TaskStatus_State(pb.TaskStatus_State_value[state.String()]), Since: pb.Time(c.since)}
-	status := &pb.Status{
-		State: state, Version: c.Version, Health: c.health, Claimed: c.claiming || c.Claimed, Tasks: []*pb.TaskStatus{task}, InputRestart: c.restart,
-	}
-	if c.spec.Batch() {
-		status.Started = pb.Time(c.since)
-	} else {
-		status.Checks = []*pb.CheckStatus{{Name: "c", Passing: c.passing}}
-	}
-	if c.resting && c.end == 0 {
-		task.State = pb.TaskStatus_restarting
-	}
-	return status
+	a.sendReport()
 }

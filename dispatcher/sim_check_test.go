@@ -13,347 +13,369 @@ import (
 	"muster/store"
 )
 
-// The checks look at allocs, runs and model processes, and trust no index.
+// The checks look at allocs, runs and model processes, and trust no index. They
+// run as a process starts (checkStart), after each write (checkStore), on each
+// plan (simLeader.plan), each second (checkProgress) and at the end
+// (convergenceProblem).
 
-// lagLimit is how long a leader that doubts nothing may leave something wrong:
-// the node's timeout, twice if a reconnect intervenes, and a few slow writes.
-const lagLimit = 2*simTimeout + 5*slowestWrite
+// progressTimeout is how long a leader may leave something wrong, unless it has
+// suspended its failure detector: the node's timeout, twice if a reconnect
+// intervenes, and a few slow writes.
+const progressTimeout = 2*simNodeTimeout + 5*maxWriteTime
 
-type checks struct {
-	checked  int64 // the last revision that was
-	attempts store.Set[attempt]
-	// owedSince is when the schedule of the job "cron" last began to count.
-	owedSince time.Time
-	// owedLater says that it has yet to begin, as the leader's clock was wrong.
-	owedLater bool
-	// wrongSince holds what the last audit found wrong, and since when it has been.
-	wrongSince map[string]time.Time
-	// told holds the events and the allocs as the trace last had them.
-	told map[string]string
+// observations is what the checks remember of the history so far.
+type observations struct {
+	checkedRevision int64
+	batchAttempts   store.Set[attempt] // those that have started
+	// problemSince holds what checkProgress last found wrong, and since when it has been.
+	problemSince map[string]time.Time
+	// traced holds the state of each node, job and alloc as the trace last showed it.
+	traced map[string]string
 
-	rollouts map[string]*rollouts // by job id
-	disks    map[uint32]*disk     // by index
-	placedAt map[string]int64     // the revision of each alloc of "db"
+	// scheduleStart is the time after which each due time of the job "cron" must have a record.
+	scheduleStart time.Time
+	// scheduleStartUnknown says that the schedule began after the leader's clock
+	// had been wrong, and has yet to be seen to follow the right one.
+	scheduleStartUnknown bool
+
+	rollouts map[string]*rolloutHistory // by job id
+	dbData   map[uint32]*slotData       // by the index of a slot of the job "db"
+	placedAt map[string]int64           // the revision at which each alloc of "db" was first seen
 }
 
-type slotOfJob struct {
-	job  string
-	slot store.SlotID
-}
-
-type attempt struct {
-	slotOfJob
-	before uint32 // starts
-}
-
-func newChecks() checks {
-	return checks{
-		attempts: store.Set[attempt]{}, told: map[string]string{},
-		rollouts: map[string]*rollouts{}, disks: map[uint32]*disk{}, placedAt: map[string]int64{},
+func newObservations() observations {
+	return observations{
+		batchAttempts: store.Set[attempt]{},
+		traced:        map[string]string{},
+		rollouts:      map[string]*rolloutHistory{},
+		dbData:        map[uint32]*slotData{},
+		placedAt:      map[string]int64{},
 	}
 }
 
-func (c *simCopy) slot() slotOfJob { return slotOfJob{c.Placed.JobId, store.SlotOf(c.Placed)} }
-
-func (c *simCopy) String() string {
-	return fmt.Sprintf("%s[%d] (%.6s)", c.spec.Name, c.Placed.Index, c.Alloc)
+// jobSlot names a slot in the whole cluster.
+type jobSlot struct {
+	jobID string
+	slot  store.SlotID
 }
 
-func nameOf(a *store.Alloc) string {
+func jobSlotOf(placed *pb.Placed) jobSlot {
+	return jobSlot{jobID: placed.JobId, slot: store.SlotOf(placed)}
+}
+
+// attempt is one try at a slot of a batch job.
+type attempt struct {
+	jobSlot
+	earlierStarts uint32
+}
+
+func describeAlloc(a *store.Alloc) string {
 	return fmt.Sprintf("%s (%.6s) on %s", a.Job.SlotName(a.Slot()), a.ID, a.Placed.Node)
 }
 
-func (s *sim) allocs() []*store.Alloc {
-	return slices.SortedFunc(s.Allocs(), func(a, b *store.Alloc) int { return strings.Compare(a.ID, b.ID) })
+// sortedAllocs returns the store's allocs in an order that replays.
+func (s *sim) sortedAllocs() []*store.Alloc {
+	return slices.SortedFunc(s.store.Allocs(), func(a, b *store.Alloc) int { return strings.Compare(a.ID, b.ID) })
 }
 
-// checkStart is called as a process starts, which is the only time at which there can come to be too many.
-func (s *sim) checkStart(on *simAgent, c *simCopy) {
-	if c.spec.Batch() {
-		this := attempt{c.slot(), c.Placed.Starts}
-		if s.attempts.Has(this) {
-			s.fail("attempt %d of %s in run %.8s starts twice", this.before+1, c, c.Placed.Run)
-		} else if policy := c.group().Reschedule; this.before > policy.Attempts {
-			s.fail("%s starts %d times, and its file allows %d retries", c, this.before+1, policy.Attempts)
-		}
-		s.attempts.Add(this)
+func (s *sim) agentOf(node string) *simAgent {
+	return s.agents[slices.IndexFunc(s.agents, func(a *simAgent) bool { return a.name == node })]
+}
+
+// checkStart is called as a process starts, which is the only time at which
+// there can come to be too many.
+func (s *sim) checkStart(on *simAgent, alloc *simAlloc) {
+	if alloc.spec.Batch() {
+		s.checkAttempt(alloc)
 	}
-	s.checkDisk(on, c)
-	s.checkReturn(on, c)
+	s.checkStartsWithData(on, alloc)
+	s.checkStartIsDecided(on, alloc)
+	s.checkExclusive(on, alloc)
+
 	var memory uint32
-	for _, a := range s.agents {
-		for _, other := range a.copies {
-			if other.running && a == on {
-				memory += other.Placed.Memory
-			}
-			// A job that was purged and submitted again has the same slots.
-			sameSlot := other.spec.Name == c.spec.Name && store.SlotOf(other.Placed) == store.SlotOf(c.Placed)
-			if other.running && other != c && sameSlot && s.exclusive(c) && s.exclusive(other) {
-				s.fail("%s starts on %s while %s runs on %s", c, on.name, other, a.name)
-			}
+	for _, other := range on.allocs {
+		if other.running {
+			memory += other.Placed.Memory
 		}
 	}
 	if memory > on.info.Capacity.Memory {
-		s.fail("%s is overcommitted: its tasks hold %d MiB", on.name, memory)
+		s.fatalf("%s is overcommitted: its tasks hold %d MiB", on.name, memory)
 	}
 }
 
-// exclusive leaves out the jobs that may have had a version that allowed two copies.
-func (s *sim) exclusive(c *simCopy) bool {
-	switch c.spec.Name {
-	case "db":
-		return len(c.group().Volumes) > 0
-	case "tethered": // its replacement waits by the leader's clock
-		return !s.clockMoved
+// checkAttempt checks that an attempt starts once, and that its job allows that many.
+func (s *sim) checkAttempt(alloc *simAlloc) {
+	this := attempt{jobSlot: jobSlotOf(alloc.Placed), earlierStarts: alloc.Placed.Starts}
+	if s.observed.batchAttempts.Has(this) {
+		s.fatalf("attempt %d of %s in run %.8s starts twice", this.earlierStarts+1, alloc, alloc.Placed.Run)
 	}
-	return c.spec.Name == "singleton"
+	if retries := alloc.group().Reschedule.Attempts; this.earlierStarts > retries {
+		s.fatalf("%s starts %d times, and its file allows %d retries", alloc, this.earlierStarts+1, retries)
+	}
+	s.observed.batchAttempts.Add(this)
 }
 
-// checkStore follows every write.
-func (s *sim) checkStore() {
-	if s.checked == s.Revision {
+// checkStartIsDecided checks that a node which is back starts nothing that the leader has yet to decide on.
+func (s *sim) checkStartIsDecided(on *simAgent, alloc *simAlloc) {
+	stored := s.store.Alloc(alloc.Alloc)
+	hasSet := on.session != nil && on.lastUpdate > 0
+	if !hasSet || stored == nil || stored.Intent.GetUnknownUntil() == nil {
 		return
 	}
-	s.checked = s.Revision
+	if stored.Intent == on.session.openingIntents[stored.ID] {
+		s.fatalf("%s starts %s before the leader has decided whether it stays", on.name, alloc)
+	}
+}
+
+// checkExclusive checks that a slot which allows only one process has no other.
+func (s *sim) checkExclusive(on *simAgent, alloc *simAlloc) {
+	if !s.isExclusive(alloc) {
+		return
+	}
+	for _, a := range s.agents {
+		for _, other := range a.allocs {
+			// This goes by the job's name, because a job that was purged and submitted again has the same slots.
+			sameSlot := other.spec.Name == alloc.spec.Name && store.SlotOf(other.Placed) == store.SlotOf(alloc.Placed)
+			if other != alloc && other.running && sameSlot && s.isExclusive(other) {
+				s.fatalf("%s starts on %s while %s runs on %s", alloc, on.name, other, a.name)
+			}
+		}
+	}
+}
+
+// isExclusive reports whether an alloc must be its slot's only process. It leaves
+// out the jobs that may have had a version which allowed two.
+func (s *sim) isExclusive(alloc *simAlloc) bool {
+	switch alloc.spec.Name {
+	case "singleton":
+		return true
+	case "db":
+		return len(alloc.group().Volumes) > 0
+	case "leased":
+		return !s.clockWasWrong // Its replacement waits by the leader's clock.
+	default:
+		return false
+	}
+}
+
+// checkStore checks the store, if anything has been written since the last time.
+func (s *sim) checkStore() {
+	if s.observed.checkedRevision == s.store.Revision {
+		return
+	}
+	s.observed.checkedRevision = s.store.Revision
 	s.traceStore()
-	for _, n := range s.Nodes() {
+
+	s.checkCapacity()
+	s.checkDueTimes()
+	s.checkHomes()
+	for job := range s.store.Jobs() {
+		s.checkUnprovenVersion(job)
+	}
+}
+
+// checkCapacity checks that no node is given more than it has.
+func (s *sim) checkCapacity() {
+	for _, node := range s.store.Nodes() {
 		var memory uint32
-		for a := range s.Allocs() {
-			if a.Placed.Node == n.Name && a.Wanted() {
+		for a := range s.store.Allocs() {
+			if a.Placed.Node == node.Name && a.Wanted() {
 				memory += a.Placed.Memory
 			}
 		}
-		if memory > n.Record.Info.GetCapacity().GetMemory() {
-			s.fail("%s is overcommitted: its allocs hold %d MiB", n.Name, memory)
+		if memory > node.Record.Info.GetCapacity().GetMemory() {
+			s.fatalf("%s is overcommitted: its allocs hold %d MiB", node.Name, memory)
 		}
-	}
-	s.checkDueTimes()
-	s.checkHomes()
-	for job := range s.Jobs() {
-		s.checkSpread(job)
 	}
 }
 
+// observeSchedule is called when a user's request writes the schedule of the job "cron".
+func (s *sim) observeSchedule(schedule *pb.ScheduleRecord) {
+	startsAfresh := !pb.AsTime(schedule.Settled).Before(s.now)
+	if startsAfresh || s.clockSkew != 0 {
+		s.observed.scheduleStart = s.now
+		s.observed.scheduleStartUnknown = s.clockWasWrong
+	}
+}
+
+// checkDueTimes checks that each due time of the job "cron" has exactly one record.
 func (s *sim) checkDueTimes() {
-	job := s.Job(keyOf("cron"))
+	job := s.job("cron")
 	if job == nil {
 		return
 	}
-	records := map[int64]int{}
-	for r := range job.NewestRuns() {
-		last := latest(r.Due.AsTime(), pb.AsTime(r.LastDue))
-		for due := r.Due.AsTime(); r.Trigger == pb.Run_schedule && !due.After(last); due = due.Add(cronEvery) {
-			if records[due.Unix()]++; records[due.Unix()] > 1 || due.After(s.now.Add(pb.LaunchLead)) && !s.clockMoved {
-				s.fail("the due time %s has a record too many", due.Sub(simEpoch))
+	recorded := store.Set[int64]{} // by Unix time
+	for run := range job.NewestRuns() {
+		if run.Trigger != pb.Run_schedule {
+			continue
+		}
+		// One record may stand for a span of due times.
+		last := latest(run.Due.AsTime(), pb.AsTime(run.LastDue))
+		for due := run.Due.AsTime(); !due.After(last); due = due.Add(cronPeriod) {
+			tooEarly := due.After(s.now.Add(pb.LaunchLead)) && !s.clockWasWrong
+			if recorded.Has(due.Unix()) || tooEarly {
+				s.fatalf("the due time %s has a record too many", due.Sub(simEpoch))
 			}
+			recorded.Add(due.Unix())
 		}
 	}
-	if settled := job.Schedule.Settled.AsTime(); s.owedLater && s.skew == 0 && settled.Sub(s.now).Abs() < time.Second {
-		s.owedSince, s.owedLater = latest(s.now, settled), false
+
+	settled := job.Schedule.Settled.AsTime()
+	if s.observed.scheduleStartUnknown {
+		onTime := s.clockSkew == 0 && settled.Sub(s.now).Abs() < time.Second
+		if !onTime {
+			return
+		}
+		s.observed.scheduleStart = latest(s.now, settled)
+		s.observed.scheduleStartUnknown = false
 	}
-	for due := s.owedSince.Truncate(cronEvery).Add(cronEvery); !s.owedLater && !due.After(job.Schedule.Settled.AsTime()); due = due.Add(cronEvery) {
-		if records[due.Unix()] == 0 {
-			s.fail("the due time %s has no record", due.Sub(simEpoch))
+	first := s.observed.scheduleStart.Truncate(cronPeriod).Add(cronPeriod)
+	for due := first; !due.After(settled); due = due.Add(cronPeriod) {
+		if !recorded.Has(due.Unix()) {
+			s.fatalf("the due time %s has no record", due.Sub(simEpoch))
 		}
 	}
 }
 
-// checkContests judges a plan where a node is back with one of a slot's two
-// copies, and nothing but the policy or their states can tell them apart.
-func (s *sim) checkContests(plan reconciler.Plan) {
+// checkDuplicateStops checks that a plan keeps the right alloc when a node is
+// back with one that has been replaced.
+func (s *sim) checkDuplicateStops(plan reconciler.Plan) {
 	for _, c := range plan.Changes {
 		for _, stop := range c.Stop {
-			loser := s.Alloc(stop.Alloc.ID)
-			job := loser.Job
-			copies := slices.DeleteFunc(slices.Clone(job.Slots[loser.Slot()].Allocs), func(a *store.Alloc) bool { return !a.Wanted() })
-			special := func(a *store.Alloc) bool {
-				n := s.Node(a.Placed.Node)
-				return n == nil || !n.Ready() || n.Record.Drain != nil || n.Record.Flapping || a.Placed.Change != job.Record.Change ||
-					a.Version() != job.Record.Version || a.Placed.Purpose != pb.Placed_no_purpose
-			}
-			back := func(a *store.Alloc) bool { return a.State() == pb.Alloc_unknown }
-			if stop.Why != pb.Intent_surplus || job.Spec().Batch() || len(copies) != 2 || slices.ContainsFunc(copies, special) || !slices.ContainsFunc(copies, back) {
+			stopped := s.store.Alloc(stop.Alloc.ID)
+			if stop.Why != pb.Intent_surplus || stopped.Job.Spec().Batch() {
 				continue
 			}
-			original, replacement := copies[0], copies[1]
-			runs := func(a *store.Alloc) bool { return a.Status.GetState() == pb.Status_running }
-			policy := job.Spec().Groups[0].Disconnect.Reconcile
-			keep := map[pb.Disconnect_Reconcile]*store.Alloc{pb.Disconnect_keep_original: original, pb.Disconnect_keep_replacement: replacement}[policy]
-			if runs(original) != runs(replacement) {
-				keep = copies[slices.IndexFunc(copies, runs)]
-			} else if keep == nil && s.healthy(original) != s.healthy(replacement) {
-				keep = copies[slices.IndexFunc(copies, s.healthy)]
+			original, replacement, ok := s.plainDuplicates(stopped.Job.Slots[stopped.Slot()])
+			if !ok {
+				continue
 			}
-			if keep == loser {
-				s.fail("a node is back, and %s is stopped though it should win (reconcile is %s)", nameOf(loser), policy)
+			policy := stopped.Job.Spec().Groups[0].Disconnect.Reconcile
+			if s.allocToKeep(original, replacement, policy) == stopped {
+				s.fatalf("a node is back, and %s is stopped though it should win (reconcile is %s)", describeAlloc(stopped), policy)
 			}
 		}
 	}
 }
 
-// audit looks each second for what may be so for a moment, but must not stay.
-func (s *sim) audit() {
-	s.after(time.Second, s.audit)
-	was := s.wrongSince
-	s.wrongSince = map[string]time.Time{}
-	if s.leader == nil || !s.leader.roster.silence.suspected.IsZero() {
+// plainDuplicates returns a slot's two wanted allocs if one of them has just come
+// back, and nothing but the job's policy or their statuses can tell them apart.
+func (s *sim) plainDuplicates(slot *store.Slot) (original, replacement *store.Alloc, ok bool) {
+	var wanted []*store.Alloc
+	someReturned := false
+	for _, a := range slot.Allocs {
+		if !a.Wanted() {
+			continue
+		}
+		node := s.store.Node(a.Placed.Node)
+		plainNode := node != nil && node.Ready() && node.Record.Drain == nil && !node.Record.Flapping
+		current := a.Placed.Change == a.Job.Record.Change && a.Version() == a.Job.Record.Version
+		if !plainNode || !current || a.Placed.Purpose != pb.Placed_no_purpose {
+			return nil, nil, false
+		}
+		wanted = append(wanted, a)
+		someReturned = someReturned || a.State() == pb.Alloc_unknown
+	}
+	if len(wanted) != 2 || !someReturned {
+		return nil, nil, false
+	}
+	return wanted[0], wanted[1], true
+}
+
+// allocToKeep returns the duplicate that must stay, or nil if either may.
+func (s *sim) allocToKeep(original, replacement *store.Alloc, policy pb.Disconnect_Reconcile) *store.Alloc {
+	runs := func(a *store.Alloc) bool { return a.Status.GetState() == pb.Status_running }
+	switch {
+	case runs(original) && !runs(replacement):
+		return original
+	case runs(replacement) && !runs(original):
+		return replacement
+	case policy == pb.Disconnect_keep_original:
+		return original
+	case policy == pb.Disconnect_keep_replacement:
+		return replacement
+	case s.isHealthy(original) && !s.isHealthy(replacement):
+		return original
+	case s.isHealthy(replacement) && !s.isHealthy(original):
+		return replacement
+	default:
+		return nil
+	}
+}
+
+// checkProgress looks, every second from its first call, for what may be wrong
+// for a moment but must not stay so.
+func (s *sim) checkProgress() {
+	s.after(time.Second, s.checkProgress)
+	previous := s.observed.problemSince
+	since := map[string]time.Time{}
+	s.observed.problemSince = since
+	if s.leader == nil || s.leader.tracker.detector.inMassSilence() {
 		return
 	}
-	wrong := func(what string) {
-		s.wrongSince[what] = cmp.Or(was[what], s.now)
+
+	for _, problem := range s.passingProblems() {
+		since[problem] = cmp.Or(previous[problem], s.now)
 	}
-	wanted := map[slotOfJob]int{}
-	for a := range s.Allocs() {
-		n := s.Node(a.Placed.Node)
-		if !a.Wanted() || n == nil {
+	for _, problem := range slices.Sorted(maps.Keys(since)) {
+		lasted := s.now.Sub(latest(since[problem], s.leader.tracker.detector.resetAt))
+		if lasted > progressTimeout {
+			s.fatalf("%s for over %s", problem, progressTimeout)
+		}
+	}
+}
+
+// passingProblems describes the allocs that have not reached their nodes, and
+// the slots that have two.
+func (s *sim) passingProblems() []string {
+	var problems []string
+	wanted := map[jobSlot]int{}
+	for a := range s.store.Allocs() {
+		node := s.store.Node(a.Placed.Node)
+		if !a.Wanted() || node == nil {
 			continue
 		}
-		on := s.agents[slices.IndexFunc(s.agents, func(agent *simAgent) bool { return agent.name == n.Name })]
-		if a.State() == pb.Alloc_pending && on.find(a.ID) == nil {
-			wrong(nameOf(a) + " has been assigned and unheard")
+		if a.State() == pb.Alloc_pending && s.agentOf(node.Name).allocByID(a.ID) == nil {
+			problems = append(problems, describeAlloc(a)+" has been assigned and not delivered")
 		}
-		// A copy that began as a successor serves as a canary if the drain is called off.
-		canary := a.Placed.Purpose != pb.Placed_no_purpose && a.Job.Deployment.Active() && a.Job.Deployment.Group("g").GetCanaries() > 0
-		if slot := (slotOfJob{a.Placed.JobId, a.Slot()}); n.Ready() && n.Record.Drain == nil && !canary {
-			if wanted[slot]++; wanted[slot] > 1 {
-				wrong(a.Job.SlotName(a.Slot()) + " has had a duplicate")
-			}
-		}
-	}
-	for _, what := range slices.Sorted(maps.Keys(s.wrongSince)) {
-		if s.now.Sub(latest(s.wrongSince[what], s.leader.roster.silence.pardon)) > lagLimit {
-			s.fail("%s for over %s", what, lagLimit)
-		}
-	}
-}
 
-// unhealed says what is left of the faults, or nothing.
-func (s *sim) unhealed() string {
-	for _, a := range s.agents {
-		if n := s.Node(a.name); !n.Ready() || !n.Online || a.conn == nil || latest(a.muteUntil, a.deafUntil).After(s.now) {
-			return a.name + " is not back"
-		}
-	}
-	return ""
-}
-
-// unsettled says how the cluster differs from what its jobs ask, or nothing.
-func (s *sim) unsettled() string {
-	running := map[slotOfJob]int{}
-	for _, a := range s.agents {
-		for _, c := range a.copies {
-			if alloc := s.Alloc(c.Alloc); c.running && (alloc == nil || !alloc.Wanted()) {
-				return fmt.Sprintf("%s runs on %s, and is not wanted", c, a.name)
-			} else if c.running {
-				running[c.slot()]++
-			}
-		}
-	}
-	assigned := map[slotOfJob]int{}
-	for _, a := range s.allocs() {
-		if !a.Assigned() {
+		// An alloc that began as a successor serves as a canary if the drain is called off.
+		deployment := a.Job.Deployment
+		canary := a.Placed.Purpose != pb.Placed_no_purpose && deployment.Active() && deployment.Group("g").GetCanaries() > 0
+		if canary || !node.Ready() || node.Record.Drain != nil {
 			continue
 		}
-		slot := slotOfJob{a.Placed.JobId, a.Slot()}
-		if assigned[slot]++; a.State() != pb.Alloc_running || assigned[slot] > running[slot] {
-			return fmt.Sprintf("%s is %s, and its slot has %d processes", nameOf(a), a.State(), running[slot])
+		slot := jobSlotOf(a.Placed)
+		wanted[slot]++
+		if wanted[slot] > 1 {
+			problems = append(problems, a.Job.SlotName(a.Slot())+" has had a duplicate")
 		}
 	}
-	for _, j := range simJobs {
-		if job := s.Job(keyOf(j.name)); job != nil {
-			if wrong := s.unsettledJob(job, running); wrong != "" {
-				return wrong
-			}
-		}
-	}
-	for r := range s.Remnants() {
-		return "a remnant of " + r.Job.Name + " is left"
-	}
-	if plan := reconciler.NewPlanner().Plan(s.State, s.Everything(), s.now, s.rng); len(plan.Changes) > 0 {
-		return fmt.Sprintf("a new leader would make the change %+v", *plan.Changes[0])
-	}
-	return ""
+	return problems
 }
 
-func (s *sim) unsettledJob(job *store.Job, running map[slotOfJob]int) string {
-	spec := job.Spec()
-	if spec.Batch() {
-		for _, r := range job.LiveRuns() {
-			if r.Trigger != pb.Run_schedule || s.now.Sub(r.Due.AsTime()) > 2*cronEvery {
-				return fmt.Sprintf("run %d of %s has not ended", r.Number, spec.Name)
-			}
-		}
-		if spec.Periodic != nil && !job.Stopped() && s.now.Sub(job.Schedule.Settled.AsTime()) > cronEvery {
-			return "the schedule of " + spec.Name + " is behind"
-		}
-		if due := s.now.Truncate(cronEvery); spec.Periodic != nil && !job.Stopped() && !hasRecord(job, due) {
-			return "the schedule of " + spec.Name + " is silent"
-		}
-		return ""
-	}
-
-	var slots []store.SlotID
-	switch {
-	case job.Stopped():
-	case spec.PerNode():
-		for _, a := range s.agents {
-			slots = append(slots, store.SlotID{Group: "g", Node: a.name})
-		}
-	default:
-		for i := range spec.Groups[0].Count {
-			slots = append(slots, store.SlotID{Group: "g", Index: i})
-		}
-	}
-	for _, id := range slots {
-		if n := running[slotOfJob{job.Record.Id, id}]; n != 1 {
-			return fmt.Sprintf("%s has %d copies; waiting: %v", job.SlotName(id), n, reconciler.Explain(s.State, job))
-		}
-	}
-	if job.Live() != len(slots) || job.Deployment.Active() {
-		return fmt.Sprintf("%s has %d allocs for %d slots, and its deployment is %s", spec.Name, job.Live(), len(slots), job.Deployment.GetState())
-	}
-	allHealthy := !slices.ContainsFunc(slots, func(id store.SlotID) bool { return !slices.ContainsFunc(job.Slots[id].Allocs, s.healthy) })
-	for _, a := range s.agents {
-		for _, c := range a.copies {
-			if c.running && c.Placed.JobId == job.Record.Id && allHealthy && c.input != s.inputs[spec.Name] {
-				return fmt.Sprintf("%s has not been restarted for its input", c)
-			}
-			if c.running && c.Placed.JobId == job.Record.Id && job.Deployment.State == pb.Deployment_succeeded && c.Version != job.Record.Version {
-				return fmt.Sprintf("%s runs version %d, after version %d was rolled out", c, c.Version, job.Record.Version)
-			}
-		}
-	}
-	return ""
-}
-
-func hasRecord(job *store.Job, due time.Time) bool {
-	for r := range job.NewestRuns() {
-		if r.Due.AsTime().Equal(due) && r.State != pb.Run_missed {
-			return true
-		}
-	}
-	return false
-}
-
+// traceStore adds a line to the trace for each node, job and alloc whose state has changed.
 func (s *sim) traceStore() {
 	if !s.tracing {
 		return
 	}
-	tell := func(what, is string) {
-		if s.told[what] != is {
-			s.told[what] = is
-			s.say("    %s: %s", what, is)
+	trace := func(what, state string) {
+		if s.observed.traced[what] != state {
+			s.observed.traced[what] = state
+			s.tracef("    %s: %s", what, state)
 		}
 	}
-	for _, n := range s.Nodes() {
-		tell(n.Name, n.Record.State.String())
+	for _, node := range s.store.Nodes() {
+		trace(node.Name, node.Record.State.String())
 	}
 	for _, j := range simJobs {
-		if job := s.Job(keyOf(j.name)); job != nil {
-			tell(j.name, fmt.Sprintf("v%d, %d live runs, deployment %s %s", job.Record.Version, len(job.LiveRuns()), job.Deployment.GetState(), job.Deployment.GetCause()))
+		if job := s.job(j.name); job != nil {
+			trace(j.name, fmt.Sprintf("v%d, %d live runs, deployment %s %s",
+				job.Record.Version, len(job.LiveRuns()), job.Deployment.GetState(), job.Deployment.GetCause()))
 		}
 	}
-	for _, a := range s.allocs() {
-		tell(nameOf(a), fmt.Sprintf("v%d %s %s, claimed %t, %s, %s", a.Version(), a.State(), a.Health(), a.Claimed(), a.Intent.GetStop(), a.Placed.Purpose))
+	for _, a := range s.sortedAllocs() {
+		trace(describeAlloc(a), fmt.Sprintf("v%d %s %s, claimed %t, %s, %s",
+			a.Version(), a.State(), a.Health(), a.Claimed(), a.Intent.GetStop(), a.Placed.Purpose))
 	}
 }

@@ -3,7 +3,6 @@ package dispatcher
 import (
 	"errors"
 	"log/slog"
-	"maps"
 	"slices"
 	"time"
 
@@ -16,93 +15,112 @@ import (
 )
 
 const (
-	// slowestWrite bounds how long a write of a leader in office takes.
-	slowestWrite = 2 * time.Second
-	// plannersLongestSleep is as in reconciler.Run.
-	plannersLongestSleep = 10 * time.Second
+	// maxWriteTime bounds how long a write takes while its leader still leads.
+	maxWriteTime = 2 * time.Second
+	// maxPlannerSleep is as in reconciler.Run.
+	maxPlannerSleep = 10 * time.Second
 )
 
-// simLeader is one term. It calls what Dispatcher.Run, a session and
-// reconciler.Run call, in the orders in which their goroutines might.
+// simLeader is one leadership. It calls what Dispatcher.Run and reconciler.Run
+// call, in the orders in which their goroutines might.
 type simLeader struct {
 	*sim
-	node     string
-	roster   *roster
-	expected store.Set[string]
-	conns    []*simConn
+	node string
 
-	planner  *reconciler.Planner
-	pending  *store.Delta // what the planner has yet to see
-	planning bool
-	alarm    time.Time
-	seen     int64 // the revision at the last look at the feed
-	noted    bool  // there has been a note since
+	// These stand in for the dispatcher.
+	tracker   *nodeTracker
+	awaited   store.Set[string]
+	sessions  []*simSession
+	statuses  writeQueue
+	nodeEdits writeQueue
 
-	statuses, nodeEdits writeQueue
+	// These stand in for the reconciler.
+	planner      *reconciler.Planner
+	plannerDelta *store.Delta // what the planner has yet to see
+	planning     bool         // a plan is about to be made, or is being committed
+	plannerTimer time.Time
+
+	// These stand in for the feeds, which wake at a write or a note.
+	seenRevision int64
+	unseenNote   bool
 }
 
+// elect begins a leadership on a random node.
 func (s *sim) elect() {
-	node, predecessor := pick(s, s.agents...).name, s.Leader.GetNode()
-	s.say("%s leads", node)
-	s.must(s.Elect(&pb.LeaderRecord{Node: node}))
-	s.Take()
+	node := pick(s, s.agents...).name
+	predecessor := s.store.Leader.GetNode()
+	s.tracef("%s leads", node)
+	s.must(s.store.Elect(&pb.LeaderRecord{Node: node}))
+	s.store.Take() // A new leader starts from the whole state, and needs no delta.
+
 	l := &simLeader{
-		sim: s, node: node, roster: newRoster(node, s.now, slog.New(slog.DiscardHandler)), expected: expectedBack(s.State, predecessor),
-		planner: reconciler.NewPlanner(), pending: s.Everything(),
+		sim:          s,
+		node:         node,
+		tracker:      newNodeTracker(node, s.now, slog.New(slog.DiscardHandler)),
+		awaited:      nodesToAwait(s.store.State, predecessor),
+		planner:      reconciler.NewPlanner(),
+		plannerDelta: s.store.Everything(),
 	}
 	s.leader = l
-	l.later(gatherPatience, func() {
-		clear(l.expected)
-		loop.Poke(l.roster.moved)
+	l.afterIfLeading(reconnectTimeout, func() {
+		clear(l.awaited)
+		loop.Poke(l.tracker.onlineChanged)
 	})
-	l.later(0, l.review)
+	l.afterIfLeading(0, l.enforceDeadlines)
 }
 
 // depose leaves the cluster without a leader for a while. The writes and the
 // messages that the old one has sent are still on their way.
 func (s *sim) depose(gap time.Duration) {
-	s.say("%s is deposed", s.leader.node)
-	if s.oneIn(2) { // else it has vanished without a word
-		for _, c := range slices.Clone(s.leader.conns) {
-			c.endByLeader(store.ErrDeposed)
+	s.tracef("%s is deposed", s.leader.node)
+	if s.oneIn(2) { // Otherwise it vanishes, and its sessions just fall silent.
+		for _, session := range slices.Clone(s.leader.sessions) {
+			session.end(store.ErrDeposed)
 		}
 	}
-	s.leader, s.ambush = nil, false
+	s.leader = nil
+	s.deposeMidPlan = false
 	s.after(gap, s.elect)
 }
 
-func (l *simLeader) later(d time.Duration, do func()) {
+func (l *simLeader) leading() bool { return l.sim.leader == l }
+
+// afterIfLeading schedules an event that is dropped if the leadership ends first.
+func (l *simLeader) afterIfLeading(d time.Duration, run func()) {
 	l.after(d, func() {
-		if l.leader == l {
-			do()
+		if l.leading() {
+			run()
 		}
 	})
 }
 
 func (l *simLeader) note(notes ...store.Note) {
-	l.Note(notes...)
-	l.noted = true
+	l.store.Note(notes...)
+	l.unseenNote = true
 }
 
-// react does what has been woken.
+// react does the work of each goroutine that the last step would have woken.
 func (l *simLeader) react() {
-	if taken(l.roster.moved) {
-		l.note(l.roster.takeFlipped(l.expected)...)
+	if tryReceive(l.tracker.onlineChanged) {
+		l.note(l.tracker.takeOnlineNotes(l.awaited)...)
 	}
-	if l.seen == l.Revision && !l.noted {
+	if l.seenRevision == l.store.Revision && !l.unseenNote {
 		return
 	}
-	l.seen, l.noted = l.Revision, false
-	l.roster.changed(l.State, l.Share(l.pending), l.now)
-	for _, c := range l.conns {
-		if c.admitted && taken(c.link.stale) {
-			c.sync()
+	l.seenRevision = l.store.Revision
+	l.unseenNote = false
+
+	delta := l.store.Share(l.plannerDelta)
+	l.tracker.applyDelta(l.store.State, delta, l.now)
+	for _, session := range l.sessions {
+		if session.opened && tryReceive(session.state.setChanged) {
+			session.sendUpdates()
 		}
 	}
 	l.wakePlanner()
 }
 
-func taken(c <-chan struct{}) bool {
+func tryReceive(c <-chan struct{}) bool {
 	select {
 	case <-c:
 		return true
@@ -111,97 +129,113 @@ func taken(c <-chan struct{}) bool {
 	}
 }
 
-func (l *simLeader) review() {
-	due := l.roster.review(l.State, l.now)
-	if len(due.unheard) > 0 {
-		l.note(store.NoteUnheard(due.unheard...))
+// enforceDeadlines is Dispatcher.enforceDeadlines, and schedules its next call.
+func (l *simLeader) enforceDeadlines() {
+	due := l.tracker.checkDeadlines(l.store.State, l.now)
+	if len(due.takeBack) > 0 {
+		l.note(store.NoteUnheard(due.takeBack...))
 	}
-	again := func() { l.later(due.next.Sub(l.now), l.review) }
+	scheduleNext := func() { l.afterIfLeading(due.nextCheck.Sub(l.now), l.enforceDeadlines) }
 	if len(due.edits) == 0 {
-		again()
+		scheduleNext()
 		return
 	}
-	l.editNodes(again, due.edits...)
+	l.editNodes(due.edits, scheduleNext)
 }
 
 func (l *simLeader) wakePlanner() {
 	if !l.planning {
 		l.planning = true
-		l.later(l.between(0, 5*time.Millisecond), l.plan)
+		l.afterIfLeading(l.between(0, 5*time.Millisecond), l.plan)
 	}
 }
 
+// plan makes one plan, checks it, and sends it to the store.
 func (l *simLeader) plan() {
-	l.noteProtection()
-	plan := l.planner.Plan(l.State, l.pending, l.wall(), l.rng)
-	l.pending = store.NewDelta()
-	l.checkContests(plan)
-	l.checkPace(plan)
-	done := func(err error) {
-		l.planning = false
-		l.planner.Done(plan, err, l.wall())
-		if err == nil {
-			l.Note(plan.Notes...)
-		}
-		at, ok := l.planner.Next()
-		sleep := min(at.Sub(l.wall()), plannersLongestSleep)
-		if ok && sleep <= 0 || len(l.pending.Jobs)+len(l.pending.Nodes) > 0 {
-			l.wakePlanner()
-		} else if ok {
-			l.setTimer(sleep)
-		}
-	}
+	l.observeFallbacks()
+	plan := l.planner.Plan(l.store.State, l.plannerDelta, l.leaderClock(), l.rng)
+	l.plannerDelta = store.NewDelta()
+	l.checkDuplicateStops(plan)
+	l.checkAvailability(plan)
 	if len(plan.Changes) == 0 {
-		done(nil)
+		l.finishPlan(plan, nil)
 		return
 	}
+
 	delay := l.writeTime()
-	if l.ambush && slices.ContainsFunc(plan.Changes, func(c *store.Change) bool { return len(c.Place) > 0 }) {
+	places := slices.ContainsFunc(plan.Changes, func(c *store.Change) bool { return len(c.Place) > 0 })
+	if l.deposeMidPlan && places {
 		l.depose(l.between(100*time.Millisecond, time.Second))
 		delay = l.between(0, 8*time.Second)
 	}
-	l.write(delay, func() error { return l.Commit(plan.Changes...) }, done)
+	commit := func() error { return l.store.Commit(plan.Changes...) }
+	l.write(delay, commit, func(err error) { l.finishPlan(plan, err) })
 }
 
-// setTimer replaces the planner's one timer.
-func (l *simLeader) setTimer(d time.Duration) {
-	if at := l.now.Add(d); !at.Equal(l.alarm) {
-		l.alarm = at
-		l.later(d, func() {
-			if l.alarm.Equal(at) {
-				l.wakePlanner()
-			}
-		})
+// finishPlan tells the planner how a plan fared, and arranges for the next.
+func (l *simLeader) finishPlan(plan reconciler.Plan, err error) {
+	l.planning = false
+	l.planner.Done(plan, err, l.leaderClock())
+	if err == nil {
+		l.store.Note(plan.Notes...)
+	}
+
+	deadline, hasDeadline := l.planner.Next()
+	sleep := min(deadline.Sub(l.leaderClock()), maxPlannerSleep)
+	due := hasDeadline && sleep <= 0
+	changed := len(l.plannerDelta.Jobs)+len(l.plannerDelta.Nodes) > 0
+	switch {
+	case due || changed:
+		l.wakePlanner()
+	case hasDeadline:
+		l.setPlannerTimer(sleep)
 	}
 }
 
+// setPlannerTimer replaces the planner's one timer.
+func (l *simLeader) setPlannerTimer(d time.Duration) {
+	at := l.now.Add(d)
+	if at.Equal(l.plannerTimer) {
+		return
+	}
+	l.plannerTimer = at
+	l.afterIfLeading(d, func() {
+		if l.plannerTimer.Equal(at) {
+			l.wakePlanner()
+		}
+	})
+}
+
+// writeTime returns how long the next write takes.
 func (l *simLeader) writeTime() time.Duration {
-	if !l.calm && l.oneIn(25) {
-		return l.between(0, slowestWrite)
+	if l.rareFault(25) {
+		return l.between(0, maxWriteTime)
 	}
 	return l.between(time.Millisecond, 20*time.Millisecond)
 }
 
-// write is prepared now and reaches the store later, whoever leads by then.
+// write prepares a transaction now, and applies it after a delay, whoever leads
+// by then. It calls done only if this leader still does.
 func (l *simLeader) write(delay time.Duration, prepare func() error, done func(error)) {
-	land := l.Delay(prepare)
+	apply := l.store.Delay(prepare)
 	l.after(delay, func() {
-		err := land()
+		err := apply()
 		switch {
 		case errors.Is(err, store.ErrDeposed):
-			l.say("a late write of %s is refused", l.node)
-		case errors.Is(err, rpctypes.ErrRequestTooLarge) && l.MaxBytes < store.MaxTxnBytes:
-			l.say("a write of %s is too large", l.node)
+			l.tracef("a late write of %s is refused", l.node)
+		case errors.Is(err, rpctypes.ErrRequestTooLarge) && l.store.MaxBytes < store.MaxTxnBytes:
+			l.tracef("a write of %s is too large", l.node)
 		case !errors.Is(err, store.ErrConflict):
 			l.must(err)
 		}
-		if l.leader == l {
+		if l.leading() {
 			done(err)
 		}
 	})
 }
 
-// writeQueue is a batch.Batcher: one write at a time, made again after a conflict.
+// writeQueue stands in for a groupcommit.Batcher. It has one write in flight at
+// a time, which is made again after a conflict.
 type writeQueue []queuedWrite
 
 type queuedWrite struct {
@@ -210,159 +244,38 @@ type queuedWrite struct {
 }
 
 func (l *simLeader) enqueue(q *writeQueue, w queuedWrite) {
-	if *q = append(*q, w); len(*q) == 1 {
-		l.flush(q)
+	*q = append(*q, w)
+	if len(*q) == 1 {
+		l.writeFirst(q)
 	}
 }
 
-func (l *simLeader) flush(q *writeQueue) {
+func (l *simLeader) writeFirst(q *writeQueue) {
 	w := (*q)[0]
 	l.write(l.writeTime(), w.prepare, func(err error) {
-		if err == nil {
-			*q = (*q)[1:]
+		if err != nil {
+			l.writeFirst(q)
+			return
 		}
+		*q = (*q)[1:]
 		if len(*q) > 0 {
-			l.flush(q)
+			l.writeFirst(q)
 		}
-		if err == nil {
-			w.done()
-		}
+		w.done()
 	})
 }
 
-func (l *simLeader) editNodes(done func(), all ...nodeEdit) {
-	edits, _ := oneTransaction(all) // which is all, as there are few nodes
-	l.enqueue(&l.nodeEdits, queuedWrite{func() error { return l.EditNodes(l.now, edits) }, done})
-}
-
-// simConn is one stream. Each direction keeps its order, as TCP does.
-type simConn struct {
-	*simLeader
-	agent    *simAgent
-	up, down wire
-
-	hello           *pb.Hello
-	link            *link
-	admitted, ended bool
-	// undecided holds the intents of the allocs that were unknown as the node was admitted.
-	undecided map[string]*pb.Intent
-}
-
-type wire struct {
-	busyUntil time.Time
-	broken    bool
-}
-
-// carry delivers after all that went before, and not before a partition is over.
-func (c *simConn) carry(w *wire, cutUntil time.Time, deliver func()) {
-	delay := c.between(time.Millisecond, 10*time.Millisecond)
-	if !c.calm && c.oneIn(150) {
-		delay = c.between(0, 4*time.Second)
-	}
-	if w.broken = w.broken || !c.calm && c.oneIn(400); !w.broken {
-		w.busyUntil = latest(w.busyUntil, latest(c.now, cutUntil).Add(delay))
-		c.at(w.busyUntil, deliver)
-	}
-}
-
-func (c *simConn) toLeader(deliver func()) {
-	c.carry(&c.up, c.agent.muteUntil, func() {
-		if c.leader == c.simLeader && !c.ended {
-			deliver()
-		}
+func (l *simLeader) editNodes(edits []nodeEdit, done func()) {
+	txn, _ := splitNodeEdits(edits) // There are few nodes, so they all fit.
+	l.enqueue(&l.nodeEdits, queuedWrite{
+		prepare: func() error { return l.store.EditNodes(l.now, txn) },
+		done:    done,
 	})
 }
 
-func (c *simConn) toAgent(deliver func()) {
-	c.carry(&c.down, c.agent.deafUntil, func() {
-		if c.agent.conn == c {
-			c.agent.heard = c.now
-			deliver()
-		}
+func (l *simLeader) putStatuses(reports []store.Report, done func()) {
+	l.enqueue(&l.statuses, queuedWrite{
+		prepare: func() error { return l.store.PutStatuses(reports) },
+		done:    done,
 	})
-}
-
-// endByLeader may be called inside the roster, and so detaches in a step of its own.
-func (c *simConn) endByLeader(cause error) {
-	if c.ended {
-		return
-	}
-	c.say("the session of %s ends: %v", c.agent.name, cause)
-	c.ended = true
-	c.toAgent(c.agent.hangUp)
-	c.later(0, func() {
-		if c.conns = slices.DeleteFunc(c.conns, func(other *simConn) bool { return other == c }); c.link != nil {
-			c.roster.detach(c.link)
-		}
-	})
-}
-
-func (c *simConn) onHello(hello *pb.Hello) {
-	if c.Node(c.agent.name) == nil {
-		c.endByLeader(errRemoved)
-		return
-	}
-	c.hello, c.link = hello, newLink(c.State, c.agent.name, hello, c.endByLeader)
-	c.roster.attach(c.link, c.now)
-	c.conns = append(c.conns, c)
-}
-
-func (c *simConn) onHeartbeat(lease time.Time) {
-	c.roster.hear(c.link, 0, c.now)
-	if !c.admitted {
-		lease = time.Time{}
-	}
-	c.toAgent(func() { c.agent.renew(lease) })
-}
-
-func (c *simConn) onReport(statuses map[string]*pb.Status, opening bool) {
-	c.roster.hear(c.link, 0, c.now)
-	var reports []store.Report
-	for _, id := range slices.Sorted(maps.Keys(statuses)) {
-		reports = append(reports, store.Report{Node: c.agent.name, Alloc: id, Status: statuses[id]})
-	}
-	c.enqueue(&c.statuses, queuedWrite{func() error { return c.PutStatuses(reports) }, func() {
-		if !c.ended {
-			c.toAgent(c.agent.onCommitted)
-		}
-		if opening { // which a session does even if it has ended meanwhile
-			c.finishOpening(statuses)
-		}
-	}})
-}
-
-func (c *simConn) finishOpening(statuses map[string]*pb.Status) {
-	live := store.Set[string]{}
-	addLive(live, statuses)
-	ended := c.Vanished(c.agent.name, live)
-	admit := func() { c.editNodes(c.onAdmitted, admit(c.agent.name, c.hello, c.now)) }
-	if len(ended) == 0 {
-		admit()
-		return
-	}
-	c.enqueue(&c.statuses, queuedWrite{func() error { return c.PutStatuses(ended) }, admit})
-}
-
-func (c *simConn) onAdmitted() {
-	c.admitted, c.undecided = true, map[string]*pb.Intent{}
-	for id, a := range c.LiveOn(c.agent.name) {
-		c.undecided[id] = a.Intent
-	}
-	c.sync()
-}
-
-func (c *simConn) onGoodbye() {
-	c.roster.hear(c.link, 0, c.now)
-	c.editNodes(func() { c.endByLeader(errGoodbye) }, grantLeave(c.agent.name, c.now))
-}
-
-func (c *simConn) sync() {
-	if c.ended {
-		return
-	}
-	for _, update := range c.roster.sync(c.link, c.State, c.now) {
-		if c.calm || !c.oneIn(60) { // else it is dropped, which no stream should do
-			c.toAgent(func() { c.agent.onUpdate(update) })
-		}
-	}
 }

@@ -4,39 +4,44 @@ import (
 	"slices"
 	"strings"
 
+	"muster/internal/discovery"
 	"muster/pb"
 	"muster/store"
 )
 
-func (h *hub) variablesChanged(delta *store.Delta) {
-	for v := range delta.Variables {
-		h.mark(topicKey{pb.Query_variable, v.Namespace, v.Path})
-		for n := range len(v.Path) + 1 {
-			h.mark(topicKey{pb.Query_variables, v.Namespace, v.Path[:n]})
-		}
-	}
-}
-
-// variables is the one way by which a secret leaves for a node. Who may have it is judged anew for each answer.
-func (w *watcher) variables(state *store.State, s *subscription) *pb.Answer {
-	a := state.Alloc(s.alloc)
-	if a == nil || a.Placed.Node != w.node.Node || a.Ended() {
+// answerVariables answers a node's query for one variable, or for a list of
+// them. It is the only way by which a secret leaves for a node, and it checks
+// again for each answer that the node runs an alloc which may read it.
+func (d *Dispatcher) answerVariables(state *store.State, node string, query discovery.Query) *pb.Answer {
+	a := state.Alloc(query.Alloc)
+	if a == nil || a.Placed.Node != node || a.Ended() {
 		return &pb.Answer{Refusal: "the leader sends no variables for an alloc that it does not have as live on this node"}
 	}
-	answer := &pb.Answer{}
-	if s.key.kind == pb.Query_variables {
-		for v := range state.Variables() {
-			if strings.HasPrefix(v.Key.Path, s.key.name) && v.ReadableBy(a.Job.Key) {
-				answer.Variables = append(answer.Variables, &pb.OpenVariable{Path: v.Key.Path, Time: v.Time})
-			}
-		}
-		slices.SortFunc(answer.Variables, func(a, b *pb.OpenVariable) int { return strings.Compare(a.Path, b.Path) })
-	} else if v := state.Variable(store.VariableKey{Namespace: s.key.namespace, Path: s.key.name}); v != nil && v.ReadableBy(a.Job.Key) {
-		items, err := w.secret.Open(v.Key.String(), v.Sealed)
-		if err != nil {
-			return &pb.Answer{Refusal: err.Error()}
-		}
-		answer.Variables = []*pb.OpenVariable{{Path: v.Key.Path, Items: items, Time: v.Time}}
+	if query.Kind == pb.Query_variables {
+		return &pb.Answer{Variables: listVariables(state, query.Name, a.Job.Key)}
 	}
-	return answer
+
+	// A variable that the job may not read looks like one that does not exist.
+	v := state.Variable(store.VariableKey{Namespace: query.Namespace, Path: query.Name})
+	if v == nil || !v.ReadableBy(a.Job.Key) {
+		return &pb.Answer{}
+	}
+	items, err := d.secretKey.Open(v.Key.String(), v.Sealed)
+	if err != nil {
+		return &pb.Answer{Refusal: err.Error()}
+	}
+	return &pb.Answer{Variables: []*pb.OpenVariable{{Path: v.Key.Path, Items: items, Time: v.Time}}}
+}
+
+// listVariables returns the variables under a prefix that a job may read, in
+// order of path and without their items.
+func listVariables(state *store.State, prefix string, reader store.JobKey) []*pb.OpenVariable {
+	var list []*pb.OpenVariable
+	for v := range state.Variables() {
+		if strings.HasPrefix(v.Key.Path, prefix) && v.ReadableBy(reader) {
+			list = append(list, &pb.OpenVariable{Path: v.Key.Path, Time: v.Time})
+		}
+	}
+	slices.SortFunc(list, func(a, b *pb.OpenVariable) int { return strings.Compare(a.Path, b.Path) })
+	return list
 }

@@ -2,216 +2,148 @@ package dispatcher
 
 import (
 	"context"
-	"errors"
 	"slices"
-	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"muster/internal/auth/caller"
-	"muster/internal/base/loop"
 	"muster/internal/discovery"
 	"muster/pb"
 	"muster/store"
 )
 
-// maxSubscriptions bounds what one node may watch.
-const maxSubscriptions = 100_000
-
-// watcher is one node's stream of queries. One response is in flight at a time,
-// and the next takes all that has piled up, so a slow node holds nothing up.
-type watcher struct {
-	*hub
-	node caller.Caller
-	wake chan struct{}
-
-	subscriptions map[uint64]*subscription // nil once the stream has ended
-	owed          store.Set[*subscription]
-	inFlight      map[*subscription]uint64 // with the changes that its answer covers
-}
-
-type subscription struct {
-	watcher *watcher
-	id      uint64
-	key     topicKey
-	alloc   string
-	topic   *topic
-	heard   uint64
-	// instances holds the ids that have changed since the last answer. It is nil until the first.
-	instances store.Set[string]
+// watchStream connects one node's Watch call to a discovery.Watcher.
+type watchStream struct {
+	d       *Dispatcher
+	caller  caller.Caller
+	stream  pb.Dispatcher_WatchServer
+	watcher *discovery.Watcher
 }
 
 // Watch implements pb.DispatcherServer.
 func (d *Dispatcher) Watch(stream pb.Dispatcher_WatchServer) error {
 	ctx, end := context.WithCancelCause(stream.Context())
 	defer end(nil)
-	defer context.AfterFunc(d.store.Term(), func() { end(store.ErrDeposed) })()
-	w := &watcher{
-		hub: d.hub, node: caller.Of(ctx), wake: make(chan struct{}, 1),
-		subscriptions: map[uint64]*subscription{}, owed: store.Set[*subscription]{}, inFlight: map[*subscription]uint64{},
-	}
-	defer w.close()
-	// These two may be blocked in the stream, which only our return closes.
-	go func() { end(w.receive(stream)) }()
-	go func() { end(w.send(ctx, stream)) }()
+	stop := context.AfterFunc(d.store.Term(), func() { end(store.ErrDeposed) })
+	defer stop()
+
+	w := &watchStream{d: d, caller: caller.Of(ctx), stream: stream, watcher: d.publisher.NewWatcher()}
+	defer w.watcher.Close()
+
+	// These two may be blocked in the stream, which closes only when this
+	// function returns. So it cannot wait for them.
+	go func() { end(w.receiveLoop()) }()
+	go func() { end(w.sendLoop(ctx)) }()
 	<-ctx.Done()
 	return status.Error(codes.Unavailable, context.Cause(ctx).Error())
 }
 
-func (w *watcher) owe(s *subscription) {
-	w.owed.Add(s)
-	loop.Poke(w.wake)
-}
-
-func (w *watcher) close() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, s := range w.subscriptions {
-		w.unsubscribe(s)
-	}
-	w.subscriptions = nil
-}
-
-// enrolled reports whether the cluster has the node under this certificate.
-func (w *watcher) enrolled(state *store.State) bool {
-	n := state.Node(w.node.Node)
-	return n != nil && n.Record.Id == w.node.NodeID
-}
-
-func (w *watcher) receive(stream pb.Dispatcher_WatchServer) error {
+func (w *watchStream) receiveLoop() error {
 	for {
-		req, err := stream.Recv()
-		if err == nil {
-			err = w.take(req)
-		}
+		req, err := w.stream.Recv()
 		if err != nil {
 			return err
 		}
+		w.watcher.Unsubscribe(req.Drop...)
+		if err := w.subscribe(req.Add); err != nil {
+			return err
+		}
+		// This releases the next response. It comes last, so that the response
+		// follows the queries as this request leaves them.
+		if req.Applied {
+			w.watcher.Ack()
+		}
 	}
 }
 
-func (w *watcher) take(req *pb.WatchRequest) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.subscriptions == nil {
+// subscribe adds a node's queries. One that names an alloc is for variables in that alloc's namespace.
+func (w *watchStream) subscribe(add map[uint64]*pb.Query) error {
+	if len(add) == 0 {
 		return nil
 	}
-	if req.Applied {
-		for s, changes := range w.inFlight {
-			if w.subscriptions[s.id] == s {
-				s.topic.heard[changes]++
-				s.topic.release(s.heard)
-				s.heard = changes
-			}
-		}
-		clear(w.inFlight)
-		loop.Poke(w.wake)
-	}
-	for _, id := range req.Drop {
-		if s := w.subscriptions[id]; s != nil {
-			w.unsubscribe(s)
-		}
-	}
-	if len(req.Add) == 0 {
-		return nil
-	} else if err := w.use(); err != nil {
-		return err
-	}
-	for id, q := range req.Add {
-		if w.subscriptions[id] != nil || len(w.subscriptions) == maxSubscriptions {
-			return errors.New("the node has too many queries, or two with one number")
-		}
-		s := &subscription{watcher: w, id: id, key: topicKey{kind: q.Kind, name: q.Name}, alloc: q.Alloc}
-		w.store.View(func(state *store.State) {
+	queries := make(map[uint64]discovery.Query, len(add))
+	for id, q := range add {
+		topic := discovery.Topic{Kind: q.Kind, Name: q.Name}
+		w.d.store.View(func(state *store.State) {
 			if a := state.Alloc(q.Alloc); a != nil {
-				s.key.namespace = a.Job.Key.Namespace
+				topic.Namespace = a.Job.Key.Namespace
 			}
 		})
-		w.subscriptions[id] = s
-		w.subscribe(s)
+		queries[id] = discovery.Query{Topic: topic, Alloc: q.Alloc}
 	}
-	return nil
+	return w.watcher.Subscribe(queries)
 }
 
-func (w *watcher) send(ctx context.Context, stream pb.Dispatcher_WatchServer) error {
+func (w *watchStream) sendLoop(ctx context.Context) error {
 	for {
 		select {
-		case <-w.wake:
+		case <-w.watcher.Ready():
 		case <-ctx.Done():
 			return nil
 		}
-		answers, err := w.answers()
-		if len(answers) > 0 {
-			err = stream.Send(&pb.WatchResponse{Answers: answers})
-		}
+		updates, err := w.watcher.Next()
 		if err != nil {
+			return err
+		}
+		if len(updates) == 0 {
+			continue
+		}
+
+		var response *pb.WatchResponse
+		w.d.store.View(func(state *store.State) { response, err = w.respond(state, updates) })
+		if err != nil {
+			return err
+		}
+		if err := w.stream.Send(response); err != nil {
 			return err
 		}
 	}
 }
 
-func (w *watcher) answers() (answers []*pb.Answer, err error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if len(w.inFlight) > 0 || len(w.owed) == 0 {
-		return nil, nil
-	} else if err := w.use(); err != nil {
-		return nil, err
+// respond answers each query that has an update, unless the node has been removed.
+func (w *watchStream) respond(state *store.State, updates []discovery.Update) (*pb.WatchResponse, error) {
+	if !isEnrolled(state, w.caller) {
+		return nil, errRemoved
 	}
-	w.store.View(func(state *store.State) {
-		if !w.enrolled(state) {
-			err = errRemoved
-			return
+	response := &pb.WatchResponse{Answers: make([]*pb.Answer, 0, len(updates))}
+	for _, update := range updates {
+		var answer *pb.Answer
+		switch update.Query.Kind {
+		case pb.Query_service, pb.Query_services:
+			answer = update.Answer
+		case pb.Query_variable, pb.Query_variables:
+			answer = w.d.answerVariables(state, w.caller.Node, update.Query)
+		default:
+			answer = &pb.Answer{Refusal: "the leader does not know this kind of query; it may be an older muster"}
 		}
-		for s := range w.owed {
-			answer := w.answer(state, s)
-			answer.Query, w.inFlight[s] = s.id, s.topic.changes
-			answers = append(answers, answer)
-		}
-	})
-	clear(w.owed)
-	return answers, err
+		answer.Query = update.ID
+		response.Answers = append(response.Answers, answer)
+	}
+	return response, nil
 }
 
-func (w *watcher) answer(state *store.State, s *subscription) *pb.Answer {
-	switch s.key.kind {
-	case pb.Query_service:
-		answer := &pb.Answer{Diff: s.instances != nil}
-		if !answer.Diff {
-			answer.Instances = w.catalog.Instances(s.key.name)
-		}
-		for id := range s.instances {
-			if i := w.catalog.Instance(s.key.name, id); i != nil {
-				answer.Instances = append(answer.Instances, i)
-			} else {
-				answer.Gone = append(answer.Gone, id)
-			}
-		}
-		s.instances = store.Set[string]{}
-		return answer
-	case pb.Query_services:
-		answer := &pb.Answer{Services: w.catalog.Services()}
-		for _, service := range answer.Services {
-			service.Instances, service.Healthy = 0, 0
-		}
-		return answer
-	case pb.Query_variable, pb.Query_variables:
-		return w.variables(state, s)
-	}
-	return &pb.Answer{Refusal: "the leader does not know this kind of query; it may be an older muster"}
-}
-
-// AwaitWithdrawal implements pb.DispatcherServer.
+// AwaitWithdrawal implements pb.DispatcherServer. It returns once an alloc no
+// longer offers some of its services, and every watcher of those knows.
 func (d *Dispatcher) AwaitWithdrawal(ctx context.Context, req *pb.Withdrawal) (*pb.Withdrawn, error) {
+	isWithdrawing := func(offer *pb.Offer) bool { return req.Services[offer.Index] != "" }
 	err := d.store.Await(ctx, func(state *store.State) bool {
 		a := state.Alloc(req.Alloc)
-		return a == nil || !slices.ContainsFunc(discovery.Offers(a), func(o *pb.Offer) bool { return req.Services[o.Index] != "" })
+		return a == nil || !slices.ContainsFunc(discovery.Offers(a), isWithdrawing)
 	})
-	for _, name := range req.Services {
-		if err == nil {
-			err = d.hub.awaitHeard(ctx, strings.ToLower(name))
+	if err != nil {
+		return nil, err
+	}
+
+	for _, service := range req.Services {
+		if err := d.publisher.AwaitAcks(ctx, service); err != nil {
+			return nil, err
 		}
 	}
-	return &pb.Withdrawn{}, err
+	return &pb.Withdrawn{}, nil
+}
+
+// ReadCatalog calls read with the services as the store has them now.
+func (d *Dispatcher) ReadCatalog(read func(*discovery.Catalog)) error {
+	return d.publisher.ReadCatalog(read)
 }

@@ -1,4 +1,3 @@
-// Package discovery derives the instances of services from the store.
 package discovery
 
 import (
@@ -47,17 +46,17 @@ type jobInstances struct {
 	bySlot   map[store.SlotID][]*pb.Instance
 }
 
-// Change is what one update has changed.
-type Change struct {
-	// Instances holds the ids of the instances that have come, gone or changed,
+// catalogChange is what one update has changed.
+type catalogChange struct {
+	// instances holds the ids of the instances that have come, gone or changed,
 	// by their service's name in lower case.
-	Instances map[string][]string
-	// Listing says that a service, or a tag of one, has come or gone.
-	Listing bool
+	instances map[string][]string
+	// listing says that a service, or a tag of one, has come or gone.
+	listing bool
 }
 
-// NewCatalog returns the catalog of a state.
-func NewCatalog(state *store.State) *Catalog {
+// newCatalog returns the catalog of a state.
+func newCatalog(state *store.State) *Catalog {
 	c := &Catalog{
 		instances:   map[string]map[string]*pb.Instance{},
 		services:    map[serviceKey]*serviceCounts{},
@@ -70,7 +69,7 @@ func NewCatalog(state *store.State) *Catalog {
 	for _, node := range state.Nodes() {
 		everyNode.Nodes.Add(node.Name)
 	}
-	c.Update(state, everyNode)
+	c.update(state, everyNode)
 	return c
 }
 
@@ -108,10 +107,10 @@ func (c *Catalog) Services() []*pb.ServiceSummary {
 	return list
 }
 
-// Update brings the catalog up to a state. It looks only at the slots that the
+// update brings the catalog up to a state. It looks only at the slots that the
 // delta bears on.
-func (c *Catalog) Update(state *store.State, delta *store.Delta) Change {
-	change := Change{Instances: map[string][]string{}}
+func (c *Catalog) update(state *store.State, delta *store.Delta) catalogChange {
+	change := catalogChange{instances: map[string][]string{}}
 	c.updatedAt = state.Revision
 	for name := range delta.Nodes {
 		c.updateNode(state, name, &change)
@@ -127,7 +126,7 @@ func (c *Catalog) Update(state *store.State, delta *store.Delta) Change {
 
 // updateNode derives the instances on a node again if the node has come or
 // gone, or has moved to another datacenter.
-func (c *Catalog) updateNode(state *store.State, name string, change *Change) {
+func (c *Catalog) updateNode(state *store.State, name string, change *catalogChange) {
 	if node := state.Node(name); node == nil {
 		delete(c.datacenters, name)
 	} else {
@@ -143,7 +142,7 @@ func (c *Catalog) updateNode(state *store.State, name string, change *Change) {
 }
 
 // updatePromotion derives the instances of a job again if it has been promoted.
-func (c *Catalog) updatePromotion(state *store.State, key store.JobKey, change *Change) {
+func (c *Catalog) updatePromotion(state *store.State, key store.JobKey, change *catalogChange) {
 	known, job := c.jobs[key], state.Job(key)
 	if known == nil || job == nil || known.promoted == job.Record.Promoted {
 		return
@@ -155,7 +154,7 @@ func (c *Catalog) updatePromotion(state *store.State, key store.JobKey, change *
 }
 
 // updateSlot derives the instances of one slot again, and records how they differ.
-func (c *Catalog) updateSlot(state *store.State, key store.JobKey, id store.SlotID, change *Change) {
+func (c *Catalog) updateSlot(state *store.State, key store.JobKey, id store.SlotID, change *catalogChange) {
 	var current []*pb.Instance
 	job := state.Job(key)
 	if job != nil && job.Slots[id] != nil {
@@ -200,7 +199,7 @@ func (c *Catalog) updateSlot(state *store.State, key store.JobKey, id store.Slot
 }
 
 // add enters an instance, in place of any with the same id.
-func (c *Catalog) add(instance *pb.Instance, change *Change) {
+func (c *Catalog) add(instance *pb.Instance, change *catalogChange) {
 	name := strings.ToLower(instance.Name)
 	c.recordChange(name, instance, change)
 	if c.instances[name] == nil {
@@ -211,7 +210,7 @@ func (c *Catalog) add(instance *pb.Instance, change *Change) {
 }
 
 // remove takes an instance out. One that has replaced it under its id stays.
-func (c *Catalog) remove(instance *pb.Instance, change *Change) {
+func (c *Catalog) remove(instance *pb.Instance, change *catalogChange) {
 	name := strings.ToLower(instance.Name)
 	c.recordChange(name, instance, change)
 	if c.instances[name][instance.Id] == instance {
@@ -223,20 +222,20 @@ func (c *Catalog) remove(instance *pb.Instance, change *Change) {
 	c.count(instance, -1, change)
 }
 
-func (c *Catalog) recordChange(name string, instance *pb.Instance, change *Change) {
-	change.Instances[name] = append(change.Instances[name], instance.Id)
+func (c *Catalog) recordChange(name string, instance *pb.Instance, change *catalogChange) {
+	change.instances[name] = append(change.instances[name], instance.Id)
 	c.changedAt[""] = c.updatedAt
 	c.changedAt[instance.Namespace] = c.updatedAt
 }
 
 // count adds n, which is +1 or -1, to the counts of an instance's service.
-func (c *Catalog) count(instance *pb.Instance, n int, change *Change) {
+func (c *Catalog) count(instance *pb.Instance, n int, change *catalogChange) {
 	key := serviceKey{name: instance.Name, namespace: instance.Namespace}
 	counts := c.services[key]
 	if counts == nil {
 		counts = &serviceCounts{tags: map[string]int{}}
 		c.services[key] = counts
-		change.Listing = true
+		change.listing = true
 	}
 
 	tagsBefore := len(counts.tags)
@@ -247,7 +246,7 @@ func (c *Catalog) count(instance *pb.Instance, n int, change *Change) {
 		}
 	}
 	if len(counts.tags) != tagsBefore {
-		change.Listing = true
+		change.listing = true
 	}
 
 	counts.instances += n
@@ -256,6 +255,6 @@ func (c *Catalog) count(instance *pb.Instance, n int, change *Change) {
 	}
 	if counts.instances == 0 {
 		delete(c.services, key)
-		change.Listing = true
+		change.listing = true
 	}
 }
