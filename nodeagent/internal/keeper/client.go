@@ -22,159 +22,213 @@ import (
 	"muster/pb"
 )
 
-// firstKeepers is how many keepers may go before they answer, without saying why, until an agent that starts gives up.
-const firstKeepers = 3
+const (
+	// maxSpawns is how many keepers in a row may end with errKeeperGone before Connect gives up.
+	maxSpawns = 3
+	// connectGrace is how long Connect goes on after its context has ended. A keeper
+	// that was started and never attached to would linger until its attachTimeout.
+	connectGrace = 2 * time.Second
+	// existingKeeperTimeout bounds each try to attach to a keeper that is listening already, as it may be about to exit.
+	existingKeeperTimeout = time.Second
+	// respawnDelay is the pause after a keeper could not be replaced.
+	respawnDelay = time.Second
+	// retryDelay is the pause before a call is repeated.
+	retryDelay = 5 * time.Millisecond
+)
 
-// errGone is the end of a keeper that found no fault: it was killed, or had waited too long for its agent.
-var errGone = errors.New("the keeper exited")
+// errKeeperGone means that a keeper ended without an error of its own: it was killed, or had waited too long for its agent.
+var errKeeperGone = errors.New("the keeper exited")
 
-// Client is the agent's hold on its keeper. A call waits for the keeper to be
-// there, and is repeated if the keeper dies under it.
+// Client is the agent's connection to its keeper. A call waits until there is a
+// keeper, and is repeated if the keeper dies under it.
 type Client struct {
 	pb.KeeperClient
-	// NoLimits says why memory limits are not enforced, if they are not.
+	// NoLimits says why memory limits are not enforced. It is empty if they are.
 	NoLimits string
 
 	dataDir   string
 	ephemeral bool
 	conn      *grpc.ClientConn
-	stop      context.CancelFunc
-	done      chan struct{}
+	detach    context.CancelFunc // ends the Attach stream and stayAttached
+	done      chan struct{}      // closed when stayAttached has returned
 }
 
-// Connect attaches to the node's keeper, and starts one whenever there is none.
+// attachment is an open Attach stream, with the keeper's first and only message on it.
+type attachment struct {
+	stream   pb.Keeper_AttachClient
+	response *pb.AttachResponse
+}
+
+// Connect attaches to the node's keeper, after upgrading it to this build. Until
+// Close, it starts a keeper whenever there is none.
 func Connect(ctx context.Context, dataDir string, ephemeral bool, log *slog.Logger) (*Client, error) {
 	conn, err := unixsock.NewClient(socketPath(dataDir),
-		grpc.WithUnaryInterceptor(persist),
+		grpc.WithUnaryInterceptor(retryUnavailable),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 3 * time.Millisecond, Multiplier: 1.2, MaxDelay: 200 * time.Millisecond},
-			MinConnectTimeout: attachPatience,
+			MinConnectTimeout: attachTimeout,
 		}))
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{KeeperClient: pb.NewKeeperClient(conn), dataDir: dataDir, ephemeral: ephemeral, conn: conn, done: make(chan struct{})}
-	if err := c.upgrade(ctx); err != nil {
+	c := &Client{
+		KeeperClient: pb.NewKeeperClient(conn),
+		dataDir:      dataDir,
+		ephemeral:    ephemeral,
+		conn:         conn,
+		done:         make(chan struct{}),
+	}
+	if err := c.upgradeKeeper(ctx); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	life, stop := context.WithCancel(context.WithoutCancel(ctx))
-	c.stop = stop
-	// A keeper that was started and never attached to would linger, so it is given a moment.
-	giveUp := context.AfterFunc(ctx, func() { time.AfterFunc(2*time.Second, stop) })
-	attached, greeting, err := c.attach(life)
-	for tried := 1; errors.Is(err, errGone) && tried < firstKeepers; tried++ {
-		attached, greeting, err = c.attach(life)
+
+	// The stream lasts until Close. ctx can end it only while Connect runs.
+	streamCtx, detach := context.WithCancel(context.WithoutCancel(ctx))
+	c.detach = detach
+	stopWatchingCtx := context.AfterFunc(ctx, func() { time.AfterFunc(connectGrace, detach) })
+	attached, err := c.attach(streamCtx)
+	for spawns := 1; errors.Is(err, errKeeperGone) && spawns < maxSpawns; spawns++ {
+		attached, err = c.attach(streamCtx)
 	}
-	if giveUp(); err != nil {
-		stop()
+	stopWatchingCtx()
+	if err != nil {
+		detach()
 		return nil, errors.Join(err, conn.Close())
 	}
-	c.NoLimits = greeting.NoLimits
-	go func() {
-		defer close(c.done)
-		for {
-			if attached != nil {
-				_, _ = attached.Recv() // returns when the keeper is gone
-			}
-			if life.Err() != nil {
-				return
-			}
-			log.Warn("the keeper has gone; starting another, which adopts the tasks")
-			if attached, _, err = c.attach(life); err != nil && life.Err() == nil {
-				log.Error("cannot start the keeper", "error", err)
-				time.Sleep(time.Second)
-			}
-		}
-	}()
+
+	c.NoLimits = attached.response.NoLimits
+	go c.stayAttached(streamCtx, attached, log)
 	return c, nil
 }
 
-// Close lets go of the keeper, which goes on if it has tasks.
+// Close detaches from the keeper, which goes on running if it has tasks.
 func (c *Client) Close() {
-	c.stop()
+	c.detach()
 	<-c.done
 	c.conn.Close()
 }
 
-func persist(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+// retryUnavailable is an interceptor that repeats a call until some keeper answers it.
+func retryUnavailable(
+	ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption,
+) error {
+	opts = append(opts, grpc.WaitForReady(true))
 	for {
-		err := invoke(ctx, method, req, reply, conn, append(opts, grpc.WaitForReady(true))...)
+		err := invoke(ctx, method, req, reply, conn, opts...)
 		if status.Code(err) != codes.Unavailable {
 			return err
 		}
-		time.Sleep(5 * time.Millisecond)
+		time.Sleep(retryDelay)
 	}
 }
 
-func (c *Client) attach(ctx context.Context) (pb.Keeper_AttachClient, *pb.AttachResponse, error) {
-	try := func(ctx context.Context) (pb.Keeper_AttachClient, *pb.AttachResponse, error) {
-		stream, err := c.Attach(ctx, &pb.AttachRequest{}, grpc.WaitForReady(true))
-		if err != nil {
-			return nil, nil, err
+// stayAttached replaces the keeper each time that it dies, until ctx ends.
+func (c *Client) stayAttached(ctx context.Context, attached *attachment, log *slog.Logger) {
+	defer close(c.done)
+	for {
+		if attached != nil {
+			_, _ = attached.stream.Recv() // This returns when the keeper is gone.
 		}
-		greeting, err := stream.Recv()
-		return stream, greeting, err
+		if ctx.Err() != nil {
+			return
+		}
+
+		log.Warn("the keeper has gone; starting another, which adopts the tasks")
+		var err error
+		attached, err = c.attach(ctx)
+		if err != nil && ctx.Err() == nil {
+			log.Error("cannot start the keeper", "error", err)
+			time.Sleep(respawnDelay)
+		}
 	}
-	// A keeper that answers may be on its way out, so no attempt waits long for it.
-	for ctx.Err() == nil && c.answers(ctx) {
-		attempt, abandon := context.WithCancel(ctx)
-		patience := time.AfterFunc(time.Second, abandon)
-		stream, greeting, err := try(attempt)
-		if patience.Stop(); err == nil {
-			return stream, greeting, nil
+}
+
+// attach opens an Attach stream to the keeper that is listening, or else to one that it starts.
+func (c *Client) attach(ctx context.Context) (*attachment, error) {
+	for ctx.Err() == nil && c.keeperListens(ctx) {
+		tryCtx, cancel := context.WithCancel(ctx)
+		// A deadline on the context would also end the stream that this returns.
+		timeout := time.AfterFunc(existingKeeperTimeout, cancel)
+		attached, err := c.tryAttach(tryCtx)
+		timeout.Stop()
+		if err == nil {
+			return attached, nil
 		}
-		abandon()
+		cancel()
 	}
 	if err := ctx.Err(); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	// One keeper is started, however often the connection to the last one fails meanwhile.
-	life, end := context.WithCancelCause(ctx)
-	if err := c.spawn(end); err != nil {
-		end(err)
+
+	// Only one keeper is started, however often a stale connection to the last one fails meanwhile.
+	keeperCtx, keeperExited := context.WithCancelCause(ctx)
+	if err := c.spawn(keeperExited); err != nil {
+		keeperExited(err)
 	}
-	for life.Err() == nil {
-		if stream, greeting, err := try(life); err == nil {
-			return stream, greeting, nil
+	for keeperCtx.Err() == nil {
+		if attached, err := c.tryAttach(keeperCtx); err == nil {
+			return attached, nil
 		}
 	}
-	return nil, nil, context.Cause(life)
+	return nil, context.Cause(keeperCtx)
 }
 
-func (c *Client) answers(ctx context.Context) bool {
-	probe, err := unixsock.Dial(ctx, socketPath(c.dataDir))
-	if err == nil {
-		probe.Close()
+func (c *Client) tryAttach(ctx context.Context) (*attachment, error) {
+	stream, err := c.Attach(ctx, &pb.AttachRequest{}, grpc.WaitForReady(true))
+	if err != nil {
+		return nil, err
 	}
-	return err == nil
+	response, err := stream.Recv()
+	if err != nil {
+		return nil, err
+	}
+	return &attachment{stream: stream, response: response}, nil
 }
 
-// spawn starts a keeper, and calls exited when it has.
-func (c *Client) spawn(exited func(error)) error {
+func (c *Client) keeperListens(ctx context.Context) bool {
+	conn, err := unixsock.Dial(ctx, socketPath(c.dataDir))
+	if err != nil {
+		return false
+	}
+	conn.Close()
+	return true
+}
+
+// spawn starts a keeper. When that keeper ends, onExit is called with the reason.
+func (c *Client) spawn(onExit func(error)) error {
 	logPath := filepath.Join(c.dataDir, "keeper.log")
-	log, err := os.OpenFile(logPath, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o600)
+	logFile, err := os.OpenFile(logPath, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
-	defer log.Close()
+	defer logFile.Close()
+
 	cmd := &exec.Cmd{
-		Path:        "/proc/self/exe", // still this build if the file has been replaced or removed
-		Args:        []string{os.Args[0], "keeper", "--data-dir", c.dataDir, fmt.Sprintf("--ephemeral=%t", c.ephemeral)},
-		Dir:         "/",
-		Stderr:      log,
-		SysProcAttr: &syscall.SysProcAttr{Setsid: true}, // out of reach of the terminal's Ctrl-C
+		// This is still the agent's build if the executable has been replaced or removed.
+		Path:   "/proc/self/exe",
+		Args:   []string{os.Args[0], "keeper", "--data-dir", c.dataDir, fmt.Sprintf("--ephemeral=%t", c.ephemeral)},
+		Dir:    "/",
+		Stderr: logFile,
+		// In a session of its own, the keeper is out of reach of the terminal's Ctrl-C.
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	if err := cmd.Start(); err != nil {
 		return fmt.Errorf("starting the keeper: %w", err)
 	}
-	// Nothing waits for this goroutine: the keeper is meant to outlive the agent.
+
+	// Nothing waits for this goroutine, because the keeper is meant to outlive the agent.
 	go func() {
-		if _ = cmd.Wait(); cmd.ProcessState.ExitCode() <= 0 {
-			exited(fmt.Errorf("%w (%s)", errGone, cmd.ProcessState))
-			return
-		}
-		said, _ := os.ReadFile(logPath)
-		exited(fmt.Errorf("the keeper exited (%s): %s", cmd.ProcessState, textfmt.Clip(strings.TrimSpace(string(said)), 500)))
+		_ = cmd.Wait() // ProcessState says how it ended.
+		onExit(exitError(cmd.ProcessState, logPath))
 	}()
 	return nil
+}
+
+// exitError describes the end of a keeper. For one that failed, it quotes the keeper's log.
+func exitError(state *os.ProcessState, logPath string) error {
+	if state.ExitCode() <= 0 { // The code is -1 after a signal.
+		return fmt.Errorf("%w (%s)", errKeeperGone, state)
+	}
+	logged, _ := os.ReadFile(logPath)
+	return fmt.Errorf("the keeper exited (%s): %s", state, textfmt.Clip(strings.TrimSpace(string(logged)), 500))
 }

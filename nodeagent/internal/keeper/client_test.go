@@ -22,11 +22,12 @@ import (
 	"muster/pb"
 )
 
-// keepers also finds those that have no socket yet.
-func (n *node) keepers() (pids []int) {
+// keeperPids finds the node's keepers by their command line, so it includes those that have no socket yet.
+func (n *node) keeperPids() (pids []int) {
 	paths, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 	for _, path := range paths {
-		if line, _ := os.ReadFile(path); strings.Contains(string(line), "keeper\x00--data-dir\x00"+n.dir+"\x00") {
+		line, _ := os.ReadFile(path)
+		if strings.Contains(string(line), "keeper\x00--data-dir\x00"+n.dir+"\x00") {
 			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
 			pids = append(pids, pid)
 		}
@@ -34,14 +35,17 @@ func (n *node) keepers() (pids []int) {
 	return pids
 }
 
-// staleConnection fails as one does that has yet to notice that its keeper has died.
+// staleConnection fails its first calls to Attach, like a connection that has not yet noticed that its keeper has died.
 type staleConnection struct {
 	pb.KeeperClient
 	failures int
 }
 
-func (s *staleConnection) Attach(ctx context.Context, req *pb.AttachRequest, opts ...grpc.CallOption) (pb.Keeper_AttachClient, error) {
-	if s.failures--; s.failures >= 0 {
+func (s *staleConnection) Attach(
+	ctx context.Context, req *pb.AttachRequest, opts ...grpc.CallOption,
+) (pb.Keeper_AttachClient, error) {
+	if s.failures > 0 {
+		s.failures--
 		return nil, status.Error(codes.Unavailable, "the connection is closing")
 	}
 	return s.KeeperClient.Attach(ctx, req, opts...)
@@ -52,16 +56,18 @@ func TestAFailedAttachStartsNoSecondKeeper(t *testing.T) {
 	conn, err := unixsock.NewClient(socketPath(n.dir))
 	expect.NoError(t, err)
 	defer conn.Close()
-	client := &Client{KeeperClient: &staleConnection{pb.NewKeeperClient(conn), 2}, dataDir: n.dir, ephemeral: true}
-	_, _, err = client.attach(n.ctx)
+	stale := &staleConnection{KeeperClient: pb.NewKeeperClient(conn), failures: 2}
+	client := &Client{KeeperClient: stale, dataDir: n.dir, ephemeral: true}
+	_, err = client.attach(n.ctx)
 	expect.NoError(t, err)
 
-	keepers := n.keepers()
-	if conn.Close(); len(keepers) != 1 {
+	keepers := n.keeperPids()
+	conn.Close()
+	if len(keepers) != 1 {
 		t.Errorf("%d keepers were started", len(keepers))
 	}
 	for _, pid := range keepers {
-		n.awaitEnd(pid)
+		n.waitForExit(pid)
 	}
 }
 
@@ -72,8 +78,9 @@ func TestConnectSaysWhyTheKeeperCannotStart(t *testing.T) {
 	expect.Contains(t, fmt.Sprint(err), "the keeper exited", recordsPath(n.dir))
 }
 
-// connectPast kills the first keepers that Connect starts, while a lock holds them back from answering.
-func (n *node) connectPast(kills int) error {
+// connectKillingKeepers calls Connect, and kills the first keepers that it starts.
+// It holds the lock on the records meanwhile, so that none of them can answer first.
+func (n *node) connectKillingKeepers(kills int) error {
 	lock, err := recordfile.Open(recordsPath(n.dir), expect.Patience)
 	expect.NoError(n.t, err)
 	result := make(chan error, 1)
@@ -84,8 +91,11 @@ func (n *node) connectPast(kills int) error {
 	}()
 	var killed []int
 	expect.Eventually(n.t, "keepers to kill", func() bool {
-		for _, pid := range n.keepers() {
-			if len(killed) < kills && !slices.Contains(killed, pid) && syscall.Kill(pid, syscall.SIGKILL) == nil {
+		for _, pid := range n.keeperPids() {
+			if len(killed) == kills || slices.Contains(killed, pid) {
+				continue
+			}
+			if err := syscall.Kill(pid, syscall.SIGKILL); err == nil {
 				killed = append(killed, pid)
 			}
 		}
@@ -97,13 +107,14 @@ func (n *node) connectPast(kills int) error {
 
 func TestAKeeperThatIsKilledAsItStartsIsReplaced(t *testing.T) {
 	n := newNode(t)
-	expect.NoError(t, n.connectPast(firstKeepers-1))
-	defer n.awaitEnd(n.keeperPid())
+	expect.NoError(t, n.connectKillingKeepers(maxSpawns-1))
+	defer n.waitForExit(n.keeperPid())
 	defer n.Close()
-	n.sh(1, "exit 3")
+	n.startScript(1, "exit 3")
 	n.expectExit("{Code:3}")
 }
 
 func TestConnectGivesUpOnKeepersThatAreAlwaysKilled(t *testing.T) {
-	expect.Contains(t, fmt.Sprint(newNode(t).connectPast(firstKeepers)), "the keeper exited", "killed")
+	err := newNode(t).connectKillingKeepers(maxSpawns)
+	expect.Contains(t, fmt.Sprint(err), "the keeper exited", "killed")
 }

@@ -9,51 +9,61 @@ import (
 	"muster/pb"
 )
 
-// Making a file costs more than all else that the keeper does for a start, so
-// the FIFOs of a task that has ended go to the next, up to this many pairs.
-const spareFifos = 1000
+// maxSpareFIFOs is how many pairs of FIFOs are kept for reuse. Making a file costs more
+// than all else that the keeper does for a start, so an ended task's pair goes to the next.
+const maxSpareFIFOs = 1000
 
-func (k *keeper) fifoDir() string { return filepath.Join(k.dataDir, "fifo") }
+// fifoDir holds the pairs of FIFOs, as NAME.stdout and NAME.stderr.
+func fifoDir(dataDir string) string { return filepath.Join(dataDir, "fifo") }
 
 func (p *process) fifoPath(stream pb.LogCursor_Stream) string {
-	return filepath.Join(p.keeper.fifoDir(), p.record.Load().Fifos+"."+stream.String())
+	return filepath.Join(fifoDir(p.keeper.dataDir), p.record.Load().Fifos+"."+stream.String())
 }
 
-// takeFifos is called with k.mu held.
-func (k *keeper) takeFifos() (name string) {
-	if n := len(k.spare); n > 0 {
-		name, k.spare = k.spare[n-1], k.spare[:n-1]
-		return name
+// takeFIFOsLocked returns the name of a spare pair, or a new name. The caller holds k.mu.
+func (k *keeper) takeFIFOsLocked() string {
+	if len(k.spareFIFOs) == 0 {
+		return rand.Text()
 	}
-	return rand.Text()
+	last := len(k.spareFIFOs) - 1
+	name := k.spareFIFOs[last]
+	k.spareFIFOs = k.spareFIFOs[:last]
+	return name
 }
 
-// releaseFifos hands them on only if a cgroup has shown that no process is left to write to them.
-func (p *process) releaseFifos() {
+// releaseFIFOs makes the attempt's FIFOs spare, or removes them. They are reused only
+// if the attempt had a cgroup, as nothing else proves that no process is left to write to them.
+func (p *process) releaseFIFOs() {
 	k := p.keeper
 	k.mu.Lock()
-	reused := p.tree.group != "" && len(k.spare) < spareFifos
-	if reused {
-		k.spare = append(k.spare, p.record.Load().Fifos)
+	reuse := p.tree.group != "" && len(k.spareFIFOs) < maxSpareFIFOs
+	if reuse {
+		k.spareFIFOs = append(k.spareFIFOs, p.record.Load().Fifos)
 	}
 	k.mu.Unlock()
-	for _, stream := range streams {
-		if !reused {
-			_ = os.Remove(p.fifoPath(stream)) // there are none if its logs are off
-		}
+	if reuse {
+		return
+	}
+
+	for _, stream := range outputStreams {
+		_ = os.Remove(p.fifoPath(stream)) // There are none if the task's logs are off.
 	}
 }
 
-// dropFifos removes those that none of an earlier keeper's live tasks has.
-func (k *keeper) dropFifos(left map[string]*pb.Process) {
-	held := map[string]bool{}
-	for _, record := range left {
-		held[record.Fifos] = held[record.Fifos] || record.Exit == nil
+// removeUnusedFIFOs removes all FIFOs but those of the inherited attempts that have not ended.
+func (k *keeper) removeUnusedFIFOs(inherited map[string]*pb.Process) {
+	inUse := map[string]bool{}
+	for _, record := range inherited {
+		if record.Exit == nil {
+			inUse[record.Fifos] = true
+		}
 	}
-	entries, _ := os.ReadDir(k.fifoDir())
+
+	dir := fifoDir(k.dataDir)
+	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		if name, _, _ := strings.Cut(entry.Name(), "."); !held[name] {
-			_ = os.Remove(filepath.Join(k.fifoDir(), entry.Name()))
+		if name, _, _ := strings.Cut(entry.Name(), "."); !inUse[name] {
+			_ = os.Remove(filepath.Join(dir, entry.Name()))
 		}
 	}
 }

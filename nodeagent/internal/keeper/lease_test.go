@@ -13,7 +13,7 @@ import (
 )
 
 func TestATaskWhoseTetherHasRunOutIsNotStarted(t *testing.T) {
-	n := connected(t)
+	n := newConnectedNode(t)
 	expect.NoError(t, RenewLease(n.dir, Uptime()-2*time.Second))
 	p, err := n.Start(n.ctx, &pb.StartRequest{
 		Ref: n.ref, Attempt: 1, Path: "/bin/sh", Argv: []string{"sh", "-c", ": >ran"}, Dir: n.dir, Memory: 32,

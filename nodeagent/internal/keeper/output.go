@@ -14,51 +14,72 @@ import (
 	"muster/pb"
 )
 
-var streams = []pb.LogCursor_Stream{pb.LogCursor_stdout, pb.LogCursor_stderr}
+const (
+	bufferSize = 64 << 10
+	// maxFinalReads bounds what is read from a FIFO after its task has ended. A FIFO holds
+	// at most 1 MiB, but a process that has escaped the task's tree may write without end.
+	maxFinalReads = 32
+)
 
-// buffers are borrowed for one read, so that a quiet task holds none.
-var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
+// outputStreams are in the order of their descriptors, 1 and 2.
+var outputStreams = []pb.LogCursor_Stream{pb.LogCursor_stdout, pb.LogCursor_stderr}
 
-// childFiles returns the task's standard input, output and error. It holds its
-// FIFOs for reading too, so that while there is no keeper its output waits in
-// them, and it gets no SIGPIPE.
-func (p *process) childFiles() ([]uintptr, error) {
+// buffers are borrowed for one read at a time, so that a quiet task holds none.
+var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
+
+// openStdio returns the descriptors for the task's standard input, output and error.
+//
+// The task's FIFOs are open for reading as well as writing. So while there is no
+// keeper, its output waits in them and it gets no SIGPIPE.
+func (p *process) openStdio() ([]uintptr, error) {
 	paths := []string{os.DevNull, os.DevNull, os.DevNull}
 	if !p.record.Load().Logs.GetDisabled() {
-		for i, stream := range streams {
-			paths[1+i] = p.fifoPath(stream)
-			if err := unix.Mkfifo(paths[1+i], 0o600); err != nil && !errors.Is(err, unix.EEXIST) {
-				return nil, fmt.Errorf("making %s: %w", paths[1+i], err)
+		for i, stream := range outputStreams {
+			path := p.fifoPath(stream)
+			if err := unix.Mkfifo(path, 0o600); err != nil && !errors.Is(err, unix.EEXIST) {
+				return nil, fmt.Errorf("making %s: %w", path, err)
 			}
+			paths[1+i] = path
 		}
 	}
-	var files []uintptr
+
+	var fds []uintptr
 	for _, path := range paths {
 		fd, err := unix.Open(path, unix.O_RDWR|unix.O_CLOEXEC, 0)
 		if err != nil {
-			return files, fmt.Errorf("opening %s: %w", path, err)
+			closeAll(fds)
+			return nil, fmt.Errorf("opening %s: %w", path, err)
 		}
-		files = append(files, uintptr(fd))
+		fds = append(fds, uintptr(fd))
 	}
-	return files, p.openOutputs()
+	return fds, nil
 }
 
-// output drains one FIFO into one log.
+func closeAll(fds []uintptr) {
+	for _, fd := range fds {
+		unix.Close(int(fd))
+	}
+}
+
+// output copies one FIFO to one log.
 type output struct {
-	fifo *os.File
-	raw  syscall.RawConn
-	log  *tasklog.Writer
-	done chan struct{}
-
-	unrecorded *sync.RWMutex
+	fifo       *os.File
+	raw        syscall.RawConn // of fifo
+	log        *tasklog.Writer
+	unrecorded *sync.RWMutex // the keeper's
+	done       chan struct{} // closed when run has returned
 }
 
+// openOutputs starts copying the task's FIFOs to its logs.
 func (p *process) openOutputs() error {
 	record := p.record.Load()
 	if record.Logs.GetDisabled() {
 		return nil
 	}
-	for _, stream := range streams {
+	maxFiles := record.Logs.GetMaxFiles()
+	maxSize := int64(record.Logs.GetMaxFileSize()) << 20
+
+	for _, stream := range outputStreams {
 		fifo, err := os.OpenFile(p.fifoPath(stream), os.O_RDWR|unix.O_NONBLOCK, 0)
 		if err != nil {
 			return err
@@ -67,25 +88,36 @@ func (p *process) openOutputs() error {
 		if err != nil {
 			return errors.Join(err, fifo.Close())
 		}
-		log := tasklog.NewWriter(record.LogDir, tasklog.Stream{Task: p.key.Task, Kind: stream},
-			record.Logs.GetMaxFiles(), int64(record.Logs.GetMaxFileSize())<<20)
-		o := &output{fifo: fifo, raw: raw, log: log, done: make(chan struct{}), unrecorded: &p.keeper.unrecorded}
+		o := &output{
+			fifo:       fifo,
+			raw:        raw,
+			log:        tasklog.NewWriter(record.LogDir, tasklog.Stream{Task: p.key.Task, Kind: stream}, maxFiles, maxSize),
+			unrecorded: &p.keeper.unrecorded,
+			done:       make(chan struct{}),
+		}
 		p.outputs = append(p.outputs, o)
-		go func() {
-			defer close(o.done)
-			for o.raw.Read(o.copy) == nil { //nolint:revive // the work is in the condition
-			}
-		}()
+		go o.run()
 	}
 	return nil
 }
 
-// copy moves one read's worth to the log, and reports whether there was any.
-func (o *output) copy(fd uintptr) bool {
+// run copies output as it comes, until close sets a deadline on the FIFO.
+func (o *output) run() {
+	defer close(o.done)
+	for {
+		if err := o.raw.Read(o.copyOnce); err != nil {
+			return
+		}
+	}
+}
+
+// copyOnce moves what one read returns to the log. It returns false if the FIFO was empty.
+func (o *output) copyOnce(fd uintptr) bool {
 	o.unrecorded.RLock()
 	defer o.unrecorded.RUnlock()
-	buf := buffers.Get().(*[64 << 10]byte)
+	buf := buffers.Get().(*[bufferSize]byte)
 	defer buffers.Put(buf)
+
 	n, err := unix.Read(int(fd), buf[:])
 	if n > 0 {
 		o.log.Append(buf[:n])
@@ -93,14 +125,14 @@ func (o *output) copy(fd uintptr) bool {
 	return n > 0 || errors.Is(err, unix.EINTR)
 }
 
-// close takes what is left in the FIFO, which is at most 1 MiB unless a process
-// has slipped out of the task's tree and still writes.
+// close ends run, copies what is left in the FIFO, and closes the log.
 func (o *output) close() {
 	_ = o.fifo.SetReadDeadline(time.Now())
 	<-o.done
+
 	_ = o.raw.Control(func(fd uintptr) {
-		for range 32 {
-			if !o.copy(fd) {
+		for range maxFinalReads {
+			if more := o.copyOnce(fd); !more {
 				return
 			}
 		}

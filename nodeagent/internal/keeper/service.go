@@ -2,10 +2,8 @@ package keeper
 
 import (
 	"context"
-	"errors"
 	"syscall"
 
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -15,19 +13,21 @@ import (
 	"muster/pb"
 )
 
-var errClosing = status.Error(codes.Unavailable, "the keeper is exiting")
+var (
+	// errClosing has the code on which the client retries, so the call reaches the next keeper.
+	errClosing    = status.Error(codes.Unavailable, "the keeper is exiting")
+	errNotRunning = status.Error(codes.FailedPrecondition, "the task is not running")
+)
 
+// Attach keeps the keeper alive until the agent closes the stream.
 func (k *keeper) Attach(_ *pb.AttachRequest, stream pb.Keeper_AttachServer) error {
 	k.mu.Lock()
 	closing := k.closing
-	k.attached, k.awaited = k.attached+1, true
+	k.attached++
+	k.mayExit = true
 	k.mu.Unlock()
-	defer func() {
-		k.mu.Lock()
-		k.attached--
-		k.mu.Unlock()
-		loop.Poke(k.changed)
-	}()
+	defer k.detach()
+
 	if closing {
 		return errClosing
 	}
@@ -38,99 +38,126 @@ func (k *keeper) Attach(_ *pb.AttachRequest, stream pb.Keeper_AttachServer) erro
 	return nil
 }
 
-func (k *keeper) Start(ctx context.Context, req *pb.StartRequest) (*pb.Process, error) {
-	key := driver.KeyOf(req.Ref)
+func (k *keeper) detach() {
 	k.mu.Lock()
-	p := k.tasks[key]
-	// While an attempt is alive there is no second one, whatever its number.
-	if !k.closing && (p == nil || p.record.Load().Attempt < req.Attempt && p.hasEnded()) {
-		p = k.supervise(k.newRecord(req), func(p *process) *pb.Exit { return p.start(req) })
-	}
-	closing := k.closing
+	k.attached--
 	k.mu.Unlock()
-	if closing {
-		return nil, errClosing
-	}
-	return await(ctx, p, p.started)
+	loop.Poke(k.maybeIdle)
 }
 
-func (k *keeper) find(ref *pb.TaskRef) *process {
+// Start starts the attempt if it is due, and returns the record of the task's latest attempt.
+func (k *keeper) Start(ctx context.Context, req *pb.StartRequest) (*pb.Process, error) {
+	p, err := k.startOnce(req)
+	if err != nil {
+		return nil, err
+	}
+	return p.recordAfter(ctx, p.started)
+}
+
+// startOnce begins the requested attempt, unless the task has already had that
+// one or a later one, or an earlier one is still alive. It returns the latest.
+func (k *keeper) startOnce(req *pb.StartRequest) (*process, error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.closing {
+		return nil, errClosing
+	}
+	if latest := k.tasks[driver.KeyOf(req.Ref)]; latest != nil {
+		if latest.record.Load().Attempt >= req.Attempt || !latest.hasEnded() {
+			return latest, nil
+		}
+	}
+	start := func(p *process) *pb.Exit { return p.start(req) }
+	return k.superviseLocked(k.newRecordLocked(req), start), nil
+}
+
+// Find returns the record of the task's latest attempt, or one with attempt zero if it has had none.
+func (k *keeper) Find(ctx context.Context, ref *pb.TaskRef) (*pb.Process, error) {
+	p := k.lookup(ref)
+	if p == nil {
+		return &pb.Process{Ref: ref}, nil
+	}
+	return p.recordAfter(ctx, p.started)
+}
+
+// Wait returns the record of the task's latest attempt once it has ended.
+func (k *keeper) Wait(ctx context.Context, ref *pb.TaskRef) (*pb.Process, error) {
+	p := k.lookup(ref)
+	if p == nil {
+		return &pb.Process{Ref: ref, Exit: driver.Unseen()}, nil
+	}
+	return p.recordAfter(ctx, p.ended)
+}
+
+// Stop stops an attempt, and returns once it has ended.
+func (k *keeper) Stop(ctx context.Context, req *pb.StopRequest) (*pb.StopResponse, error) {
+	p := k.lookup(req.Ref)
+	if p == nil || p.record.Load().Attempt != req.Attempt {
+		return &pb.StopResponse{}, nil
+	}
+	p.requestStop(syscall.Signal(req.Signal), req.Timeout.AsDuration())
+
+	// The request is only in memory. Keeping the call open makes the client repeat it if this keeper dies.
+	_, err := p.recordAfter(ctx, p.ended)
+	return &pb.StopResponse{}, err
+}
+
+// Signal sends a signal to the task's main process.
+func (k *keeper) Signal(ctx context.Context, req *pb.SignalRequest) (*pb.SignalResponse, error) {
+	p, err := k.lookupRunning(ctx, req.Ref)
+	if err != nil {
+		return nil, err
+	}
+	return &pb.SignalResponse{}, signalPidfd(p.pidfd, syscall.Signal(req.Signal))
+}
+
+// Measure returns the CPU time and the memory that the task's processes use.
+func (k *keeper) Measure(ctx context.Context, ref *pb.TaskRef) (*pb.Meter, error) {
+	p, err := k.lookupRunning(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	// Listing a tree changes it, and p.tree belongs to the attempt's goroutine. So this call uses a tree of its own.
+	t := tree{scanner: k.scanner, group: p.tree.group, tag: p.tree.tag, mainPid: int(p.record.Load().Pid)}
+	return t.measure(), nil
+}
+
+// Forget deletes the record of a task that has ended.
+func (k *keeper) Forget(_ context.Context, ref *pb.TaskRef) (*pb.ForgetResponse, error) {
+	p := k.lookup(ref)
+	if p == nil {
+		return &pb.ForgetResponse{}, nil
+	}
+	if !p.hasEnded() {
+		return nil, status.Errorf(codes.FailedPrecondition, "task %s is still running", p.key)
+	}
+
+	err := k.records.Write(recordfile.Delete(p.key.String()))
+	k.mu.Lock()
+	delete(k.tasks, p.key)
+	k.mu.Unlock()
+	return &pb.ForgetResponse{}, err
+}
+
+// lookup returns the task's latest attempt, or nil if there is none.
+func (k *keeper) lookup(ref *pb.TaskRef) *process {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return k.tasks[driver.KeyOf(ref)]
 }
 
-func (k *keeper) Find(ctx context.Context, ref *pb.TaskRef) (*pb.Process, error) {
-	p := k.find(ref)
+// lookupRunning returns the task's latest attempt if it is running. It waits for a start that is under way.
+func (k *keeper) lookupRunning(ctx context.Context, ref *pb.TaskRef) (*process, error) {
+	p := k.lookup(ref)
 	if p == nil {
-		return &pb.Process{Ref: ref}, nil
+		return nil, errNotRunning
 	}
-	return await(ctx, p, p.started)
-}
-
-func (k *keeper) Wait(ctx context.Context, ref *pb.TaskRef) (*pb.Process, error) {
-	p := k.find(ref)
-	if p == nil {
-		return &pb.Process{Ref: ref, Exit: driver.Unseen()}, nil
-	}
-	return await(ctx, p, p.ended)
-}
-
-func (k *keeper) Stop(ctx context.Context, req *pb.StopRequest) (*pb.StopResponse, error) {
-	p := k.find(req.Ref)
-	if p == nil || p.record.Load().Attempt != req.Attempt {
-		return &pb.StopResponse{}, nil
-	}
-	p.requestStop(syscall.Signal(req.Signal), req.Timeout.AsDuration())
-	// The request is only in memory. By waiting, the caller repeats it if this keeper dies.
-	_, err := await(ctx, p, p.ended)
-	return &pb.StopResponse{}, err
-}
-
-// live returns a task's process while it runs.
-func (k *keeper) live(ctx context.Context, ref *pb.TaskRef) (*process, error) {
-	if p := k.find(ref); p != nil {
-		if record, err := await(ctx, p, p.started); err != nil || record.Exit == nil {
-			return p, err
-		}
-	}
-	return nil, status.Error(codes.FailedPrecondition, "the task is not running")
-}
-
-func (k *keeper) Signal(ctx context.Context, req *pb.SignalRequest) (*pb.SignalResponse, error) {
-	p, err := k.live(ctx, req.Ref)
+	record, err := p.recordAfter(ctx, p.started)
 	if err != nil {
 		return nil, err
 	}
-	raw, err := p.pidfd.SyscallConn()
-	if err == nil {
-		closed := raw.Control(func(fd uintptr) { err = unix.PidfdSendSignal(int(fd), syscall.Signal(req.Signal), nil, 0) })
-		err = errors.Join(err, closed)
+	if record.Exit != nil {
+		return nil, errNotRunning
 	}
-	return &pb.SignalResponse{}, err
-}
-
-func (k *keeper) Measure(ctx context.Context, ref *pb.TaskRef) (*pb.Meter, error) {
-	p, err := k.live(ctx, ref)
-	if err != nil {
-		return nil, err
-	}
-	// A tree of its own, since the process's belongs to its goroutine.
-	t := tree{scanner: &k.scanner, group: p.tree.group, tag: p.tree.tag, session: int(p.record.Load().Pid)}
-	return t.measure(), nil
-}
-
-func (k *keeper) Forget(_ context.Context, ref *pb.TaskRef) (*pb.ForgetResponse, error) {
-	p, key := k.find(ref), driver.KeyOf(ref)
-	if p == nil {
-		return &pb.ForgetResponse{}, nil
-	}
-	if !p.hasEnded() {
-		return nil, status.Errorf(codes.FailedPrecondition, "task %s is still running", key)
-	}
-	err := k.records.Write(recordfile.Delete(key.String()))
-	k.mu.Lock()
-	delete(k.tasks, key)
-	k.mu.Unlock()
-	return &pb.ForgetResponse{}, err
+	return p, nil
 }

@@ -2,6 +2,7 @@ package keeper
 
 import (
 	"errors"
+	"fmt"
 	"sync"
 	"syscall"
 	"time"
@@ -15,115 +16,151 @@ import (
 	"muster/pb"
 )
 
-// newRecord is called with k.mu held.
-func (k *keeper) newRecord(req *pb.StartRequest) *pb.Process {
+// maxStartError bounds the text of a start error, which ends up in the store.
+const maxStartError = 300
+
+// newRecordLocked returns the record of an attempt that is about to start. The caller holds k.mu.
+func (k *keeper) newRecordLocked(req *pb.StartRequest) *pb.Process {
 	record := &pb.Process{
-		Ref: req.Ref, Attempt: req.Attempt, BootId: k.bootID, Started: pb.Time(time.Now()), LogDir: req.LogDir, Logs: req.Logs, Tether: req.Tether,
-		Init: req.Sandbox != nil && sandbox.Cloneflags(req.Sandbox)&unix.CLONE_NEWPID != 0,
+		Ref:     req.Ref,
+		Attempt: req.Attempt,
+		BootId:  k.bootID,
+		Started: pb.Time(time.Now()),
+		LogDir:  req.LogDir,
+		Logs:    req.Logs,
+		Tether:  req.Tether,
+		Init:    req.Sandbox != nil && sandbox.Cloneflags(req.Sandbox)&unix.CLONE_NEWPID != 0,
 	}
-	if req.Guard == 0 {
-		record.Cgroup = string(k.cgroups.Group(driver.KeyOf(req.Ref).String()))
-		record.Fifos = k.takeFifos()
-	} else {
+	if req.Guard != 0 {
+		// The process is a container's, so its engine sees to its cgroup and its output.
 		stat, _ := readStat(int(req.Guard))
-		record.Pid, record.StartTicks, record.Logs = req.Guard, stat.startTicks, &pb.Logs{Disabled: true}
+		record.Pid = req.Guard
+		record.StartTicks = stat.startTicks
+		record.Logs = &pb.Logs{Disabled: true}
+		return record
 	}
+	record.Cgroup = string(k.cgroups.Group(driver.KeyOf(req.Ref).String()))
+	record.Fifos = k.takeFIFOsLocked()
 	return record
 }
 
-// start writes the record first, so that a keeper which dies in the middle
-// leaves its successor something to look for.
+// start starts the attempt's main process. It returns nil if it has, and otherwise why not.
+//
+// It writes the record first, so that a keeper which dies in the middle leaves
+// its successor something to look for.
 func (p *process) start(req *pb.StartRequest) *pb.Exit {
+	k := p.keeper
 	if req.Guard != 0 {
-		p.save(func(*pb.Process) {})
+		p.updateRecord(func(*pb.Process) {})
 		return p.adopt()
 	}
-	err := p.keeper.records.Write(recordfile.Put(p.key.String(), p.record.Load()))
-	p.keeper.forking <- struct{}{} // more at once would only each hold a thread
-	forked := sync.OnceFunc(func() { <-p.keeper.forking })
-	defer forked()
-	// An agent that was frozen may ask long after it looked, when a replacement already runs.
-	if req.Tether != nil && LeaseAge(p.keeper.dataDir) >= req.Tether.Limit.AsDuration() {
+	recordErr := k.records.Write(recordfile.Put(p.key.String(), p.record.Load()))
+
+	k.forkSlots <- struct{}{}
+	releaseSlot := sync.OnceFunc(func() { <-k.forkSlots })
+	defer releaseSlot()
+
+	// An agent that was frozen may send its request long after it checked the lease, when a replacement already runs.
+	if req.Tether != nil && LeaseAge(k.dataDir) >= req.Tether.Limit.AsDuration() {
 		return &pb.Exit{CutOff: true}
 	}
-	if err == nil {
-		err = p.keeper.cgroups.Create(p.tree.group, req.Memory)
+	if recordErr != nil {
+		return startFailure(recordErr)
 	}
-	if err == nil {
-		err = p.keeper.cgroups.Reserve(p.tree.group, req.ReservedMemory)
+	if err := k.cgroups.Create(p.tree.group, req.Memory); err != nil {
+		return startFailure(err)
 	}
-	if err == nil {
-		err = p.spawn(req, forked)
+	if err := k.cgroups.Reserve(p.tree.group, req.ReservedMemory); err != nil {
+		return startFailure(err)
 	}
-	if err != nil {
-		return &pb.Exit{How: &pb.Exit_StartError{StartError: textfmt.Clip(err.Error(), 300)}}
+	if err := p.spawn(req, releaseSlot); err != nil {
+		return startFailure(err)
 	}
 	return nil
 }
 
-func (p *process) spawn(req *pb.StartRequest, forked func()) error {
-	files, err := p.childFiles()
-	defer func() {
-		for _, fd := range files {
-			unix.Close(int(fd))
-		}
-	}()
+func startFailure(err error) *pb.Exit {
+	return &pb.Exit{How: &pb.Exit_StartError{StartError: textfmt.Clip(err.Error(), maxStartError)}}
+}
+
+// spawn forks the main process. It calls releaseSlot before anything that waits for the disk or for a sandbox.
+func (p *process) spawn(req *pb.StartRequest, releaseSlot func()) error {
+	stdio, err := p.openStdio()
 	if err != nil {
 		return err
 	}
+	defer closeAll(stdio)
+	if err := p.openOutputs(); err != nil {
+		return err
+	}
+
 	req.Env = append(req.Env, tagVariable+"="+p.tree.tag)
 	if req.Sandbox != nil {
-		forked()
-		return p.spawnFenced(req, files)
+		releaseSlot()
+		return p.spawnSandboxed(req, stdio)
 	}
-	pid, pidfd := 0, -1
-	attr := &syscall.SysProcAttr{Setsid: true, PidFD: &pidfd}
-	err = p.tree.group.Spawn(attr, func() (err error) {
-		pid, err = syscall.ForkExec(req.Path, req.Argv, &syscall.ProcAttr{Dir: req.Dir, Env: req.Env, Files: files, Sys: attr})
+
+	var pid int
+	pidfd := -1
+	sys := &syscall.SysProcAttr{Setsid: true, PidFD: &pidfd}
+	err = p.tree.group.Spawn(sys, func() (err error) {
+		pid, err = syscall.ForkExec(req.Path, req.Argv, &syscall.ProcAttr{Dir: req.Dir, Env: req.Env, Files: stdio, Sys: sys})
 		return err
 	})
-	if forked(); err != nil {
+	releaseSlot()
+	if err != nil {
 		return sandbox.Explain(req.Path, err)
 	}
-	if err = p.holdChild(pid, pidfd); err != nil {
-		abort(pid)
+
+	if err := p.recordChild(pid, pidfd); err != nil {
+		killAndReap(pid)
+		return err
 	}
-	return err
+	return nil
 }
 
-// spawnFenced has the pid on record before the helper may become the task. A helper whose keeper dies first ends by itself.
-func (p *process) spawnFenced(req *pb.StartRequest, files []uintptr) error {
+// spawnSandboxed starts the sandbox helper, and records its pid before it lets
+// the helper become the task. A helper whose keeper dies first exits by itself.
+func (p *process) spawnSandboxed(req *pb.StartRequest, stdio []uintptr) error {
 	link, err := sandbox.NewLink()
 	if err != nil {
 		return err
 	}
 	defer link.Close()
-	pidfd := -1
-	attr := &syscall.SysProcAttr{Setsid: true, PidFD: &pidfd, Cloneflags: sandbox.Cloneflags(req.Sandbox)}
-	pid, err := syscall.ForkExec(sandbox.Program, sandbox.Argv(false), &syscall.ProcAttr{Files: append(files, link.Far.Fd()), Sys: attr})
-	if err != nil {
-		return errors.New("cannot make the task's namespaces: " + err.Error())
-	}
-	if err = p.holdChild(pid, pidfd); err == nil {
-		err = link.Launch(req, func() error { return p.tree.group.Admit(pid) })
-	}
-	if err != nil {
-		abort(pid)
-		p.pidfd.Close()
-	}
-	return err
-}
 
-func (p *process) holdChild(pid, pidfd int) error {
-	if pidfd < 0 {
-		return errors.New("this kernel has no pidfds; Muster needs Linux 5.7 or later")
+	pidfd := -1
+	pid, err := syscall.ForkExec(sandbox.Program, sandbox.Argv(false), &syscall.ProcAttr{
+		Files: append(stdio, link.Far.Fd()),
+		Sys:   &syscall.SysProcAttr{Setsid: true, PidFD: &pidfd, Cloneflags: sandbox.Cloneflags(req.Sandbox)},
+	})
+	if err != nil {
+		return fmt.Errorf("cannot make the task's namespaces: %w", err)
 	}
-	stat, _ := readStat(pid) // the child is there until it is reaped
-	p.hold(stat, pidfd)
+	if err := p.recordChild(pid, pidfd); err != nil {
+		killAndReap(pid)
+		return err
+	}
+
+	joinCgroup := func() error { return p.tree.group.Admit(pid) }
+	if err := link.Launch(req, joinCgroup); err != nil {
+		killAndReap(pid)
+		p.pidfd.Close()
+		return err
+	}
 	return nil
 }
 
-func abort(child int) {
+// recordChild makes a child that was just forked the attempt's main process.
+func (p *process) recordChild(pid, pidfd int) error {
+	if pidfd < 0 {
+		return errors.New("this kernel has no pidfds; Muster needs Linux 5.7 or later")
+	}
+	stat, _ := readStat(pid) // A child stays in /proc until it is reaped.
+	p.setMain(stat, pidfd)
+	return nil
+}
+
+func killAndReap(child int) {
 	_ = unix.Kill(child, unix.SIGKILL)
 	_, _ = unix.Wait4(child, nil, 0, nil)
 }

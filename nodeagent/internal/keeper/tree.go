@@ -1,101 +1,118 @@
 package keeper
 
 import (
-	"bytes"
 	"os"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"muster/internal/base/groupcommit"
 	"muster/nodeagent/internal/cgroup"
 	"muster/pb"
 )
 
-// tagVariable marks a task's processes, so that without a cgroup even one that
-// has left the task's session can be found.
+// tagVariable is an environment variable that marks an attempt's processes, so that
+// without a cgroup even one that has left the task's session can be found.
 const tagVariable = "MUSTER_PROCESS_TAG"
 
-// tree is all the processes of one attempt. With a cgroup, that is exact.
-// Without, it is those in the task's session or with its tag, and their children.
+// tree is all the processes of one attempt. With a cgroup, the set is exact. Without
+// one, it is the processes in the task's session or with its tag, and their descendants.
 type tree struct {
 	scanner *scanner
 	group   cgroup.Group
-	tag     string
-	session int            // the main process's pid, once it is known to be ours
-	known   map[int]uint64 // start ticks of processes seen before, whose parents may have died since
+	tag     string // the value of tagVariable
+	// mainPid is also the id of the task's session and process group. It is zero until the process is known to be the task's.
+	mainPid int
+	// known has the start ticks, by pid, of what the last search found. It keeps
+	// a process in the tree after the death of the parent through which it was found.
+	known map[int]uint64
 }
 
+// pids returns the processes that are in the tree now.
 func (t *tree) pids() []int {
 	if t.group != "" {
 		return t.group.Pids()
 	}
 	var pids []int
-	for _, p := range t.search() {
-		pids = append(pids, p.pid)
+	for _, proc := range t.search() {
+		pids = append(pids, proc.pid)
 	}
 	return pids
 }
 
-func (t *tree) search() []stat {
-	var mine []stat
-	children := map[int][]stat{}
-	for _, p := range t.scanner.scan() {
-		if ticks, seen := t.known[p.pid]; seen && ticks == p.startTicks || p.tag == t.tag || t.session != 0 && p.session == t.session {
-			mine = append(mine, p)
+// search finds the tree among all the host's processes, and notes it in t.known.
+func (t *tree) search() []procStat {
+	var members []procStat
+	children := map[int][]procStat{} // the other processes, by parent
+	for _, proc := range t.scanner.scan() {
+		if t.recognizes(proc) {
+			members = append(members, proc)
 		} else {
-			children[p.parent] = append(children[p.parent], p)
+			children[proc.parent] = append(children[proc.parent], proc)
 		}
 	}
+
+	// The list grows while it is walked, until it has every descendant.
 	t.known = map[int]uint64{}
-	for i := 0; i < len(mine); i++ {
-		t.known[mine[i].pid] = mine[i].startTicks
-		mine = append(mine, children[mine[i].pid]...)
+	for i := 0; i < len(members); i++ {
+		t.known[members[i].pid] = members[i].startTicks
+		members = append(members, children[members[i].pid]...)
 	}
-	return mine
+	return members
 }
 
-// remember notes who is in the tree before a signal breaks it up.
+// recognizes reports whether a process belongs to the tree, whoever its parent is.
+func (t *tree) recognizes(proc procStat) bool {
+	startTicks, known := t.known[proc.pid]
+	seenBefore := known && startTicks == proc.startTicks
+	inSession := t.mainPid != 0 && proc.session == t.mainPid
+	return seenBefore || inSession || proc.tag == t.tag
+}
+
+// remember notes which processes are in the tree, before a signal kills the parents through which they are found.
 func (t *tree) remember() {
 	if t.group == "" {
 		t.search()
 	}
 }
 
-// oldestLeader returns the process that is most likely the main one, if any is.
-func (t *tree) oldestLeader() stat {
-	var oldest stat
+// oldestSessionLeader returns the process that is most likely the main one. Its pid is zero if there is none.
+func (t *tree) oldestSessionLeader() procStat {
+	var oldest procStat
 	for _, pid := range t.pids() {
-		if p, ok := readStat(pid); ok && p.session == pid && (oldest.pid == 0 || p.startTicks < oldest.startTicks) {
-			oldest = p
+		proc, ok := readStat(pid)
+		if !ok || proc.session != pid {
+			continue
+		}
+		if oldest.pid == 0 || proc.startTicks < oldest.startTicks {
+			oldest = proc
 		}
 	}
 	return oldest
 }
 
-// awaitGroup waits until no process that got the stop signal is left.
-func (t *tree) awaitGroup(deadline <-chan time.Time) {
-	signalled := func(pid int) bool {
-		group, err := unix.Getpgid(pid)
-		return err == nil && group == t.session
+// waitForProcessGroup waits until the main process's process group, which is what gets the stop signal, is empty.
+func (t *tree) waitForProcessGroup(deadline <-chan time.Time) {
+	inProcessGroup := func(pid int) bool {
+		pgid, err := unix.Getpgid(pid)
+		return err == nil && pgid == t.mainPid
 	}
-	for pause := time.Millisecond; slices.ContainsFunc(t.pids(), signalled); pause = min(2*pause, 100*time.Millisecond) {
+	delay := time.Millisecond
+	for slices.ContainsFunc(t.pids(), inProcessGroup) {
 		select {
-		case <-time.After(pause):
+		case <-time.After(delay):
 		case <-deadline:
 			return
 		}
+		delay = min(2*delay, 100*time.Millisecond)
 	}
 }
 
-// kill returns when every process is gone. One that the kernel cannot kill, as
-// on a hung mount, keeps the task from being reported as stopped, which is true.
+// kill returns when every process is gone. One that the kernel cannot kill, as on a
+// hung mount, blocks it: the task has not stopped, and must not be reported as stopped.
 func (t *tree) kill() {
-	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
+	for delay := time.Millisecond; ; delay = min(2*delay, time.Second) {
 		pids := t.pids()
 		if len(pids) == 0 {
 			return
@@ -106,105 +123,22 @@ func (t *tree) kill() {
 		for _, pid := range pids {
 			_ = unix.Kill(pid, unix.SIGKILL)
 		}
-		time.Sleep(pause)
+		time.Sleep(delay)
 	}
-}
-
-// stat is what /proc says of a process.
-type stat struct {
-	pid, parent, session int
-	startTicks           uint64
-	cpuTicks             uint64 // with those of the children that it has reaped
-	residentPages        uint64
-	zombie               bool
-	tag                  string
-}
-
-func readStat(pid int) (stat, bool) {
-	line, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
-	// The fields follow the program's name, which may hold anything.
-	fields := strings.Fields(string(line[bytes.LastIndexByte(line, ')')+1:]))
-	if err != nil || len(fields) < 22 {
-		return stat{pid: pid}, false
-	}
-	s := stat{pid: pid, zombie: fields[0] == "Z" && fields[17] == "1"} // with more threads, only the first has ended
-	s.parent, _ = strconv.Atoi(fields[1])
-	s.session, _ = strconv.Atoi(fields[3])
-	s.startTicks, _ = strconv.ParseUint(fields[19], 10, 64)
-	s.residentPages, _ = strconv.ParseUint(fields[21], 10, 64)
-	for _, field := range fields[11:15] {
-		ticks, _ := strconv.ParseUint(field, 10, 64)
-		s.cpuTicks += ticks
-	}
-	return s, true
-}
-
-// heeds reports whether a process catches, blocks or ignores a signal.
-func heeds(pid int, signal unix.Signal) bool {
-	status, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/status")
-	for line := range strings.Lines(string(status)) {
-		if name, mask, _ := strings.Cut(line, ":"); name == "SigCgt" || name == "SigBlk" || name == "SigIgn" {
-			if bits, _ := strconv.ParseUint(strings.TrimSpace(mask), 16, 64); signal > 0 && bits>>(signal-1)&1 == 1 {
-				return true
-			}
-		}
-	}
-	return false
 }
 
 // measure adds up what the tree's processes use.
 func (t *tree) measure() *pb.Meter {
-	const tick = 10 * time.Millisecond // on every architecture, as /proc shows it
 	var ticks, pages uint64
 	for _, pid := range t.pids() {
-		p, _ := readStat(pid)
-		ticks, pages = ticks+p.cpuTicks, pages+p.residentPages
+		proc, _ := readStat(pid)
+		ticks += proc.cpuTicks
+		pages += proc.residentPages
 	}
-	memory, counted := t.group.Memory()
-	if !counted {
+
+	memory, ok := t.group.Memory()
+	if !ok {
 		memory = pages * uint64(os.Getpagesize())
 	}
-	return &pb.Meter{Cpu: durationpb.New(time.Duration(ticks) * tick), Memory: memory}
-}
-
-// scanner lists the host's processes. Tasks that stop together share a scan.
-type scanner struct{ requests groupcommit.Batcher[*[]stat] }
-
-func (s *scanner) init() {
-	s.requests.Flush = func(results []*[]stat) error {
-		all := listProcesses()
-		for _, result := range results {
-			*result = all
-		}
-		return nil
-	}
-}
-
-func (s *scanner) scan() []stat {
-	var all []stat
-	_ = s.requests.Do(&all) // the flush cannot fail
-	return all
-}
-
-func listProcesses() []stat {
-	entries, _ := os.ReadDir("/proc")
-	var all []stat
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil || unix.Kill(pid, 0) != nil { // what we cannot signal, we cannot wait for either
-			continue
-		}
-		p, ok := readStat(pid)
-		if !ok || p.zombie {
-			continue
-		}
-		environ, _ := os.ReadFile("/proc/" + entry.Name() + "/environ")
-		for variable := range bytes.SplitSeq(environ, []byte{0}) {
-			if tag, ok := bytes.CutPrefix(variable, []byte(tagVariable+"=")); ok {
-				p.tag = string(tag)
-			}
-		}
-		all = append(all, p)
-	}
-	return all
+	return &pb.Meter{Cpu: durationpb.New(time.Duration(ticks) * clockTick), Memory: memory}
 }

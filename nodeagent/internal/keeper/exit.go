@@ -1,0 +1,77 @@
+package keeper
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"muster/nodeagent/internal/driver"
+	"muster/pb"
+)
+
+// reap collects the exit status of the main process, which has ended.
+func (p *process) reap() *pb.Exit {
+	defer p.pidfd.Close()
+	var status unix.WaitStatus
+	pid, err := unix.Wait4(p.tree.mainPid, &status, unix.WNOHANG, nil)
+	switch {
+	case err != nil || pid == 0:
+		return driver.Unseen() // The process was adopted, and is not this keeper's child.
+	case status.Signaled():
+		return &pb.Exit{How: &pb.Exit_Signal{Signal: uint32(status.Signal())}}
+	default:
+		return &pb.Exit{How: &pb.Exit_Code{Code: int32(status.ExitStatus())}}
+	}
+}
+
+// finish kills what the main process has left behind, copies the last of the output, and records the exit.
+func (p *process) finish(exit *pb.Exit) {
+	p.destroyTree(exit)
+	for _, o := range p.outputs {
+		o.close()
+	}
+
+	exit.Time = pb.Time(time.Now())
+	p.updateRecord(func(r *pb.Process) { r.Exit = exit })
+	p.releaseFIFOs()
+}
+
+// destroyTree kills the attempt's remaining processes and removes its cgroup.
+// It notes in exit whether the kernel killed any for lack of memory.
+func (p *process) destroyTree(exit *pb.Exit) {
+	group := p.tree.group
+	if group == "" {
+		p.tree.kill()
+		return
+	}
+
+	// Only an empty cgroup can be removed, so for most tasks that succeed this one call is all it takes.
+	if succeeded(exit) {
+		if err := group.Remove(); err == nil {
+			return
+		}
+	}
+	p.tree.kill()
+	exit.OutOfMemory = group.OutOfMemory()
+	p.removeCgroup()
+}
+
+func succeeded(exit *pb.Exit) bool {
+	how, ok := exit.How.(*pb.Exit_Code)
+	return ok && how.Code == 0
+}
+
+// removeCgroup retries, because the kernel takes a moment to release the last process of a cgroup.
+func (p *process) removeCgroup() {
+	for delay := time.Millisecond; ; delay *= 2 {
+		err := p.tree.group.Remove()
+		if err == nil {
+			return
+		}
+		if delay > time.Second {
+			p.keeper.log.Error("cannot remove a task's cgroup", "task", p.key, "error", err)
+			return
+		}
+		time.Sleep(delay)
+	}
+}
