@@ -32,27 +32,27 @@ func newGroup(t *testing.T, root *Root, memoryMiB uint32) Group {
 	return g
 }
 
-func command(script string) *exec.Cmd {
+func shellCommand(script string) *exec.Cmd {
 	cmd := exec.Command("sh", "-c", script)
 	cmd.SysProcAttr = &syscall.SysProcAttr{}
 	return cmd
 }
 
 func TestGroupHoldsAllThatATaskStartsAndNothingElse(t *testing.T) {
-	v1, v2 := hierarchies()
+	v1, v2 := findHierarchies()
 	tested := false
 	for _, h := range []hierarchy{v1, v2} {
 		if h.mount == "" {
 			continue
 		}
-		dir, err := h.makeUnder("muster-test-"+rand.Text(), func(string) bool { return true })
+		dir, err := h.makeRoot("muster-test-"+rand.Text(), nil)
 		if err != nil {
 			continue
 		}
 		tested = true
 		t.Run(fmt.Sprint("v2=", h.v2), func(t *testing.T) {
 			g := newGroup(t, &Root{dir: dir, NoLimits: "not needed"}, 0)
-			cmd := command("setsid cat <&3 & exec cat <&3")
+			cmd := shellCommand("setsid cat <&3 & exec cat <&3")
 			input, feed, err := os.Pipe()
 			expect.NoError(t, err)
 			defer input.Close()
@@ -65,10 +65,12 @@ func TestGroupHoldsAllThatATaskStartsAndNothingElse(t *testing.T) {
 
 			expect.Eventually(t, "both processes to be listed", func() bool { return len(g.Pids()) == 2 })
 			all, err := os.ReadFile(g.file("cgroup.procs"))
-			if err != nil || !slices.Contains(g.Pids(), cmd.Process.Pid) || hasWord(g.file("cgroup.procs"), fmt.Sprint(os.Getpid())) {
+			holdsTask := slices.Contains(g.Pids(), cmd.Process.Pid)
+			holdsTest := fileHasWord(g.file("cgroup.procs"), fmt.Sprint(os.Getpid()))
+			if err != nil || !holdsTask || holdsTest {
 				t.Errorf("want %d and its child alone, got %q, %v", cmd.Process.Pid, all, err)
 			}
-			if g.Remove() == nil {
+			if err := g.Remove(); err == nil {
 				t.Error("a group in use was removed")
 			}
 		})
@@ -84,7 +86,7 @@ func TestMemoryLimitIsEnforced(t *testing.T) {
 		block  string
 		killed bool
 	}{{"1M", false}, {"64M", true}} {
-		cmd := command("exec dd if=/dev/zero of=/dev/null count=1 bs=" + c.block)
+		cmd := shellCommand("exec dd if=/dev/zero of=/dev/null count=1 bs=" + c.block)
 		expect.NoError(t, g.Spawn(cmd.SysProcAttr, cmd.Start))
 		if err := cmd.Wait(); (err != nil) != c.killed || g.OutOfMemory() != c.killed {
 			t.Errorf("using %s of 16M: %v, OutOfMemory = %t", c.block, err, g.OutOfMemory())
@@ -115,14 +117,21 @@ func TestALimitIsSetWhileSignalsArrive(t *testing.T) {
 }
 
 // A host has the memory controller in one version at most, so plain files stand in here.
-func TestFilesOfEachVersion(t *testing.T) {
+func TestEachVersionUsesItsOwnControlFiles(t *testing.T) {
+	const limit = "8589934592" // 8192 MiB
 	for name, c := range map[string]struct {
-		events string
-		want   map[string]string
+		eventsFile string
+		want       map[string]string // the content of each file
 	}{
-		"v1":              {"memory.oom_control", map[string]string{"memory.limit_in_bytes": "8589934592", "memory.memsw.limit_in_bytes": "8589934592"}},
-		"v2":              {"memory.events", map[string]string{"cgroup.controllers": "", "memory.max": "8589934592", "memory.swap.max": "0"}},
-		"v2 without swap": {"memory.events", map[string]string{"cgroup.controllers": "", "memory.max": "8589934592"}},
+		"v1": {
+			"memory.oom_control", map[string]string{"memory.limit_in_bytes": limit, "memory.memsw.limit_in_bytes": limit},
+		},
+		"v2": {
+			"memory.events", map[string]string{"cgroup.controllers": "", "memory.max": limit, "memory.swap.max": "0"},
+		},
+		"v2 without swap": {
+			"memory.events", map[string]string{"cgroup.controllers": "", "memory.max": limit},
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := Group(t.TempDir())
@@ -136,8 +145,12 @@ func TestFilesOfEachVersion(t *testing.T) {
 					t.Errorf("%s holds %q, want %q", file, got, want)
 				}
 			}
-			for events, want := range map[string]bool{"oom_kill_disable 1\noom 1\noom_kill 0\n": false, "oom_kill_disable 0\noom_kill 10\n": true} {
-				if put(c.events, events); g.OutOfMemory() != want {
+			for events, want := range map[string]bool{
+				"oom_kill_disable 1\noom 1\noom_kill 0\n": false,
+				"oom_kill_disable 0\noom_kill 10\n":       true,
+			} {
+				put(c.eventsFile, events)
+				if g.OutOfMemory() != want {
 					t.Errorf("after %q, OutOfMemory = %t", events, !want)
 				}
 			}
@@ -150,7 +163,8 @@ func TestFilesOfEachVersion(t *testing.T) {
 }
 
 func TestTaskRunsWithoutAGroup(t *testing.T) {
-	root, cmd := &Root{}, command("true")
+	root := &Root{}
+	cmd := shellCommand("true")
 	g := root.Group("task")
 	expect.NoError(t, root.Create(g, 16))
 	expect.NoError(t, g.Spawn(cmd.SysProcAttr, cmd.Run))

@@ -14,53 +14,76 @@ import (
 	"muster/pb"
 )
 
-// Locate finds the request's program as this process sees it: in the task's
-// own directories, and then along its PATH.
+// Locate returns the path of the request's program as this process sees it. It
+// looks in the task's own directories, and then along the task's PATH.
 func Locate(req *pb.StartRequest) (string, error) {
-	switch info, err := os.Stat(req.Dir); {
-	case errors.Is(err, fs.ErrPermission):
-		return "", fmt.Errorf("the task's user may not enter %s, or a directory above it", req.Dir)
-	case err != nil || !info.IsDir():
-		return "", fmt.Errorf("the work_dir %s is not a directory on this node", req.Dir)
+	if err := checkWorkDir(req.Dir); err != nil {
+		return "", err
 	}
-	command, dirs, where := req.Argv[0], req.Sandbox.Search, "in the task's directory"
-	if filepath.IsAbs(command) {
-		dirs, where = []string{"/"}, "on this node"
-	} else if !strings.Contains(command, "/") {
-		for _, variable := range req.Env {
-			if path, ok := strings.CutPrefix(variable, "PATH="); ok {
-				dirs = slices.Concat(dirs, filepath.SplitList(path))
-			}
-		}
-		where = "in the PATH of this node"
-	}
-	var unusable error
+	command := req.Argv[0]
+	dirs, where := searchDirs(req)
+
+	var unusable error // about the last file of that name that cannot be run
 	for _, dir := range dirs {
 		path := filepath.Join(dir, command)
-		switch info, err := os.Stat(path); {
-		case errors.Is(err, fs.ErrPermission) && len(dirs) == 1:
-			unusable = fmt.Errorf("cannot run %s: permission denied", path)
-		case err != nil || info.IsDir() || !filepath.IsAbs(path):
-		case info.Mode()&0o111 == 0:
-			unusable = fmt.Errorf("cannot run %s: it is not executable", path)
-		default:
+		info, err := os.Stat(path)
+		if errors.Is(err, fs.ErrPermission) && len(dirs) == 1 {
+			return "", fmt.Errorf("cannot run %s: permission denied", path)
+		}
+		if err != nil || info.IsDir() || !filepath.IsAbs(path) {
+			continue
+		}
+		if info.Mode()&0o111 != 0 {
 			return path, nil
 		}
+		unusable = fmt.Errorf("cannot run %s: it is not executable", path)
 	}
 	if unusable != nil {
 		return "", unusable
 	}
+
+	var hint string
 	if strings.Contains(command, " ") {
-		where += "; give its arguments apart from it: in args in a job file, and outside the quotes on a command line"
+		hint = "; give its arguments apart from it: in args in a job file, and outside the quotes on a command line"
 	}
-	return "", fmt.Errorf("the program %q was not found %s", command, where)
+	return "", fmt.Errorf("the program %q was not found %s%s", command, where, hint)
 }
 
-// Explain says why the exec of a program that Locate has found failed.
+func checkWorkDir(dir string) error {
+	info, err := os.Stat(dir)
+	if errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("the task's user may not enter %s, or a directory above it", dir)
+	}
+	if err != nil || !info.IsDir() {
+		return fmt.Errorf("the work_dir %s is not a directory on this node", dir)
+	}
+	return nil
+}
+
+// searchDirs returns the directories in which to look for the request's program, and how an error describes them.
+func searchDirs(req *pb.StartRequest) (dirs []string, where string) {
+	command := req.Argv[0]
+	if filepath.IsAbs(command) {
+		return []string{"/"}, "on this node"
+	}
+	dirs = req.Sandbox.Search
+	if strings.Contains(command, "/") {
+		return dirs, "in the task's directory"
+	}
+	for _, variable := range req.Env {
+		if path, ok := strings.CutPrefix(variable, "PATH="); ok {
+			dirs = slices.Concat(dirs, filepath.SplitList(path))
+		}
+	}
+	return dirs, "in the PATH of this node"
+}
+
+// Explain turns the error from the exec of a program that Locate has found into one that a person can act on.
 func Explain(path string, err error) error {
 	switch {
 	case errors.Is(err, unix.ENOENT):
-		return fmt.Errorf("cannot run %s: the interpreter that it names is missing (a #! line saved on Windows ends in a stray carriage return)", path)
+		return fmt.Errorf("cannot run %s: the interpreter that it names is missing "+
+			"(a #! line saved on Windows ends in a stray carriage return)", path)
 	case errors.Is(err, unix.ENOEXEC):
 		return fmt.Errorf("cannot run %s: it is not a program for this machine, or a script without a #! line", path)
 	}

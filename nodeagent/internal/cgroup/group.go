@@ -1,0 +1,83 @@
+package cgroup
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Group is the directory of one task's group. The zero Group stands for none.
+type Group string
+
+func (g Group) file(name string) string { return filepath.Join(string(g), name) }
+
+func (g Group) isV2() bool { return unix.Access(g.file("cgroup.controllers"), unix.F_OK) == nil }
+
+// Admit moves a process into the group. Children that it has forked already stay where they are.
+func (g Group) Admit(pid int) error {
+	if g == "" {
+		return nil
+	}
+	return writeFile(g.file("cgroup.procs"), strconv.Itoa(pid))
+}
+
+// Memory returns the bytes in use, less the cache that the kernel would give up
+// first. It returns false if the group does not account for memory.
+func (g Group) Memory() (uint64, bool) {
+	if g == "" {
+		return 0, false
+	}
+	for _, name := range []string{"memory.current", "memory.usage_in_bytes"} {
+		text, _ := os.ReadFile(g.file(name))
+		if used, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64); err == nil {
+			return used - min(used, g.counter("memory.stat", "inactive_file")), true
+		}
+	}
+	return 0, false
+}
+
+// OutOfMemory reports whether the kernel has killed a process because of the group's limit.
+func (g Group) OutOfMemory() bool {
+	return g.counter("memory.events", "oom_kill") > 0 || g.counter("memory.oom_control", "oom_kill") > 0
+}
+
+// counter returns one value from a file of "name value" lines, or zero if it is not there.
+func (g Group) counter(file, name string) (n uint64) {
+	text, _ := os.ReadFile(g.file(file))
+	for line := range strings.Lines(string(text)) {
+		if value, ok := strings.CutPrefix(line, name+" "); ok {
+			n, _ = strconv.ParseUint(strings.TrimSpace(value), 10, 64)
+		}
+	}
+	return n
+}
+
+// Pids returns the processes in the group. It leaves out the calling process,
+// which is listed while one of its threads is in the group for Spawn.
+func (g Group) Pids() []int {
+	list, _ := os.ReadFile(g.file("cgroup.procs"))
+	var pids []int
+	for field := range strings.FieldsSeq(string(list)) {
+		// A process of another PID namespace is listed as 0, which kill(2) would take for the caller's process group.
+		if pid, _ := strconv.Atoi(field); pid > 0 && pid != os.Getpid() {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+// Kill kills the whole group at once. On a kernel that cannot, it does nothing.
+func (g Group) Kill() { _ = writeFile(g.file("cgroup.kill"), "1") }
+
+// Remove deletes the group. It fails if the group still has a process.
+func (g Group) Remove() error {
+	if err := os.Remove(string(g)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}

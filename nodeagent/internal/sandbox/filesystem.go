@@ -1,0 +1,207 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"muster/pb"
+)
+
+const (
+	// smallTmpfs are the options of a tmpfs that holds only mount points and links.
+	smallTmpfs = "mode=755,size=64k"
+	// placeholder is the name of a directory that keeps one of the task's directories from being empty.
+	placeholder = ".mounts"
+)
+
+// privateDirs are the top directories in which an isolated task sees nothing of the host's.
+var privateDirs = []string{"alloc", "dev", "local", "proc", "secrets", "tmp"}
+
+// devices are those of the host's that an isolated task gets.
+var devices = []string{"/dev/full", "/dev/null", "/dev/random", "/dev/tty", "/dev/urandom", "/dev/zero"}
+
+// hideOnly leaves the host's files as they are, except that of the hidden directory only the kept paths show.
+func hideOnly(box *pb.Sandbox) error {
+	var kept []pendingMount
+	for _, path := range box.Kept {
+		// cloneTree would need a later kernel.
+		tree, err := unix.OpenTree(unix.AT_FDCWD, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+		if err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+		kept = append(kept, pendingMount{target: path, tree: tree})
+	}
+	if err := hideDir(box.Hidden, unix.MS_SLAVE); err != nil {
+		return err
+	}
+	return attachAll(kept...)
+}
+
+// hideDir covers dir with an empty tmpfs. It first sets the propagation of every mount, so that
+// none made here reaches the host. With MS_SLAVE, the host's later mounts still arrive here.
+func hideDir(dir string, propagation uintptr) error {
+	unix.Umask(0o022)
+	if err := unix.Mount("", "/", "", unix.MS_REC|propagation, ""); err != nil {
+		return err
+	}
+	return mountNew("tmpfs", dir, 0, smallTmpfs)
+}
+
+// isolate makes the task's directory the root, with the host's files showing through, read-only.
+//
+// Everything that the task is to see is first cloned as a detached tree, and is
+// attached only after the change of root. So no symbolic link that an earlier
+// attempt has left in the task's directory can lead a mount to the host's files.
+func isolate(box *pb.Sandbox) error {
+	taskDir, err := os.OpenRoot(box.Isolation.Root)
+	if err != nil {
+		return err
+	}
+	defer taskDir.Close()
+
+	// These sources may be in the hidden directory, so they are cloned before it is covered.
+	root, err := cloneTree(&pb.Mount{Source: box.Isolation.Root})
+	if err != nil {
+		return err
+	}
+	requested, err := cloneMounts(slices.Concat(deviceMounts(), box.Isolation.Mounts)...)
+	if err != nil {
+		return err
+	}
+	if err := hideDir(box.Hidden, unix.MS_PRIVATE); err != nil {
+		return err
+	}
+
+	// A mount point cannot be made in one of the host's directories, which are read-only. So where one
+	// is missing, the task's directory of that name is made non-empty, and hostMounts merges the two.
+	for _, m := range box.Isolation.Mounts {
+		if _, err := os.Stat(m.Target); err != nil {
+			// If this fails, so does the mount.
+			_ = taskDir.MkdirAll(filepath.Join(".", filepath.Dir(m.Target), placeholder), 0o755)
+		}
+	}
+	host, err := hostMounts(taskDir, "/")
+	if err != nil {
+		return err
+	}
+
+	if err := pivotRoot(pendingMount{target: box.Hidden, tree: root}); err != nil {
+		return err
+	}
+	return errors.Join(
+		attachAll(host...),
+		mountDev(),
+		attachAll(requested...),
+		mountNew("proc", "/proc", unix.MS_NODEV|unix.MS_NOEXEC, ""),
+	)
+}
+
+func deviceMounts() []*pb.Mount {
+	var mounts []*pb.Mount
+	for _, path := range devices {
+		mounts = append(mounts, &pb.Mount{Source: path, Target: path})
+	}
+	return mounts
+}
+
+// hostMounts returns the mounts that make the entries of the host's directory dir show through the task's directory.
+func hostMounts(taskDir *os.Root, dir string) ([]pendingMount, error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	var mounts []pendingMount
+	for _, entry := range entries {
+		if dir == "/" && slices.Contains(privateDirs, entry.Name()) {
+			continue
+		}
+		more, err := hostEntryMounts(taskDir, filepath.Join(dir, entry.Name()), entry)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		mounts = append(mounts, more...)
+	}
+	return mounts, nil
+}
+
+// hostEntryMounts returns the mounts for the host's entry at path. What the task
+// has at the same path takes precedence, and two directories are merged. An empty
+// file or directory of the task's does not count: it is only a mount point.
+func hostEntryMounts(taskDir *os.Root, path string, entry fs.DirEntry) ([]pendingMount, error) {
+	relative := path[1:]
+	own, err := taskDir.Lstat(relative)
+	switch {
+	case err != nil:
+		if entry.Type() == fs.ModeSymlink {
+			destination, err := os.Readlink(path)
+			if err != nil {
+				return nil, err
+			}
+			return []pendingMount{{target: path, symlink: destination}}, nil
+		}
+	case own.IsDir():
+		if !isEmptyDir(taskDir, relative) {
+			// What is in a directory that is closed to other users must stay out of reach.
+			if !isPublicDir(path) {
+				return nil, nil
+			}
+			return hostMounts(taskDir, path)
+		}
+	case own.Size() > 0 || entry.IsDir(): // A directory cannot be mounted on a file, even an empty one.
+		return nil, nil
+	}
+	return cloneMounts(&pb.Mount{Source: path, Target: path, Readonly: true})
+}
+
+// isPublicDir reports whether path is a directory that every user may list and enter.
+func isPublicDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir() && info.Mode()&0o005 == 0o005
+}
+
+func isEmptyDir(root *os.Root, dir string) bool {
+	f, err := root.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return true
+	}
+	defer f.Close()
+	names, _ := f.Readdirnames(1)
+	return len(names) == 0
+}
+
+// pivotRoot attaches root, makes it the root of this mount namespace, and detaches the old one.
+func pivotRoot(root pendingMount) error {
+	if err := errors.Join(attachAll(root), os.Chdir(root.target)); err != nil {
+		return err
+	}
+	// This stacks the old root on top of the new one, from where it can be unmounted.
+	if err := unix.PivotRoot(".", "."); err != nil {
+		return fmt.Errorf("changing the root: %w", err)
+	}
+	return errors.Join(unix.Unmount(".", unix.MNT_DETACH), os.Chdir("/"))
+}
+
+// mountDev makes a /dev with the usual links, and with terminals and shared memory of its own.
+func mountDev() error {
+	if err := mountNew("tmpfs", "/dev", 0, smallTmpfs); err != nil {
+		return err
+	}
+	links := []pendingMount{
+		{target: "/dev/ptmx", symlink: "pts/ptmx"},
+		{target: "/dev/fd", symlink: "/proc/self/fd"},
+		{target: "/dev/stdin", symlink: "/proc/self/fd/0"},
+		{target: "/dev/stdout", symlink: "/proc/self/fd/1"},
+		{target: "/dev/stderr", symlink: "/proc/self/fd/2"},
+	}
+	return errors.Join(
+		attachAll(links...),
+		mountNew("devpts", "/dev/pts", unix.MS_NOEXEC, "newinstance,ptmxmode=666"),
+		mountNew("tmpfs", "/dev/shm", unix.MS_NODEV, "mode=1777"),
+	)
+}
