@@ -16,83 +16,107 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 	"github.com/ulikunitz/xz"
+	"golang.org/x/sys/unix"
 )
 
 // format is how a download is packed. The zero format is a plain file.
 type format struct {
-	extension string
-	tar, zip  bool
-	expand    func(io.Reader) (io.Reader, error)
+	extension  string
+	tar, zip   bool
+	decompress func(io.Reader) (io.Reader, error) // nil if it is not compressed
 }
 
-func (f format) isTree() bool { return f.tar || f.zip }
+// isArchive reports whether the format holds a tree of files, and not just one.
+func (f format) isArchive() bool { return f.tar || f.zip }
 
-// formats has each extension before any that it ends in.
+// formats are tried in order, so tar.gz must come before gz.
 var formats = []format{
-	{extension: "zip", zip: true}, {extension: "tar", tar: true},
-	{extension: "tar.gz", tar: true, expand: gunzip}, {extension: "tgz", tar: true, expand: gunzip},
-	{extension: "tar.bz2", tar: true, expand: bunzip}, {extension: "tbz2", tar: true, expand: bunzip},
-	{extension: "tar.xz", tar: true, expand: unxz}, {extension: "txz", tar: true, expand: unxz},
-	{extension: "tar.zst", tar: true, expand: unzstd}, {extension: "tzst", tar: true, expand: unzstd},
-	{extension: "gz", expand: gunzip}, {extension: "bz2", expand: bunzip}, {extension: "xz", expand: unxz}, {extension: "zst", expand: unzstd},
+	{extension: "zip", zip: true},
+	{extension: "tar", tar: true},
+	{extension: "tar.gz", tar: true, decompress: gunzip},
+	{extension: "tgz", tar: true, decompress: gunzip},
+	{extension: "tar.bz2", tar: true, decompress: bunzip},
+	{extension: "tbz2", tar: true, decompress: bunzip},
+	{extension: "tar.xz", tar: true, decompress: unxz},
+	{extension: "txz", tar: true, decompress: unxz},
+	{extension: "tar.zst", tar: true, decompress: unzstd},
+	{extension: "tzst", tar: true, decompress: unzstd},
+	{extension: "gz", decompress: gunzip},
+	{extension: "bz2", decompress: bunzip},
+	{extension: "xz", decompress: unxz},
+	{extension: "zst", decompress: unzstd},
 }
 
 func gunzip(r io.Reader) (io.Reader, error) { return gzip.NewReader(r) }
 func bunzip(r io.Reader) (io.Reader, error) { return bzip2.NewReader(r), nil }
 func unxz(r io.Reader) (io.Reader, error)   { return xz.NewReader(r) }
 
-// unzstd starts no goroutine, so it needs no closing.
+// unzstd returns a decoder that starts no goroutine, and so need not be closed.
 func unzstd(r io.Reader) (io.Reader, error) {
 	return zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(128<<20))
 }
 
-// formatOf also returns the name without the format's extension.
-func formatOf(name, asked string) (f format, stem string, err error) {
+// detectFormat returns the format that the archive option names, or if that is empty, the
+// one that the name's extension shows. It also returns the name without that extension.
+func detectFormat(name, option string) (f format, stem string, err error) {
+	if option == "false" {
+		return format{}, name, nil
+	}
 	for _, f := range formats {
-		if stem, ends := strings.CutSuffix(name, "."+f.extension); asked == f.extension || asked == "" && ends {
+		stem, hasExtension := strings.CutSuffix(name, "."+f.extension)
+		detected := option == "" && hasExtension
+		if detected || option == f.extension {
 			return f, stem, nil
 		}
 	}
-	if asked != "" && asked != "false" {
-		err = fmt.Errorf("there is no kind of archive called %q", asked)
+	if option != "" {
+		return format{}, "", fmt.Errorf("there is no kind of archive called %q", option)
 	}
-	return format{}, name, err
+	return format{}, name, nil
 }
 
-// unpack calls a single file by name.
-func (w *writer) unpack(file *os.File, f format, name string) (err error) {
-	var content io.Reader = bufio.NewReader(file)
-	if f.expand != nil {
-		content, err = f.expand(content)
-	}
-	switch {
-	case err != nil:
-	case f.zip:
-		err = w.unzip(file)
-	case f.tar:
-		err = w.untar(tar.NewReader(watched{content, w.ctx.Err}))
-	default:
-		err = w.file(name, programMode, content)
-	}
+// unpack writes what a download holds. If that is a single file, it gets the given name.
+func (w *writer) unpack(file *os.File, f format, name string) error {
+	err := w.extract(file, f, name)
 	if err != nil && f.extension != "" {
 		return fmt.Errorf("cannot unpack it as %s: %w", f.extension, err)
 	}
 	return err
 }
 
+func (w *writer) extract(file *os.File, f format, name string) error {
+	if f.zip {
+		return w.unzip(file)
+	}
+	var content io.Reader = bufio.NewReader(file)
+	if f.decompress != nil {
+		var err error
+		content, err = f.decompress(content)
+		if err != nil {
+			return err
+		}
+	}
+	if f.tar {
+		return w.untar(tar.NewReader(w.cancellable(content)))
+	}
+	return w.writeFile(name, executableMode, content)
+}
+
+// untar writes directories, files and links, and skips entries of other types, such as devices.
 func (w *writer) untar(archive *tar.Reader) error {
 	for {
 		h, err := archive.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		switch h.Typeflag {
 		case tar.TypeDir:
-			err = w.directory(h.Name)
+			err = w.mkdirAll(h.Name)
 		case tar.TypeReg, tar.TypeGNUSparse:
-			err = w.file(h.Name, fs.FileMode(h.Mode), archive)
+			err = w.writeFile(h.Name, fs.FileMode(h.Mode), archive)
 		case tar.TypeSymlink:
 			err = w.symlink(h.Name, h.Linkname)
 		case tar.TypeLink:
@@ -109,15 +133,18 @@ func (w *writer) unzip(file *os.File) error {
 	if err != nil {
 		return err
 	}
-	// The list of files is read whole, so how much is read for it is what bounds its memory.
-	listing := &rationed{file, int64(w.limits.Files)*256 + 1<<20}
-	archive, err := zip.NewReader(listing, info.Size())
-	if listing.left < 0 {
-		return tooMany(w.limits.Files)
-	} else if err != nil {
+
+	// zip.NewReader loads the whole list of files, so only a limit on what it reads bounds its memory.
+	limited := &limitedReaderAt{ReaderAt: file, remaining: int64(w.limits.Files)*256 + 1<<20}
+	archive, err := zip.NewReader(limited, info.Size())
+	if limited.remaining < 0 {
+		return errTooManyFiles(w.limits.Files)
+	}
+	if err != nil {
 		return err
 	}
-	listing.left = math.MaxInt64
+	limited.remaining = math.MaxInt64
+
 	for _, entry := range archive.File {
 		if err := w.unzipEntry(entry); err != nil {
 			return err
@@ -132,28 +159,31 @@ func (w *writer) unzipEntry(entry *zip.File) error {
 		return err
 	}
 	defer content.Close()
-	name := strings.ReplaceAll(entry.Name, `\`, "/") // as some programs on Windows write it
-	switch mode := entry.Mode(); {
+	name := strings.ReplaceAll(entry.Name, `\`, "/") // Some programs on Windows write backslashes.
+	mode := entry.Mode()
+	switch {
 	case mode.IsDir() || strings.HasSuffix(name, "/"):
-		return w.directory(name)
+		return w.mkdirAll(name)
 	case mode.Type() == fs.ModeSymlink:
-		target, err := io.ReadAll(io.LimitReader(content, 4096))
+		target, err := io.ReadAll(io.LimitReader(content, unix.PathMax))
 		if err != nil {
 			return err
 		}
 		return w.symlink(name, string(target))
 	default:
-		return w.file(name, mode, content)
+		return w.writeFile(name, mode, content)
 	}
 }
 
-type rationed struct {
+// limitedReaderAt fails once more than a number of bytes have been asked of it in all.
+type limitedReaderAt struct {
 	io.ReaderAt
-	left int64
+	remaining int64
 }
 
-func (r *rationed) ReadAt(p []byte, at int64) (int, error) {
-	if r.left -= int64(len(p)); r.left < 0 {
+func (r *limitedReaderAt) ReadAt(p []byte, at int64) (int, error) {
+	r.remaining -= int64(len(p))
+	if r.remaining < 0 {
 		return 0, zip.ErrFormat
 	}
 	return r.ReaderAt.ReadAt(p, at)

@@ -26,7 +26,7 @@ import (
 	"muster/pb"
 )
 
-var small = Limits{Bytes: 1 << 20, Files: 100, Time: expect.Patience, Stall: expect.Patience}
+var testLimits = Limits{Bytes: 1 << 20, Files: 100, Time: expect.Patience, Stall: expect.Patience}
 
 // tarOf takes entries as NAME=CONTENT, or NAME>TARGET for a link.
 func tarOf(entries ...string) []byte {
@@ -57,7 +57,7 @@ func zipOf(entries ...string) []byte {
 	return b.Bytes()
 }
 
-func packed(extension string, content []byte) []byte {
+func compress(extension string, content []byte) []byte {
 	var b bytes.Buffer
 	var w io.WriteCloser = gzip.NewWriter(&b)
 	switch extension {
@@ -77,7 +77,8 @@ func serve(t *testing.T, handler http.HandlerFunc) string {
 	return server.URL
 }
 
-// fetch returns every file beside and in the task's directory, which has a link `out` to its parent.
+// fetch fetches an artifact into a task's directory that has a link, out, to its parent.
+// It returns every file in and beside that directory, as NAME=CONTENT.
 func fetch(t *testing.T, spec *pb.Artifact, limits Limits) (string, error) {
 	top := t.TempDir()
 	expect.NoError(t, os.Mkdir(top+"/task", 0o755))
@@ -88,13 +89,15 @@ func fetch(t *testing.T, spec *pb.Artifact, limits Limits) (string, error) {
 	if spec.Destination == "" {
 		spec.Destination = "d"
 	}
-	err = Fetch(t.Context(), Request{Spec: spec, Root: root, Destination: spec.Destination, Scratch: top + "/scratch", Limits: limits})
+	req := Request{Spec: spec, Root: root, Destination: spec.Destination, Scratch: top + "/scratch", Limits: limits}
+	err = Fetch(t.Context(), req)
 
 	var files []string
 	expect.NoError(t, filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
 		if entry.Name() == ".git" {
 			return fs.SkipDir
-		} else if content, err := os.ReadFile(path); err == nil {
+		}
+		if content, err := os.ReadFile(path); err == nil {
 			files = append(files, fmt.Sprintf("%s=%.20s", strings.TrimPrefix(path, top+"/task/"), content))
 			if info, _ := os.Stat(path); info.Mode()&^0o755 != 0 {
 				t.Errorf("%s has mode %s", path, info.Mode())
@@ -105,19 +108,33 @@ func fetch(t *testing.T, spec *pb.Artifact, limits Limits) (string, error) {
 	return strings.Join(files, " "), err
 }
 
-func TestDownloads(t *testing.T) {
-	tree, many := tarOf("v1/bin/app=A", "v1/link>bin/app", "v1/doc=B"), make([]string, 101)
+func TestDownloadIsUnpackedOrRefused(t *testing.T) {
+	tree := tarOf("v1/bin/app=A", "v1/link>bin/app", "v1/doc=B")
+	many := make([]string, 101)
 	for i := range many {
 		many[i] = fmt.Sprint(i)
 	}
 	sum := fmt.Sprintf("%x", sha256.Sum256([]byte("A")))
 	files := map[string][]byte{
-		"/app": []byte("A"), "/": []byte("A"), "/app.gz": packed("gz", []byte("A")), "/SUMS": []byte("00  other\n" + sum + " *dist/app\n"),
-		"/t.tar.gz": packed("gz", tree), "/t.txz": packed("xz", tree), "/t.tar.zst": packed("zst", tree), "/latest": tree,
-		"/one.zip": zipOf("x/app=A"), "/two.zip": zipOf(`x\a=A`, "b=B"), "/bad.zip": []byte("<html>"),
-		"/up.tar": tarOf("../../x=A"), "/up.zip": zipOf("../../x=A"), "/through.tar": tarOf("l>../..", "l/x=A"),
-		"/absolute.tar": tarOf("l>/etc"), "/chain.tar": tarOf("a>.", "b>a/.."),
-		"/big": make([]byte, 2<<20), "/big.gz": packed("gz", make([]byte, 2<<20)), "/many.zip": zipOf(many...),
+		"/app":          []byte("A"),
+		"/":             []byte("A"),
+		"/app.gz":       compress("gz", []byte("A")),
+		"/SUMS":         []byte("00  other\n" + sum + " *dist/app\n"),
+		"/t.tar.gz":     compress("gz", tree),
+		"/t.txz":        compress("xz", tree),
+		"/t.tar.zst":    compress("zst", tree),
+		"/latest":       tree,
+		"/one.zip":      zipOf("x/app=A"),
+		"/two.zip":      zipOf(`x\a=A`, "b=B"),
+		"/bad.zip":      []byte("<html>"),
+		"/up.tar":       tarOf("../../x=A"),
+		"/up.zip":       zipOf("../../x=A"),
+		"/through.tar":  tarOf("l>../..", "l/x=A"),
+		"/absolute.tar": tarOf("l>/etc"),
+		"/chain.tar":    tarOf("a>.", "b>a/.."),
+		"/big":          make([]byte, 2<<20),
+		"/big.gz":       compress("gz", make([]byte, 2<<20)),
+		"/many.zip":     zipOf(many...),
 	}
 	url := serve(t, func(w http.ResponseWriter, r *http.Request) {
 		if content, ok := files[r.URL.Path]; ok {
@@ -128,8 +145,8 @@ func TestDownloads(t *testing.T) {
 	})
 	const whole = "d/v1/bin/app=A d/v1/doc=B d/v1/link=A"
 	for _, c := range []struct {
-		spec          *pb.Artifact
-		files, refuse string
+		spec           *pb.Artifact
+		files, wantErr string
 	}{
 		{spec: &pb.Artifact{Source: "/app?x=1", Checksum: "sha256:" + sum}, files: "d/app=A"},
 		{spec: &pb.Artifact{Source: "/app", Checksum: "file:" + url + "/SUMS", Filename: "other"}, files: "d/other=A"},
@@ -143,30 +160,36 @@ func TestDownloads(t *testing.T) {
 		{spec: &pb.Artifact{Source: "/one.zip", Mode: pb.Artifact_file}, files: "d=A"},
 		{spec: &pb.Artifact{Source: "/two.zip"}, files: "d/b=B d/x/a=A"},
 
-		{spec: &pb.Artifact{Source: "/app", Checksum: "sha256:" + strings.Repeat("0", 64)}, refuse: "wrong checksum: the download has " + sum},
-		{spec: &pb.Artifact{Source: "/app.gz", Checksum: "file:" + url + "/SUMS"}, refuse: "has none for app.gz"},
-		{spec: &pb.Artifact{Source: "/none?token=hush"}, refuse: "/none: the server answered 404"},
-		{spec: &pb.Artifact{Source: "/"}, refuse: "does not end in a file's name"},
-		{spec: &pb.Artifact{Source: "/app", Mode: pb.Artifact_dir}, refuse: "no archive"},
-		{spec: &pb.Artifact{Source: "/two.zip", Mode: pb.Artifact_file}, refuse: "it holds 2"},
-		{spec: &pb.Artifact{Source: "/bad.zip"}, refuse: "cannot unpack it as zip"},
-		{spec: &pb.Artifact{Source: "/t.txz", Subdirectory: "v2"}, refuse: "at the top are v1"},
-		{spec: &pb.Artifact{Source: "/t.txz", Subdirectory: ".."}, refuse: "subdirectory"},
-		{spec: &pb.Artifact{Source: "/up.tar"}, refuse: "leads out"},
-		{spec: &pb.Artifact{Source: "/up.zip"}, refuse: "leads out"},
-		{spec: &pb.Artifact{Source: "/absolute.tar"}, refuse: "not in the artifact"},
-		{spec: &pb.Artifact{Source: "/chain.tar"}, refuse: "not in the artifact"},
-		{spec: &pb.Artifact{Source: "/through.tar"}, refuse: "escapes"},
-		{spec: &pb.Artifact{Source: "/app", Destination: "out/x"}, refuse: "escapes"},
-		{spec: &pb.Artifact{Source: "/app", Destination: "../x"}, refuse: "leads out"},
-		{spec: &pb.Artifact{Source: "/big"}, refuse: "limit of 1.0 MiB"},
-		{spec: &pb.Artifact{Source: "/big.gz"}, refuse: "limit of 1.0 MiB"},
-		{spec: &pb.Artifact{Source: "/many.zip"}, refuse: "limit of 100"},
+		{
+			spec:    &pb.Artifact{Source: "/app", Checksum: "sha256:" + strings.Repeat("0", 64)},
+			wantErr: "wrong checksum: the download has " + sum,
+		},
+		{spec: &pb.Artifact{Source: "/app.gz", Checksum: "file:" + url + "/SUMS"}, wantErr: "has none for app.gz"},
+		{spec: &pb.Artifact{Source: "/none?token=hush"}, wantErr: "/none: the server answered 404"},
+		{spec: &pb.Artifact{Source: "/"}, wantErr: "does not end in a file's name"},
+		{spec: &pb.Artifact{Source: "/app", Mode: pb.Artifact_dir}, wantErr: "no archive"},
+		{spec: &pb.Artifact{Source: "/two.zip", Mode: pb.Artifact_file}, wantErr: "it holds 2"},
+		{spec: &pb.Artifact{Source: "/bad.zip"}, wantErr: "cannot unpack it as zip"},
+		{spec: &pb.Artifact{Source: "/t.txz", Subdirectory: "v2"}, wantErr: "at the top are v1"},
+		{spec: &pb.Artifact{Source: "/t.txz", Subdirectory: ".."}, wantErr: "subdirectory"},
+		{spec: &pb.Artifact{Source: "/up.tar"}, wantErr: "leads out"},
+		{spec: &pb.Artifact{Source: "/up.zip"}, wantErr: "leads out"},
+		{spec: &pb.Artifact{Source: "/absolute.tar"}, wantErr: "not in the artifact"},
+		{spec: &pb.Artifact{Source: "/chain.tar"}, wantErr: "not in the artifact"},
+		{spec: &pb.Artifact{Source: "/through.tar"}, wantErr: "escapes"},
+		{spec: &pb.Artifact{Source: "/app", Destination: "out/x"}, wantErr: "escapes"},
+		{spec: &pb.Artifact{Source: "/app", Destination: "../x"}, wantErr: "leads out"},
+		{spec: &pb.Artifact{Source: "/big"}, wantErr: "limit of 1.0 MiB"},
+		{spec: &pb.Artifact{Source: "/big.gz"}, wantErr: "limit of 1.0 MiB"},
+		{spec: &pb.Artifact{Source: "/many.zip"}, wantErr: "limit of 100"},
 	} {
 		c.spec.Source = strings.Replace(url, "//", "//me:hush@", 1) + c.spec.Source
-		got, err := fetch(t, c.spec, small)
-		if text := fmt.Sprint(err); got != c.files || (err == nil) != (c.refuse == "") || !strings.Contains(text, c.refuse) || strings.Contains(text, "hush") {
-			t.Errorf("%v: got %q and %v; want %q and %q", c.spec, got, err, c.files, c.refuse)
+		got, err := fetch(t, c.spec, testLimits)
+		text := fmt.Sprint(err)
+		wrongError := (err == nil) != (c.wantErr == "") || !strings.Contains(text, c.wantErr)
+		leaksSecret := strings.Contains(text, "hush")
+		if got != c.files || wrongError || leaksSecret {
+			t.Errorf("%v: got %q and %v; want %q and %q", c.spec, got, err, c.files, c.wantErr)
 		}
 	}
 }
@@ -175,7 +198,7 @@ func TestHeadersGoOnlyToTheSource(t *testing.T) {
 	echo := serve(t, func(w http.ResponseWriter, r *http.Request) { fmt.Fprintf(w, "[%s]", r.Header.Get("X-Key")) })
 	first := serve(t, func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, echo, http.StatusFound) })
 	for url, want := range map[string]string{echo: "d/f=[k]", first: "d/f=[]"} {
-		got, err := fetch(t, &pb.Artifact{Source: url + "/f", Headers: map[string]string{"X-Key": "k"}}, small)
+		got, err := fetch(t, &pb.Artifact{Source: url + "/f", Headers: map[string]string{"X-Key": "k"}}, testLimits)
 		expect.NoError(t, err)
 		expect.Contains(t, got, want)
 	}
@@ -184,30 +207,37 @@ func TestHeadersGoOnlyToTheSource(t *testing.T) {
 func TestCertificateIsCheckedUnlessInsecure(t *testing.T) {
 	server := httptest.NewTLSServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	defer server.Close()
-	_, err := fetch(t, &pb.Artifact{Source: server.URL + "/f"}, small)
+	_, err := fetch(t, &pb.Artifact{Source: server.URL + "/f"}, testLimits)
 	expect.Contains(t, fmt.Sprint(err), "certificate")
-	_, err = fetch(t, &pb.Artifact{Source: server.URL + "/f", Insecure: true}, small)
+	_, err = fetch(t, &pb.Artifact{Source: server.URL + "/f", Insecure: true}, testLimits)
 	expect.NoError(t, err)
 }
 
-func TestSilentServer(t *testing.T) {
-	url, limits := serve(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }), small
+func TestDownloadFromAStalledServerFails(t *testing.T) {
+	url := serve(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
+	limits := testLimits
 	limits.Stall = 20 * time.Millisecond
 	_, err := fetch(t, &pb.Artifact{Source: url + "/f"}, limits)
 	expect.Contains(t, fmt.Sprint(err), "sent nothing for 20ms")
 }
 
-func TestGit(t *testing.T) {
+func TestGitChecksOutTheRefWithItsCredentials(t *testing.T) {
 	program, err := exec.LookPath("git")
 	expect.Machine(t, err == nil, "git")
 	dir := t.TempDir()
 	setup := exec.Command("sh", "-ec", `git init -q -b main repo; cd repo; mkdir conf
 		save() { printf $1 >conf/v; git add .; git -c user.name=t -c user.email=t@example.com commit -qm $1; }
 		save one; git tag v1; git rev-parse --short HEAD; git checkout -qb next; save next; git checkout -q main; save two`)
-	setup.Dir, setup.Env = dir, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + dir}
-	first, err := setup.Output()
+	setup.Dir = dir
+	setup.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + dir}
+	firstCommit, err := setup.Output()
 	expect.NoError(t, err)
-	backend := &cgi.Handler{Path: program, Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + dir, "GIT_HTTP_EXPORT_ALL=1"}, Stderr: io.Discard}
+	backend := &cgi.Handler{
+		Path:   program,
+		Args:   []string{"http-backend"},
+		Env:    []string{"GIT_PROJECT_ROOT=" + dir, "GIT_HTTP_EXPORT_ALL=1"},
+		Stderr: io.Discard,
+	}
 	url := serve(t, backend.ServeHTTP) + "/repo"
 	guarded := serve(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("X-Key") == "k" {
@@ -215,23 +245,24 @@ func TestGit(t *testing.T) {
 		}
 	}) + "/repo"
 
-	// This ssh stays on this machine, and lets in one key.
-	expect.NoError(t, os.WriteFile(dir+"/ssh", []byte("#!/bin/sh\ngrep -q right \"$KEY\" && exec git upload-pack "+dir+"/repo\n"), 0o755))
+	// This stand-in for ssh connects nowhere. It serves the repository if the key is the word "right".
+	fakeSSH := "#!/bin/sh\ngrep -q right \"$KEY\" && exec git upload-pack " + dir + "/repo\n"
+	expect.NoError(t, os.WriteFile(dir+"/ssh", []byte(fakeSSH), 0o755))
 	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
 
 	for spec, want := range map[*pb.Artifact]string{
-		{Source: "git@127.0.0.1:repo", Sshkey: "cmlnaHQ="}:           "d/conf/v=two",
-		{Source: "git@127.0.0.1:repo"}:                               "git clone failed",
-		{Source: url}:                                                "d/conf/v=two",
-		{Source: url, Ref: "next"}:                                   "d/conf/v=next",
-		{Source: url, Ref: "v1", Depth: 1, Subdirectory: "conf"}:     "d/v=one",
-		{Source: url, Ref: string(bytes.TrimSpace(first)), Depth: 1}: "d/conf/v=one",
-		{Source: guarded, Headers: map[string]string{"X-Key": "k"}}:  "d/conf/v=two",
-		{Source: url, Ref: "none"}:                                   "git checkout failed",
-		{Source: dir + "/repo"}:                                      "transport 'file' not allowed",
+		{Source: "git@127.0.0.1:repo", Sshkey: "cmlnaHQ="}:                 "d/conf/v=two",
+		{Source: "git@127.0.0.1:repo"}:                                     "git clone failed",
+		{Source: url}:                                                      "d/conf/v=two",
+		{Source: url, Ref: "next"}:                                         "d/conf/v=next",
+		{Source: url, Ref: "v1", Depth: 1, Subdirectory: "conf"}:           "d/v=one",
+		{Source: url, Ref: string(bytes.TrimSpace(firstCommit)), Depth: 1}: "d/conf/v=one",
+		{Source: guarded, Headers: map[string]string{"X-Key": "k"}}:        "d/conf/v=two",
+		{Source: url, Ref: "none"}:                                         "git checkout failed",
+		{Source: dir + "/repo"}:                                            "transport 'file' not allowed",
 	} {
 		spec.Git = true
-		got, err := fetch(t, spec, small)
+		got, err := fetch(t, spec, testLimits)
 		expect.Contains(t, fmt.Sprint(got, err), want)
 	}
 }

@@ -1,5 +1,5 @@
 // Package check runs one health check against an alloc, again and again, and
-// says when its verdict changes.
+// reports when its status changes.
 package check
 
 import (
@@ -13,15 +13,19 @@ import (
 	"muster/pb"
 )
 
-// firstRetry is how soon a check that has never passed is tried again. The
-// pause doubles up to the check's interval, so a rollout does not sit out a
-// whole interval because the first try came before the server was listening.
-const firstRetry = 20 * time.Millisecond
+const (
+	// firstRetryDelay sets how soon a check that has never passed is tried again. The
+	// delay doubles up to the check's interval, so that a rollout does not wait a whole
+	// interval because the first probe came before the server was listening.
+	firstRetryDelay = 20 * time.Millisecond
+	// maxOutput bounds the text in a check's status, which ends up in the store.
+	maxOutput = 200
+)
 
-// Target is what a check looks at, with every ${name} resolved.
+// Target is what a check probes, with every ${name} resolved.
 type Target struct {
 	Spec *pb.Check
-	// Address is HOST:PORT, for all but a script.
+	// Address is the HOST:PORT to connect to. A script check has none.
 	Address string
 	// Script runs a script check's command inside its task, and returns the exit code.
 	Script func(ctx context.Context, output io.Writer) (int32, error)
@@ -31,58 +35,112 @@ type Target struct {
 
 // Watcher receives what Watch finds.
 type Watcher struct {
-	// Changed is called when the check's status is another than it was.
+	// Changed is called with each status that differs from the one before.
 	Changed func(*pb.CheckStatus)
-	// Exhausted is called once, when check_restart's limit is reached.
+	// Exhausted is called when the check has failed often enough in a row to reach check_restart's limit.
 	Exhausted func(output string)
 }
 
-// warning is a failure that check_restart can be told to put up with.
+// warning marks a failure that check_restart can be told to ignore.
 type warning struct{ error }
+
+func isWarning(err error) bool {
+	_, ok := errors.AsType[warning](err)
+	return ok
+}
 
 // Watch runs the check until ctx ends. status is what was last known of it.
 func Watch(ctx context.Context, target Target, status *pb.CheckStatus, w Watcher) {
-	spec, began := target.Spec, time.Now()
-	interval, pause := spec.Interval.AsDuration(), firstRetry
+	t := &tracker{spec: target.Spec, watcher: w, began: time.Now(), status: status}
+	interval := target.Spec.Interval.AsDuration()
+	delay := firstRetryDelay
 	if status.Passing {
-		pause = interval // or a short stumble would use up failures_before_critical
+		// Quick retries would let one short outage use up failures_before_critical.
+		delay = interval
 	}
-	var passes, failures, strikes uint32
-	var struck time.Time
+
 	for {
 		err := probe(ctx, target)
 		if ctx.Err() != nil {
 			return
 		}
-		_, mild := errors.AsType[warning](err)
-		next := &pb.CheckStatus{Name: spec.Name}
 		if err == nil {
-			passes, failures, strikes, pause = passes+1, 0, 0, interval
-			if next.Passing = status.Passing || passes >= spec.SuccessBeforePassing; !next.Passing {
-				next.Output = "has not passed often enough yet"
-			}
+			t.recordPass()
+			delay = interval
 		} else {
-			passes, failures, pause = 0, failures+1, min(2*pause, interval)
-			if next.Passing = status.Passing && failures < spec.FailuresBeforeCritical; !next.Passing {
-				next.Output, next.Warning = textfmt.Clip(err.Error(), 200), mild
-			}
+			t.recordFailure(err)
+			delay = min(2*delay, interval)
 		}
-		if next.Passing != status.Passing || next.Output != status.Output {
-			status = next
-			w.Changed(next)
-		}
-
-		// Only failures that are an interval apart count towards a restart.
-		policy, now := spec.CheckRestart, time.Now()
-		if err != nil && !next.Passing && policy != nil && (!mild || !policy.IgnoreWarnings) &&
-			now.Sub(began) >= policy.Grace.AsDuration() && now.Sub(struck) >= interval {
-			if strikes, struck = strikes+1, now; strikes == policy.Limit {
-				w.Exhausted(next.Output)
-			}
-		}
-
-		if !loop.Sleep(ctx, pause) {
+		if !loop.Sleep(ctx, delay) {
 			return
 		}
+	}
+}
+
+// tracker turns the results of a check's probes into its status.
+type tracker struct {
+	spec    *pb.Check
+	watcher Watcher
+	began   time.Time
+	status  *pb.CheckStatus
+
+	passes   uint32 // in a row
+	failures uint32 // in a row
+
+	restartFailures    uint32 // how many of those failures count towards check_restart's limit
+	lastRestartFailure time.Time
+}
+
+func (t *tracker) recordPass() {
+	t.passes++
+	t.failures = 0
+	t.restartFailures = 0
+
+	if t.status.Passing || t.passes >= t.spec.SuccessBeforePassing {
+		t.setStatus(&pb.CheckStatus{Name: t.spec.Name, Passing: true})
+		return
+	}
+	t.setStatus(&pb.CheckStatus{Name: t.spec.Name, Output: "has not passed often enough yet"})
+}
+
+func (t *tracker) recordFailure(err error) {
+	t.passes = 0
+	t.failures++
+
+	if t.status.Passing && t.failures < t.spec.FailuresBeforeCritical {
+		t.setStatus(&pb.CheckStatus{Name: t.spec.Name, Passing: true})
+		return
+	}
+	failing := &pb.CheckStatus{Name: t.spec.Name, Output: textfmt.Clip(err.Error(), maxOutput), Warning: isWarning(err)}
+	t.setStatus(failing)
+	t.countTowardsRestart(failing)
+}
+
+func (t *tracker) setStatus(next *pb.CheckStatus) {
+	if next.Passing != t.status.Passing || next.Output != t.status.Output {
+		t.status = next
+		t.watcher.Changed(next)
+	}
+}
+
+// countTowardsRestart applies check_restart to a probe that has left the check failing.
+func (t *tracker) countTowardsRestart(failing *pb.CheckStatus) {
+	policy := t.spec.CheckRestart
+	if policy == nil {
+		return
+	}
+	now := time.Now()
+	ignored := failing.Warning && policy.IgnoreWarnings
+	inGrace := now.Sub(t.began) < policy.Grace.AsDuration()
+	// Only failures that are an interval apart count, so the quick first retries count as one.
+	tooSoon := now.Sub(t.lastRestartFailure) < t.spec.Interval.AsDuration()
+	if ignored || inGrace || tooSoon {
+		return
+	}
+
+	t.restartFailures++
+	t.lastRestartFailure = now
+	if t.restartFailures == policy.Limit {
+		t.watcher.Exhausted(failing.Output)
 	}
 }

@@ -15,7 +15,7 @@ import (
 	"muster/pb"
 )
 
-func TestWatch(t *testing.T) {
+func TestWatchReportsChangesAndRestarts(t *testing.T) {
 	restart := func(limit uint32, grace time.Duration, ignoreWarnings bool) *pb.CheckRestart {
 		return &pb.CheckRestart{Limit: limit, Grace: durationpb.New(grace), IgnoreWarnings: ignoreWarnings}
 	}
@@ -34,27 +34,34 @@ func TestWatch(t *testing.T) {
 			want: "0s has not passed often enough yet, 1s down, 2s has not passed often enough yet, 3s passing"},
 		"failures must come in a row": {
 			spec: &pb.Check{FailuresBeforeCritical: 2}, results: "pfpff", want: "0s passing, 4s down"},
-		"a status from before is not news": {
+		"a status from before is not reported again": {
 			spec: &pb.Check{}, wasPassing: true, results: "ppf", want: "2s down"},
-		"a check that was passing is not hurried into failing": {
+		"a check that was passing gets no quick retries": {
 			spec: &pb.Check{FailuresBeforeCritical: 3}, wasPassing: true, results: "fpfff", want: "4s down"},
 		"the limit is reached once": {
-			spec: &pb.Check{CheckRestart: restart(2, 0, false)}, results: "pffff", want: "0s passing, 1s down, 2s restart: down"},
+			spec: &pb.Check{CheckRestart: restart(2, 0, false)}, results: "pffff",
+			want: "0s passing, 1s down, 2s restart: down"},
 		"a pass clears the count": {
-			spec: &pb.Check{CheckRestart: restart(2, 0, false)}, results: "pfpf", want: "0s passing, 1s down, 2s passing, 3s down"},
+			spec: &pb.Check{CheckRestart: restart(2, 0, false)}, results: "pfpf",
+			want: "0s passing, 1s down, 2s passing, 3s down"},
 		"the quick first tries count as one": {
 			spec: &pb.Check{CheckRestart: restart(2, 0, false)}, results: "f", want: "0s down"},
 		"failures in the grace do not count": {
-			spec: &pb.Check{CheckRestart: restart(2, 3*time.Second, false)}, results: "pffff", want: "0s passing, 1s down, 4s restart: down"},
+			spec: &pb.Check{CheckRestart: restart(2, 3*time.Second, false)}, results: "pffff",
+			want: "0s passing, 1s down, 4s restart: down"},
 		"failures below the threshold do not count": {
-			spec: &pb.Check{FailuresBeforeCritical: 2, CheckRestart: restart(1, 0, false)}, results: "pff", want: "0s passing, 2s down, 2s restart: down"},
+			spec: &pb.Check{FailuresBeforeCritical: 2, CheckRestart: restart(1, 0, false)}, results: "pff",
+			want: "0s passing, 2s down, 2s restart: down"},
 		"warnings count": {
-			spec: &pb.Check{CheckRestart: restart(1, 0, false)}, results: "pw", want: "0s passing, 1s slow, 1s restart: slow"},
+			spec: &pb.Check{CheckRestart: restart(1, 0, false)}, results: "pw",
+			want: "0s passing, 1s slow, 1s restart: slow"},
 		"warnings can be ignored": {
-			spec: &pb.Check{CheckRestart: restart(1, 0, true)}, results: "pwwf", want: "0s passing, 1s slow, 3s down, 3s restart: down"},
+			spec: &pb.Check{CheckRestart: restart(1, 0, true)}, results: "pwwf",
+			want: "0s passing, 1s slow, 3s down, 3s restart: down"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			got := watch(t, c.spec, c.wasPassing, time.Duration(len(c.results))*time.Second, func(at time.Duration) error {
+			span := time.Duration(len(c.results)) * time.Second
+			got := watchWithFakeClock(t, c.spec, c.wasPassing, span, func(at time.Duration) error {
 				return map[byte]error{'f': errors.New("down"), 'w': warning{errors.New("slow")}}[c.results[at/time.Second]]
 			})
 			if got != c.want {
@@ -65,7 +72,7 @@ func TestWatch(t *testing.T) {
 }
 
 func TestAServerThatStartsLateIsSeenWithinTheInterval(t *testing.T) {
-	got := watch(t, &pb.Check{}, false, time.Second, func(at time.Duration) error {
+	got := watchWithFakeClock(t, &pb.Check{}, false, time.Second, func(at time.Duration) error {
 		if at < 100*time.Millisecond {
 			return errors.New("down")
 		}
@@ -76,9 +83,15 @@ func TestAServerThatStartsLateIsSeenWithinTheInterval(t *testing.T) {
 	}
 }
 
-// watch runs a script check each second of a fake clock, and returns what it reported.
-func watch(t *testing.T, spec *pb.Check, wasPassing bool, span time.Duration, result func(at time.Duration) error) string {
-	spec.Type, spec.Interval, spec.Timeout = pb.Check_script, durationpb.New(time.Second), durationpb.New(time.Hour)
+// watchWithFakeClock runs a script check with an interval of one second, and returns what it
+// reported within span. result gives the outcome of a probe at a time since the start.
+func watchWithFakeClock(
+	t *testing.T, spec *pb.Check, wasPassing bool, span time.Duration, result func(at time.Duration) error,
+) string {
+	spec.Type = pb.Check_script
+	spec.Interval = durationpb.New(time.Second)
+	spec.Timeout = durationpb.New(time.Hour)
+
 	var reports []string
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), span-time.Millisecond)

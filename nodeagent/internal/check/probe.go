@@ -21,11 +21,18 @@ import (
 	"muster/pb"
 )
 
+const (
+	maxRedirects = 5
+	// maxScriptOutput is how many bytes of a script's output are kept.
+	maxScriptOutput = 200
+)
+
 // probe runs a check once. A nil error is a pass.
 func probe(ctx context.Context, t Target) error {
 	timeout := t.Spec.Timeout.AsDuration()
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
+
 	var err error
 	switch t.Spec.Type {
 	case pb.Check_http:
@@ -39,10 +46,11 @@ func probe(ctx context.Context, t Target) error {
 	default:
 		err = fmt.Errorf("this node does not know checks of type %s; upgrade it", t.Spec.Type)
 	}
+
 	if err != nil && ctx.Err() != nil {
 		return fmt.Errorf("no answer within %s", textfmt.Duration(timeout))
 	}
-	// The local port in a network error differs each time, and would make each failure news.
+	// The local port in a network error differs each time, and would make each failure a new status.
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		op.Source = nil
 		return op
@@ -56,20 +64,22 @@ func tlsConfig(spec *pb.Check) *tls.Config {
 
 func probeTCP(ctx context.Context, t Target) error {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", t.Address)
-	if err == nil {
-		conn.Close()
+	if err != nil {
+		return err
 	}
-	return err
+	conn.Close()
+	return nil
 }
 
-func probeHTTP(ctx context.Context, t Target) error {
-	spec, scheme := t.Spec, "http://"
+func newHTTPRequest(ctx context.Context, t Target) (*http.Request, error) {
+	spec := t.Spec
+	scheme := "http://"
 	if spec.Tls {
 		scheme = "https://"
 	}
 	req, err := http.NewRequestWithContext(ctx, spec.Method, scheme+t.Address+spec.Path, strings.NewReader(spec.Body))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, h := range spec.Headers {
 		req.Header[http.CanonicalHeaderKey(h.Name)] = h.Values
@@ -77,23 +87,36 @@ func probeHTTP(ctx context.Context, t Target) error {
 	if host := req.Header.Get("Host"); host != "" {
 		req.Host = host
 	}
+	return req, nil
+}
+
+// probeHTTP passes on a 2xx status, and takes 429 for a warning.
+func probeHTTP(ctx context.Context, t Target) error {
+	spec := t.Spec
+	req, err := newHTTPRequest(ctx, t)
+	if err != nil {
+		return err
+	}
 	client := http.Client{
 		Transport: &http.Transport{TLSClientConfig: tlsConfig(spec), DisableKeepAlives: true},
-		// A node dials nothing that its user did not name, so it follows no redirect to elsewhere.
+		// A node dials nothing that its user did not name, so it follows no redirect to another address.
 		CheckRedirect: func(next *http.Request, via []*http.Request) error {
-			if next.URL.Host != t.Address || len(via) > 5 {
+			if next.URL.Host != t.Address || len(via) > maxRedirects {
 				return http.ErrUseLastResponse
 			}
 			return nil
 		},
 	}
+
 	response, err := client.Do(req)
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		return wrapped.Err
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	response.Body.Close()
+
 	if response.StatusCode/100 == 2 {
 		return nil
 	}
@@ -104,7 +127,8 @@ func probeHTTP(ctx context.Context, t Target) error {
 	return err
 }
 
-// localAddress matches the near end in a network error, of which gRPC keeps only the text.
+// localAddress matches the local address in the text of a network error. gRPC keeps
+// only the text, so probe cannot remove the address as it does from a net.OpError.
 var localAddress = regexp.MustCompile(`\S+:\d+->`)
 
 func probeGRPC(ctx context.Context, t Target) error {
@@ -117,6 +141,7 @@ func probeGRPC(ctx context.Context, t Target) error {
 		return err
 	}
 	defer conn.Close()
+
 	response, err := healthpb.NewHealthClient(conn).Check(ctx, &healthpb.HealthCheckRequest{Service: t.Spec.GrpcService})
 	if err != nil {
 		return errors.New(localAddress.ReplaceAllString(status.Convert(err).Message(), ""))
@@ -129,18 +154,22 @@ func probeGRPC(ctx context.Context, t Target) error {
 
 // probeScript passes on exit code 0, and takes 1 for a warning.
 func probeScript(ctx context.Context, t Target) error {
-	var output firstBytes
+	var output headBuffer
 	code, err := t.Script(ctx, &output)
 	if err != nil || code == 0 {
 		return err
 	}
-	err = fmt.Errorf("exit status %d", code)
-	said := textfmt.Clip(string(output), keptOutput-1)
+
+	// Clipping one byte short marks output that was cut, so that Conceal also finds a secret of which only the start is left.
+	text := textfmt.Clip(string(output), maxScriptOutput-1)
 	if t.Conceal != nil {
-		said = t.Conceal(said)
+		text = t.Conceal(text)
 	}
-	if said = strings.Join(strings.Fields(said), " "); said != "" {
-		err = fmt.Errorf("%w: %s", err, said)
+	text = strings.Join(strings.Fields(text), " ")
+
+	err = fmt.Errorf("exit status %d", code)
+	if text != "" {
+		err = fmt.Errorf("%w: %s", err, text)
 	}
 	if code == 1 {
 		return warning{err}
@@ -148,12 +177,10 @@ func probeScript(ctx context.Context, t Target) error {
 	return err
 }
 
-const keptOutput = 200
+// headBuffer keeps the first maxScriptOutput bytes that are written to it.
+type headBuffer []byte
 
-// firstBytes keeps the start of what is written to it.
-type firstBytes []byte
-
-func (b *firstBytes) Write(p []byte) (int, error) {
-	*b = append(*b, p[:min(len(p), keptOutput-len(*b))]...)
+func (b *headBuffer) Write(p []byte) (int, error) {
+	*b = append(*b, p[:min(len(p), maxScriptOutput-len(*b))]...)
 	return len(p), nil
 }

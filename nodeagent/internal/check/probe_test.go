@@ -2,7 +2,6 @@ package check
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -23,15 +22,16 @@ import (
 	"muster/pb"
 )
 
-// verdict is "pass", or "warn: " or "fail: " with the cause.
-func verdict(t *testing.T, target Target) string {
+// probeOnce returns "pass", or "warn: " or "fail: " with the cause.
+func probeOnce(t *testing.T, target Target) string {
 	if target.Spec.Timeout == nil {
 		target.Spec.Timeout = durationpb.New(expect.Patience)
 	}
 	err := probe(t.Context(), target)
-	if _, mild := errors.AsType[warning](err); mild {
+	if isWarning(err) {
 		return "warn: " + err.Error()
-	} else if err != nil {
+	}
+	if err != nil {
 		return "fail: " + err.Error()
 	}
 	return "pass"
@@ -44,8 +44,10 @@ func listen(t *testing.T) net.Listener {
 	return l
 }
 
-func TestHTTP(t *testing.T) {
-	elsewhere := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("a redirect to another server was followed") }))
+func TestHTTPProbeOutcomes(t *testing.T) {
+	elsewhere := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		t.Error("a redirect to another server was followed")
+	}))
 	defer elsewhere.Close()
 	mux := http.NewServeMux()
 	for _, code := range []int{204, 429, 503} {
@@ -60,8 +62,10 @@ func TestHTTP(t *testing.T) {
 			t.Errorf("the request held %s", got)
 		}
 	})
-	plain, secure := httptest.NewServer(mux), httptest.NewUnstartedServer(mux)
+
+	plain := httptest.NewServer(mux)
 	defer plain.Close()
+	secure := httptest.NewUnstartedServer(mux)
 	secure.Config.ErrorLog = log.New(io.Discard, "", 0)
 	secure.StartTLS()
 	defer secure.Close()
@@ -86,28 +90,32 @@ func TestHTTP(t *testing.T) {
 		if c.spec.Tls {
 			server = secure
 		}
-		if c.spec.Type = pb.Check_http; c.spec.Method == "" {
+		c.spec.Type = pb.Check_http
+		if c.spec.Method == "" {
 			c.spec.Method = "GET"
 		}
-		if got := verdict(t, Target{Spec: c.spec, Address: server.Listener.Addr().String()}); !strings.HasPrefix(got, c.want) {
+		if got := probeOnce(t, Target{Spec: c.spec, Address: server.Listener.Addr().String()}); !strings.HasPrefix(got, c.want) {
 			t.Errorf("%v: got %q, want %q", c.spec, got, c.want)
 		}
 	}
 }
 
-func TestTCP(t *testing.T) {
+func TestTCPProbeOutcomes(t *testing.T) {
 	l := listen(t)
-	expect.Contains(t, verdict(t, Target{Spec: &pb.Check{Type: pb.Check_tcp}, Address: l.Addr().String()}), "pass")
+	expect.Contains(t, probeOnce(t, Target{Spec: &pb.Check{Type: pb.Check_tcp}, Address: l.Addr().String()}), "pass")
 
-	// The near end of a connection has a port that is ours, and on which nothing listens.
+	// The local end of a connection has a port that no other test can take, and on which nothing listens.
 	conn, err := net.Dial("tcp", l.Addr().String())
 	expect.NoError(t, err)
 	defer conn.Close()
-	expect.Contains(t, verdict(t, Target{Spec: &pb.Check{Type: pb.Check_tcp}, Address: conn.LocalAddr().String()}), "fail: ", "connection refused")
+	closedPort := Target{Spec: &pb.Check{Type: pb.Check_tcp}, Address: conn.LocalAddr().String()}
+	expect.Contains(t, probeOnce(t, closedPort), "fail: ", "connection refused")
 }
 
-func TestGRPC(t *testing.T) {
-	l, server, statuses := listen(t), grpc.NewServer(), health.NewServer()
+func TestGRPCProbeOutcomes(t *testing.T) {
+	l := listen(t)
+	server := grpc.NewServer()
+	statuses := health.NewServer()
 	statuses.SetServingStatus("db", healthpb.HealthCheckResponse_NOT_SERVING)
 	healthpb.RegisterHealthServer(server, statuses)
 	var serving sync.WaitGroup
@@ -115,13 +123,19 @@ func TestGRPC(t *testing.T) {
 	defer server.Stop()
 	serving.Go(func() { _ = server.Serve(l) })
 
-	for service, want := range map[string]string{"": "pass", "db": "fail: the server says NOT_SERVING", "other": "fail: unknown service"} {
-		expect.Contains(t, verdict(t, Target{Spec: &pb.Check{Type: pb.Check_grpc, GrpcService: service}, Address: l.Addr().String()}), want)
+	for service, want := range map[string]string{
+		"":      "pass",
+		"db":    "fail: the server says NOT_SERVING",
+		"other": "fail: unknown service",
+	} {
+		spec := &pb.Check{Type: pb.Check_grpc, GrpcService: service}
+		expect.Contains(t, probeOnce(t, Target{Spec: spec, Address: l.Addr().String()}), want)
 	}
-	expect.Contains(t, verdict(t, Target{Spec: &pb.Check{Type: pb.Check_grpc, Tls: true, TlsSkipVerify: true}, Address: l.Addr().String()}), "fail: ")
+	withTLS := &pb.Check{Type: pb.Check_grpc, Tls: true, TlsSkipVerify: true}
+	expect.Contains(t, probeOnce(t, Target{Spec: withTLS, Address: l.Addr().String()}), "fail: ")
 }
 
-func TestScript(t *testing.T) {
+func TestScriptProbeOutcomes(t *testing.T) {
 	for _, c := range []struct {
 		code         int32
 		output, want string
@@ -129,13 +143,14 @@ func TestScript(t *testing.T) {
 		{0, "fine", "pass"},
 		{1, "low\n disk\n", "warn: exit status 1: low disk"},
 		{2, "", "fail: exit status 2"},
-		{2, strings.Repeat("0", 100000), "fail: exit status 2: " + strings.Repeat("0", 199) + "…"}, // the mark lets a secret that is cut be concealed
+		// The ellipsis lets a secret that is cut short be concealed.
+		{2, strings.Repeat("0", 100000), "fail: exit status 2: " + strings.Repeat("0", 199) + "…"},
 	} {
 		script := func(_ context.Context, output io.Writer) (int32, error) {
 			_, err := io.WriteString(output, c.output)
 			return c.code, err
 		}
-		if got := verdict(t, Target{Spec: &pb.Check{Type: pb.Check_script}, Script: script}); got != c.want {
+		if got := probeOnce(t, Target{Spec: &pb.Check{Type: pb.Check_script}, Script: script}); got != c.want {
 			t.Errorf("got %q, want %q", got, c.want)
 		}
 	}
@@ -146,10 +161,11 @@ func hang(ctx context.Context, _ io.Writer) (int32, error) {
 	return 137, nil
 }
 
-func TestSilenceTimesOut(t *testing.T) {
+func TestProbeWithNoAnswerTimesOut(t *testing.T) {
 	for _, kind := range []pb.Check_Type{pb.Check_http, pb.Check_grpc, pb.Check_script} {
 		spec := &pb.Check{Type: kind, Timeout: durationpb.New(20 * time.Millisecond), Path: "/"}
-		expect.Contains(t, verdict(t, Target{Spec: spec, Address: listen(t).Addr().String(), Script: hang}), "fail: no answer within 20ms")
+		target := Target{Spec: spec, Address: listen(t).Addr().String(), Script: hang}
+		expect.Contains(t, probeOnce(t, target), "fail: no answer within 20ms")
 	}
 }
 
@@ -159,14 +175,18 @@ func TestCauseLeavesOutTheLocalPort(t *testing.T) {
 		l := listen(t)
 		var serving sync.WaitGroup
 		serving.Go(func() {
-			for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
+			for {
+				conn, err := l.Accept()
+				if err != nil {
+					return
+				}
 				_, _ = conn.Read(make([]byte, 1))
 				_ = conn.(*net.TCPConn).SetLinger(0)
 				conn.Close()
 			}
 		})
-		for range 100 { // the reset can land at several points
-			got := verdict(t, Target{Spec: &pb.Check{Type: kind, Path: "/"}, Address: l.Addr().String()})
+		for range 100 { // The reset can arrive at several points of a probe.
+			got := probeOnce(t, Target{Spec: &pb.Check{Type: kind, Path: "/"}, Address: l.Addr().String()})
 			if !strings.HasPrefix(got, "fail: ") || strings.Contains(strings.ReplaceAll(got, l.Addr().String(), ""), "127.0.0.1") {
 				t.Errorf("%s: %s", kind, got)
 			}
@@ -176,6 +196,6 @@ func TestCauseLeavesOutTheLocalPort(t *testing.T) {
 	}
 }
 
-func TestCheckFromANewerLeaderFails(t *testing.T) {
-	expect.Contains(t, verdict(t, Target{Spec: &pb.Check{Type: 99}}), "fail: ", "upgrade")
+func TestCheckOfAnUnknownTypeFailsAndSaysToUpgrade(t *testing.T) {
+	expect.Contains(t, probeOnce(t, Target{Spec: &pb.Check{Type: 99}}), "fail: ", "upgrade")
 }

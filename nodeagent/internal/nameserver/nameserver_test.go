@@ -16,7 +16,7 @@ import (
 	"muster/pb"
 )
 
-func instances(_ context.Context, name string) (list []*pb.Instance, err error) {
+func fakeInstances(_ context.Context, name string) (list []*pb.Instance, err error) {
 	switch name {
 	case "web":
 		return []*pb.Instance{
@@ -38,7 +38,7 @@ func instances(_ context.Context, name string) (list []*pb.Instance, err error) 
 func listen(t *testing.T, upstreams func() []netip.AddrPort) netip.AddrPort {
 	address, err := freeport.Pair()
 	expect.NoError(t, err)
-	s := New(Config{Instances: instances, Upstreams: upstreams})
+	s := New(Config{Instances: fakeInstances, Upstreams: upstreams})
 	expect.NoError(t, s.Listen(address))
 	t.Cleanup(s.Close)
 	return netip.MustParseAddrPort(address)
@@ -51,6 +51,7 @@ func ask(t *testing.T, network string, server netip.AddrPort, name string, kind 
 	return reply
 }
 
+// describe returns a reply's code and the data of its records, sorted.
 func describe(reply *dns.Msg) string {
 	var records []string
 	for _, r := range append(reply.Answer, reply.Extra...) {
@@ -60,7 +61,7 @@ func describe(reply *dns.Msg) string {
 	return strings.Join(append([]string{dns.RcodeToString[reply.Rcode]}, records...), ", ")
 }
 
-func TestAnswers(t *testing.T) {
+func TestAnswersForTheClustersNames(t *testing.T) {
 	server := listen(t, nil)
 	for question, want := range map[string]string{
 		"A web.service.muster":             "NOERROR, 10.0.0.1",
@@ -93,22 +94,25 @@ func TestAnswers(t *testing.T) {
 	}
 }
 
-func TestOtherNamesArePassedOnButNeverToItself(t *testing.T) {
+func TestOtherNamesAreForwardedButNeverToItself(t *testing.T) {
 	address, err := freeport.Pair()
 	expect.NoError(t, err)
 	started := make(chan struct{})
-	upstream := &dns.Server{Addr: address, Net: "udp", NotifyStartedFunc: func() { close(started) }, Handler: dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
+	handler := dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
 		reply := new(dns.Msg).SetReply(query)
 		reply.Answer = []dns.RR{addressRecord(query.Question[0].Name, netip.MustParseAddr("192.0.2.7"))}
 		_ = w.WriteMsg(reply)
-	})}
+	})
+	upstream := &dns.Server{Addr: address, Net: "udp", NotifyStartedFunc: func() { close(started) }, Handler: handler}
 	go func() { _ = upstream.ListenAndServe() }()
 	<-started
 	defer func() { _ = upstream.Shutdown() }()
 
-	self, asked := make(chan netip.AddrPort, 1), 0
+	self := make(chan netip.AddrPort, 1)
+	asked := 0
 	server := listen(t, func() []netip.AddrPort {
-		if asked++; asked > 1 {
+		asked++
+		if asked > 1 {
 			t.Error("the server asked itself")
 			return nil
 		}

@@ -15,10 +15,10 @@ import (
 type Reader struct {
 	dir    string
 	stream Stream
-	number uint32
-	offset int64
+	number uint32   // of the file that is being read
+	offset int64    // in that file
 	file   *os.File // kept open, so that it can be read to its end after it is rotated away
-	gap    bool
+	gap    bool     // output was rotated away unread, which the next chunk must say
 }
 
 // NewReader returns a reader at a position in the stream. Zero is the stream's
@@ -28,80 +28,116 @@ func NewReader(dir string, stream Stream, file, offset uint32) *Reader {
 }
 
 // NewTailReader returns a reader that starts that many lines before the end of
-// the stream's files.
+// the stream. files are the numbers of the stream's files, as List returns them.
 func NewTailReader(dir string, stream Stream, files []uint32, lines int) *Reader {
 	r := &Reader{dir: dir, stream: stream}
-	buf := make([]byte, longestLine)
-	lines++ // n lines follow the newline that is n+1 from the end
+	buf := NewBuffer()
+	newlines := lines + 1 // The last n lines follow the newline that is n+1 from the end.
 	for _, number := range slices.Backward(files) {
 		file, err := openFile(stream.path(dir, number), os.O_RDONLY)
 		if err != nil {
 			break
 		}
 		r.number = number
-		r.offset, _ = file.Seek(0, io.SeekEnd)
-		for r.offset > 0 && lines > 0 {
-			chunk := buf[:min(r.offset, int64(len(buf)))]
-			r.offset -= int64(len(chunk))
-			n, _ := file.ReadAt(chunk, r.offset)
-			for lines > 0 && n >= 0 {
-				if n = bytes.LastIndexByte(chunk[:n], '\n'); n >= 0 {
-					lines--
-				}
-			}
-			r.offset += int64(n + 1)
-		}
+		r.offset, newlines = scanBackward(file, newlines, buf)
 		file.Close()
-		if lines == 0 {
+		if newlines == 0 {
 			break
 		}
 	}
 	return r
 }
 
-// Next returns the next whole lines, or nil at the end. files must have been
-// listed before the call. With final, a last line that has no end yet is
-// returned too. The chunk's data is valid until buf is used again.
+// scanBackward returns the offset just after the newline that is that many from the
+// end of file. If the file has too few, it returns zero and how many are still to be found.
+func scanBackward(file *os.File, newlines int, buf []byte) (offset int64, missing int) {
+	offset, _ = file.Seek(0, io.SeekEnd)
+	for offset > 0 && newlines > 0 {
+		block := buf[:min(offset, int64(len(buf)))]
+		offset -= int64(len(block))
+		n, _ := file.ReadAt(block, offset)
+		block = block[:n]
+
+		for {
+			i := bytes.LastIndexByte(block, '\n')
+			if i < 0 {
+				break
+			}
+			newlines--
+			if newlines == 0 {
+				return offset + int64(i) + 1, 0
+			}
+			block = block[:i]
+		}
+	}
+	return offset, newlines
+}
+
+// NewBuffer returns a buffer for Next.
+func NewBuffer() []byte { return make([]byte, maxLineSize) }
+
+// Next returns the next whole lines, or nil at the end. files are the numbers of
+// the stream's files, listed before the call. With final, a last line that has
+// no end yet is returned too. The chunk's data is valid until buf is used again.
 func (r *Reader) Next(files []uint32, final bool, buf []byte) (*pb.LogChunk, error) {
 	for {
 		// Once a later file exists, this one will not grow.
-		later, _ := slices.BinarySearch(files, r.number+1)
-		complete := later < len(files)
+		next, _ := slices.BinarySearch(files, r.number+1)
+		complete := next < len(files)
+
 		n, err := r.read(buf)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		missing := errors.Is(err, fs.ErrNotExist)
+		if err != nil && !missing {
 			return nil, err
 		}
+
+		// Half a line is held back, unless it fills the buffer or its end will never come.
 		data := buf[:n]
-		if end := bytes.LastIndexByte(data, '\n'); end >= 0 || n < len(buf) && !complete && !final {
-			data = data[:end+1]
+		lastNewline := bytes.LastIndexByte(data, '\n')
+		waitForLineEnd := n < len(buf) && !complete && !final
+		if lastNewline >= 0 || waitForLineEnd {
+			data = data[:lastNewline+1]
 		}
 		if len(data) > 0 {
-			r.offset += int64(len(data))
-			cursor := &pb.LogCursor{Task: r.stream.Task, Stream: r.stream.Kind, File: r.number, Offset: uint32(r.offset)}
-			chunk := &pb.LogChunk{Cursor: cursor, Data: data, Gap: r.gap}
-			r.gap = false
-			return chunk, nil
+			return r.consume(data), nil
 		}
 		if !complete {
 			return nil, nil
 		}
-		r.gap = r.gap || err != nil || files[later] != r.number+1
+
+		if missing || files[next] != r.number+1 {
+			r.gap = true
+		}
 		r.Close()
-		r.number, r.offset = files[later], 0
+		r.number = files[next]
+		r.offset = 0
 	}
 }
 
-// NewBuffer returns a buffer for Next.
-func NewBuffer() []byte { return make([]byte, longestLine) }
+// consume moves the reader past data, and returns it as a chunk.
+func (r *Reader) consume(data []byte) *pb.LogChunk {
+	r.offset += int64(len(data))
+	chunk := &pb.LogChunk{
+		Cursor: &pb.LogCursor{Task: r.stream.Task, Stream: r.stream.Kind, File: r.number, Offset: uint32(r.offset)},
+		Data:   data,
+		Gap:    r.gap,
+	}
+	r.gap = false
+	return chunk
+}
 
-func (r *Reader) read(buf []byte) (n int, err error) {
+// read fills buf from the reader's position, without moving it. The end of the file is no error.
+func (r *Reader) read(buf []byte) (int, error) {
 	if r.file == nil {
-		if r.file, err = openFile(r.stream.path(r.dir, r.number), os.O_RDONLY); err != nil {
+		file, err := openFile(r.stream.path(r.dir, r.number), os.O_RDONLY)
+		if err != nil {
 			return 0, err
 		}
+		r.file = file
 	}
-	if n, err = r.file.ReadAt(buf, r.offset); errors.Is(err, io.EOF) {
-		err = nil
+	n, err := r.file.ReadAt(buf, r.offset)
+	if errors.Is(err, io.EOF) {
+		return n, nil
 	}
 	return n, err
 }

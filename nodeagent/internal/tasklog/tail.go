@@ -2,7 +2,6 @@ package tasklog
 
 import (
 	"bytes"
-	"cmp"
 	"io"
 	"maps"
 	"os"
@@ -16,28 +15,29 @@ func Tail(dir string, limit int) string {
 	streams := List(dir)
 	var tail strings.Builder
 	for _, s := range slices.SortedFunc(maps.Keys(streams), Stream.Compare) {
-		var end []byte
-		share := limit / len(streams)
-		for _, number := range slices.Backward(streams[s]) {
-			if len(end) <= share {
-				end = append(lastBytes(s.path(dir, number), share+1-len(end)), end...)
-			}
-		}
-		if len(end) > share { // begin with a whole line, if there is one
-			if _, whole, _ := bytes.Cut(end, []byte{'\n'}); len(whole) > 0 {
-				end = whole
-			}
-		}
-		tail.Write(end)
+		tail.Write(streamTail(dir, s, streams[s], limit/len(streams)))
 	}
 	return strings.ToValidUTF8(tail.String(), "?")
 }
 
-// Compare orders streams by task, with standard output first.
-func (s Stream) Compare(other Stream) int {
-	return cmp.Or(cmp.Compare(s.Task, other.Task), cmp.Compare(s.Kind, other.Kind))
+// streamTail returns about the last limit bytes of a stream. If it must cut, it begins with a whole line where there is one.
+func streamTail(dir string, s Stream, files []uint32, limit int) []byte {
+	// One byte more than the limit shows whether anything is cut, and whether the cut is between lines.
+	var tail []byte
+	for _, number := range slices.Backward(files) {
+		tail = append(lastBytes(s.path(dir, number), limit+1-len(tail)), tail...)
+		if len(tail) <= limit {
+			continue
+		}
+		if _, wholeLines, _ := bytes.Cut(tail, []byte{'\n'}); len(wholeLines) > 0 {
+			return wholeLines
+		}
+		break
+	}
+	return tail
 }
 
+// lastBytes returns the last n bytes of a file, or as many as can be read.
 func lastBytes(path string, n int) []byte {
 	file, err := openFile(path, os.O_RDONLY)
 	if err != nil {

@@ -2,6 +2,7 @@ package tasklog
 
 import (
 	"bytes"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -16,10 +17,18 @@ import (
 	"muster/pb"
 )
 
-var stdout = Stream{"web.v1", pb.LogCursor_stdout}
+// TestMain fixes the seed of the random tests. With -rapid.seed=0 they choose a new one.
+func TestMain(m *testing.M) {
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
 
-// write is one attempt at a task.
-func write(dir string, maxFiles uint32, maxSize int64, outputs ...string) {
+var stdout = Stream{Task: "web.v1", Kind: pb.LogCursor_stdout}
+
+// writeAttempt writes the output of one attempt at a task.
+func writeAttempt(dir string, maxFiles uint32, maxSize int64, outputs ...string) {
 	w := NewWriter(dir, stdout, maxFiles, maxSize)
 	defer w.Close()
 	for _, output := range outputs {
@@ -27,7 +36,7 @@ func write(dir string, maxFiles uint32, maxSize int64, outputs ...string) {
 	}
 }
 
-func onDisk(t rapid.TB, dir string) (contents []string) {
+func fileContents(t rapid.TB, dir string) (contents []string) {
 	for _, number := range List(dir)[stdout] {
 		content, err := os.ReadFile(stdout.path(dir, number))
 		if err != nil {
@@ -40,9 +49,10 @@ func onDisk(t rapid.TB, dir string) (contents []string) {
 
 const gap = "<gap>"
 
-// drain returns what r has to give, with a mark for each gap, and where it ends.
+// drain reads r to its end. It returns the text, with a mark for each gap, and the last cursor.
 func drain(t rapid.TB, r *Reader, final bool) (text string, end *pb.LogCursor) {
-	for buf := NewBuffer(); ; {
+	buf := NewBuffer()
+	for {
 		chunk, err := r.Next(List(r.dir)[stdout], final, buf)
 		if err != nil {
 			t.Fatal(err)
@@ -53,7 +63,8 @@ func drain(t rapid.TB, r *Reader, final bool) (text string, end *pb.LogCursor) {
 		if chunk.Gap {
 			text += gap
 		}
-		text, end = text+string(chunk.Data), chunk.Cursor
+		text += string(chunk.Data)
+		end = chunk.Cursor
 	}
 }
 
@@ -68,7 +79,7 @@ func expectRead(t *testing.T, r *Reader, final bool, want string) *pb.LogCursor 
 }
 
 func TestFilesEndOnLineBoundaries(t *testing.T) {
-	endless := strings.Repeat("x", 8+longestLine)
+	endless := strings.Repeat("x", 8+maxLineSize)
 	for name, c := range map[string]struct{ outputs, want []string }{
 		"a file can be filled exactly":        {[]string{"one\ntwo\n"}, []string{"one\ntwo\n"}},
 		"one write is split between lines":    {[]string{"one\nthree\n"}, []string{"one\n", "three\n"}},
@@ -81,28 +92,30 @@ func TestFilesEndOnLineBoundaries(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
-			write(dir, 3, 8, c.outputs...)
-			if diff := cmp.Diff(c.want, onDisk(t, dir)); diff != "" {
+			writeAttempt(dir, 3, 8, c.outputs...)
+			if diff := cmp.Diff(c.want, fileContents(t, dir)); diff != "" {
 				t.Error(diff)
 			}
 		})
 	}
 }
 
-func TestListSortsByNumberAndSkipsStrangers(t *testing.T) {
+func TestListSortsByNumberAndSkipsOtherFiles(t *testing.T) {
 	dir := t.TempDir()
 	for _, name := range strings.Fields("web.v1.stdout.10 web.v1.stdout.9 db.stderr.0 db.stdout.old db.stdin.0 notes 7") {
 		expect.NoError(t, os.WriteFile(filepath.Join(dir, name), nil, 0o600))
 	}
 	expect.NoError(t, os.Symlink("notes", filepath.Join(dir, "db.stderr.1")))
-	if diff := cmp.Diff(map[Stream][]uint32{stdout: {9, 10}, {"db", pb.LogCursor_stderr}: {0}}, List(dir)); diff != "" {
+	want := map[Stream][]uint32{stdout: {9, 10}, {Task: "db", Kind: pb.LogCursor_stderr}: {0}}
+	if diff := cmp.Diff(want, List(dir)); diff != "" {
 		t.Error(diff)
 	}
 }
 
 func TestReaderHoldsBackHalfALine(t *testing.T) {
 	dir := t.TempDir()
-	w, r := NewWriter(dir, stdout, 2, 1<<20), NewReader(dir, stdout, 0, 0)
+	w := NewWriter(dir, stdout, 2, 1<<20)
+	r := NewReader(dir, stdout, 0, 0)
 	defer w.Close()
 	expectRead(t, r, false, "")
 	w.Append([]byte("one\ntw"))
@@ -111,35 +124,36 @@ func TestReaderHoldsBackHalfALine(t *testing.T) {
 	expectRead(t, r, false, "two\n")
 	expectRead(t, r, true, "thr")
 
-	tooLongToHold := strings.Repeat("x", longestLine)
+	tooLongToHold := strings.Repeat("x", maxLineSize)
 	w.Append([]byte(tooLongToHold + "y"))
 	expectRead(t, r, false, tooLongToHold)
 }
 
 func TestReaderFlagsWhatWasRotatedAwayUnread(t *testing.T) {
 	dir := t.TempDir()
-	write(dir, 2, 4, "a\n")
+	writeAttempt(dir, 2, 4, "a\n")
 	follower := NewReader(dir, stdout, 0, 0)
 	at := expectRead(t, follower, false, "a\n")
 
-	write(dir, 2, 4, "b\nc\nd\ne\n")
+	writeAttempt(dir, 2, 4, "b\nc\nd\ne\n")
 	expectRead(t, NewReader(dir, stdout, 0, 0), false, gap+"c\nd\ne\n")
 	expectRead(t, NewReader(dir, stdout, at.File, at.Offset), false, gap+"c\nd\ne\n")
-	expectRead(t, follower, false, "b\nc\nd\ne\n") // it still has the first file open
+	expectRead(t, follower, false, "b\nc\nd\ne\n") // It still has the first file open.
 
-	write(dir, 2, 4, "f\ng\nh\ni\nj\nk\n")
+	writeAttempt(dir, 2, 4, "f\ng\nh\ni\nj\nk\n")
 	expectRead(t, follower, false, "f\n"+gap+"i\nj\nk\n")
 }
 
 func TestTailLooksBackPastOneBuffer(t *testing.T) {
-	dir, long := t.TempDir(), strings.Repeat("x", 2*longestLine)+"\n"
-	write(dir, 2, 1<<20, "first\n", long, "last\n")
+	dir := t.TempDir()
+	long := strings.Repeat("x", 2*maxLineSize) + "\n"
+	writeAttempt(dir, 2, 1<<20, "first\n", long, "last\n")
 	for lines, want := range []string{"", "last\n", long + "last\n", "first\n" + long + "last\n", "first\n" + long + "last\n"} {
 		expectRead(t, NewTailReader(dir, stdout, List(dir)[stdout], lines), false, want)
 	}
 }
 
-func TestLogSaysWhatTheDiskWouldNotTake(t *testing.T) {
+func TestLogNotesOutputThatWasDropped(t *testing.T) {
 	const notice = "[muster: 10 bytes of output were dropped, because the log could not be written]\n"
 	for name, c := range map[string]struct{ before, after, want string }{
 		"before the next output": {"a\n", "b\n", "a\n" + notice + "b\n"},
@@ -168,7 +182,7 @@ func TestLogSaysWhatTheDiskWouldNotTake(t *testing.T) {
 	}
 }
 
-// The model is the text of all that was written.
+// This test compares random histories with a model, which is the text of all that was written.
 func TestAnyHistoryReadsBackAsWritten(t *testing.T) {
 	root := t.TempDir()
 	rapid.Check(t, func(t *rapid.T) {
@@ -176,9 +190,14 @@ func TestAnyHistoryReadsBackAsWritten(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		maxFiles, maxSize := rapid.Uint32Range(1, 4).Draw(t, "files"), rapid.Int64Range(1, 30).Draw(t, "size")
-		w, r := NewWriter(dir, stdout, maxFiles, maxSize), NewReader(dir, stdout, 0, 0)
-		defer func() { w.Close(); r.Close() }()
+		maxFiles := rapid.Uint32Range(1, 4).Draw(t, "files")
+		maxSize := rapid.Int64Range(1, 30).Draw(t, "size")
+		w := NewWriter(dir, stdout, maxFiles, maxSize)
+		r := NewReader(dir, stdout, 0, 0)
+		defer func() {
+			w.Close()
+			r.Close()
+		}()
 		var written, seen string
 		at := &pb.LogCursor{}
 		wholeLines := func(s string) string { return s[:strings.LastIndexByte(s, '\n')+1] }
@@ -191,7 +210,8 @@ func TestAnyHistoryReadsBackAsWritten(t *testing.T) {
 				written += string(output)
 			},
 			"restart the task": func(*rapid.T) {
-				if w.Close(); written != wholeLines(written) {
+				w.Close()
+				if written != wholeLines(written) {
 					written += "\n"
 				}
 				w = NewWriter(dir, stdout, maxFiles, maxSize)
@@ -204,7 +224,7 @@ func TestAnyHistoryReadsBackAsWritten(t *testing.T) {
 				got, end := drain(t, r, false)
 				seen += got
 				pattern := strings.ReplaceAll(seen, gap, ".*")
-				if r.gap { // it is told with the next whole line
+				if r.gap { // The gap is reported only with the next whole line.
 					pattern += ".*"
 				}
 				if !regexp.MustCompile("(?s)^" + pattern + "$").MatchString(wholeLines(written)) {
@@ -218,19 +238,21 @@ func TestAnyHistoryReadsBackAsWritten(t *testing.T) {
 				n := rapid.IntRange(0, 8).Draw(t, "lines")
 				tail := NewTailReader(dir, stdout, List(dir)[stdout], n)
 				defer tail.Close()
-				kept := strings.SplitAfter(wholeLines(strings.Join(onDisk(t, dir), "")), "\n")
+				kept := strings.SplitAfter(wholeLines(strings.Join(fileContents(t, dir), "")), "\n")
 				want := strings.Join(kept[max(0, len(kept)-1-n):], "")
 				if got, _ := drain(t, tail, false); got != want {
 					t.Fatalf("the tail is %q, want %q", got, want)
 				}
 			},
 			"": func(t *rapid.T) {
-				files := onDisk(t, dir)
+				files := fileContents(t, dir)
 				if len(files) > int(maxFiles) || !strings.HasSuffix(written, strings.Join(files, "")) {
 					t.Fatalf("the files hold %q of %q", files, written)
 				}
 				for i, content := range files {
-					if i < len(files)-1 && content != wholeLines(content) || int64(len(wholeLines(content[:len(content)-1]))) > maxSize {
+					rotatedMidLine := i < len(files)-1 && content != wholeLines(content)
+					overrunBeforeLastLine := int64(len(wholeLines(content[:len(content)-1]))) > maxSize
+					if rotatedMidLine || overrunBeforeLastLine {
 						t.Fatalf("file %d of %q ends in the wrong place", i, files)
 					}
 				}

@@ -1,54 +1,10 @@
-// Package tasklog writes and reads a task's output. Each stream is a row of
-// files, <task>.stdout.0, <task>.stdout.1 and so on, that end on line boundaries.
 package tasklog
 
 import (
 	"bytes"
 	"fmt"
 	"os"
-	"path/filepath"
-	"slices"
-	"strconv"
-	"strings"
-
-	"muster/pb"
 )
-
-// longestLine is how far a file may overrun its size to end a line, and how
-// much of one line a reader holds back while it waits for the end.
-const longestLine = 64 << 10
-
-// Stream names one output stream of one task.
-type Stream struct {
-	Task string
-	Kind pb.LogCursor_Stream
-}
-
-func (s Stream) path(dir string, file uint32) string {
-	return filepath.Join(dir, fmt.Sprintf("%s.%s.%d", s.Task, s.Kind, file))
-}
-
-// List returns the numbers of each stream's files in dir, in order.
-func List(dir string) map[Stream][]uint32 {
-	streams := map[Stream][]uint32{}
-	for _, entry := range readDir(dir) {
-		rest, number := cutLast(entry.Name())
-		task, kind := cutLast(rest)
-		s := Stream{task, pb.LogCursor_Stream(pb.LogCursor_Stream_value[kind])}
-		if n, err := strconv.ParseUint(number, 10, 32); err == nil && s.Kind != pb.LogCursor_no_stream && entry.Type().IsRegular() {
-			streams[s] = append(streams[s], uint32(n))
-		}
-	}
-	for _, files := range streams {
-		slices.Sort(files)
-	}
-	return streams
-}
-
-func cutLast(name string) (rest, last string) {
-	i := strings.LastIndexByte(name, '.')
-	return name[:max(i, 0)], name[i+1:]
-}
 
 // Writer appends to one stream. It never fails, because a task must not block
 // on its output: what the disk will not take is dropped, and the log says so.
@@ -56,28 +12,28 @@ type Writer struct {
 	dir      string
 	stream   Stream
 	maxFiles uint32
-	maxSize  int64
+	maxSize  int64 // of each file, in bytes
 
-	file    *os.File // opened by the first write
-	number  uint32
-	size    int64
-	midLine bool
-	dropped int
+	file    *os.File // the stream's last file, which the first write opens
+	number  uint32   // of file
+	size    int64    // of file
+	midLine bool     // file ends in an unfinished line
+	dropped int      // bytes that were lost, and that the log does not mention yet
 }
 
-// NewWriter returns a writer that goes on where the stream's files end.
+// NewWriter returns a writer that continues where the stream's files end.
 func NewWriter(dir string, stream Stream, maxFiles uint32, maxSize int64) *Writer {
 	return &Writer{dir: dir, stream: stream, maxFiles: maxFiles, maxSize: maxSize}
 }
 
-// Append adds output.
+// Append adds output. If earlier output was dropped, a notice of that comes first.
 func (w *Writer) Append(p []byte) {
 	if w.dropped > 0 {
 		notice := fmt.Sprintf("[muster: %d bytes of output were dropped, because the log could not be written]\n", w.dropped)
 		if w.midLine {
 			notice = "\n" + notice
 		}
-		if w.write([]byte(notice)) > 0 {
+		if unwritten := w.write([]byte(notice)); unwritten > 0 {
 			w.dropped += len(p)
 			return
 		}
@@ -85,22 +41,25 @@ func (w *Writer) Append(p []byte) {
 	w.dropped = w.write(p)
 }
 
-// write returns how many bytes it could not write.
-func (w *Writer) write(p []byte) int {
+// write writes p, rotating as needed, and returns how many bytes it could not write.
+func (w *Writer) write(p []byte) (unwritten int) {
 	for len(p) > 0 {
-		if w.file == nil && w.resume() != nil {
+		if err := w.ensureOpen(); err != nil {
 			break
 		}
-		n := w.fits(p)
-		if n == 0 {
-			if w.open(w.number+1) != nil {
+		fitting := w.fittingLen(p)
+		if fitting == 0 {
+			if err := w.open(w.number + 1); err != nil {
 				break
 			}
 			continue
 		}
-		n, err := w.file.Write(p[:n])
+
+		n, err := w.file.Write(p[:fitting])
 		if n > 0 {
-			w.size, w.midLine, p = w.size+int64(n), p[n-1] != '\n', p[n:]
+			w.size += int64(n)
+			w.midLine = p[n-1] != '\n'
+			p = p[n:]
 		}
 		if err != nil {
 			break
@@ -109,8 +68,8 @@ func (w *Writer) write(p []byte) int {
 	return len(p)
 }
 
-// fits returns how much of p belongs in the current file.
-func (w *Writer) fits(p []byte) int {
+// fittingLen returns how many bytes of p belong in the current file. Zero means that it is time to rotate.
+func (w *Writer) fittingLen(p []byte) int {
 	room := int(max(0, w.maxSize-w.size))
 	if len(p) <= room {
 		return len(p)
@@ -121,23 +80,32 @@ func (w *Writer) fits(p []byte) int {
 	if !w.midLine && w.size > 0 {
 		return 0
 	}
-	p = p[:min(len(p), int(max(0, w.maxSize+longestLine-w.size)))]
+
+	// The line has begun in this file, or would fit in no file. So the file overruns its size to end it.
+	roomWithOverrun := int(max(0, w.maxSize+maxLineSize-w.size))
+	p = p[:min(len(p), roomWithOverrun)]
 	if end := bytes.IndexByte(p, '\n'); end >= 0 {
 		return end + 1
 	}
 	return len(p)
 }
 
-func (w *Writer) resume() error {
-	if files := List(w.dir)[w.stream]; len(files) > 0 {
-		return w.open(files[len(files)-1])
+// ensureOpen opens the stream's last file, unless a file is open.
+func (w *Writer) ensureOpen() error {
+	if w.file != nil {
+		return nil
+	}
+	if numbers := List(w.dir)[w.stream]; len(numbers) > 0 {
+		return w.open(numbers[len(numbers)-1])
 	}
 	return w.open(0)
 }
 
+// open makes the file with that number the current one, and removes the one that this puts beyond maxFiles.
 func (w *Writer) open(number uint32) error {
+	// The old file goes first, as that may free the disk space for the new one.
 	if number >= w.maxFiles {
-		removeFile(w.stream.path(w.dir, number-w.maxFiles)) // first, as it may free the room for the next
+		removeFile(w.stream.path(w.dir, number-w.maxFiles))
 	}
 	file, err := openFile(w.stream.path(w.dir, number), os.O_RDWR|os.O_CREATE|os.O_APPEND)
 	if err != nil {
@@ -146,13 +114,22 @@ func (w *Writer) open(number uint32) error {
 	if w.file != nil {
 		w.file.Close()
 	}
-	w.file, w.number, w.size, w.midLine = file, number, 0, false
-	if info, err := file.Stat(); err == nil && info.Size() > 0 {
-		var last [1]byte
-		_, err := file.ReadAt(last[:], info.Size()-1)
-		w.size, w.midLine = info.Size(), err == nil && last[0] != '\n'
-	}
+
+	w.file = file
+	w.number = number
+	w.size, w.midLine = inspectEnd(file)
 	return nil
+}
+
+// inspectEnd returns a file's size, and whether it ends in an unfinished line.
+func inspectEnd(file *os.File) (size int64, midLine bool) {
+	info, err := file.Stat()
+	if err != nil || info.Size() == 0 {
+		return 0, false
+	}
+	var last [1]byte
+	_, err = file.ReadAt(last[:], info.Size()-1)
+	return info.Size(), err == nil && last[0] != '\n'
 }
 
 // Position is a place in a stream.
@@ -163,33 +140,36 @@ type Position struct {
 
 // Position returns where the stream ends.
 func (w *Writer) Position() Position {
-	if w.file == nil {
-		_ = w.resume() // else the next write tries again
-	}
-	return Position{w.number, w.size}
+	_ = w.ensureOpen() // If this fails, the next write tries again.
+	return Position{File: w.number, Offset: w.size}
 }
 
 // Since returns how many bytes follow a position, in the files that are still there.
 func (w *Writer) Since(p Position) (n int64) {
 	for _, number := range List(w.dir)[w.stream] {
-		if info, err := os.Lstat(w.stream.path(w.dir, number)); err == nil && number == p.File {
+		info, err := os.Lstat(w.stream.path(w.dir, number))
+		if err != nil {
+			continue
+		}
+		switch {
+		case number == p.File:
 			n += max(0, info.Size()-p.Offset)
-		} else if err == nil && number > p.File {
+		case number > p.File:
 			n += info.Size()
 		}
 	}
 	return n
 }
 
-// Suspend lets go of the file as it is, for a later writer to go on with.
+// Suspend closes the file as it is, even in the middle of a line, for a later writer to continue.
 func (w *Writer) Suspend() {
 	if w.file != nil {
 		w.file.Close()
 	}
 }
 
-// Close tells of any output that was dropped last, and ends the last line, so
-// that the task's next attempt begins its own.
+// Close writes the notice of any output that was dropped last. It also ends the
+// last line, so that the task's next attempt begins on a line of its own.
 func (w *Writer) Close() {
 	w.Append(nil)
 	if w.midLine {

@@ -11,113 +11,139 @@ import (
 	"muster/pb"
 )
 
-// perRequest keeps a request within what the leader takes in one message.
-const perRequest = 1000
+const (
+	// maxQueriesPerRequest keeps a request within what the leader accepts in one message.
+	maxQueriesPerRequest = 1000
 
-// outbox is what the stream has yet to send.
+	minBackoff = 10 * time.Millisecond
+	maxBackoff = 500 * time.Millisecond
+)
+
+// outbox is what has yet to be sent on the current stream.
 type outbox struct {
-	add     map[uint64]*entry
-	drop    []uint64
-	applied bool
+	add     map[uint64]*entry // new queries, by id
+	drop    []uint64          // the ids of queries that are no longer wanted
+	applied bool              // the last response has been applied, so the leader may send the next
 }
 
-// Run holds one stream after another until ctx ends, but opens none while there is no query.
+// Run keeps a stream to the leader open until ctx ends, but opens none while there is no query.
 func (c *Client) Run(ctx context.Context) {
-	const shortest, longest = 10 * time.Millisecond, 500 * time.Millisecond
-	for pause := shortest; ctx.Err() == nil; pause = min(2*pause, longest) {
-		var wake <-chan struct{}
-		var retry <-chan time.Time
-		c.mu.Lock()
-		idle := len(c.entries) == 0
-		c.mu.Unlock()
-		if idle {
-			wake = c.news
-		} else {
-			if c.stream(ctx) {
-				pause = shortest
+	for backoff := minBackoff; ctx.Err() == nil; backoff = min(2*backoff, maxBackoff) {
+		if c.idle() {
+			select {
+			case <-c.wake:
+			case <-ctx.Done():
 			}
-			retry = time.After(pause/2 + rand.N(pause))
+			continue
 		}
-		select {
-		case <-wake:
-		case <-retry:
-		case <-ctx.Done():
+		if answered := c.runStream(ctx); answered {
+			backoff = minBackoff
 		}
+		loop.Sleep(ctx, backoff/2+rand.N(backoff))
 	}
 }
 
-// stream reports whether it got any answer. Why it ended is no news: the node's session meets the same.
-func (c *Client) stream(ctx context.Context) (answered bool) {
+func (c *Client) idle() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.entries) == 0
+}
+
+// runStream serves one stream until it breaks, and reports whether the leader answered on it at all.
+// The error is dropped, because the node's session meets the same trouble and reports it.
+func (c *Client) runStream(ctx context.Context) (answered bool) {
 	conn, err := c.leader(ctx)
 	if err != nil {
 		return false
 	}
-	ctx, end := context.WithCancel(ctx)
-	var sending sync.WaitGroup
-	defer c.setOutbox(false)
-	defer sending.Wait()
-	defer end()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	stream, err := pb.NewDispatcherClient(conn).Watch(ctx)
 	if err != nil {
 		return false
 	}
-	c.setOutbox(true)
-	sending.Go(func() {
-		for ctx.Err() == nil {
-			if req := c.nextRequest(); req == nil {
-				select {
-				case <-c.news:
-				case <-ctx.Done():
-				}
-			} else if stream.Send(req) != nil {
-				end()
-			}
-		}
+
+	c.openOutbox()
+	defer c.closeOutbox()
+	var sender sync.WaitGroup
+	sender.Go(func() {
+		defer cancel()
+		c.sendRequests(ctx, stream)
 	})
-	for ; ; answered = true {
+	defer sender.Wait()
+
+	for {
 		response, err := stream.Recv()
 		if err != nil {
+			cancel()
 			return answered
 		}
+		answered = true
 		c.apply(response)
 	}
 }
 
-func (c *Client) setOutbox(open bool) {
+// openOutbox queues every query, since the leader knows none on a new stream.
+func (c *Client) openOutbox() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.outbox = nil; open {
-		c.outbox = &outbox{add: maps.Clone(c.byID)}
+	c.outbox = &outbox{add: maps.Clone(c.byID)}
+}
+
+func (c *Client) closeOutbox() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.outbox = nil
+}
+
+// sendRequests sends what comes into the outbox, until ctx ends or the stream breaks.
+func (c *Client) sendRequests(ctx context.Context, stream pb.Dispatcher_WatchClient) {
+	for ctx.Err() == nil {
+		req := c.nextRequest()
+		if req == nil {
+			select {
+			case <-c.wake:
+			case <-ctx.Done():
+			}
+			continue
+		}
+		if err := stream.Send(req); err != nil {
+			return
+		}
 	}
 }
 
-// nextRequest returns nil if there is nothing to say.
+// nextRequest takes one request's worth out of the outbox. It returns nil if the outbox is empty.
 func (c *Client) nextRequest() *pb.WatchRequest {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	o := c.outbox
-	if len(o.add)+len(o.drop) == 0 && !o.applied {
+	if len(o.add) == 0 && len(o.drop) == 0 && !o.applied {
 		return nil
 	}
+
 	req := &pb.WatchRequest{Add: map[uint64]*pb.Query{}, Drop: o.drop, Applied: o.applied}
-	o.drop, o.applied = nil, false
+	o.drop = nil
+	o.applied = false
 	for id, e := range o.add {
 		req.Add[id] = &pb.Query{Kind: e.Kind, Name: e.Name, Alloc: e.Alloc}
-		if delete(o.add, id); len(req.Add) == perRequest {
+		delete(o.add, id)
+		if len(req.Add) == maxQueriesPerRequest {
 			break
 		}
 	}
 	return req
 }
 
+// apply takes in a response, and queues its acknowledgement.
 func (c *Client) apply(response *pb.WatchResponse) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, answer := range response.Answers {
 		if e := c.byID[answer.Query]; e != nil {
-			e.take(answer)
+			e.update(answer)
 		}
 	}
 	c.outbox.applied = true
-	loop.Poke(c.news)
+	loop.Poke(c.wake)
 }
