@@ -42,6 +42,6 @@ func TestCtrlCEndsAWaitForInput(t *testing.T) {
 
 func TestAResultThatCannotBeWrittenIsAFailure(t *testing.T) {
 	t.Parallel()
-	cmd := exec.Command("sh", "-c", `"$0" validate ../../examples/hello.hcl > /dev/full`, rig.Binary(t))
+	cmd := exec.Command("sh", "-c", `"$0" validate ../../../examples/hello.hcl > /dev/full`, rig.Binary(t))
 	rig.Spawn(t, cmd).Wait().Exits(1, "could not be written: no space left on device")
 }
