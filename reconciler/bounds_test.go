@@ -133,7 +133,7 @@ func TestRoomThatIsFreedDuringALongSurveyIsNotMissed(t *testing.T) {
 	w.planLimit = 1
 	w.elect()
 	w.mustSubmit(probe)
-	for w.planner.surveys[keyOf("probe")] == nil {
+	for w.planner.indexes[keyOf("probe")] == nil {
 		w.commit(w.plan())
 	}
 	for _, a := range w.allocs() {
@@ -167,7 +167,7 @@ func TestAJobWhoseCommitsFailHoldsUpNoOther(t *testing.T) {
 			if placed := len(w.allocs()); placed != 50 {
 				t.Errorf("%d of the 50 other jobs are placed", placed)
 			}
-			if w.wait(longestPause); w.Job(keyOf("cursed")).Live() != 1 {
+			if w.wait(maxPause); w.Job(keyOf("cursed")).Live() != 1 {
 				t.Error("the job is not placed once its commits go through")
 			}
 		})
@@ -214,8 +214,8 @@ func TestARunCostsTheSameHoweverManyJobsWaitForOtherThings(t *testing.T) {
 					return placing + ending
 				}
 				run() // the first to end has each waiting job held against the node, once
-				w.planner.roomTests = 0
-				return run() + run() + w.planner.roomTests
+				w.planner.requestsTested = 0
+				return run() + run() + w.planner.requestsTested
 			}
 			if few, many := cost(2), cost(200); many != few {
 				t.Errorf("two runs cost %d passes and tests of room beside 2 waiting jobs, and %d beside 200", few, many)

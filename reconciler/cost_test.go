@@ -25,7 +25,7 @@ func (w *world) drive() (passes, keys int) {
 		for _, c := range plan.Changes {
 			keys += c.Size()
 		}
-		if passes += len(plan.turns); len(plan.Changes) == 0 && w.planner.queue.len() == 0 {
+		if passes += len(plan.planned); len(plan.Changes) == 0 && w.planner.queue.len() == 0 {
 			return passes, keys
 		}
 	}

@@ -15,89 +15,126 @@ import (
 // This file reports runs that do not start. They go on waiting all the same.
 
 const (
-	// startWithin is the longest that any run waits before it is reported.
-	startWithin = time.Hour
-	// startGrace is the shortest, so that a quick schedule is not reported for an election.
-	startGrace = 5 * time.Second
-	// unscheduledGrace is that for a run which the schedule did not launch, and which may come just before a due time.
-	unscheduledGrace = time.Minute
+	// maxStartWait is the longest that any run waits before it is reported.
+	maxStartWait = time.Hour
+	// minScheduledWait is the shortest for a scheduled run, so that an election does not get a frequent schedule reported.
+	minScheduledWait = 5 * time.Second
+	// minUnscheduledWait is the shortest for any other run, which may have been launched just before a due time.
+	minUnscheduledWait = time.Minute
 )
 
 // reportOverdue reports, once each and in order, the runs that should have started by now.
 func (p *pass) reportOverdue() {
-	live := p.job.LiveRuns()
-	through := max(p.startedThrough, p.job.Schedule.GetOverdueThrough())
-	first, _ := slices.BinarySearchFunc(live, through+1, func(r *store.Run, number uint32) int { return cmp.Compare(r.Number, number) })
-	reasons, reported := map[*placement.Ask]string{}, false
-	for _, run := range live[first:] {
-		deadline, by := p.startDeadline(run)
-		switch {
-		case run.Due.AsTime().After(p.now.Add(pb.LaunchLead + clockSlack)): // a clock that was ahead launched it
-		case deadline.After(p.now):
-			p.wake = append(p.wake, deadline)
-			return
-		case run.Cancelled() != "" || p.ended.Has(run.Id) || hasStarted(run):
-		case p.full() || !p.change.HasRoomForNotices(): // the commit, or a delivery, brings another pass
-			return
-		default:
-			p.change.ReportOverdue(run, fmt.Sprintf("it has not started %s: %s", by, p.whyNotStarted(run, reasons)))
-			reported = true
+	reasons := map[*placement.Request]string{}
+	reportedAny := false
+	for _, run := range p.runsToCheckForOverdue() {
+		// A run that a wrong clock has launched is not due yet, and must not hold up the reports of the others.
+		if !tooFarAhead(run.Due.AsTime(), p.now, pb.LaunchLead) {
+			deadline, deadlineText := p.startDeadline(run)
+			if deadline.After(p.now) {
+				p.wakeAt(deadline)
+				return
+			}
+
+			if p.waitsToStart(run) {
+				if p.full() || !p.change.HasRoomForNotices() {
+					return // The commit, or the delivery of a notice, brings another pass.
+				}
+				p.change.ReportOverdue(run, fmt.Sprintf("it has not started %s: %s", deadlineText, p.whyNotStarted(run, reasons)))
+				reportedAny = true
+			}
 		}
-		if !reported { // else it is for the commit to say
-			p.startedThrough = run.Number
+
+		// The index does not move past a report, as its commit may fail. The schedule's record does that.
+		if !reportedAny {
+			p.overdueCheckedThrough = run.Number
 		}
 	}
 }
 
+// runsToCheckForOverdue returns the live runs that have been neither reported nor found to need no report.
+func (p *pass) runsToCheckForOverdue() []*store.Run {
+	live := p.job.LiveRuns()
+	checkedThrough := max(p.overdueCheckedThrough, p.job.Schedule.GetOverdueThrough())
+	byNumber := func(run *store.Run, number uint32) int { return cmp.Compare(run.Number, number) }
+	first, _ := slices.BinarySearchFunc(live, checkedThrough+1, byNumber)
+	return live[first:]
+}
+
 // startDeadline returns when a run is overdue, and that in words.
 func (p *pass) startDeadline(run *store.Run) (time.Time, string) {
-	launched := cmp.Or(run.Launched, run.Due).AsTime()
-	if spec := p.job.Spec().Periodic; p.periodic != nil && !p.resting() {
-		offset, grace := jitter(p.job.Record.Id, spec.Jitter.AsDuration()), unscheduledGrace
+	waitingSince := cmp.Or(run.Launched, run.Due).AsTime()
+	if p.scheduleActive() {
+		offset := scheduleOffset(p.job)
+		minWait := minUnscheduledWait
 		if run.Trigger == pb.Run_schedule {
-			launched, grace = latest(launched, run.Due.AsTime().Add(offset)), startGrace
+			waitingSince = latest(waitingSince, run.Due.AsTime().Add(offset))
+			minWait = minScheduledWait
 		}
-		next := p.periodic.Next(launched.Add(-offset))
-		deadline := next.Add(offset)
-		if spec.Overlap != pb.Periodic_replace { // which cancels the run at that very time
-			deadline = latest(deadline, launched.Add(grace))
+
+		nextDue := p.periodic.Next(waitingSince.Add(-offset))
+		deadline := nextDue.Add(offset)
+		// With overlap = "replace" the next run cancels this one at that very time, so the report cannot wait.
+		if p.job.Spec().Periodic.Overlap != pb.Periodic_replace {
+			deadline = latest(deadline, waitingSince.Add(minWait))
 		}
-		if !next.IsZero() && deadline.Sub(launched) < startWithin {
+		if !nextDue.IsZero() && deadline.Sub(waitingSince) < maxStartWait {
 			return deadline, "by the next due time"
 		}
 	}
-	return launched.Add(startWithin), "within " + textfmt.Duration(startWithin)
+	return waitingSince.Add(maxStartWait), "within " + textfmt.Duration(maxStartWait)
+}
+
+// waitsToStart reports whether a live run has not started, and is still meant to.
+func (p *pass) waitsToStart(run *store.Run) bool {
+	return run.Cancelled() == "" && !p.endedRuns.Has(run.Id) && !hasStarted(run)
 }
 
 func hasStarted(run *store.Run) bool {
 	started := func(a *store.Alloc) bool { return a.Status.GetStarted() != nil }
 	for id := range run.Slots() {
-		if slot := run.Job.Slots[id]; slot.Record.GetOutcome() == pb.Run_succeeded || slices.ContainsFunc(slot.Allocs, started) {
+		slot := run.Job.Slots[id]
+		if slot.Record.GetOutcome() == pb.Run_succeeded || slices.ContainsFunc(slot.Allocs, started) {
 			return true
 		}
 	}
 	return false
 }
 
-// whyNotStarted takes what it can from reasons, as saying why work fits nowhere costs a look at every node.
-func (p *pass) whyNotStarted(run *store.Run, reasons map[*placement.Ask]string) string {
-	if ahead := p.job.LiveRuns()[0]; p.oneAtATime() && ahead.Id != run.Id {
-		return fmt.Sprintf("it waits for run %.8s to end", ahead.Id)
+// whyNotStarted says what a run waits for. reasons caches why requests fit nowhere, as each of those costs a look at every node.
+func (p *pass) whyNotStarted(run *store.Run, reasons map[*placement.Request]string) string {
+	if oldest := p.job.LiveRuns()[0]; p.runsOneAtATime() && oldest.Id != run.Id {
+		return fmt.Sprintf("it waits for run %.8s to end", oldest.Id)
 	}
-	if slots := slices.SortedFunc(run.Slots(), store.SlotID.Compare); len(slots) > 0 {
-		if a := p.job.Slots[slots[0]].Last(); a != nil && (a.Wanted() || a.Started()) {
-			return fmt.Sprintf("%s: %s", where(p.job, slots[0], a.Placed.Node), cmp.Or(a.Cause(), "its node has not started it"))
-		}
+	if a := p.firstAttempt(run); a != nil {
+		return fmt.Sprintf("%s: %s", describeAlloc(a), cmp.Or(a.Cause(), "its node has not started it"))
 	}
+
 	for _, group := range p.job.Versions[run.Version].Spec.Groups {
 		if group.Count == 0 {
 			continue
 		}
-		ask := p.ask(p.runVersion(run, group.Name), group.Name)
-		if reasons[ask] == "" {
-			reasons[ask] = p.ledger.Explain(ask, p.state.Nodes()).Reason
+		req := p.requestFor(p.versionForRun(run, group.Name), group.Name)
+		if reasons[req] == "" {
+			reasons[req] = p.ledger.Explain(req, p.state.Nodes()).Reason
 		}
-		return fmt.Sprintf("%s fits nowhere: %s", p.job.GroupName(group.Name), reasons[ask])
+		return fmt.Sprintf("%s fits nowhere: %s", p.job.GroupName(group.Name), reasons[req])
 	}
 	return "it waits behind older runs"
+}
+
+// firstAttempt returns the newest alloc of a run's first slot, if its node is to start it or has tried to. Otherwise it returns nil.
+func (p *pass) firstAttempt(run *store.Run) *store.Alloc {
+	slots := slices.SortedFunc(run.Slots(), store.SlotID.Compare)
+	if len(slots) == 0 {
+		return nil
+	}
+	a := p.job.Slots[slots[0]].Last()
+	if a == nil {
+		return nil
+	}
+	if a.Wanted() || a.Started() {
+		return a
+	}
+	return nil
 }

@@ -1,9 +1,6 @@
 package reconciler
 
 import (
-	"cmp"
-	"fmt"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -12,53 +9,119 @@ import (
 	"muster/store"
 )
 
-// draft is a plan while it is being made.
-type draft struct {
-	ledger  *placement.Ledger
-	rng     *rand.Rand
-	changes map[store.JobKey]*store.Change
-}
-
-func newDraft(state *store.State, rng *rand.Rand) *draft {
-	return &draft{placement.NewLedger(state), rng, map[store.JobKey]*store.Change{}}
-}
-
-// pass turns one job's survey into one change. If the change fills up, the rest
-// is left for the next pass, which the commit itself sets off.
+// pass turns one job's index into one change. If the change fills up, the rest
+// is left for the job's next pass.
+//
+// The index shows the state before the change. So where a rule must also count
+// what the pass itself has done, the pass keeps that count.
 type pass struct {
-	*survey
+	*jobIndex
 	*draft
-	limit int // of keys written
+	// keyLimit is about how many keys the pass may write.
+	keyLimit int
+	// preview lifts the limits of the update block, to show a whole rollout at once.
+	preview bool
 
-	// deployment is the record as this pass will leave it, or nil if the job is stopped.
+	change *store.Change
+	// deployment is the record as this pass will leave it. It is nil if the job has none, and gets none.
 	deployment *pb.Deployment
-	// unpaced lifts the update policy, to show a whole rollout at once.
-	unpaced bool
-	pickers map[*placement.Ask]*placement.Picker
+	pickers    map[*placement.Request]*placement.Picker
 
-	// tried counts, by group, the slots that this pass gives to a guarded version, and takenDown those that it makes unavailable.
-	tried, takenDown map[*groupSurvey]int
-	disturbed        store.Set[store.SlotID] // slots whose allocs it replaces, moves or restarts
-	// outrun says that the plan has taken room which the survey counted on, so another pass is needed.
-	outrun bool
-
-	change  *store.Change
+	// quotaUsed counts, by group, the slots that this pass gives to a guarded version.
+	quotaUsed map[*groupIndex]int
+	// takenDown counts, by group, the slots that it makes unavailable.
+	takenDown map[*groupIndex]int
+	// disrupted holds the slots whose allocs it replaces, moves or restarts under the disruption budget.
+	disrupted store.Set[store.SlotID]
+	// evicted holds the allocs of other jobs that it preempts.
 	evicted []*store.Alloc
-	ended   store.Set[string] // runs
-	visited []*groupSurvey
+	// endedRuns holds the ids of the runs that it ends.
+	endedRuns store.Set[string]
+	// filledGroups holds the groups whose empty slots it has tried to fill.
+	filledGroups []*groupIndex
+
+	// waiting says why the job's slots wait after this pass.
 	waiting []*pb.Waiting
-	wake    []time.Time
+	// wakeTime is when the job needs its next pass even if nothing changes. It is zero for never.
+	wakeTime time.Time
+	// lostRoom says that the plan has taken room which the index counted on, so another pass is needed.
+	lostRoom bool
 }
 
-func newPass(s *survey, d *draft, limit int) *pass {
+func newPass(ix *jobIndex, d *draft, keyLimit int) *pass {
 	p := &pass{
-		survey: s, draft: d, limit: limit, pickers: map[*placement.Ask]*placement.Picker{}, ended: store.Set[string]{},
-		tried: map[*groupSurvey]int{}, takenDown: map[*groupSurvey]int{}, disturbed: store.Set[store.SlotID]{},
+		jobIndex:  ix,
+		draft:     d,
+		keyLimit:  keyLimit,
+		pickers:   map[*placement.Request]*placement.Picker{},
+		quotaUsed: map[*groupIndex]int{},
+		takenDown: map[*groupIndex]int{},
+		disrupted: store.Set[store.SlotID]{},
+		endedRuns: store.Set[string]{},
 	}
-	p.change = p.changeOf(s.job.Key)
+	p.change = p.changeOf(ix.job.Key)
 	return p
 }
 
+func (p *pass) run() {
+	p.change.PruneVersions(p.state.KeepVersions(), p.keyLimit, p.neededVersions())
+	if p.job.Spec().Batch() {
+		p.reconcileBatch()
+	} else {
+		p.reconcileService()
+	}
+	p.updateBlockedGroups()
+	p.noteWaiting()
+	p.logEvents()
+}
+
+// reconcileService is the pass of a service or a system job.
+func (p *pass) reconcileService() {
+	complete := p.writePendingUpdates()
+	p.loadDeployment()
+	if complete {
+		indexOutdated := p.advanceDeployment()
+		if !indexOutdated {
+			p.reconcileGroups()
+		}
+	}
+	p.saveDeployment()
+}
+
+// reconcileGroups takes the steps that need room, or that the update and migrate blocks limit.
+func (p *pass) reconcileGroups() {
+	for _, group := range p.job.Spec().Groups {
+		g := p.serviceGroup(group.Name)
+		p.fillEmptySlots(g)
+		p.startFallbacks(g)
+		p.migrate(g)
+		p.advanceRollout(g)
+		p.grantRestarts(g)
+	}
+	p.stopRetained()
+}
+
+// reconcileBatch is the pass of a batch or a sysbatch job.
+func (p *pass) reconcileBatch() {
+	p.endRuns()
+	complete := p.writePendingUpdates()
+	if !complete {
+		return
+	}
+	if p.scheduleIsAhead() {
+		p.setScheduleBack()
+		return // The commit brings the next pass, which starts from the corrected schedule.
+	}
+
+	p.reportOverdue()
+	p.launchScheduled()
+	p.launchAfter()
+	p.indexLaunchedRuns()
+	p.fillRuns()
+	p.pruneRuns()
+}
+
+// changeOf returns the plan's change to a job, and begins one if there is none.
 func (p *pass) changeOf(job store.JobKey) *store.Change {
 	if p.changes[job] == nil {
 		p.changes[job] = p.state.Change(job, p.now, "")
@@ -66,41 +129,26 @@ func (p *pass) changeOf(job store.JobKey) *store.Change {
 	return p.changes[job]
 }
 
-func (p *pass) run() {
-	p.change.PruneVersions(p.state.KeepVersions(), p.limit, p.neededVersions())
-	if p.job.Spec().Batch() {
-		p.endRuns()
-		if p.doChores() {
-			p.doRuns()
-		}
-	} else {
-		settled := p.doChores()
-		p.openDeployment()
-		if settled && !p.judgeDeployment() {
-			p.doGroups()
-		}
-		p.closeDeployment()
-	}
-	for _, g := range p.visited {
-		if g.stuck() && !slices.Contains(p.stuck, g) {
-			p.stuck = append(p.stuck, g)
-		}
-	}
-	p.stuck = slices.DeleteFunc(p.stuck, func(g *groupSurvey) bool { return !g.stuck() })
-	p.noteWaiting()
-	p.logAllocs()
+// keys returns about how many keys the pass has written. Evictions are in the changes of other jobs, so they are counted apart.
+func (p *pass) keys() int {
+	const keysPerEviction = 2
+	return p.change.Weight() + keysPerEviction*len(p.evicted)
 }
 
-func (p *pass) size() int  { return p.change.Weight() + 2*len(p.evicted) }
-func (p *pass) full() bool { return p.size() >= p.limit }
+func (p *pass) full() bool { return p.keys() >= p.keyLimit }
 
-// neededVersions returns those that a slot may yet be given, though none has them now.
-func (p *pass) neededVersions() (versions []uint32) {
+// wakeAt has the job get another pass no later than a time.
+func (p *pass) wakeAt(at time.Time) { p.wakeTime = earliest(p.wakeTime, at) }
+
+// neededVersions returns the versions that must not be pruned because a slot may yet be given them, even if none has them now.
+func (p *pass) neededVersions() []uint32 {
 	if p.job.Spec().Batch() {
 		return nil
 	}
+
+	var versions []uint32
 	if d := p.job.Deployment; d != nil {
-		versions = append(versions, d.Version) // which the next deployment may fall back on
+		versions = append(versions, d.Version) // The next deployment may fall back on it.
 	}
 	for _, g := range p.groups {
 		if g.fallbackVersion != nil {
@@ -110,30 +158,40 @@ func (p *pass) neededVersions() (versions []uint32) {
 	return versions
 }
 
-// doChores reports whether it got through them all.
-func (p *pass) doChores() bool {
-	for id := range p.chores.all {
+// writePendingUpdates adds the slots' pending updates to the change, and reports whether they all fitted in.
+func (p *pass) writePendingUpdates() bool {
+	for id := range p.pendingUpdates.all {
 		if p.full() {
 			return false
 		}
-		f, c := p.assess(id), p.change
-		for _, stop := range f.stops {
-			p.stop(stop)
-		}
-		for _, a := range f.moves {
-			p.move(a, p.groups[groupID{id.Run, id.Group}].ask.Version)
-		}
-		c.Grant = append(c.Grant, f.grants...)
-		c.KeepHomes(f.homes)
-		c.Unknown, c.Return = append(c.Unknown, f.unknown...), append(c.Return, f.returns...)
-		if f.record != nil && !p.ended.Has(id.Run) { // else the run's own record says it
-			c.Slots = append(c.Slots, *f.record)
-		}
-		c.Collect = append(c.Collect, f.collect...)
+		diff := p.diffSlot(id)
+		p.writeUpdates(id, &diff.slotUpdates)
 	}
 	return true
 }
 
+func (p *pass) writeUpdates(id store.SlotID, u *slotUpdates) {
+	for _, stop := range u.stops {
+		p.stop(stop)
+	}
+	for _, a := range u.moves {
+		p.moveInPlace(a, p.groupOf(id).request.Version)
+	}
+
+	c := p.change
+	c.Grant = append(c.Grant, u.grants...)
+	c.KeepHomes(u.homes)
+	c.Unknown = append(c.Unknown, u.unknown...)
+	c.Return = append(c.Return, u.returns...)
+	c.Collect = append(c.Collect, u.collect...)
+
+	// The last record of a run that ends in this pass already has the slot's result.
+	if u.record != nil && !p.endedRuns.Has(id.Run) {
+		c.Slots = append(c.Slots, *u.record)
+	}
+}
+
+// stop stops an alloc, and lets the rest of the plan have its room.
 func (p *pass) stop(stop store.Stop) {
 	if a := p.state.Alloc(stop.Alloc.ID); a.Wanted() {
 		p.ledger.Release(a)
@@ -141,124 +199,18 @@ func (p *pass) stop(stop store.Stop) {
 	p.change.Stop = append(p.change.Stop, stop)
 }
 
-func (p *pass) move(a *store.Alloc, to *pb.Version) {
-	p.ledger.Spare(a)
+// moveInPlace takes an alloc to another version without restarting it.
+func (p *pass) moveInPlace(a *store.Alloc, to *pb.Version) {
+	p.ledger.Protect(a)
 	p.change.Move = append(p.change.Move, store.Move{Alloc: store.RefOf(a), Version: to})
 }
 
-// fill gives each empty slot an alloc.
-func (p *pass) fill(g *groupSurvey) {
-	p.visited = append(p.visited, g)
-	if g.noRoom != nil {
-		return
-	}
-	g.unblockFilling()
-	// Slots differ in where they fit only by their version, their data or their node.
-	alike := !g.guarded && !g.ask.HasData() && !g.perNode()
-	for id := range g.each(empty) {
-		if p.full() {
-			return
-		}
-		if !p.fillSlot(g, id) && (alike || g.isFresh(id)) {
-			return
+// updateBlockedGroups brings the index's list of the groups that wait for room up to date.
+func (p *pass) updateBlockedGroups() {
+	for _, g := range p.filledGroups {
+		if g.isBlocked() && !slices.Contains(p.blocked, g) {
+			p.blocked = append(p.blocked, g)
 		}
 	}
-}
-
-// fillSlot reports whether the slot found room.
-func (p *pass) fillSlot(g *groupSurvey, id store.SlotID) bool {
-	own := g.ownAsk(g.state(id))
-	// An empty slot is the best one to try a version on, as no alloc has to stop for it.
-	trial := own != g.ask && p.mayTry(g, id)
-	if trial && p.fillWith(g, g.ask, id, pb.Placed_no_purpose) {
-		p.countTrial(g, id)
-		return true
-	}
-	if p.fillWith(g, own, id, pb.Placed_no_purpose) {
-		return true
-	}
-	// With no room for the old version there may be no alloc to start a canary beside.
-	if own != g.ask && p.missingCanaries(g) > 0 && p.fillWith(g, g.ask, id, pb.Placed_canary) {
-		p.countTrial(g, id)
-		return true
-	}
-	if id.Node == "" {
-		g.noRoom = cmp.Or(g.noRoom, own)
-	} else if trial || len(p.nodeAsks(g, id)) == 1 { // it had room when it was assessed
-		p.stale.Add(id)
-		p.outrun = true
-	}
-	return false
-}
-
-func (p *pass) fillWith(g *groupSurvey, ask *placement.Ask, id store.SlotID, purpose pb.Placed_Purpose) bool {
-	// One that waits for its own node says nothing of the others, nor they of it.
-	if slices.Contains(g.toFill.anywhere, ask) && p.homeOf(ask, id) == nil {
-		return false
-	}
-	last := p.job.Slots[id].Last()
-	if last != nil && last.Intent.GetStop() == pb.Intent_drained && g.run == nil && id.Node == "" {
-		purpose = cmp.Or(purpose, pb.Placed_migration)
-	}
-	spot, fits := p.pick(ask, id, last)
-	if fits {
-		p.place(ask, id, spot, purpose)
-	} else if id.Node == "" {
-		p.lack(&g.toFill, ask, id)
-	}
-	return fits
-}
-
-// pick finds a spot for the alloc that follows last, which may be nil.
-func (p *pass) pick(ask *placement.Ask, id store.SlotID, last *store.Alloc) (placement.Spot, bool) {
-	if id.Node != "" {
-		return p.ledger.On(ask, p.state.Node(id.Node), true)
-	}
-	if ask.HasData() {
-		if spot, decided := p.pickHome(ask, id); decided {
-			return spot, spot.Node != nil
-		}
-	}
-	var avoid string
-	if failedByItself(last) {
-		avoid = last.Placed.Node
-	} else if last != nil && last.Intent.GetStop() == pb.Intent_replaced { // it was stopped first, and has no reason to move
-		if n := p.state.Node(last.Placed.Node); n != nil {
-			if spot, fits := p.ledger.On(ask, n, false); fits {
-				return spot, true
-			}
-		}
-	}
-	if p.pickers[ask] == nil {
-		p.pickers[ask] = p.ledger.Picker(ask)
-	}
-	return p.pickers[ask].Pick(avoid)
-}
-
-// place adds an alloc, and to the same plan the evictions that it needs.
-func (p *pass) place(ask *placement.Ask, id store.SlotID, spot placement.Spot, purpose pb.Placed_Purpose) {
-	placed, alloc := p.ledger.Reserve(ask, spot, p.rng), fmt.Sprintf("%016x", p.rng.Uint64())
-	placed.JobId, placed.Change, placed.Time, placed.Purpose = p.job.Record.Id, p.job.Record.Change, pb.Time(p.now), purpose
-	placed.Run, placed.Index, placed.PerNode = id.Run, id.Index, id.Node != ""
-	placed.Claim = id.Run != "" || ask.Group.Exclusive()
-	if ask.Group.EphemeralDisk.GetSticky() && purpose != pb.Placed_canary { // whose forerunner goes on using its disk
-		placed.Previous = p.previous(id, spot.Node)
-	}
-	if slot := p.job.Slots[id]; slot != nil {
-		placed.Attempt, placed.Starts = slot.Record.GetAttempt(), slot.Record.GetStarts()
-		if last := slot.Last(); last != nil {
-			placed.Attempt = max(placed.Attempt, last.Placed.Attempt)
-			if id.Run != "" {
-				placed.Starts = max(placed.Starts, last.Starts())
-			}
-		}
-	}
-	placed.Attempt++
-	p.change.Place = append(p.change.Place, store.Placement{Alloc: alloc, Placed: placed})
-
-	for _, victim := range spot.Evict {
-		c := p.changeOf(victim.Job.Key)
-		c.Preempt = append(c.Preempt, store.Preemption{Alloc: store.RefOf(victim), By: alloc, For: p.job.Key})
-		p.evicted = append(p.evicted, victim)
-	}
+	p.blocked = slices.DeleteFunc(p.blocked, func(g *groupIndex) bool { return !g.isBlocked() })
 }

@@ -1,11 +1,9 @@
 package reconciler
 
 import (
-	"cmp"
 	"maps"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -21,7 +19,7 @@ import (
 const (
 	keysPerPlan = 2000
 	keysPerJob  = 1000
-	// Assessing this many slots takes about as long as writing one key.
+	// slotsPerKey is about how many slots can be diffed in the time that it takes to write one key.
 	slotsPerKey = 20
 )
 
@@ -29,347 +27,289 @@ const (
 type Plan struct {
 	// Changes commit together or not at all.
 	Changes []*store.Change
-	// Notes are for after the commit.
+	// Notes are to be given to the store after the commit.
 	Notes []store.Note
 
-	turns   []turn
-	writers []turn // those whose passes made changes
+	// planned holds the jobs that had a pass, and writers those of them whose pass made a change.
+	planned []queueItem
+	writers []queueItem
 }
 
-// Planner makes plans. All that it remembers is an index of the state, so a new
-// Planner decides as an old one would.
+// Planner makes plans. It remembers only an index of the state and how its last
+// commits went, so a new Planner decides as an old one would. It is not safe
+// for concurrent use.
 type Planner struct {
-	surveys   map[store.JobKey]*survey
-	perNode   store.Set[store.JobKey]                  // jobs with per-node slots that are wanted now
-	followers map[store.JobKey]store.Set[store.JobKey] // the jobs that come after each
-	alarms    ordered[alarm]
-	jobAlarms map[store.JobKey]time.Time // each job's one alarm that is for no slot
-	watches   map[string]*nodeWatch
-	setbacks  map[store.JobKey]setback
-	lastNow   time.Time
-	// conflicted says that the last plan was stale, and is being made again as it was.
-	conflicted bool
-	agenda
+	queue     workQueue
+	alarms    alarms
+	waitLists waitLists
+	// waiters holds, by node, why the wait lists do not fit there.
+	waiters map[string]*nodeWaiters
 
-	planLimit, jobLimit, mostWriters int
-	// roomTests counts the asks that wakeLines has held against a node.
-	roomTests int
-}
+	indexes map[store.JobKey]*jobIndex
+	// perNodeJobs holds the jobs that want a slot on each node now, and so must hear of every change to one.
+	perNodeJobs store.Set[store.JobKey]
+	// dependents holds, for each job, the jobs whose after blocks name it.
+	dependents map[store.JobKey]store.Set[store.JobKey]
+	// lastPlanTime shows when the clock has been set back.
+	lastPlanTime time.Time
 
-// alarm asks for a job, and one slot of it if any, to be looked at again.
-type alarm struct {
-	at   time.Time
-	job  store.JobKey
-	slot store.SlotID
-}
+	// isolated holds the jobs whose changes could not be committed.
+	isolated map[store.JobKey]isolation
+	// retryingConflict says that the last plan was stale, and is being made again with the same limits.
+	retryingConflict bool
+	// maxWriters is how many jobs the next plan may change.
+	maxWriters int
 
-func (a alarm) Compare(b alarm) int {
-	return cmp.Or(a.at.Compare(b.at), compareJobs(a.job, b.job), a.slot.Compare(b.slot))
+	// planLimit and jobLimit are keysPerPlan and keysPerJob, unless a test lowers them.
+	planLimit int
+	jobLimit  int
+	// requestsTested counts the requests that wakeWaiters has tested against a node. Tests of its cost read it.
+	requestsTested int
 }
 
 // NewPlanner returns a planner that knows nothing yet. The first delta that it
 // gets must name everything.
 func NewPlanner() *Planner {
 	return &Planner{
-		surveys:   map[store.JobKey]*survey{},
-		perNode:   store.Set[store.JobKey]{},
-		followers: map[store.JobKey]store.Set[store.JobKey]{},
-		jobAlarms: map[store.JobKey]time.Time{},
-		watches:   map[string]*nodeWatch{},
-		setbacks:  map[store.JobKey]setback{},
-		agenda:    agenda{queued: map[store.JobKey]turn{}, lines: map[string]*line{}, inLine: map[store.JobKey]standingInLine{}},
-		planLimit: keysPerPlan,
-		jobLimit:  keysPerJob,
-
-		mostWriters: keysPerPlan,
+		queue:       newWorkQueue(),
+		alarms:      newAlarms(),
+		waitLists:   newWaitLists(),
+		waiters:     map[string]*nodeWaiters{},
+		indexes:     map[store.JobKey]*jobIndex{},
+		perNodeJobs: store.Set[store.JobKey]{},
+		dependents:  map[store.JobKey]store.Set[store.JobKey]{},
+		isolated:    map[store.JobKey]isolation{},
+		maxWriters:  keysPerPlan,
+		planLimit:   keysPerPlan,
+		jobLimit:    keysPerJob,
 	}
 }
 
 // Plan returns the next plan. delta is what has changed since the last call.
-// Done must be told how its commit went.
+// The caller must tell Done how the plan's commit went.
 func (p *Planner) Plan(state *store.State, delta *store.Delta, now time.Time, rng *rand.Rand) Plan {
 	p.observe(state, delta, now)
 
-	var plan Plan
-	var later, cutShort, solitary []turn
-	d := newDraft(state, rng)
-	for room := p.planLimit; room > 0 && len(plan.writers) < p.mostWriters; room-- {
-		t, ok := p.pop()
+	b := planBuilder{Planner: p, state: state, now: now, draft: newDraft(state, rng), keysLeft: p.planLimit}
+	for !b.full() {
+		item, ok := p.queue.pop()
 		if !ok {
 			break
 		}
-		job := state.Job(t.job)
-		if job == nil {
-			p.forget(t.job)
-			p.stand(t, "")
-			p.setAlarm(t.job, time.Time{})
-			delete(p.setbacks, t.job)
-			continue
-		}
-		if d.changes[t.job] != nil { // it has had its pass, or has lost an alloc to another's
-			later = append(later, t)
-			continue
-		}
-		setback, alone := p.setbacks[t.job]
-		if stillToCome(setback.until, now, longestPause) {
-			p.setAlarm(t.job, setback.until)
-			continue
-		} else if alone && len(plan.writers) > 0 {
-			solitary = append(solitary, t)
-			continue
-		}
-		s, limit := p.survey(state, job), max(1, min(room, p.jobLimit)>>setback.refusals)
-		if !s.refresh(now, limit*slotsPerKey, func(slot store.SlotID, at time.Time) { p.alarms.include(alarm{at, t.job, slot}, true) }) {
-			cutShort, room = append(cutShort, t), room-limit
-			if job.Spec().PerNode() {
-				p.perNode.Add(t.job)
-			}
-			continue
-		}
-		pass, shielded := newPass(s, d, limit), d.ledger.Shielded()
-		pass.run()
-		p.conclude(pass, &plan)
-		if room -= pass.size(); pass.full() {
-			cutShort = append(cutShort, t)
-		}
-		if len(s.stuck) > 0 && slices.ContainsFunc(slices.Collect(maps.Values(s.asks)), shielded) {
-			s.unblock()
-			later = append(later, t)
-		} else if pass.outrun {
-			later = append(later, t)
-		}
-		if pass.change.Size() == 0 {
-			continue
-		}
-		plan.writers = append(plan.writers, t)
-		if alone || pass.change.Version != nil { // a spec can be large
-			break
-		}
+		b.addJob(item)
+		b.keysLeft-- // A job that writes nothing still takes time.
 	}
-	for _, t := range solitary {
-		p.pushFirst(t)
-	}
-	for _, t := range later {
-		p.push(t)
-	}
-	for _, t := range cutShort {
-		p.pushLast(t)
-	}
-	for _, key := range slices.SortedFunc(maps.Keys(d.changes), compareJobs) {
-		if c := d.changes[key]; c.Size() > 0 {
-			plan.Changes = append(plan.Changes, c)
-		}
-	}
-	return plan
+	return b.finish()
 }
 
-// conclude files what a pass has left for later.
-func (p *Planner) conclude(pass *pass, plan *Plan) {
-	key, t := pass.job.Key, turnOf(pass.job)
-	if r, ok := pass.hungry.first(); ok {
-		t.since = r.Due.AsTime()
-	}
-	plan.turns = append(plan.turns, t)
-	if !slices.EqualFunc(pass.job.Waiting, pass.waiting, func(a, b *pb.Waiting) bool { return proto.Equal(a, b) }) {
-		plan.Notes = append(plan.Notes, store.NoteWaiting(key, pass.waiting))
-	}
-	var wake time.Time
-	if len(pass.wake) > 0 {
-		wake = slices.MinFunc(pass.wake, time.Time.Compare)
-	}
-	p.setAlarm(key, wake)
-	var shape strings.Builder
-	for _, g := range pass.stuck {
-		if shape.WriteString(g.ask.Shape()); g.run == nil && (g.noRoom == nil || len(pass.asks) > len(pass.groups)) {
-			shape.WriteString(key.String()) // where it fits depends on its own allocs
-		}
-	}
-	if len(pass.crowded) > 0 {
-		shape.WriteString(key.String())
-	}
-	p.stand(t, shape.String())
-	if delete(p.perNode, key); pass.job.Spec().PerNode() && len(pass.groups) > 0 {
-		p.perNode.Add(key)
-	}
-}
-
-// setAlarm replaces the job's alarm. The zero time only clears it.
-func (p *Planner) setAlarm(job store.JobKey, at time.Time) {
-	old, set := p.jobAlarms[job]
-	if old.Equal(at) {
-		return
-	} else if set {
-		p.alarms.include(alarm{at: old, job: job}, false)
-		delete(p.jobAlarms, job)
-	}
-	if !at.IsZero() {
-		p.alarms.include(alarm{at: at, job: job}, true)
-		p.jobAlarms[job] = at
-	}
-}
-
-func (p *Planner) stand(t turn, shape string) {
-	if next, movedUp := p.wait(t, shape); movedUp {
-		p.retry(next)
-	}
-}
-
-func (p *Planner) retry(t turn) {
-	p.surveys[t.job].unblock()
-	p.push(t)
-}
-
-func turnOf(job *store.Job) turn {
-	t := turn{priority: job.Spec().Priority, since: job.Current().Time.AsTime(), job: job.Key}
-	if runs := job.LiveRuns(); len(runs) > 0 {
-		t.since = runs[0].Due.AsTime()
-	}
-	return t
-}
-
-// Next returns when to plan again if nothing changes, or false for never.
+// Next returns when to plan again if nothing changes, or false for never. The zero time means at once.
 func (p *Planner) Next() (time.Time, bool) {
 	if p.queue.len() > 0 {
 		return time.Time{}, true
 	}
-	first, ok := p.alarms.first()
-	return first.at, ok
+	return p.alarms.next()
 }
 
-func (p *Planner) survey(state *store.State, job *store.Job) *survey {
-	if s := p.surveys[job.Key]; s != nil && !s.expired && s.basis == basisOf(job) {
-		return s
-	}
-	p.forget(job.Key)
-	s := newSurvey(state, job)
-	p.surveys[job.Key] = s
-	for _, earlier := range s.after {
-		if p.followers[earlier] == nil {
-			p.followers[earlier] = store.Set[store.JobKey]{}
-		}
-		p.followers[earlier].Add(job.Key)
-	}
-	return s
+// planBuilder is the state of one call to Plan.
+type planBuilder struct {
+	*Planner
+	state *store.State
+	now   time.Time
+	draft *draft
+	plan  Plan
+
+	keysLeft int
+	// closed says that the plan is to take no further job, however many keys are left.
+	closed bool
+
+	// These jobs go back into the queue once the plan is made: at the front, at their own places, and at the back.
+	requeueFront []queueItem
+	requeue      []queueItem
+	requeueBack  []queueItem
 }
 
-func (p *Planner) forget(job store.JobKey) {
-	if s := p.surveys[job]; s != nil {
-		for _, earlier := range s.after {
-			if delete(p.followers[earlier], job); len(p.followers[earlier]) == 0 {
-				delete(p.followers, earlier)
-			}
-		}
-	}
-	delete(p.surveys, job)
-	delete(p.perNode, job)
+func (b *planBuilder) full() bool {
+	return b.closed || b.keysLeft <= 0 || len(b.plan.writers) >= b.maxWriters
 }
 
-// observe marks the jobs and slots that a delta, or the time, bears on.
-func (p *Planner) observe(state *store.State, delta *store.Delta, now time.Time) {
-	dirty := store.Set[store.JobKey]{}
-	mark := func(job store.JobKey, slot store.SlotID) {
-		dirty.Add(job)
-		if s := p.surveys[job]; s != nil && slot != (store.SlotID{}) {
-			s.stale.Add(slot)
-		}
-	}
-	for job, slots := range delta.Jobs {
-		dirty.Add(job)
-		for slot := range slots {
-			if mark(job, slot); slot.Group == "" {
-				maps.Copy(dirty, p.followers[job])
-			}
-		}
-	}
-	for first, ok := p.alarms.first(); ok && !first.at.After(now); first, ok = p.alarms.first() {
-		p.alarms.include(first, false)
-		if first.slot == (store.SlotID{}) {
-			delete(p.jobAlarms, first.job)
-		}
-		mark(first.job, first.slot)
-	}
-	markAllocs := func(node string) {
-		for _, a := range state.LiveOn(node) {
-			mark(a.Job.Key, a.Slot())
-		}
-	}
-	for node := range delta.Nodes {
-		markAllocs(node)
-	}
-	for node := range delta.Hosts {
-		if n := state.Node(node); n != nil && n.Vacated() {
-			markAllocs(node)
-		}
-	}
-	for job := range delta.Jobs {
-		// Where a job with a distinct constraint fits depends on its own allocs, on any node.
-		if s := p.surveys[job]; s != nil && len(delta.Freed) > 0 && s.limited() {
-			s.unblock()
-		}
-		if p.perNode.Has(job) {
-			p.surveys[job].markNodes(delta)
-		}
-	}
-	setBack := now.Before(p.lastNow.Add(-clockSlack))
-	p.lastNow = now
-	if delta.Settings || setBack {
-		for job := range state.Jobs() {
-			dirty.Add(job.Key)
-			if s := p.surveys[job.Key]; s != nil && setBack {
-				s.expired = true // its findings are of the wrong time
-			}
-		}
-	}
-	if delta.Settings || len(delta.Nodes) > 0 {
-		p.observeNodes(delta, dirty)
-	}
-	if len(delta.Freed) > 0 {
-		p.observeFreed(state, delta.Freed)
-	}
-	for key := range dirty {
-		if job := state.Job(key); job != nil {
-			p.push(turnOf(job))
-		} else {
-			p.push(turn{job: key})
-		}
-	}
-}
-
-// observeFreed is for the nodes on which room has been given up.
-func (p *Planner) observeFreed(state *store.State, nodes store.Set[string]) {
-	for job := range p.perNode {
-		// A survey that is under way may have found slots crowded out, and stands in no line yet.
-		if s := p.surveys[job]; len(s.unseen) > 0 {
-			for node := range nodes {
-				s.markNode(node)
-			}
-		}
-	}
-	if len(p.lines) == 0 {
+// addJob gives a job its pass, or puts that off until a later plan.
+func (b *planBuilder) addJob(item queueItem) {
+	job := b.state.Job(item.job)
+	if job == nil {
+		b.forgetJob(item)
 		return
 	}
-	ledger := placement.NewLedger(state)
-	for name := range nodes {
-		if n := state.Node(name); n != nil {
-			p.wakeLines(ledger, n)
-		}
+	if b.draft.changes[item.job] != nil {
+		// The job has had a pass in this plan, or another job's pass has evicted one of its allocs.
+		b.requeue = append(b.requeue, item)
+		return
+	}
+
+	iso, isolated := b.isolated[item.job]
+	if stillToCome(iso.pausedUntil, b.now, maxPause) {
+		b.alarms.setForJob(item.job, iso.pausedUntil)
+		return
+	}
+	if isolated && len(b.plan.writers) > 0 {
+		b.requeueFront = append(b.requeueFront, item)
+		return
+	}
+
+	keyLimit := max(1, min(b.keysLeft, b.jobLimit)>>iso.refusals)
+	ix, complete := b.refreshIndex(job, keyLimit)
+	if !complete {
+		b.keysLeft -= keyLimit
+		b.requeueBack = append(b.requeueBack, item)
+		return
+	}
+
+	change := b.runPass(item, ix, keyLimit)
+	if change.Size() > 0 {
+		b.plan.writers = append(b.plan.writers, item)
+		// A new version holds a whole spec, which can be large.
+		b.closed = isolated || change.Version != nil
 	}
 }
 
-// observeNodes is for a change to nodes or to the settings, which may make anything fit.
-func (p *Planner) observeNodes(delta *store.Delta, dirty store.Set[store.JobKey]) {
-	for job := range p.perNode {
-		if p.surveys[job].markNodes(delta) {
-			dirty.Add(job)
+// refreshIndex brings a job's index up to date, in about the time that it would
+// take to write keyLimit keys. It reports whether that was enough.
+func (b *planBuilder) refreshIndex(job *store.Job, keyLimit int) (ix *jobIndex, complete bool) {
+	ix = b.indexOf(b.state, job)
+	setAlarm := func(slot store.SlotID, at time.Time) { b.alarms.addForSlot(job.Key, slot, at) }
+	complete = ix.refresh(b.now, keyLimit*slotsPerKey, setAlarm)
+	if !complete && job.Spec().PerNode() {
+		b.perNodeJobs.Add(job.Key) // The slots that are indexed already must follow their nodes meanwhile.
+	}
+	return ix, complete
+}
+
+// runPass runs a job's pass and returns its change. It queues the job again if the pass has left work to do.
+func (b *planBuilder) runPass(item queueItem, ix *jobIndex, keyLimit int) *store.Change {
+	protectsVictims := b.draft.ledger.ProtectsVictims()
+	pass := newPass(ix, b.draft, keyLimit)
+	pass.run()
+	b.recordPass(pass)
+
+	b.keysLeft -= pass.keys()
+	if pass.full() {
+		b.requeueBack = append(b.requeueBack, item)
+	}
+
+	// What earlier passes of this plan have placed or changed can be evicted only by a later plan.
+	mayEvictLater := len(ix.blocked) > 0 && ix.anyRequest(protectsVictims)
+	if mayEvictLater {
+		ix.unblock()
+	}
+	if mayEvictLater || pass.lostRoom {
+		b.requeue = append(b.requeue, item)
+	}
+	return pass.change
+}
+
+// recordPass remembers what a job waits for after its pass: a time, room, or a change to a node.
+func (b *planBuilder) recordPass(pass *pass) {
+	job := pass.job
+	item := queueItemOf(job)
+	if run, ok := pass.unplacedRuns.first(); ok {
+		item.since = run.Due.AsTime()
+	}
+	b.plan.planned = append(b.plan.planned, item)
+
+	sameWaiting := func(x, y *pb.Waiting) bool { return proto.Equal(x, y) }
+	if !slices.EqualFunc(job.Waiting, pass.waiting, sameWaiting) {
+		b.plan.Notes = append(b.plan.Notes, store.NoteWaiting(job.Key, pass.waiting))
+	}
+
+	b.alarms.setForJob(job.Key, pass.wakeTime)
+	b.setWaitList(item, pass.waitShape())
+	if job.Spec().PerNode() && len(pass.groups) > 0 {
+		b.perNodeJobs.Add(job.Key)
+	} else {
+		delete(b.perNodeJobs, job.Key)
+	}
+}
+
+// finish queues the jobs that were put off, and returns the plan.
+func (b *planBuilder) finish() Plan {
+	for _, item := range b.requeueFront {
+		b.queue.pushFront(item)
+	}
+	for _, item := range b.requeue {
+		b.queue.push(item)
+	}
+	for _, item := range b.requeueBack {
+		b.queue.pushBack(item)
+	}
+
+	for _, key := range slices.SortedFunc(maps.Keys(b.draft.changes), compareJobKeys) {
+		if c := b.draft.changes[key]; c.Size() > 0 {
+			b.plan.Changes = append(b.plan.Changes, c)
 		}
 	}
-	for _, head := range p.heads() {
-		p.retry(head)
+	return b.plan
+}
+
+// draft is what the passes of one plan share.
+type draft struct {
+	ledger  *placement.Ledger
+	rng     *rand.Rand
+	changes map[store.JobKey]*store.Change
+}
+
+func newDraft(state *store.State, rng *rand.Rand) *draft {
+	return &draft{ledger: placement.NewLedger(state), rng: rng, changes: map[store.JobKey]*store.Change{}}
+}
+
+// setWaitList puts a job on the wait list for a shape, or with "" on none. A
+// job that becomes the head of a list by that gets to look for room.
+func (p *Planner) setWaitList(item queueItem, shape string) {
+	newHead, ok := p.waitLists.move(item, shape)
+	if ok {
+		p.retry(newHead)
 	}
-	for node := range delta.Nodes {
-		delete(p.watches, node)
+}
+
+// retry queues a job, and has it search again for the room that it did not find.
+func (p *Planner) retry(item queueItem) {
+	p.indexes[item.job].unblock()
+	p.queue.push(item)
+}
+
+// indexOf returns a job's index. It starts a new one if there is none that is still valid.
+func (p *Planner) indexOf(state *store.State, job *store.Job) *jobIndex {
+	if ix := p.indexes[job.Key]; ix != nil && ix.validFor(job) {
+		return ix
 	}
-	if delta.Settings {
-		clear(p.watches)
+
+	p.dropIndex(job.Key)
+	ix := newJobIndex(state, job)
+	p.indexes[job.Key] = ix
+	for _, upstream := range ix.upstreamJobs {
+		if p.dependents[upstream] == nil {
+			p.dependents[upstream] = store.Set[store.JobKey]{}
+		}
+		p.dependents[upstream].Add(job.Key)
 	}
+	return ix
+}
+
+func (p *Planner) dropIndex(job store.JobKey) {
+	if ix := p.indexes[job]; ix != nil {
+		for _, upstream := range ix.upstreamJobs {
+			delete(p.dependents[upstream], job)
+			if len(p.dependents[upstream]) == 0 {
+				delete(p.dependents, upstream)
+			}
+		}
+	}
+	delete(p.indexes, job)
+	delete(p.perNodeJobs, job)
+}
+
+// forgetJob drops what is remembered of a job that has been purged.
+func (p *Planner) forgetJob(item queueItem) {
+	p.dropIndex(item.job)
+	p.setWaitList(item, "")
+	p.alarms.setForJob(item.job, time.Time{})
+	delete(p.isolated, item.job)
 }

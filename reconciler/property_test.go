@@ -208,7 +208,7 @@ func (w *world) nodesWaitedFor(job *store.Job, spec *pb.JobSpec, waiting *pb.Wai
 	if spec.PerNode() {
 		return slices.DeleteFunc(slices.Clone(w.Nodes()), func(n *store.Node) bool {
 			id.Node = n.Name
-			return !vacant(id) || waiting.Run == "" && !placement.NewAsk(job, job.Current(), id.Group).Suits(n)
+			return !vacant(id) || waiting.Run == "" && !placement.NewRequest(job, job.Current(), id.Group).Suits(n)
 		})
 	}
 	count := job.Spec().Group(id.Group).GetCount()

@@ -9,111 +9,133 @@ import (
 	"muster/store"
 )
 
-// This file paces the restarts of tasks whose templates have changed.
+// This file limits the restarts of tasks whose templates have changed.
 //
 // The agent writes the new files, asks in the alloc's status, and restarts the
 // tasks once the alloc's intent grants that. It then judges the alloc's health
 // anew, so the slot is unavailable from the grant until it has recovered.
 
-// assessRestarts is for the wanted allocs of a service's slot.
-func (s *survey) assessRestarts(f *finding, slot *store.Slot, copies []*store.Alloc) {
+// diffRestarts handles the requests to restart that a slot's copies have made.
+// Only the copy that serves must wait for the disruption budget. The slot loses nothing by the others.
+func (d *slotDiffer) diffRestarts(copies []*store.Alloc) {
 	for _, a := range copies {
-		switch {
-		case !a.WantsRestart() || f.stopsAlloc(a) || s.away(a):
-		case a == f.server() && a.Serving():
-			f.awaitsRestart = true
-		default: // the slot loses nothing by it
-			f.grants = append(f.grants, grantOf(a))
+		if !a.WantsRestart() || d.diff.stopsAlloc(a) || d.onSilentNode(a) {
+			continue
+		}
+		if a == d.diff.servingAlloc() && a.Serving() {
+			d.diff.needsRestart = true
+		} else {
+			d.diff.grants = append(d.diff.grants, restartGrant(a))
 		}
 	}
-	if f.traits[unavailable] {
-		f.unrecovered = unrecovered(slot)
+
+	if d.diff.flags[flagUnavailable] {
+		d.diff.unrecovered = unrecoveredAlloc(d.slot)
 	}
 }
 
-func grantOf(a *store.Alloc) store.Grant {
+func restartGrant(a *store.Alloc) store.Grant {
 	return store.Grant{Alloc: store.RefOf(a), Number: a.Status.InputRestart.Number}
 }
 
-// unrecovered returns the alloc that did not come back from a restart for a
-// changed input, or nil if there is none or a later alloc has been healthy.
-func unrecovered(slot *store.Slot) *store.Alloc {
+// unrecoveredAlloc returns the alloc that did not come back from a restart for a changed
+// input. It returns nil if there is none, or if a later alloc has been healthy or has asked to restart.
+func unrecoveredAlloc(slot *store.Slot) *store.Alloc {
 	for _, a := range slices.Backward(slot.Allocs) {
-		broken := failedByItself(a) || a.Wanted() && a.Health() == pb.Status_unhealthy
-		if restart := a.Status.GetInputRestart(); restart.GetRecovering() && broken {
+		restart := a.Status.GetInputRestart()
+		unhealthy := a.Wanted() && a.Health() == pb.Status_unhealthy
+		down := unhealthy || failedByItself(a)
+		if restart.GetRecovering() && down {
 			return a
-		} else if restart != nil || a.Status.GetHealth() == pb.Status_healthy {
-			break
+		}
+		if restart != nil || a.Status.GetHealth() == pb.Status_healthy {
+			return nil
 		}
 	}
 	return nil
 }
 
-// grantRestarts gives turns to the allocs that wait for one, as fast as the update policy allows.
-func (p *pass) grantRestarts(g *groupSurvey) {
-	granted, halted := len(p.change.Grant), p.whyHalted(g)
-	if halted == "" && g.awaitingRestart.len() > 0 && !p.staggering(g) {
-		// Those that are warming may have a turn when the others have none.
-		p.grantAmong(g, &g.warmingRestart)
-		p.grantAmong(g, &g.awaitingRestart)
+// grantRestarts lets the allocs that wait for it restart, as fast as the update block allows.
+func (p *pass) grantRestarts(g *groupIndex) {
+	grantsBefore := len(p.change.Grant)
+	if g.needsRestart.len() > 0 && g.unrecovered.len() == 0 {
+		staggering := p.waitForStagger(g)
+		if !staggering {
+			// The budget may allow a warming slot where it allows no other, so those go first.
+			p.grantRestartsIn(g, &g.warmingNeedsRestart)
+			p.grantRestartsIn(g, &g.needsRestart)
+		}
+	}
+	p.updateRestartsHalted(g, len(p.change.Grant) > grantsBefore)
+}
+
+func (p *pass) grantRestartsIn(g *groupIndex, slots *orderedSet[store.SlotID]) {
+	for id := range slots.all {
+		if p.disrupted.Has(id) {
+			continue
+		}
+		if p.full() || !p.mayTakeDown(g, id, g.spec().Update.MaxParallel, g.warmingNeedsRestart.len()) {
+			return
+		}
+
+		diff := p.diffSlot(id)
+		p.change.Grant = append(p.change.Grant, restartGrant(diff.servingAlloc()))
+		p.takeDown(g, id)
+		p.startStagger(g)
+	}
+}
+
+// updateRestartsHalted records in the deployment whether the group's restarts have stopped, and logs that once.
+func (p *pass) updateRestartsHalted(g *groupIndex, grantedAny bool) {
+	progress := p.deployment.Group(g.name())
+	if progress == nil {
+		return
+	}
+	if g.needsRestart.len() == 0 || grantedAny {
+		progress.RestartsHalted = ""
+		return
 	}
 
-	progress := p.deployment.Group(g.spec().Name)
-	switch cause := cmp.Or(halted, p.whyBlocked(g)); {
-	case progress == nil:
-	case g.awaitingRestart.len() == 0 || len(p.change.Grant) > granted:
-		progress.RestartsHalted = ""
-	case cause != "" && progress.RestartsHalted == "":
+	if cause := p.whyRestartsHalted(g); cause != "" && progress.RestartsHalted == "" {
 		progress.RestartsHalted = cause
 		p.change.Log(pb.Event_alloc, "restarts for changed inputs have stopped: %s", cause)
 	}
 }
 
-func (p *pass) grantAmong(g *groupSurvey, slots *ordered[store.SlotID]) {
-	for id := range slots.all {
-		if p.disturbed.Has(id) {
-			continue
-		}
-		if p.full() || !p.mayTakeDown(g, id, g.spec().Update.MaxParallel, g.warmingRestart.len()) {
-			return
-		}
-		f := p.assess(id)
-		p.change.Grant = append(p.change.Grant, grantOf(f.server()))
-		p.takeDown(g, id)
-		p.beginBatch(g)
+// whyRestartsHalted says why the allocs that wait to restart will not get to soon, or returns "" if they may.
+func (p *pass) whyRestartsHalted(g *groupIndex) string {
+	if id, ok := g.unrecovered.first(); ok {
+		cause := cmp.Or(unrecoveredAlloc(p.job.Slots[id]).Cause(), "it is unhealthy")
+		return fmt.Sprintf("%s did not recover from its restart: %s", p.job.SlotName(id), cause)
 	}
-}
 
-// whyBlocked says which slot leaves no turn, if that is one that will not be healthy soon. Otherwise it returns "".
-func (p *pass) whyBlocked(g *groupSurvey) string {
-	limit, lasting := int(g.spec().Update.MaxParallel), []standing{gaveUp, backingOff, stranded}
-	down := g.count(lasting...)
-	if g.noRoom != nil {
-		lasting, down = append(lasting, empty), down+g.byStanding[empty].len()
+	// Otherwise they have stopped if the whole budget goes to slots that will stay down for a while.
+	lastingStates := []slotState{slotGaveUp, slotBackingOff, slotAwaitingNode}
+	down := g.count(lastingStates...)
+	if g.noRoomToFill != nil {
+		lastingStates = append(lastingStates, slotEmpty)
+		down += g.byState[slotEmpty].len() // Fresh slots do not count against the budget.
 	}
-	if limit == 0 || min(down, g.down()) < limit {
+
+	maxParallel := int(g.spec().Update.MaxParallel)
+	if maxParallel == 0 || min(down, g.countDown()) < maxParallel {
 		return ""
 	}
-	id, _ := g.first(lasting...)
-	return fmt.Sprintf("%s is down, and max_parallel is %d", p.job.SlotName(id), limit)
+	id, _ := g.firstIn(lastingStates...)
+	return fmt.Sprintf("%s is down, and max_parallel is %d", p.job.SlotName(id), maxParallel)
 }
 
-// whyHalted says why none of the allocs that wait to restart may, or returns "".
-func (p *pass) whyHalted(g *groupSurvey) string {
-	id, ok := g.unrecovered.first()
-	if !ok || g.awaitingRestart.len() == 0 {
-		return ""
-	}
-	cause := cmp.Or(unrecovered(p.job.Slots[id]).Cause(), "it is unhealthy")
-	return fmt.Sprintf("%s did not recover from its restart: %s", p.job.SlotName(id), cause)
-}
-
-// whyRestartsWait says what the allocs that have no turn yet are waiting for.
-func (p *pass) whyRestartsWait(g *groupSurvey) string {
-	if cause := cmp.Or(p.whyHalted(g), p.whyBlocked(g)); cause != "" {
+// whyRestartsWait says what the allocs that have no grant yet are waiting for.
+func (p *pass) whyRestartsWait(g *groupIndex) string {
+	if cause := p.whyRestartsHalted(g); cause != "" {
 		return cause
 	}
-	if id, ok := g.first(vacating, stranded, backingOff, gaveUp, outdatedDown, starting, outdatedUnproven, empty); ok {
+
+	id, ok := g.firstIn(
+		slotAwaitingStop, slotAwaitingNode, slotBackingOff, slotGaveUp,
+		slotOutdatedDown, slotStarting, slotOutdatedWarming, slotEmpty,
+	)
+	if ok {
 		return fmt.Sprintf("%s is not healthy yet, and max_parallel is %d", p.job.SlotName(id), g.spec().Update.MaxParallel)
 	}
 	return "they go at the pace of the update block"

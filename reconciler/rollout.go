@@ -2,159 +2,116 @@ package reconciler
 
 import (
 	"muster/pb"
-	"muster/reconciler/internal/placement"
 	"muster/store"
 )
 
-// doGroups is the pass for a service or a system job, after its chores.
-func (p *pass) doGroups() {
-	for _, group := range p.job.Spec().Groups {
-		g := p.group(group.Name)
-		p.fill(g)
-		p.cover(g)
-		p.migrate(g)
-		switch {
-		case g.stalled:
-		case p.unpaced || !p.heldBack(g):
-			p.roll(g)
-		case p.deployment.Active():
-			p.addCanaries(g)
-		}
-		p.grantRestarts(g)
-	}
-	p.endLingering()
-}
+// This file takes a group's outdated allocs to the current version: first canaries, if it has any, and then the rest.
 
-// cover starts the version that works beside the canaries that have lost it.
-func (p *pass) cover(g *groupSurvey) {
-	for id := range g.uncovered.all {
-		if g.noRoomToCover || p.full() || p.unpaced {
-			return
-		}
-		if spot, fits := p.pick(g.fallback, id, nil); fits {
-			p.place(g.fallback, id, spot, pb.Placed_no_purpose)
-		} else {
-			p.lack(&g.toReplace, g.fallback, id)
-			g.noRoomToCover = true
-		}
+// advanceRollout takes the next step that the group's rollout allows.
+func (p *pass) advanceRollout(g *groupIndex) {
+	if g.rolloutBlocked {
+		return
+	}
+	switch {
+	case p.preview || !p.rolloutHeld(g):
+		p.updateOutdated(g)
+	case p.deployment.Active():
+		p.startCanaries(g)
 	}
 }
 
-// missingCanaries counts those that the deployment lacks. A canary with no old alloc beside it is still one of them.
-func (p *pass) missingCanaries(g *groupSurvey) int {
-	if !p.deployment.Active() || !p.heldBack(g) {
+// missingCanaries counts the canaries that the deployment lacks. One with no old alloc beside it still counts as there.
+func (p *pass) missingCanaries(g *groupIndex) int {
+	if !p.deployment.Active() || !p.rolloutHeld(g) {
 		return 0
 	}
-	have := max(g.count(canaryStarting, canaryHealthy), g.having(trying)) + p.tried[g]
-	return int(p.deployment.Group(g.spec().Name).GetCanaries()) - have
+	present := max(g.count(slotCanaryStarting, slotCanaryHealthy), g.countFlag(flagUsesQuota)) + p.quotaUsed[g]
+	return int(p.deployment.Group(g.name()).GetCanaries()) - present
 }
 
-// addCanaries starts the new version beside the old, in as many slots as the deployment asks.
-func (p *pass) addCanaries(g *groupSurvey) {
+// startCanaries starts the new version beside the old, in as many slots as the deployment asks.
+func (p *pass) startCanaries(g *groupIndex) {
 	// A canary on a silent node is replaced in its own slot, so that its return does not make one too many.
-	outOfTouch := g.having(trying) - g.having(reached) - g.count(canaryStarting, canaryHealthy)
-	for id := range g.each(outdatedHealthy, outdatedUnproven, outdatedDown) {
-		missing, state := p.missingCanaries(g), g.state(id)
-		if max(missing, outOfTouch) <= 0 || p.full() {
+	silentCanaries := g.countFlag(flagUsesQuota) - g.countFlag(flagOnNewVersion) - g.count(slotCanaryStarting, slotCanaryHealthy)
+
+	for id := range g.slotsIn(slotOutdatedHealthy, slotOutdatedWarming, slotOutdatedDown) {
+		missing := p.missingCanaries(g)
+		if max(missing, silentCanaries) <= 0 || p.full() {
 			return
 		}
-		replacement := state.traits[trying] && !state.traits[reached]
-		if wanted := missing > 0 || replacement; !wanted || g.moving(id) {
+		flags := g.summary(id).flags
+		hasSilentCanary := flags[flagUsesQuota] && !flags[flagOnNewVersion]
+		needsCanary := missing > 0 || hasSilentCanary
+		if !needsCanary || g.isLeavingNode(id) {
 			continue
 		}
-		spot, fits := p.pick(g.ask, id, nil)
+
+		spot, fits := p.findSpot(g.request, id, nil)
 		if !fits {
-			g.noRoomToRoll, g.stalled = p.noRoomTo("as a canary beside the old allocs", g, g.ask, id), true
+			g.noRoomToUpdate = p.noRoomToReplace(g, g.request, id, "as a canary beside the old allocs")
+			g.rolloutBlocked = true
 			return
 		}
-		p.place(g.ask, id, spot, pb.Placed_canary)
-		p.countTrial(g, id)
+		p.place(g.request, id, spot, pb.Placed_canary)
+		p.useQuota(g, id)
 	}
 }
 
-// roll updates outdated allocs, as fast as the update policy and the gate allow.
-// One that is down serves nobody, so it goes first and need not wait its turn.
-// One on a drained node is replaced by its migration.
-func (p *pass) roll(g *groupSurvey) {
-	staggering := g.behind() > 0 && p.staggering(g)
-	for id := range g.each(outdatedDown, outdatedUnproven, outdatedHealthy) {
-		state := g.state(id)
-		hasTurn := p.mayTakeDown(g, id, g.spec().Update.MaxParallel, g.count(outdatedUnproven))
-		tooSoon := staggering && state.standing != outdatedDown
-		if p.full() || !hasTurn || tooSoon {
+// startFallbacks starts the fallback beside each canary that has lost its old alloc.
+func (p *pass) startFallbacks(g *groupIndex) {
+	for id := range g.needsFallback.all {
+		if g.noRoomForFallback || p.full() || p.preview {
 			return
 		}
-		if allowed := state.traits[trying] || p.allowance(g) > 0; !allowed || g.moving(id) {
+
+		spot, fits := p.findSpot(g.fallback, id, nil)
+		if !fits {
+			p.addUnmet(&g.unmetToReplace, g.fallback, id)
+			g.noRoomForFallback = true
+			return
+		}
+		p.place(g.fallback, id, spot, pb.Placed_no_purpose)
+	}
+}
+
+// updateOutdated updates outdated allocs, as fast as the disruption budget and the version guard allow.
+//
+// An alloc that is down serves nobody, so it goes first, and waits for neither
+// the budget nor the stagger. One on a drained node is left to its migration.
+func (p *pass) updateOutdated(g *groupIndex) {
+	staggering := g.countOutdated() > 0 && p.waitForStagger(g)
+
+	for id := range g.slotsIn(slotOutdatedDown, slotOutdatedWarming, slotOutdatedHealthy) {
+		summary := g.summary(id)
+		withinBudget := p.mayTakeDown(g, id, g.spec().Update.MaxParallel, g.count(slotOutdatedWarming))
+		tooSoon := staggering && summary.state != slotOutdatedDown
+		if p.full() || !withinBudget || tooSoon {
+			return
+		}
+		withinQuota := summary.flags[flagUsesQuota] || p.remainingQuota(g) > 0
+		if !withinQuota || g.isLeavingNode(id) {
 			continue
 		}
-		if !p.update(g, id) {
-			if g.noRoomToRoll == nil {
-				g.noRoomToRoll = p.noRoomTo("in place of the old alloc", g, g.ask, id)
-			}
-			continue
+
+		updated := p.updateSlot(g, id)
+		switch {
+		case updated:
+			p.useQuota(g, id)
+			p.takeDown(g, id)
+			p.startStagger(g)
+		case g.noRoomToUpdate == nil:
+			g.noRoomToUpdate = p.noRoomToReplace(g, g.request, id, "in place of the old alloc")
 		}
-		p.countTrial(g, id)
-		p.takeDown(g, id)
-		p.beginBatch(g)
 	}
-	g.stalled = g.noRoomToRoll != nil
+	g.rolloutBlocked = g.noRoomToUpdate != nil
 }
 
-// update takes a slot's alloc to the current version, in place if only its checks differ.
-func (p *pass) update(g *groupSurvey, id store.SlotID) bool {
-	holder := p.assess(id).holder
-	if p.mustReplace(g, holder) {
-		return p.replace(g, g.ask, id, holder, pb.Intent_replaced)
+// updateSlot takes a slot's alloc to the current version, in place if only its checks differ. It reports false if there is no room.
+func (p *pass) updateSlot(g *groupIndex, id store.SlotID) bool {
+	old := p.diffSlot(id).primary
+	if p.mustReplace(g, old) {
+		return p.replace(g, g.request, id, old, pb.Intent_replaced)
 	}
-	p.move(holder, g.ask.Version)
+	p.moveInPlace(old, g.request.Version)
 	return true
-}
-
-// replace stops a slot's alloc and places the next in one change, on the same
-// node if it can. If the next fits nowhere, the old one keeps running. If the
-// two must never overlap, the next is placed only when the old one has ended.
-func (p *pass) replace(g *groupSurvey, ask *placement.Ask, id store.SlotID, old *store.Alloc, why pb.Intent_Stop) bool {
-	var spot placement.Spot
-	var fits bool
-	p.ledger.Without(old, func() {
-		if p.homeOf(ask, id) == nil {
-			if spot, fits = p.ledger.On(ask, p.state.Node(old.Placed.Node), false); fits {
-				return
-			}
-		}
-		if ask.Limited() { // nodes that were ruled out may be back in
-			delete(p.pickers, ask)
-		}
-		spot, fits = p.pick(ask, id, nil)
-	})
-	if !fits {
-		p.lack(&g.toReplace, ask, id)
-		// The next needs less than its ask where it can count on the old one's room, or on its share of a distinct constraint.
-		g.toReplace.add(nil, old.Placed.Node)
-		if ask.Limited() {
-			g.toReplace.add(nil, "")
-		}
-		return false
-	}
-	p.stop(store.Stop{Alloc: store.RefOf(old), Why: why})
-	if p.unpaced || !ask.Group.Exclusive() && !old.Group().Exclusive() {
-		p.place(ask, id, spot, map[pb.Intent_Stop]pb.Placed_Purpose{pb.Intent_drained: pb.Placed_migration}[why])
-	}
-	return true
-}
-
-// noRoomTo notes what room a slot that has an alloc lacks for the next, and says why.
-func (p *pass) noRoomTo(purpose string, g *groupSurvey, ask *placement.Ask, id store.SlotID) *pb.Waiting {
-	p.lack(&g.toReplace, ask, id)
-	var w *pb.Waiting
-	switch {
-	case p.homeOf(ask, id) != nil:
-		w = explainHome(p.ledger, p.state, ask, id)
-	case id.Node != "":
-		w = p.ledger.Explain(ask, []*store.Node{p.state.Node(id.Node)})
-	default:
-		w = p.ledger.Explain(ask, p.state.Nodes())
-	}
-	w.Kind, w.Count, w.Reason = pb.Waiting_no_room_to_replace, 1, purpose+": "+w.Reason
-	return w
 }

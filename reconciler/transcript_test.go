@@ -287,7 +287,7 @@ func (s *story) show(what string, job *store.Job) {
 	case "holds":
 		for _, a := range s.allocs() {
 			if p := a.Placed; a.Job == job && a.Wanted() {
-				s.say("%s: %d MHz, %d MiB, cores %v, addresses %v", where(job, a.Slot(), p.Node), p.Cpu, p.Memory, p.Cores, p.Addresses)
+				s.say("%s: %d MHz, %d MiB, cores %v, addresses %v", describeSlotOn(job, a.Slot(), p.Node), p.Cpu, p.Memory, p.Cores, p.Addresses)
 			}
 		}
 		slices.Sort(s.out)
@@ -330,7 +330,7 @@ func (w *world) describe(plan Plan) (lines []string) {
 		job := c.Preview()
 		at := func(ref store.AllocRef) string {
 			a := w.Alloc(ref.ID)
-			return where(a.Job, a.Slot(), a.Placed.Node)
+			return describeSlotOn(a.Job, a.Slot(), a.Placed.Node)
 		}
 		for _, s := range c.Slots {
 			if r := s.Record; r.GetRetryAt() != nil {
@@ -371,7 +371,7 @@ func (w *world) describe(plan Plan) (lines []string) {
 			if p.Placed.Previous != "" {
 				purpose += fmt.Sprintf(" with the disk of attempt %d", w.Alloc(p.Placed.Previous).Placed.Attempt)
 			}
-			say("place %s v%d%s", where(job, store.SlotOf(p.Placed), p.Placed.Node), p.Placed.Version, purpose)
+			say("place %s v%d%s", describeSlotOn(job, store.SlotOf(p.Placed), p.Placed.Node), p.Placed.Version, purpose)
 		}
 		for _, e := range c.Events {
 			notable := func(phrase string) bool { return strings.Contains(e.Message, phrase) }

@@ -1,200 +1,155 @@
 package reconciler
 
 import (
-	"cmp"
 	"fmt"
-	"slices"
 
-	"google.golang.org/protobuf/proto"
-
-	"muster/internal/job/specdiff"
 	"muster/pb"
-	"muster/reconciler/internal/placement"
 	"muster/store"
 )
 
-// This file says why slots wait.
+// This file notes, after a pass, why slots wait. A note of a lack of room has no
+// amounts, because those change with every other job. Explain adds them when someone asks.
 
-// explainedRuns is for how many of a job's oldest waiting runs it does.
+// explainedRuns is how many of a job's waiting runs get notes. They are the oldest.
 const explainedRuns = 3
 
-// noteWaiting leaves the amounts of a lack of room to Explain, because those
-// change with every other job.
+// noteWaiting sets p.waiting.
 func (p *pass) noteWaiting() {
 	if p.job.Stopped() {
 		return
 	}
-	var groups []*groupSurvey
-	if p.job.Spec().Batch() {
-		runs := 0
-		for r := range p.hungry.all {
-			if groups, runs = append(groups, r.groups...), runs+1; runs == explainedRuns {
-				break
-			}
-		}
-	} else {
-		for _, group := range p.job.Spec().Groups {
-			groups = append(groups, p.group(group.Name))
+
+	// The index still counts the slots that this pass has filled as empty.
+	filled := map[groupID]int{}
+	for _, place := range p.change.Place {
+		if id := store.SlotOf(place.Placed); p.groupOf(id).summary(id).state == slotEmpty {
+			filled[groupIDOf(id)]++
 		}
 	}
-	placed := map[groupID]uint32{}
-	for _, placement := range p.change.Place {
-		if id := store.SlotOf(placement.Placed); p.groups[groupID{id.Run, id.Group}].state(id).standing == empty {
-			placed[groupID{id.Run, id.Group}]++
-		}
-	}
-	for _, g := range groups {
-		p.noteGroup(g, placed[groupID{g.slot(0, "").Run, g.spec().Name}])
+
+	for _, g := range p.groupsToExplain() {
+		p.noteNoRoom(g, filled[g.id()])
+		p.noteFailedSlots(g)
+		p.noteAwaitedNodes(g)
+		p.noteHeldRestarts(g)
 	}
 }
 
-func (p *pass) noteGroup(g *groupSurvey, placed uint32) {
-	add := func(kind pb.Waiting_Kind, count uint32, reason string) *pb.Waiting {
-		w := &pb.Waiting{Kind: kind, Group: g.spec().Name, Run: g.slot(0, "").Run, Count: count, Reason: reason}
-		p.waiting = append(p.waiting, w)
-		return w
-	}
-	switch {
-	case g.noRoom != nil:
-		if w := add(pb.Waiting_no_room, g.total(empty)-placed, ""); g.noRoom != g.ask {
-			w.KeptVersion = new(g.noRoom.Version.Version)
+func (p *pass) groupsToExplain() []*groupIndex {
+	var groups []*groupIndex
+	if !p.job.Spec().Batch() {
+		for _, group := range p.job.Spec().Groups {
+			groups = append(groups, p.serviceGroup(group.Name))
 		}
-	case g.count(crowdedOut) > 0:
-		w := add(pb.Waiting_no_room, g.total(crowdedOut), "")
-		if id, _ := g.first(crowdedOut); p.nodeAsks(g, id)[0] != g.ask {
+		return groups
+	}
+
+	runs := 0
+	for r := range p.unplacedRuns.all {
+		groups = append(groups, r.groups...)
+		runs++
+		if runs == explainedRuns {
+			break
+		}
+	}
+	return groups
+}
+
+// addWaiting adds a note about some of a group's slots, and returns it for the caller to complete.
+func (p *pass) addWaiting(g *groupIndex, kind pb.Waiting_Kind, slots int, reason string) *pb.Waiting {
+	w := &pb.Waiting{Kind: kind, Group: g.name(), Run: g.runID(), Count: uint32(slots), Reason: reason}
+	p.waiting = append(p.waiting, w)
+	return w
+}
+
+// noteNoRoom notes the slots that wait for room. filled is how many of the group's empty slots this pass has filled.
+func (p *pass) noteNoRoom(g *groupIndex, filled int) {
+	switch {
+	case g.noRoomToFill != nil:
+		w := p.addWaiting(g, pb.Waiting_no_room, g.count(slotEmpty)-filled, "")
+		if g.noRoomToFill != g.request {
+			w.KeptVersion = new(g.noRoomToFill.Version.Version)
+		}
+	case g.count(slotNoRoomOnNode) > 0:
+		w := p.addWaiting(g, pb.Waiting_no_room, g.count(slotNoRoomOnNode), "")
+		if id, _ := g.firstIn(slotNoRoomOnNode); p.perNodeRequests(g, id)[0] != g.request {
 			w.KeptVersion = g.fallbackVersion
 		}
-	case p.job.Spec().Type == pb.JobSpec_system && g.wanted() == 0:
-		add(pb.Waiting_no_room, 1, "")
+	case p.job.Spec().Type == pb.JobSpec_system && g.countWanted() == 0:
+		p.addWaiting(g, pb.Waiting_no_room, 1, "") // No node suits the group, so it has no slot to count.
 	}
-	for _, w := range []*pb.Waiting{g.noRoomToRoll, g.noRoomToMigrate} {
-		if w != nil {
-			p.waiting = append(p.waiting, w)
-		}
+
+	if g.noRoomToUpdate != nil {
+		p.waiting = append(p.waiting, g.noRoomToUpdate)
 	}
-	if id, ok := g.first(backingOff); ok && p.job.Slots[id].Record != nil {
+	if g.noRoomToMigrate != nil {
+		p.waiting = append(p.waiting, g.noRoomToMigrate)
+	}
+}
+
+// noteFailedSlots notes the slots that back off, and those of a service that get no further attempt.
+func (p *pass) noteFailedSlots(g *groupIndex) {
+	// A record that this pass writes is not in the state yet. The next pass notes it.
+	if id, ok := g.firstIn(slotBackingOff); ok && p.job.Slots[id].Record != nil {
 		record := p.job.Slots[id].Record
-		add(pb.Waiting_backoff, g.total(backingOff), record.Cause).RetryAt = record.RetryAt
+		w := p.addWaiting(g, pb.Waiting_backoff, g.count(slotBackingOff), record.Cause)
+		w.RetryAt = record.RetryAt
 	}
-	if id, ok := g.first(gaveUp); ok && g.run == nil {
-		add(pb.Waiting_gave_up, g.total(gaveUp), p.job.Slots[id].Last().Cause())
+	if id, ok := g.firstIn(slotGaveUp); ok && g.run == nil {
+		p.addWaiting(g, pb.Waiting_gave_up, g.count(slotGaveUp), p.job.Slots[id].Last().Cause())
 	}
-	if id, ok := g.first(stranded); ok {
-		kind, reason := p.whyStranded(g, id)
-		add(kind, g.total(stranded), reason)
+}
+
+func (p *pass) noteAwaitedNodes(g *groupIndex) {
+	if id, ok := g.firstIn(slotAwaitingNode); ok {
+		kind, reason := p.whyAwaitingNode(g, id)
+		p.addWaiting(g, kind, g.count(slotAwaitingNode), reason)
 	}
-	held := g.awaitingRestart.len()
-	for id := range p.disturbed {
-		if g.awaitingRestart.has(id) {
+}
+
+// noteHeldRestarts notes the slots that still wait to restart for a changed input after this pass.
+func (p *pass) noteHeldRestarts(g *groupIndex) {
+	held := g.needsRestart.len()
+	for id := range p.disrupted {
+		if g.needsRestart.has(id) {
 			held--
 		}
 	}
 	if held > 0 {
-		add(pb.Waiting_restart_held, uint32(held), p.whyRestartsWait(g))
+		p.addWaiting(g, pb.Waiting_restart_held, held, p.whyRestartsWait(g))
 	}
 }
 
-func (p *pass) whyStranded(g *groupSurvey, id store.SlotID) (pb.Waiting_Kind, string) {
-	mayRun := func(node, alloc string, flag string) (pb.Waiting_Kind, string) {
-		return pb.Waiting_node_silent, fmt.Sprintf("node %s is silent and may still run %s; if you know that it does not, say so with `muster alloc stop %.8s%s`",
-			node, p.job.SlotName(id), alloc, flag)
+// whyAwaitingNode says which copy a slot in the state slotAwaitingNode waits for, and what a person can do about it.
+func (p *pass) whyAwaitingNode(g *groupIndex, id store.SlotID) (pb.Waiting_Kind, string) {
+	slotName := p.job.SlotName(id)
+	mayStillRun := func(node, allocID, flags string) string {
+		return fmt.Sprintf("node %s is silent and may still run %s; if you know that it does not, say so with `muster alloc stop %.8s%s`",
+			node, slotName, allocID, flags)
 	}
-	if r := p.remnantIn(&finding{}, g, id); r != nil && p.state.Node(r.Node).Ready() {
-		return pb.Waiting_old_copy_stopping, fmt.Sprintf("the %s of the job that was purged is still stopping on node %s", p.job.SlotName(id), r.Node)
-	} else if r != nil {
-		return mayRun(r.Node, r.ID, "")
-	}
-	if a := p.formerCopy(g, id); a != nil {
-		return mayRun(a.Placed.Node, a.ID, " --abandon-data")
-	}
-	for _, a := range cmp.Or(p.job.Slots[id], &store.Slot{}).Allocs {
-		if home := p.state.Home(p.job, id); a.Assigned() && home != nil {
-			return pb.Waiting_node_silent, fmt.Sprintf("node %s is silent, and holds %s of %s; bring it back, or if you know that it no longer runs that, "+
-				"start it elsewhere without its data with `muster alloc stop %.8s --abandon-data`", a.Placed.Node, store.Volumes(home), p.job.SlotName(id), a.ID)
-		} else if a.Assigned() {
-			return mayRun(a.Placed.Node, a.ID, "")
-		}
-	}
-	return pb.Waiting_node_silent, fmt.Sprintf("a copy of %s from before the restore may still run; `muster cluster status` lists any orphans", p.job.SlotName(id))
-}
 
-// Explain returns why a job's slots wait, with the amounts as they are now.
-func Explain(state *store.State, job *store.Job) []*pb.Waiting {
-	return explain(placement.NewLedger(state), state, job, job.Waiting)
-}
+	differ := p.newSlotDiffer(id)
+	if r := differ.liveRemnant(); r != nil {
+		if p.state.Node(r.Node).Ready() {
+			reason := fmt.Sprintf("the %s of the job that was purged is still stopping on node %s", slotName, r.Node)
+			return pb.Waiting_old_copy_stopping, reason
+		}
+		return pb.Waiting_node_silent, mayStillRun(r.Node, r.ID, "")
+	}
+	if a := p.copyUnderFormerName(g, id); a != nil {
+		return pb.Waiting_node_silent, mayStillRun(a.Placed.Node, a.ID, " --abandon-data")
+	}
 
-func explain(ledger *placement.Ledger, state *store.State, job *store.Job, waiting []*pb.Waiting) (explained []*pb.Waiting) {
-	for _, w := range waiting {
-		version := job.Current()
-		if run := state.Run(w.Run); run != nil && run.Live() && specdiff.Replaces(job.Versions[run.Version].Spec.Group(w.Group), version.Spec.Group(w.Group)) {
-			version = job.Versions[run.Version]
-		} else if w.KeptVersion != nil {
-			version = job.Versions[*w.KeptVersion]
-		}
-		if version == nil || version.Spec.Group(w.Group) == nil { // the note is older than the job
-			continue
-		}
-		if w.Kind == pb.Waiting_no_room {
-			ask, nodes := placement.NewAsk(job, version, w.Group), state.Nodes()
-			if slots := waitingForHome(state, ask, w.Run); len(slots) > 0 {
-				own := explainHome(ledger, state, ask, slots[0])
-				own.Run, own.Count, own.KeptVersion = w.Run, min(w.Count, uint32(len(slots))), w.KeptVersion
-				if explained = append(explained, own); own.Count == w.Count {
-					continue
-				}
-				w = proto.CloneOf(w)
-				w.Count -= own.Count
-			}
-			if version.Spec.PerNode() {
-				anySuits := slices.ContainsFunc(nodes, ask.Suits)
-				nodes = slices.DeleteFunc(slices.Clone(nodes), func(n *store.Node) bool {
-					slot := job.Slots[store.SlotID{Run: w.Run, Group: w.Group, Node: n.Name}]
-					return slot.Last() != nil && (slot.Last().Wanted() || w.Run != "" && slot.Last().Claimed()) || ledger.Took(job, w.Group, n)
-				})
-				if anySuits && !slices.ContainsFunc(nodes, ask.Suits) { // the note is older than the last placement
-					continue
-				}
-			}
-			amounts := ledger.Explain(ask, nodes)
-			if proto.Merge(amounts, w); w.KeptVersion != nil {
-				amounts.Reason = asKept(version, amounts.Reason)
-			}
-			w = amounts
-		}
-		explained = append(explained, w)
+	a := firstAssigned(p.storedSlot(id))
+	if a == nil {
+		reason := fmt.Sprintf("a copy of %s from before the restore may still run; `muster cluster status` lists any orphans", slotName)
+		return pb.Waiting_node_silent, reason
 	}
-	return explained
-}
-
-// asKept adds to a reason that it is about an older version than the job's.
-func asKept(version *pb.Version, reason string) string {
-	return fmt.Sprintf("%s; that is for version %d, which slots run while the rollout is held back", reason, version.Version)
-}
-
-// Warnings says what will hold up the rollout of job, or be left behind by it, which is a copy of one in
-// the state as a submit would leave it.
-func Warnings(state *store.State, job *store.Job) (warnings []string) {
-	old := state.Job(job.Key)
-	if old == nil {
-		return nil
+	if home := p.state.Home(p.job, id); home != nil {
+		reason := fmt.Sprintf("node %s is silent, and holds %s of %s; bring it back, or if you know that it no longer runs that, "+
+			"start it elsewhere without its data with `muster alloc stop %.8s --abandon-data`",
+			a.Placed.Node, store.Volumes(home), slotName, a.ID)
+		return pb.Waiting_node_silent, reason
 	}
-	if data := droppedData(state, old, job.Spec()); data != "" {
-		warnings = append(warnings, "this version no longer mounts "+data+"; the data stays, and a version that mounts it again goes back there")
-	}
-	if old.Live() == 0 {
-		return warnings
-	}
-	ledger := placement.NewLedger(state)
-	for _, g := range job.Spec().Groups {
-		if g.Update.GetCanary() == 0 || len(old.Copies(g.Name)) == 0 || !specdiff.Replaces(old.Spec().Group(g.Name), g) {
-			continue
-		}
-		ask := placement.NewAsk(job, job.Current(), g.Name)
-		if _, fits := ledger.Picker(ask).Pick(""); !fits {
-			warnings = append(warnings, fmt.Sprintf("the canaries of %s start beside the old allocs, and fit nowhere: %s. "+
-				"Unless room comes, the deployment fails at its progress_deadline; without canary, an old alloc would stop first",
-				job.GroupName(g.Name), ledger.Explain(ask, state.Nodes()).Reason))
-		}
-	}
-	return warnings
+	return pb.Waiting_node_silent, mayStillRun(a.Placed.Node, a.ID, "")
 }

@@ -11,166 +11,240 @@ import (
 // priorityGap is how much lower an alloc's priority must be for it to be evicted.
 const priorityGap = 10
 
-// cost orders evictions: first by the highest priority that suffers, then by
-// how many allocs do, then by how much of the node they held. Zero evicts nothing.
-type cost struct {
-	priority, allocs int
-	share            float64
-}
+// EvictionMode says whether a spot may call for other allocs to be evicted.
+type EvictionMode bool
 
-func (a cost) compare(b cost) int {
-	return cmp.Or(cmp.Compare(a.priority, b.priority), cmp.Compare(a.allocs, b.allocs), cmp.Compare(a.share, b.share))
-}
+// The modes of eviction.
+const (
+	WithoutEviction EvictionMode = false
+	WithEviction    EvictionMode = true
+)
 
-// eviction is what must leave a node: the holders of ports, and any allocs of these sizes.
+// eviction is what must leave a node for an alloc to fit. The zero value evicts nothing.
+//
+// Allocs of one size are as good as each other, so it names only their sizes.
+// That lets a node be ranked without a look at its allocs.
 type eviction struct {
-	holders []*store.Alloc
-	sizes   []store.Size
-	cost    cost
+	// portHolders are the allocs that hold static ports which the newcomer needs.
+	portHolders []*store.Alloc
+	// sizes has one entry for each further alloc.
+	sizes []store.Size
+	cost  evictionCost
 }
 
-// share sums the parts of a node's capacity that u is.
-func share(u store.Usage, n *store.Node) float64 {
-	c := n.Capacity()
-	part := func(amount, whole int64) float64 { return float64(amount) / float64(max(1, whole)) }
-	return part(u.CPU, c.CPU) + part(u.Memory, c.Memory) + part(u.Disk, c.Disk) + part(u.Cores, c.Cores)
+// evictionCost orders evictions. Each field counts only where those before it are equal.
+type evictionCost struct {
+	priority int     // the highest among the evicted allocs
+	allocs   int     // how many are evicted
+	share    float64 // how much of the node they hold
 }
 
-func covered(short store.Usage) bool {
-	return max(short.CPU, short.Memory, short.Disk, short.Cores) <= 0
+func (c evictionCost) compare(other evictionCost) int {
+	return cmp.Or(
+		cmp.Compare(c.priority, other.priority),
+		cmp.Compare(c.allocs, other.allocs),
+		cmp.Compare(c.share, other.share),
+	)
 }
 
-// shortOf returns what an ask lacks of what is free. Disk and cores are no
-// concern of one that wants none, even on a node that has given out too much.
-func shortOf(needs, free store.Usage) store.Usage {
-	short := needs.Plus(-1, free)
-	if needs.Disk == 0 {
-		short.Disk = 0
+// add counts one more evicted alloc.
+func (c *evictionCost) add(size store.Size, n *store.Node) {
+	c.priority = max(c.priority, size.Priority)
+	c.allocs++
+	c.share += shareOf(size.Usage, n)
+}
+
+// maxVictimPriority returns the highest priority that the request may evict.
+func (r *Request) maxVictimPriority() int { return r.size.Priority - priorityGap }
+
+// mayEvictAny reports whether preemption is on, and the cluster has any alloc of a priority that the request may evict.
+func (l *Ledger) mayEvictAny(req *Request) bool { return l.state.MayEvict(req.maxVictimPriority()) }
+
+// mayEvict reports whether the request may evict the alloc. No job evicts its
+// own allocs, as that would get around its update policy.
+func (l *Ledger) mayEvict(req *Request, a *store.Alloc) bool {
+	return a.Wanted() && a.Priority() <= req.maxVictimPriority() && a.Job.Key != req.Job.Key && !l.changed.Has(a)
+}
+
+// ProtectsVictims returns a test of whether the plan, as it is at this call, protects an
+// alloc that a request could evict once the plan is committed. Such a request is worth trying again then.
+func (l *Ledger) ProtectsVictims() func(*Request) bool {
+	lowest := l.lowestProtected
+	return func(req *Request) bool { return lowest <= req.maxVictimPriority() }
+}
+
+// fit returns what must be evicted for an alloc to fit on a node, or false if it cannot be made to fit.
+func (l *Ledger) fit(req *Request, n *store.Node, mode EvictionMode) (eviction, bool) {
+	o := l.obstacle(req, n)
+	if o.kind == noObstacle {
+		return eviction{}, true
 	}
-	if needs.Cores == 0 {
-		short.Cores = 0
+	if mode == WithoutEviction || !o.lacksRoom() || !l.mayEvictAny(req) || !l.hasDynamicPorts(req, n) {
+		return eviction{}, false
 	}
-	return short
+	return l.planEviction(req, n)
 }
 
-// mayEvict says that no job makes room for itself, which would defeat its update policy.
-func (l *Ledger) mayEvict(ask *Ask, a *store.Alloc) bool {
-	return a.Wanted() && a.Priority() <= ask.size.Priority-priorityGap && a.Job.Key != ask.Job.Key && !l.spoken.Has(a)
-}
-
-// Shielded returns a test of whether the plan, as it is now, keeps from an ask
-// an alloc that it could evict once the plan is committed.
-func (l *Ledger) Shielded() func(*Ask) bool {
-	lowest := l.lowest
-	return func(ask *Ask) bool { return lowest <= ask.size.Priority-priorityGap }
-}
-
-// price returns what it takes to fit an alloc on a node, or false if nothing would do.
-func (l *Ledger) price(ask *Ask, n *store.Node, evict bool) (e eviction, ok bool) {
-	switch kind := l.obstacle(ask, n).kind; {
-	case kind == none:
-		return e, true
-	case !evict || kind < lacksMemory || !l.state.MayEvict(ask.size.Priority-priorityGap) || !l.hasDynamicPorts(ask, n):
-		return e, false
+// planEviction evicts the holders of the request's static ports, and then whatever else it takes to make room.
+func (l *Ledger) planEviction(req *Request, n *store.Node) (eviction, bool) {
+	portHolders, ok := l.portHoldersToEvict(req, n)
+	if !ok {
+		return eviction{}, false
 	}
 
-	short, available := shortOf(ask.needs(n), l.free(n)), l.evictable(ask, n)
-	for _, p := range ask.Group.Ports {
-		if l.staticFree(n, p) {
+	e := eviction{portHolders: portHolders}
+	short := shortfall(req.usageOn(n), l.free(n))
+	evictable := l.evictableSizes(req, n)
+	for _, a := range portHolders {
+		short = short.Plus(-1, a.Usage())
+		evictable[a.Size()]--
+		e.cost.add(a.Size(), n)
+	}
+
+	e.sizes, ok = chooseSizes(evictable, short, n)
+	if !ok {
+		return eviction{}, false
+	}
+	for _, size := range e.sizes {
+		e.cost.add(size, n)
+	}
+	return e, true
+}
+
+// portHoldersToEvict returns the allocs that hold the request's static ports,
+// or false if evicting cannot free one of those ports.
+func (l *Ledger) portHoldersToEvict(req *Request, n *store.Node) ([]*store.Alloc, bool) {
+	var victims []*store.Alloc
+	for _, port := range req.Group.Ports {
+		if !l.staticPortTaken(n, port) {
 			continue
 		}
-		holders := slices.Compact(holders(n, staticOn(n, p)))
-		if len(holders) != 1 || !l.mayEvict(ask, holders[0]) {
-			return e, false
+		// A port that is taken and has no holder has been given out by this plan.
+		holders := slices.Compact(endpointHolders(n, staticEndpoint(n, port)))
+		if len(holders) != 1 || !l.mayEvict(req, holders[0]) {
+			return nil, false
 		}
-		if a := holders[0]; !slices.Contains(e.holders, a) {
-			e.holders, short = append(e.holders, a), short.Plus(-1, a.Usage())
-			available[a.Size()]--
-			e.charge(a.Size(), n)
-		}
-	}
-	if e.sizes, ok = cheapest(available, short, n); ok {
-		for _, size := range e.sizes {
-			e.charge(size, n)
+		if !slices.Contains(victims, holders[0]) {
+			victims = append(victims, holders[0])
 		}
 	}
-	return e, ok
+	return victims, true
 }
 
-func (e *eviction) charge(size store.Size, n *store.Node) {
-	e.cost = cost{max(e.cost.priority, size.Priority), e.cost.allocs + 1, e.cost.share + share(size.Usage, n)}
-}
+// evictableSizes counts, by size, the allocs on a node that the request may evict.
+func (l *Ledger) evictableSizes(req *Request, n *store.Node) map[store.Size]int {
+	evictable := map[store.Size]int{}
 
-// evictable counts, by size, the allocs on a node that the ask may evict.
-func (l *Ledger) evictable(ask *Ask, n *store.Node) map[store.Size]int {
-	available := map[store.Size]int{}
-	if ask.Job.Copies(store.EveryGroup)[n.Name] > 0 && ask.Job.HasPriority(ask.size.Priority-priorityGap) {
-		for _, a := range n.Live { // the sums cannot tell the job's own allocs from the rest
-			if l.mayEvict(ask, a) {
-				available[a.Size()]++
+	// The node's counts by size cannot tell the job's own allocs from the rest.
+	// If some of those may have a priority that is low enough, each alloc must be looked at.
+	if req.Job.Copies(store.EveryGroup)[n.Name] > 0 && req.Job.HasPriority(req.maxVictimPriority()) {
+		for _, a := range n.Live {
+			if l.mayEvict(req, a) {
+				evictable[a.Size()]++
 			}
 		}
-		return available
+		return evictable
 	}
+
 	for size, count := range n.Sizes {
-		if size.Priority <= ask.size.Priority-priorityGap {
-			available[size] = count - l.over(n).spoken[size]
+		if size.Priority <= req.maxVictimPriority() {
+			evictable[size] = count - l.overlay(n).changed[size]
 		}
 	}
-	return available
+	return evictable
 }
 
-// cheapest returns sizes that make up what is short. They reach no higher in
-// priority than they must, and none of them could be left out. Finding the very
-// fewest is a knapsack problem, so among those it takes the largest steps.
-func cheapest(available map[store.Size]int, short store.Usage, n *store.Node) (taken []store.Size, ok bool) {
-	sizes := slices.SortedFunc(maps.Keys(available), func(a, b store.Size) int {
-		return cmp.Or(cmp.Compare(a.Priority, b.Priority), cmp.Compare(share(a.Usage, n), share(b.Usage, n)),
-			cmp.Compare(a.CPU, b.CPU), cmp.Compare(a.Memory, b.Memory), cmp.Compare(a.Disk, b.Disk))
-	})
-	enough, left := 0, short
-	for ; enough < len(sizes) && (!covered(left) || enough > 0 && sizes[enough].Priority == sizes[enough-1].Priority); enough++ {
-		left = left.Plus(-int64(available[sizes[enough]]), sizes[enough].Usage)
-	}
-	if !covered(left) {
+// chooseSizes returns the sizes of allocs whose eviction makes up a shortfall, or false if
+// all of them together do not. The sizes reach no higher in priority than they must, and
+// none could be left out. To find the very fewest is a knapsack problem, so it is greedy.
+// It uses up the counts in evictable.
+func chooseSizes(evictable map[store.Size]int, short store.Usage, n *store.Node) ([]store.Size, bool) {
+	candidates, ok := lowestPrioritySizes(evictable, short, n)
+	if !ok {
 		return nil, false
 	}
 
-	for left = short; !covered(left); {
-		best, most := store.Size{}, 0.0
-		for _, size := range sizes[:enough] {
-			useful := store.Usage{
-				CPU: min(size.CPU, max(0, left.CPU)), Memory: min(size.Memory, max(0, left.Memory)),
-				Disk: min(size.Disk, max(0, left.Disk)), Cores: min(size.Cores, max(0, left.Cores)),
-			}
-			if gain := share(useful, n); available[size] > 0 && gain > most {
-				best, most = size, gain
-			}
-		}
-		available[best]--
-		taken, left = append(taken, best), left.Plus(-1, best.Usage)
+	var chosen []store.Size
+	for lacksAny(short) {
+		size := mostUsefulSize(candidates, evictable, short, n)
+		evictable[size]--
+		chosen = append(chosen, size)
+		short = short.Plus(-1, size.Usage)
 	}
-	return slices.DeleteFunc(taken, func(size store.Size) bool {
-		needless := covered(left.Plus(1, size.Usage))
-		if needless {
-			left = left.Plus(1, size.Usage)
+
+	// A later choice may have made an earlier one needless.
+	needed := chosen[:0]
+	for _, size := range chosen {
+		shortWithout := short.Plus(1, size.Usage)
+		if lacksAny(shortWithout) {
+			needed = append(needed, size)
+		} else {
+			short = shortWithout
 		}
-		return needless
-	}), true
+	}
+	return needed, true
 }
 
-// victims names the allocs for an eviction. Of those of one size, the youngest have least to lose.
-func (l *Ledger) victims(ask *Ask, n *store.Node, e eviction) []*store.Alloc {
-	victims := e.holders
+// lowestPrioritySizes returns all sizes up to the lowest priority at which they make
+// up the shortfall, or false if there is no such priority. The least harmful come first.
+func lowestPrioritySizes(evictable map[store.Size]int, short store.Usage, n *store.Node) ([]store.Size, bool) {
+	sizes := slices.SortedFunc(maps.Keys(evictable), func(a, b store.Size) int {
+		return cmp.Or(
+			cmp.Compare(a.Priority, b.Priority),
+			cmp.Compare(shareOf(a.Usage, n), shareOf(b.Usage, n)),
+			cmp.Compare(a.CPU, b.CPU),
+			cmp.Compare(a.Memory, b.Memory),
+			cmp.Compare(a.Disk, b.Disk),
+		)
+	})
+	for i, size := range sizes {
+		startsPriority := i == 0 || size.Priority != sizes[i-1].Priority
+		if startsPriority && !lacksAny(short) {
+			return sizes[:i], true
+		}
+		short = short.Plus(-int64(evictable[size]), size.Usage)
+	}
+	return sizes, !lacksAny(short)
+}
+
+// mostUsefulSize returns the first of the candidates that makes up the most of the shortfall, among those that have an alloc left.
+func mostUsefulSize(candidates []store.Size, evictable map[store.Size]int, short store.Usage, n *store.Node) store.Size {
+	var best store.Size
+	var bestGain float64
+	for _, size := range candidates {
+		useful := store.Usage{
+			CPU:    min(size.CPU, max(0, short.CPU)),
+			Memory: min(size.Memory, max(0, short.Memory)),
+			Disk:   min(size.Disk, max(0, short.Disk)),
+			Cores:  min(size.Cores, max(0, short.Cores)),
+		}
+		if gain := shareOf(useful, n); evictable[size] > 0 && gain > bestGain {
+			best, bestGain = size, gain
+		}
+	}
+	return best
+}
+
+// victims picks the allocs for an eviction. Among those of one size it takes the youngest, which have the least to lose.
+func (l *Ledger) victims(req *Request, n *store.Node, e eviction) []*store.Alloc {
+	victims := e.portHolders
 	for _, size := range e.sizes {
 		var youngest *store.Alloc
 		for _, a := range n.Live {
-			if a.Size() == size && l.mayEvict(ask, a) && !slices.Contains(victims, a) && (youngest == nil ||
-				cmp.Or(a.Placed.Time.AsTime().Compare(youngest.Placed.Time.AsTime()), cmp.Compare(a.ID, youngest.ID)) > 0) {
+			if a.Size() != size || !l.mayEvict(req, a) || slices.Contains(victims, a) {
+				continue
+			}
+			if youngest == nil || younger(a, youngest) {
 				youngest = a
 			}
 		}
 		victims = append(victims, youngest)
 	}
 	return victims
+}
+
+// younger reports whether a was placed after b. Ids break a tie, so that the choice is repeatable.
+func younger(a, b *store.Alloc) bool {
+	byTime := a.Placed.Time.AsTime().Compare(b.Placed.Time.AsTime())
+	return cmp.Or(byTime, cmp.Compare(a.ID, b.ID)) > 0
 }

@@ -14,62 +14,90 @@ import (
 )
 
 // Explain says, in amounts, why none of the nodes can take an alloc.
-func (l *Ledger) Explain(ask *Ask, nodes []*store.Node) *pb.Waiting {
-	w := &pb.Waiting{Kind: pb.Waiting_no_room, Group: ask.Group.Name, Unsuited: true}
-	ruledOut := map[obstacle][]*store.Node{}
-	for _, n := range nodes {
-		o := l.obstacle(ask, n)
-		ruledOut[o] = append(ruledOut[o], n)
-		w.Unsuited = w.Unsuited && n.Described() && (!ask.Suits(n) || !covered(shortOf(ask.needs(n), n.Capacity())))
+func (l *Ledger) Explain(req *Request, nodes []*store.Node) *pb.Waiting {
+	w := &pb.Waiting{
+		Kind:     pb.Waiting_no_room,
+		Group:    req.Group.Name,
+		Unsuited: !slices.ContainsFunc(nodes, req.couldEverFit),
 	}
-	if len(ruledOut[obstacle{}]) > 0 {
+
+	byObstacle := map[obstacle][]*store.Node{}
+	for _, n := range nodes {
+		o := l.obstacle(req, n)
+		byObstacle[o] = append(byObstacle[o], n)
+	}
+	if len(byObstacle[obstacle{kind: noObstacle}]) > 0 {
 		w.Reason = "there is room now, and it goes by priority and age"
 		return w
 	}
-	var parts []string
-	// The nodes that came closest to fitting say most, so they go first.
-	for _, o := range slices.SortedFunc(maps.Keys(ruledOut), func(a, b obstacle) int {
+
+	// The nodes that came nearest to fitting say the most, so they go first.
+	obstacles := slices.SortedFunc(maps.Keys(byObstacle), func(a, b obstacle) int {
 		return cmp.Or(cmp.Compare(b.kind, a.kind), cmp.Compare(a.index, b.index))
-	}) {
-		reason := l.describe(ask, o, ruledOut[o])
-		w.Obstacles, parts = append(w.Obstacles, &pb.Obstacle{Nodes: uint32(len(ruledOut[o])), Reason: reason}), append(parts, reason)
+	})
+	var reasons []string
+	for _, o := range obstacles {
+		reason := l.describeObstacle(req, o, byObstacle[o])
+		reasons = append(reasons, reason)
+		w.Obstacles = append(w.Obstacles, &pb.Obstacle{Nodes: uint32(len(byObstacle[o])), Reason: reason})
 	}
-	w.Reason = cmp.Or(strings.Join(parts, "; "), "there is no node")
+	w.Reason = cmp.Or(strings.Join(reasons, "; "), "there is no node")
 	return w
 }
 
-func (l *Ledger) describe(ask *Ask, o obstacle, nodes []*store.Node) string {
+// couldEverFit reports whether the node could take an alloc if it were empty
+// and open for work. A node that has yet to say what it offers might.
+func (r *Request) couldEverFit(n *store.Node) bool {
+	if !n.Described() {
+		return true
+	}
+	return r.Suits(n) && !lacksAny(shortfall(r.usageOn(n), n.Capacity()))
+}
+
+// describeObstacle puts into words an obstacle that one or more nodes share.
+func (l *Ledger) describeObstacle(req *Request, o obstacle, nodes []*store.Node) string {
 	which := textfmt.Count(len(nodes), "node")
 	if len(nodes) == 1 {
 		which = "node " + nodes[0].Name
 	}
-	short := func(format string, amount func(store.Usage) int64) string {
-		most := slices.MaxFunc(nodes, func(a, b *store.Node) int { return cmp.Compare(amount(l.free(a)), amount(l.free(b))) })
-		return fmt.Sprintf(format+", on %s", amount(ask.needs(most)), max(0, amount(l.free(most))), most.Name)
+
+	// lack fills in a format with the amount that is needed, and the most that one of the nodes has free.
+	lack := func(format string, amount func(store.Usage) int64) string {
+		free := func(n *store.Node) int64 { return amount(l.free(n)) }
+		roomiest := slices.MaxFunc(nodes, func(a, b *store.Node) int { return cmp.Compare(free(a), free(b)) })
+		return fmt.Sprintf(format+", on %s", amount(req.usageOn(roomiest)), max(0, free(roomiest)), roomiest.Name)
 	}
+
 	switch o.kind {
+	case wrongDatacenter:
+		return fmt.Sprintf("%s outside the datacenters %s", which, strings.Join(req.Version.Spec.Datacenters, ", "))
+	case unmetRequirement:
+		return which + " " + req.requirements[o.index].unmet
+	case failedConstraint:
+		return fmt.Sprintf("%s rules out %s", constraint.Describe(req.constraints[o.index].Constraint), which)
+	case nodeOffline:
+		return which + " not connected"
+	case nodeDraining:
+		return which + " drained"
+	case nodeCordoned:
+		return which + " cordoned"
+	case nodeDiskPressure:
+		return which + " short of disk"
+	case tooManyCopies:
+		return fmt.Sprintf("%s rules out %s", constraint.Describe(req.distinct[o.index].Constraint), which)
 	case lacksMemory:
-		return short("needs %d MiB; the most free is %d MiB", func(u store.Usage) int64 { return u.Memory })
-	case lacksCPU:
-		return short("needs %d MHz; the most free is %d MHz", func(u store.Usage) int64 { return u.CPU })
+		return lack("needs %d MiB; the most free is %d MiB", func(u store.Usage) int64 { return u.Memory })
 	case lacksCores:
-		return short("needs cores = %d; the most free is %d", func(u store.Usage) int64 { return u.Cores })
+		return lack("needs cores = %d; the most free is %d", func(u store.Usage) int64 { return u.Cores })
+	case lacksCPU:
+		return lack("needs %d MHz; the most free is %d MHz", func(u store.Usage) int64 { return u.CPU })
 	case lacksDisk:
-		return short("needs %d MiB of disk; the most free is %d MiB", func(u store.Usage) int64 { return u.Disk })
-	case portTaken:
-		if port := l.takenPort(ask, nodes[0]); port != 0 {
+		return lack("needs %d MiB of disk; the most free is %d MiB", func(u store.Usage) int64 { return u.Disk })
+	case lacksPort:
+		if port := l.takenStaticPort(req, nodes[0]); port != 0 {
 			return fmt.Sprintf("port %d is taken on %s", port, which)
 		}
 		return "no dynamic port is free on " + which
-	case limited:
-		return fmt.Sprintf("%s rules out %s", constraint.Describe(ask.limits[o.index].Constraint), which)
-	case filtered:
-		return fmt.Sprintf("%s rules out %s", constraint.Describe(ask.filters[o.index].Constraint), which)
-	case unequipped:
-		return which + " " + ask.required[o.index].without
-	case wrongDatacenter:
-		return fmt.Sprintf("%s outside the datacenters %s", which, strings.Join(ask.Version.Spec.Datacenters, ", "))
-	default:
-		return which + map[kind]string{offline: " not connected", draining: " drained", cordoned: " cordoned", diskFull: " short of disk"}[o.kind]
 	}
+	return which
 }

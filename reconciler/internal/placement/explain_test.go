@@ -14,7 +14,9 @@ func TestWorkIsNotHopelessWhileANodeHasYetToSayWhatItOffers(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		m, _ := randomCluster(t)
 		job := submit(t, m, "huge", 1, 100_000, "")
-		hopeless := func() bool { return NewLedger(m.State).Explain(NewAsk(job, job.Current(), "g"), m.Nodes()).Unsuited }
+		hopeless := func() bool {
+			return NewLedger(m.State).Explain(NewRequest(job, job.Current(), "g"), m.Nodes()).Unsuited
+		}
 		if !hopeless() {
 			t.Fatal("work that is larger than every node has hope")
 		}

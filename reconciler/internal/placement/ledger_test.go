@@ -10,13 +10,13 @@ func TestLookingWithoutAnAllocLeavesItOpenToEviction(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		m, _ := randomCluster(t)
 		job := submit(t, m, "web", 1, 500, "")
-		ask, ledger := NewAsk(job, job.Current(), "g"), NewLedger(m.State)
+		ask, ledger := NewRequest(job, job.Current(), "g"), NewLedger(m.State)
 		for _, n := range m.Nodes() {
-			before, fitted := ledger.price(ask, n, true)
+			before, fitted := ledger.fit(ask, n, WithEviction)
 			for _, a := range n.Live {
-				ledger.Without(a, func() {})
+				ledger.WhileReleased(a, func() {})
 			}
-			if after, fits := ledger.price(ask, n, true); fits != fitted || after.cost != before.cost || ledger.Shielded()(ask) {
+			if after, fits := ledger.fit(ask, n, WithEviction); fits != fitted || after.cost != before.cost || ledger.ProtectsVictims()(ask) {
 				t.Fatalf("on %s, the price was %v (%t) and is %v (%t)", n.Name, before, fitted, after, fits)
 			}
 		}

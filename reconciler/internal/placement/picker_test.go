@@ -183,7 +183,7 @@ func TestThePickerAgreesWithANaiveScan(t *testing.T) {
 		count := rapid.IntRange(1, 30).Draw(t, "count")
 		s.memory = rapid.SampledFrom([]uint32{100, 300, 700}).Draw(t, "memory")
 		job := submit(t, m, "web", count, s.memory, s.randomRules(t))
-		ask, ledger := NewAsk(job, job.Current(), "g"), NewLedger(m.State)
+		ask, ledger := NewRequest(job, job.Current(), "g"), NewLedger(m.State)
 		// The copies are shared among the racks that have room at first, and again once room must be made.
 		picker, racks, evicting := ledger.Picker(ask), racksOf(s.open(0)), false
 		compare := func(a, b *store.Node) int { return s.compare(a, b, float64(count)/float64(len(racks))) }
@@ -236,7 +236,7 @@ func (s *naive) evict(t *rapid.T, spot Spot) {
 func TestRoundingDoesNotSplitATie(t *testing.T) {
 	for count := 1.0; count <= 1000; count++ {
 		due, has := count/3, count/5
-		if drawn, empty := rounded(30+50*(due-has)/due), rounded(50*due/due); drawn != empty {
+		if drawn, empty := roundPreference(30+50*(due-has)/due), roundPreference(50*due/due); drawn != empty {
 			t.Fatalf("with %v copies, %v and %v differ", count, drawn, empty)
 		}
 	}

@@ -12,107 +12,115 @@ import (
 // Dynamic ports come from this range, which lies below Linux's ephemeral ports.
 const (
 	firstDynamicPort = 20000
-	dynamicPorts     = 12000
+	dynamicPortCount = 12000
 )
 
-// endpoint is a port on one of a node's addresses.
+// endpoint is a port on one of a node's addresses. A static port needs only
+// its own endpoint to be free. A dynamic port is free on every address.
 type endpoint struct {
 	host string
 	port uint32
 }
 
-func staticOn(n *store.Node, p *pb.Port) endpoint {
-	return endpoint{cmp.Or(n.Record.Info.HostNetworks[p.HostNetwork], n.Record.Info.Host()), p.Static}
+// staticEndpoint returns the endpoint that a static port would have on the node.
+func staticEndpoint(n *store.Node, port *pb.Port) endpoint {
+	info := n.Record.Info
+	return endpoint{host: cmp.Or(info.HostNetworks[port.HostNetwork], info.Host()), port: port.Static}
 }
 
-// holders returns the node's wanted allocs that hold the endpoint, once for each port of theirs that is it.
-func holders(n *store.Node, at endpoint) (found []*store.Alloc) {
-	all := n.PortHolders(at.port)
-	for i, a := range all {
-		for name, port := range a.Placed.Ports {
-			if (endpoint{a.Placed.Host(name, n.Record.Info), port}) == at && slices.Index(all, a) == i {
-				found = append(found, a)
+// placedEndpoint returns the endpoint of the named port of an alloc on the node.
+func placedEndpoint(n *store.Node, placed *pb.Placed, name string) endpoint {
+	return endpoint{host: placed.Host(name, n.Record.Info), port: placed.Ports[name]}
+}
+
+// endpointHolders returns the node's wanted allocs that hold the endpoint. An
+// alloc is listed once for each of its ports that has it.
+func endpointHolders(n *store.Node, at endpoint) []*store.Alloc {
+	var holders []*store.Alloc
+	candidates := n.PortHolders(at.port)
+	for i, a := range candidates {
+		if slices.Index(candidates, a) < i {
+			continue // It has the number on several addresses, and has been looked at.
+		}
+		for name := range a.Placed.Ports {
+			if placedEndpoint(n, a.Placed, name) == at {
+				holders = append(holders, a)
 			}
 		}
 	}
-	return found
+	return holders
 }
 
-// staticFree reports whether a port is dynamic, or free on its own address.
-func (l *Ledger) staticFree(n *store.Node, p *pb.Port) bool {
-	if p.Static == 0 || l.portFree(n, p.Static) {
-		return true
+// portInUse reports whether a port is held on any of the node's addresses.
+func (l *Ledger) portInUse(n *store.Node, port uint32) bool {
+	return len(n.PortHolders(port))+l.overlay(n).ports[port] != 0
+}
+
+// staticPortTaken reports whether a port is static, and another alloc holds its endpoint.
+func (l *Ledger) staticPortTaken(n *store.Node, port *pb.Port) bool {
+	if port.Static == 0 || !l.portInUse(n, port.Static) {
+		return false
 	}
-	at := staticOn(n, p)
-	return len(holders(n, at))+l.over(n).bound[at] == 0
+	at := staticEndpoint(n, port)
+	return len(endpointHolders(n, at))+l.overlay(n).endpoints[at] != 0
 }
 
-// addresses returns those of the ports that have a host network.
-func addresses(ask *Ask, n *store.Node) (byPort map[string]string) {
-	for _, p := range ask.Group.Ports {
-		if p.HostNetwork != "" {
-			if byPort == nil {
-				byPort = map[string]string{}
-			}
-			byPort[p.Name] = n.Record.Info.HostNetworks[p.HostNetwork]
-		}
-	}
-	return byPort
-}
-
-// portFree reports whether a port is free on all of the node's addresses.
-func (l *Ledger) portFree(n *store.Node, port uint32) bool {
-	return len(n.PortHolders(port))+l.over(n).ports[port] == 0
-}
-
-// takenPort returns one of the ask's static ports that the node has given out, or 0.
-func (l *Ledger) takenPort(ask *Ask, n *store.Node) uint32 {
-	for _, p := range ask.Group.Ports {
-		if !l.staticFree(n, p) {
-			return p.Static
+// takenStaticPort returns one of the request's static ports that is taken on the node, or 0.
+func (l *Ledger) takenStaticPort(req *Request, n *store.Node) uint32 {
+	for _, port := range req.Group.Ports {
+		if l.staticPortTaken(n, port) {
+			return port.Static
 		}
 	}
 	return 0
 }
 
-// hasDynamicPorts counts every port as if it were in the range, which is safe, and needs no search.
-func (l *Ledger) hasDynamicPorts(ask *Ask, n *store.Node) bool {
-	return len(ask.Group.Ports) == 0 || n.PortsHeld()+len(l.over(n).ports)+len(ask.Group.Ports) <= dynamicPorts
+// hasDynamicPorts reports whether the node has enough dynamic ports left. It counts
+// every port as if it were in the dynamic range, which errs on the safe side and needs no search.
+func (l *Ledger) hasDynamicPorts(req *Request, n *store.Node) bool {
+	wanted := len(req.Group.Ports)
+	return wanted == 0 || n.PortsHeld()+len(l.overlay(n).ports)+wanted <= dynamicPortCount
 }
 
-// assignPorts returns a port for each label, on a node where the ask fits.
-func (l *Ledger) assignPorts(ask *Ask, n *store.Node, rng *rand.Rand) map[string]uint32 {
-	if len(ask.Group.Ports) == 0 {
+// assignPorts returns the number of each of an alloc's ports by its name, on a node where the alloc fits.
+func (l *Ledger) assignPorts(req *Request, n *store.Node, rng *rand.Rand) map[string]uint32 {
+	if len(req.Group.Ports) == 0 {
 		return nil
 	}
-	ports, mine := map[string]uint32{}, store.Set[uint32]{}
-	for _, p := range ask.Group.Ports {
-		mine.Add(p.Static)
-	}
-	for _, p := range ask.Group.Ports {
-		port := p.Static
-		if port == 0 {
-			port = l.dynamicPort(rng, func(port uint32) bool { return !mine.Has(port) && l.portFree(n, port) })
+
+	inUse := func(port uint32) bool { return l.portInUse(n, port) }
+	ports := newAllocator(rangePool(firstDynamicPort, dynamicPortCount), inUse)
+	for _, port := range req.Group.Ports {
+		if port.Static != 0 {
+			ports.take(port.Static)
 		}
-		ports[p.Name] = port
-		mine.Add(port)
-		l.chosen.Add(port)
 	}
-	return ports
+
+	// A port that no node uses is preferred, because several nodes may share one host's address, as in `muster dev`.
+	unusedInCluster := func(port uint32) bool { return !l.state.PortTaken(port) && !l.assignedPorts.Has(port) }
+	byName := map[string]uint32{}
+	for _, port := range req.Group.Ports {
+		number := port.Static
+		if number == 0 {
+			number, _ = ports.takeRandom(rng, unusedInCluster) // hasDynamicPorts has made sure that one is free.
+		}
+		byName[port.Name] = number
+		l.assignedPorts.Add(number)
+	}
+	return byName
 }
 
-// dynamicPort first tries for a port that no node uses, because several nodes
-// may share one host's address, as in `muster dev`.
-func (l *Ledger) dynamicPort(rng *rand.Rand, free func(uint32) bool) uint32 {
-	var offset uint32
-	for range 16 {
-		offset = rng.Uint32N(dynamicPorts)
-		if port := firstDynamicPort + offset; free(port) && !l.state.PortTaken(port) && !l.chosen.Has(port) {
-			return port
+// portAddresses returns the node's address for each port that has a host network, by the port's name.
+func portAddresses(req *Request, n *store.Node) map[string]string {
+	var byName map[string]string
+	for _, port := range req.Group.Ports {
+		if port.HostNetwork == "" {
+			continue
 		}
+		if byName == nil {
+			byName = map[string]string{}
+		}
+		byName[port.Name] = n.Record.Info.HostNetworks[port.HostNetwork]
 	}
-	for !free(firstDynamicPort + offset) {
-		offset = (offset + 1) % dynamicPorts
-	}
-	return firstDynamicPort + offset
+	return byName
 }

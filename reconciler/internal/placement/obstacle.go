@@ -1,0 +1,144 @@
+package placement
+
+import (
+	"path"
+	"slices"
+
+	"muster/internal/job/constraint"
+	"muster/pb"
+	"muster/store"
+)
+
+// obstacle is why a node cannot take an alloc. The zero value says that it can.
+type obstacle struct {
+	kind obstacleKind
+	// index says which of the request's requirements, constraints or distinct constraints is in the way.
+	index int
+}
+
+// obstacleKind is ordered: the higher the kind, the nearer the node came to fitting.
+type obstacleKind int
+
+const (
+	noObstacle obstacleKind = iota
+
+	// The node does not suit the group.
+	wrongDatacenter
+	unmetRequirement
+	failedConstraint
+
+	// The node is not open for work.
+	nodeOffline
+	nodeDraining
+	nodeCordoned
+	nodeDiskPressure
+
+	// One more copy would break a distinct constraint.
+	tooManyCopies
+
+	// The node has no room.
+	lacksMemory
+	lacksCores
+	lacksCPU
+	lacksDisk
+	lacksPort
+)
+
+// lacksRoom reports whether other allocs are in the way. No other obstacle can be cleared by evicting.
+func (o obstacle) lacksRoom() bool { return o.kind >= lacksMemory }
+
+// obstacle is the one test of whether a node can take an alloc now, with no eviction.
+func (l *Ledger) obstacle(req *Request, n *store.Node) obstacle {
+	if !n.Described() {
+		return obstacle{kind: nodeOffline}
+	}
+	if o := req.whyUnsuited(n); o.kind != noObstacle {
+		return o
+	}
+	if kind := req.whyClosed(n); kind != noObstacle {
+		return obstacle{kind: kind}
+	}
+	for i, c := range req.distinct {
+		if l.breaksDistinct(req, c, n) {
+			return obstacle{kind: tooManyCopies, index: i}
+		}
+	}
+	return obstacle{kind: l.whyNoRoom(req, n)}
+}
+
+// Suits reports whether the group may run on the node at all, whatever room it has and whether or not it is open for work.
+func (r *Request) Suits(n *store.Node) bool { return r.whyUnsuited(n).kind == noObstacle }
+
+func (r *Request) whyUnsuited(n *store.Node) obstacle {
+	info := n.Record.GetInfo()
+	if !r.allowsDatacenter(info.GetDatacenter()) {
+		return obstacle{kind: wrongDatacenter}
+	}
+	for i, required := range r.requirements {
+		if !required.metBy(info) {
+			return obstacle{kind: unmetRequirement, index: i}
+		}
+	}
+	for i, c := range r.constraints {
+		if !c.passes(attributesOf(n)) {
+			return obstacle{kind: failedConstraint, index: i}
+		}
+	}
+	return obstacle{}
+}
+
+func (r *Request) allowsDatacenter(datacenter string) bool {
+	globs := r.Version.Spec.Datacenters
+	return len(globs) == 0 || slices.ContainsFunc(globs, func(glob string) bool {
+		matches, _ := path.Match(glob, datacenter) // The globs were validated when the job was submitted.
+		return matches
+	})
+}
+
+// attributesOf returns a node as constraints, affinities and spreads see it.
+func attributesOf(n *store.Node) constraint.Node {
+	return constraint.Node{Name: n.Name, ID: n.Record.Id, Info: n.Record.Info}
+}
+
+// whyClosed says why a node that suits the group takes no new alloc of it now.
+func (r *Request) whyClosed(n *store.Node) obstacleKind {
+	switch {
+	case !n.Ready() || !n.Online:
+		return nodeOffline
+	case n.Record.Drain != nil:
+		return nodeDraining
+	case n.Record.Cordoned && r.Version.Spec.Type != pb.JobSpec_system:
+		return nodeCordoned
+	case n.Record.DiskPressure != "":
+		return nodeDiskPressure
+	}
+	return noObstacle
+}
+
+// breaksDistinct reports whether one more copy on the node would break the
+// constraint. A node that lacks the constraint's attribute always does.
+func (l *Ledger) breaksDistinct(req *Request, c distinctConstraint, n *store.Node) bool {
+	if c.Operator == constraint.DistinctHosts {
+		return l.copiesOn(req.Job, c.group, n) > 0
+	}
+	value, ok := attributesOf(n).Value(c.Attribute)
+	return !ok || l.copiesByValue(req.Job, c.group, c.Attribute)[value] >= c.maxCopies
+}
+
+// whyNoRoom returns the first resource that the node has too little of.
+func (l *Ledger) whyNoRoom(req *Request, n *store.Node) obstacleKind {
+	free, needs := l.free(n), req.usageOn(n)
+	switch {
+	case free.Memory < needs.Memory:
+		return lacksMemory
+	case needs.Cores > 0 && free.Cores < needs.Cores:
+		return lacksCores
+	case free.CPU < needs.CPU:
+		return lacksCPU
+	case needs.Disk > 0 && free.Disk < needs.Disk:
+		return lacksDisk
+	case l.takenStaticPort(req, n) != 0 || !l.hasDynamicPorts(req, n):
+		return lacksPort
+	}
+	return noObstacle
+}

@@ -1,0 +1,153 @@
+package placement
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"muster/internal/job/constraint"
+	"muster/pb"
+	"muster/store"
+)
+
+// Request is what one alloc of a group, in one version of its job, needs from a node.
+type Request struct {
+	Job     *store.Job
+	Version *pb.Version
+	Group   *pb.Group
+
+	size         store.Size
+	hasData      bool
+	anchored     bool
+	requirements requirements
+	constraints  []nodeConstraint
+	distinct     []distinctConstraint
+	// affinities holds a test for each of Group.Affinities, in the same order.
+	affinities []constraint.Test
+}
+
+// nodeConstraint is a constraint that depends on the node alone.
+type nodeConstraint struct {
+	*pb.Constraint
+	passes constraint.Test
+}
+
+// distinctConstraint limits how many copies may share a node, or a value of one of its attributes.
+type distinctConstraint struct {
+	*pb.Constraint
+	// group is the group whose copies are counted, or store.EveryGroup.
+	group     string
+	maxCopies int
+}
+
+// NewRequest returns the request of the named group in a version of job.
+func NewRequest(job *store.Job, version *pb.Version, groupName string) *Request {
+	group := version.Spec.Group(groupName)
+	needs := group.Needs()
+	req := &Request{
+		Job:     job,
+		Version: version,
+		Group:   group,
+		size: store.Size{
+			Priority: priorityOf(job, version),
+			Usage: store.Usage{
+				CPU:    int64(needs.Cpu),
+				Memory: int64(needs.Memory),
+				Disk:   int64(group.EphemeralDisk.GetSize()),
+				Cores:  int64(needs.Cores),
+			},
+		},
+		hasData:      group.Data() != "",
+		anchored:     group.Anchored(),
+		requirements: requirementsOf(group),
+	}
+	req.compileConstraints()
+	return req
+}
+
+// priorityOf returns the priority with which a version of a job is placed.
+//
+// An older version of a service gets no higher a priority than the current one.
+// Otherwise it would evict work to make room that the current one cannot keep.
+func priorityOf(job *store.Job, version *pb.Version) int {
+	if version.Spec.Batch() {
+		return int(version.Spec.Priority)
+	}
+	return int(min(version.Spec.Priority, job.Spec().GetPriority()))
+}
+
+// compileConstraints prepares the group's constraints and affinities for testing. It ignores
+// errors: the job was validated when it was submitted, and a test that does not compile passes no node.
+func (r *Request) compileConstraints() {
+	for _, c := range r.Group.Constraints {
+		if !constraint.Counts(c) {
+			test, _ := constraint.Compile(c)
+			r.constraints = append(r.constraints, nodeConstraint{Constraint: c, passes: test})
+			continue
+		}
+
+		group := r.Group.Name
+		if c.JobWide {
+			group = store.EveryGroup
+		}
+		maxCopies, _ := strconv.Atoi(c.Value)
+		r.distinct = append(r.distinct, distinctConstraint{Constraint: c, group: group, maxCopies: maxCopies})
+	}
+
+	for _, affinity := range r.Group.Affinities {
+		test, _ := constraint.Compile(affinity.When)
+		r.affinities = append(r.affinities, test)
+	}
+}
+
+// HasDistinctConstraint reports whether where an alloc fits depends on where the job's other allocs are.
+func (r *Request) HasDistinctConstraint() bool { return len(r.distinct) > 0 }
+
+// HasData reports whether the group keeps data on its node, so that where an
+// alloc goes depends on where its slot has run before.
+func (r *Request) HasData() bool { return r.hasData }
+
+// Anchored reports whether a slot must stay on the node that holds its data. If it is false, that node is only preferred.
+func (r *Request) Anchored() bool { return r.anchored }
+
+// Shape returns a key that two requests share only if each fits wherever the other does.
+func (r *Request) Shape() string {
+	var shape strings.Builder
+	fmt.Fprintf(&shape, "%v %q %s", r.size, r.Version.Spec.Datacenters, r.Version.Spec.Type)
+	for _, required := range r.requirements {
+		shape.WriteString(required.unmet)
+	}
+	for _, c := range r.constraints {
+		fmt.Fprintf(&shape, " %q", constraint.Describe(c.Constraint))
+	}
+	for _, port := range r.Group.Ports {
+		fmt.Fprintf(&shape, " %d%q", port.Static, port.HostNetwork)
+	}
+
+	// In these cases the job's own allocs bear on where it fits, so no other job has the same shape.
+	if r.HasDistinctConstraint() || r.hasData || r.hasLowerPriorityVersion() {
+		fmt.Fprintf(&shape, " %s %q", r.Job.Record.Id, r.Group.Name)
+	}
+	return shape.String()
+}
+
+// hasLowerPriorityVersion reports whether the job may have allocs of a lower priority than
+// the request's. The job cannot evict those itself, but another job with the same needs could.
+func (r *Request) hasLowerPriorityVersion() bool {
+	for _, version := range r.Job.Versions {
+		if version.Spec.Priority < r.Version.Spec.Priority {
+			return true
+		}
+	}
+	return false
+}
+
+// usageOn returns what an alloc takes from a node. Each reserved core also counts as its share of the node's MHz.
+func (r *Request) usageOn(n *store.Node) store.Usage {
+	usage := r.size.Usage
+	if usage.Cores > 0 {
+		capacity := n.Capacity()
+		usage.CPU += usage.Cores * capacity.CPU / max(1, capacity.Cores)
+	}
+	return usage
+}
