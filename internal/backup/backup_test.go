@@ -12,10 +12,10 @@ import (
 )
 
 func TestOnlyAWholeBackupReads(t *testing.T) {
-	const phrase = "correct horse"
+	const passphrase = "correct horse"
 	chunk := &pb.BackupChunk{Entries: []*pb.Entry{{Key: "/muster/k", Value: []byte("a secret value")}}}
 	var file bytes.Buffer
-	w, err := NewWriter(&file, phrase)
+	w, err := NewWriter(&file, passphrase)
 	expect.NoError(t, err)
 	expect.NoError(t, w.Write(chunk))
 	unclosed := file.Len()
@@ -23,29 +23,30 @@ func TestOnlyAWholeBackupReads(t *testing.T) {
 	whole := file.Bytes()
 
 	var read []*pb.BackupChunk
-	take := func(c *pb.BackupChunk) error {
+	collect := func(c *pb.BackupChunk) error {
 		read = append(read, c)
 		return nil
 	}
-	if expect.NoError(t, Read(bytes.NewReader(whole), phrase, take)); len(read) != 1 || !proto.Equal(read[0], chunk) || bytes.Contains(whole, []byte("secret")) {
+	expect.NoError(t, Read(bytes.NewReader(whole), passphrase, collect))
+	if len(read) != 1 || !proto.Equal(read[0], chunk) || bytes.Contains(whole, []byte("secret")) {
 		t.Errorf("read %v from %q", read, whole)
 	}
 
 	flipped := bytes.Clone(whole)
 	flipped[unclosed-1] ^= 1
 	for _, c := range []struct {
-		content      []byte
-		phrase, want string
+		content          []byte
+		passphrase, want string
 	}{
 		{whole, "wrong", "passphrase is wrong"},
-		{whole[:unclosed], phrase, "cut short"},
-		{whole[:unclosed-5], phrase, "cut short"},
-		{flipped, phrase, "damaged"},
-		{nil, phrase, "not a Muster backup"},
-		{bytes.Repeat([]byte{7}, 100_000), phrase, "not a Muster backup"},
-		{bytes.Replace(whole, []byte("format 1"), []byte("format 2"), 1), phrase, "install a newer muster"},
-		{bytes.ReplaceAll(whole, []byte("\n"), []byte("\r\n")), phrase, "as a binary file"},
+		{whole[:unclosed], passphrase, "cut short"},
+		{whole[:unclosed-5], passphrase, "cut short"},
+		{flipped, passphrase, "damaged"},
+		{nil, passphrase, "not a Muster backup"},
+		{bytes.Repeat([]byte{7}, 100_000), passphrase, "not a Muster backup"},
+		{bytes.Replace(whole, []byte("format 1"), []byte("format 2"), 1), passphrase, "install a newer muster"},
+		{bytes.ReplaceAll(whole, []byte("\n"), []byte("\r\n")), passphrase, "as a binary file"},
 	} {
-		expect.Contains(t, fmt.Sprint(Read(bytes.NewReader(c.content), c.phrase, take)), c.want)
+		expect.Contains(t, fmt.Sprint(Read(bytes.NewReader(c.content), c.passphrase, collect)), c.want)
 	}
 }

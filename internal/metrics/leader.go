@@ -10,78 +10,118 @@ import (
 	"muster/pb"
 )
 
-// Leader counts what a node does while it leads, over all of its terms. A nil
-// Leader, which is that of a node without HTTP, counts nothing.
+// These are the buckets of the histograms, in seconds.
+var (
+	latencyBuckets  = []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10}
+	latenessBuckets = []float64{.01, .05, .25, 1, 5, 15, 60, 300, 3600}
+)
+
+// Leader counts what a node does while it leads, over all of its leaderships.
+// A node without HTTP has a nil Leader, which counts nothing.
 type Leader struct {
-	plans, commits, deliveries, lateness prometheus.Histogram
-	stale, missed                        prometheus.Counter
-	runs                                 *prometheus.CounterVec
+	planDuration   prometheus.Histogram
+	commitDuration prometheus.Histogram
+	deliveryLag    prometheus.Histogram
+	cronLateness   prometheus.Histogram
+	stalePlans     prometheus.Counter
+	cronMissed     prometheus.Counter
+	runsEnded      *prometheus.CounterVec
 }
 
 // NewLeader returns a Leader with all of its series at zero.
 func NewLeader() *Leader {
-	seconds := func(name, help string, buckets ...float64) prometheus.Histogram {
-		return prometheus.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets})
-	}
-	quick := []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10}
 	l := &Leader{
-		plans:      seconds("muster_plan_duration_seconds", "Time that the reconciler took to make a plan.", quick...),
-		commits:    seconds("muster_commit_duration_seconds", "Time from sending a transaction to etcd until the leader's mirror showed it.", quick...),
-		deliveries: seconds("muster_delivery_lag_seconds", "Time from a change in a node's assignments until the node acknowledged it.", quick...),
-		lateness:   seconds("muster_cron_lateness_seconds", "Time from a due time, with its jitter, until its run started. It is counted when the run ends.", .01, .05, .25, 1, 5, 15, 60, 300, 3600),
-		stale:      prometheus.NewCounter(prometheus.CounterOpts{Name: "muster_stale_plans_total", Help: "Plans that were made again because the state had changed under them."}),
-		missed:     prometheus.NewCounter(prometheus.CounterOpts{Name: "muster_cron_missed_total", Help: "Due times that passed with no run, for being too late."}),
-		runs:       prometheus.NewCounterVec(prometheus.CounterOpts{Name: "muster_runs_ended_total", Help: "Runs that have ended, by how."}, []string{"state"}),
+		planDuration: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name:    "muster_plan_duration_seconds",
+			Help:    "Time that the reconciler took to make a plan.",
+			Buckets: latencyBuckets,
+		}),
+		commitDuration: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name:    "muster_commit_duration_seconds",
+			Help:    "Time from sending a transaction to etcd until the leader's mirror showed it.",
+			Buckets: latencyBuckets,
+		}),
+		deliveryLag: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name:    "muster_delivery_lag_seconds",
+			Help:    "Time from a change in a node's assignments until the node acknowledged it.",
+			Buckets: latencyBuckets,
+		}),
+		cronLateness: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name:    "muster_cron_lateness_seconds",
+			Help:    "Time from a due time, with its jitter, until its run started. It is counted when the run ends.",
+			Buckets: latenessBuckets,
+		}),
+		stalePlans: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: "muster_stale_plans_total",
+			Help: "Plans that were made again because the state had changed under them.",
+		}),
+		cronMissed: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: "muster_cron_missed_total",
+			Help: "Due times that passed with no run, for being too late.",
+		}),
+		runsEnded: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "muster_runs_ended_total",
+			Help: "Runs that have ended, by how.",
+		}, []string{"state"}),
 	}
+
+	// Each way for a run to end has its series from the start.
 	for number, name := range pb.Run_State_name {
 		if pb.Run_State(number) > pb.Run_running {
-			l.runs.WithLabelValues(name)
+			l.runsEnded.WithLabelValues(name)
 		}
 	}
 	return l
 }
 
-// Planned counts the making of a plan.
+func (l *Leader) collectors() []prometheus.Collector {
+	return []prometheus.Collector{
+		l.planDuration, l.commitDuration, l.deliveryLag, l.cronLateness, l.stalePlans, l.cronMissed, l.runsEnded,
+	}
+}
+
+// Planned records how long a plan took to make.
 func (l *Leader) Planned(took time.Duration) {
 	if l != nil {
-		l.plans.Observe(took.Seconds())
+		l.planDuration.Observe(took.Seconds())
 	}
 }
 
-// Stale counts a plan that the state has overtaken.
+// Stale counts a plan that failed because the state had changed under it.
 func (l *Leader) Stale() {
 	if l != nil {
-		l.stale.Inc()
+		l.stalePlans.Inc()
 	}
 }
 
-// Committed counts a transaction.
+// Committed records how long a transaction took.
 func (l *Leader) Committed(took time.Duration) {
 	if l != nil {
-		l.commits.Observe(took.Seconds())
+		l.commitDuration.Observe(took.Seconds())
 	}
 }
 
-// Delivered counts an update that a node has acknowledged.
+// Delivered records how long a node took to acknowledge a change to its assignments.
 func (l *Leader) Delivered(lag time.Duration) {
 	if l != nil {
-		l.deliveries.Observe(lag.Seconds())
+		l.deliveryLag.Observe(lag.Seconds())
 	}
 }
 
-// Late counts how long after its due time a run started.
+// Late records how long after its due time a run started.
 func (l *Leader) Late(late time.Duration) {
 	if l != nil {
-		l.lateness.Observe(max(0, late).Seconds())
+		l.cronLateness.Observe(max(0, late).Seconds())
 	}
 }
 
-// Ended counts a run's last record.
+// Ended counts a run that has ended. A missed run may stand for many due times.
 func (l *Leader) Ended(run *pb.Run) {
 	if l == nil {
 		return
 	}
-	if l.runs.WithLabelValues(run.State.String()).Inc(); run.State == pb.Run_missed {
-		l.missed.Add(float64(run.DueTimes))
+	l.runsEnded.WithLabelValues(run.State.String()).Inc()
+	if run.State == pb.Run_missed {
+		l.cronMissed.Add(float64(run.DueTimes))
 	}
 }

@@ -19,7 +19,8 @@ func TestDirectoryHasOneAgentAtATime(t *testing.T) {
 	}
 	unlock()
 
-	expect.NoError(t, os.WriteFile(filepath.Join(dir, "lock"), []byte("123456789"), 0o600)) // as a killed agent leaves it
+	// An agent that was killed leaves its pid behind.
+	expect.NoError(t, os.WriteFile(filepath.Join(dir, "lock"), []byte("123456789"), 0o600))
 	unlock, err = Lock(dir)
 	expect.NoError(t, err)
 	defer unlock()

@@ -13,28 +13,39 @@ import (
 // Lock creates dir if need be, and takes it for this process alone. The kernel
 // lets go of the lock however the process ends.
 func Lock(dir string) (unlock func(), err error) {
-	err = os.MkdirAll(dir, 0o700)
-	var f *os.File
-	if err == nil {
-		f, err = os.OpenFile(filepath.Join(dir, "lock"), os.O_RDWR|os.O_CREATE, 0o600)
-	}
+	f, err := openLockFile(dir)
 	if err != nil {
+		// The message names the directory, so the error's own path is left out.
 		return nil, fmt.Errorf("cannot use the data directory %s: %w; choose another with --data-dir", dir, errors.Unwrap(err))
 	}
-	if err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
-		defer f.Close()
-		if !errors.Is(err, syscall.EWOULDBLOCK) {
-			return nil, fmt.Errorf("cannot lock the data directory %s: %w", dir, err)
-		}
-		holder, _ := os.ReadFile(f.Name())
-		return nil, fmt.Errorf("the data directory %s is in use by another agent (pid %s); stop that one, or choose another with --data-dir", dir, holder)
+
+	err = syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+	if errors.Is(err, syscall.EWOULDBLOCK) {
+		f.Close()
+		pid, _ := os.ReadFile(f.Name())
+		return nil, fmt.Errorf("the data directory %s is in use by another agent (pid %s); "+
+			"stop that one, or choose another with --data-dir", dir, pid)
 	}
-	_ = f.Truncate(0) // the pid is only for the message above
+	if err != nil {
+		f.Close()
+		return nil, fmt.Errorf("cannot lock the data directory %s: %w", dir, err)
+	}
+
+	// The pid is only for the message above, so errors do not matter. It is
+	// written in place, because the lock belongs to this very file.
+	_ = f.Truncate(0)
 	_, _ = f.WriteString(strconv.Itoa(os.Getpid()))
 	return func() { f.Close() }, nil
 }
 
-func ownedByMe(info fs.FileInfo) bool {
+func openLockFile(dir string) (*os.File, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	return os.OpenFile(filepath.Join(dir, "lock"), os.O_RDWR|os.O_CREATE, 0o600)
+}
+
+func ownedByCurrentUser(info fs.FileInfo) bool {
 	stat, ok := info.Sys().(*syscall.Stat_t)
 	return ok && int(stat.Uid) == os.Geteuid()
 }

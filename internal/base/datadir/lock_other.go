@@ -4,5 +4,6 @@ package datadir
 
 import "io/fs"
 
-// Nodes run on Linux only, so elsewhere no directory is a node's.
-func ownedByMe(fs.FileInfo) bool { return false }
+// ownedByCurrentUser is always false here. Nodes run on Linux only, so no
+// directory is a node's.
+func ownedByCurrentUser(fs.FileInfo) bool { return false }

@@ -11,15 +11,24 @@ import (
 
 // The range lies below both the tasks' dynamic ports and the kernel's ephemeral
 // ones, so nothing takes a port by chance before the node has opened it.
-const first, pairs = 10000, 5000
+const (
+	firstPort = 10000
+	pairCount = 5000
+)
 
-var given sync.Map // ports that this process has handed out
+const maxAttempts = 100
 
-// Pair returns an address whose port is free, as is the next.
+// tried holds the ports that this process has handed out or found taken, so that
+// it hands none out twice.
+var tried sync.Map
+
+// Pair returns a loopback address whose port is free, as is the next port.
 func Pair() (string, error) {
-	for range 100 {
-		port := first + 2*rand.N(pairs)
-		if _, taken := given.LoadOrStore(port, true); !taken && free(port) && free(port+1) {
+	for range maxAttempts {
+		// The choice is random so that processes which run at once seldom collide.
+		port := firstPort + 2*rand.N(pairCount)
+		_, triedBefore := tried.LoadOrStore(port, true)
+		if !triedBefore && isFree(port) && isFree(port+1) {
 			return address(port), nil
 		}
 	}
@@ -28,7 +37,10 @@ func Pair() (string, error) {
 
 func address(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }
 
-func free(port int) bool {
+func isFree(port int) bool {
 	l, err := net.Listen("tcp", address(port))
-	return err == nil && l.Close() == nil
+	if err != nil {
+		return false
+	}
+	return l.Close() == nil
 }

@@ -15,7 +15,8 @@ import (
 
 func TestThoseWhoWaitShareTheNextFlushAndItsError(t *testing.T) {
 	errFull := errors.New("full")
-	flushes, results := make(chan []int), make(chan error)
+	flushes := make(chan []int)
+	results := make(chan error)
 	b := Batcher[int]{Flush: func(items []int) error {
 		flushes <- slices.Sorted(slices.Values(items))
 		return <-results
@@ -37,7 +38,7 @@ func TestThoseWhoWaitShareTheNextFlushAndItsError(t *testing.T) {
 	expect.Eventually(t, "both callers to queue", func() bool {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		return len(b.last.items) == 3
+		return len(b.newest.items) == 3
 	})
 	results <- nil
 	second := <-flushes
@@ -47,7 +48,7 @@ func TestThoseWhoWaitShareTheNextFlushAndItsError(t *testing.T) {
 	}
 }
 
-func TestABacklogIsFlushedInOrderAndEachCallerLeavesWithItsRound(t *testing.T) {
+func TestABacklogIsFlushedInOrderAndEachCallerLeavesWithItsBatch(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		flushes := make(chan []int)
 		b := Batcher[int]{Enough: 2, Flush: func(items []int) error {
@@ -64,7 +65,8 @@ func TestABacklogIsFlushedInOrderAndEachCallerLeavesWithItsRound(t *testing.T) {
 		}
 		for _, want := range [][]int{{0}, {1, 2}, {3, 4}, {5}} {
 			got := <-flushes
-			if synctest.Wait(); !slices.Equal(got, want) || int(returned.Load()) != slices.Max(want)+1 {
+			synctest.Wait()
+			if !slices.Equal(got, want) || int(returned.Load()) != slices.Max(want)+1 {
 				t.Errorf("flushed %v and %d callers have left, want %v and all up to those", got, returned.Load(), want)
 			}
 		}
@@ -72,7 +74,7 @@ func TestABacklogIsFlushedInOrderAndEachCallerLeavesWithItsRound(t *testing.T) {
 }
 
 func TestEachItemIsFlushedOnceBeforeDoReturns(t *testing.T) {
-	total := 0 // has no lock, so the race detector sees flushes that overlap
+	total := 0 // It has no lock, so the race detector sees flushes that overlap.
 	b := Batcher[*int]{Flush: func(items []*int) error {
 		for _, flushed := range items {
 			*flushed++
@@ -84,12 +86,14 @@ func TestEachItemIsFlushedOnceBeforeDoReturns(t *testing.T) {
 	for range 1000 {
 		callers.Go(func() {
 			var flushed int
-			if err := b.Do(&flushed); err != nil || flushed != 1 {
+			err := b.Do(&flushed)
+			if err != nil || flushed != 1 {
 				t.Errorf("an item was flushed %d times, with error %v", flushed, err)
 			}
 		})
 	}
-	if callers.Wait(); total != 1000 {
+	callers.Wait()
+	if total != 1000 {
 		t.Errorf("%d of 1000 items were flushed", total)
 	}
 }

@@ -1,5 +1,5 @@
-// Package loop holds the moves of a goroutine that works in turns: it rests
-// between them, and others wake it.
+// Package loop holds helpers for a goroutine that runs in a loop: it sleeps
+// between rounds, and other goroutines wake it.
 package loop
 
 import (
@@ -7,7 +7,9 @@ import (
 	"time"
 )
 
-// Sleep reports whether the time passed before ctx ended.
+var processStart = time.Now()
+
+// Sleep waits for d or until ctx ends, and reports whether all of d passed.
 func Sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-time.After(d):
@@ -18,7 +20,7 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 }
 
 // Poke wakes the reader of a channel that has room for one value. It never
-// waits: pokes that come before the reader's next turn count as one.
+// blocks: the calls that come before the reader next receives count as one.
 func Poke(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:
@@ -26,8 +28,9 @@ func Poke(c chan<- struct{}) {
 	}
 }
 
-var born = time.Now()
-
 // Beat returns the time until the process's age is next a multiple of period.
-// Loops that rest for that long share one waking, which costs an idle node more than their work does.
-func Beat(period time.Duration) time.Duration { return period - time.Since(born)%period }
+// Loops that sleep for that long wake together. That matters on an idle node,
+// where waking the process costs more than the loops' work does.
+func Beat(period time.Duration) time.Duration {
+	return period - time.Since(processStart)%period
+}

@@ -1,5 +1,10 @@
 // Package recordfile keeps protobuf records by key in one local file. A write
 // is on disk when it returns, and concurrent writes share an fsync.
+//
+// The file is a bbolt database, and not a file for each record that is replaced
+// by a rename. A task's start waits for its record, and with a file for each, a
+// thousand starts at once would wait for a thousand fsyncs. Several records can
+// also change together, all or none.
 package recordfile
 
 import (
@@ -14,7 +19,7 @@ import (
 	"muster/internal/base/groupcommit"
 )
 
-// The bucket's name is the file's format.
+// bucket holds every record. Its name states the file's format.
 var bucket = []byte("format 1")
 
 // File is an open record file. Only one process can hold it.
@@ -27,37 +32,42 @@ type File struct {
 type Write struct {
 	key   string
 	value []byte // nil deletes
-	err   error
+	err   error  // from encoding the record; File.Write returns it
 }
 
 // Put returns the write that stores record as it is now.
 func Put(key string, record proto.Message) Write {
+	// An empty record must not encode as nil, which would delete it.
 	value, err := proto.MarshalOptions{}.MarshalAppend([]byte{}, record)
-	return Write{key, value, err}
+	return Write{key: key, value: value, err: err}
 }
 
 // Delete returns the write that removes a record.
 func Delete(key string) Write { return Write{key: key} }
 
-// Open opens or creates a file, and waits up to patience for its holder to let go.
-func Open(path string, patience time.Duration) (*File, error) {
-	db, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: patience, NoFreelistSync: true, FreelistType: bolt.FreelistMapType})
+// Open opens or creates a file. It waits up to timeout for another process to close it.
+func Open(path string, timeout time.Duration) (*File, error) {
+	db, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: timeout, NoFreelistSync: true, FreelistType: bolt.FreelistMapType})
 	if err != nil {
 		return nil, fmt.Errorf("opening %s: %w", path, err)
 	}
-	err = db.Update(func(tx *bolt.Tx) error {
-		if name, _ := tx.Cursor().Last(); name != nil && !bytes.Equal(name, bucket) {
-			return fmt.Errorf("it has %s and this muster reads %s; install a newer muster", name, bucket)
-		}
-		_, err := tx.CreateBucketIfNotExists(bucket)
-		return err
-	})
-	if err != nil {
+	if err := db.Update(ensureBucket); err != nil {
 		return nil, errors.Join(fmt.Errorf("opening %s: %w", path, err), db.Close())
 	}
+
 	f := &File{db: db}
 	f.writes.Flush = f.flush
 	return f, nil
+}
+
+// ensureBucket makes the bucket in a new file, and refuses a file of a later format.
+func ensureBucket(tx *bolt.Tx) error {
+	newest, _ := tx.Cursor().Last()
+	if newest != nil && !bytes.Equal(newest, bucket) {
+		return fmt.Errorf("it has %s and this muster reads %s; install a newer muster", newest, bucket)
+	}
+	_, err := tx.CreateBucketIfNotExists(bucket)
+	return err
 }
 
 // Close releases the file.
@@ -76,6 +86,7 @@ func (f *File) Write(writes ...Write) error {
 	return f.writes.Do(writes...)
 }
 
+// flush commits the writes of all the callers that share an fsync.
 func (f *File) flush(writes []Write) error {
 	err := f.db.Update(func(tx *bolt.Tx) (err error) {
 		b := tx.Bucket(bucket)

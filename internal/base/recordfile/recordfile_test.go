@@ -35,9 +35,12 @@ func expectRecords(t *testing.T, f *File, prefix string, want map[string]*pb.Por
 }
 
 func TestRecordsOutliveTheirWriter(t *testing.T) {
-	path, port := filepath.Join(t.TempDir(), "db"), &pb.Port{Static: 1}
+	path := filepath.Join(t.TempDir(), "db")
+	port := &pb.Port{Static: 1}
 	f := open(t, path)
 	expect.NoError(t, f.Write(Put("a/before", port), Put("b/kept", port), Put("b/deleted", port), Put("c/after", port)))
+
+	// A write holds the record as it was when Put was called.
 	port.Static = 2
 	replace := Put("b/kept", port)
 	port.Static = 3
@@ -48,7 +51,10 @@ func TestRecordsOutliveTheirWriter(t *testing.T) {
 
 func TestWriteIsAllOrNothing(t *testing.T) {
 	f := open(t, filepath.Join(t.TempDir(), "db"))
-	for want, bad := range map[string]Write{"encoding bad": Put("bad", &pb.Port{Name: "\xff"}), "key required": Put("", &pb.Port{})} {
+	for want, bad := range map[string]Write{
+		"encoding bad": Put("bad", &pb.Port{Name: "\xff"}),
+		"key required": Put("", &pb.Port{}),
+	} {
 		expect.Contains(t, fmt.Sprint(f.Write(Put("good", &pb.Port{}), bad)), want)
 	}
 	expectRecords(t, f, "", map[string]*pb.Port{})
@@ -62,7 +68,7 @@ func TestDamagedRecordIsNamed(t *testing.T) {
 	expect.Contains(t, fmt.Sprint(err), "torn", path)
 }
 
-func TestFileHasOneHolder(t *testing.T) {
+func TestFileCanBeOpenOnlyOnce(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "db")
 	open(t, path)
 	if _, err := Open(path, time.Millisecond); !errors.Is(err, bolterrors.ErrTimeout) {
@@ -81,7 +87,7 @@ func TestNewerFormatIsRefusedAndLeftAlone(t *testing.T) {
 	before, err := os.ReadFile(path)
 	expect.NoError(t, err)
 
-	for range 2 { // the first refusal must let go of the file
+	for range 2 { // The first refusal must close the file.
 		_, err = Open(path, time.Millisecond)
 		expect.Contains(t, fmt.Sprint(err), path, "format 2", "install a newer muster")
 	}

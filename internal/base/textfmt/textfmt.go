@@ -1,17 +1,14 @@
-// Package textfmt puts counts, lists, durations and near misses into the phrases
-// that messages are made of.
+// Package textfmt formats the parts that messages for people are made of: counts,
+// lists, durations, quoted text and suggestions for a typo.
 package textfmt
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 	"unicode"
 	"unicode/utf8"
-
-	"github.com/agext/levenshtein"
 )
 
 // Count returns "1 node" or "3 nodes".
@@ -22,12 +19,12 @@ func Count[N ~int | ~uint32](n N, noun string) string {
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
-// Some lists the first few items and counts the rest.
-func Some(items []string, few int) string {
-	if len(items) <= few {
+// Some lists up to limit items and counts the rest, as in "a, b and 3 more".
+func Some(items []string, limit int) string {
+	if len(items) <= limit {
 		return strings.Join(items, ", ")
 	}
-	return fmt.Sprintf("%s and %d more", strings.Join(items[:few], ", "), len(items)-few)
+	return fmt.Sprintf("%s and %d more", strings.Join(items[:limit], ", "), len(items)-limit)
 }
 
 // Either returns "a, b or c".
@@ -50,9 +47,11 @@ func Duration(d time.Duration) string {
 	return s
 }
 
-// Roughly returns a duration in its largest sensible unit. The console's time.js has a twin.
+// Roughly returns a duration in one unit, rounded down, as in "90s" or "3h". The
+// console's time.js does the same, and must be kept in step.
 func Roughly(d time.Duration) string {
-	switch d = max(0, d); {
+	d = max(0, d)
+	switch {
 	case d < 2*time.Minute:
 		return fmt.Sprintf("%ds", d/time.Second)
 	case d < 2*time.Hour:
@@ -63,7 +62,8 @@ func Roughly(d time.Duration) string {
 	return fmt.Sprintf("%dd", d/(24*time.Hour))
 }
 
-// Clip returns s as valid UTF-8 of about limit bytes at most.
+// Clip returns s as valid UTF-8. If s is longer than limit bytes, it is cut
+// there and ends with an ellipsis.
 func Clip(s string, limit int) string {
 	if len(s) > limit {
 		for limit > 0 && !utf8.RuneStart(s[limit]) {
@@ -74,45 +74,17 @@ func Clip(s string, limit int) string {
 	return strings.ToValidUTF8(s, "?")
 }
 
-// Printable spells out the control characters in s, apart from those in keep.
+// Printable replaces the control characters in s with escapes such as \x1b, so
+// that they cannot act on a terminal. It leaves those that are in keep.
 func Printable(s, keep string) string {
 	var b strings.Builder
 	for _, r := range s {
-		if (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)) && !strings.ContainsRune(keep, r) {
+		isControl := unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)
+		if isControl && !strings.ContainsRune(keep, r) {
 			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
 		} else {
 			b.WriteRune(r)
 		}
 	}
 	return b.String()
-}
-
-// Nearest returns the candidate that given is most likely a slip for, or "".
-func Nearest(given string, candidates []string) string {
-	best, least := "", min(3, len(given)/2+2)
-	for _, c := range candidates {
-		d := levenshtein.Distance(strings.ToLower(given), strings.ToLower(c), nil)
-		if d > 1 && len(given) > 2 && strings.HasPrefix(c, given) {
-			d = 2
-		} else if d == 2 && slices.Equal(letters(c), letters(given)) {
-			d = 1 // two letters that were swapped are one slip
-		}
-		if d >= max(len(given), len(c)) { // they have nothing in common
-			continue
-		}
-		if d < least || d == least && best != "" && c < best {
-			best, least = c, d
-		}
-	}
-	return best
-}
-
-func letters(word string) []rune { return slices.Sorted(slices.Values([]rune(word))) }
-
-// Suggest returns `; did you mean "x"?`, or otherwise if nothing is near.
-func Suggest(given string, candidates []string, otherwise string) string {
-	if near := Nearest(given, candidates); near != "" {
-		return fmt.Sprintf("; did you mean %q?", near)
-	}
-	return otherwise
 }

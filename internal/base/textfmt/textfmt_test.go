@@ -29,7 +29,8 @@ func TestPhrases(t *testing.T) {
 
 func TestDurationIsSpelledAsTyped(t *testing.T) {
 	for _, typed := range []string{"0s", "20ms", "1.5s", "10s", "1m", "10m", "1m30s", "1h", "1h10m", "1h0m10s", "240h"} {
-		if d, _ := time.ParseDuration(typed); Duration(d) != typed {
+		d, _ := time.ParseDuration(typed)
+		if Duration(d) != typed {
 			t.Errorf("%s is spelled %s", typed, Duration(d))
 		}
 	}

@@ -1,6 +1,6 @@
 // Package throttle keeps thousands of goroutines that wake together from starving
 // the rest. Go has no priorities: when 10,000 nodes connect or report at once,
-// raft's heartbeats wait behind them all, and the leader loses its lead.
+// raft's heartbeats wait behind them all, and the leader loses its leadership.
 package throttle
 
 import (
@@ -13,18 +13,23 @@ import (
 	"google.golang.org/grpc/mem"
 )
 
-// turnstile is one for the process, as the scheduler is.
-var turnstile = make(chan struct{}, 16*runtime.GOMAXPROCS(0))
+// maxHeartbeatBytes is the size up to which a message is decoded without waiting.
+const maxHeartbeatBytes = 256
 
-// Queue returns once the scheduler has got round to all else that could run. A
-// few callers wait for that at a time, and the others sleep, so the run queue stays short.
+// yielding is a semaphore for the callers that are in the scheduler's run queue.
+// The process has one, as it has one scheduler.
+var yielding = make(chan struct{}, 16*runtime.GOMAXPROCS(0))
+
+// Queue lets every other runnable goroutine go first. Only a few callers wait in
+// the scheduler's run queue at a time, and the rest sleep, so that queue stays short.
 func Queue() {
-	turnstile <- struct{}{}
+	yielding <- struct{}{}
 	runtime.Gosched()
-	<-turnstile
+	<-yielding
 }
 
-// Listener accepts connections no faster than their handshakes are done.
+// Listener yields before it accepts each connection, so that it accepts them no
+// faster than their handshakes are done.
 type Listener struct{ net.Listener }
 
 // Accept implements net.Listener.
@@ -33,15 +38,16 @@ func (l Listener) Accept() (net.Conn, error) {
 	return l.Listener.Accept()
 }
 
-// Decoding has a server queue for the decoding of each message that is more than a heartbeat.
+// Decoding returns the option that has a gRPC server yield before it decodes
+// each message that is larger than a heartbeat.
 func Decoding() grpc.ServerOption {
-	return grpc.ForceServerCodecV2(codec{encoding.GetCodecV2(proto.Name)})
+	return grpc.ForceServerCodecV2(codec{CodecV2: encoding.GetCodecV2(proto.Name)})
 }
 
 type codec struct{ encoding.CodecV2 }
 
 func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
-	if data.Len() > 256 {
+	if data.Len() > maxHeartbeatBytes {
 		Queue()
 	}
 	return c.CodecV2.Unmarshal(data, v)

@@ -7,30 +7,37 @@ import (
 	"testing"
 )
 
-func TestABystanderWaitsForAFewOfACrowdAndNotForAll(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // so that turns are counted, and not timed
-	const size = 10_000
+func TestAnotherGoroutineWaitsForAFewCallersAndNotForAll(t *testing.T) {
+	// With one thread the test can count turns, and need not time them.
+	procs := runtime.GOMAXPROCS(1)
+	defer runtime.GOMAXPROCS(procs)
+
+	// The semaphore is held while the callers start, so that they go all at once.
+	const count = 10_000
 	var served atomic.Int64
-	var crowd sync.WaitGroup
-	for range cap(turnstile) {
-		turnstile <- struct{}{}
+	var callers sync.WaitGroup
+	for range cap(yielding) {
+		yielding <- struct{}{}
 	}
-	for range size {
-		crowd.Go(func() {
+	for range count {
+		callers.Go(func() {
 			Queue()
 			served.Add(1)
 		})
 	}
-	for range cap(turnstile) {
-		<-turnstile
+	for range cap(yielding) {
+		<-yielding
 	}
-	var most int64
-	for seen := int64(0); seen < size; {
+
+	var seen, most int64
+	for seen < count {
 		runtime.Gosched()
 		now := served.Load()
-		most, seen = max(most, now-seen), now
+		most = max(most, now-seen)
+		seen = now
 	}
-	if crowd.Wait(); most > size/4 {
-		t.Errorf("%d of %d were served between two of the bystander's turns", most, size)
+	callers.Wait()
+	if most > count/4 {
+		t.Errorf("%d of %d callers were served between two turns of another goroutine", most, count)
 	}
 }

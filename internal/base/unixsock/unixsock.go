@@ -15,23 +15,25 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 )
 
-const longestPath = 100
+// maxPathBytes is the length up to which a path is used as it is.
+const maxPathBytes = 100
 
 // Short returns a path to the same socket that the kernel accepts. Any process
 // of this user can use it until release is called.
 func Short(path string) (short string, release func(), err error) {
-	if len(path) <= longestPath {
+	if len(path) <= maxPathBytes {
 		return path, func() {}, nil
 	}
 	dir, err := os.Open(filepath.Dir(path))
 	if err != nil {
 		return "", nil, err
 	}
-	return fmt.Sprintf("/proc/%d/fd/%d/%s", os.Getpid(), dir.Fd(), filepath.Base(path)), func() { dir.Close() }, nil
+	short = fmt.Sprintf("/proc/%d/fd/%d/%s", os.Getpid(), dir.Fd(), filepath.Base(path))
+	return short, func() { dir.Close() }, nil
 }
 
 // Listen replaces any socket at path, so the caller must hold a lock that makes
-// it the only listener. The socket is for this user alone, and goes on Close.
+// it the only listener. Only this user may connect. Close removes the socket.
 func Listen(path string) (net.Listener, error) {
 	short, release, err := Short(path)
 	if err != nil {
@@ -46,13 +48,14 @@ func Listen(path string) (net.Listener, error) {
 		release()
 		return nil, err
 	}
-	l := &listener{inner, release}
+	l := &listener{Listener: inner, release: release}
 	if err := os.Chmod(path, 0o600); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
 	return l, nil
 }
 
+// listener keeps a short path valid until Close has removed the socket through it.
 type listener struct {
 	net.Listener
 	release func()
@@ -75,8 +78,7 @@ func Dial(ctx context.Context, path string) (net.Conn, error) {
 
 // NewClient returns a gRPC connection to the socket at path.
 func NewClient(path string, options ...grpc.DialOption) (*grpc.ClientConn, error) {
-	return grpc.NewClient("passthrough:///localhost", append(options,
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return Dial(ctx, path) }),
-	)...)
+	dial := func(ctx context.Context, _ string) (net.Conn, error) { return Dial(ctx, path) }
+	options = append(options, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithContextDialer(dial))
+	return grpc.NewClient("passthrough:///localhost", options...)
 }

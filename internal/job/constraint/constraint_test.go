@@ -67,16 +67,17 @@ func TestOperators(t *testing.T) {
 }
 
 func TestABadValueIsAnErrorAndMatchesNothing(t *testing.T) {
-	for _, c := range [][3]string{
+	for _, c := range []struct{ operator, value, want string }{
 		{"regexp", "(", "missing closing )"},
 		{"version", "new", "not a range of versions"},
 		{"semver", "~> 1.2", "not a range of versions"},
 		{"semver", "=> 1.2.0", "not a range of versions"},
 		{"like", "x", `no operator "like"`},
 	} {
-		test, err := Compile(&pb.Constraint{Attribute: "${meta.app}", Operator: c[0], Value: c[1]})
-		if expect.Contains(t, fmt.Sprint(err), c[2]); test(node) {
-			t.Errorf("%q matches", c[:2])
+		test, err := Compile(&pb.Constraint{Attribute: "${meta.app}", Operator: c.operator, Value: c.value})
+		expect.Contains(t, fmt.Sprint(err), c.want)
+		if test(node) {
+			t.Errorf("%s %q matches", c.operator, c.value)
 		}
 	}
 }

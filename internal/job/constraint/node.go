@@ -1,7 +1,6 @@
 package constraint
 
 import (
-	"slices"
 	"strings"
 
 	"muster/pb"
@@ -13,20 +12,32 @@ type Node struct {
 	Info     *pb.NodeInfo
 }
 
-// Names lists the ${node.*} that exist.
+// Names lists the ${node.*} names that Lookup knows.
 var Names = []string{"node.unique.id", "node.unique.name", "node.datacenter", "node.class", "node.region", "node.pool"}
 
 // Lookup returns what a ${name} stands for on the node.
 func (n Node) Lookup(name string) (value string, ok bool) {
-	switch family, key, _ := strings.Cut(name, "."); family {
+	switch name {
+	case "node.unique.id":
+		return n.ID, true
+	case "node.unique.name":
+		return n.Name, true
+	case "node.datacenter":
+		return n.Info.GetDatacenter(), true
+	case "node.class":
+		return n.Info.GetClass(), true
+	case "node.region": // A cluster has one region and one pool, with the names that Nomad's have by default.
+		return "global", true
+	case "node.pool":
+		return "default", true
+	}
+
+	family, key, _ := strings.Cut(name, ".")
+	switch family {
 	case "attr":
 		value, ok = n.Info.GetAttributes()[key]
 	case "meta":
 		value, ok = n.Info.GetLabels()[key]
-	case "node":
-		if i := slices.Index(Names, name); i >= 0 {
-			return [...]string{n.ID, n.Name, n.Info.GetDatacenter(), n.Info.GetClass(), "global", "default"}[i], true
-		}
 	}
 	return value, ok
 }

@@ -13,12 +13,12 @@ import (
 type field struct {
 	name     string
 	min, max int
-	names    []string // of the values from min on; the first three letters do too
+	names    []string // of the values from min on; the first three letters of each are accepted too
 
 	// special matches the forms that depend on the calendar, which cronexpr
-	// works out. Its group is the value in the form, if there is one.
-	special *regexp.Regexp
-	weekly  bool // 7 is Sunday, like 0
+	// works out. Its submatch is the value in the form, if there is one.
+	special   *regexp.Regexp
+	sundayIs7 bool // 7 is accepted for Sunday, which is 0
 }
 
 var fields = [...]field{
@@ -26,28 +26,31 @@ var fields = [...]field{
 	{name: "minute", max: 59},
 	{name: "hour", max: 23},
 	{name: "day of month", min: 1, max: 31, special: regexp.MustCompile(`^(?:lw?|(\d+)w)$`)},
-	{name: "month", min: 1, max: 12, names: strings.Fields("january february march april may june july august september october november december")},
 	{
-		name: "day of week", max: 6, weekly: true, special: regexp.MustCompile(`^(\w+)(?:l|#[1-5])$`),
+		name: "month", min: 1, max: 12,
+		names: strings.Fields("january february march april may june july august september october november december"),
+	},
+	{
+		name: "day of week", max: 6, sundayIs7: true, special: regexp.MustCompile(`^(\w+)(?:l|#[1-5])$`),
 		names: strings.Fields("sunday monday tuesday wednesday thursday friday saturday"),
 	},
 	{name: "year", min: 1970, max: 2099},
 }
 
-// spellOut checks a field and rewrites it as "*" or a list without ranges,
+// expand checks a field and rewrites it as "*" or a list without ranges,
 // which is all that cronexpr can be trusted with. It takes a backward range for
 // an empty one and panics on it later, drops Sunday from 5-7, reads 0-0 as the
 // whole week and 01 as Sunday, and ignores whatever follows "*,".
-func (f field) spellOut(text string) (string, error) {
+func (f field) expand(text string) (string, error) {
 	var items []string
 	for item := range strings.SplitSeq(strings.ToLower(text), ",") {
-		spelled, err := f.item(item)
+		values, err := f.expandItem(item)
 		if err != nil {
 			return "", err
 		}
-		for _, s := range spelled {
-			if !slices.Contains(items, s) {
-				items = append(items, s)
+		for _, value := range values {
+			if !slices.Contains(items, value) {
+				items = append(items, value)
 			}
 		}
 	}
@@ -57,7 +60,8 @@ func (f field) spellOut(text string) (string, error) {
 	return strings.Join(items, ","), nil
 }
 
-func (f field) item(text string) ([]string, error) {
+// expandItem returns the values that one item of a list stands for.
+func (f field) expandItem(text string) ([]string, error) {
 	if text == "*" || text == "?" {
 		return []string{"*"}, nil
 	}
@@ -66,23 +70,25 @@ func (f field) item(text string) ([]string, error) {
 			if m[1] == "" {
 				return []string{text}, nil
 			}
-			v, err := f.value(m[1])
+			v, err := f.parseValue(m[1])
 			return []string{strconv.Itoa(v) + text[len(m[1]):]}, err
 		}
 	}
 
 	span, stepText, stepped := strings.Cut(text, "/")
-	first, last, err := f.bounds(span, stepped)
+	first, last, err := f.parseRange(span, stepped)
 	if err != nil {
 		return nil, err
 	}
 	step := 1
 	if stepped {
 		var ok bool
-		if step, ok = number(stepText); !ok || step < 1 || step > f.max {
+		step, ok = parseDigits(stepText)
+		if !ok || step < 1 || step > f.max {
 			return nil, fmt.Errorf("the step must be from 1 to %d; for a longer period use @every", f.max)
 		}
 	}
+
 	var values []string
 	for v := first; v <= last; v += step {
 		values = append(values, strconv.Itoa(v))
@@ -90,13 +96,14 @@ func (f field) item(text string) ([]string, error) {
 	return values, nil
 }
 
-// bounds reads "*", a range or a value. With a step, a value is only a start.
-func (f field) bounds(text string, stepped bool) (first, last int, err error) {
+// parseRange reads "*", a range or a value. With a step, a value is only a start.
+func (f field) parseRange(text string, stepped bool) (first, last int, err error) {
 	if text == "*" {
 		return f.min, f.max, nil
 	}
 	from, to, isRange := strings.Cut(text, "-")
-	if first, err = f.value(from); err != nil {
+	first, err = f.parseValue(from)
+	if err != nil {
 		return 0, 0, err
 	}
 	switch {
@@ -105,14 +112,17 @@ func (f field) bounds(text string, stepped bool) (first, last int, err error) {
 	case !isRange:
 		return first, first, nil
 	}
-	if last, err = f.value(to); err != nil {
+
+	last, err = f.parseValue(to)
+	if err != nil {
 		return 0, 0, err
 	}
 	// A range that ends on Sunday runs to the end of the week, unless it is
 	// Sunday alone: 0-7 is every day, but 0-0 and 7-7 are not.
-	start, _ := number(from)
-	end, _ := number(to)
-	if f.weekly && last == 0 && (first > 0 || start < end) {
+	start, _ := parseDigits(from)
+	end, _ := parseDigits(to)
+	sundayAlone := first == 0 && start >= end
+	if f.sundayIs7 && last == 0 && !sundayAlone {
 		last = 7
 	}
 	if first > last {
@@ -121,7 +131,8 @@ func (f field) bounds(text string, stepped bool) (first, last int, err error) {
 	return first, last, nil
 }
 
-func (f field) value(text string) (int, error) {
+// parseValue reads a number or a name.
+func (f field) parseValue(text string) (int, error) {
 	if text == "" {
 		return 0, errors.New("a value is missing")
 	}
@@ -130,8 +141,10 @@ func (f field) value(text string) (int, error) {
 			return f.min + i, nil
 		}
 	}
-	switch v, ok := number(text); {
-	case ok && f.weekly && v == 7:
+
+	v, ok := parseDigits(text)
+	switch {
+	case ok && f.sundayIs7 && v == 7:
 		return 0, nil
 	case ok && f.min <= v && v <= f.max:
 		return v, nil
@@ -141,8 +154,8 @@ func (f field) value(text string) (int, error) {
 	return 0, fmt.Errorf("%.20q is not a number from %d to %d", text, f.min, f.max)
 }
 
-// number reads digits alone, without a sign.
-func number(text string) (int, bool) {
+// parseDigits reads digits alone, without a sign.
+func parseDigits(text string) (int, bool) {
 	n, err := strconv.ParseUint(text, 10, 16)
 	return int(n), err == nil
 }

@@ -6,25 +6,26 @@ import (
 	"muster/pb"
 )
 
-// Periodic is a job's schedule inside its window.
+// Periodic is a job's schedule, limited to the time between its start and its expiry.
 type Periodic struct {
 	schedule *Schedule
 	spec     *pb.Periodic
 }
 
-// Of returns the due times of a periodic block, or nil if it has none.
+// Of returns the schedule of a periodic block, or nil if the block is missing or disabled.
 func Of(spec *pb.Periodic) *Periodic {
 	if spec == nil || spec.Disabled {
 		return nil
 	}
 	s, err := New(spec.Crons, spec.TimeZone)
-	if err != nil { // it was checked when the file was read
-		return nil
+	if err != nil {
+		return nil // This cannot happen for a spec that has been validated.
 	}
-	return &Periodic{s, spec}
+	return &Periodic{schedule: s, spec: spec}
 }
 
-func (p *Periodic) opened(after time.Time) time.Time {
+// skipToStart moves the exclusive bound of a search up to just before the schedule's start.
+func (p *Periodic) skipToStart(after time.Time) time.Time {
 	if start := pb.AsTime(p.spec.StartsAt); after.Before(start) {
 		return start.Add(-time.Nanosecond)
 	}
@@ -35,29 +36,35 @@ func (p *Periodic) expired(at time.Time) bool {
 	return p.spec.ExpiresAt != nil && at.After(p.spec.ExpiresAt.AsTime())
 }
 
-// Next is Schedule.Next.
+// Next is Schedule.Next within the limits.
 func (p *Periodic) Next(after time.Time) time.Time {
-	if next := p.schedule.Next(p.opened(after)); !p.expired(next) {
+	if next := p.schedule.Next(p.skipToStart(after)); !p.expired(next) {
 		return next
 	}
 	return time.Time{}
 }
 
-// Between is Schedule.Between.
+// Between is Schedule.Between within the limits.
 func (p *Periodic) Between(after, until time.Time, keep int) Span {
 	if p.expired(until) {
 		until = p.spec.ExpiresAt.AsTime()
 	}
-	if after = p.opened(after); !until.After(after) {
+	after = p.skipToStart(after)
+	if !until.After(after) {
 		return Span{}
 	}
 	return p.schedule.Between(after, until, keep)
 }
 
-// Upcoming returns the next n due times, or as many as there are.
-func (p *Periodic) Upcoming(after time.Time, n int) (times []time.Time) {
-	for p != nil && len(times) < n {
-		if after = p.Next(after); after.IsZero() {
+// Upcoming returns the next n due times, or as many as there are. A nil Periodic has none.
+func (p *Periodic) Upcoming(after time.Time, n int) []time.Time {
+	if p == nil {
+		return nil
+	}
+	var times []time.Time
+	for len(times) < n {
+		after = p.Next(after)
+		if after.IsZero() {
 			break
 		}
 		times = append(times, after)

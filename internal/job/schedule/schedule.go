@@ -17,9 +17,9 @@ type Schedule struct {
 
 // A rule is one parsed expression.
 type rule interface {
-	// first returns the earliest due time that is not before from, a whole
-	// second, or the zero time if there is none.
-	first(from time.Time, zone *time.Location) time.Time
+	// firstFrom returns the earliest due time that is not before from, or the
+	// zero time if there is none. from is a whole second.
+	firstFrom(from time.Time, zone *time.Location) time.Time
 }
 
 // Check reports what is wrong with an expression, or what may surprise its
@@ -39,9 +39,11 @@ func New(exprs []string, zone string) (*Schedule, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	s := &Schedule{zone: loc, rules: make([]rule, len(exprs))}
 	for i, expr := range exprs {
-		if s.rules[i], _, err = parse(expr); err != nil {
+		s.rules[i], _, err = parse(expr)
+		if err != nil {
 			return nil, fmt.Errorf("schedule %.80q: %w", expr, err)
 		}
 	}
@@ -54,8 +56,12 @@ func (s *Schedule) Next(after time.Time) time.Time {
 	from := time.Unix(after.Unix()+1, 0)
 	var next time.Time
 	for _, r := range s.rules {
-		if t := r.first(from, s.zone); !t.IsZero() && (next.IsZero() || t.Before(next)) {
-			next = t
+		due := r.firstFrom(from, s.zone)
+		if due.IsZero() {
+			continue
+		}
+		if next.IsZero() || due.Before(next) {
+			next = due
 		}
 	}
 	return next.UTC()

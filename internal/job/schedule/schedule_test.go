@@ -1,6 +1,8 @@
 package schedule
 
 import (
+	"flag"
+	"log"
 	"runtime"
 	"strings"
 	"sync"
@@ -10,9 +12,18 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-type fataler interface{ Fatal(...any) }
+// TestMain fixes the seed of the random tests. With -rapid.seed=0 they choose a new one.
+func TestMain(m *testing.M) {
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		log.Fatal(err)
+	}
+	m.Run()
+}
 
-func mustNew(t fataler, zone string, exprs ...string) *Schedule {
+// failer is a test, a benchmark or a *rapid.T.
+type failer interface{ Fatal(...any) }
+
+func mustNew(t failer, zone string, exprs ...string) *Schedule {
 	s, err := New(exprs, zone)
 	if err != nil {
 		t.Fatal(err)
@@ -20,7 +31,7 @@ func mustNew(t fataler, zone string, exprs ...string) *Schedule {
 	return s
 }
 
-func instant(t fataler, text string) time.Time {
+func mustParseTime(t failer, text string) time.Time {
 	at, err := time.Parse("2006-01-02T15:04:05Z07:00", text)
 	if err != nil {
 		t.Fatal(err)
@@ -28,14 +39,15 @@ func instant(t fataler, text string) time.Time {
 	return at.UTC()
 }
 
-// follow checks the due times after a start, as the zone's clocks show them.
+// expectDueTimes checks the due times after a start, as the zone's clocks show them.
 // "never" stands for the end of the schedule.
-func follow(t *testing.T, s *Schedule, start, layout, want string) {
+func expectDueTimes(t *testing.T, s *Schedule, start, layout, want string) {
 	t.Helper()
-	at := instant(t, start)
+	at := mustParseTime(t, start)
 	var got []string
 	for range strings.Split(want, ", ") {
-		if at = s.Next(at); at.IsZero() {
+		at = s.Next(at)
+		if at.IsZero() {
 			got = append(got, "never")
 			break
 		}
@@ -81,7 +93,7 @@ func TestExpressions(t *testing.T) {
 		{"@at 2026-01-01T00:00:00Z", clock, "never"},
 	} {
 		t.Run(c.exprs, func(t *testing.T) {
-			follow(t, mustNew(t, "", strings.Split(c.exprs, "|")...), "2026-01-01T00:00:00.5Z", c.layout, c.want)
+			expectDueTimes(t, mustNew(t, "", strings.Split(c.exprs, "|")...), "2026-01-01T00:00:00.5Z", c.layout, c.want)
 		})
 	}
 }
@@ -140,12 +152,12 @@ func TestLoadZone(t *testing.T) {
 
 func TestTheEndsOfTime(t *testing.T) {
 	s := mustNew(t, "America/New_York", "@daily")
-	follow(t, s, "0001-01-01T00:00:00Z", time.DateOnly, "1970-01-01")
-	follow(t, s, "2040-12-30T12:00:00Z", time.DateOnly, "2040-12-31, 2041-01-01")
-	follow(t, s, "2099-12-30T12:00:00Z", time.DateOnly, "2099-12-31, never")
+	expectDueTimes(t, s, "0001-01-01T00:00:00Z", time.DateOnly, "1970-01-01")
+	expectDueTimes(t, s, "2040-12-30T12:00:00Z", time.DateOnly, "2040-12-31, 2041-01-01")
+	expectDueTimes(t, s, "2099-12-30T12:00:00Z", time.DateOnly, "2099-12-31, never")
 }
 
-// This one needs the race detector to fail.
+// This test can fail only under the race detector.
 func TestGoroutinesMayShare(t *testing.T) {
 	s := mustNew(t, "Europe/Berlin", "0 0 L * *")
 	var wg sync.WaitGroup

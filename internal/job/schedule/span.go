@@ -10,10 +10,13 @@ const maxOlder = 10_000
 
 // A Span describes the due times in a stretch of time.
 type Span struct {
-	Newest      []time.Time // as many as were asked for, oldest first
-	Older       int         // how many came before those
-	AtLeast     bool        // Older was cut off at 10,000
-	First, Last time.Time   // of the older ones, exact even when Older is not
+	Newest  []time.Time // as many as were asked for, oldest first
+	Older   int         // how many came before those
+	AtLeast bool        // there are more than Older, which stopped counting at 10,000
+
+	// These bound the older due times, and are exact even when Older is not.
+	First time.Time
+	Last  time.Time
 }
 
 // Between returns the due times in (after, until]: the newest keep in full,
@@ -28,15 +31,19 @@ func (s *Schedule) Between(after, until time.Time, keep int) Span {
 			continue
 		}
 		if span.Older == maxOlder {
-			newest := s.newest(span.Last, until, keep+1)
-			span.AtLeast, span.Last, span.Newest = true, newest[0], newest[1:]
+			// Stop counting, and find the rest from the other end.
+			newest := s.lastN(span.Last, until, keep+1)
+			span.AtLeast = true
+			span.Last = newest[0]
+			span.Newest = newest[1:]
 			break
 		}
 		if span.Older == 0 {
 			span.First = span.Newest[0]
 		}
 		span.Older++
-		span.Last, span.Newest = span.Newest[0], span.Newest[1:]
+		span.Last = span.Newest[0]
+		span.Newest = span.Newest[1:]
 	}
 	if len(span.Newest) == 0 {
 		span.Newest = nil
@@ -44,20 +51,20 @@ func (s *Schedule) Between(after, until time.Time, keep int) Span {
 	return span
 }
 
-// newest returns the last n due times in (after, until], oldest first. There
+// lastN returns the last n due times in (after, until], oldest first. There
 // must be that many.
-func (s *Schedule) newest(after, until time.Time, n int) []time.Time {
+func (s *Schedule) lastN(after, until time.Time, n int) []time.Time {
 	times := make([]time.Time, n)
 	for i := range slices.Backward(times) {
-		times[i] = s.latest(after.Unix(), until.Unix())
+		times[i] = s.last(after.Unix(), until.Unix())
 		until = times[i].Add(-time.Second)
 	}
 	return times
 }
 
-// latest returns the last due time in (after, until], given in Unix seconds.
+// last returns the last due time in (after, until], given in Unix seconds.
 // There must be one. Rules only look forward, so it bisects.
-func (s *Schedule) latest(after, until int64) time.Time {
+func (s *Schedule) last(after, until int64) time.Time {
 	// Something is due in (lo, until], and nothing in (hi, until].
 	lo, hi := after, until
 	for hi-lo > 1 {

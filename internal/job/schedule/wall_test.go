@@ -12,25 +12,25 @@ import (
 	"pgregory.net/rapid"
 )
 
-// A change is a clock change, and a moment shortly before it.
-type change struct{ zone, before string }
+// A clockChange is a zone that changes its clocks, and a moment shortly before it.
+type clockChange struct{ zone, before string }
 
 var (
-	newYorkGap     = change{"America/New_York", "2026-03-08T00:45:00-05:00"}    // 02:00 to 03:00
-	newYorkRepeat  = change{"America/New_York", "2026-11-01T00:45:00-04:00"}    // 02:00 to 01:00
-	berlinGap      = change{"Europe/Berlin", "2026-03-29T00:45:00+01:00"}       // 02:00 to 03:00
-	berlinRepeat   = change{"Europe/Berlin", "2026-10-25T01:45:00+02:00"}       // 03:00 to 02:00
-	lordHoweGap    = change{"Australia/Lord_Howe", "2026-10-04T01:25:00+10:30"} // 02:00 to 02:30
-	lordHoweRepeat = change{"Australia/Lord_Howe", "2026-04-05T01:25:00+11:00"} // 02:00 to 01:30
-	havanaGap      = change{"America/Havana", "2024-03-09T22:45:00-05:00"}      // 00:00 to 01:00
-	havanaRepeat   = change{"America/Havana", "2024-11-02T22:45:00-04:00"}      // 01:00 to 00:00
-	santiagoRepeat = change{"America/Santiago", "2024-04-06T22:45:00-03:00"}    // 00:00 to 23:00
-	apiaGap        = change{"Pacific/Apia", "2011-12-29T22:45:00-10:00"}        // no 30 December
+	newYorkGap     = clockChange{"America/New_York", "2026-03-08T00:45:00-05:00"}    // 02:00 to 03:00
+	newYorkRepeat  = clockChange{"America/New_York", "2026-11-01T00:45:00-04:00"}    // 02:00 to 01:00
+	berlinGap      = clockChange{"Europe/Berlin", "2026-03-29T00:45:00+01:00"}       // 02:00 to 03:00
+	berlinRepeat   = clockChange{"Europe/Berlin", "2026-10-25T01:45:00+02:00"}       // 03:00 to 02:00
+	lordHoweGap    = clockChange{"Australia/Lord_Howe", "2026-10-04T01:25:00+10:30"} // 02:00 to 02:30
+	lordHoweRepeat = clockChange{"Australia/Lord_Howe", "2026-04-05T01:25:00+11:00"} // 02:00 to 01:30
+	havanaGap      = clockChange{"America/Havana", "2024-03-09T22:45:00-05:00"}      // 00:00 to 01:00
+	havanaRepeat   = clockChange{"America/Havana", "2024-11-02T22:45:00-04:00"}      // 01:00 to 00:00
+	santiagoRepeat = clockChange{"America/Santiago", "2024-04-06T22:45:00-03:00"}    // 00:00 to 23:00
+	apiaGap        = clockChange{"Pacific/Apia", "2011-12-29T22:45:00-10:00"}        // no 30 December
 )
 
 func TestClockChanges(t *testing.T) {
 	for _, c := range []struct {
-		change
+		clockChange
 		expr, want string
 	}{
 		{newYorkGap, "0 2 * * *", "8 03:00 -0400, 9 02:00 -0400"},
@@ -59,27 +59,27 @@ func TestClockChanges(t *testing.T) {
 		{apiaGap, "30 * * * *", "29 23:30 -1000, 31 00:30 +1400"},
 	} {
 		t.Run(c.zone+" "+c.expr, func(t *testing.T) {
-			follow(t, mustNew(t, c.zone, c.expr), c.before, "2 15:04 -0700", c.want)
+			expectDueTimes(t, mustNew(t, c.zone, c.expr), c.before, "2 15:04 -0700", c.want)
 		})
 	}
 }
 
-// naive is the twin of wallRule: it watches the clock minute by minute.
-type naive struct{ minutes, hours, weekdays []int }
+// naiveRule does what wallRule does, by watching the clock minute by minute.
+type naiveRule struct{ minutes, hours, weekdays []int }
 
-func (n naive) matches(wall time.Time) bool {
+func (n naiveRule) matches(wall time.Time) bool {
 	return slices.Contains(n.minutes, wall.Minute()) && slices.Contains(n.hours, wall.Hour()) &&
 		slices.Contains(n.weekdays, int(wall.Weekday()))
 }
 
-func (n naive) between(after, until time.Time, zone *time.Location) []time.Time {
+func (n naiveRule) between(after, until time.Time, zone *time.Location) []time.Time {
 	read := func(t time.Time) time.Time {
 		t = t.In(zone)
 		return time.Date(t.Year(), t.Month(), t.Day(), t.Hour(), t.Minute(), 0, 0, time.UTC)
 	}
 	var times []time.Time
 	start := after.Truncate(time.Minute).Add(-3 * time.Hour)
-	reached := read(start)
+	reached := read(start) // the latest time that the clock has shown
 	for t := start; !t.After(until); t = t.Add(time.Minute) {
 		due := false
 		for reached.Before(read(t)) {
@@ -112,21 +112,22 @@ func drawField(t *rapid.T, n int) (values []int, text string) {
 	return values, strings.Join(items, ",")
 }
 
-func TestAgainstNaiveTwin(t *testing.T) {
+func TestWallRuleAgainstANaiveOne(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		c := rapid.SampledFrom([]change{
+		c := rapid.SampledFrom([]clockChange{
 			newYorkGap, newYorkRepeat, berlinGap, berlinRepeat, lordHoweGap, lordHoweRepeat,
 			havanaGap, havanaRepeat, santiagoRepeat, apiaGap,
 		}).Draw(t, "change")
-		minutes, m := drawField(t, 60)
-		hours, h := drawField(t, 24)
-		weekdays, w := drawField(t, 7)
-		s := mustNew(t, c.zone, fmt.Sprintf("%s %s * * %s", m, h, w))
-		after := instant(t, c.before).Add(time.Duration(rapid.IntRange(-3600, 4*3600).Draw(t, "shift")) * time.Second)
+		minutes, minutesText := drawField(t, 60)
+		hours, hoursText := drawField(t, 24)
+		weekdays, weekdaysText := drawField(t, 7)
+		s := mustNew(t, c.zone, fmt.Sprintf("%s %s * * %s", minutesText, hoursText, weekdaysText))
+		shift := rapid.IntRange(-3600, 4*3600).Draw(t, "shift")
+		after := mustParseTime(t, c.before).Add(time.Duration(shift) * time.Second)
 		until := after.Add(50 * time.Hour)
 
-		want := naive{minutes, hours, weekdays}.between(after, until, s.zone)
-		if diff := cmp.Diff(want, all(s, after, until)); diff != "" {
+		want := naiveRule{minutes: minutes, hours: hours, weekdays: weekdays}.between(after, until, s.zone)
+		if diff := cmp.Diff(want, allByNext(s, after, until)); diff != "" {
 			t.Fatalf("(-want +got):\n%s", diff)
 		}
 	})

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"sync"
 	"time"
-	_ "time/tzdata" // a node may have no zone files
+	_ "time/tzdata" // A node may have no zone files.
 )
 
 var (
@@ -15,13 +15,13 @@ var (
 	zoneName = regexp.MustCompile(`^[A-Z][\w+-]*(/[A-Z][\w+-]*)*$`)
 	zoneWord = regexp.MustCompile(`[a-z]+`)
 
-	// zones maps a name to its *time.Location. One takes kilobytes, and
+	// zoneCache maps a name to its *time.Location. One takes kilobytes, and
 	// thousands of schedules name the same few.
-	zones sync.Map
+	zoneCache sync.Map
 )
 
-// oddWords are the words of zone names that are not simply capitalized.
-var oddWords = map[string]string{
+// irregularWords are the words of zone names that are not simply capitalized.
+var irregularWords = map[string]string{
 	"us": "US", "utc": "UTC", "gmt": "GMT", "of": "of", "es": "es", "au": "au",
 	"mcmurdo": "McMurdo", "dumontdurville": "DumontDUrville",
 }
@@ -36,25 +36,27 @@ func LoadZone(name string) (*time.Location, error) {
 	if strings.EqualFold(typed, "local") || strings.EqualFold(typed, "localtime") {
 		return nil, fmt.Errorf(`time zone %q could differ from server to server; name the zone, such as "Europe/Berlin"`, name)
 	}
+
 	for _, spelling := range []string{typed, capitalize(typed), strings.ToUpper(typed)} {
-		if loc, ok := zones.Load(spelling); ok {
+		if loc, ok := zoneCache.Load(spelling); ok {
 			return loc.(*time.Location), nil
 		}
 		if !zoneName.MatchString(spelling) {
 			continue
 		}
 		if loc, err := time.LoadLocation(spelling); err == nil {
-			zones.Store(spelling, loc)
+			zoneCache.Store(spelling, loc)
 			return loc, nil
 		}
 	}
 	return nil, fmt.Errorf(`unknown time zone %.80q; use an IANA name, such as "America/New_York" or "UTC"`, name)
 }
 
+// capitalize spells a name as most zones are spelled: "america/new_york" is "America/New_York".
 func capitalize(name string) string {
 	return zoneWord.ReplaceAllStringFunc(strings.ToLower(name), func(word string) string {
-		if odd, ok := oddWords[word]; ok {
-			return odd
+		if spelling, ok := irregularWords[word]; ok {
+			return spelling
 		}
 		return strings.ToUpper(word[:1]) + word[1:]
 	})

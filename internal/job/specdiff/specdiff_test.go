@@ -61,7 +61,10 @@ func TestChangeIsInPlaceOrReplaces(t *testing.T) {
 		{func(g *pb.Group) { g.Tasks[0].Restart.Attempts = 1 }, `task["main"].restart.attempts: unset -> 1`},
 		{func(g *pb.Group) { g.Tasks[1].KillSignal = "SIGHUP" }, `task["side"].kill_signal: "SIGINT" -> "SIGHUP"`},
 
-		{func(g *pb.Group) { g.Tasks[0].GetRawExec().Args = []string{"a", "b c"} }, `task["main"].config.args: ["a"] -> ["a", "b c"] replaces`},
+		{
+			func(g *pb.Group) { g.Tasks[0].GetRawExec().Args = []string{"a", "b c"} },
+			`task["main"].config.args: ["a"] -> ["a", "b c"] replaces`,
+		},
 		{func(g *pb.Group) { g.Tasks[0].Env["count"] = "" }, `task["main"].env.count: unset -> "" replaces`},
 		{func(g *pb.Group) { g.Tasks[0].Env = nil }, `task["main"].env.A: "1" -> unset replaces`},
 		{func(g *pb.Group) { g.Tasks[0].Resources.Memory = 128 }, `task["main"].resources.memory: 64 -> 128 replaces`},
@@ -80,7 +83,13 @@ func TestChangeIsInPlaceOrReplaces(t *testing.T) {
 			`task["side"].driver: unset -> "docker" replaces` + "\n" + `task["side"].config.auth.password: unset -> (hidden) replaces`,
 		},
 		{func(g *pb.Group) { g.Ports = g.Ports[:1] }, `port["admin"]: {} -> unset replaces`},
-		{func(g *pb.Group) { g.Count, g.Tasks[0].Env["A"] = 3, "2" }, "count: 2 -> 3\n" + `task["main"].env.A: "1" -> "2" replaces`},
+		{
+			func(g *pb.Group) {
+				g.Count = 3
+				g.Tasks[0].Env["A"] = "2"
+			},
+			"count: 2 -> 3\n" + `task["main"].env.A: "1" -> "2" replaces`,
+		},
 	} {
 		old, next := spec(), spec()
 		c.change(next.Groups[0])
@@ -88,7 +97,7 @@ func TestChangeIsInPlaceOrReplaces(t *testing.T) {
 			t.Errorf("got  %s\nwant %s", got, c.want)
 		}
 		if got := Replaces(old.Groups[0], next.Groups[0]); got != strings.HasSuffix(c.want, "replaces") {
-			t.Errorf("%s: Replaces = %t", c.want, got)
+			t.Errorf("%s: the alloc must be replaced: %t", c.want, got)
 		}
 		if !proto.Equal(old, spec()) {
 			t.Errorf("%s: comparing changed the spec", c.want)
@@ -104,8 +113,9 @@ func TestGroupThatComesOrGoesHasNothingToReplace(t *testing.T) {
 	}
 }
 
-// The leader waits out the kill_timeout that it knows, and the keeper goes by the one that it was given.
-func TestKillTimeoutOfATetheredTaskReplacesIt(t *testing.T) {
+// Before it replaces such a task, the leader waits out the kill_timeout that it
+// knows. The keeper goes by the one that it was given, so the two must not differ.
+func TestKillTimeoutReplacesATaskWithStopOnClientAfter(t *testing.T) {
 	old := spec().Groups[0]
 	old.Disconnect = &pb.Disconnect{StopOnClientAfter: durationpb.New(time.Minute)}
 	next := proto.CloneOf(old)
