@@ -85,8 +85,8 @@
 // gRPC closes only when the handler returns. So they end just after it.
 //
 // The decisions are apart from the goroutines. nodeTracker, failureDetector and
-// sentSet are given the state and the time, and do no I/O, which lets the
-// simulation in sim_test.go drive them.
+// sentSet are given the state and the time, and neither send nor write. That
+// lets the simulation in sim_test.go drive them.
 //
 // # Locks
 //

@@ -10,7 +10,10 @@ import (
 	"muster/internal/base/textfmt"
 )
 
-// Error is a fault in a template, or an input that it lacks.
+// maxCauseBytes bounds the cause that is taken from an error of text/template.
+const maxCauseBytes = 300
+
+// Error is a mistake in a template, or an input that it lacks.
 type Error struct {
 	Line  int // counted from 1; zero if no line is to blame
 	Cause string
@@ -23,63 +26,74 @@ func (e *Error) Error() string {
 	return fmt.Sprintf("line %d: %s", e.Line, e.Cause)
 }
 
-// fault is an error of a function whose text is known to hold no secret. Any
-// other may quote its argument, and is not shown.
-type fault string
+// safeError is an error of a function whose text is known to hold no secret. Any
+// other error of a function may quote its argument, and is not shown.
+type safeError string
 
-func (f fault) Error() string { return string(f) }
+func (e safeError) Error() string { return string(e) }
 
-func faultf(format string, args ...any) error { return fault(fmt.Sprintf(format, args...)) }
+func safeErrorf(format string, args ...any) error { return safeError(fmt.Sprintf(format, args...)) }
 
-// unanswered is an error of the Source.
-type unanswered struct{ error }
+// externalError wraps an error of the Source or of the context. It is no fault
+// of the template, and is returned as it is.
+type externalError struct{ error }
 
+// The errors of text/template have no types and no fields for a line or a cause,
+// so these patterns take their text apart. If its wording changes they match
+// less, and more is hidden.
 var (
-	place  = regexp.MustCompile(`(?s)^template: .*?:(\d+)(?::\d+)?: (?:executing ".*?" at <(.*?)>: )?(.*)$`)
-	caller = regexp.MustCompile(`^error calling (\w+): `)
-	// harmless matches what text/template says in terms of names and types alone.
-	harmless = regexp.MustCompile(`^(can't evaluate field|map has no entry|nil pointer|nil data|wrong (type|number)|` +
-		`incompatible types|invalid type|index (out )?of|can't (index|slice|give)|len of|undefined variable|template ".*" not defined|\w+ (is not a method|has arguments))`)
+	// positionPattern captures the line, the action and the cause.
+	positionPattern = regexp.MustCompile(`(?s)^template: .*?:(\d+)(?::\d+)?: (?:executing ".*?" at <(.*?)>: )?(.*)$`)
+	// callPattern captures the name of a function that has failed.
+	callPattern = regexp.MustCompile(`^error calling (\w+): `)
+	// safePattern matches the causes that hold only names and types, and no value.
+	safePattern = regexp.MustCompile(`^(can't evaluate field|map has no entry|nil pointer|nil data|wrong (type|number)|` +
+		`incompatible types|invalid type|index (out )?of|can't (index|slice|give)|len of|undefined variable|` +
+		`template ".*" not defined|\w+ (is not a method|has arguments))`)
 )
 
-func located(err error) *Error {
-	m := place.FindStringSubmatch(err.Error())
+// splitError takes an error of text/template apart into its line and its cause.
+func splitError(err error) *Error {
+	m := positionPattern.FindStringSubmatch(err.Error())
 	if m == nil {
 		return &Error{Cause: err.Error()}
 	}
-	line, _ := strconv.Atoi(m[1])
-	return &Error{line, textfmt.Clip(m[3], 300)}
+	line, _ := strconv.Atoi(m[1]) // The pattern allows only digits.
+	return &Error{Line: line, Cause: textfmt.Clip(m[3], maxCauseBytes)}
 }
 
-// explain puts an error of execution into words that quote no value.
-func explain(err error) error {
-	if err == nil {
-		return nil
-	} else if u, ok := errors.AsType[unanswered](err); ok {
-		return u.error
-	} else if limit, ok := errors.AsType[overLimit](err); ok {
+// redactError puts an error of execution into words that quote no value.
+func redactError(err error) error {
+	if external, ok := errors.AsType[externalError](err); ok {
+		return external.error
+	}
+	if limit, ok := errors.AsType[limitError](err); ok {
 		return &Error{Cause: string(limit)}
 	}
-	e, function := located(err), ""
-	if m := caller.FindStringSubmatch(e.Cause); m != nil {
-		function, e.Cause = m[1]+": ", strings.TrimPrefix(e.Cause, m[0])
+
+	e := splitError(err)
+	function, cause := "", e.Cause
+	if m := callPattern.FindStringSubmatch(cause); m != nil {
+		function = m[1] + ": "
+		cause = strings.TrimPrefix(cause, m[0])
 	}
-	switch f, ours := errors.AsType[fault](err); {
-	case ours:
-		e.Cause = string(f)
-	case strings.HasPrefix(e.Cause, "range can't iterate"):
-		e.Cause = "range needs a list, a map or a number"
-	case strings.HasSuffix(e.Cause, "index out of range"):
-		e.Cause = "index out of range: the list is too short"
-	case !harmless.MatchString(e.Cause):
-		e.Cause = "the value is not of the kind that is needed here"
+
+	safe, isSafe := errors.AsType[safeError](err)
+	switch {
+	case isSafe:
+		cause = string(safe)
+	case strings.HasPrefix(cause, "range can't iterate"):
+		cause = "range needs a list, a map or a number"
+	case strings.HasSuffix(cause, "index out of range"):
+		cause = "index out of range: the list is too short"
+	case !safePattern.MatchString(cause):
+		cause = "the value is not of the kind that is needed here"
 	}
-	e.Cause = function + e.Cause
-	return e
+	return &Error{Line: e.Line, Cause: function + cause}
 }
 
-// quote returns a name for an error, unless it may have been made of a secret.
-func (r *rendering) quote(name string) string {
+// quoteName returns a name for an error, unless it may have been computed from a secret.
+func (r *renderer) quoteName(name string) string {
 	if r.readSecret && !strings.Contains(r.text, name) {
 		return "with the name that is computed here"
 	}

@@ -2,9 +2,6 @@ package render
 
 import (
 	"cmp"
-	"crypto/hmac"
-	"crypto/md5"
-	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
 	"maps"
@@ -13,159 +10,208 @@ import (
 	"strings"
 	"text/template"
 	"time"
-
-	"golang.org/x/text/cases"
-	"golang.org/x/text/language"
 )
 
-// functions returns all that a template can call. What is piped in is the last argument.
-func (r *rendering) functions() template.FuncMap {
+// sprigPrefix begins the name by which a template calls each of sprigFunctions.
+const sprigPrefix = "sprig_"
+
+// functions returns all that a template can call, apart from the builtins. A
+// value that is piped into a function is its last argument.
+func (r *renderer) functions() template.FuncMap {
 	all := template.FuncMap{
-		"env":          func(name string) string { value, _ := r.source.Env(name); return value },
+		"env":          r.env,
 		"envOrDefault": r.envOrDefault,
 		"mustEnv":      r.mustEnv,
 
-		"nomadVar":       r.nomadVar,
-		"nomadVarExists": r.nomadVarExists,
-		"nomadVarList":   r.nomadVarList,
-		"nomadVarListSafe": func(prefix ...string) ([]metadata, error) {
-			list, err := r.nomadVarList(prefix...)
-			return required(r, strings.Join(prefix, ""), list, err)
-		},
+		"nomadVar":         r.nomadVar,
+		"nomadVarExists":   r.nomadVarExists,
+		"nomadVarList":     r.nomadVarList,
+		"nomadVarListSafe": r.nomadVarListSafe,
+
 		"key":          r.key,
 		"keyExists":    r.keyExists,
 		"keyOrDefault": r.keyOrDefault,
 		"ls":           r.ls,
 		"tree":         r.tree,
-		"safeLs":       func(prefix string) ([]pair, error) { l, err := r.ls(prefix); return required(r, prefix, l, err) },
-		"safeTree":     func(prefix string) ([]pair, error) { l, err := r.tree(prefix); return required(r, prefix, l, err) },
+		"safeLs":       r.safeLs,
+		"safeTree":     r.safeTree,
 
 		"service":       r.service,
-		"services":      func() ([]*summary, error) { return r.summaries("") },
+		"services":      r.services,
 		"nomadService":  r.nomadService,
-		"nomadServices": func() ([]*summary, error) { return r.summaries(r.source.Namespace) },
+		"nomadServices": r.nomadServices,
 
 		"scratch":         func() *scratch { return r.scratch },
 		"executeTemplate": r.executeTemplate,
 		"timestamp":       r.timestamp,
 	}
-	maps.Copy(all, helpers)
-	for name, f := range sprig {
-		all["sprig_"+name] = f
+	maps.Copy(all, pureFunctions)
+	for name, f := range sprigFunctions {
+		all[sprigPrefix+name] = f
 	}
 	return all
 }
 
-var helpers = template.FuncMap{
-	"print": printer(fmt.Sprint), "println": printer(fmt.Sprintln), "printf": printf,
-	"html": printer(template.HTMLEscaper), "js": printer(template.JSEscaper), "urlquery": printer(template.URLQueryEscaper),
+// pureFunctions holds the functions that depend on their arguments alone.
+var pureFunctions = template.FuncMap{
+	// These replace builtins, to check the size of what they print.
+	"print":    limitedPrinter(fmt.Sprint),
+	"println":  limitedPrinter(fmt.Sprintln),
+	"printf":   printf,
+	"html":     limitedPrinter(template.HTMLEscaper),
+	"js":       limitedPrinter(template.JSEscaper),
+	"urlquery": limitedPrinter(template.URLQueryEscaper),
 
-	"toLower": strings.ToLower, "toUpper": strings.ToUpper, "toTitle": title,
-	"trim": flipped(strings.Trim), "trimSpace": strings.TrimSpace,
-	"trimPrefix": flipped(strings.TrimPrefix), "trimSuffix": flipped(strings.TrimSuffix),
-	"split": split, "splitToMap": splitToMap, "join": join, "indent": indent, "replaceAll": replaceAll,
-	"regexMatch": regexMatch, "regexReplaceAll": regexReplaceAll,
+	"toLower":         strings.ToLower,
+	"toUpper":         strings.ToUpper,
+	"toTitle":         title,
+	"trim":            swapArgs(strings.Trim),
+	"trimSpace":       strings.TrimSpace,
+	"trimPrefix":      swapArgs(strings.TrimPrefix),
+	"trimSuffix":      swapArgs(strings.TrimSuffix),
+	"split":           split,
+	"splitToMap":      splitToMap,
+	"join":            join,
+	"indent":          indent,
+	"replaceAll":      replaceAll,
+	"regexMatch":      regexMatch,
+	"regexReplaceAll": regexReplaceAll,
 
-	"base64Encode": encoder(base64.StdEncoding), "base64Decode": decoder(base64.StdEncoding),
-	"base64URLEncode": encoder(base64.URLEncoding), "base64URLDecode": decoder(base64.URLEncoding),
-	"md5sum":        func(s string) string { return fmt.Sprintf("%x", md5.Sum([]byte(s))) },
-	"sha256Hex":     sha256Hex,
-	"hmacSHA256Hex": hmacSHA256Hex,
+	"base64Encode":    base64Encoder(base64.StdEncoding),
+	"base64Decode":    base64Decoder(base64.StdEncoding),
+	"base64URLEncode": base64Encoder(base64.URLEncoding),
+	"base64URLDecode": base64Decoder(base64.URLEncoding),
+	"md5sum":          md5Hex,
+	"sha256Hex":       sha256Hex,
+	"hmacSHA256Hex":   hmacSHA256Hex,
 
-	"parseBool":  parser("true or false", strconv.ParseBool),
-	"parseInt":   parser("a whole number", strconv.Atoi),
-	"parseUint":  parser("a whole number with no sign", func(s string) (uint64, error) { return strconv.ParseUint(s, 10, 64) }),
-	"parseFloat": parser("a number", func(s string) (float64, error) { return strconv.ParseFloat(s, 64) }),
-	"parseJSON":  parser("JSON", parseJSON),
-	"parseYAML":  parser("YAML", parseYAML),
+	"parseBool":  safeParser("true or false", strconv.ParseBool),
+	"parseInt":   safeParser("a whole number", strconv.Atoi),
+	"parseUint":  safeParser("a whole number with no sign", parseUint),
+	"parseFloat": safeParser("a number", parseFloat),
+	"parseJSON":  safeParser("JSON", parseJSON),
+	"parseYAML":  safeParser("YAML", parseYAML),
 
-	"toJSON": toJSON("", true), "toJSONPretty": toJSON("  ", true),
-	"toUnescapedJSON": toJSON("", false), "toUnescapedJSONPretty": toJSON("  ", false),
-	"toYAML": toYAML, "toTOML": toTOML,
+	"toJSON":                jsonFormat{escapeHTML: true}.encode,
+	"toJSONPretty":          jsonFormat{escapeHTML: true, indent: "  "}.encode,
+	"toUnescapedJSON":       jsonFormat{}.encode,
+	"toUnescapedJSONPretty": jsonFormat{indent: "  "}.encode,
+	"toYAML":                toYAML,
+	"toTOML":                toTOML,
 
-	"contains": contains, "in": flipped(contains),
-	"containsAll":    func(needles []any, in any) bool { return countIn(needles, in) == len(needles) },
-	"containsNotAll": func(needles []any, in any) bool { return countIn(needles, in) < len(needles) },
-	"containsAny":    func(needles []any, in any) bool { return countIn(needles, in) > 0 },
-	"containsNone":   func(needles []any, in any) bool { return countIn(needles, in) == 0 },
-	"loop":           loop, "byKey": byKey, "byTag": byTag, "byMeta": byMeta, "explode": explode,
-	"mergeMap": merger(false), "mergeMapWithOverride": merger(true),
+	"contains":             contains,
+	"in":                   swapArgs(contains),
+	"containsAll":          func(needles []any, in any) bool { return countContained(needles, in) == len(needles) },
+	"containsNotAll":       func(needles []any, in any) bool { return countContained(needles, in) < len(needles) },
+	"containsAny":          func(needles []any, in any) bool { return countContained(needles, in) > 0 },
+	"containsNone":         func(needles []any, in any) bool { return countContained(needles, in) == 0 },
+	"loop":                 loop,
+	"byKey":                byKey,
+	"byTag":                byTag,
+	"byMeta":               byMeta,
+	"explode":              explode,
+	"mergeMap":             func(into, from map[string]any) map[string]any { return mergeMaps(into, from, false) },
+	"mergeMapWithOverride": func(into, from map[string]any) map[string]any { return mergeMaps(into, from, true) },
 
-	"add": add, "subtract": flipped2(subtract), "multiply": multiply, "divide": flipped2(divide), "modulo": flipped2(modulo),
-	"minimum": minimum, "maximum": maximum,
+	// The operands are swapped so that 5 | subtract 2 is 3.
+	"add":      add,
+	"subtract": subtract.swapped(),
+	"multiply": multiply,
+	"divide":   divide.swapped(),
+	"modulo":   modulo.swapped(),
+	"minimum":  minimum,
+	"maximum":  maximum,
 }
 
-// sprig holds the better known functions of that library, with its order of arguments.
-var sprig = template.FuncMap{
-	"lower": strings.ToLower, "upper": strings.ToUpper, "title": title,
-	"trim": strings.TrimSpace, "trimAll": flipped(strings.Trim),
-	"trimPrefix": flipped(strings.TrimPrefix), "trimSuffix": flipped(strings.TrimSuffix),
-	"contains": flipped(strings.Contains), "hasPrefix": flipped(strings.HasPrefix), "hasSuffix": flipped(strings.HasSuffix),
-	"replace": replaceAll, "regexMatch": regexMatch, "splitList": split, "join": join, "indent": indent,
+// sprigFunctions holds the better known functions of the Sprig library, with its order of arguments.
+var sprigFunctions = template.FuncMap{
+	"lower":           strings.ToLower,
+	"upper":           strings.ToUpper,
+	"title":           title,
+	"trim":            strings.TrimSpace,
+	"trimAll":         swapArgs(strings.Trim),
+	"trimPrefix":      swapArgs(strings.TrimPrefix),
+	"trimSuffix":      swapArgs(strings.TrimSuffix),
+	"contains":        swapArgs(strings.Contains),
+	"hasPrefix":       swapArgs(strings.HasPrefix),
+	"hasSuffix":       swapArgs(strings.HasSuffix),
+	"replace":         replaceAll,
+	"regexMatch":      regexMatch,
 	"regexReplaceAll": func(pattern, s, with string) (string, error) { return regexReplaceAll(pattern, with, s) },
-	"nindent":         func(n int, s string) (string, error) { s, err := indent(n, s); return "\n" + s, err },
+	"splitList":       split,
+	"join":            join,
+	"indent":          indent,
+	"nindent":         indentOnNewLine,
 	"repeat":          repeat,
-	"quote":           func(v any) string { return strconv.Quote(textOf(v)) },
-	"squote":          func(v any) string { return "'" + textOf(v) + "'" },
-	"toString":        textOf,
-	"int":             func(v any) int { n, _ := numberOf(v); return n.whole },
-	"atoi":            func(s string) int { n, _ := strconv.Atoi(s); return n },
+	"quote":           func(v any) string { return strconv.Quote(toString(v)) },
+	"squote":          func(v any) string { return "'" + toString(v) + "'" },
+	"toString":        toString,
+	"int":             intOrZero,
+	"atoi":            atoiOrZero,
 
-	"b64enc": encoder(base64.StdEncoding), "b64dec": decoder(base64.StdEncoding), "sha256sum": sha256Hex,
-	"toJson": toJSON("", true), "toPrettyJson": toJSON("  ", true), "toRawJson": toJSON("", false), "fromJson": parser("JSON", parseJSON),
+	"b64enc":       base64Encoder(base64.StdEncoding),
+	"b64dec":       base64Decoder(base64.StdEncoding),
+	"sha256sum":    sha256Hex,
+	"toJson":       jsonFormat{escapeHTML: true}.encode,
+	"toPrettyJson": jsonFormat{escapeHTML: true, indent: "  "}.encode,
+	"toRawJson":    jsonFormat{}.encode,
+	"fromJson":     safeParser("JSON", parseJSON),
 
-	"empty":    empty,
+	"empty":    isEmpty,
 	"default":  func(otherwise, v any) any { return coalesce(v, otherwise) },
 	"coalesce": coalesce,
-	"ternary":  func(yes, no any, which bool) any { return map[bool]any{true: yes, false: no}[which] },
+	"ternary":  ternary,
 
 	"list":      func(v ...any) []any { return v },
 	"append":    func(list []any, v any) []any { return append(slices.Clip(list), v) },
-	"first":     func(list []any) any { return append(slices.Clip(list), nil)[0] },
-	"last":      func(list []any) any { return append([]any{nil}, list...)[len(list)] },
+	"first":     first,
+	"last":      last,
 	"has":       contains,
 	"until":     func(n int) ([]int, error) { return loop(n) },
 	"sortAlpha": func(list []string) []string { return slices.Sorted(slices.Values(list)) },
 	"uniq":      uniq,
 	"dict":      dict,
-	"hasKey":    flipped(contains),
+	"hasKey":    swapArgs(contains),
 
-	"add": add, "sub": subtract, "mul": multiply, "div": divide, "mod": modulo, "min": minimum, "max": maximum,
+	"add":  add,
 	"add1": func(v any) (any, error) { return add(v, 1) },
+	"sub":  subtract,
+	"mul":  multiply,
+	"div":  divide,
+	"mod":  modulo,
+	"min":  minimum,
+	"max":  maximum,
 }
 
-func flipped[A, B, R any](f func(A, B) R) func(B, A) R { return func(b B, a A) R { return f(a, b) } }
+// swapArgs returns f with its two arguments in the other order.
+func swapArgs[A, B, R any](f func(A, B) R) func(B, A) R {
+	return func(b B, a A) R { return f(a, b) }
+}
 
-func flipped2(f operation) operation { return func(b, a any) (any, error) { return f(a, b) } }
+func (r *renderer) env(name string) string {
+	value, _ := r.source.Env(name)
+	return value
+}
 
-func (r *rendering) envOrDefault(name, otherwise string) string {
+func (r *renderer) envOrDefault(name, otherwise string) string {
 	if value, set := r.source.Env(name); set {
 		return value
 	}
 	return otherwise
 }
 
-func (r *rendering) mustEnv(name string) (string, error) {
-	if value, _ := r.source.Env(name); value != "" {
+func (r *renderer) mustEnv(name string) (string, error) {
+	if value := r.env(name); value != "" {
 		return value, nil
 	}
-	return "", faultf("the task has no environment variable %s", r.quote(name))
+	return "", safeErrorf("the task has no environment variable %s", r.quoteName(name))
 }
 
-func (r *rendering) timestamp(layout ...string) string {
+// timestamp returns the time in UTC: in a layout of package time, as "unix" seconds, or else in RFC 3339.
+func (r *renderer) timestamp(layout ...string) string {
 	r.readClock = true
 	if slices.Equal(layout, []string{"unix"}) {
 		return strconv.FormatInt(r.now.Unix(), 10)
 	}
-	return r.now.UTC().Format(cmp.Or(append(layout, time.RFC3339)...))
-}
-
-func title(s string) string { return cases.Title(language.Und, cases.NoLower).String(s) }
-
-func sha256Hex(s string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(s))) }
-
-func hmacSHA256Hex(key, message string) string {
-	mac := hmac.New(sha256.New, []byte(key))
-	mac.Write([]byte(message))
-	return fmt.Sprintf("%x", mac.Sum(nil))
+	return r.now.UTC().Format(cmp.Or(cmp.Or(layout...), time.RFC3339))
 }

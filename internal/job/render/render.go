@@ -1,6 +1,11 @@
 // Package render checks and renders the templates of a job file. A template
 // sees only what its Source gives it, runs within fixed limits, and never has a
 // value that it read quoted in an error.
+//
+// Templates are those of text/template, which has no limits of its own. So
+// parsing adds a call of a hook to each loop and each defined template
+// (parse.go), and every function is wrapped to check the deadline and to count
+// the size of its result (limits.go).
 package render
 
 import (
@@ -16,12 +21,12 @@ import (
 // MaxSource bounds a template's text, in bytes.
 const MaxSource = 1 << 20
 
-// Source is the world as a template sees it.
+// Source is all that a template can read.
 type Source struct {
 	Namespace string
 	Job       string
 	Env       func(name string) (string, bool)
-	// Ask waits until the answer is known. Instances come whole, in order of id.
+	// Ask waits until the answer to a query is known. Instances come whole, in order of id.
 	Ask func(ctx context.Context, kind pb.Query_Kind, name string) (*pb.Answer, error)
 }
 
@@ -34,24 +39,30 @@ type Result struct {
 
 // Check reports what is wrong with a template, as an *Error. Empty delimiters are the usual ones.
 func Check(text, left, right string) error {
-	_, err := new(rendering).parse(text, left, right)
+	_, err := new(renderer).parse(text, left, right)
 	return err
 }
 
-// Render renders text with the settings of spec. A fault of the template is an *Error.
+// Render renders text with the settings of spec. A mistake in the template is an
+// *Error. Any other error comes from the source or from ctx.
 func Render(ctx context.Context, text string, spec *pb.Template, source Source) (Result, error) {
-	r := &rendering{ctx: ctx, source: source, text: text, answers: map[question]*pb.Answer{}}
+	r := &renderer{ctx: ctx, source: source, text: text, answers: map[queryKey]*pb.Answer{}}
 	t, err := r.parse(text, spec.LeftDelimiter, spec.RightDelimiter)
 	if err != nil {
 		return Result{}, err
 	}
-	if t.Option("missingkey=zero"); spec.ErrorOnMissingKey {
+	if spec.ErrorOnMissingKey {
 		t.Option("missingkey=error")
+	} else {
+		t.Option("missingkey=zero")
 	}
-	r.template = t.Funcs(r.meters())
+	r.template = t.Funcs(r.hooks())
 
-	timeless, err := r.execute()
-	result := Result{timeless, sha256.Sum256([]byte(timeless))}
+	// The first pass has the clock at zero, so that the digest does not depend
+	// on it. Only a template that reads the clock needs a second.
+	var result Result
+	result.Text, err = r.execute()
+	result.Digest = sha256.Sum256([]byte(result.Text))
 	if err == nil && r.readClock {
 		r.now = time.Now()
 		result.Text, err = r.execute()
@@ -59,70 +70,83 @@ func Render(ctx context.Context, text string, spec *pb.Template, source Source) 
 	return result, err
 }
 
-// rendering is the state of one call of Render.
-type rendering struct {
+// renderer is the state of one call of Render.
+type renderer struct {
 	ctx      context.Context
 	source   Source
 	text     string
 	template *template.Template
-	budget   budget
 
-	answers    map[question]*pb.Answer
-	scratch    *scratch
-	now        time.Time
-	readClock  bool
-	readSecret bool
+	answers    map[queryKey]*pb.Answer
+	readClock  bool // the template has called timestamp
+	readSecret bool // the template has read a variable, so any value may hold a secret
+
+	// These belong to one pass.
+	now     time.Time
+	budget  budget
+	scratch *scratch
 }
 
-type question struct {
+type queryKey struct {
 	kind pb.Query_Kind
 	name string
 }
 
-func (r *rendering) execute() (string, error) {
-	r.budget, r.scratch = newBudget(), &scratch{r.pay, map[string]any{}}
+// execute makes one pass over the template.
+func (r *renderer) execute() (string, error) {
+	r.budget = newBudget()
+	r.scratch = &scratch{charge: r.chargeValue, values: map[string]any{}}
 	text, err := r.executeTemplate(rootName)
-	return text, explain(err)
+	if err != nil {
+		return text, redactError(err)
+	}
+	return text, nil
 }
 
-func (r *rendering) executeTemplate(name string, data ...any) (string, error) {
+// executeTemplate returns the output of a defined template. Templates can call it too.
+func (r *renderer) executeTemplate(name string, data ...any) (string, error) {
 	if r.template.Lookup(name) == nil {
-		return "", fault("no template is defined with that name")
+		return "", safeError("no template is defined with that name")
 	}
-	out := &output{rendering: r}
-	err := r.template.ExecuteTemplate(out, name, append(data, nil)[0])
+	out := &limitedWriter{renderer: r}
+	err := r.template.ExecuteTemplate(out, name, first(data))
 	return out.text.String(), err
 }
 
-// ask gives one answer to a question however often it is put, so that a result is of one piece.
-func (r *rendering) ask(kind pb.Query_Kind, name string) (*pb.Answer, error) {
-	if answer := r.answers[question{kind, name}]; answer != nil {
+// query asks the source. It gives one answer to a query however often that is
+// made, so that the parts of a result agree with each other.
+func (r *renderer) query(kind pb.Query_Kind, name string) (*pb.Answer, error) {
+	key := queryKey{kind: kind, name: name}
+	if answer := r.answers[key]; answer != nil {
 		return answer, nil
 	}
-	if len(r.answers) == maxQuestions || len(name) > maxName {
-		return nil, faultf("it may read %d services and variables, with names of up to %d bytes", maxQuestions, maxName)
+	if len(r.answers) == maxQueries || len(name) > maxQueryName {
+		return nil, safeErrorf("it may read %d services and variables, with names of up to %d bytes", maxQueries, maxQueryName)
 	}
+
+	// The wait for an answer does not count against the template's time.
 	began := time.Now()
 	answer, err := r.source.Ask(r.ctx, kind, name)
 	r.budget.deadline = r.budget.deadline.Add(time.Since(began))
 	if err != nil {
-		return nil, unanswered{err}
+		return nil, externalError{err}
 	}
-	r.answers[question{kind, name}] = answer
+	r.answers[key] = answer
 	return answer, nil
 }
 
-type output struct {
-	*rendering
-	text strings.Builder
+// limitedWriter collects a template's output, within the limits.
+type limitedWriter struct {
+	renderer *renderer
+	text     strings.Builder
 }
 
-func (o *output) Write(p []byte) (int, error) {
-	if o.text.Len()+len(p) > maxOutput {
-		return 0, errTooLong
+func (w *limitedWriter) Write(p []byte) (int, error) {
+	if w.text.Len()+len(p) > maxOutput {
+		return 0, errOutputLimit
 	}
-	if err := o.spend(len(p)); err != nil {
+	if err := w.renderer.charge(len(p)); err != nil {
 		return 0, err
 	}
-	return o.text.Write(p)
+	return w.text.Write(p)
 }

@@ -10,7 +10,18 @@ import (
 	"muster/pb"
 )
 
-// instance has the fields by which templates know an instance under either provider.
+// These are the statuses of an instance, and one more by which a query asks for both.
+const (
+	statusPassing  = "passing"
+	statusCritical = "critical"
+	statusAny      = "any"
+)
+
+// metaIntWidth is the width to which byMeta pads a number with zeros, so that the groups sort by it.
+const metaIntWidth = 5
+
+// instance is an instance as templates see it. It has the fields that they use
+// with either of Nomad's providers, Consul or its own.
 type instance struct {
 	ID, Name, Namespace, JobID, AllocID string
 	Node, NodeID, Datacenter            string
@@ -24,110 +35,160 @@ type instance struct {
 
 func (i *instance) NodeAddress() string { return i.Address }
 
-func instanceOf(from *pb.Instance) *instance {
+func newInstance(from *pb.Instance) *instance {
 	i := &instance{
-		ID: from.Id, Name: from.Name, Namespace: from.Namespace, JobID: from.Job, AllocID: from.Alloc,
-		Node: from.NodeName, NodeID: from.NodeId, Datacenter: from.Datacenter,
-		Address: from.Address, Port: int(from.Port), Tags: from.Tags, ServiceMeta: from.Meta, Status: "critical",
+		ID:          from.Id,
+		Name:        from.Name,
+		Namespace:   from.Namespace,
+		JobID:       from.Job,
+		AllocID:     from.Alloc,
+		Node:        from.NodeName,
+		NodeID:      from.NodeId,
+		Datacenter:  from.Datacenter,
+		Address:     from.Address,
+		Port:        int(from.Port),
+		Tags:        from.Tags,
+		ServiceMeta: from.Meta,
+		Status:      statusCritical,
 	}
-	if i.Weights.Passing = int(from.Weight); from.Healthy {
-		i.Status = "passing"
+	i.Weights.Passing = int(from.Weight)
+	if from.Healthy {
+		i.Status = statusPassing
 	}
 	return i
 }
 
+// summary is a service as templates see it in a list of them.
 type summary struct {
 	Name string
 	Tags []string
 }
 
-// selection is a query in the form [TAG.]NAME[?ns=NAMESPACE][@DATACENTER][~NEAR][|STATUS,...].
-type selection struct {
-	tag, name, namespace, datacenter string
-	statuses                         []string
+// serviceQuery selects instances of a service. An empty tag, namespace or datacenter matches any.
+type serviceQuery struct {
+	name       string
+	tag        string
+	namespace  string
+	datacenter string
+	statuses   []string
 }
 
-func selectionOf(query string) selection {
-	s := selection{statuses: []string{"passing"}}
-	query, statuses, filtered := strings.Cut(query, "|")
-	if filtered {
-		s.statuses = strings.Split(strings.ReplaceAll(statuses, " ", ""), ",")
+// parseServiceQuery reads [TAG.]NAME[?ns=NAMESPACE][@DATACENTER][~NEAR][|STATUS,...]
+// from its end. NEAR is ignored.
+func parseServiceQuery(text string) serviceQuery {
+	q := serviceQuery{statuses: []string{statusPassing}}
+	text, statuses, hasStatuses := strings.Cut(text, "|")
+	if hasStatuses {
+		q.statuses = strings.Split(strings.ReplaceAll(statuses, " ", ""), ",")
 	}
-	query, _, _ = strings.Cut(query, "~")
-	query, s.datacenter, _ = strings.Cut(query, "@")
-	query, options, _ := strings.Cut(query, "?")
-	values, _ := url.ParseQuery(options)
-	dot := strings.LastIndex(query, ".")
-	s.tag, s.name, s.namespace = query[:max(dot, 0)], query[dot+1:], values.Get("ns")
-	return s
+	text, _, _ = strings.Cut(text, "~")
+	text, q.datacenter, _ = strings.Cut(text, "@")
+
+	text, options, _ := strings.Cut(text, "?")
+	values, _ := url.ParseQuery(options) // Malformed options are ignored, like unknown ones.
+	q.namespace = values.Get("ns")
+
+	q.name = text
+	if dot := strings.LastIndex(text, "."); dot >= 0 {
+		q.tag = text[:dot]
+		q.name = text[dot+1:]
+	}
+	return q
 }
 
-func (s selection) has(i *instance) bool {
-	return (s.tag == "" || slices.Contains(i.Tags, s.tag)) &&
-		(s.namespace == "" || s.namespace == i.Namespace) &&
-		(s.datacenter == "" || s.datacenter == i.Datacenter) &&
-		(slices.Contains(s.statuses, "any") || slices.Contains(s.statuses, i.Status))
+func (q serviceQuery) matches(i *instance) bool {
+	hasTag := q.tag == "" || slices.Contains(i.Tags, q.tag)
+	inNamespace := q.namespace == "" || q.namespace == i.Namespace
+	inDatacenter := q.datacenter == "" || q.datacenter == i.Datacenter
+	hasStatus := slices.Contains(q.statuses, statusAny) || slices.Contains(q.statuses, i.Status)
+	return hasTag && inNamespace && inDatacenter && hasStatus
 }
 
-func (r *rendering) instances(s selection) (list []*instance, err error) {
-	answer, err := r.ask(pb.Query_service, strings.ToLower(s.name))
+func (r *renderer) findInstances(q serviceQuery) ([]*instance, error) {
+	answer, err := r.query(pb.Query_service, strings.ToLower(q.name))
+	if err != nil {
+		return nil, err
+	}
+	var list []*instance
 	for _, from := range answer.GetInstances() {
-		if i := instanceOf(from); s.has(i) {
+		if i := newInstance(from); q.matches(i) {
 			list = append(list, i)
 		}
 	}
-	return list, err
+	return list, nil
 }
 
-func (r *rendering) service(query string, statuses ...string) ([]*instance, error) {
+// service returns the instances that match a query, in any namespace unless it names one.
+func (r *renderer) service(query string, statuses ...string) ([]*instance, error) {
 	if len(statuses) > 0 {
 		query += "|" + strings.Join(statuses, ",")
 	}
-	return r.instances(selectionOf(query))
+	return r.findInstances(parseServiceQuery(query))
 }
 
-// nomadService takes a query, or a count, a key and a query. With those it
-// chooses by rendezvous hashing, so a key keeps its instances while they last.
-func (r *rendering) nomadService(first any, rest ...string) ([]*instance, error) {
-	query, plain := first.(string)
-	count, choose := first.(int)
-	if plain && len(rest) != 0 || !plain && (!choose || count < 0 || len(rest) != 2) {
-		return nil, fault("it takes a service's name, or a count, a key and a name")
-	} else if choose {
-		query = rest[1]
+// nomadService returns instances in the job's own namespace. It takes a query,
+// or else a count, a key and a query, to choose that many of them.
+func (r *renderer) nomadService(queryOrCount any, rest ...string) ([]*instance, error) {
+	find := func(query string) ([]*instance, error) {
+		q := parseServiceQuery(query)
+		q.namespace = r.source.Namespace
+		return r.findInstances(q)
 	}
-	s := selectionOf(query)
-	s.namespace = r.source.Namespace
-	list, err := r.instances(s)
-	if !choose {
-		return list, err
+	if query, ok := queryOrCount.(string); ok && len(rest) == 0 {
+		return find(query)
 	}
+
+	count, ok := queryOrCount.(int)
+	if !ok || count < 0 || len(rest) != 2 {
+		return nil, safeError("it takes a service's name, or a count, a key and a name")
+	}
+	key, query := rest[0], rest[1]
+	list, err := find(query)
+	if err != nil {
+		return nil, err
+	}
+	return chooseInstances(list, count, key), nil
+}
+
+// chooseInstances picks up to count by rendezvous hashing, so that a key keeps
+// its instances for as long as they last.
+func chooseInstances(list []*instance, count int, key string) []*instance {
 	ranks := map[*instance][]byte{}
 	for _, i := range list {
-		sum := sha256.Sum256([]byte(rest[0] + "\x00" + i.ID))
+		sum := sha256.Sum256([]byte(key + "\x00" + i.ID))
 		ranks[i] = sum[:]
 	}
 	slices.SortFunc(list, func(a, b *instance) int { return bytes.Compare(ranks[a], ranks[b]) })
-	return list[:min(count, len(list))], err
+	return list[:min(count, len(list))]
 }
 
-// summaries returns the services of a namespace, or of all, by name.
-func (r *rendering) summaries(namespace string) ([]*summary, error) {
-	answer, err := r.ask(pb.Query_services, "")
+func (r *renderer) services() ([]*summary, error)      { return r.listServices("") }
+func (r *renderer) nomadServices() ([]*summary, error) { return r.listServices(r.source.Namespace) }
+
+// listServices returns the services of a namespace, or with "" of all, in order of name.
+func (r *renderer) listServices(namespace string) ([]*summary, error) {
+	answer, err := r.query(pb.Query_services, "")
+	if err != nil {
+		return nil, err
+	}
 	var list []*summary
-	for _, s := range answer.GetServices() {
-		if namespace != "" && s.Namespace != namespace {
+	for _, service := range answer.GetServices() {
+		if namespace != "" && service.Namespace != namespace {
 			continue
 		}
-		if len(list) == 0 || list[len(list)-1].Name != s.Name {
-			list = append(list, &summary{Name: s.Name})
+		// Services of one name in several namespaces come together, and are merged.
+		if len(list) == 0 || list[len(list)-1].Name != service.Name {
+			list = append(list, &summary{Name: service.Name})
 		}
-		last := list[len(list)-1]
-		last.Tags = slices.Compact(slices.Sorted(slices.Values(append(last.Tags, s.Tags...))))
+		merged := list[len(list)-1]
+		merged.Tags = append(merged.Tags, service.Tags...)
+		slices.Sort(merged.Tags)
+		merged.Tags = slices.Compact(merged.Tags)
 	}
-	return list, err
+	return list, nil
 }
 
+// byTag groups instances or services under each of their tags.
 func byTag(list []any) (map[string][]any, error) {
 	groups := map[string][]any{}
 	for _, entry := range list {
@@ -138,7 +199,7 @@ func byTag(list []any) (map[string][]any, error) {
 		case *summary:
 			tags = e.Tags
 		default:
-			return nil, fault("it takes a list of services or of instances")
+			return nil, safeError("it takes a list of services or of instances")
 		}
 		for _, tag := range tags {
 			groups[tag] = append(groups[tag], entry)
@@ -147,6 +208,8 @@ func byTag(list []any) (map[string][]any, error) {
 	return groups, nil
 }
 
+// byMeta groups instances by their values for some keys of their meta, joined
+// with "_". keys is a list with commas, in which "|int" after a key marks a number.
 func byMeta(keys string, list []*instance) map[string][]*instance {
 	groups := map[string][]*instance{}
 	for _, i := range list {
@@ -155,7 +218,7 @@ func byMeta(keys string, list []*instance) map[string][]*instance {
 			key, numeric := strings.CutSuffix(strings.TrimSpace(key), "|int")
 			value := i.ServiceMeta[key]
 			if numeric {
-				value = strings.Repeat("0", max(0, 5-len(value))) + value
+				value = strings.Repeat("0", max(0, metaIntWidth-len(value))) + value
 			}
 			values = append(values, value)
 		}

@@ -1,103 +1,114 @@
 package render
 
 import (
-	"bytes"
-	"encoding/base64"
-	"encoding/json"
 	"fmt"
 	"regexp"
 	"regexp/syntax"
 	"strconv"
 	"strings"
 
-	"github.com/BurntSushi/toml"
-	yamlv2 "go.yaml.in/yaml/v2"
-	"sigs.k8s.io/yaml"
+	"golang.org/x/text/cases"
+	"golang.org/x/text/language"
 )
 
-// A function whose result can be many times its arguments checks the size before it makes it.
+const (
+	// maxMatchSteps bounds the size of a compiled pattern times the length of the
+	// text, because the deadline cannot interrupt a match.
+	maxMatchSteps = 1 << 28
+	// maxPrintfWidth bounds a width or a precision in printf's format.
+	maxPrintfWidth = 1000
+)
 
-// maxMatching bounds the size of a compiled pattern times the length of the text.
-const maxMatching = 1 << 28
-
-func textOf(v any) string {
+// toString prints a value, and nil as nothing.
+func toString(v any) string {
 	if v == nil {
 		return ""
 	}
 	return fmt.Sprint(v)
 }
 
-func printer(join func(...any) string) func(...any) (string, error) {
+// limitedPrinter wraps a function like fmt.Sprint to check the size of what it prints.
+func limitedPrinter(sprint func(...any) string) func(...any) (string, error) {
 	return func(values ...any) (string, error) {
-		if err := printable(1, values...); err != nil {
+		if err := checkPrintable(1, values...); err != nil {
 			return "", err
 		}
-		return join(values...), nil
+		return sprint(values...), nil
 	}
 }
 
-// verb matches what lies between a percent sign and its letter.
-var verb = regexp.MustCompile(`%[^a-zA-Z%]+`)
+// verbFlagsPattern matches a percent sign and what lies between it and its letter.
+var verbFlagsPattern = regexp.MustCompile(`%[^a-zA-Z%]+`)
 
+// printf is fmt.Sprintf with a check of the result's size.
 func printf(format string, values ...any) (string, error) {
-	const widest = 1000
+	isSeparator := func(c rune) bool { return !strings.ContainsRune("0123456789*", c) }
 	times := 1
-	for _, flags := range verb.FindAllString(format, -1) {
+	for _, flags := range verbFlagsPattern.FindAllString(format, -1) {
 		if strings.Contains(flags, "[") {
-			times++
+			times++ // With an index, a verb may print the values again.
 		}
-		for number := range strings.FieldsFuncSeq(flags, func(c rune) bool { return c != '*' && (c < '0' || c > '9') }) {
-			if n, err := strconv.Atoi(number); err != nil || n > widest {
-				return "", faultf("a width must be written out, and be at most %d", widest)
+		for width := range strings.FieldsFuncSeq(flags, isSeparator) {
+			if n, err := strconv.Atoi(width); err != nil || n > maxPrintfWidth {
+				return "", safeErrorf("a width must be written out, and be at most %d", maxPrintfWidth)
 			}
 		}
 	}
-	if err := printable(times, values...); err != nil {
+
+	if err := checkPrintable(times, values...); err != nil {
 		return "", err
 	}
 	return fmt.Sprintf(format, values...), nil
 }
 
+func title(s string) string { return cases.Title(language.Und, cases.NoLower).String(s) }
+
+// split returns no parts for text that is blank.
 func split(separator, s string) ([]string, error) {
-	if s = strings.TrimSpace(s); s == "" {
+	s = strings.TrimSpace(s)
+	if s == "" {
 		return nil, nil
 	}
-	if err := fits(strings.Count(s, separator), 16); err != nil {
+	if err := checkCopies(strings.Count(s, separator), stringHeaderSize); err != nil {
 		return nil, err
 	}
 	return strings.Split(s, separator), nil
 }
 
-func splitToMap(between, within, s string) (map[string]string, error) {
-	entries, err := split(between, s)
+func splitToMap(entrySeparator, keySeparator, s string) (map[string]string, error) {
+	entries, err := split(entrySeparator, s)
+	if err != nil {
+		return nil, err
+	}
 	m := map[string]string{}
 	for _, entry := range entries {
-		key, value, _ := strings.Cut(entry, within)
+		key, value, _ := strings.Cut(entry, keySeparator)
 		m[key] = value
 	}
-	return m, err
+	return m, nil
 }
 
 func join(separator string, list []any) (string, error) {
-	if err := fits(len(list), len(separator)); err != nil {
+	if err := checkCopies(len(list), len(separator)); err != nil {
 		return "", err
 	}
 	texts := make([]string, len(list))
 	for i, v := range list {
-		texts[i] = textOf(v)
+		texts[i] = toString(v)
 	}
 	return strings.Join(texts, separator), nil
 }
 
 func repeat(n int, s string) (string, error) {
-	if err := fits(n, len(s)); err != nil {
+	if err := checkCopies(n, len(s)); err != nil {
 		return "", err
 	}
 	return strings.Repeat(s, max(n, 0)), nil
 }
 
+// indent puts n spaces before each line that is not empty.
 func indent(n int, s string) (string, error) {
-	if err := fits(1+strings.Count(s, "\n"), n); err != nil {
+	if err := checkCopies(1+strings.Count(s, "\n"), n); err != nil {
 		return "", err
 	}
 	var out strings.Builder
@@ -110,135 +121,57 @@ func indent(n int, s string) (string, error) {
 	return out.String(), nil
 }
 
+func indentOnNewLine(n int, s string) (string, error) {
+	indented, err := indent(n, s)
+	return "\n" + indented, err
+}
+
 func replaceAll(old, with, s string) (string, error) {
-	if err := fits(strings.Count(s, old), len(with)); err != nil {
+	if err := checkCopies(strings.Count(s, old), len(with)); err != nil {
 		return "", err
 	}
 	return strings.ReplaceAll(s, old, with), nil
 }
 
-func compile(pattern, s string) (*regexp.Regexp, error) {
+// compileRegexp compiles a pattern, unless matching it against s could take too long.
+func compileRegexp(pattern, s string) (*regexp.Regexp, error) {
 	parsed, err := syntax.Parse(pattern, syntax.Perl)
 	if err != nil {
-		return nil, fault("the pattern is not a regular expression")
+		return nil, safeError("the pattern is not a regular expression")
 	}
-	if program, err := syntax.Compile(parsed.Simplify()); err != nil || len(program.Inst) > maxMatching/(1+len(s)) {
-		return nil, fault("the pattern and the text are too large to be matched")
+	program, err := syntax.Compile(parsed.Simplify())
+	if err != nil || len(program.Inst) > maxMatchSteps/(1+len(s)) {
+		return nil, safeError("the pattern and the text are too large to be matched")
 	}
 	return regexp.Compile(pattern)
 }
 
 func regexMatch(pattern, s string) (bool, error) {
-	re, err := compile(pattern, s)
-	return err == nil && re.MatchString(s), err
+	re, err := compileRegexp(pattern, s)
+	if err != nil {
+		return false, err
+	}
+	return re.MatchString(s), nil
 }
 
 func regexReplaceAll(pattern, with, s string) (string, error) {
-	re, err := compile(pattern, s)
+	re, err := compileRegexp(pattern, s)
 	if err != nil {
 		return "", err
 	}
+
+	// This counts the matches without making a list of them.
 	matches := 0
-	re.ReplaceAllStringFunc(s, func(string) string { matches++; return "" })
-	if fits(matches, len(with)) != nil || fits(strings.Count(with, "$"), len(s)) != nil {
-		return "", errTooLong
+	re.ReplaceAllStringFunc(s, func(string) string {
+		matches++
+		return ""
+	})
+	if err := checkCopies(matches, len(with)); err != nil {
+		return "", err
+	}
+	// Over all the matches, each $ in the replacement can copy the whole text.
+	if err := checkCopies(strings.Count(with, "$"), len(s)); err != nil {
+		return "", err
 	}
 	return re.ReplaceAllString(s, with), nil
-}
-
-func encoder(e *base64.Encoding) func(string) string {
-	return func(s string) string { return e.EncodeToString([]byte(s)) }
-}
-
-func decoder(e *base64.Encoding) func(string) (string, error) {
-	return parser("base64", func(s string) (string, error) {
-		decoded, err := e.DecodeString(s)
-		return string(decoded), err
-	})
-}
-
-// parser reads empty text as the zero value, and drops errors, which quote the text.
-func parser[T any](what string, parse func(string) (T, error)) func(string) (T, error) {
-	return func(s string) (value T, err error) {
-		if len(s) > MaxSource {
-			return value, faultf("it reads at most %d MiB", MaxSource>>20)
-		}
-		if s = strings.TrimRight(s, " \r\n"); s == "" {
-			return value, nil
-		}
-		if value, err = parse(s); err != nil {
-			return value, fault("the text is not " + what)
-		}
-		return value, nil
-	}
-}
-
-func parseJSON(s string) (value any, err error) {
-	err = json.Unmarshal([]byte(s), &value)
-	return wholeNumbers(value), err
-}
-
-// wholeNumbers makes ints of what JSON reads as floats, or a port of 8080 would be written as 8080.0.
-func wholeNumbers(value any) any {
-	switch v := value.(type) {
-	case float64:
-		if v == float64(int(v)) {
-			return int(v)
-		}
-	case []any:
-		for i := range v {
-			v[i] = wholeNumbers(v[i])
-		}
-	case map[string]any:
-		for key := range v {
-			v[key] = wholeNumbers(v[key])
-		}
-	}
-	return value
-}
-
-func parseYAML(s string) (any, error) {
-	// Aliases share their text until it is written out, so it is weighed before that.
-	var shared any
-	if err := yamlv2.Unmarshal([]byte(s), &shared); err != nil {
-		return nil, err
-	}
-	if err := printable(1, shared); err != nil {
-		return nil, err
-	}
-	text, err := yaml.YAMLToJSON([]byte(s))
-	if err != nil {
-		return nil, err
-	}
-	return parseJSON(string(text))
-}
-
-func toJSON(indent string, escape bool) func(any) (string, error) {
-	return func(v any) (string, error) {
-		if err := printable(1, v); err != nil {
-			return "", err
-		}
-		var out bytes.Buffer
-		e := json.NewEncoder(&out)
-		e.SetIndent("", indent)
-		e.SetEscapeHTML(escape)
-		err := e.Encode(v)
-		return strings.TrimSuffix(out.String(), "\n"), err
-	}
-}
-
-func toYAML(v any) (string, error) {
-	if err := printable(1, v); err != nil {
-		return "", err
-	}
-	text, err := yaml.Marshal(v)
-	return strings.TrimSpace(string(text)), err
-}
-
-func toTOML(v any) (string, error) {
-	if err := printable(1, v); err != nil {
-		return "", err
-	}
-	text, err := toml.Marshal(v)
-	return strings.TrimSpace(string(text)), err
 }

@@ -2,7 +2,6 @@ package render
 
 import (
 	"maps"
-	"path"
 	"slices"
 	"strings"
 	"time"
@@ -10,7 +9,22 @@ import (
 	"muster/pb"
 )
 
-// The exported names of the types in this file are what templates call.
+// The exported fields and methods of the types in this file are what templates use.
+
+// variable is a variable with its values.
+type variable struct {
+	metadata
+	Items items
+}
+
+// metadata describes a variable. It prints as the path.
+type metadata struct {
+	Namespace  string
+	Path       string
+	ModifyTime time.Time
+}
+
+func (m metadata) String() string { return m.Path }
 
 // item is one value of a variable. It prints as that value, and a nil one as nothing.
 type item struct {
@@ -29,26 +43,31 @@ func (i *item) Value() string {
 func (i *item) String() string               { return i.Value() }
 func (i *item) MarshalText() ([]byte, error) { return []byte(i.Value()), nil }
 
+// items is what nomadVar returns. Its methods list the items in the order of their keys.
 type items map[string]*item
 
+// tuple is an item's key and value.
 type tuple struct{ K, V string }
 
 func (m items) Keys() []string { return slices.Sorted(maps.Keys(m)) }
 
-func (m items) Values() (values []string) {
+func (m items) Values() []string {
+	var values []string
 	for _, key := range m.Keys() {
 		values = append(values, m[key].value)
 	}
 	return values
 }
 
-func (m items) Tuples() (tuples []tuple) {
+func (m items) Tuples() []tuple {
+	var tuples []tuple
 	for _, key := range m.Keys() {
-		tuples = append(tuples, tuple{key, m[key].value})
+		tuples = append(tuples, tuple{K: key, V: m[key].value})
 	}
 	return tuples
 }
 
+// Parent returns the variable that holds the items. Any one of them points to it.
 func (m items) Parent() *variable {
 	for _, i := range m {
 		return i.parent
@@ -58,181 +77,78 @@ func (m items) Parent() *variable {
 
 func (m items) Metadata() metadata { return m.Parent().metadata }
 
-type variable struct {
-	metadata
-	Items items
-}
-
-type metadata struct {
-	Namespace  string
-	Path       string
-	ModifyTime time.Time
-}
-
-func (m metadata) String() string { return m.Path }
-
-// ownPath takes "path@namespace". No variable of another namespace can be read.
-func (r *rendering) ownPath(name string) (path string, own bool) {
+// variablePath returns the path in a name of the form PATH[@NAMESPACE]. ok is
+// false for another namespace than the job's, whose variables it cannot read.
+func (r *renderer) variablePath(name string) (path string, ok bool) {
 	path, namespace, _ := strings.Cut(name, "@")
-	return strings.Trim(strings.TrimSpace(path), "/"), namespace == "" || namespace == r.source.Namespace
+	path = strings.Trim(strings.TrimSpace(path), "/")
+	return path, namespace == "" || namespace == r.source.Namespace
 }
 
-// variable returns nil if there is none that the job may read.
-func (r *rendering) variable(name string) (items, error) {
-	path, own := r.ownPath(name)
-	if !own {
+// readVariable returns nil if there is no variable of that name that the job may read.
+func (r *renderer) readVariable(name string) (items, error) {
+	path, ok := r.variablePath(name)
+	if !ok {
 		return nil, nil
 	}
-	answer, err := r.ask(pb.Query_variable, path)
-	if len(answer.GetVariables()) == 0 {
+	answer, err := r.query(pb.Query_variable, path)
+	if err != nil || len(answer.GetVariables()) == 0 {
 		return nil, err
 	}
+
 	r.readSecret = true
 	open := answer.Variables[0]
-	v := &variable{r.metadata(open), items{}}
+	v := &variable{metadata: r.metadataOf(open), Items: items{}}
 	for key, value := range open.Items {
-		v.Items[key] = &item{key, value, v}
+		v.Items[key] = &item{Key: key, value: value, parent: v}
 	}
 	return v.Items, nil
 }
 
-func (r *rendering) metadata(v *pb.OpenVariable) metadata {
-	return metadata{r.source.Namespace, v.Path, pb.AsTime(v.Time)}
+func (r *renderer) metadataOf(v *pb.OpenVariable) metadata {
+	return metadata{Namespace: r.source.Namespace, Path: v.Path, ModifyTime: pb.AsTime(v.Time)}
 }
 
-func (r *rendering) nomadVar(name string) (items, error) {
-	found, err := r.variable(name)
-	if found == nil && err == nil {
-		err = faultf("job %s can read no variable %s; `muster var put` makes one, or opens it to the job", r.source.Job, r.quote(name))
+func (r *renderer) nomadVar(name string) (items, error) {
+	found, err := r.readVariable(name)
+	if err == nil && found == nil {
+		return nil, safeErrorf("job %s can read no variable %s; `muster var put` makes one, or opens it to the job",
+			r.source.Job, r.quoteName(name))
 	}
 	return found, err
 }
 
-func (r *rendering) nomadVarExists(name string) (bool, error) {
-	found, err := r.variable(name)
+func (r *renderer) nomadVarExists(name string) (bool, error) {
+	found, err := r.readVariable(name)
 	return found != nil, err
 }
 
-func (r *rendering) nomadVarList(prefix ...string) (list []metadata, err error) {
-	path, own := r.ownPath(strings.Join(prefix, ""))
-	if !own {
+// nomadVarList describes the variables under a prefix, which is optional.
+func (r *renderer) nomadVarList(prefix ...string) ([]metadata, error) {
+	path, ok := r.variablePath(strings.Join(prefix, ""))
+	if !ok {
 		return nil, nil
 	}
-	answer, err := r.ask(pb.Query_variables, path)
-	for _, v := range answer.GetVariables() {
-		list = append(list, r.metadata(v))
-	}
-	return list, err
-}
-
-// required makes an empty list an error.
-func required[T any](r *rendering, prefix string, list []T, err error) ([]T, error) {
-	if len(list) == 0 && err == nil {
-		err = faultf("job %s can read no variable under the path %s", r.source.Job, r.quote(prefix))
-	}
-	return list, err
-}
-
-// plainItem is the item that stands for a variable's own path among keys.
-const plainItem = "value"
-
-// keyPath drops the datacenter, since all have the same variables.
-func keyPath(key string) string {
-	key, _, _ = strings.Cut(key, "@")
-	return strings.Trim(key, "/")
-}
-
-// findKey reads a/b/c as the item c of a/b, or else as the plain item of a/b/c. It returns nil if there is neither.
-func (r *rendering) findKey(key string) (*item, error) {
-	key = keyPath(key)
-	if dir, name := path.Split(key); dir != "" {
-		if found, err := r.variable(dir); found[name] != nil || err != nil {
-			return found[name], err
-		}
-	}
-	found, err := r.variable(key)
-	return found[plainItem], err
-}
-
-func (r *rendering) key(key string) (string, error) {
-	found, err := r.findKey(key)
-	if found == nil && err == nil {
-		err = faultf("job %s can read no key %s; a key is a variable's path and the name of an item, which `muster var put` sets", r.source.Job, r.quote(key))
-	}
-	return found.Value(), err
-}
-
-func (r *rendering) keyExists(key string) (bool, error) {
-	found, err := r.findKey(key)
-	return found != nil, err
-}
-
-func (r *rendering) keyOrDefault(key, otherwise string) (string, error) {
-	found, err := r.findKey(key)
-	if found == nil {
-		return otherwise, err
-	}
-	return found.value, err
-}
-
-// pair is a key, with Key relative to the prefix that was asked for.
-type pair struct{ Path, Key, Value string }
-
-func (r *rendering) tree(prefix string) ([]pair, error) {
-	prefix = keyPath(prefix)
-	list, err := r.nomadVarList(prefix)
+	answer, err := r.query(pb.Query_variables, path)
 	if err != nil {
 		return nil, err
 	}
-	var pairs []pair
-	for _, v := range list {
-		found, err := r.variable(v.Path)
-		if err != nil {
-			return nil, err
-		}
-		for name, i := range found {
-			full := v.Path + "/" + name
-			if name == plainItem && v.Path != prefix {
-				full = v.Path
-			}
-			if key, under := strings.CutPrefix(full, prefix+"/"); under || prefix == "" {
-				pairs = append(pairs, pair{full, key, i.value})
-			}
-		}
+	var list []metadata
+	for _, v := range answer.GetVariables() {
+		list = append(list, r.metadataOf(v))
 	}
-	slices.SortStableFunc(pairs, func(a, b pair) int { return strings.Compare(a.Key, b.Key) })
-	return pairs, nil
+	return list, nil
 }
 
-func (r *rendering) ls(prefix string) ([]pair, error) {
-	pairs, err := r.tree(prefix)
-	return slices.DeleteFunc(pairs, func(p pair) bool { return strings.Contains(p.Key, "/") }), err
+// nomadVarListSafe is nomadVarList, and fails if there are none.
+func (r *renderer) nomadVarListSafe(prefix ...string) ([]metadata, error) {
+	list, err := r.nomadVarList(prefix...)
+	if err == nil && len(list) == 0 {
+		return nil, r.nothingUnderError(strings.Join(prefix, ""))
+	}
+	return list, err
 }
 
-func byKey(pairs []pair) map[string][]pair {
-	groups := map[string][]pair{}
-	for _, p := range pairs {
-		if top, rest, nested := strings.Cut(p.Key, "/"); nested {
-			groups[top] = append(groups[top], pair{p.Path, rest, p.Value})
-		}
-	}
-	return groups
-}
-
-func explode(pairs []pair) (map[string]any, error) {
-	root := map[string]any{}
-	for _, p := range pairs {
-		at, names := root, strings.Split(p.Key, "/")
-		for _, name := range names[:len(names)-1] {
-			if at[name] == nil {
-				at[name] = map[string]any{}
-			}
-			var isMap bool
-			if at, isMap = at[name].(map[string]any); !isMap {
-				return nil, fault("a key has both a value and keys below it")
-			}
-		}
-		at[names[len(names)-1]] = p.Value
-	}
-	return root, nil
+func (r *renderer) nothingUnderError(prefix string) error {
+	return safeErrorf("job %s can read no variable under the path %s", r.source.Job, r.quoteName(prefix))
 }
