@@ -17,17 +17,21 @@ func TestEachCommandHasAnExampleThatParses(t *testing.T) {
 		shown := false
 		for example := range strings.SplitSeq(c.example, "\n") {
 			for _, call := range musterCall.FindAllStringSubmatch(example, -1) {
-				args, _ := splitTyped(strings.TrimSpace(call[1]))
-				l, err := parseLine(root, args)
+				words, _ := splitShellWords(strings.TrimSpace(call[1]))
+				line, err := parseCommandLine(root, words)
 				if err != nil {
 					t.Errorf("%s: %v", example, err)
+					continue
 				}
-				shown = shown || len(l.path) >= len(path) && slices.Equal(l.path[:len(path)], path)
+				if len(line.path) >= len(path) && slices.Equal(line.path[:len(path)], path) {
+					shown = true
+				}
 			}
 		}
 		if !shown {
 			t.Errorf("muster %s has no example", strings.Join(path, " "))
 		}
+
 		for _, name := range c.subcommandNames() {
 			check(c.subcommand(name), slices.Concat(path, []string{name}))
 		}

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -10,10 +12,26 @@ import (
 )
 
 func configFlag() cli.Flag {
-	return &cli.StringFlag{Name: "config", EnvVars: env("config"), Usage: "read the agent's settings from an HCL `FILE`; flags and variables beat it"}
+	return &cli.StringFlag{
+		Name:    "config",
+		EnvVars: envVars("config"),
+		Usage:   "read the agent's settings from an HCL `FILE`; flags and variables beat it",
+	}
 }
 
-// applyConfig gives each flag that has no value of its own, and none from a variable, the one in the config file.
+// configPosition is a line of the agent's config file.
+type configPosition struct {
+	file string
+	line int
+}
+
+func (p configPosition) String() string { return fmt.Sprintf("%s:%d", p.file, p.line) }
+
+// settingName returns a flag's name as the config file spells it.
+func settingName(flag string) string { return strings.ReplaceAll(flag, "-", "_") }
+
+// applyConfig sets flags from the file that --config names. A flag keeps a value
+// that it has from the command line or the environment.
 func (in *invocation) applyConfig() error {
 	if in.String("config") == "" {
 		return nil
@@ -26,49 +44,63 @@ func (in *invocation) applyConfig() error {
 	if err != nil {
 		return err
 	}
-	var known []string
-	for _, f := range in.command.flags {
-		if name := f.Names()[0]; name != "config" {
-			known = append(known, strings.ReplaceAll(name, "-", "_"))
-		}
-	}
+
+	in.configured = map[string]configPosition{}
 	for _, s := range settings {
-		flag := strings.ReplaceAll(strings.ToLower(s.Name), "_", "-")
-		f := in.command.flag(flag)
-		if f == nil && in.command.name != "agent" { // which takes only the settings that it has a use for
-			continue
+		if err := in.applySetting(configPosition{file: file, line: s.Line}, s.Name, s.Values); err != nil {
+			return err
 		}
-		if f == nil || flag == "config" {
-			return exitf(exitUsage, "%s:%d: there is no setting %q%s", file, s.Line, s.Name, textfmt.Suggest(s.Name, known, "; `muster agent --help` lists them"))
-		}
-		if _, many := f.(*cli.StringSliceFlag); !many && len(s.Values) != 1 {
-			return exitf(exitUsage, "%s:%d: %s takes one value", file, s.Line, s.Name)
-		}
-		if in.IsSet(flag) {
-			continue
-		}
-		for _, value := range s.Values {
-			if in.Set(flag, value) != nil {
-				return exitf(exitUsage, "%s:%d: %s cannot be %q", file, s.Line, s.Name, value)
-			}
-		}
-		in.origins = append(in.origins, origin{flag, file, s.Line})
 	}
 	return nil
 }
 
-// origin says that a flag has its value from a config file.
-type origin struct {
-	flag, file string
-	line       int
-}
+func (in *invocation) applySetting(at configPosition, name string, values []string) error {
+	flag := strings.ReplaceAll(strings.ToLower(name), "_", "-")
+	f := in.command.flag(flag)
+	if f == nil && in.command.name != "agent" {
+		return nil // The file is the agent's. Other commands take only the settings that they have a use for.
+	}
+	if f == nil || flag == "config" {
+		hint := textfmt.Suggest(name, in.command.settingNames(), "; `muster agent --help` lists them")
+		return exitf(exitUsage, "%s: there is no setting %q%s", at, name, hint)
+	}
+	if _, isList := f.(*cli.StringSliceFlag); !isList && len(values) != 1 {
+		return exitf(exitUsage, "%s: %s takes one value", at, name)
+	}
+	if in.IsSet(flag) {
+		return nil
+	}
 
-// locate says where a flag's bad value was given, if that was in the config file.
-func (in *invocation) locate(err error) error {
-	for _, o := range in.origins {
-		if rest, about := strings.CutPrefix(err.Error(), "--"+o.flag+" "); about {
-			return exitf(exitUsage, "%s:%d: %s %s", o.file, o.line, strings.ReplaceAll(o.flag, "-", "_"), rest)
+	for _, value := range values {
+		if err := in.Set(flag, value); err != nil {
+			return exitf(exitUsage, "%s: %s cannot be %q", at, name, value)
 		}
 	}
-	return err
+	in.configured[flag] = at
+	return nil
+}
+
+// settingNames returns what a config file may set for the command.
+func (c *command) settingNames() []string {
+	var names []string
+	for _, flag := range c.flagNames() {
+		if flag != "config" {
+			names = append(names, settingName(flag))
+		}
+	}
+	return names
+}
+
+// withConfigPosition rewords an error about a flag whose value came from the
+// config file, so that it names the line and the setting there.
+func (in *invocation) withConfigPosition(err error) error {
+	bad, ok := errors.AsType[*flagError](err)
+	if !ok {
+		return err
+	}
+	at, ok := in.configured[bad.flag]
+	if !ok {
+		return err
+	}
+	return exitf(exitUsage, "%s: %s %s", at, settingName(bad.flag), bad.problem)
 }

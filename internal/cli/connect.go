@@ -23,119 +23,145 @@ import (
 	"muster/internal/auth/token"
 	"muster/internal/base/datadir"
 	"muster/internal/base/unixsock"
-	"muster/pb"
 )
 
-// connected adapts a command that needs a cluster.
-func connected(run func(*invocation, *client) error) func(*invocation) error {
-	return func(in *invocation) error {
-		c, err := in.connect()
-		if err != nil {
-			return err
-		}
-		defer c.close()
-		return run(in, c)
-	}
-}
+const (
+	defaultPort = "7460"
+	// passthroughScheme has gRPC dial an address as it is, with no resolver of its own.
+	passthroughScheme = "passthrough:///"
+	// memberConnectTimeout is short, so that there is time left to try other members.
+	memberConnectTimeout = 2 * time.Second
+)
 
+// connect returns a client of the cluster that MUSTER_TOKEN names, or else of
+// the node on this machine.
 func (in *invocation) connect() (*client, error) {
-	text, addresses := os.Getenv("MUSTER_TOKEN"), strings.FieldsFunc(os.Getenv("MUSTER_ADDR"), func(r rune) bool { return r == ',' || r == ' ' })
-	if text != "" {
+	addresses := splitNames(os.Getenv("MUSTER_ADDR"))
+	if tokenText := os.Getenv("MUSTER_TOKEN"); tokenText != "" {
 		if in.String("data-dir") != os.Getenv("MUSTER_DATA_DIR") {
-			in.say("warning: MUSTER_TOKEN is set and says which cluster is meant, so --data-dir is not used")
+			in.warnf("MUSTER_TOKEN is set and says which cluster is meant, so --data-dir is not used")
 		}
-		return dialWithToken(text, addresses)
-	} else if len(addresses) > 0 {
-		return nil, exitf(exitUsage, "MUSTER_ADDR needs MUSTER_TOKEN; make one on a member with `muster token create --role operator`")
+		return dialMembers(tokenText, addresses)
 	}
-	dir, err := in.findNode()
+	if len(addresses) > 0 {
+		return nil, exitf(exitUsage,
+			"MUSTER_ADDR needs MUSTER_TOKEN; make one on a member with `muster token create --role operator`")
+	}
+
+	dir, err := in.findLocalNode()
 	if err != nil {
 		return nil, err
 	}
-	return dial(dir)
+	return dialLocalNode(dir)
 }
 
-// findNode returns the data directory of the node that commands are for.
-func (in *invocation) findNode() (string, error) {
-	dir, given := in.dataDir(), in.String("data-dir") != ""
-	err := in.knock(dir)
+// findLocalNode returns the data directory of the running node that the command
+// is for. Without --data-dir, that may also be a `muster dev` cluster.
+func (in *invocation) findLocalNode() (string, error) {
+	dir := in.dataDir()
+	err := in.probeSocket(dir)
 	if err == nil {
 		return dir, nil
 	}
 	if errors.Is(err, fs.ErrPermission) {
 		return "", fmt.Errorf("the agent in %s takes commands only from its own user; use sudo", dir)
 	}
-	if info, err := os.Stat(dir); given && (err != nil || !info.IsDir()) { // an agent there would found a second cluster
-		return "", fmt.Errorf("no agent is running in %s, and there is no such directory; give the --data-dir that the agent has", dir)
-	} else if given {
+
+	if in.String("data-dir") != "" {
+		// The path may be mistyped, and an agent that is started there would found a second cluster.
+		if info, err := os.Stat(dir); err != nil || !info.IsDir() {
+			return "", fmt.Errorf("no agent is running in %s, and there is no such directory; "+
+				"give the --data-dir that the agent has", dir)
+		}
 		return "", fmt.Errorf("no agent is running in %s; start one with `muster agent --data-dir %[1]s`", dir)
 	}
-	var running []string
-	for _, dev := range datadir.DevClusters() {
-		if node := devNodeDir(dev, 1); in.knock(node) == nil {
-			running = append(running, node)
-		}
+
+	devNodes := in.runningDevNodes()
+	if len(devNodes) == 1 {
+		return devNodes[0], nil
 	}
-	switch _, system := os.Stat(datadir.System); {
-	case len(running) == 1:
-		return running[0], nil
-	case len(running) > 1:
-		return "", exitf(exitUsage, "several `muster dev` clusters are running; pick one, as in --data-dir %s", running[0])
-	case system == nil && dir != datadir.System:
+	if len(devNodes) > 1 {
+		return "", exitf(exitUsage, "several `muster dev` clusters are running; pick one, as in --data-dir %s", devNodes[0])
+	}
+
+	if _, err := os.Stat(datadir.System); err == nil && dir != datadir.System {
 		return "", fmt.Errorf("no agent is running in %s; for the one in %s, use sudo", dir, datadir.System)
 	}
-	return "", fmt.Errorf("no agent is running in %s; start one with `muster agent`, try `muster dev`, or name another with --data-dir%s",
-		dir, when(in.command.name != "etcd-env", "; for a cluster elsewhere, set MUSTER_TOKEN"))
+	worksWithToken := in.command.name != "etcd-env"
+	return "", fmt.Errorf("no agent is running in %s; start one with `muster agent`, try `muster dev`, "+
+		"or name another with --data-dir%s", dir, textIf(worksWithToken, "; for a cluster elsewhere, set MUSTER_TOKEN"))
 }
 
-func devNodeDir(dev string, n int) string { return filepath.Join(dev, fmt.Sprintf("node-%d", n)) }
-
-func (in *invocation) knock(dir string) error {
-	conn, err := unixsock.Dial(in.ctx, datadir.Socket(dir))
-	if err == nil {
-		conn.Close()
+// runningDevNodes returns the data directory of the first node of each `muster dev` cluster that is up.
+func (in *invocation) runningDevNodes() []string {
+	var dirs []string
+	for _, root := range datadir.DevClusters() {
+		if dir := devNodeDir(root, 1); in.probeSocket(dir) == nil {
+			dirs = append(dirs, dir)
+		}
 	}
-	return err
+	return dirs
 }
 
-func dialOptions(connectPatience time.Duration) []grpc.DialOption {
+// devNodeDir returns the data directory of a `muster dev` cluster's node. Nodes count from 1.
+func devNodeDir(root string, n int) string { return filepath.Join(root, fmt.Sprintf("node-%d", n)) }
+
+// probeSocket returns nil if an agent listens in the data directory.
+func (in *invocation) probeSocket(dir string) error {
+	conn, err := unixsock.Dial(in.ctx, datadir.Socket(dir))
+	if err != nil {
+		return err
+	}
+	conn.Close()
+	return nil
+}
+
+func dialOptions(connectTimeout time.Duration) []grpc.DialOption {
 	return []grpc.DialOption{
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.5, MaxDelay: 200 * time.Millisecond},
-			MinConnectTimeout: connectPatience,
+			MinConnectTimeout: connectTimeout,
 		}),
 	}
 }
 
-func dial(dir string) (*client, error) {
-	conn, err := unixsock.NewClient(datadir.Socket(dir), dialOptions(patience)...)
-	c := &client{dir: dir, conns: []*grpc.ClientConn{conn}, header: []string{caller.UserHeader, userName()}}
-	c.ControlClient = pb.NewControlClient(c)
-	return c, err
+// dialLocalNode connects to the socket in a node's data directory.
+func dialLocalNode(dir string) (*client, error) {
+	conn, err := unixsock.NewClient(datadir.Socket(dir), dialOptions(leaderTimeout)...)
+	if err != nil {
+		return nil, err
+	}
+	c := newClient(caller.UserHeader, userName())
+	c.dataDir = dir
+	c.conns = []*grpc.ClientConn{conn}
+	return c, nil
 }
 
-func dialWithToken(text string, addresses []string) (*client, error) {
-	t, err := token.Parse(text)
-	if err == nil {
-		text, err = token.Format(t) // without the spaces and quotes that it may have picked up
+// dialMembers connects with a token to the given addresses, or to those in the
+// token if there are none.
+func dialMembers(tokenText string, addresses []string) (*client, error) {
+	parsed, err := token.Parse(tokenText)
+	if err != nil {
+		return nil, exitf(exitUsage, "MUSTER_TOKEN: %v", err)
 	}
+	// Formatting it again drops the spaces and quotes that it may have picked up.
+	tokenText, err = token.Format(parsed)
 	if err != nil {
 		return nil, exitf(exitUsage, "MUSTER_TOKEN: %v", err)
 	}
 	if len(addresses) == 0 {
-		addresses = t.Addresses
+		addresses = parsed.Addresses
 	}
-	c := &client{header: []string{caller.TokenHeader, "Bearer " + text}}
-	c.ControlClient = pb.NewControlClient(c)
+
+	options := append(dialOptions(memberConnectTimeout),
+		grpc.WithTransportCredentials(credentials.NewTLS(pki.PinnedTLS(parsed.CaHash))),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: leaderTimeout}),
+	)
+	c := newClient(caller.TokenHeader, "Bearer "+tokenText)
 	for _, address := range addresses {
-		address = strings.TrimSuffix(strings.TrimPrefix(strings.TrimPrefix(address, "https://"), "http://"), "/")
-		if _, _, err := net.SplitHostPort(address); err != nil {
-			address = net.JoinHostPort(strings.Trim(address, "[]"), defaultPort)
-		}
-		conn, err := grpc.NewClient("passthrough:///"+address, append(dialOptions(2*time.Second),
-			grpc.WithTransportCredentials(credentials.NewTLS(pki.PinnedTLS(t.CaHash))),
-			grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: patience}))...)
+		address = memberAddress(address)
+		conn, err := grpc.NewClient(passthroughScheme+address, options...)
 		if err != nil || !hasPort(address) {
 			return nil, exitf(exitUsage, "MUSTER_ADDR: %q is not HOST:PORT, as in a member's --listen", address)
 		}
@@ -144,6 +170,18 @@ func dialWithToken(text string, addresses []string) (*client, error) {
 	return c, nil
 }
 
+// memberAddress turns a URL or a bare host into HOST:PORT.
+func memberAddress(text string) string {
+	text = strings.TrimPrefix(text, "https://")
+	text = strings.TrimPrefix(text, "http://")
+	text = strings.TrimSuffix(text, "/")
+	if _, _, err := net.SplitHostPort(text); err != nil {
+		return net.JoinHostPort(strings.Trim(text, "[]"), defaultPort)
+	}
+	return text
+}
+
+// userName returns the name under which changes through the socket are recorded.
 func userName() string {
 	if name := cmp.Or(os.Getenv("SUDO_USER"), os.Getenv("USER")); name != "" {
 		return name

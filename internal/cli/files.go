@@ -13,83 +13,92 @@ import (
 	"muster/internal/job/jobspec"
 )
 
-// interruptible ends a wait for input at Ctrl-C. The read itself cannot be called off, and lasts until the exit.
-func interruptible(ctx context.Context, read func() ([]byte, error)) ([]byte, error) {
-	var content []byte
-	done := make(chan error, 1)
+// readInterruptibly calls read, but returns at once when ctx ends. The read
+// itself cannot be cancelled, and lasts until the process exits.
+func readInterruptibly(ctx context.Context, read func() ([]byte, error)) ([]byte, error) {
+	type result struct {
+		content []byte
+		err     error
+	}
+	done := make(chan result, 1)
 	go func() {
-		var err error
-		content, err = read()
-		done <- err
+		content, err := read()
+		done <- result{content: content, err: err}
 	}()
+
 	select {
-	case err := <-done:
-		return content, err
+	case r := <-done:
+		return r.content, r.err
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
 }
 
-// readFile reads a file, or standard input for "-", and returns what to call it.
+// readFile reads a file, or standard input for "-". The name is what messages call it.
 func (in *invocation) readFile(path string) (name string, content []byte, err error) {
-	if name = path; path == "-" {
+	name = path
+	read := func() ([]byte, error) { return jobspec.ReadFile(path) }
+	if path == "-" {
 		name = "standard input"
+		read = func() ([]byte, error) { return jobspec.ReadLimited(in.stdin) }
 		if term.IsTerminal(int(in.stdin.Fd())) {
-			in.say("Reading standard input, until Ctrl-D.")
+			in.notef("Reading standard input, until Ctrl-D.")
 		}
 	}
-	content, err = interruptible(in.ctx, func() ([]byte, error) {
-		if path == "-" {
-			return jobspec.ReadLimited(in.stdin)
-		}
-		return jobspec.ReadFile(path)
-	})
+
+	content, err = readInterruptibly(in.ctx, read)
 	if err != nil && in.ctx.Err() == nil {
-		err = exitf(exitUsage, "%v", err)
+		return "", nil, exitf(exitUsage, "%v", err)
 	}
 	return name, content, err
 }
 
-// checkNew refuses a path that something has. Any other fault shows when it is written.
-func checkNew(path, advice string) error {
+// readTextFile is readFile for text, in whichever encoding an editor has saved it.
+func (in *invocation) readTextFile(path string) (name, text string, err error) {
+	name, content, err := in.readFile(path)
+	if err != nil {
+		return "", "", err
+	}
+	if len(content) > jobspec.MaxSize {
+		return "", "", exitf(exitUsage, "%s is larger than the limit of 1 MiB; split it", name)
+	}
+	text, err = jobspec.Text(name, content)
+	return name, text, err
+}
+
+// readJobFile reads a job file with the variables that the flags and the
+// environment give it, and prints its warnings.
+func (in *invocation) readJobFile(path string) (*jobspec.Job, error) {
+	name, content, err := in.readFile(path)
+	if err != nil {
+		return nil, err
+	}
+	job, err := jobspec.Read(name, content, jobspec.Inputs{
+		Namespace: in.String("namespace"),
+		Dir:       filepath.Dir(name),
+		Watch:     true,
+		Environ:   os.Environ(),
+		VarFiles:  in.StringSlice("var-file"),
+		Vars:      in.StringSlice("var"),
+	})
+	if err != nil {
+		return nil, err
+	}
+	for _, warning := range job.Warnings {
+		in.warnf("%s", warning)
+	}
+	return job, nil
+}
+
+// checkNotExist refuses a path that is taken. Any other fault shows when the file is written.
+func checkNotExist(path, advice string) error {
 	if _, err := os.Lstat(path); err == nil {
 		return exitf(exitUsage, "%s is in the way; %s", path, advice)
 	}
 	return nil
 }
 
-// cannot says what could not be done to a path, without the name of the system call.
-func cannot(verb, path string, err error) error {
+// fileError says what could not be done to a path, without the name of the system call.
+func fileError(verb, path string, err error) error {
 	return fmt.Errorf("cannot %s %s: %w", verb, path, cmp.Or(errors.Unwrap(err), err))
-}
-
-// readJob reads a job file, and prints its warnings.
-func (in *invocation) readJob(path string) (*jobspec.Job, error) {
-	path, content, err := in.readFile(path)
-	if err != nil {
-		return nil, err
-	}
-	file, err := jobspec.Read(path, content, jobspec.Inputs{
-		Namespace: in.String("namespace"), Dir: filepath.Dir(path), Watch: true,
-		Environ: os.Environ(), VarFiles: in.StringSlice("var-file"), Vars: in.StringSlice("var"),
-	})
-	if err != nil {
-		return nil, err
-	}
-	for _, warning := range file.Warnings {
-		in.say("warning: %s", warning)
-	}
-	return file, nil
-}
-
-// readText is readFile for text, however an editor has saved it.
-func (in *invocation) readText(path string) (name, text string, err error) {
-	name, content, err := in.readFile(path)
-	if err != nil {
-		return name, "", err
-	} else if len(content) > jobspec.MaxSize {
-		return name, "", exitf(exitUsage, "%s is larger than the limit of 1 MiB; split it", name)
-	}
-	text, err = jobspec.Text(name, content)
-	return name, text, err
 }

@@ -11,67 +11,31 @@ import (
 	"strings"
 	"time"
 
-	"github.com/urfave/cli/v2"
 	"google.golang.org/grpc"
 
 	"muster/pb"
 )
 
-func logsCommand() *command {
-	return &command{
-		name: "logs", words: "JOB|ALLOC|RUN", summary: "Print what a job's tasks have written, from every node", example: "muster logs web --tail 20\nmuster logs web -f",
-		flags: readFlags(
-			switchFlag("follow", "keep printing, also from allocs that start later", "f"),
-			&cli.StringFlag{Name: "tail", Aliases: []string{"n"}, Usage: "begin with the last `N` lines of each stream"},
-			&cli.StringFlag{Name: "task", Usage: "print only the task with this `NAME`"},
-			switchFlag("raw", "leave out the prefix that says where a line is from"),
-		),
-		run: connected(func(in *invocation, c *client) error {
-			tail, err := in.numberIfSet("tail")
-			if err != nil {
-				return err
-			}
-			options := &pb.LogOptions{Follow: in.Bool("follow"), Task: in.String("task"), Tail: tail}
-			return in.endedByUser(in.printLogs(in.ctx, c, in.jobRef(in.arg(0)), options, logStyle{json: in.Bool("json"), raw: in.Bool("raw")}))
-		}),
-	}
-}
-
-// endedByUser is for commands whose normal end is Ctrl-C.
-func (in *invocation) endedByUser(err error) error {
-	if in.ctx.Err() != nil && in.Bool("follow") {
-		return nil
-	}
-	return err
-}
-
-// How much of a failed task's output is shown, and how long its node has to send that.
+// These say how much of a failed task's output is shown, and how long its node has to send that.
 const (
-	lastLines         = 20
+	lastOutputLines   = 20
 	lastOutputTimeout = 5 * time.Second
 )
 
-// printLastOutput shows on standard error what an alloc's failed task last wrote, or
-// with no such task all of them. The failure is the news, so trouble with this is none.
-func (in *invocation) printLastOutput(c *client, alloc string) {
-	ctx, cancel := context.WithTimeout(in.ctx, lastOutputTimeout)
-	defer cancel()
-	s, err := c.GetAlloc(ctx, &pb.GetAllocRequest{Id: alloc})
-	if err != nil {
-		return
-	}
-	options := &pb.LogOptions{Tail: new(uint32(lastLines))}
-	for _, task := range s.Alloc.Tasks {
-		if task.State == pb.TaskStatus_failed || task.State == pb.TaskStatus_restarting {
-			options.Task = task.Name
-		}
-	}
-	heading := fmt.Sprintf("The last output of %s, in alloc %s:", s.Alloc.Slot, shortID(alloc))
-	_ = in.printLogs(ctx, c, &pb.JobRef{Namespace: s.Alloc.Namespace, Name: alloc}, options, logStyle{heading: heading})
+// logStyle is how lines are printed. The zero style prints them all to standard
+// output, each with a prefix that says where it is from.
+type logStyle struct {
+	json bool
+	// raw leaves out the prefix.
+	raw bool
+	// splitStreams sends a task's standard error to the command's own.
+	splitStreams bool
+	// heading, if it is set, comes before the first line, and sends everything to standard error.
+	heading string
 }
 
-// logLine is a line of `logs --json`.
-type logLine struct {
+// jsonLogLine is a line of `logs --json`.
+type jsonLogLine struct {
 	Alloc    string `json:"alloc"`
 	Slot     string `json:"slot"`
 	NodeName string `json:"node_name"`
@@ -80,60 +44,119 @@ type logLine struct {
 	Line     string `json:"line"`
 }
 
-// logStyle is how lines are printed. The zero style prefixes each, and prints all to standard output.
-type logStyle struct {
-	json, raw bool
-	split     bool // a task's standard error goes to ours
-	// heading, if it is set, comes before the first line, and has everything go to standard error.
-	heading string
+// logStreamID names the standard output or the standard error of one task.
+type logStreamID struct {
+	alloc, task string
+	stream      pb.LogCursor_Stream
 }
 
+// logPrinter prints the chunks of one read of logs.
+type logPrinter struct {
+	in     *invocation
+	style  logStyle
+	buffer *bufio.Writer
+	// cursors say how far each stream is printed, so that the read can resume under a new leader.
+	cursors map[logStreamID]*pb.LogCursor
+}
+
+// printLogs prints the output of a job, an alloc or a run.
 func (in *invocation) printLogs(ctx context.Context, c *client, target *pb.JobRef, options *pb.LogOptions, style logStyle) error {
-	type stream struct {
-		alloc, task string
-		kind        pb.LogCursor_Stream
+	p := &logPrinter{
+		in:      in,
+		style:   style,
+		buffer:  bufio.NewWriterSize(in.stdout, 128<<10),
+		cursors: map[logStreamID]*pb.LogCursor{},
 	}
-	cursors := map[stream]*pb.LogCursor{}
-	out := bufio.NewWriterSize(in.out, 128<<10)
-	err := receive(ctx, c, func() (grpc.ServerStreamingClient[pb.LogChunk], error) {
-		return c.ReadLogs(ctx, &pb.ReadLogsRequest{Target: target, Options: options, Resume: slices.Collect(maps.Values(cursors))})
-	}, func(chunk *pb.LogChunk) error {
-		at, source := chunk.Cursor, fmt.Sprintf("%s %s", chunk.Label, chunk.NodeName)
-		if chunk.Notice != "" {
-			in.say("warning: %s%s", when(chunk.Label != "", source+": "), chunk.Notice)
-			return nil
-		}
-		if chunk.Gap {
-			in.say("warning: %s: there is a gap here, as some of its %s was rotated away unread", source, at.Stream)
-		}
-		if style.heading != "" && len(cursors) == 0 {
-			in.say("%s", style.heading)
-		}
-		cursors[stream{at.Alloc, at.Task, at.Stream}] = at
-		to := in.out
-		if style.heading != "" || style.split && at.Stream == pb.LogCursor_stderr {
-			to = in.err
-		}
-		out.Reset(to)
-		prefix, onTerminal := when(!style.raw, printable(source)+" | "), to.isTerminal()
-		for line := range bytes.Lines(chunk.Data) {
-			text := strings.TrimSuffix(string(line), "\n")
-			switch {
-			case style.json:
-				slot := strings.TrimSuffix(chunk.Label, " "+at.Task)
-				_ = json.NewEncoder(out).Encode(logLine{at.Alloc, slot, chunk.NodeName, at.Task, at.Stream.String(), text}) // Flush reports it
-			case onTerminal:
-				fmt.Fprintln(out, prefix+printable(strings.TrimSuffix(text, "\r")))
-			case style.raw:
-				fmt.Fprintf(out, "%s", line)
-			default:
-				fmt.Fprintln(out, prefix+text)
-			}
-		}
-		return out.Flush()
-	})
-	if err == nil && len(cursors) == 0 && !options.Follow && options.Tail == nil {
-		in.say("There is no output from %s.", target.Name)
+	open := func(ctx context.Context) (grpc.ServerStreamingClient[pb.LogChunk], error) {
+		resume := slices.Collect(maps.Values(p.cursors))
+		return c.ReadLogs(ctx, &pb.ReadLogsRequest{Target: target, Options: options, Resume: resume})
 	}
-	return err
+	if err := readStream(ctx, c, open, p.printChunk); err != nil {
+		return err
+	}
+
+	if len(p.cursors) == 0 && !options.Follow && options.Tail == nil {
+		in.notef("There is no output from %s.", target.Name)
+	}
+	return nil
+}
+
+func (p *logPrinter) printChunk(chunk *pb.LogChunk) error {
+	source := chunk.Label + " " + chunk.NodeName
+	if chunk.Notice != "" {
+		p.in.warnf("%s%s", textIf(chunk.Label != "", source+": "), chunk.Notice)
+		return nil
+	}
+
+	cursor := chunk.Cursor
+	if chunk.Gap {
+		p.in.warnf("%s: there is a gap here, as some of its %s was rotated away unread", source, cursor.Stream)
+	}
+	if p.style.heading != "" && len(p.cursors) == 0 {
+		p.in.notef("%s", p.style.heading)
+	}
+	p.cursors[logStreamID{alloc: cursor.Alloc, task: cursor.Task, stream: cursor.Stream}] = cursor
+
+	out := p.outputFor(cursor.Stream)
+	onTerminal := out.isTerminal()
+	prefix := textIf(!p.style.raw, escapeLine(source)+" | ")
+
+	// The buffer keeps the first error of a write, and Flush returns it.
+	p.buffer.Reset(out)
+	for line := range bytes.Lines(chunk.Data) {
+		text := strings.TrimSuffix(string(line), "\n")
+		switch {
+		case p.style.json:
+			_ = json.NewEncoder(p.buffer).Encode(newJSONLogLine(chunk, text))
+		case onTerminal:
+			fmt.Fprintln(p.buffer, prefix+escapeLine(strings.TrimSuffix(text, "\r")))
+		case p.style.raw:
+			_, _ = p.buffer.Write(line)
+		default:
+			fmt.Fprintln(p.buffer, prefix+text)
+		}
+	}
+	return p.buffer.Flush()
+}
+
+func (p *logPrinter) outputFor(stream pb.LogCursor_Stream) *output {
+	splitOff := p.style.splitStreams && stream == pb.LogCursor_stderr
+	if splitOff || p.style.heading != "" {
+		return p.in.stderr
+	}
+	return p.in.stdout
+}
+
+func newJSONLogLine(chunk *pb.LogChunk, line string) jsonLogLine {
+	cursor := chunk.Cursor
+	return jsonLogLine{
+		Alloc:    cursor.Alloc,
+		Slot:     strings.TrimSuffix(chunk.Label, " "+cursor.Task), // The label has the task if the group has several.
+		NodeName: chunk.NodeName,
+		Task:     cursor.Task,
+		Stream:   cursor.Stream.String(),
+		Line:     line,
+	}
+}
+
+// printLastOutput shows on standard error what an alloc's failed task last
+// wrote, or what all its tasks did if none has failed. It only adds to the report
+// of a failure, so it keeps quiet about its own errors.
+func (in *invocation) printLastOutput(c *client, allocID string) {
+	ctx, cancel := context.WithTimeout(in.ctx, lastOutputTimeout)
+	defer cancel()
+	s, err := c.GetAlloc(ctx, &pb.GetAllocRequest{Id: allocID})
+	if err != nil {
+		return
+	}
+
+	options := &pb.LogOptions{Tail: new(uint32(lastOutputLines))}
+	for _, task := range s.Alloc.Tasks {
+		if task.State == pb.TaskStatus_failed || task.State == pb.TaskStatus_restarting {
+			options.Task = task.Name
+		}
+	}
+	target := &pb.JobRef{Namespace: s.Alloc.Namespace, Name: allocID}
+	heading := fmt.Sprintf("The last output of %s, in alloc %s:", s.Alloc.Slot, shortID(allocID))
+	_ = in.printLogs(ctx, c, target, options, logStyle{heading: heading})
 }

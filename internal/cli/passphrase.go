@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"strings"
@@ -11,45 +10,89 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
-const shortestPassphrase = 8
+const minPassphraseLength = 8
 
 func passphraseFlag() cli.Flag {
-	return &cli.StringFlag{Name: "passphrase-file", Usage: "take the passphrase from the first line of `FILE`", DefaultText: "MUSTER_PASSPHRASE, or else ask"}
+	return &cli.StringFlag{
+		Name:        "passphrase-file",
+		Usage:       "take the passphrase from the first line of `FILE`",
+		DefaultText: "MUSTER_PASSPHRASE, or else ask",
+	}
 }
 
-// passphrase asks twice for one that is new.
-func (in *invocation) passphrase(isNew bool) (phrase string, err error) {
-	switch phrase = os.Getenv("MUSTER_PASSPHRASE"); {
+// existingPassphrase returns the passphrase of a backup that is to be read.
+func (in *invocation) existingPassphrase() (string, error) {
+	return in.readPassphrase(func() (string, error) { return in.promptSecret("Passphrase: ") })
+}
+
+// newPassphrase returns the passphrase of a backup that is to be written.
+func (in *invocation) newPassphrase() (string, error) {
+	passphrase, err := in.readPassphrase(in.promptPassphraseTwice)
+	if err != nil {
+		return "", err
+	}
+	if len(passphrase) < minPassphraseLength {
+		return "", exitf(exitUsage, "a backup holds the cluster's keys, so its passphrase needs at least %d characters",
+			minPassphraseLength)
+	}
+	return passphrase, nil
+}
+
+// readPassphrase takes the passphrase from --passphrase-file, from
+// MUSTER_PASSPHRASE or from prompt, in that order. It normalizes the text, so
+// that the same passphrase gives the same bytes however it was typed.
+func (in *invocation) readPassphrase(prompt func() (string, error)) (string, error) {
+	var err error
+	passphrase := os.Getenv("MUSTER_PASSPHRASE")
+	switch {
 	case in.IsSet("passphrase-file"):
-		if _, phrase, err = in.readText(in.String("passphrase-file")); err != nil {
-			return "", err
-		}
-		phrase, _, _ = strings.Cut(strings.TrimSpace(phrase), "\n")
-	case phrase == "":
-		if phrase, err = in.askSecret("Passphrase: "); err != nil {
-			return "", err
-		}
-		if isNew {
-			if again, err := in.askSecret("Again: "); err != nil || again != phrase {
-				return "", cmp.Or(err, exitf(exitUsage, "the two passphrases differ; try again"))
-			}
-		}
+		passphrase, err = in.readFirstLine(in.String("passphrase-file"))
+	case passphrase == "":
+		passphrase, err = prompt()
 	}
-	if phrase = norm.NFC.String(strings.TrimSpace(phrase)); isNew && len(phrase) < shortestPassphrase {
-		return "", exitf(exitUsage, "a backup holds the cluster's keys, so its passphrase needs at least %d characters", shortestPassphrase)
+	if err != nil {
+		return "", err
 	}
-	return phrase, nil
+	return norm.NFC.String(strings.TrimSpace(passphrase)), nil
 }
 
-func (in *invocation) askSecret(prompt string) (string, error) {
-	keyboard := int(in.stdin.Fd())
-	echoing, err := term.GetState(keyboard)
+// readFirstLine returns the first line of a file that is not blank.
+func (in *invocation) readFirstLine(path string) (string, error) {
+	_, text, err := in.readTextFile(path)
+	if err != nil {
+		return "", err
+	}
+	line, _, _ := strings.Cut(strings.TrimSpace(text), "\n")
+	return line, nil
+}
+
+func (in *invocation) promptPassphraseTwice() (string, error) {
+	first, err := in.promptSecret("Passphrase: ")
+	if err != nil {
+		return "", err
+	}
+	second, err := in.promptSecret("Again: ")
+	if err != nil {
+		return "", err
+	}
+	if first != second {
+		return "", exitf(exitUsage, "the two passphrases differ; try again")
+	}
+	return first, nil
+}
+
+// promptSecret reads a line from the terminal without echoing it.
+func (in *invocation) promptSecret(prompt string) (string, error) {
+	stdin := int(in.stdin.Fd())
+	saved, err := term.GetState(stdin)
 	if err != nil {
 		return "", exitf(exitUsage, "a backup is under a passphrase; give it in --passphrase-file FILE or in MUSTER_PASSPHRASE")
 	}
-	defer func() { _ = term.Restore(keyboard, echoing) }() // which an interrupted read does not see to
-	fmt.Fprint(in.err, prompt)
-	defer fmt.Fprintln(in.err)
-	secret, err := interruptible(in.ctx, func() ([]byte, error) { return term.ReadPassword(keyboard) })
+	// After Ctrl-C, ReadPassword never returns to turn the echo on again.
+	defer func() { _ = term.Restore(stdin, saved) }()
+
+	fmt.Fprint(in.stderr, prompt)
+	defer fmt.Fprintln(in.stderr)
+	secret, err := readInterruptibly(in.ctx, func() ([]byte, error) { return term.ReadPassword(stdin) })
 	return string(secret), err
 }

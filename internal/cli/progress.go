@@ -11,117 +11,124 @@ import (
 	"muster/pb"
 )
 
-// In a pipe, progress is a line at most this often, and a few causes of trouble.
+// These keep plain output short, since it often goes to a log.
 const (
-	plainInterval = 2 * time.Second
-	plainCauses   = 10
+	plainSummaryInterval = 2 * time.Second
+	maxPlainProblems     = 10
 )
 
-// progress shows a rollout: redrawn in place on a terminal, and as a few plain
-// lines elsewhere.
-type progress struct {
-	w     io.Writer
-	width int // 0 in a pipe
-	drawn int // lines
+// progressDisplay shows how a change is going. On a terminal it redraws a few
+// lines in place. Elsewhere it is plain: it prints each new problem, and now and
+// then a summary.
+type progressDisplay struct {
+	w io.Writer
 
-	lastSummary string
-	lastAt      time.Time
-	told        map[string]bool
+	// width is the terminal's, or 0 if the display is plain.
+	width      int
+	linesDrawn int
+
+	// These are what a plain display has printed.
+	lastSummary   string
+	lastSummaryAt time.Time
+	printedCauses map[string]bool
 }
 
-func newProgress(w *output) *progress {
-	p := &progress{w: w, lastAt: time.Now(), told: map[string]bool{}}
+func newProgressDisplay(w *output) *progressDisplay {
+	p := newPlainProgressDisplay(w)
 	if os.Getenv("TERM") != "dumb" {
 		p.width, _ = w.size()
 	}
 	return p
 }
 
-func (p *progress) show(s *pb.JobStatus) {
-	var lines []string
-	if d := s.Deployment; s.Job.State == pb.Job_stopped || !d.Active() {
-		lines = append(lines, summary(s))
-	} else {
-		for _, g := range d.Groups {
-			lines = append(lines, fmt.Sprintf("%s %s: %s", bar(g), g.Name, groupSummary(g)))
-		}
-	}
-	p.draw(lines, summary(s), troubles(s))
+// newPlainProgressDisplay is for a terminal that other output shares, which a redraw would erase.
+func newPlainProgressDisplay(w io.Writer) *progressDisplay {
+	return &progressDisplay{w: w, lastSummaryAt: time.Now(), printedCauses: map[string]bool{}}
 }
 
-// draw shows lines on a terminal, and their summary, if there is one, elsewhere.
-func (p *progress) draw(lines []string, summary string, found []trouble) {
-	if p.width == 0 {
-		p.tellTroubles(found)
-		if summary != "" && summary != p.lastSummary && time.Since(p.lastAt) >= plainInterval {
-			p.lastSummary, p.lastAt = summary, time.Now()
-			fmt.Fprintln(p.w, printable(summary))
-		}
+// showJob shows a bar for each group during a rollout, and otherwise what the job waits for.
+func (p *progressDisplay) showJob(s *pb.JobStatus) {
+	summary := summarizeJobProgress(s)
+	if s.Job.State == pb.Job_stopped || !s.Deployment.Active() {
+		p.show([]string{summary}, summary, jobProblems(s))
 		return
 	}
-	for _, t := range found {
-		lines = append(lines, "  "+t.where+t.cause)
+
+	var lines []string
+	for _, g := range s.Deployment.Groups {
+		lines = append(lines, fmt.Sprintf("%s %s: %s", progressBar(g), g.Name, describeProgress(g)))
+	}
+	p.show(lines, summary, jobProblems(s))
+}
+
+// show displays the problems, along with lines on a terminal, or with summary if
+// the display is plain. The summary may be empty.
+func (p *progressDisplay) show(lines []string, summary string, problems []problem) {
+	if p.width == 0 {
+		p.printNewProblems(problems)
+		p.printSummary(summary)
+		return
+	}
+
+	for _, problem := range problems {
+		lines = append(lines, "  "+problem.String())
 	}
 	p.clear()
 	for _, line := range lines {
-		// A line that wrapped could not be erased.
+		// A line is cut to the width, because clear could not erase one that has wrapped.
 		runes := []rune(textfmt.Printable(line, ""))
 		fmt.Fprintln(p.w, string(runes[:min(len(runes), p.width-1)]))
 	}
-	p.drawn = len(lines)
+	p.linesDrawn = len(lines)
 }
 
-func (p *progress) clear() {
-	if p.drawn > 0 {
-		fmt.Fprintf(p.w, "\x1b[%dA\r\x1b[J", p.drawn)
-		p.drawn = 0
+// clear erases what has been drawn on the terminal.
+func (p *progressDisplay) clear() {
+	if p.linesDrawn > 0 {
+		fmt.Fprintf(p.w, "\x1b[%dA\r\x1b[J", p.linesDrawn) // Move up, and erase to the end of the screen.
+		p.linesDrawn = 0
 	}
 }
 
-func (p *progress) tellTroubles(found []trouble) {
-	for _, t := range found {
-		kind, _, _ := strings.Cut(t.cause, "; restarting in")
-		if !p.told[kind] && len(p.told) < plainCauses {
-			p.told[kind] = true
-			fmt.Fprintln(p.w, printable(t.where+t.cause))
+func (p *progressDisplay) printSummary(summary string) {
+	if summary == "" || summary == p.lastSummary || time.Since(p.lastSummaryAt) < plainSummaryInterval {
+		return
+	}
+	p.lastSummary = summary
+	p.lastSummaryAt = time.Now()
+	fmt.Fprintln(p.w, escapeLine(summary))
+}
+
+// printNewProblems prints the problems whose causes have not been printed yet.
+func (p *progressDisplay) printNewProblems(problems []problem) {
+	for _, problem := range problems {
+		// A crash loop has a new delay in its cause each time, and is still one problem.
+		cause, _, _ := strings.Cut(problem.cause, "; restarting in")
+		if !p.printedCauses[cause] && len(p.printedCauses) < maxPlainProblems {
+			p.printedCauses[cause] = true
+			fmt.Fprintln(p.w, escapeLine(problem.String()))
 		}
 	}
 }
 
-func summary(s *pb.JobStatus) string {
+func summarizeJobProgress(s *pb.JobStatus) string {
+	job, d := s.Job, s.Deployment
+	stopped := job.State == pb.Job_stopped
 	switch {
-	case s.Job.State != pb.Job_stopped && s.Deployment.Active():
-		return fmt.Sprintf("%s: version %d: %s", s.Job.Name, s.Deployment.Version, groupSummary(totals(s.Deployment)))
-	case s.Job.State != pb.Job_stopped && s.Job.AllocsStopping == 0:
-		return s.Job.Name + ": waiting for its allocs to turn healthy"
+	case !stopped && d.Active():
+		return fmt.Sprintf("%s: version %d: %s", job.Name, d.Version, describeProgress(totalProgress(d)))
+	case !stopped && job.AllocsStopping == 0:
+		return job.Name + ": waiting for its allocs to turn healthy"
+	default:
+		return fmt.Sprintf("%s: waiting for %s to stop", job.Name, textfmt.Count(job.AllocsStopping, "alloc"))
 	}
-	return fmt.Sprintf("%s: waiting for %s to stop", s.Job.Name, textfmt.Count(s.Job.AllocsStopping, "alloc"))
 }
 
-func groupSummary(g *pb.GroupProgress) string {
-	return fmt.Sprintf("%d of %d placed, %d healthy", g.Updated, g.Wanted, g.Healthy) +
-		when(g.OutOfReach > 0, fmt.Sprintf("; waiting for the silent nodes of %s to be back or lost", textfmt.Count(g.OutOfReach, "alloc")))
-}
-
-func bar(g *pb.GroupProgress) string {
-	const cells = 20
-	part := func(n uint32) int { return int(min(cells, cells*n/max(1, g.Wanted))) }
-	healthy, updated := part(g.Healthy), part(max(g.Updated, g.Healthy))
-	return strings.Repeat("█", healthy) + strings.Repeat("▒", updated-healthy) + strings.Repeat("·", cells-updated)
-}
-
-type trouble struct{ where, cause string }
-
-func troubles(s *pb.JobStatus) (all []trouble) {
-	d := s.Deployment
-	if r := d.GetRollback(); r != nil && d.Active() {
-		all = append(all, trouble{fmt.Sprintf("rolling back, as version %d failed: ", r.Version), r.Cause})
-	}
-	for _, a := range s.Allocs {
-		live := a.State == pb.Alloc_pending || a.State == pb.Alloc_running && a.Health != pb.Status_healthy
-		if a.State == pb.Alloc_unknown || a.Cause != "" && a.Version == s.Job.Version && (live && !a.Stopping || a.State == pb.Alloc_failed && len(s.Waiting) > 0) {
-			all = append(all, trouble{fmt.Sprintf("%s on %s: ", a.Slot, a.NodeName), a.Cause})
-		}
-	}
-	return all
+// progressBar draws the slots of a group that are healthy, only placed, and yet to come.
+func progressBar(g *pb.GroupProgress) string {
+	const width = 20
+	cells := func(slots uint32) int { return int(min(width, width*slots/max(1, g.Wanted))) }
+	healthy := cells(g.Healthy)
+	placed := cells(max(g.Updated, g.Healthy))
+	return strings.Repeat("█", healthy) + strings.Repeat("▒", placed-healthy) + strings.Repeat("·", width-placed)
 }

@@ -9,59 +9,80 @@ import (
 	"muster/internal/base/textfmt"
 )
 
-// table is rows of cells, printed in columns. A column with a heading and
-// nothing under it is left out.
+// table is rows of cells, printed in columns. A column whose cells are all empty
+// is left out, along with its heading.
 type table struct {
-	headed bool
-	rows   [][]string
+	hasHeadings bool
+	// rows begins with the headings, if there are any.
+	rows [][]string
 }
 
+// newTable returns an empty table. One without headings is for addField.
 func newTable(headings ...string) *table {
-	t := &table{headed: len(headings) > 0}
-	if t.headed {
-		t.rows = append(t.rows, headings)
+	if len(headings) == 0 {
+		return &table{}
 	}
-	return t
+	return &table{hasHeadings: true, rows: [][]string{headings}}
 }
 
-func (t *table) add(cells ...string) {
+// addRow adds a row, and escapes the control characters in it.
+func (t *table) addRow(cells ...string) {
 	for i, cell := range cells {
 		cells[i] = textfmt.Printable(cell, "")
 	}
 	t.rows = append(t.rows, cells)
 }
 
-// field adds a name and its value, if it has one.
-func (t *table) field(name, value string) {
+// addField adds a row of a name and its value, unless the value is empty.
+func (t *table) addField(name, value string) {
 	if value != "" {
-		t.add(name, value)
+		t.addRow(name, value)
 	}
 }
 
-func (t *table) write(w io.Writer) {
-	widths, used := map[int]int{}, map[int]bool{}
-	for r, row := range t.rows {
-		for i, cell := range row {
-			widths[i] = max(widths[i], utf8.RuneCountInString(cell))
-			used[i] = used[i] || cell != "" && (r > 0 || !t.headed)
+// body returns the rows below the headings.
+func (t *table) body() [][]string {
+	if t.hasHeadings {
+		return t.rows[1:]
+	}
+	return t.rows
+}
+
+// String returns one line for each row, headings included.
+func (t *table) String() string {
+	widths := map[int]int{}
+	for _, row := range t.rows {
+		for column, cell := range row {
+			widths[column] = max(widths[column], utf8.RuneCountInString(cell))
 		}
 	}
-	var out strings.Builder
-	for _, row := range t.rows {
-		var line strings.Builder
-		for i, cell := range row {
-			if used[i] {
-				fmt.Fprintf(&line, "%-*s  ", widths[i], cell)
+	used := map[int]bool{}
+	for _, row := range t.body() {
+		for column, cell := range row {
+			if cell != "" {
+				used[column] = true
 			}
 		}
-		out.WriteString(strings.TrimRight(line.String(), " ") + "\n")
 	}
-	fmt.Fprint(w, out.String())
+
+	var text strings.Builder
+	for _, row := range t.rows {
+		var line strings.Builder
+		for column, cell := range row {
+			if used[column] {
+				fmt.Fprintf(&line, "%-*s  ", widths[column], cell)
+			}
+		}
+		text.WriteString(strings.TrimRight(line.String(), " ") + "\n")
+	}
+	return text.String()
 }
 
-// section writes the table after a blank line, unless it is empty.
-func (t *table) section(w io.Writer) {
-	if len(t.rows) > 1 || len(t.rows) == 1 && !t.headed {
+func (t *table) write(w io.Writer) { fmt.Fprint(w, t.String()) }
+
+// writeSection writes the table after a blank line, or nothing if its body is empty.
+func (t *table) writeSection(w io.Writer) {
+	if len(t.body()) > 0 {
 		fmt.Fprintln(w)
 		t.write(w)
 	}
