@@ -13,47 +13,60 @@ import (
 	"muster/internal/base/textfmt"
 )
 
-// maxReason bounds a reason, which may quote the request.
-const maxReason = 16 << 10
+// maxMessageBytes bounds an error's message, which may quote the request.
+const maxMessageBytes = 16 << 10
 
-// refusal is a bad request, with a status for which gRPC may have no code.
-type refusal struct {
-	status int
-	reason string
+// requestError is a fault in a request. It has an HTTP status of its own, since
+// gRPC has no code for many of those.
+type requestError struct {
+	httpStatus int
+	message    string
 }
 
-func (r refusal) Error() string { return r.reason }
+func (e requestError) Error() string { return e.message }
 
-func refusef(status int, format string, args ...any) error {
-	return refusal{status, fmt.Sprintf(format, args...)}
+func requestErrorf(httpStatus int, format string, args ...any) error {
+	return requestError{httpStatus: httpStatus, message: fmt.Sprintf(format, args...)}
 }
 
-// writeError writes a google.rpc.Status, which is also what ends a stream that fails.
+func badRequestf(format string, args ...any) error {
+	return requestErrorf(http.StatusBadRequest, format, args...)
+}
+
+// errorBody is a google.rpc.Status, which is also what ends a stream that fails.
+type errorBody struct {
+	Code    codes.Code `json:"code"`
+	Message string     `json:"message"`
+	Details []struct{} `json:"details"`
+}
+
+// writeError answers with a requestError, or with the error of a gRPC call.
 func writeError(w http.ResponseWriter, err error) {
 	s := status.Convert(err)
-	code, httpStatus := s.Code(), runtime.HTTPStatusFromCode(s.Code())
-	if r, ok := errors.AsType[refusal](err); ok {
-		code, httpStatus = codes.InvalidArgument, r.status
+	body := errorBody{Code: s.Code(), Message: textfmt.Clip(s.Message(), maxMessageBytes), Details: []struct{}{}}
+	if bad, ok := errors.AsType[requestError](err); ok {
+		body.Code = codes.InvalidArgument
+		writeJSON(w, bad.httpStatus, body)
+		return
 	}
-	switch code {
+
+	httpStatus := runtime.HTTPStatusFromCode(s.Code())
+	switch s.Code() {
 	case codes.FailedPrecondition:
 		httpStatus = http.StatusConflict
-	case codes.ResourceExhausted: // the quota, which asking less often does not cure
+	case codes.ResourceExhausted:
+		// This is the database's quota. The usual 429 would suggest that asking less often helps.
 		httpStatus = http.StatusInsufficientStorage
 	case codes.Unauthenticated:
 		w.Header().Set("WWW-Authenticate", "Bearer")
 	case codes.Unavailable:
 		w.Header().Set("Retry-After", "1")
 	}
-	writeJSON(w, httpStatus, struct {
-		Code    codes.Code `json:"code"`
-		Message string     `json:"message"`
-		Details []struct{} `json:"details"`
-	}{code, textfmt.Clip(s.Message(), maxReason), []struct{}{}})
+	writeJSON(w, httpStatus, body)
 }
 
-func writeJSON(w http.ResponseWriter, status int, body any) {
+func writeJSON(w http.ResponseWriter, httpStatus int, body any) {
 	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // the client has gone
+	w.WriteHeader(httpStatus)
+	_ = json.NewEncoder(w).Encode(body) // This fails only if the client has gone.
 }

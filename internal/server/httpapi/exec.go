@@ -10,15 +10,17 @@ import (
 	"muster/pb"
 )
 
-// execHandler stands in for the generated route, which would have the body play
-// the client's half of a dialogue. Here it is one message: the start, and all of the input.
+// execHandler replaces the generated route for Exec, whose body would have to be
+// the client's half of a two-way stream. Here the body is one message, with the
+// start and all of the input.
 func execHandler(mux *runtime.ServeMux, control pb.ControlClient) runtime.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request, _ map[string]string) {
 		ctx := runtime.NewServerMetadataContext(r.Context(), runtime.ServerMetadata{})
-		in, out := runtime.MarshalerForRequest(mux, r)
+		inbound, outbound := runtime.MarshalerForRequest(mux, r)
+
 		var input pb.ExecInput
-		if err := in.NewDecoder(r.Body).Decode(&input); err != nil {
-			writeError(w, refusef(http.StatusBadRequest, "the body must hold a start: %v", err))
+		if err := inbound.NewDecoder(r.Body).Decode(&input); err != nil {
+			writeError(w, badRequestf("the body must hold a start: %v", err))
 			return
 		}
 		stream, err := startExec(ctx, control, &input)
@@ -26,10 +28,11 @@ func execHandler(mux *runtime.ServeMux, control pb.ControlClient) runtime.Handle
 			writeError(w, err)
 			return
 		}
-		runtime.ForwardResponseStream(ctx, mux, out, w, r, func() (proto.Message, error) { return stream.Recv() })
+		runtime.ForwardResponseStream(ctx, mux, outbound, w, r, func() (proto.Message, error) { return stream.Recv() })
 	}
 }
 
+// startExec opens the stream, and sends the client's whole half of it.
 func startExec(ctx context.Context, control pb.ControlClient, input *pb.ExecInput) (pb.Control_ExecClient, error) {
 	start := &pb.ExecInput{Start: input.Start}
 	if err := applyQuery(ctx, start); err != nil {
@@ -39,8 +42,10 @@ func startExec(ctx context.Context, control pb.ControlClient, input *pb.ExecInpu
 	if err != nil {
 		return nil, err
 	}
-	for _, message := range []*pb.ExecInput{start, {}, {Stdin: input.Stdin, EndOfInput: true}} {
-		_ = stream.Send(message) // Recv says why
-	}
-	return stream, firstError(stream)
+
+	// If a send fails, receiving from the stream says why.
+	_ = stream.Send(start)
+	_ = stream.Send(&pb.ExecInput{}) // The second message lets the command start.
+	_ = stream.Send(&pb.ExecInput{Stdin: input.Stdin, EndOfInput: true})
+	return stream, earlyStreamError(stream)
 }

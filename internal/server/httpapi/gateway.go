@@ -7,7 +7,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"os"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"google.golang.org/grpc"
@@ -22,29 +21,25 @@ import (
 	"muster/pb"
 )
 
-const (
-	// maxBody has room for the largest job file with its quotes and line ends escaped.
-	maxBody = 3 << 20
-	// smallBody is what is read before the token is known to be good.
-	smallBody = 64 << 10
-)
-
-// newGateway returns the routes of pb/http.yaml.
-func newGateway(conn grpc.ClientConnInterface) route {
+// newGateway returns the routes of pb/http.yaml. The generated handlers of
+// grpc-gateway turn a request into a call. The handler here checks the request
+// before that, and gatewayConn checks the call after it.
+func newGateway(conn grpc.ClientConnInterface) handler {
+	marshaler := &lineMarshaler{JSONPb: runtime.JSONPb{
+		MarshalOptions: protojson.MarshalOptions{UseProtoNames: true, EmitUnpopulated: true},
+	}}
 	mux := runtime.NewServeMux(
-		runtime.WithMarshalerOption(runtime.MIMEWildcard, &lines{runtime.JSONPb{
-			MarshalOptions: protojson.MarshalOptions{UseProtoNames: true, EmitUnpopulated: true},
-		}}),
+		runtime.WithMarshalerOption(runtime.MIMEWildcard, marshaler),
 		runtime.WithUnescapingMode(runtime.UnescapingModeAllExceptReserved),
 		runtime.WithOutgoingHeaderMatcher(func(string) (string, bool) { return "", false }),
-		runtime.WithErrorHandler(func(_ context.Context, _ *runtime.ServeMux, _ runtime.Marshaler, w http.ResponseWriter, _ *http.Request, err error) {
-			writeError(w, err)
-		}),
-		runtime.WithRoutingErrorHandler(noRoute),
+		runtime.WithErrorHandler(handleCallError),
+		runtime.WithRoutingErrorHandler(handleRoutingError),
 	)
+
+	// Only a bad pattern makes these fail. Of two routes for a path, the later one wins.
 	control := pb.NewControlClient(conn)
-	// Only a bad pattern makes these fail. The later route wins.
-	_ = generated.RegisterControlHandlerClient(context.Background(), mux, pb.NewControlClient(gatewayConn{conn}))
+	gatewayControl := pb.NewControlClient(gatewayConn{ClientConnInterface: conn})
+	_ = generated.RegisterControlHandlerClient(context.Background(), mux, gatewayControl)
 	_ = mux.HandlePath(http.MethodPost, "/api/v1/exec", execHandler(mux, control))
 
 	return func(w http.ResponseWriter, r *http.Request) error {
@@ -56,109 +51,103 @@ func newGateway(conn grpc.ClientConnInterface) route {
 		if err != nil {
 			return err
 		}
+
 		r = r.Clone(context.WithValue(r.Context(), queryKey{}, q))
-		// The gateway acts on headers that this API does not have, and without a raw path it unescapes twice.
-		r.Header, r.URL.RawPath, r.Body = http.Header{}, r.URL.EscapedPath(), io.NopCloser(bytes.NewReader(body))
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		r.Header = http.Header{}            // The gateway would act on headers that this API does not have.
+		r.URL.RawPath = r.URL.EscapedPath() // Without a raw path, the gateway unescapes twice.
 		mux.ServeHTTP(w, r)
 		return nil
 	}
 }
 
-func noRoute(_ context.Context, _ *runtime.ServeMux, _ runtime.Marshaler, w http.ResponseWriter, r *http.Request, httpStatus int) {
+func handleCallError(
+	_ context.Context, _ *runtime.ServeMux, _ runtime.Marshaler, w http.ResponseWriter, _ *http.Request, err error,
+) {
+	writeError(w, err)
+}
+
+func handleRoutingError(
+	_ context.Context, _ *runtime.ServeMux, _ runtime.Marshaler, w http.ResponseWriter, r *http.Request, httpStatus int,
+) {
 	const hint = "/api/v1/openapi.json lists the routes"
-	if path := textfmt.Clip(r.URL.Path, 200); httpStatus == http.StatusMethodNotAllowed {
-		writeError(w, refusef(httpStatus, "%s does not take %s; %s", path, textfmt.Clip(r.Method, 20), hint))
-	} else {
-		writeError(w, status.Errorf(codes.NotFound, "there is no route %s; %s", path, hint))
+	path := textfmt.Clip(r.URL.Path, 200)
+	if httpStatus == http.StatusMethodNotAllowed {
+		writeError(w, requestErrorf(httpStatus, "%s does not take %s; %s", path, textfmt.Clip(r.Method, 20), hint))
+		return
 	}
+	writeError(w, status.Errorf(codes.NotFound, "there is no route %s; %s", path, hint))
 }
 
-// readBody takes in the whole of it, so that a slow sender never has a call open.
-func readBody(w http.ResponseWriter, r *http.Request, control pb.ControlClient) ([]byte, error) {
-	tooLarge := refusef(http.StatusRequestEntityTooLarge, "the body is larger than the limit of %d MiB", maxBody>>20)
-	if r.ContentLength > maxBody {
-		return nil, tooLarge
-	} else if r.ContentLength < 0 || r.ContentLength > smallBody {
-		if err := vouch(r.Context(), control); err != nil {
-			return nil, err
-		}
-	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
-	body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff")))
-	switch _, over := errors.AsType[*http.MaxBytesError](err); {
-	case over:
-		return nil, tooLarge
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		return nil, refusef(http.StatusRequestTimeout, "the body did not arrive within %s", readPatience)
-	case err != nil:
-		return nil, refusef(http.StatusBadRequest, "cannot read the body: %v", err)
-	case len(body) == 0:
-		return nil, nil
-	case !takesBody(r.Method):
-		return nil, refusef(http.StatusBadRequest, "only POST and PATCH take a body; put the fields in the query")
-	}
-	if syntax, bad := errors.AsType[*json.SyntaxError](json.Unmarshal(body, new(json.RawMessage))); bad {
-		return nil, refusef(http.StatusBadRequest, "the body is not JSON: %v, at byte %d", syntax, syntax.Offset)
-	}
-	return body, nil
-}
+// lineMarshaler writes each message as one line of compact JSON. On its own,
+// protojson varies its spacing from build to build.
+type lineMarshaler struct{ runtime.JSONPb }
 
-func takesBody(method string) bool { return method == http.MethodPost || method == http.MethodPatch }
-
-// lines writes each message as one line, the same in every build.
-type lines struct{ runtime.JSONPb }
-
-func (l *lines) Marshal(message any) ([]byte, error) {
-	loose, err := l.JSONPb.Marshal(message)
+func (m *lineMarshaler) Marshal(message any) ([]byte, error) {
+	encoded, err := m.JSONPb.Marshal(message)
 	if err != nil {
 		return nil, err
 	}
 	var line bytes.Buffer
-	err = json.Compact(&line, loose)
-	return append(line.Bytes(), '\n'), err
+	if err := json.Compact(&line, encoded); err != nil {
+		return nil, err
+	}
+	return append(line.Bytes(), '\n'), nil
 }
 
-func (*lines) Delimiter() []byte            { return nil }
-func (*lines) StreamContentType(any) string { return "application/x-ndjson" }
+// Delimiter is empty, because each message of a stream already ends its line.
+func (*lineMarshaler) Delimiter() []byte { return nil }
 
-// gatewayConn finishes each request that the gateway has built.
+func (*lineMarshaler) StreamContentType(any) string { return "application/x-ndjson" }
+
+// gatewayConn is the connection of the generated handlers. It applies the query
+// to each request that they have built, and drops all metadata but the token.
 type gatewayConn struct{ grpc.ClientConnInterface }
 
 func (c gatewayConn) Invoke(ctx context.Context, method string, req, reply any, opts ...grpc.CallOption) error {
 	if err := applyQuery(ctx, req); err != nil {
 		return err
 	}
-	return c.ClientConnInterface.Invoke(onlyToken(ctx), method, req, reply, opts...)
+	return c.ClientConnInterface.Invoke(withTokenMetadata(ctx), method, req, reply, opts...)
 }
 
-func (c gatewayConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-	stream, err := c.ClientConnInterface.NewStream(onlyToken(ctx), desc, method, opts...)
-	return gatewayStream{stream, ctx}, err
+func (c gatewayConn) NewStream(
+	ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption,
+) (grpc.ClientStream, error) {
+	stream, err := c.ClientConnInterface.NewStream(withTokenMetadata(ctx), desc, method, opts...)
+	if err != nil {
+		return nil, err
+	}
+	return gatewayStream{ClientStream: stream, ctx: ctx}, nil
 }
 
+// gatewayStream does for a stream what gatewayConn does for a call.
 type gatewayStream struct {
 	grpc.ClientStream
+	// ctx carries the query.
 	ctx context.Context
 }
 
-// SendMsg leaves it to Header to say why a stream has ended.
 func (s gatewayStream) SendMsg(req any) error {
-	err := applyQuery(s.ctx, req)
-	if err == nil {
-		err = s.ClientStream.SendMsg(req)
+	if err := applyQuery(s.ctx, req); err != nil {
+		return err
 	}
+	err := s.ClientStream.SendMsg(req)
 	if errors.Is(err, io.EOF) {
-		return nil
+		return nil // The server has ended the stream, and Header says why.
 	}
 	return err
 }
 
-func (s gatewayStream) Header() (metadata.MD, error) { return nil, firstError(s.ClientStream) }
+// Header is the last thing that a generated handler calls before it begins its
+// answer. So an error from here still gets its HTTP status.
+func (s gatewayStream) Header() (metadata.MD, error) { return nil, earlyStreamError(s.ClientStream) }
 
-// firstError returns why a stream has failed before its first message, if it
-// has, so that it can be answered as any other call that fails.
-func firstError(stream grpc.ClientStream) error {
+// earlyStreamError returns the error of a stream that has failed before its first
+// message, so that it can be answered like any other call that fails.
+func earlyStreamError(stream grpc.ClientStream) error {
 	header, err := stream.Header()
+	// A stream that has ended without a header gives its status only to a receive.
 	if header == nil && err == nil {
 		err = stream.RecvMsg(&emptypb.Empty{})
 	}

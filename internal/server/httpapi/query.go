@@ -14,79 +14,104 @@ import (
 	"muster/internal/base/textfmt"
 )
 
-// query is a request's parameters. The gateway passes over those that it has no
-// use for, and a misspelt one must not change what a call does.
+// query is the parameters in a request's URL. They are checked here because the
+// gateway ignores those that it does not know, and a misspelled one must not
+// silently change what a call does.
 type query struct {
 	url.Values
-	withBody bool
+	// takesBody says that the request's fields belong in its body instead.
+	takesBody bool
 }
 
+// queryKey is the context key of a request's query.
 type queryKey struct{}
 
 func readQuery(r *http.Request) (query, error) {
-	values, err := url.ParseQuery(r.URL.RawQuery)
+	params, err := url.ParseQuery(r.URL.RawQuery)
 	if err != nil {
-		return query{}, refusef(http.StatusBadRequest, "the query: %v", err)
+		return query{}, badRequestf("the query: %v", err)
 	}
-	for name, all := range values {
-		if slices.ContainsFunc(all, func(value string) bool { return !utf8.ValidString(value) }) {
-			return query{}, refusef(http.StatusBadRequest, "the parameter %.40q is not UTF-8", name)
+	for name, values := range params {
+		for _, value := range values {
+			if !utf8.ValidString(value) {
+				return query{}, badRequestf("the parameter %.40q is not UTF-8", name)
+			}
 		}
 	}
-	return query{values, takesBody(r.Method)}, nil
+	return query{Values: params, takesBody: takesBody(r.Method)}, nil
 }
 
-// only refuses any other parameter.
-func (q query) only(known ...string) error {
+// allowOnly returns an error if the query has a parameter that is not known.
+func (q query) allowOnly(known []string) error {
 	for _, name := range slices.Sorted(maps.Keys(q.Values)) {
 		if slices.Contains(known, name) {
 			continue
 		}
-		hint := "; it takes " + textfmt.Some(known, 10)
-		if q.withBody {
+
+		var hint string
+		switch {
+		case q.takesBody:
 			hint = "; put the fields in the body, as JSON"
-		} else if len(known) == 0 {
+		case len(known) == 0:
 			hint = ", nor any other"
+		default:
+			hint = "; it takes " + textfmt.Some(known, 10)
 		}
-		return refusef(http.StatusBadRequest, "this route has no parameter %.40q%s", name, textfmt.Suggest(name, known, hint))
+		return badRequestf("this route has no parameter %.40q%s", name, textfmt.Suggest(name, known, hint))
 	}
 	return nil
 }
 
-// applyQuery checks the parameters against the message that they were for, and
-// lets "namespace" stand for that of the job or the variable that it names.
+// applyQuery checks the query in ctx against the gRPC request that it was for. It
+// also lets the parameter "namespace" stand for a nested field such as
+// "job.namespace", so that every route takes it in the same way.
 func applyQuery(ctx context.Context, request any) error {
-	q, m := ctx.Value(queryKey{}).(query), request.(proto.Message).ProtoReflect()
+	q := ctx.Value(queryKey{}).(query)
+	message := request.(proto.Message).ProtoReflect()
+
 	var known []string
-	if !q.withBody {
-		known = parameters(m.Descriptor(), "")
+	if !q.takesBody {
+		known = parameterNames(message.Descriptor(), "")
 	}
-	path := namespacePath(m.Descriptor())
+	path := namespacePath(message.Descriptor())
 	if path != nil && !slices.Contains(known, "namespace") {
 		known = append(known, "namespace")
 	}
-	if err := q.only(known...); err != nil || !q.Has("namespace") {
+	if err := q.allowOnly(known); err != nil {
 		return err
 	}
-	for _, field := range path[:len(path)-1] {
-		m = m.Mutable(field).Message()
+
+	if !q.Has("namespace") {
+		return nil
 	}
-	field, given := path[len(path)-1], q.Get("namespace")
-	if other := m.Get(field).String(); other != "" && other != given {
-		return refusef(http.StatusBadRequest, "the request names two namespaces, %.40q and %.40q", given, other)
+	return setNamespace(message, path, q.Get("namespace"))
+}
+
+// setNamespace sets the field at the end of path, unless that names another namespace.
+func setNamespace(message protoreflect.Message, path []protoreflect.FieldDescriptor, namespace string) error {
+	parents, field := path[:len(path)-1], path[len(path)-1]
+	for _, parent := range parents {
+		message = message.Mutable(parent).Message()
 	}
-	m.Set(field, protoreflect.ValueOfString(given))
+	if current := message.Get(field).String(); current != "" && current != namespace {
+		return badRequestf("the request names two namespaces, %.40q and %.40q", namespace, current)
+	}
+	message.Set(field, protoreflect.ValueOfString(namespace))
 	return nil
 }
 
-// parameters returns the names by which a query can set a message's fields.
-func parameters(message protoreflect.MessageDescriptor, prefix string) (names []string) {
-	for i := range message.Fields().Len() {
-		switch field := message.Fields().Get(i); {
+// parameterNames returns the names by which a query can set a message's fields, such as "job.name".
+func parameterNames(message protoreflect.MessageDescriptor, prefix string) []string {
+	var names []string
+	fields := message.Fields()
+	for i := range fields.Len() {
+		field := fields.Get(i)
+		name := prefix + string(field.Name())
+		switch {
 		case field.Message() == nil:
-			names = append(names, prefix+string(field.Name()))
-		case field.Cardinality() != protoreflect.Repeated:
-			names = append(names, parameters(field.Message(), prefix+string(field.Name())+".")...)
+			names = append(names, name)
+		case isSingleMessage(field):
+			names = append(names, parameterNames(field.Message(), name+".")...)
 		}
 	}
 	return names
@@ -99,11 +124,18 @@ func namespacePath(message protoreflect.MessageDescriptor) []protoreflect.FieldD
 		return []protoreflect.FieldDescriptor{field}
 	}
 	for i := range fields.Len() {
-		if field := fields.Get(i); field.Message() != nil && field.Cardinality() != protoreflect.Repeated {
-			if rest := namespacePath(field.Message()); rest != nil {
-				return slices.Insert(rest, 0, field)
-			}
+		field := fields.Get(i)
+		if !isSingleMessage(field) {
+			continue
+		}
+		if rest := namespacePath(field.Message()); rest != nil {
+			return slices.Insert(rest, 0, field)
 		}
 	}
 	return nil
+}
+
+// isSingleMessage reports whether a field holds one message, as opposed to a scalar, a list or a map.
+func isSingleMessage(field protoreflect.FieldDescriptor) bool {
+	return field.Message() != nil && field.Cardinality() != protoreflect.Repeated
 }

@@ -1,10 +1,3 @@
-// Package httpapi is a node's HTTP side. It knows the cluster as any other
-// client does: through gRPC, with the token that its own caller has shown.
-//
-//	server.go     connections, and how long a client may take
-//	routes.go     what is served where, and tokens
-//	gateway.go    /api/v1/, with query.go and the generated routes in pb/
-//	discovery.go  the service routes of Nomad's API
 package httpapi
 
 import (
@@ -22,48 +15,62 @@ import (
 	"google.golang.org/grpc"
 )
 
-// What a client may hold of the node.
+// These limit how much of the node a client can hold, and for how long.
 const (
 	maxConnections = 4096
-	maxURL         = 8 << 10
-	maxHeaders     = 32 << 10
-	maxHead        = 128 << 10        // past which net/http refuses, with no reason in JSON
-	readPatience   = 30 * time.Second // for a whole request
-	writePatience  = 30 * time.Second // for each piece of an answer
-	writePiece     = 64 << 10
-	idlePatience   = 2 * time.Minute
+	maxURLBytes    = 8 << 10
+	maxHeaderBytes = 32 << 10
+	// maxRawHeaderBytes is where net/http itself refuses. It is well above the two
+	// limits before, since its answer has no reason in JSON.
+	maxRawHeaderBytes = 128 << 10
+
+	// readTimeout is for a whole request.
+	readTimeout = 30 * time.Second
+	// writeTimeout is for each writeChunkBytes of a response.
+	writeTimeout    = 30 * time.Second
+	writeChunkBytes = 64 << 10
+	idleTimeout     = 2 * time.Minute
 )
 
-// Config is what the HTTP side needs.
+// Config is what the HTTP server needs.
 type Config struct {
-	// Conn leads to the node's door. On it a call has no rights but those of the token that it carries.
+	// Conn leads to the node's gRPC server. A call on it has no rights but those
+	// of the token that it carries.
 	Conn grpc.ClientConnInterface
 	// TLS is nil for plain HTTP.
 	TLS *tls.Config
 	// Console gets every path that is not the API's.
 	Console http.Handler
 	Metrics prometheus.Gatherer
-	// KnownViewer reports whether the node itself knows that a token may see the whole cluster.
+	// KnownViewer reports whether the node can tell, without asking the leader,
+	// that a token may see the whole cluster.
 	KnownViewer func(token string) bool
 	Log         *slog.Logger
 }
 
-// Serve answers on l until ctx ends.
-func Serve(ctx context.Context, l net.Listener, config Config) error {
+// Serve answers requests on listener until ctx ends.
+func Serve(ctx context.Context, listener net.Listener, config Config) error {
 	server := &http.Server{
-		Handler: impatient(config.routes(), writePatience), TLSConfig: config.TLS,
-		MaxHeaderBytes: maxHead, ReadTimeout: readPatience, IdleTimeout: idlePatience,
-		HTTP2:       &http.HTTP2Config{WriteByteTimeout: writePatience},
-		BaseContext: func(net.Listener) context.Context { return ctx },
-		ErrorLog:    slog.NewLogLogger(config.Log.Handler(), slog.LevelDebug), // mostly handshakes that clients gave up
+		Handler:        withWriteTimeout(newRouter(config), writeTimeout),
+		TLSConfig:      config.TLS,
+		MaxHeaderBytes: maxRawHeaderBytes,
+		ReadTimeout:    readTimeout,
+		IdleTimeout:    idleTimeout,
+		HTTP2:          &http.HTTP2Config{WriteByteTimeout: writeTimeout},
+		BaseContext:    func(net.Listener) context.Context { return ctx },
+		// What net/http logs is mostly handshakes that clients gave up.
+		ErrorLog: slog.NewLogLogger(config.Log.Handler(), slog.LevelDebug),
 	}
 	defer server.Close()
-	defer context.AfterFunc(ctx, func() { server.Close() })()
+	stop := context.AfterFunc(ctx, func() { server.Close() })
+	defer stop()
+
+	listener = netutil.LimitListener(listener, maxConnections)
 	var err error
-	if l = netutil.LimitListener(l, maxConnections); config.TLS != nil {
-		err = server.ServeTLS(l, "", "")
+	if config.TLS != nil {
+		err = server.ServeTLS(listener, "", "")
 	} else {
-		err = server.Serve(l)
+		err = server.Serve(listener)
 	}
 	if errors.Is(err, http.ErrServerClosed) {
 		return nil
@@ -71,43 +78,50 @@ func Serve(ctx context.Context, l net.Listener, config Config) error {
 	return err
 }
 
-// impatient drops a client that stops reading. The server's own WriteTimeout
-// would also drop one that follows a quiet stream.
-func impatient(next http.Handler, patience time.Duration) http.Handler {
+// withWriteTimeout drops a client that stops reading. The server's own
+// WriteTimeout covers a whole response, so it would also drop a client that
+// follows a quiet stream.
+func withWriteTimeout(next http.Handler, timeout time.Duration) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		timed := timedWriter{w, http.NewResponseController(w), patience}
-		defer timed.arm() // for what the server has yet to flush
+		timed := timeoutWriter{ResponseWriter: w, controller: http.NewResponseController(w), timeout: timeout}
+		defer timed.setDeadline() // It covers what the server flushes after the handler has returned.
 		next.ServeHTTP(timed, r)
 	})
 }
 
-type timedWriter struct {
+// timeoutWriter has a write deadline only while it writes.
+type timeoutWriter struct {
 	http.ResponseWriter
-	control  *http.ResponseController
-	patience time.Duration
+	controller *http.ResponseController
+	timeout    time.Duration
 }
 
-// Setting a deadline fails only on a closed connection, which the write then reports.
-func (w timedWriter) arm()    { _ = w.control.SetWriteDeadline(time.Now().Add(w.patience)) }
-func (w timedWriter) disarm() { _ = w.control.SetWriteDeadline(time.Time{}) }
+// setDeadline ignores its error. It fails only on a closed connection, which the write then reports.
+func (w timeoutWriter) setDeadline() { _ = w.controller.SetWriteDeadline(time.Now().Add(w.timeout)) }
 
-func (w timedWriter) Write(p []byte) (written int, err error) {
-	defer w.disarm()
-	for piece := range slices.Chunk(p, writePiece) {
-		w.arm()
-		n, err := w.ResponseWriter.Write(piece)
-		if written += n; err != nil {
+func (w timeoutWriter) clearDeadline() { _ = w.controller.SetWriteDeadline(time.Time{}) }
+
+func (w timeoutWriter) Write(p []byte) (int, error) {
+	defer w.clearDeadline()
+	written := 0
+	for chunk := range slices.Chunk(p, writeChunkBytes) {
+		w.setDeadline()
+		n, err := w.ResponseWriter.Write(chunk)
+		written += n
+		if err != nil {
 			return written, err
 		}
 	}
 	return written, nil
 }
 
-func (w timedWriter) FlushError() error {
-	w.arm()
-	defer w.disarm()
-	return w.control.Flush()
+// FlushError is what http.ResponseController calls to flush.
+func (w timeoutWriter) FlushError() error {
+	w.setDeadline()
+	defer w.clearDeadline()
+	return w.controller.Flush()
 }
 
-func (w timedWriter) Flush()                      { _ = w.FlushError() }
-func (w timedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+func (w timeoutWriter) Flush() { _ = w.FlushError() }
+
+func (w timeoutWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
