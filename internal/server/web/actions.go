@@ -16,212 +16,373 @@ import (
 	"muster/pb"
 )
 
-const (
-	operator = pb.TokenRecord_operator
-	admin    = pb.TokenRecord_admin
-)
-
-var (
-	stop = &action{"stop", "Stop", operator, danger, asking("Stop %s?", "job", "Its tasks are stopped and its runs cancelled. The job and its versions are kept, and it can be started again."),
-		func(v *visit) (reply, error) {
-			return told(v.control.StopJob(v.ctx, &pb.StopJobRequest{Job: v.job(), RequestId: v.requestID()}))
-		}}
-	start   = &action{"start", "Start", operator, primary, asking("Start %s?", "job", "Its current version is placed again."), calling(pb.ControlClient.StartJob)}
-	restart = &action{"restart", "Restart", operator, "", asking("Restart %s?", "job", "Its allocs are replaced, at the pace of its update block."), calling(pb.ControlClient.RestartJob)}
-	pause   = &action{"pause", "Pause", operator, "", asking("Pause %s?", "job", "Its schedule launches nothing until it is resumed. Live runs go on."), calling(pb.ControlClient.PauseJob)}
-	resume  = &action{"resume", "Resume", operator, primary, asking("Resume %s?", "job", "Its schedule starts again from now."), calling(pb.ControlClient.ResumeJob)}
-
-	promote = &action{"promote", "Promote", operator, primary, askPromote, unlessChanged(calling(pb.ControlClient.PromoteJob))}
-	revert  = &action{"revert", "Revert", operator, "", askRevert, unlessChanged(doRevert)}
-	scale   = &action{"scale", "Scale", operator, "", askScale, doScale}
-	trigger = &action{"trigger", "Trigger", operator, primary, askTrigger, doTrigger}
-
-	cancelRun = &action{"cancel", "Cancel run", operator, danger, asking("Cancel run %.8s?", "run", "Its tasks are stopped, and it is not tried again."),
-		func(v *visit) (reply, error) {
-			return told(v.control.CancelRun(v.ctx, &pb.IdRequest{Id: v.param("run"), RequestId: v.requestID()}))
-		}}
-	stopAlloc = &action{"stop-alloc", "Stop alloc", operator, danger,
-		asking("Stop alloc %.8s?", "alloc", "Its tasks are stopped, and another alloc takes its slot. On a silent node it is given up, though it may still be running. A slot with data stays on its node."),
-		func(v *visit) (reply, error) {
-			return told(v.control.StopAlloc(v.ctx, &pb.IdRequest{Id: v.param("alloc"), RequestId: v.requestID()}))
-		}}
-
-	cordon = &action{"cordon", "Cordon", admin, "", asking("Cordon %s?", "node", "It gets no new work, apart from system jobs. What it runs stays."),
-		changingNode(pb.ChangeNodeRequest_cordon, "cordoned")}
-	drain   = &action{"drain", "Drain", admin, danger, askDrain, changingNode(pb.ChangeNodeRequest_drain, "draining")}
-	undrain = &action{"undrain", "Undrain", admin, primary, asking("Open %s for work?", "node", "Its drain or cordon ends. Allocs that have left do not move back."),
-		changingNode(pb.ChangeNodeRequest_undrain, "open for work")}
-
-	actions = []*action{stop, start, restart, pause, resume, promote, revert, scale, trigger, cancelRun, stopAlloc, cordon, drain, undrain}
-)
-
-func (v *visit) job() *pb.JobRef {
-	return &pb.JobRef{Namespace: v.param("namespace"), Name: v.param("job")}
+// allActions is every action that has a URL.
+var allActions = []*action{
+	stopAction, startAction, restartAction, pauseAction, resumeAction,
+	promoteAction, revertAction, scaleAction, triggerAction,
+	cancelRunAction, stopAllocAction,
+	cordonAction, drainAction, undrainAction,
 }
 
-func (v *visit) requestID() string { return v.param("request_id") }
+// These are the actions on a job.
+var (
+	stopAction = &action{
+		name:  "stop",
+		label: "Stop",
+		style: dangerButton,
+		role:  pb.TokenRecord_operator,
+		confirm: confirmText("job", "Stop %s?",
+			"Its tasks are stopped and its runs cancelled. The job and its versions are kept, and it can be started again."),
+		perform: stopJob,
+	}
+	startAction = &action{
+		name:    "start",
+		label:   "Start",
+		style:   primaryButton,
+		role:    pb.TokenRecord_operator,
+		confirm: confirmText("job", "Start %s?", "Its current version is placed again."),
+		perform: changeJob(pb.ControlClient.StartJob),
+	}
+	restartAction = &action{
+		name:    "restart",
+		label:   "Restart",
+		role:    pb.TokenRecord_operator,
+		confirm: confirmText("job", "Restart %s?", "Its allocs are replaced, at the pace of its update block."),
+		perform: changeJob(pb.ControlClient.RestartJob),
+	}
+	pauseAction = &action{
+		name:    "pause",
+		label:   "Pause",
+		role:    pb.TokenRecord_operator,
+		confirm: confirmText("job", "Pause %s?", "Its schedule launches nothing until it is resumed. Live runs go on."),
+		perform: changeJob(pb.ControlClient.PauseJob),
+	}
+	resumeAction = &action{
+		name:    "resume",
+		label:   "Resume",
+		style:   primaryButton,
+		role:    pb.TokenRecord_operator,
+		confirm: confirmText("job", "Resume %s?", "Its schedule starts again from now."),
+		perform: changeJob(pb.ControlClient.ResumeJob),
+	}
+	promoteAction = &action{
+		name:    "promote",
+		label:   "Promote",
+		style:   primaryButton,
+		role:    pb.TokenRecord_operator,
+		confirm: confirmPromote,
+		perform: unlessJobChanged(changeJob(pb.ControlClient.PromoteJob)),
+	}
+	revertAction = &action{
+		name:    "revert",
+		label:   "Revert",
+		role:    pb.TokenRecord_operator,
+		confirm: confirmRevert,
+		perform: unlessJobChanged(revertJob),
+	}
+	scaleAction = &action{
+		name:    "scale",
+		label:   "Scale",
+		role:    pb.TokenRecord_operator,
+		confirm: confirmScale,
+		perform: scaleJob,
+	}
+	triggerAction = &action{
+		name:    "trigger",
+		label:   "Trigger",
+		style:   primaryButton,
+		role:    pb.TokenRecord_operator,
+		confirm: confirmTrigger,
+		perform: triggerJob,
+	}
+)
 
-func (v *visit) getJob() (*pb.Job, error) {
-	s, err := v.control.GetJob(v.ctx, &pb.GetJobRequest{Job: v.job(), MaxAllocs: 1})
+// These are the actions on a run or an alloc.
+var (
+	cancelRunAction = &action{
+		name:    "cancel",
+		label:   "Cancel run",
+		style:   dangerButton,
+		role:    pb.TokenRecord_operator,
+		confirm: confirmText("run", "Cancel run %.8s?", "Its tasks are stopped, and it is not tried again."),
+		perform: cancelRun,
+	}
+	stopAllocAction = &action{
+		name:  "stop-alloc",
+		label: "Stop alloc",
+		style: dangerButton,
+		role:  pb.TokenRecord_operator,
+		confirm: confirmText("alloc", "Stop alloc %.8s?", "Its tasks are stopped, and another alloc takes its slot. "+
+			"On a silent node it is given up, though it may still be running. A slot with data stays on its node."),
+		perform: stopAlloc,
+	}
+)
+
+// These are the actions on a node.
+var (
+	cordonAction = &action{
+		name:    "cordon",
+		label:   "Cordon",
+		role:    pb.TokenRecord_admin,
+		confirm: confirmText("node", "Cordon %s?", "It gets no new work, apart from system jobs. What it runs stays."),
+		perform: changeNode(pb.ChangeNodeRequest_cordon, "cordoned"),
+	}
+	drainAction = &action{
+		name:    "drain",
+		label:   "Drain",
+		style:   dangerButton,
+		role:    pb.TokenRecord_admin,
+		confirm: confirmDrain,
+		perform: changeNode(pb.ChangeNodeRequest_drain, "draining"),
+	}
+	undrainAction = &action{
+		name:    "undrain",
+		label:   "Undrain",
+		style:   primaryButton,
+		role:    pb.TokenRecord_admin,
+		confirm: confirmText("node", "Open %s for work?", "Its drain or cordon ends. Allocs that have left do not move back."),
+		perform: changeNode(pb.ChangeNodeRequest_undrain, "open for work"),
+	}
+)
+
+// targetJob returns the job that an action is for.
+func (r *request) targetJob() *pb.JobRef {
+	return &pb.JobRef{Namespace: r.formValue("namespace"), Name: r.formValue("job")}
+}
+
+// requestID returns the id that came with the action's dialog.
+func (r *request) requestID() string { return r.formValue("request_id") }
+
+func (r *request) getTargetJob() (*pb.Job, error) {
+	s, err := r.control.GetJob(r.ctx, &pb.GetJobRequest{Job: r.targetJob(), MaxAllocs: 1})
 	return s.GetJob(), err
 }
 
-// getSpec takes an empty version for the current one.
-func (v *visit) getSpec(version string) (*pb.JobSpec, error) {
-	found, err := v.control.GetVersion(v.ctx, &pb.GetVersionRequest{Job: v.job(), Version: version})
+// currentVersion stands for the current version in a request that takes a version's number or tag.
+const currentVersion = ""
+
+func (r *request) getTargetSpec(version string) (*pb.JobSpec, error) {
+	found, err := r.control.GetVersion(r.ctx, &pb.GetVersionRequest{Job: r.targetJob(), Version: version})
 	return found.GetVersion().GetSpec(), err
 }
 
-// asking is for a question that needs nothing but the parameter that names its subject.
-func asking(title, subject, effect string) func(*visit) (question, error) {
-	return func(v *visit) (question, error) {
-		return question{Title: fmt.Sprintf(title, named(v.param("namespace"), v.param(subject))), Effect: effect}, nil
+// confirmText is for a dialog that has only text. The title is a format for the
+// target's name, which is in the parameter targetParam.
+func confirmText(targetParam, title, effect string) confirmFunc {
+	return func(r *request) (confirmation, error) {
+		name := qualifiedName(r.formValue("namespace"), r.formValue(targetParam))
+		return confirmation{Title: fmt.Sprintf(title, name), Effect: effect}, nil
 	}
 }
 
-func calling(call func(pb.ControlClient, context.Context, *pb.JobRequest, ...grpc.CallOption) (*pb.JobChange, error)) func(*visit) (reply, error) {
-	return func(v *visit) (reply, error) {
-		return told(call(v.control, v.ctx, &pb.JobRequest{Job: v.job(), RequestId: v.requestID()}))
+// jobCall is a method of pb.ControlClient that needs nothing but a job.
+type jobCall func(pb.ControlClient, context.Context, *pb.JobRequest, ...grpc.CallOption) (*pb.JobChange, error)
+
+func changeJob(call jobCall) performFunc {
+	return func(r *request) (reply, error) {
+		return replyForChange(call(r.control, r.ctx, &pb.JobRequest{Job: r.targetJob(), RequestId: r.requestID()}))
 	}
 }
 
-// unlessChanged refuses if the question was about another state of the job.
-func unlessChanged(do func(*visit) (reply, error)) func(*visit) (reply, error) {
-	return func(v *visit) (reply, error) {
-		job, err := v.getJob()
+// unlessJobChanged refuses an action if the job has changed since its dialog was
+// shown, so that a user cannot promote or undo a version that they have not seen.
+func unlessJobChanged(perform performFunc) performFunc {
+	return func(r *request) (reply, error) {
+		job, err := r.getTargetJob()
 		if err != nil {
 			return reply{}, err
-		} else if strconv.Itoa(int(job.Change)) != v.param("change") {
-			return reply{}, status.Errorf(codes.Aborted, "job %s has changed since this was asked, and is now at version %d; close this, and look again", job.Name, job.Version)
 		}
-		return do(v)
+		if formatUint(job.Change) != r.formValue("change") {
+			return reply{}, status.Errorf(codes.Aborted,
+				"job %s has changed since this was asked, and is now at version %d; close this, and look again",
+				job.Name, job.Version)
+		}
+		return perform(r)
 	}
 }
 
-func told(change *pb.JobChange, err error) (reply, error) {
+// replyForChange takes the results of a call that changes a job, and says what it did.
+func replyForChange(change *pb.JobChange, err error) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	receipt, what := change.Receipt, change.Receipt.Effect.String()
-	switch receipt.Effect {
-	case pb.Receipt_new_version:
-		what = fmt.Sprintf("version %d submitted", receipt.Version)
-	case pb.Receipt_promoted:
-		what = fmt.Sprintf("version %d promoted", receipt.Version)
-	case pb.Receipt_stopped:
-		what = "stopping"
-	case pb.Receipt_restarted:
-		what = "restarting"
-	case pb.Receipt_launched:
-		what = "launched run " + short(receipt.Run)
-	case pb.Receipt_cancelled:
-		what = "cancelling run " + short(receipt.Run)
-	case pb.Receipt_alloc_stopped:
-		what = "the alloc is told to stop"
-	}
-	return reply{Message: change.Job.Name + ": " + what}, nil
+	return reply{Message: change.Job.Name + ": " + describeReceipt(change.Receipt)}, nil
 }
 
-func askPromote(v *visit) (question, error) {
-	job, err := v.getJob()
-	if err != nil {
-		return question{}, err
+func describeReceipt(receipt *pb.Receipt) string {
+	switch receipt.Effect {
+	case pb.Receipt_new_version:
+		return fmt.Sprintf("version %d submitted", receipt.Version)
+	case pb.Receipt_promoted:
+		return fmt.Sprintf("version %d promoted", receipt.Version)
+	case pb.Receipt_stopped:
+		return "stopping"
+	case pb.Receipt_restarted:
+		return "restarting"
+	case pb.Receipt_launched:
+		return "launched run " + shortID(receipt.Run)
+	case pb.Receipt_cancelled:
+		return "cancelling run " + shortID(receipt.Run)
+	case pb.Receipt_alloc_stopped:
+		return "the alloc is told to stop"
+	default:
+		return receipt.Effect.String()
 	}
-	return question{
-		Title:  fmt.Sprintf("Promote version %d of %s?", job.Version, named(job.Namespace, job.Name)),
-		Effect: "The rollout goes on past its canaries, and replaces the other allocs.", Change: &job.Change,
+}
+
+func stopJob(r *request) (reply, error) {
+	return replyForChange(r.control.StopJob(r.ctx, &pb.StopJobRequest{Job: r.targetJob(), RequestId: r.requestID()}))
+}
+
+func confirmPromote(r *request) (confirmation, error) {
+	job, err := r.getTargetJob()
+	if err != nil {
+		return confirmation{}, err
+	}
+	return confirmation{
+		Title:     fmt.Sprintf("Promote version %d of %s?", job.Version, qualifiedName(job.Namespace, job.Name)),
+		Effect:    "The rollout goes on past its canaries, and replaces the other allocs.",
+		JobChange: &job.Change,
 	}, nil
 }
 
-func askRevert(v *visit) (q question, err error) {
-	job, err := v.getJob()
+func confirmRevert(r *request) (confirmation, error) {
+	job, err := r.getTargetJob()
 	if err != nil {
-		return q, err
+		return confirmation{}, err
 	}
-	current, err := v.getSpec(strconv.Itoa(int(job.Version)))
+	current, err := r.getTargetSpec(formatUint(job.Version))
 	if err != nil {
-		return q, err
+		return confirmation{}, err
 	}
-	old, err := v.getSpec(v.param("version"))
+	version := r.formValue("version")
+	wanted, err := r.getTargetSpec(version)
 	if err != nil {
-		return q, err
+		return confirmation{}, err
 	}
-	q = question{
-		Title:  fmt.Sprintf("Revert %s to version %s?", named(job.Namespace, job.Name), v.param("version")),
-		Effect: fmt.Sprintf("A new version is made from it, and rolled out. This is what changes from version %d:", job.Version),
-		Change: &job.Change, Changes: changesOf(specdiff.Diff(current, old)),
+
+	diff := newSettingDiffs(specdiff.Diff(current, wanted))
+	effect := fmt.Sprintf("A new version is made from it, and rolled out. This is what changes from version %d:", job.Version)
+	if len(diff) == 0 {
+		effect = fmt.Sprintf("It does not differ from version %d, which is the current one.", job.Version)
 	}
-	if len(q.Changes) == 0 {
-		q.Effect = fmt.Sprintf("It does not differ from version %d, which is the current one.", job.Version)
-	}
-	return q, nil
+	return confirmation{
+		Title:     fmt.Sprintf("Revert %s to version %s?", qualifiedName(job.Namespace, job.Name), version),
+		Effect:    effect,
+		JobChange: &job.Change,
+		Diff:      diff,
+	}, nil
 }
 
-func doRevert(v *visit) (reply, error) {
-	change, err := v.control.RevertJob(v.ctx, &pb.RevertJobRequest{Job: v.job(), RequestId: v.requestID(), Version: v.param("version")})
-	done, err := told(change, err)
-	done.Location = jobLink(change.GetJob())
-	return done, err
-}
-
-func askScale(v *visit) (question, error) {
-	spec, err := v.getSpec("")
-	return question{
-		Title:  fmt.Sprintf("Scale %s?", named(spec.GetNamespace(), spec.GetName())),
-		Effect: "This makes a new version. Allocs that stay are not restarted.", Groups: spec.GetGroups(),
-	}, err
-}
-
-func doScale(v *visit) (reply, error) {
-	n, err := strconv.ParseUint(strings.TrimSpace(v.param("count")), 10, 32)
+func revertJob(r *request) (reply, error) {
+	req := &pb.RevertJobRequest{Job: r.targetJob(), RequestId: r.requestID(), Version: r.formValue("version")}
+	change, err := r.control.RevertJob(r.ctx, req)
+	result, err := replyForChange(change, err)
 	if err != nil {
-		return reply{}, status.Errorf(codes.InvalidArgument, "the count must be a whole number, not %.20q", v.param("count"))
+		return reply{}, err
 	}
-	return told(v.control.ScaleJob(v.ctx, &pb.ScaleJobRequest{Job: v.job(), RequestId: v.requestID(), Group: v.param("group"), Count: new(uint32(n))}))
+	result.Location = jobLink(change.Job)
+	return result, nil
 }
 
-func askTrigger(v *visit) (question, error) {
-	spec, err := v.getSpec("")
-	return question{
-		Title:  fmt.Sprintf("Run %s now?", named(spec.GetNamespace(), spec.GetName())),
-		Effect: "This launches one run of the current version.", Inputs: spec.GetParameterized(),
-	}, err
+func confirmScale(r *request) (confirmation, error) {
+	spec, err := r.getTargetSpec(currentVersion)
+	if err != nil {
+		return confirmation{}, err
+	}
+	return confirmation{
+		Title:  fmt.Sprintf("Scale %s?", qualifiedName(spec.Namespace, spec.Name)),
+		Effect: "This makes a new version. Allocs that stay are not restarted.",
+		Groups: spec.Groups,
+	}, nil
 }
 
-func doTrigger(v *visit) (reply, error) {
-	req := &pb.TriggerJobRequest{Job: v.job(), RequestId: v.requestID(), Meta: map[string]string{}, Payload: []byte(v.request.FormValue("payload"))}
-	for field := range v.request.PostForm {
-		if key, isMeta := strings.CutPrefix(field, "meta."); isMeta && v.param(field) != "" {
-			req.Meta[valid(key)] = v.param(field)
+func scaleJob(r *request) (reply, error) {
+	count, err := strconv.ParseUint(strings.TrimSpace(r.formValue("count")), 10, 32)
+	if err != nil {
+		return reply{}, status.Errorf(codes.InvalidArgument, "the count must be a whole number, not %.20q", r.formValue("count"))
+	}
+	return replyForChange(r.control.ScaleJob(r.ctx, &pb.ScaleJobRequest{
+		Job:       r.targetJob(),
+		RequestId: r.requestID(),
+		Group:     r.formValue("group"),
+		Count:     new(uint32(count)),
+	}))
+}
+
+func confirmTrigger(r *request) (confirmation, error) {
+	spec, err := r.getTargetSpec(currentVersion)
+	if err != nil {
+		return confirmation{}, err
+	}
+	return confirmation{
+		Title:  fmt.Sprintf("Run %s now?", qualifiedName(spec.Namespace, spec.Name)),
+		Effect: "This launches one run of the current version.",
+		Inputs: spec.Parameterized,
+	}, nil
+}
+
+func triggerJob(r *request) (reply, error) {
+	req := &pb.TriggerJobRequest{
+		Job:       r.targetJob(),
+		RequestId: r.requestID(),
+		Meta:      map[string]string{},
+		Payload:   []byte(r.httpRequest.FormValue("payload")), // A payload need not be UTF-8.
+	}
+	for field := range r.httpRequest.PostForm {
+		if key, isMeta := strings.CutPrefix(field, "meta."); isMeta && r.formValue(field) != "" {
+			req.Meta[toValidUTF8(key)] = r.formValue(field)
 		}
 	}
-	change, err := v.control.TriggerJob(v.ctx, req)
-	done, err := told(change, err)
-	if run := change.GetReceipt().GetRun(); run != "" {
-		done.Location = link("runs", run)
+
+	change, err := r.control.TriggerJob(r.ctx, req)
+	result, err := replyForChange(change, err)
+	if err != nil {
+		return reply{}, err
 	}
-	return done, err
+	if run := change.Receipt.Run; run != "" {
+		result.Location = link("runs", run)
+	}
+	return result, nil
 }
 
-func askDrain(v *visit) (question, error) {
-	s, err := v.control.GetNode(v.ctx, &pb.GetNodeRequest{Name: v.param("node")})
-	return question{
-		Title:  fmt.Sprintf("Drain %s?", v.param("node")),
-		Effect: fmt.Sprintf("It has %s. Its work moves to other nodes, and it gets no more until it is undrained.", count(s.GetNode().GetAllocs(), "alloc")), Deadline: true,
-	}, err
+func cancelRun(r *request) (reply, error) {
+	return replyForChange(r.control.CancelRun(r.ctx, &pb.IdRequest{Id: r.formValue("run"), RequestId: r.requestID()}))
 }
 
-func changingNode(how pb.ChangeNodeRequest_Action, result string) func(*visit) (reply, error) {
-	return func(v *visit) (reply, error) {
-		req := &pb.ChangeNodeRequest{Name: v.param("node"), Action: how}
-		if text := v.param("deadline"); text != "" {
+func stopAlloc(r *request) (reply, error) {
+	return replyForChange(r.control.StopAlloc(r.ctx, &pb.IdRequest{Id: r.formValue("alloc"), RequestId: r.requestID()}))
+}
+
+func confirmDrain(r *request) (confirmation, error) {
+	name := r.formValue("node")
+	s, err := r.control.GetNode(r.ctx, &pb.GetNodeRequest{Name: name})
+	if err != nil {
+		return confirmation{}, err
+	}
+	return confirmation{
+		Title: fmt.Sprintf("Drain %s?", name),
+		Effect: fmt.Sprintf("It has %s. Its work moves to other nodes, and it gets no more until it is undrained.",
+			formatCount(s.Node.Allocs, "alloc")),
+		AskDeadline: true,
+	}, nil
+}
+
+// changeNode returns a function that makes a change to a node, and replies with result.
+func changeNode(change pb.ChangeNodeRequest_Action, result string) performFunc {
+	return func(r *request) (reply, error) {
+		req := &pb.ChangeNodeRequest{Name: r.formValue("node"), Action: change}
+		if text := r.formValue("deadline"); text != "" {
 			deadline, err := time.ParseDuration(text)
 			if err != nil {
 				return reply{}, status.Errorf(codes.InvalidArgument, "the deadline must be a duration such as 1h, not %.20q", text)
 			}
 			req.Deadline = durationpb.New(deadline)
 		}
-		_, err := v.control.ChangeNode(v.ctx, req)
-		return reply{Message: req.Name + ": " + result}, err
+
+		if _, err := r.control.ChangeNode(r.ctx, req); err != nil {
+			return reply{}, err
+		}
+		return reply{Message: req.Name + ": " + result}, nil
 	}
 }

@@ -1,7 +1,6 @@
 package web
 
 import (
-	"context"
 	"crypto/rand"
 	"net/http"
 	"net/url"
@@ -12,106 +11,139 @@ import (
 	"muster/pb"
 )
 
-// action is something that a visitor can change. GET at its address asks the
-// question, and POST does it.
+// action is a change that a user can make with a button. Its target, such as the
+// job or the node, is in the query of its URL.
 type action struct {
-	name, label string
-	// role decides who is offered it. Who may do it is for the leader to say.
-	role  pb.TokenRecord_Role
-	style style
-	ask   func(*visit) (question, error)
-	do    func(*visit) (reply, error)
+	// name is the last part of the URL.
+	name  string
+	label string
+	style buttonStyle
+	// role is the least that is offered the button. Who may make the change is for the leader to say.
+	role pb.TokenRecord_Role
+
+	confirm confirmFunc
+	perform performFunc
 }
 
-// style is a button's class in the style sheet.
-type style string
-
-const (
-	primary style = "primary"
-	danger  style = "danger"
+type (
+	// confirmFunc returns what the user is asked before an action.
+	confirmFunc func(*request) (confirmation, error)
+	// performFunc makes the change, and says what it did.
+	performFunc func(*request) (reply, error)
 )
 
-// target is the query that says what an action is done to.
-type target url.Values
+// confirmation is the content of the dialog that comes before an action.
+type confirmation struct {
+	Title  string
+	Effect string
 
-func jobTarget(j jobName) target {
-	return target{"namespace": {j.GetNamespace()}, "job": {j.GetName()}}
+	// The other fields each add a part to the dialog if they are set.
+
+	// JobChange is the number of the job's latest change. The form sends it back to unlessJobChanged.
+	JobChange *uint32
+	// Diff is shown as what will change.
+	Diff []settingDiff
+	// Groups asks for a group and a count.
+	Groups []*pb.Group
+	// Inputs asks for the meta and the payload of a parameterized job.
+	Inputs *pb.Parameterized
+	// AskDeadline asks for the deadline of a drain.
+	AskDeadline bool
+}
+
+// confirmationView is the data of the template "confirm".
+type confirmationView struct {
+	confirmation
+	Button    button
+	RequestID string
 }
 
 type button struct {
 	Name, Label, Link string
-	Style             style
+	Style             buttonStyle
 }
 
-// offer returns a button for each action that the visitor may take.
-func (v *visit) offer(to target, actions ...*action) (buttons []button) {
+// buttonStyle is a class in the style sheet.
+type buttonStyle string
+
+const (
+	primaryButton buttonStyle = "primary"
+	dangerButton  buttonStyle = "danger"
+)
+
+func (a *action) button(target url.Values) button {
+	return button{Name: a.name, Label: a.label, Link: "/do/" + a.name + "?" + target.Encode(), Style: a.style}
+}
+
+func (a *action) isOfferedTo(u user) bool { return u.GetRole() >= a.role }
+
+// buttons returns a button for each of the actions that the user's role allows.
+func (r *request) buttons(target url.Values, actions ...*action) []button {
+	var buttons []button
 	for _, a := range actions {
-		if v.who.GetRole() >= a.role {
-			buttons = append(buttons, button{a.name, a.label, "/do/" + a.name + "?" + url.Values(to).Encode(), a.style})
+		if a.isOfferedTo(r.user) {
+			buttons = append(buttons, a.button(target))
 		}
 	}
 	return buttons
 }
 
-// question is a confirmation. Of the fields after Effect, an action sets those that its form needs.
-type question struct {
-	Title, Effect string
-
-	// Change is the job's, for an action that must not fall on a later one than was shown.
-	Change   *uint32
-	Changes  []change
-	Groups   []*pb.Group
-	Inputs   *pb.Parameterized
-	Deadline bool
+// jobTarget returns the target of an action on a job.
+func jobTarget(job namedJob) url.Values {
+	return url.Values{"namespace": {job.GetNamespace()}, "job": {job.GetName()}}
 }
 
-func (v *visit) action() (*action, error) {
-	for _, a := range actions {
-		if a.name == v.path("action") {
+func findAction(name string) (*action, error) {
+	for _, a := range allActions {
+		if a.name == name {
 			return a, nil
 		}
 	}
-	return nil, status.Errorf(codes.NotFound, "there is no action %.40q", v.path("action"))
+	return nil, status.Errorf(codes.NotFound, "there is no action %.40q", name)
 }
 
-func confirm(v *visit, w http.ResponseWriter) error {
-	var cancel func()
-	v.ctx, cancel = context.WithTimeout(v.ctx, callLimit)
+// serveConfirmation answers with the dialog of an action.
+func serveConfirmation(w http.ResponseWriter, r *request) error {
+	r, cancel := r.withCallTimeout()
 	defer cancel()
-	a, err := v.action()
-	if err == nil {
-		err = v.identify()
-	}
+
+	a, err := findAction(r.pathValue("action"))
 	if err != nil {
 		return err
 	}
-	offered := v.offer(target(v.request.URL.Query()), a)
-	if len(offered) == 0 {
-		return status.Errorf(codes.PermissionDenied, "this needs a token with the role %s, and this one has %s", a.role, v.who.Role)
+	if err := r.loadUser(); err != nil {
+		return err
 	}
-	q, err := a.ask(v)
-	if err == nil {
-		// The id is made with the question, so that two clicks on its button are one request.
-		v.write(w, http.StatusOK, "confirm", struct {
-			question
-			Button    button
-			RequestID string
-		}{q, offered[0], rand.Text()})
+	if !a.isOfferedTo(r.user) {
+		return status.Errorf(codes.PermissionDenied, "this needs a token with the role %s, and this one has %s", a.role, r.user.Role)
 	}
-	return err
-}
-
-func perform(v *visit, w http.ResponseWriter) error {
-	var cancel func()
-	v.ctx, cancel = context.WithTimeout(v.ctx, callLimit)
-	defer cancel()
-	a, err := v.action()
+	content, err := a.confirm(r)
 	if err != nil {
 		return err
 	}
-	done, err := a.do(v)
-	if err == nil {
-		answer(w, done)
+
+	r.writeHTML(w, http.StatusOK, "confirm", confirmationView{
+		confirmation: content,
+		Button:       a.button(r.httpRequest.URL.Query()),
+		// The id is made with the dialog, so that two clicks on its button are one request.
+		RequestID: rand.Text(),
+	})
+	return nil
+}
+
+// serveAction performs an action when its dialog is submitted.
+func serveAction(w http.ResponseWriter, r *request) error {
+	r, cancel := r.withCallTimeout()
+	defer cancel()
+
+	a, err := findAction(r.pathValue("action"))
+	if err != nil {
+		return err
 	}
-	return err
+	result, err := a.perform(r)
+	if err != nil {
+		return err
+	}
+	writeReply(w, http.StatusOK, result)
+	return nil
 }

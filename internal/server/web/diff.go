@@ -7,31 +7,45 @@ import (
 	"muster/pb"
 )
 
-// change is one setting that differs between two versions, as lines.
-type change struct {
-	Path     string
-	Replaces bool
-	// Line is where the lines begin in a longer text, or zero.
-	Line           int
+// settingDiff is one setting that differs between two versions of a job.
+type settingDiff struct {
+	Path string
+	// Replaces says that the change replaces tasks.
+	Replaces       bool
 	Removed, Added []string
+	// Line is the number of the first line that differs, if lines before it are left out. Otherwise it is zero.
+	Line int
 }
 
-func changesOf(diff []*pb.FieldDiff) (changes []change) {
-	for _, d := range diff {
-		c := change{Path: d.Path, Replaces: d.Replaces, Removed: linesOf(d.Old), Added: linesOf(d.New)}
-		// Of a text such as a template, only the stretch that differs is shown.
-		for line := 2; len(c.Removed) > 0 && len(c.Added) > 0 && c.Removed[0] == c.Added[0]; line++ {
-			c.Removed, c.Added, c.Line = c.Removed[1:], c.Added[1:], line
-		}
-		for len(c.Removed) > 0 && len(c.Added) > 0 && c.Removed[len(c.Removed)-1] == c.Added[len(c.Added)-1] {
-			c.Removed, c.Added = c.Removed[:len(c.Removed)-1], c.Added[:len(c.Added)-1]
-		}
-		changes = append(changes, c)
+func newSettingDiffs(fields []*pb.FieldDiff) []settingDiff {
+	var diffs []settingDiff
+	for _, field := range fields {
+		diffs = append(diffs, newSettingDiff(field))
 	}
-	return changes
+	return diffs
 }
 
-func linesOf(value *string) []string {
+// newSettingDiff keeps only the lines that differ, which matters for a long text such as a template.
+func newSettingDiff(field *pb.FieldDiff) settingDiff {
+	removed, added := valueLines(field.Old), valueLines(field.New)
+	skipped := 0
+	for len(removed) > 0 && len(added) > 0 && removed[0] == added[0] {
+		removed, added = removed[1:], added[1:]
+		skipped++
+	}
+	for len(removed) > 0 && len(added) > 0 && removed[len(removed)-1] == added[len(added)-1] {
+		removed, added = removed[:len(removed)-1], added[:len(added)-1]
+	}
+
+	diff := settingDiff{Path: field.Path, Replaces: field.Replaces, Removed: removed, Added: added}
+	if skipped > 0 {
+		diff.Line = skipped + 1
+	}
+	return diff
+}
+
+// valueLines returns the lines of a quoted text that has several, and any other value as it is.
+func valueLines(value *string) []string {
 	if value == nil {
 		return nil
 	}

@@ -20,94 +20,134 @@ import (
 )
 
 const (
-	// Lines have no times, so the past comes one stream after another. An
-	// alloc's streams each begin with maxTail lines, and several allocs share sharedTail.
-	maxTail    = 500
-	sharedTail = 100
-	maxLine    = 16 << 10
+	// Lines have no times, so earlier output cannot be merged, and comes one stream
+	// after another. A view of one alloc begins with maxTailLines of each stream.
+	// In a view of several allocs, they divide sharedTailLines among them.
+	maxTailLines    = 500
+	sharedTailLines = 100
+
+	maxLogLineBytes = 16 << 10
 )
 
-// logView is the place on a page that the script fills with output.
+// logView is the data of the template "log", which static/logs.js fills with output.
 type logView struct {
-	Source string
-	// Several says that lines need a label to tell where they are from.
-	Several bool
-	Tail    uint32
-	Shared  bool
+	// URL is where the script reads the output.
+	URL string
+	// ShowLabels says that each line needs a label to tell where it is from.
+	ShowLabels bool
+	// Tail is how many earlier lines of each stream are shown.
+	Tail uint32
+	// TailIsShared says that Tail is short because there are several allocs.
+	TailIsShared bool
 }
 
-func newLogView(target *pb.JobRef, allocs uint32, several bool) logView {
-	tail := uint32(maxTail)
+// newLogView returns the view of a job, a run or an alloc that has this many allocs.
+func newLogView(target *pb.JobRef, allocs uint32, showLabels bool) logView {
+	tail := uint32(maxTailLines)
 	if allocs > 1 {
-		tail = max(1, sharedTail/allocs)
+		tail = max(1, sharedTailLines/allocs)
 	}
-	query := url.Values{"namespace": {target.Namespace}, "target": {target.Name}, "tail": {strconv.Itoa(int(tail))}}
-	return logView{"/logs?" + query.Encode(), several, tail, allocs > 1}
+	query := url.Values{"namespace": {target.Namespace}, "target": {target.Name}, "tail": {formatUint(tail)}}
+	return logView{URL: "/logs?" + query.Encode(), ShowLabels: showLabels, Tail: tail, TailIsShared: allocs > 1}
 }
 
-// logPiece is one line of the answer to followLogs.
-type logPiece struct {
+// logMessage is one line of JSON in the answer of serveLogs. It is LogMessage in static/logs.js.
+type logMessage struct {
 	Label  string   `json:"label,omitempty"`
 	Node   string   `json:"node,omitempty"`
 	Stream string   `json:"stream,omitempty"`
 	Lines  []string `json:"lines,omitempty"`
 	Notice string   `json:"notice,omitempty"`
-	// The last Cursor of each Source, sent back as `resume`, takes a read up where it broke off.
+	// Source names one stream of one task. To resume a read that broke off, the
+	// script sends the last Cursor of each Source back in the field "resume".
 	Source string `json:"source,omitempty"`
 	Cursor string `json:"cursor,omitempty"`
-	// End says that there will be no more.
+	// End says that there will be no more, so the script must not ask again.
 	End bool `json:"end,omitempty"`
 }
 
-func followLogs(v *visit, w http.ResponseWriter) error {
-	tail, _ := strconv.ParseUint(v.param("tail"), 10, 32)
-	req := &pb.ReadLogsRequest{
-		Target:  &pb.JobRef{Namespace: v.param("namespace"), Name: v.param("target")},
-		Options: &pb.LogOptions{Follow: true, Tail: new(uint32(min(tail, maxTail)))},
-	}
-	for _, text := range v.request.PostForm["resume"] {
-		var cursor pb.LogCursor
-		if raw, err := base64.RawURLEncoding.DecodeString(text); err != nil || proto.Unmarshal(raw, &cursor) != nil {
-			return status.Error(codes.InvalidArgument, "resume must be a cursor from an earlier read")
-		}
-		req.Resume = append(req.Resume, &cursor)
-	}
-	stream, err := v.control.ReadLogs(v.ctx, req)
+// serveLogs follows the output of a job, a run or an alloc.
+func serveLogs(w http.ResponseWriter, r *request) error {
+	cursors, err := parseCursors(r.httpRequest.PostForm["resume"])
 	if err != nil {
 		return err
 	}
-	w.Header().Set("Content-Type", "application/x-ndjson")
-	w.Header().Set("X-Accel-Buffering", "no")
-	out, flush := json.NewEncoder(w), http.NewResponseController(w).Flush
-	for flush() == nil {
+	tail, _ := strconv.ParseUint(r.formValue("tail"), 10, 32) // A malformed one is 0.
+	stream, err := r.control.ReadLogs(r.ctx, &pb.ReadLogsRequest{
+		Target:  &pb.JobRef{Namespace: r.formValue("namespace"), Name: r.formValue("target")},
+		Options: &pb.LogOptions{Follow: true, Tail: new(uint32(min(tail, maxTailLines)))},
+		Resume:  cursors,
+	})
+	if err != nil {
+		return err
+	}
+
+	startStream(w, "application/x-ndjson")
+	encoder := json.NewEncoder(w)
+	controller := http.NewResponseController(w)
+	for {
+		// The first flush sends the headers. A later one also reports a write that has failed.
+		if err := controller.Flush(); err != nil {
+			return nil // The client has gone.
+		}
+
 		chunk, err := stream.Recv()
 		switch {
 		case err == nil:
-			_ = out.Encode(pieceOf(chunk)) // flush reports it
-			continue
+			_ = encoder.Encode(newLogMessage(chunk))
 		case errors.Is(err, io.EOF):
-			_ = out.Encode(logPiece{End: true})
-		case !unreachable(err) && v.ctx.Err() == nil: // otherwise the script asks again
-			_ = out.Encode(logPiece{Notice: status.Convert(err).Message(), End: true})
+			_ = encoder.Encode(logMessage{End: true})
+			return nil
+		case isLeaderUnreachable(err) || r.ctx.Err() != nil:
+			return nil // With no End, the script asks again.
+		default:
+			_ = encoder.Encode(logMessage{Notice: status.Convert(err).Message(), End: true})
+			return nil
 		}
-		break
 	}
-	return nil
 }
 
-func pieceOf(chunk *pb.LogChunk) logPiece {
-	piece, at := logPiece{Label: chunk.Label, Node: chunk.NodeName, Notice: chunk.Notice}, chunk.Cursor
+func newLogMessage(chunk *pb.LogChunk) logMessage {
+	message := logMessage{Label: chunk.Label, Node: chunk.NodeName, Notice: chunk.Notice}
 	if chunk.Notice != "" {
-		return piece
+		return message
 	}
-	if piece.Stream = at.GetStream().String(); chunk.Gap {
-		piece.Notice = "there is a gap here, as some of the " + piece.Stream + " was rotated away unread"
+
+	cursor := chunk.Cursor
+	message.Stream = cursor.GetStream().String()
+	message.Source = fmt.Sprintf("%s/%s/%s", cursor.GetAlloc(), message.Stream, cursor.GetTask())
+	message.Cursor = formatCursor(cursor)
+	if chunk.Gap {
+		message.Notice = "there is a gap here, as some of the " + message.Stream + " was rotated away unread"
 	}
-	raw, _ := proto.Marshal(at) // it has just been unmarshalled
-	piece.Source, piece.Cursor = fmt.Sprintf("%s/%s/%s", at.GetAlloc(), piece.Stream, at.GetTask()), base64.RawURLEncoding.EncodeToString(raw)
+
 	for line := range strings.Lines(string(chunk.Data)) {
-		line = strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r")
-		piece.Lines = append(piece.Lines, textfmt.Printable(textfmt.Clip(line, maxLine), "\t"))
+		line = strings.TrimSuffix(line, "\n")
+		line = strings.TrimSuffix(line, "\r")
+		message.Lines = append(message.Lines, textfmt.Printable(textfmt.Clip(line, maxLogLineBytes), "\t"))
 	}
-	return piece
+	return message
+}
+
+func formatCursor(cursor *pb.LogCursor) string {
+	encoded, _ := proto.Marshal(cursor) // This cannot fail for a message that has just been unmarshalled.
+	return base64.RawURLEncoding.EncodeToString(encoded)
+}
+
+var errBadCursor = status.Error(codes.InvalidArgument, "resume must be a cursor from an earlier read")
+
+func parseCursors(texts []string) ([]*pb.LogCursor, error) {
+	var cursors []*pb.LogCursor
+	for _, text := range texts {
+		encoded, err := base64.RawURLEncoding.DecodeString(text)
+		if err != nil {
+			return nil, errBadCursor
+		}
+		cursor := &pb.LogCursor{}
+		if err := proto.Unmarshal(encoded, cursor); err != nil {
+			return nil, errBadCursor
+		}
+		cursors = append(cursors, cursor)
+	}
+	return cursors, nil
 }

@@ -1,39 +1,15 @@
 package web
 
 import (
-	"bytes"
-	"context"
 	"html/template"
 	"net/http"
 	"net/url"
-	"strings"
-	"time"
 
-	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-
-	"muster/pb"
 )
 
-// callLimit ends calls that a leader has taken and does not answer.
-const callLimit = 20 * time.Second
-
-// visit is one request of someone who is signed in.
-type visit struct {
-	*console
-	ctx     context.Context // carries the token
-	request *http.Request
-	who     viewer
-}
-
-// viewer is who looks at a page. With no leader to ask, it is nobody.
-type viewer struct{ *pb.CallerInfo }
-
-// SeesNodes reports whether the token reaches beyond one namespace.
-func (v viewer) SeesNodes() bool { return v.GetNamespace() == "" }
-
-// page is what a builder has found out, and the template that shows it.
+// page is a template with its data.
 type page struct {
 	Title string
 	// Section is the path of the page's entry in the menu.
@@ -42,127 +18,106 @@ type page struct {
 	data     any
 }
 
-type builder func(*visit) (page, error)
+// pageBuilder fetches the data of a page. If it returns an error, a page about that is shown instead.
+type pageBuilder func(*request) (page, error)
 
-// frame is what the layout is made from.
-type frame struct {
+// layoutView is the data of the template "layout", which is around every page.
+type layoutView struct {
 	page
-	Who    viewer
+	User user
+	// Search is the text in the search field.
 	Search string
-	Main   template.HTML
+	// Main is the page's own template, rendered.
+	Main template.HTML
 }
 
-func (v *visit) identify() (err error) {
-	v.who.CallerInfo, err = v.views.GetCaller(v.ctx, &pb.GetCallerRequest{})
-	return err
-}
-
-// path returns a segment of the path. See link.
-func (v *visit) path(name string) string { return valid(strings.TrimSpace(v.request.PathValue(name))) }
-
-func (v *visit) param(name string) string { return valid(v.request.FormValue(name)) }
-
-// valid makes text fit for a protobuf string.
-func valid(s string) string { return strings.ToValidUTF8(s, "?") }
-
-// render returns the page. If it also returns an error, the page is about that.
-func (v visit) render(build builder) (frame, error) {
-	var cancel func()
-	v.ctx, cancel = context.WithTimeout(v.ctx, callLimit)
-	defer cancel()
-	var f frame
-	err := v.identify()
-	if err == nil {
-		f.page, err = build(&v)
-	}
-	if err != nil {
-		f.page = errorPage(err)
-	}
-	if f.Who = v.who; v.request.URL.Path == "/search" {
-		f.Search = v.param("q")
-	}
-	main, bug := v.execute(f.template, f.data)
-	if bug != nil {
-		f.page = errorPage(bug)
-		main, _ = v.execute(f.template, f.data)
-		err = bug
-	}
-	f.Main = template.HTML(main) // a template has made it
-	return f, err
-}
-
-func (c *console) pageHandler(build builder) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		s, err := c.sessions.read(r)
-		ctx, cancel := context.WithDeadline(s.lend(r.Context()), s.expires)
+func (c *console) pageHandler(build pageBuilder) http.HandlerFunc {
+	return func(w http.ResponseWriter, httpRequest *http.Request) {
+		s, err := c.sessions.read(httpRequest)
+		r, cancel := c.newRequest(httpRequest, s)
 		defer cancel()
-		v := &visit{console: c, ctx: ctx, request: r}
-		if r.Header.Get("Accept") == eventStream {
-			v.follow(w, build)
+
+		// A redirect would mean nothing to the script that reads a stream. Without a
+		// session r has already expired, so the stream says that the user is signed out.
+		if httpRequest.Header.Get("Accept") == eventStreamType {
+			r.streamPage(w, build)
 			return
 		}
-		var f frame
-		if err == nil {
-			f, err = v.render(build)
+		if err != nil {
+			redirectToSignIn(w, httpRequest)
+			return
 		}
+
+		layout, err := r.render(build)
 		if status.Code(err) == codes.Unauthenticated {
-			http.Redirect(w, r, signInLink(r.URL), http.StatusSeeOther)
+			redirectToSignIn(w, httpRequest)
 			return
 		}
-		c.write(w, httpStatus(err), "layout", f)
+		c.writeHTML(w, httpStatusOf(err), "layout", layout)
 	}
 }
 
-func signInLink(wanted *url.URL) string {
-	if wanted.RequestURI() == "/" {
-		return "/signin"
+// redirectToSignIn sends the browser to the sign-in page, which then leads back to the page that it asked for.
+func redirectToSignIn(w http.ResponseWriter, r *http.Request) {
+	location := "/signin"
+	if wanted := r.URL.RequestURI(); wanted != "/" {
+		location += "?" + url.Values{"next": {wanted}}.Encode()
 	}
-	return "/signin?" + url.Values{"next": {wanted.RequestURI()}}.Encode()
+	http.Redirect(w, r, location, http.StatusSeeOther)
 }
 
-func (c *console) execute(name string, data any) ([]byte, error) {
-	var out bytes.Buffer
-	if err := c.templates.ExecuteTemplate(&out, name, data); err != nil {
-		c.log.Error("a page of the console met a bug", "error", err)
-		return nil, status.Error(codes.Internal, "this page met a bug in muster; the node's log has the details to report")
-	}
-	return out.Bytes(), nil
-}
+// render builds a page and renders its template. It always returns a page to
+// show. If it also returns an error, the page is about that error.
+func (r *request) render(build pageBuilder) (layoutView, error) {
+	r, cancel := r.withCallTimeout()
+	defer cancel()
 
-func (c *console) write(w http.ResponseWriter, code int, name string, data any) {
-	out, err := c.execute(name, data)
+	p, err := r.buildPage(build)
 	if err != nil {
-		refuse(w, err)
-		return
+		p = errorPage(err)
 	}
-	w.Header().Set("Content-Type", "text/html; charset=utf-8")
-	w.WriteHeader(code)
-	_, _ = w.Write(out) // a client that has gone needs no answer
+	main, templateErr := r.executeTemplate(p.template, p.data)
+	if templateErr != nil {
+		err = templateErr
+		p = errorPage(err)
+		main, _ = r.executeTemplate(p.template, p.data)
+	}
+
+	// A template has made main, so it is safe as HTML.
+	layout := layoutView{page: p, User: r.user, Main: template.HTML(main)}
+	if r.httpRequest.URL.Path == "/search" {
+		layout.Search = r.formValue("q")
+	}
+	return layout, err
 }
 
-func httpStatus(err error) int { return runtime.HTTPStatusFromCode(status.Code(err)) }
-
-// unreachable reports whether an error says nothing of what was asked for.
-func unreachable(err error) bool {
-	return status.Code(err) == codes.Unavailable || status.Code(err) == codes.DeadlineExceeded
+func (r *request) buildPage(build pageBuilder) (page, error) {
+	if err := r.loadUser(); err != nil {
+		return page{}, err
+	}
+	return build(r)
 }
+
+// errorView is the data of the template "error".
+type errorView struct{ Title, Message, Advice string }
 
 func errorPage(err error) page {
-	var data struct{ Title, Message, Advice string }
-	switch data.Message = status.Convert(err).Message(); {
-	case unreachable(err):
-		data.Title = "The cluster has no leader"
-		data.Advice = "Tasks keep running, but nothing can be read or changed until more than half of the voters can reach each other. This page comes back by itself."
+	view := errorView{Message: status.Convert(err).Message()}
+	switch {
+	case isLeaderUnreachable(err):
+		view.Title = "The cluster has no leader"
+		view.Advice = "Tasks keep running, but nothing can be read or changed until more than half of the voters " +
+			"can reach each other. This page comes back by itself."
 	case status.Code(err) == codes.NotFound:
-		data.Title = "Not found"
+		view.Title = "Not found"
 	case status.Code(err) == codes.PermissionDenied:
-		data.Title = "Not for this token"
+		view.Title = "Not for this token"
 	default:
-		data.Title = "This cannot be shown"
+		view.Title = "This cannot be shown"
 	}
-	return page{Title: data.Title, template: "error", data: data}
+	return page{Title: view.Title, template: "error", data: view}
 }
 
-func missingPage(*visit) (page, error) {
+func notFoundPage(*request) (page, error) {
 	return page{}, status.Error(codes.NotFound, "the console has no page at this address")
 }

@@ -1,13 +1,11 @@
 package web
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/subtle"
 	"encoding/base64"
-	"encoding/json"
 	"net"
 	"net/http"
 	"strings"
@@ -23,157 +21,158 @@ import (
 	"muster/pb"
 )
 
-// A browser sends a host's cookies to each of its ports, and tasks listen on
-// those. So the cookie is sealed, and is no token for the API, and a change also
-// needs the session's key. That is handed over once, at sign-in, and is kept in
-// the browser's storage, which other ports cannot read.
-const keyHeader = "Muster-Session-Key"
+// sessionKeyHeader is where the console's script sends the session's key.
+const sessionKeyHeader = "Muster-Session-Key"
 
 var (
 	errSignedOut = status.Error(codes.Unauthenticated, "you are not signed in")
-	errNoKey     = status.Error(codes.PermissionDenied, "this browser has lost the key of its session; sign out, and sign in again")
-	errOtherSite = status.Error(codes.PermissionDenied, "this request came from another site")
+	errWrongKey  = status.Error(codes.PermissionDenied, "this browser has lost the key of its session; sign out, and sign in again")
+	errCrossSite = status.Error(codes.PermissionDenied, "this request came from another site")
 )
 
+// session is one sign-in. All of it is in the browser's cookie.
+//
+// A browser sends a host's cookies to each of its ports, and tasks listen on
+// those. So the cookie is sealed, which keeps a task from using its token on the
+// API, and a change also needs the session's key. The browser gets the key once,
+// at sign-in, and keeps it in local storage, which other ports cannot read.
 type session struct {
-	token, key string
-	expires    time.Time
+	token   string
+	key     string
+	expires time.Time
 }
 
-// sessions puts a session into a cookie, and takes it out again.
-type sessions struct{ seal keyring.Key }
-
-const sealName = "console session"
-
-func newSessions(secret []byte) sessions {
-	key := sha256.Sum256(append([]byte(sealName), secret...))
-	return sessions{key[:]}
+// withToken returns a context whose gRPC calls carry the session's token.
+func (s session) withToken(ctx context.Context) context.Context {
+	return metadata.AppendToOutgoingContext(ctx, caller.TokenHeader, "Bearer "+s.token)
 }
 
-// cookieFor has the port in its name, so that two consoles on one host do not sign each other out.
-func cookieFor(r *http.Request) *http.Cookie {
+func (s session) checkKey(r *http.Request) error {
+	if subtle.ConstantTimeCompare([]byte(r.Header.Get(sessionKeyHeader)), []byte(s.key)) != 1 {
+		return errWrongKey
+	}
+	return nil
+}
+
+// sessionCookies seals a session into a cookie, and opens it again.
+type sessionCookies struct{ sealKey keyring.Key }
+
+// sealPurpose keeps the key and the sealed text from being good for anything else.
+const sealPurpose = "console session"
+
+func newSessionCookies(secret []byte) sessionCookies {
+	key := sha256.Sum256(append([]byte(sealPurpose), secret...))
+	return sessionCookies{sealKey: key[:]}
+}
+
+// newCookie returns the session's cookie without a value. Its name has the port
+// in it, so that two consoles on one host do not sign each other out.
+func newCookie(r *http.Request) *http.Cookie {
 	_, port, _ := net.SplitHostPort(r.Host)
 	return &http.Cookie{
-		Name: "muster" + port, Path: "/", HttpOnly: true, SameSite: http.SameSiteLaxMode,
+		Name:     "muster" + port,
+		Path:     "/",
+		HttpOnly: true,
+		SameSite: http.SameSiteLaxMode,
+		// The origin tells of a proxy that serves HTTPS in front of a plain console.
 		Secure: r.TLS != nil || strings.HasPrefix(r.Header.Get("Origin"), "https://"),
 	}
 }
 
-func (s sessions) write(w http.ResponseWriter, r *http.Request, one session) error {
-	sealed, err := s.seal.Seal(sealName, map[string]string{"token": one.token, "key": one.key, "expires": one.expires.Format(time.RFC3339)})
-	if err == nil {
-		cookie := cookieFor(r)
-		cookie.Value, cookie.MaxAge = base64.RawURLEncoding.EncodeToString(sealed), int(time.Until(one.expires).Seconds())
-		http.SetCookie(w, cookie)
+func (c sessionCookies) write(w http.ResponseWriter, r *http.Request, s session) error {
+	fields := map[string]string{"token": s.token, "key": s.key, "expires": s.expires.Format(time.RFC3339)}
+	sealed, err := c.sealKey.Seal(sealPurpose, fields)
+	if err != nil {
+		return err
 	}
-	return err
+
+	cookie := newCookie(r)
+	cookie.Value = base64.RawURLEncoding.EncodeToString(sealed)
+	cookie.MaxAge = int(time.Until(s.expires).Seconds())
+	http.SetCookie(w, cookie)
+	return nil
 }
 
-func (s sessions) read(r *http.Request) (session, error) {
-	for _, cookie := range r.CookiesNamed(cookieFor(r).Name) {
-		sealed, _ := base64.RawURLEncoding.DecodeString(cookie.Value)
-		items, _ := s.seal.Open(sealName, sealed) // what does not open has no time left
-		if expires, _ := time.Parse(time.RFC3339, items["expires"]); time.Now().Before(expires) {
-			return session{items["token"], items["key"], expires}, nil
+// read returns the request's session, or errSignedOut. It tries every cookie of
+// the right name, as another port of the host can set one too.
+func (c sessionCookies) read(r *http.Request) (session, error) {
+	for _, cookie := range r.CookiesNamed(newCookie(r).Name) {
+		if s, err := c.open(cookie.Value); err == nil && time.Now().Before(s.expires) {
+			return s, nil
 		}
 	}
 	return session{}, errSignedOut
 }
 
-func (s session) lend(ctx context.Context) context.Context {
-	return metadata.AppendToOutgoingContext(ctx, caller.TokenHeader, "Bearer "+s.token)
-}
-
-func (s session) checkKey(r *http.Request) error {
-	if subtle.ConstantTimeCompare([]byte(r.Header.Get(keyHeader)), []byte(s.key)) != 1 {
-		return errNoKey
-	}
-	return nil
-}
-
-func (c *console) signInPage(w http.ResponseWriter, _ *http.Request) {
-	c.write(w, http.StatusOK, "signin", nil)
-}
-
-// signIn takes a token, or a code from `muster ui`.
-func (c *console) signIn(w http.ResponseWriter, r *http.Request) {
-	s := session{key: rand.Text(), expires: time.Now().Add(token.SessionLife)}
-	var err error
-	if s.token, err = c.tokenFrom(r); err == nil {
-		_, err = c.views.GetCaller(s.lend(r.Context()), &pb.GetCallerRequest{})
-	}
-	if err == nil {
-		err = c.sessions.write(w, r, s)
-	}
+func (c sessionCookies) open(value string) (session, error) {
+	sealed, err := base64.RawURLEncoding.DecodeString(value)
 	if err != nil {
-		refuse(w, err)
+		return session{}, err
+	}
+	fields, err := c.sealKey.Open(sealPurpose, sealed)
+	if err != nil {
+		return session{}, err
+	}
+	expires, err := time.Parse(time.RFC3339, fields["expires"])
+	if err != nil {
+		return session{}, err
+	}
+	return session{token: fields["token"], key: fields["key"], expires: expires}, nil
+}
+
+func (c *console) serveSignInPage(w http.ResponseWriter, _ *http.Request) {
+	c.writeHTML(w, http.StatusOK, "signin", nil)
+}
+
+// serveSignIn sets the cookie of a new session, and replies with its key.
+func (c *console) serveSignIn(w http.ResponseWriter, r *http.Request) {
+	s, err := c.newSession(r)
+	if err != nil {
+		writeErrorReply(w, err)
 		return
 	}
-	answer(w, reply{Key: s.key})
+	if err := c.sessions.write(w, r, s); err != nil {
+		writeErrorReply(w, err)
+		return
+	}
+	writeReply(w, http.StatusOK, reply{Key: s.key})
 }
 
-func (c *console) tokenFrom(r *http.Request) (string, error) {
+// newSession returns a session for the token of the sign-in form, if the leader accepts it.
+func (c *console) newSession(r *http.Request) (session, error) {
+	text, err := c.readSignInToken(r)
+	if err != nil {
+		return session{}, err
+	}
+	s := session{token: text, key: rand.Text(), expires: time.Now().Add(token.SessionLife)}
+	if _, err := c.views.GetCaller(s.withToken(r.Context()), &pb.GetCallerRequest{}); err != nil {
+		return session{}, err
+	}
+	return s, nil
+}
+
+// readSignInToken returns the token that the form has, or the one that its code
+// from `muster ui` stands for.
+func (c *console) readSignInToken(r *http.Request) (string, error) {
 	if err := parseForm(r); err != nil {
 		return "", err
 	}
 	if code := r.PostForm.Get("code"); code != "" {
-		redeemed, err := c.views.RedeemSignIn(r.Context(), &pb.RedeemSignInRequest{Code: valid(code)})
+		redeemed, err := c.views.RedeemSignIn(r.Context(), &pb.RedeemSignInRequest{Code: toValidUTF8(code)})
 		return redeemed.GetToken(), err
 	}
-	t, err := token.Parse(r.PostForm.Get("token"))
+
+	parsed, err := token.Parse(r.PostForm.Get("token"))
 	if err != nil {
 		return "", status.Error(codes.InvalidArgument, err.Error())
 	}
-	return token.Format(t) // without the spaces and quotes that it may have picked up
+	// Formatting it again drops the spaces and quotes that it may have picked up.
+	return token.Format(parsed)
 }
 
-func (*console) signOut(w http.ResponseWriter, r *http.Request) {
-	cookie := cookieFor(r)
+func serveSignOut(w http.ResponseWriter, r *http.Request) {
+	cookie := newCookie(r)
 	cookie.MaxAge = -1
 	http.SetCookie(w, cookie)
 	http.Redirect(w, r, "/signin", http.StatusSeeOther)
-}
-
-// scripted serves a request that the console's own script makes.
-func (c *console) scripted(handle func(*visit, http.ResponseWriter) error) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		s, err := c.sessions.read(r)
-		if err == nil {
-			err = cmp.Or(s.checkKey(r), parseForm(r))
-		}
-		if err == nil {
-			ctx, cancel := context.WithDeadline(s.lend(r.Context()), s.expires)
-			defer cancel()
-			err = handle(&visit{console: c, ctx: ctx, request: r}, w)
-		}
-		if err != nil {
-			refuse(w, err)
-		}
-	}
-}
-
-func parseForm(r *http.Request) error {
-	if err := r.ParseForm(); err != nil {
-		return status.Errorf(codes.InvalidArgument, "the form must be URL-encoded, and at most %d KiB: %v", maxForm>>10, err)
-	}
-	return nil
-}
-
-// reply is the answer to a script's POST.
-type reply struct {
-	Message string `json:"message,omitempty"`
-	// Location is the page that shows the result, if that is another.
-	Location string `json:"location,omitempty"`
-	Key      string `json:"key,omitempty"`
-}
-
-func answer(w http.ResponseWriter, r reply) {
-	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(r) // a client that has gone needs no answer
-}
-
-func refuse(w http.ResponseWriter, err error) {
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(httpStatus(err))
-	answer(w, reply{Message: status.Convert(err).Message()})
 }

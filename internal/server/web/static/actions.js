@@ -1,7 +1,12 @@
-// Asks before an action, and then does it. See confirm.go. The dialog is
-// outside the part of the page that is kept live.
+// This asks for confirmation of an action, and then performs it. See confirm.go.
+// The dialog is outside the part of the page that is kept live.
 
-import { explain, fieldsOf, find, parse, request } from "./page.js";
+import { describeError, find, formFields, parseHTML, post, request } from "./common.js";
+
+const toastMs = 8000;
+
+/** This key in sessionStorage carries a message over to the page that an action leads to. */
+const pendingToastKey = "toast";
 
 const dialog = find("#confirm", HTMLDialogElement);
 const toast = find("#toast", HTMLElement);
@@ -10,60 +15,73 @@ let toastTimer = 0;
 /**
  * @param {string} message
  * @param {"good" | "bad"} tone
+ * @returns {void}
  */
-function tell(message, tone) {
+function showToast(message, tone) {
   toast.className = tone;
   toast.textContent = message;
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => toast.replaceChildren(), 8000);
+  toastTimer = setTimeout(() => toast.replaceChildren(), toastMs);
 }
 
-/** @param {string} url */
-async function ask(url) {
+/**
+ * @param {string} url
+ * @returns {Promise<void>}
+ */
+async function openDialog(url) {
   try {
-    dialog.replaceChildren(parse(await (await request(url)).text()));
+    const response = await request(url);
+    dialog.replaceChildren(parseHTML(await response.text()));
     dialog.showModal();
   } catch (error) {
-    tell(explain(error), "bad");
+    showToast(describeError(error), "bad");
   }
 }
 
-/** @param {HTMLFormElement} form */
+/**
+ * Submits the dialog's form. If that fails, the dialog stays open and says why.
+ * @param {HTMLFormElement} form
+ * @returns {Promise<void>}
+ */
 async function perform(form) {
   const button = find("#confirmed", HTMLButtonElement, form);
   button.disabled = true;
   try {
-    /** @type {import("./page.js").Reply} */
-    const { message = "", location: next } = await (await request(form.action, fieldsOf(form))).json();
+    const { message = "", location: next } = await post(form.action, formFields(form));
     dialog.close();
     if (next && next !== location.pathname) {
-      sessionStorage.setItem("told", message);
+      sessionStorage.setItem(pendingToastKey, message);
       location.assign(next);
     } else {
-      tell(message, "good");
+      showToast(message, "good");
     }
   } catch (error) {
-    find(".refusal", HTMLElement, form).textContent = explain(error);
+    find(".refusal", HTMLElement, form).textContent = describeError(error);
     button.disabled = false;
     button.focus();
   }
 }
 
-export function offerActions() {
+/** @returns {void} */
+export function bindActions() {
   document.addEventListener("click", ({ target }) => {
     if (!(target instanceof HTMLButtonElement)) return;
-    if (target.dataset.ask) ask(target.dataset.ask);
+    if (target.dataset.ask) openDialog(target.dataset.ask);
     if (target.hasAttribute("data-close")) dialog.close();
   });
   dialog.addEventListener("submit", (event) => {
     event.preventDefault();
     perform(find("form", HTMLFormElement, dialog));
   });
+
+  // In the dialog for a scale, choosing a group fills in its current count.
   dialog.addEventListener("change", ({ target }) => {
-    const count = target instanceof HTMLSelectElement ? target.selectedOptions[0].dataset.count : undefined;
+    if (!(target instanceof HTMLSelectElement)) return;
+    const count = target.selectedOptions[0].dataset.count;
     if (count) find("[name=count]", HTMLInputElement, dialog).value = count;
   });
-  const told = sessionStorage.getItem("told");
-  sessionStorage.removeItem("told");
-  if (told) tell(told, "good");
+
+  const pending = sessionStorage.getItem(pendingToastKey);
+  sessionStorage.removeItem(pendingToastKey);
+  if (pending) showToast(pending, "good");
 }

@@ -1,27 +1,40 @@
-import { offerActions } from "./actions.js";
+// This is the entry point of every page but the one for signing in.
+
+import { bindActions } from "./actions.js";
+import { find } from "./common.js";
 import { bindKeys } from "./keys.js";
 import { keepLive } from "./live.js";
 import { LogView } from "./logs.js";
-import { find } from "./page.js";
 
-keepLive();
-offerActions();
-bindKeys();
-
-const theme = find("#theme", HTMLSelectElement);
-theme.value = document.documentElement.dataset.theme ?? "";
-theme.addEventListener("change", () => {
-  document.documentElement.dataset.theme = theme.value;
-  localStorage.setItem("theme", theme.value);
-});
+/**
+ * Lets the user choose a theme, which theme.js applies on later pages.
+ * @returns {void}
+ */
+function bindThemeMenu() {
+  const menu = find("#theme", HTMLSelectElement);
+  menu.value = document.documentElement.dataset.theme ?? "";
+  menu.addEventListener("change", () => {
+    document.documentElement.dataset.theme = menu.value;
+    localStorage.setItem("theme", menu.value);
+  });
+}
 
 /** @type {LogView | undefined} */
-let log;
+let logView;
 
-/** A page that began as an error gets its log later. */
-function attachLog() {
+/**
+ * Starts following the page's log, if it has one that is not followed yet.
+ * @returns {void}
+ */
+function attachLogView() {
   const root = document.getElementById("log");
-  if (root && root !== log?.root) log = new LogView(root);
+  if (root && root !== logView?.root) logView = new LogView(root);
 }
-attachLog();
-find("#main", HTMLElement).addEventListener("shown", attachLog);
+
+keepLive();
+bindActions();
+bindKeys();
+bindThemeMenu();
+attachLogView();
+// A page that began as an error gets its log with a later update.
+find("#main", HTMLElement).addEventListener("updated", attachLogView);

@@ -1,12 +1,20 @@
-// The keyboard shortcuts, which the account menu lists.
+// This binds the keyboard shortcuts, which the account menu lists.
 
-import { find } from "./page.js";
+import { find } from "./common.js";
 
-/** @param {number} step */
-function moveRow(step) {
+/** This is how long after "g" a letter goes to a section. */
+const goToTimeoutMs = 1500;
+
+/**
+ * Moves the focus to the next or the previous row.
+ * @param {1 | -1} step
+ * @returns {void}
+ */
+function focusRow(step) {
   const rows = [...document.querySelectorAll("main [data-row]")].filter((row) => row instanceof HTMLElement);
-  const at = rows.findIndex((row) => row === document.activeElement);
-  rows[Math.max(0, Math.min(rows.length - 1, at + step))]?.focus();
+  const current = rows.findIndex((row) => row === document.activeElement);
+  const next = Math.max(0, Math.min(rows.length - 1, current + step));
+  rows[next]?.focus();
 }
 
 /** @type {Record<string, (() => void) | undefined>} */
@@ -14,26 +22,34 @@ const shortcuts = {
   "/": () => find("#search", HTMLInputElement).focus(),
   "?": () => find("#account", HTMLElement).togglePopover(),
   f: () => document.querySelector("main")?.querySelector("input")?.focus(),
-  j: () => moveRow(1),
-  k: () => moveRow(-1),
+  j: () => focusRow(1),
+  k: () => focusRow(-1),
 };
 
+/** @returns {void} */
 export function bindKeys() {
-  let going = 0; // when g was pressed
+  let goToPressedAt = 0;
   document.addEventListener("keydown", (event) => {
     const { key, target } = event;
-    if (event.ctrlKey || event.metaKey || event.altKey || !(target instanceof HTMLElement) || target.closest("dialog")) return;
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    if (!(target instanceof HTMLElement) || target.closest("dialog")) return;
     if (target.matches("input[type=search], select")) {
       if (key === "Escape") target.blur();
       return;
     }
-    const section = Date.now() - going < 1500 ? document.querySelector(`.bar nav [data-key="${CSS.escape(key)}"]`) : null;
-    going = key === "g" ? Date.now() : 0;
+
+    const afterGoTo = Date.now() - goToPressedAt < goToTimeoutMs;
+    goToPressedAt = key === "g" ? Date.now() : 0;
+    const section = afterGoTo ? document.querySelector(`.bar nav [data-key="${CSS.escape(key)}"]`) : null;
     if (section instanceof HTMLElement) {
       section.click();
-    } else if (shortcuts[key]) {
+      return;
+    }
+
+    const shortcut = shortcuts[key];
+    if (shortcut) {
       event.preventDefault();
-      shortcuts[key]();
+      shortcut();
     }
   });
 }

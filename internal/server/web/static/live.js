@@ -1,87 +1,110 @@
-// Keeps the page current from the events that its own address sends. See live.go.
+// This keeps the page current from the events that its own URL sends. See live.go.
 
+import { find, formFields, parseHTML, whileVisible } from "./common.js";
 import { morph } from "./morph.js";
-import { fieldsOf, find, parse, whileVisible } from "./page.js";
-import { showTimes } from "./time.js";
+import { updateTimes } from "./time.js";
+
+/** The server sends something every 10 s, so a connection that is quiet for this long is dead. */
+const silenceTimeoutMs = 45_000;
+const reconnectDelayMs = 1000;
+/** This is how long typing must pause before a filter is applied. */
+const filterDelayMs = 150;
 
 const main = find("#main", HTMLElement);
 const indicator = find("#link", HTMLElement);
 
-/** The server sends something every 10 s. A link that has been quiet for longer is dead. */
-const patience = 45_000;
+/**
+ * This is the newest page, while a selection keeps some of it from being shown.
+ * @type {string | undefined}
+ */
+let pendingHTML;
 
 /**
  * @param {string} text
  * @param {"good" | "warn"} tone
+ * @returns {void}
  */
-function indicate(text, tone) {
+function setIndicator(text, tone) {
+  // A screen reader would announce the text each time that it is set.
   if (indicator.textContent !== text) indicator.textContent = text;
   indicator.className = `link-state ${tone}`;
 }
 
 /**
- * The newest page, while a selection keeps some of it from being shown.
- * @type {string | undefined}
+ * @param {string} html
+ * @returns {void}
  */
-let withheld;
-
-/** @param {string} html */
-function show(html) {
-  const next = parse(html);
-  showTimes(next);
-  withheld = morph(main, next) ? undefined : html;
-  main.dispatchEvent(new Event("shown"));
+function updatePage(html) {
+  const next = parseHTML(html);
+  updateTimes(next);
+  const complete = morph(main, next);
+  pendingHTML = complete ? undefined : html;
+  main.dispatchEvent(new Event("updated"));
 }
 
-/** @param {AbortSignal} signal */
-function listen(signal) {
+/**
+ * Receives the page's events until the signal aborts.
+ * @param {AbortSignal} signal
+ * @returns {void}
+ */
+function connect(signal) {
   const source = new EventSource(location.pathname + location.search);
-  let timer = 0;
+  let reconnectTimer = 0;
+
   /**
+   * Shows the state of the connection, and reconnects unless there is another event in time.
    * @param {string} text
    * @param {"good" | "warn"} tone
-   * @param {number} wait
+   * @param {number} [timeoutMs]
+   * @returns {void}
    */
-  const report = (text, tone, wait = patience) => {
-    indicate(text, tone);
-    clearTimeout(timer);
-    timer = setTimeout(reconnect, wait);
-  };
+  function setState(text, tone, timeoutMs = silenceTimeoutMs) {
+    setIndicator(text, tone);
+    clearTimeout(reconnectTimer);
+    reconnectTimer = setTimeout(reconnect, timeoutMs);
+  }
+
   source.addEventListener("page", (event) => {
-    show(JSON.parse(event.data));
-    report("Live", "good");
+    updatePage(JSON.parse(event.data));
+    setState("Live", "good");
   });
-  source.addEventListener("same", () => report("Live", "good"));
-  source.addEventListener("stale", () => report("No leader", "warn"));
+  source.addEventListener("same", () => setState("Live", "good"));
+  source.addEventListener("stale", () => setState("No leader", "warn"));
   source.addEventListener("signedout", () => location.reload());
-  source.addEventListener("error", () => report("Offline", "warn", 1000));
+  source.addEventListener("error", () => setState("Offline", "warn", reconnectDelayMs));
   signal.addEventListener("abort", () => {
     source.close();
-    clearTimeout(timer);
+    clearTimeout(reconnectTimer);
   });
 }
 
-const reconnect = whileVisible(listen);
+const reconnect = whileVisible(connect);
 
-/** Filters apply as they are typed, by following another address. */
-function followFilters() {
+/**
+ * Applies a filter as it is typed, by putting it in the URL and connecting to that.
+ * @returns {void}
+ */
+function bindFilters() {
   let timer = 0;
   document.addEventListener("input", ({ target }) => {
     const form = target instanceof HTMLInputElement ? target.form : null;
     if (!form?.hasAttribute("data-filter")) return;
     clearTimeout(timer);
     timer = setTimeout(() => {
-      history.replaceState(null, "", `?${fieldsOf(form)}`);
+      history.replaceState(null, "", `?${formFields(form)}`);
       reconnect();
-    }, 150);
+    }, filterDelayMs);
   });
 }
 
+/** @returns {void} */
 export function keepLive() {
-  followFilters();
-  showTimes(main);
-  setInterval(() => document.hidden || showTimes(main), 1000);
+  bindFilters();
+  updateTimes(main);
+  setInterval(() => {
+    if (!document.hidden) updateTimes(main);
+  }, 1000);
   document.addEventListener("selectionchange", () => {
-    if (withheld !== undefined && getSelection()?.isCollapsed) show(withheld);
+    if (pendingHTML !== undefined && getSelection()?.isCollapsed) updatePage(pendingHTML);
   });
 }

@@ -1,9 +1,11 @@
-// Follows output. See logs.go. A line only ever becomes textContent.
+// This follows the output of tasks. See logs.go. A line only ever becomes
+// textContent, so output cannot add anything to the page.
 
-import { explain, find, Refusal, request, selected, whileVisible } from "./page.js";
+import { describeError, find, hasSelection, request, ServerError, whileVisible } from "./common.js";
 
 /**
- * @typedef {object} Piece
+ * This is logMessage in logs.go.
+ * @typedef {object} LogMessage
  * @property {string} [label]
  * @property {string} [node]
  * @property {"stdout" | "stderr"} [stream]
@@ -14,126 +16,205 @@ import { explain, find, Refusal, request, selected, whileVisible } from "./page.
  * @property {boolean} [end]
  */
 
-/** A view keeps this many lines, and four times as many while it is scrolled back. */
-const keptLines = 5000;
-const keptCursors = 4000;
+/**
+ * @typedef {object} LogLine
+ * @property {LogMessage} message The message that it came in.
+ * @property {string} kind Its stream, or "notice". This is a class in the style sheet.
+ * @property {string} text
+ */
+
+const maxLines = 5000;
+/** A view keeps more lines while it is scrolled back, so that those being read stay. */
+const maxLinesScrolledBack = 4 * maxLines;
+const maxCursors = 4000;
+const retryDelayMs = 1000;
 
 /**
- * Yields the pieces of an answer, as many at a time as have come.
+ * Yields the messages of a response, as many at a time as have come.
  * @param {Response} response
- * @returns {AsyncGenerator<Piece[]>}
+ * @returns {AsyncGenerator<LogMessage[]>}
  */
-async function* piecesOf(response) {
-  const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = ""; reader; ) {
+async function* readMessages(response) {
+  if (!response.body) return;
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let partialLine = "";
+  while (true) {
     const { value, done } = await reader.read();
     if (done) return;
-    const lines = (rest + value).split("\n");
-    rest = lines.pop() ?? "";
+    const lines = (partialLine + value).split("\n");
+    partialLine = lines.pop() ?? "";
     yield lines.map((line) => JSON.parse(line));
   }
 }
 
 /**
- * Says where a line is from, in a colour that is the same for the same text.
- * @param {HTMLElement} line
+ * Returns a hue that is always the same for the same text.
  * @param {string} text
+ * @returns {number}
  */
-function label(line, text) {
-  line.dataset.label = text;
-  line.style.setProperty("--hue", String([...text].reduce((hue, letter) => (hue * 7 + letter.charCodeAt(0) * 47) % 360, 0)));
+function hueOf(text) {
+  return [...text].reduce((hue, letter) => (hue * 7 + letter.charCodeAt(0) * 47) % 360, 0);
 }
 
+/**
+ * @param {LogLine} line
+ * @returns {HTMLElement}
+ */
+function createLine({ message, kind, text }) {
+  const element = document.createElement("div");
+  element.className = kind;
+  element.textContent = text;
+  if (message.label) {
+    const label = `${message.label} ${message.node}`;
+    element.dataset.label = label;
+    element.style.setProperty("--hue", String(hueOf(label)));
+  }
+  return element;
+}
+
+/** LogView fills an element of the template "log". */
 export class LogView {
-  /** @type {Map<string, string>} */
+  /**
+   * This has the last cursor of each source, with the one that has been quiet for longest first.
+   * @type {Map<string, string>}
+   */
   #cursors = new Map();
   #ended = false;
 
+  /** @type {HTMLElement} */
+  #lines;
+  /** @type {HTMLInputElement} */
+  #textFilter;
+  /** @type {HTMLSelectElement} */
+  #streamFilter;
+  /** @type {HTMLElement} */
+  #status;
+
   /** @param {HTMLElement} root */
   constructor(root) {
+    /** @type {HTMLElement} */
     this.root = root;
-    this.lines = find(".lines", HTMLElement, root);
-    this.text = find("input", HTMLInputElement, root);
-    this.stream = find("select", HTMLSelectElement, root);
-    this.state = find("[role=status]", HTMLElement, root);
-    const jump = find("button", HTMLButtonElement, root);
-    jump.addEventListener("click", () => {
-      this.lines.focus();
-      this.#toEnd();
+    this.#lines = find(".lines", HTMLElement, root);
+    this.#textFilter = find("input", HTMLInputElement, root);
+    this.#streamFilter = find("select", HTMLSelectElement, root);
+    this.#status = find("[role=status]", HTMLElement, root);
+
+    const jumpButton = find("button", HTMLButtonElement, root);
+    jumpButton.addEventListener("click", () => {
+      this.#lines.focus();
+      this.#scrollToEnd();
     });
-    this.lines.addEventListener("scroll", () => (jump.hidden = this.#atEnd()));
+    this.#lines.addEventListener("scroll", () => {
+      jumpButton.hidden = this.#isAtEnd();
+    });
     root.addEventListener("input", () => {
-      for (const line of this.lines.querySelectorAll("div")) this.#sift(line);
-      this.#toEnd();
+      for (const line of this.#lines.querySelectorAll("div")) this.#applyFilters(line);
+      this.#scrollToEnd();
     });
     whileVisible((signal) => this.#follow(signal));
   }
 
-  #atEnd() {
-    return this.lines.scrollHeight - this.lines.scrollTop - this.lines.clientHeight < 8;
+  /** @returns {boolean} */
+  #isAtEnd() {
+    return this.#lines.scrollHeight - this.#lines.scrollTop - this.#lines.clientHeight < 8;
   }
 
-  #toEnd() {
-    this.lines.scrollTop = this.lines.scrollHeight;
+  /** @returns {void} */
+  #scrollToEnd() {
+    this.#lines.scrollTop = this.#lines.scrollHeight;
   }
 
-  /** @param {HTMLElement} line */
-  #sift(line) {
+  /**
+   * Hides a line unless it passes both filters.
+   * @param {HTMLElement} line
+   * @returns {void}
+   */
+  #applyFilters(line) {
     const text = `${line.dataset.label ?? ""} ${line.textContent}`.toLowerCase();
-    line.hidden = !text.includes(this.text.value.toLowerCase()) || !line.className.includes(this.stream.value);
+    const matchesText = text.includes(this.#textFilter.value.toLowerCase());
+    const matchesStream = line.className.includes(this.#streamFilter.value);
+    line.hidden = !(matchesText && matchesStream);
   }
 
-  /** @param {AbortSignal} signal */
+  /**
+   * Reads the output, and resumes whenever the read breaks off.
+   * @param {AbortSignal} signal
+   * @returns {Promise<void>}
+   */
   async #follow(signal) {
     while (!this.#ended && !signal.aborted && this.root.isConnected) {
-      let state = "Reconnecting…";
+      let status = "Reconnecting…";
       try {
-        const resume = new URLSearchParams([...this.#cursors.values()].map((cursor) => ["resume", cursor]));
-        const response = await request(this.root.dataset.source ?? "", resume, signal);
-        this.state.textContent = "Following";
-        for await (const pieces of piecesOf(response)) {
-          this.#add(pieces);
-          await new Promise(requestAnimationFrame); // a flood is read no faster than it is drawn
-          if (signal.aborted) return;
-        }
+        await this.#read(signal);
       } catch (error) {
-        if (error instanceof Refusal) state = explain(error);
-        else if (!signal.aborted) console.warn("the log broke off:", error);
+        if (error instanceof ServerError) {
+          status = describeError(error);
+        } else if (!signal.aborted) {
+          console.warn("the log broke off:", error);
+        }
       }
       if (signal.aborted) return;
-      this.state.textContent = this.#ended ? "End of output" : state;
-      await new Promise((resume) => setTimeout(resume, 1000));
+
+      this.#status.textContent = this.#ended ? "End of output" : status;
+      await new Promise((resolve) => setTimeout(resolve, retryDelayMs));
     }
   }
 
-  /** @param {Piece[]} pieces */
-  #add(pieces) {
-    const following = this.#atEnd() && !selected(this.lines);
-    /** @type {[Piece, string, string][]} */
-    const rows = [];
-    for (const piece of pieces) {
-      if (piece.notice) rows.push([piece, "notice", piece.notice]);
-      for (const text of piece.lines ?? []) rows.push([piece, piece.stream ?? "", text]);
-      this.#note(piece);
+  /**
+   * Makes one request, from the cursors on, and shows what comes until it ends.
+   * @param {AbortSignal} signal
+   * @returns {Promise<void>}
+   */
+  async #read(signal) {
+    const resume = new URLSearchParams([...this.#cursors.values()].map((cursor) => ["resume", cursor]));
+    const response = await request(this.root.dataset.source ?? "", resume, signal);
+    this.#status.textContent = "Following";
+    for await (const messages of readMessages(response)) {
+      this.#append(messages);
+      await new Promise(requestAnimationFrame); // A flood is read no faster than it is drawn.
+      if (signal.aborted) return;
     }
-    for (const [piece, kind, text] of rows.slice(-keptLines)) {
-      const line = document.createElement("div");
-      line.className = kind;
-      line.textContent = text;
-      if (piece.label) label(line, `${piece.label} ${piece.node}`);
-      this.#sift(line);
-      this.lines.append(line);
-    }
-    for (let extra = this.lines.childElementCount - keptLines * (following ? 1 : 4); extra > 0; extra--) this.lines.firstChild?.remove();
-    if (following) this.#toEnd();
   }
 
-  /** @param {Piece} piece */
-  #note({ source, cursor, end = false }) {
-    this.#ended ||= end;
+  /**
+   * @param {LogMessage[]} messages
+   * @returns {void}
+   */
+  #append(messages) {
+    const following = this.#isAtEnd() && !hasSelection(this.#lines);
+
+    /** @type {LogLine[]} */
+    const lines = [];
+    for (const message of messages) {
+      if (message.notice) lines.push({ message, kind: "notice", text: message.notice });
+      for (const text of message.lines ?? []) lines.push({ message, kind: message.stream ?? "", text });
+      this.#recordPosition(message);
+    }
+    for (const line of lines.slice(-maxLines)) {
+      const element = createLine(line);
+      this.#applyFilters(element);
+      this.#lines.append(element);
+    }
+
+    const excess = this.#lines.childElementCount - (following ? maxLines : maxLinesScrolledBack);
+    for (let i = 0; i < excess; i++) this.#lines.firstChild?.remove();
+    if (following) this.#scrollToEnd();
+  }
+
+  /**
+   * Remembers how far the output has been read.
+   * @param {LogMessage} message
+   * @returns {void}
+   */
+  #recordPosition({ source, cursor, end }) {
+    if (end) this.#ended = true;
     if (!source || !cursor) return;
-    this.#cursors.delete(source); // so that the first is the one that has been quiet for longest
+
+    this.#cursors.delete(source); // Setting it anew moves it to the end of the map's order.
     this.#cursors.set(source, cursor);
-    if (this.#cursors.size > keptCursors) this.#cursors.delete([...this.#cursors.keys()][0]);
+    if (this.#cursors.size > maxCursors) {
+      const [quietest] = this.#cursors.keys();
+      this.#cursors.delete(quietest);
+    }
   }
 }

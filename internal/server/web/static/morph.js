@@ -1,80 +1,109 @@
-// Changes a page into a newer one with the fewest edits, so that focus, scroll
-// positions and the selection stay. Elements are told apart by id or data-key,
-// and otherwise by their order. One with data-keep belongs to a script.
+// This changes a page into a newer one with the fewest edits, so that the focus,
+// scroll positions and the selection stay. Elements are told apart by id or
+// data-key, and otherwise by their order. One with data-keep belongs to a script,
+// and is left alone.
 
-import { selected } from "./page.js";
+import { hasSelection } from "./common.js";
 
 /**
+ * Returns a key that is the same for the old and the new version of a node.
  * @param {Node} node
  * @returns {string}
  */
-function identity(node) {
-  return node.nodeName + " " + (node instanceof Element ? node.id || (node.getAttribute("data-key") ?? "") : "");
+function keyOf(node) {
+  if (!(node instanceof Element)) return node.nodeName;
+  const id = node.id || node.getAttribute("data-key");
+  return `${node.nodeName} ${id ?? ""}`;
 }
 
 /**
- * Makes the children of old like those of next, which it may take from.
- * @param {Element} old
+ * Makes the children of current like those of next. It may move nodes out of next.
+ * @param {Element} current
  * @param {ParentNode} next
- * @returns {boolean} False if selected text was left as it is.
+ * @returns {boolean} False if selected text was left as it is, so that the change is not complete.
  */
-export function morph(old, next) {
+export function morph(current, next) {
   /** @type {Map<string, ChildNode[]>} */
-  const spare = new Map();
-  for (const node of old.childNodes) {
-    const alike = spare.get(identity(node)) ?? [];
-    spare.set(identity(node), alike);
-    alike.push(node);
+  const unmatched = new Map();
+  for (const node of current.childNodes) {
+    const key = keyOf(node);
+    const withSameKey = unmatched.get(key) ?? [];
+    withSameKey.push(node);
+    unmatched.set(key, withSameKey);
   }
-  let whole = true;
-  const wanted = [...next.childNodes].map((model) => {
-    const node = spare.get(identity(model))?.shift();
-    if (node) whole = update(node, model) && whole;
-    return node ?? model;
-  });
-  for (const node of [...spare.values()].flat()) {
-    if (selected(node)) whole = false;
-    else node.remove();
+
+  let complete = true;
+  /** @type {ChildNode[]} */
+  const children = [];
+  for (const wanted of [...next.childNodes]) {
+    const match = unmatched.get(keyOf(wanted))?.shift();
+    children.push(match ?? wanted);
+    if (!match) continue;
+    const updated = updateNode(match, wanted);
+    if (!updated) complete = false;
   }
-  arrange(old, wanted);
-  return whole;
+
+  for (const node of [...unmatched.values()].flat()) {
+    if (hasSelection(node)) {
+      complete = false;
+    } else {
+      node.remove();
+    }
+  }
+  putInOrder(current, children);
+  return complete;
 }
 
 /**
+ * Makes node like wanted.
  * @param {ChildNode} node
- * @param {ChildNode} model
- * @returns {boolean} As morph does.
+ * @param {ChildNode} wanted
+ * @returns {boolean} The same as morph.
  */
-function update(node, model) {
-  if (node.isEqualNode(model)) return true;
-  if (!(node instanceof Element && model instanceof Element)) {
-    if (selected(node)) return false;
-    node.nodeValue = model.nodeValue;
+function updateNode(node, wanted) {
+  if (node.isEqualNode(wanted)) return true;
+  if (!(node instanceof Element && wanted instanceof Element)) {
+    if (hasSelection(node)) return false;
+    node.nodeValue = wanted.nodeValue;
     return true;
   }
   if (node.hasAttribute("data-keep")) return true;
+
   for (const name of node.getAttributeNames()) {
-    if (!model.hasAttribute(name) && name !== "open") node.removeAttribute(name);
+    // The attribute "open" is the user's doing, on a details element.
+    if (!wanted.hasAttribute(name) && name !== "open") node.removeAttribute(name);
   }
-  for (const { name, value } of model.attributes) {
+  for (const { name, value } of wanted.attributes) {
     if (node.getAttribute(name) !== value) node.setAttribute(name, value);
   }
-  return morph(node, model);
+  return morph(node, wanted);
 }
 
 /**
- * Puts children in order. Moving a node costs it the focus and the selection,
- * so the one that has them stays, and the others move around it.
+ * Gives parent these children, in this order. A node that is moved loses the
+ * focus and the selection, so one that has them stays, and the others move around it.
  * @param {Element} parent
- * @param {ChildNode[]} wanted
+ * @param {ChildNode[]} children
+ * @returns {void}
  */
-function arrange(parent, wanted) {
-  let place = parent.firstChild;
-  for (const node of wanted) {
-    if (node === place || (node.parentNode === parent && (node.contains(document.activeElement) || selected(node)))) {
-      place = node.nextSibling;
+function putInOrder(parent, children) {
+  let position = parent.firstChild;
+  for (const node of children) {
+    if (node === position || mustStay(parent, node)) {
+      position = node.nextSibling;
     } else {
-      parent.insertBefore(node, place);
+      parent.insertBefore(node, position);
     }
   }
+}
+
+/**
+ * Reports whether node is already a child of parent, and has the focus or the selection.
+ * @param {Element} parent
+ * @param {ChildNode} node
+ * @returns {boolean}
+ */
+function mustStay(parent, node) {
+  if (node.parentNode !== parent) return false;
+  return node.contains(document.activeElement) || hasSelection(node);
 }

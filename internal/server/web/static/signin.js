@@ -1,42 +1,58 @@
-// Signs in with the form's token, or with the code that `muster ui` put after the #.
+// This signs in with the form's token, or with the code that `muster ui` put after the #.
 
-import { explain, fieldsOf, find, request } from "./page.js";
+import { describeError, find, formFields, post } from "./common.js";
 
 const form = find("#signin", HTMLFormElement);
 
-/** Goes to the page that was asked for, if it is one of the console's. */
-function enter() {
+/**
+ * Goes to the page that was asked for, if it is one of the console's.
+ * @returns {void}
+ */
+function goToNextPage() {
   const next = new URL(new URLSearchParams(location.search).get("next") ?? "/", location.origin);
   location.replace(next.origin === location.origin ? next.href : "/");
 }
 
 /**
+ * Starts a session and keeps its key, or shows why it could not.
  * @param {URLSearchParams} fields
- * @returns {Promise<boolean>}
+ * @returns {Promise<boolean>} Whether it succeeded.
  */
 async function signIn(fields) {
   try {
-    /** @type {import("./page.js").Reply} */
-    const { key = "" } = await (await request("/signin", fields)).json();
+    const { key = "" } = await post("/signin", fields);
     localStorage.setItem("key", key);
     return true;
   } catch (error) {
-    find("#refusal", HTMLElement).textContent = explain(error);
+    find("#refusal", HTMLElement).textContent = describeError(error);
     return false;
   }
 }
 
-async function redeem() {
+/**
+ * Asks for the cheapest page, which redirects unless the browser has a session.
+ * @returns {Promise<boolean>}
+ */
+async function isSignedIn() {
+  const response = await fetch("/search", { method: "HEAD", redirect: "manual" });
+  return response.ok;
+}
+
+/** @returns {Promise<void>} */
+async function signInWithCode() {
   const code = location.hash.slice(1);
   if (!code) return;
-  history.replaceState(null, "", location.pathname + location.search);
-  // A link that is spent is no matter to a browser that is still signed in.
-  if ((await signIn(new URLSearchParams({ code }))) || (await fetch("/search", { method: "HEAD", redirect: "manual" })).ok) enter();
+  history.replaceState(null, "", location.pathname + location.search); // This keeps the code out of the history.
+
+  const succeeded = await signIn(new URLSearchParams({ code }));
+  // A link that has been used before still leads in if the browser has a session.
+  if (succeeded || (await isSignedIn())) goToNextPage();
 }
 
 form.addEventListener("submit", async (event) => {
   event.preventDefault();
-  if (await signIn(fieldsOf(form))) enter();
+  const succeeded = await signIn(formFields(form));
+  if (succeeded) goToNextPage();
 });
-addEventListener("hashchange", redeem);
-redeem();
+addEventListener("hashchange", signInWithCode);
+signInWithCode();

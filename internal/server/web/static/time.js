@@ -1,30 +1,60 @@
-// Shows times in the reader's zone, and keeps the relative ones current.
+// This shows times in the reader's zone, and keeps the relative ones current.
 
-import { selected } from "./page.js";
+import { hasSelection } from "./common.js";
 
-const clock = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" });
-const whole = new Intl.DateTimeFormat(undefined, { dateStyle: "full", timeStyle: "long" });
+const shortFormat = new Intl.DateTimeFormat(undefined, {
+  month: "short",
+  day: "numeric",
+  hour: "2-digit",
+  minute: "2-digit",
+  second: "2-digit",
+  hourCycle: "h23",
+});
+const fullFormat = new Intl.DateTimeFormat(undefined, { dateStyle: "full", timeStyle: "long" });
+
+const minute = 60;
+const hour = 60 * minute;
+const day = 24 * hour;
 
 /**
- * The twin of roughly in format.go.
+ * Returns a duration in its largest sensible unit. It must agree with textfmt.Roughly in Go.
  * @param {number} milliseconds
  * @returns {string}
  */
 function roughly(milliseconds) {
   const seconds = Math.max(0, Math.floor(milliseconds / 1000));
-  if (seconds < 120) return `${seconds}s`;
-  if (seconds < 7200) return `${Math.floor(seconds / 60)}m`;
-  if (seconds < 172800) return `${Math.floor(seconds / 3600)}h`;
-  return `${Math.floor(seconds / 86400)}d`;
+  if (seconds < 2 * minute) return `${seconds}s`;
+  if (seconds < 2 * hour) return `${Math.floor(seconds / minute)}m`;
+  if (seconds < 2 * day) return `${Math.floor(seconds / hour)}h`;
+  return `${Math.floor(seconds / day)}d`;
 }
 
-/** @param {ParentNode} within */
-export function showTimes(within) {
-  for (const time of within.querySelectorAll("time")) {
-    const at = Date.parse(time.dateTime);
-    const form = time.dataset.as;
-    const text = form === "ago" ? `${roughly(Date.now() - at)} ago` : form === "in" ? `in ${roughly(at - Date.now())}` : clock.format(at);
-    time.title ||= whole.format(at);
-    if (time.textContent !== text && !selected(time)) time.textContent = text;
+/**
+ * @param {number} at The time, in milliseconds since 1970.
+ * @param {string | undefined} form The data-as of its element.
+ * @returns {string}
+ */
+function formatTime(at, form) {
+  switch (form) {
+    case "ago":
+      return `${roughly(Date.now() - at)} ago`;
+    case "in":
+      return `in ${roughly(at - Date.now())}`;
+    default:
+      return shortFormat.format(at);
+  }
+}
+
+/**
+ * Rewrites the text of each time element, unless it is selected.
+ * @param {ParentNode} within
+ * @returns {void}
+ */
+export function updateTimes(within) {
+  for (const element of within.querySelectorAll("time")) {
+    const at = Date.parse(element.dateTime);
+    const text = formatTime(at, element.dataset.as);
+    element.title ||= fullFormat.format(at);
+    if (element.textContent !== text && !hasSelection(element)) element.textContent = text;
   }
 }

@@ -1,7 +1,7 @@
-// What the other scripts share.
+// This has what the other scripts share.
 
 /**
- * Returns an element that the templates promise.
+ * Returns an element that the templates always have, and throws if it is missing.
  * @template {Element} T
  * @param {string} selector
  * @param {new () => T} type
@@ -15,11 +15,11 @@ export function find(selector, type, within = document) {
 }
 
 /**
- * Parses what the server has rendered.
+ * Parses HTML that the server has rendered.
  * @param {string} html
  * @returns {DocumentFragment}
  */
-export function parse(html) {
+export function parseHTML(html) {
   const template = document.createElement("template");
   template.innerHTML = html;
   return template.content;
@@ -29,53 +29,72 @@ export function parse(html) {
  * @param {HTMLFormElement} form
  * @returns {URLSearchParams}
  */
-export function fieldsOf(form) {
+export function formFields(form) {
   return new URLSearchParams([...new FormData(form)].map(([name, value]) => [name, String(value)]));
 }
 
-/** @typedef {{message?: string, location?: string, key?: string}} Reply See session.go. */
+/**
+ * This is reply in response.go.
+ * @typedef {object} Reply
+ * @property {string} [message]
+ * @property {string} [location]
+ * @property {string} [key]
+ */
 
-/** The server has answered, and said no. */
-export class Refusal extends Error {}
+/** The server has answered with an error, as opposed to not answering. */
+export class ServerError extends Error {}
 
 /**
- * Makes a request with the session's key: a POST if it has fields.
+ * Makes a request with the session's key. It is a POST if it has fields.
  * @param {string} url
  * @param {URLSearchParams} [fields]
  * @param {AbortSignal} [signal]
  * @returns {Promise<Response>}
+ * @throws {ServerError} If the answer is an error.
  */
 export async function request(url, fields, signal) {
   const headers = { "Muster-Session-Key": localStorage.getItem("key") ?? "" };
   const response = await fetch(url, { method: fields ? "POST" : "GET", body: fields, headers, signal });
   if (response.ok) return response;
+
   /** @type {Reply} */
   const reply = await response.json();
-  throw new Refusal(reply.message);
+  throw new ServerError(reply.message);
 }
 
 /**
- * Says what went wrong with a request.
+ * Posts fields, and returns the server's reply.
+ * @param {string} url
+ * @param {URLSearchParams} fields
+ * @returns {Promise<Reply>}
+ */
+export async function post(url, fields) {
+  const response = await request(url, fields);
+  return response.json();
+}
+
+/**
+ * Says in a sentence what went wrong with a request.
  * @param {unknown} error
  * @returns {string}
  */
-export function explain(error) {
-  const message = error instanceof Refusal ? error.message : "the node does not answer; see that it is up, and try again";
+export function describeError(error) {
+  const message = error instanceof ServerError ? error.message : "the node does not answer; see that it is up, and try again";
   return message.charAt(0).toUpperCase() + message.slice(1) + ".";
 }
 
 /**
- * Runs a task while the page is in view. A browser allows a host only a few
- * connections, which pages in the background would use up.
+ * Runs a task while the page is in view, and aborts it while it is not. A browser
+ * allows a host only a few connections, which pages in the background would use up.
  * @param {(signal: AbortSignal) => void} task
- * @returns {() => void} A function that starts it anew.
+ * @returns {() => void} A function that restarts the task.
  */
 export function whileVisible(task) {
-  let running = new AbortController();
+  let controller = new AbortController();
   const restart = () => {
-    running.abort();
-    running = new AbortController();
-    if (!document.hidden) task(running.signal);
+    controller.abort();
+    controller = new AbortController();
+    if (!document.hidden) task(controller.signal);
   };
   document.addEventListener("visibilitychange", restart);
   restart();
@@ -87,7 +106,7 @@ export function whileVisible(task) {
  * @param {Node} node
  * @returns {boolean}
  */
-export function selected(node) {
+export function hasSelection(node) {
   const selection = getSelection();
   return selection !== null && !selection.isCollapsed && selection.containsNode(node, true);
 }
