@@ -83,7 +83,7 @@ func (s *sim) depose(gap time.Duration) {
 	s.after(gap, s.elect)
 }
 
-func (l *simLeader) leading() bool { return l.sim.leader == l }
+func (l *simLeader) leading() bool { return l.leader == l }
 
 // afterIfLeading schedules an event that is dropped if the leadership ends first.
 func (l *simLeader) afterIfLeading(d time.Duration, run func()) {

@@ -26,18 +26,18 @@ func TestAnInstanceIsDerivedFromItsAllocAndItsNode(t *testing.T) {
 		NodeName: "n", NodeId: "n-id", Datacenter: "dc1", Address: "192.0.2.1", Port: 80,
 		Tags: []string{"v1"}, Weight: 1, Cause: `check "ping" does not pass`,
 	}
-	expectEqual(t, c.instances("web"), []*pb.Instance{want})
+	expectEqual(t, c.webInstances(), []*pb.Instance{want})
 
 	passing := offering(80)
 	passing.Checks = []*pb.CheckStatus{{Name: "ping", Passing: true}}
 	c.report("a", passing)
 	want.Healthy = true
 	want.Cause = ""
-	expectEqual(t, c.instances("web"), []*pb.Instance{want})
+	expectEqual(t, c.webInstances(), []*pb.Instance{want})
 
 	c.editNode(func(r *pb.NodeRecord) { r.Info = &pb.NodeInfo{Datacenter: "dc2"} })
 	want.Datacenter = "dc2"
-	expectEqual(t, c.instances("web"), []*pb.Instance{want})
+	expectEqual(t, c.webInstances(), []*pb.Instance{want})
 }
 
 func TestAnInstanceGoesWhenItsAllocStopsServing(t *testing.T) {
@@ -58,7 +58,7 @@ func TestAnInstanceGoesWhenItsAllocStopsServing(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := newTestCluster(t)
 			c.run("default", &pb.Service{Name: "web"}, "a")
-			expectEqual(t, len(c.instances("web")), 1)
+			expectEqual(t, len(c.webInstances()), 1)
 
 			stopServing(c)
 			c.readCatalog(func(catalog *Catalog) {
@@ -74,10 +74,10 @@ func TestACanaryHasItsOwnTagsUntilItIsPromoted(t *testing.T) {
 	c := newTestCluster(t)
 	c.submit("default", &pb.Service{Name: "web", Tags: []string{"live"}, CanaryTags: []string{"canary"}}, pb.Placed_canary, "a")
 	c.report("a", offering(80))
-	expectEqual(t, c.instances("web")[0].Tags, []string{"canary"})
+	expectEqual(t, c.webInstances()[0].Tags, []string{"canary"})
 
 	c.changeJob("default", (*store.Change).MarkPromoted)
-	expectEqual(t, c.instances("web")[0].Tags, []string{"live"})
+	expectEqual(t, c.webInstances()[0].Tags, []string{"live"})
 }
 
 func TestServicesAreSummedUpByNamespace(t *testing.T) {

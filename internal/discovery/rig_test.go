@@ -156,10 +156,10 @@ func (c *testCluster) readCatalog(read func(*Catalog)) {
 	expect.NoError(c.t, c.publisher.ReadCatalog(read))
 }
 
-// instances returns those of a service, in order of id.
-func (c *testCluster) instances(service string) (list []*pb.Instance) {
+// webInstances returns the instances of the service "web", in order of id.
+func (c *testCluster) webInstances() (list []*pb.Instance) {
 	c.t.Helper()
-	c.readCatalog(func(catalog *Catalog) { list = catalog.Instances(service) })
+	c.readCatalog(func(catalog *Catalog) { list = catalog.Instances("web") })
 	slices.SortFunc(list, func(a, b *pb.Instance) int { return strings.Compare(a.Id, b.Id) })
 	return list
 }

@@ -185,7 +185,7 @@ func TestThePublisherFollowsTheStoreOnlyWhileItIsUsed(t *testing.T) {
 		w.Close()
 		changeLater(82)
 		c.expectOpenFeeds(0, "long after the last use")
-		expectEqual(t, c.instances("web")[0].Port, uint32(82))
+		expectEqual(t, c.webInstances()[0].Port, uint32(82))
 		c.expectOpenFeeds(1, "after a read")
 
 		c.depose()

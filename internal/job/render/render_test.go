@@ -101,7 +101,8 @@ func TestFunctions(t *testing.T) {
 		},
 
 		{
-			`{{ with nomadVar "nomad/jobs/web/db@default" }}{{ range .Tuples }}{{ .K }}={{ .V }}{{ end }} {{ .Metadata.Path }} {{ .Parent.Items | toJSON }}{{ end }}`,
+			`{{ with nomadVar "nomad/jobs/web/db@default" }}{{ range .Tuples }}{{ .K }}={{ .V }}{{ end }} ` +
+				`{{ .Metadata.Path }} {{ .Parent.Items | toJSON }}{{ end }}`,
 			`port=5432 nomad/jobs/web/db {"port":"5432"}`,
 		},
 
