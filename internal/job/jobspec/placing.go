@@ -138,8 +138,12 @@ func (b *block) nodeValue(setting, text string) {
 }
 
 func (b *block) affinity() *pb.Affinity {
+	before := len(b.errors)
 	a := &pb.Affinity{When: b.constraint(), Weight: 50}
-	if a.When != nil && constraint.Counts(a.When) || b.has(constraint.DistinctHosts) {
+	// A distinct_hosts that is false gives no constraint and no error.
+	turnedOff := a.When == nil && len(b.errors) == before
+	counts := a.When != nil && constraint.Counts(a.When)
+	if counts || turnedOff || b.has(constraint.DistinctHosts) {
 		b.fail(b.at, "an affinity cannot count allocs; use spread, or a constraint")
 	}
 	const wanted = "a whole number from -100 to 100, and not 0"
