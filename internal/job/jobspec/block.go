@@ -1,58 +1,47 @@
 package jobspec
 
 import (
-	"fmt"
 	"maps"
-	"math/big"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
-	"unicode"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
-	"github.com/zclconf/go-cty/cty"
-	"github.com/zclconf/go-cty/cty/convert"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"muster/internal/base/textfmt"
 )
 
-// maxDuration bounds every duration, far from where sums of them overflow.
-const maxDuration = 10 * 365 * 24 * time.Hour
-
-// block reads one HCL block. Each getter changes its destination only if the
-// setting is there, so defaults and inheritance are what the destination held.
-// done then objects to whatever no getter asked for.
+// block is one HCL block that is being read. It remembers which settings and
+// inner blocks it was asked for, so that done can object to any others.
 type block struct {
 	*reader
-	what  string // such as "a task block"
 	kind  string
 	label string
-	at    hcl.Range
-	body  *hclsyntax.Body
-	scope *hcl.EvalContext // has the iterators of the dynamic blocks around it
+	// description is how messages refer to the block, such as "the task block".
+	description string
+	at          hcl.Range
+	body        *hclsyntax.Body
+	// scope has the iterators of the dynamic blocks around this one.
+	scope *hcl.EvalContext
 
-	attributes, blocks []string // the names that were asked for
+	askedSettings, askedBlocks []string
 }
 
-func (b *block) inner(kind string, at hcl.Range, body *hclsyntax.Body) *block {
-	return &block{reader: b.reader, what: "the " + kind + " block", kind: kind, at: at, body: body, scope: b.scope}
+func (b *block) newChild(kind string, at hcl.Range, body *hclsyntax.Body) *block {
+	return &block{reader: b.reader, kind: kind, description: "the " + kind + " block", at: at, body: body, scope: b.scope}
 }
 
-// absent returns a block with nothing in it.
-func (b *block) absent() *block { return b.inner(b.kind, b.at, &hclsyntax.Body{}) }
-
+// attribute returns a setting, or nil, and notes that the block may have it.
 func (b *block) attribute(name string) *hclsyntax.Attribute {
-	b.attributes = append(b.attributes, name)
+	b.askedSettings = append(b.askedSettings, name)
 	return b.body.Attributes[name]
 }
 
+// has reports whether the block has a setting, whatever its value.
 func (b *block) has(name string) bool { return b.body.Attributes[name] != nil }
 
-// where returns the place of a setting or an inner block, or of the block if it has none of that name.
-func (b *block) where(name string) hcl.Range {
+// rangeOf returns the place of a setting or an inner block, or of the block if it has none of that name.
+func (b *block) rangeOf(name string) hcl.Range {
 	if attr := b.body.Attributes[name]; attr != nil {
 		return attr.NameRange
 	}
@@ -64,241 +53,86 @@ func (b *block) where(name string) hcl.Range {
 	return b.at
 }
 
+// require objects if the block lacks a setting. A misspelling of it is left to
+// done, which reports it once, with a suggestion.
 func (b *block) require(name string) {
-	// A slip of the pen is reported once, by done, with its suggestion.
 	if !b.has(name) && textfmt.Nearest(name, slices.Collect(maps.Keys(b.body.Attributes))) == "" {
-		b.fail(b.at, "%s needs the setting %q", b.what, name)
+		b.errorf(b.at, "%s needs the setting %q", b.description, name)
 	}
 }
 
-// value returns a setting as the wanted type, or false if it is unset, null or wrong.
-func (b *block) value(name string, want cty.Type, wanted string) (cty.Value, bool) {
-	attr := b.attribute(name)
-	if attr == nil {
-		return cty.NilVal, false
-	}
-	return b.convert(attr, want, wanted)
-}
-
-func (b *block) convert(attr *hclsyntax.Attribute, want cty.Type, wanted string) (cty.Value, bool) {
-	if isWord(attr.Expr) {
-		b.fail(attr.NameRange, "%s must be %s; if %s is meant as text, put it in quotes", attr.Name, wanted, hcl.ExprAsKeyword(attr.Expr))
-		return cty.NilVal, false
-	}
-	value, ok := b.evaluateIn(b.scope, attr.Expr)
-	if !ok || value.IsNull() {
-		return cty.NilVal, false
-	}
-	if want == cty.String && value.Type() == cty.Number { // cty's own way takes 25 µs for each
-		if n, accuracy := value.AsBigFloat().Int64(); accuracy == big.Exact {
-			return cty.StringVal(strconv.FormatInt(n, 10)), true
-		}
-	}
-	value, err := convert.Convert(value, want)
-	if err != nil {
-		b.fail(attr.NameRange, "%s must be %s", attr.Name, wanted)
-		return cty.NilVal, false
-	}
-	for _, v := range cty.DeepValues(value) {
-		if v.IsNull() || v.Type() == cty.String && strings.ContainsRune(v.AsString(), 0) {
-			b.fail(attr.NameRange, "%s must be %s, with no null and no NUL character", attr.Name, wanted)
-			return cty.NilVal, false
-		}
-	}
-	return value, true
-}
-
-// isWord reports whether an expression is a name alone, which is most often text without its quotes.
-func isWord(expr hclsyntax.Expression) bool {
-	ref, ok := expr.(*hclsyntax.ScopeTraversalExpr)
-	return ok && len(ref.Traversal) == 1
-}
-
-func (b *block) text(name string, dst *string) bool {
-	value, ok := b.value(name, cty.String, "a string")
-	if ok {
-		*dst = value.AsString()
-	}
-	return ok
-}
-
-func (b *block) boolean(name string, dst *bool) {
-	if value, ok := b.value(name, cty.Bool, "true or false"); ok {
-		*dst = value.True()
-	}
-}
-
-func (b *block) number(name string, dst *uint32, least, most uint32) {
-	wanted := fmt.Sprintf("a whole number from %d to %d", least, most)
-	value, ok := b.value(name, cty.Number, wanted)
-	if !ok {
-		return
-	}
-	if n, accuracy := value.AsBigFloat().Int64(); accuracy == big.Exact && n >= int64(least) && n <= int64(most) {
-		*dst = uint32(n)
-	} else {
-		b.fail(b.where(name), "%s must be %s", name, wanted)
-	}
-}
-
-func (b *block) bytes(name string, dst *uint64) {
-	const wanted = "a whole number of bytes"
-	if value, ok := b.value(name, cty.Number, wanted); ok {
-		n, _ := value.AsBigFloat().Uint64()
-		if *dst = n; !value.AsBigFloat().IsInt() || value.AsBigFloat().Sign() < 0 || n > 1<<50 {
-			b.fail(b.where(name), "%s must be %s", name, wanted)
-		}
-	}
-}
-
-func (b *block) duration(name string, dst **durationpb.Duration, least time.Duration) {
-	var text string
-	if !b.text(name, &text) {
-		return
-	}
-	switch d, err := time.ParseDuration(strings.ToLower(strings.Join(strings.Fields(text), ""))); {
-	case err != nil:
-		b.fail(b.where(name), `%s must be a duration with a unit (ms, s, m or h), such as "30s" or "1h30m", not %q`, name, text)
-	case d < least || d > maxDuration:
-		b.fail(b.where(name), "%s must be from %s to ten years", name, textfmt.Duration(least))
-	default:
-		*dst = durationpb.New(d)
-	}
-}
-
-func (b *block) texts(name string, dst *[]string) {
-	if value, ok := b.value(name, cty.List(cty.String), `a list of strings, such as ["a", "b"]`); ok {
-		*dst = stringsOf(value)
-	}
-}
-
-func stringsOf(list cty.Value) []string {
-	var texts []string
-	for _, element := range list.AsValueSlice() {
-		texts = append(texts, element.AsString())
-	}
-	return texts
-}
-
-// choice reads a setting that is one of a few words.
-func choice[T any](b *block, name string, dst *T, options map[string]T) {
-	var word string
-	if !b.text(name, &word) {
-		return
-	}
-	if value, ok := options[strings.ToLower(strings.TrimSpace(word))]; ok {
-		*dst = value
-	} else if advice, ok := missing[b.kind+"."+name+"="+word]; ok {
-		b.fail(b.where(name), "Muster does not have %s = %q%s", name, word, advice)
-	} else {
-		names := slices.DeleteFunc(slices.Sorted(maps.Keys(options)), func(name string) bool { return name == "" })
-		b.fail(b.where(name), "%s cannot be %q%s", name, word, textfmt.Suggest(word, names, "; it is one of: "+strings.Join(names, ", ")))
-	}
-}
-
-// entries reads a map, which may be written as blocks or as objects.
-func (b *block) entries(name string, want cty.Type, wanted string, add func(key string, value cty.Value, at hcl.Range)) {
-	for _, inner := range b.objects(name) {
-		for key, attr := range inner.body.Attributes {
-			if word := hcl.ExprAsKeyword(attr.Expr); isWord(attr.Expr) && want == cty.String {
-				b.warn(attr.NameRange, "%s is read as ${%[1]s}; if it is meant as text, put it in quotes", word)
-				add(key, cty.StringVal("${"+word+"}"), attr.NameRange)
-			} else if value, ok := inner.convert(attr, want, wanted); ok {
-				add(key, value, attr.NameRange)
-			}
-		}
-		for _, child := range inner.body.Blocks {
-			b.fail(child.TypeRange, "%s holds settings, such as NAME = \"value\", and no blocks", name)
-		}
-	}
-}
-
-// textMap returns inherited with the entries of a map setting laid over it.
-func (b *block) textMap(name string, inherited map[string]string) map[string]string {
-	merged := map[string]string{}
-	maps.Copy(merged, inherited)
-	b.entries(name, cty.String, "a string", func(key string, value cty.Value, at hcl.Range) {
-		if key == "" || strings.ContainsAny(key, "=\x00") {
-			b.fail(at, "%q cannot be the name of a variable in %s", key, name)
-		}
-		merged[key] = value.AsString()
-	})
-	return merged
-}
-
+// children returns the inner blocks of a kind, each of which must have that many labels.
 func (b *block) children(kind string, labels int) []*block {
-	b.blocks = append(b.blocks, kind)
+	b.askedBlocks = append(b.askedBlocks, kind)
 	var found []*block
-	for _, child := range b.body.Blocks {
+	for _, syntax := range b.body.Blocks {
 		switch {
-		case kindOf(child) != kind:
-		case child.Type != kind:
-			found = append(found, b.generate(child, labels)...)
-		case len(child.Labels) != labels && labels == 0:
-			b.fail(child.TypeRange, "a %s block takes no name; write: %[1]s { ... }", kind)
-		case len(child.Labels) != labels:
-			b.fail(child.TypeRange, `a %s block takes one name; write: %[1]s "name" { ... }`, kind)
+		case kindOf(syntax) != kind:
+		case syntax.Type == "dynamic":
+			found = append(found, b.generate(syntax, labels)...)
+		case len(syntax.Labels) == labels:
+			child := b.newChild(kind, syntax.TypeRange, syntax.Body)
+			child.label = strings.Join(syntax.Labels, "")
+			found = append(found, child)
+		case labels == 0:
+			b.errorf(syntax.TypeRange, "a %s block takes no name; write: %[1]s { ... }", kind)
 		default:
-			inner := b.inner(kind, child.TypeRange, child.Body)
-			inner.label = strings.Join(child.Labels, "")
-			found = append(found, inner)
+			b.errorf(syntax.TypeRange, `a %s block takes one name; write: %[1]s "name" { ... }`, kind)
 		}
 	}
 	return b.atMost(maxBlocks, found)
 }
 
-func (b *block) atMost(limit int, blocks []*block) []*block {
-	if len(blocks) > limit {
-		b.fail(blocks[limit].at, "%s has more than %d of these, which is the limit", b.what, limit)
-	}
-	return blocks[:min(len(blocks), limit)]
-}
+func (b *block) unlabelled(kind string) []*block { return b.children(kind, 0) }
+func (b *block) labelled(kind string) []*block   { return b.children(kind, 1) }
 
-func (b *block) all(kind string) []*block      { return b.children(kind, 0) }
-func (b *block) labelled(kind string) []*block { return b.children(kind, 1) }
+// optional returns the one inner block of a kind, or nil.
+func (b *block) optional(kind string) *block { return b.atMostOne(b.unlabelled(kind)) }
 
-// one returns the block of that kind, or nil.
-func (b *block) one(kind string) *block { return b.only(b.all(kind)) }
-
-func (b *block) only(found []*block) *block {
+func (b *block) atMostOne(found []*block) *block {
 	if len(found) == 0 {
 		return nil
 	}
 	if len(found) > 1 {
-		b.fail(found[1].at, "%s has two %s blocks; merge them", b.what, found[1].kind)
+		b.errorf(found[1].at, "%s has two %s blocks; merge them", b.description, found[1].kind)
 	}
 	return found[0]
 }
 
-// named checks the labels of blocks, of which there may be at most limit.
-func (b *block) named(blocks []*block, limit int) []*block {
-	seen := map[string]bool{}
-	blocks = b.atMost(limit, blocks)
-	for _, child := range blocks {
-		if seen[child.label] {
-			b.fail(child.at, "the name %q is used twice; give this %s another", child.label, child.kind)
-		}
-		seen[child.label] = true
-		if err := CheckName(child.label); err != nil {
-			b.fail(child.at, "%v", err)
-		}
+// atMost objects to the blocks beyond a limit, and returns the others.
+func (b *block) atMost(limit int, blocks []*block) []*block {
+	if len(blocks) <= limit {
+		return blocks
 	}
-	return blocks
+	b.errorf(blocks[limit].at, "%s has more than %d of these, which is the limit", b.description, limit)
+	return blocks[:limit]
 }
 
-// CheckName says whether a job, group, task or tag may have that name.
-func CheckName(name string) error {
-	unprintable := func(r rune) bool { return !unicode.IsPrint(r) || r == unicode.ReplacementChar }
-	if name == "" || len(name) > maxName || strings.TrimSpace(name) != name || strings.ContainsFunc(name, unprintable) {
-		return fmt.Errorf("%q cannot be a name: use 1 to %d bytes of printable text, with no space at either end", textfmt.Clip(name, 40), maxName)
-	}
-	return nil
+// withoutNil returns the blocks that are present.
+func withoutNil(blocks ...*block) []*block {
+	return slices.DeleteFunc(blocks, func(b *block) bool { return b == nil })
 }
 
-// noEffect takes a setting that means nothing in Muster, with a warning.
-func (b *block) noEffect(name, why string) {
+// ignore accepts a setting that has no effect, with a warning.
+func (b *block) ignore(name, why string) {
 	if attr := b.attribute(name); attr != nil {
-		b.warn(attr.NameRange, "%s has no effect: %s", name, why)
+		b.warnf(attr.NameRange, "%s has no effect: %s", name, why)
+	}
+}
+
+// ignoreBlocks accepts whole blocks that have no effect, with a warning. It skips those that are nil.
+func ignoreBlocks(why string, blocks ...*block) {
+	for _, b := range blocks {
+		if b != nil {
+			b.warnf(b.at, "%s has no effect: %s", b.kind, why)
+		}
+	}
+}
+
+// refuseTrue accepts a switch that Muster lacks, as long as it is off.
+func (b *block) refuseTrue(name, advice string) {
+	if on, _ := b.boolean(name); on {
+		b.errorf(b.rangeOf(name), "Muster does not have %s; %s", name, advice)
 	}
 }
 
@@ -306,36 +140,40 @@ func (b *block) noEffect(name, why string) {
 func (b *block) done() {
 	for name, attr := range b.body.Attributes {
 		switch {
-		case slices.Contains(b.attributes, name):
-		case slices.Contains(b.blocks, name):
-			b.fail(attr.NameRange, "%s is a block; write it without the equals sign: %[1]s { ... }", name)
+		case slices.Contains(b.askedSettings, name):
+		case slices.Contains(b.askedBlocks, name):
+			b.errorf(attr.NameRange, "%s is a block; write it without the equals sign: %[1]s { ... }", name)
 		default:
-			b.unexpected("setting", name, attr.NameRange)
+			b.refuseUnknown("setting", name, attr.NameRange)
 		}
 	}
+
 	for _, child := range b.body.Blocks {
-		switch kind := kindOf(child); {
-		case slices.Contains(b.blocks, kind):
+		kind := kindOf(child)
+		switch {
+		case slices.Contains(b.askedBlocks, kind):
 		case kind == "dynamic":
-			b.fail(child.TypeRange, `a dynamic block names the kind of block that it makes; write: dynamic "port" { ... }`)
-		case slices.Contains(b.attributes, kind):
-			b.fail(child.TypeRange, "%s is a setting; write it with an equals sign: %[1]s = ...", kind)
+			b.errorf(child.TypeRange, `a dynamic block names the kind of block that it makes; write: dynamic "port" { ... }`)
+		case slices.Contains(b.askedSettings, kind):
+			b.errorf(child.TypeRange, "%s is a setting; write it with an equals sign: %[1]s = ...", kind)
 		default:
-			b.unexpected("block", kind, child.TypeRange)
+			b.refuseUnknown("block", kind, child.TypeRange)
 		}
 	}
 }
 
-func (b *block) unexpected(sort, name string, at hcl.Range) {
+// refuseUnknown objects to a name that the block cannot hold. noun is "setting" or "block".
+func (b *block) refuseUnknown(noun, name string, at hcl.Range) {
 	for _, key := range []string{b.kind + "." + name, name} {
-		if advice, ok := missing[key]; ok {
-			b.fail(at, "Muster does not have the %s %q%s", sort, name, advice)
+		if advice, ok := unsupported[key]; ok {
+			b.errorf(at, "Muster does not have the %s %q%s", noun, name, advice)
 			return
 		}
 	}
-	hint := textfmt.Suggest(name, slices.Concat(b.attributes, b.blocks), "; see docs/job-file.md for what it may hold")
-	if home, ok := homes[name]; ok {
-		hint = "; it belongs in " + home
+
+	hint := textfmt.Suggest(name, slices.Concat(b.askedSettings, b.askedBlocks), "; see docs/job-file.md for what it may hold")
+	if place, ok := properPlaces[name]; ok {
+		hint = "; it belongs in " + place
 	}
-	b.fail(at, "%s has no %s %q%s", b.what, sort, name, hint)
+	b.errorf(at, "%s has no %s %q%s", b.description, noun, name, hint)
 }

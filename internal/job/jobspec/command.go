@@ -1,16 +1,20 @@
 package jobspec
 
 import (
-	"fmt"
-	"strings"
+	"time"
 
-	"github.com/hashicorp/hcl/v2/hclwrite"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"muster/internal/job"
+	"muster/pb"
 )
 
 // Command is what `muster run -- COMMAND` was given.
 type Command struct {
-	Name, Type string
-	Count      uint32
+	Name string
+	// Type is the name of one of the four types of job.
+	Type  string
+	Count uint32
 	// Cron and Retries are for batch work.
 	Cron    string
 	Retries uint32
@@ -20,50 +24,53 @@ type Command struct {
 }
 
 // File returns the job file that the command stands for.
-func (c Command) File() string {
-	var schedule, policy string
+func (c Command) File() string { return Write(c.draft(), nil).Text }
+
+func (c Command) draft() job.Draft {
+	task := c.task()
+	group := &pb.Group{Name: "main", Count: c.Count, Tasks: []*pb.Task{task}}
+	spec := &pb.JobSpec{Name: c.Name, Type: pb.JobSpec_Type(pb.JobSpec_Type_value[c.Type]), Groups: []*pb.Group{group}}
 	if c.Cron != "" {
-		schedule = fmt.Sprintf("\nperiodic {\ncrons = [%s]\n}\n", quoted(c.Cron))
+		spec.Periodic = &pb.Periodic{Crons: []string{c.Cron}}
 	}
-	// The interval is long enough for the attempts never to be counted afresh.
-	retries := fmt.Sprintf("attempts = %d\ninterval = \"87600h\"\ndelay = \"1s\"", c.Retries)
-	switch strings.ToLower(strings.TrimSpace(c.Type)) {
-	case "batch":
-		policy = "restart {\nattempts = 0\n}\n\nreschedule {\n" + retries + "\n}"
-	case "sysbatch":
-		policy = "restart {\n" + retries + "\n}"
-	case "system":
-		policy = "update {\nmin_healthy_time = \"1s\"\nprogress_deadline = \"0s\"\nmax_parallel = 0\nstagger = \"0s\"\n}"
-	default:
-		policy = "update {\nmin_healthy_time = \"1s\"\nprogress_deadline = \"0s\"\n}"
-	}
-	driver, config := "raw_exec", []string{`fallback = "exec"`}
-	if c.Image != "" {
-		driver, config = "docker", []string{"image = " + quoted(c.Image)}
-	}
+	draft := job.NewDraft(spec)
+	draft.Settings.Give("groups[0].count", "groups[0].reschedule.attempts", "groups[0].tasks[0].restart.attempts")
 	if len(c.Argv) > 0 {
-		args := make([]string, len(c.Argv)-1)
-		for i, arg := range c.Argv[1:] {
-			args[i] = quoted(arg)
-		}
-		config = append(config, "command = "+quoted(c.Argv[0]), "args = ["+strings.Join(args, ", ")+"]")
+		draft.Settings.Give(job.Path("groups[0].tasks[0]").Field(task.DriverName()).Field("command"))
 	}
-	return string(hclwrite.Format(fmt.Appendf(nil, `job %s {
-type = %s
-%s
-group "main" {
-count = %d
 
-%s
+	// The interval is long enough for the attempts never to be counted afresh.
+	interval, delay := durationpb.New(87600*time.Hour), durationpb.New(time.Second)
+	update := &pb.Update{MinHealthyTime: durationpb.New(time.Second), ProgressDeadline: durationpb.New(0)}
+	switch spec.Type {
+	case pb.JobSpec_batch:
+		task.Restart = &pb.Restart{Attempts: 0}
+		group.Reschedule = &pb.Reschedule{Attempts: c.Retries, Interval: interval, Delay: delay}
+	case pb.JobSpec_sysbatch:
+		task.Restart = &pb.Restart{Attempts: c.Retries, Interval: interval, Delay: delay}
+	case pb.JobSpec_system:
+		// All nodes are updated at once.
+		update.Stagger = durationpb.New(0)
+		draft.Settings.Give("groups[0].update.max_parallel")
+		group.Update = update
+	default:
+		group.Update = update
+	}
+	return draft
+}
 
-task "main" {
-driver = %q
+func (c Command) task() *pb.Task {
+	var program string
+	var args []string
+	if len(c.Argv) > 0 {
+		program, args = c.Argv[0], c.Argv[1:]
+	}
 
-config {
-%s
-}
-}
-}
-}
-`, quoted(c.Name), quoted(c.Type), schedule, c.Count, policy, driver, strings.Join(config, "\n"))))
+	task := &pb.Task{Name: "main"}
+	if c.Image != "" {
+		task.Driver = &pb.Task_Docker{Docker: &pb.Docker{Image: c.Image, Command: program, Args: args}}
+	} else {
+		task.Driver = &pb.Task_RawExec{RawExec: &pb.RawExec{Command: program, Args: args, OrExec: true}}
+	}
+	return task
 }

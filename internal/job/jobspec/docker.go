@@ -2,220 +2,321 @@ package jobspec
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
-	"net"
-	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
-	"github.com/distribution/reference"
-	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty"
 
-	"muster/internal/base/textfmt"
+	"muster/internal/job"
 	"muster/pb"
 )
 
-func (b *block) docker(g *pb.Group, t *pb.Task) {
-	d := &pb.Docker{}
-	t.Driver, t.KillSignal = &pb.Task_Docker{Docker: d}, ""
-	b.image(d)
+// This file reads and writes the settings of Docker's config that are not simply
+// the fields of its message.
 
-	b.texts("entrypoint", &d.Entrypoint)
-	b.text("command", &d.Command)
-	b.texts("args", &d.Args)
-	b.workDir(&d.WorkDir)
-	b.boolean("init", &d.Init)
-	b.boolean("interactive", &d.Interactive)
-	b.boolean("tty", &d.Tty)
-	b.text("runtime", &d.Runtime)
-	d.Labels = b.textMap("labels", nil)
-	if logging := b.object("logging"); logging != nil {
-		d.Logging = &pb.Logging{Type: "json-file", Config: logging.textMap("config", nil)}
-		logging.text("driver", &d.Logging.Type)
-		logging.text("type", &d.Logging.Type)
-		logging.done()
-	}
-	if checks := b.object("healthchecks"); checks != nil {
-		checks.boolean("disable", &d.DisableHealthchecks)
-		checks.done()
-	}
+var containerNamespaceModes = []word{{text: "host", value: "host"}, {text: "private", value: "private"}, {text: "", value: ""}}
 
-	b.published(g, t.Name, d)
-	b.containerNetwork(g, d)
-	d.Mounts = b.mounts()
-	b.privileges(d)
-	b.limits(t, d)
+var dockerSpellings = map[string]spelling{
+	"Docker.pid_mode":    {words: containerNamespaceModes},
+	"Docker.uts_mode":    {words: containerNamespaceModes},
+	"Docker.userns_mode": {words: containerNamespaceModes},
+	"Mount.type": {words: []word{
+		{text: "bind", value: pb.Mount_host},
+		{text: "bind", value: pb.Mount_task},
+		{text: "volume", value: pb.Mount_volume},
+		{text: "tmpfs", value: pb.Mount_tmpfs},
+	}},
 }
 
-func (b *block) image(d *pb.Docker) {
-	b.require("image")
-	if b.text("image", &d.Image) {
-		d.Image = strings.TrimPrefix(strings.TrimSpace(d.Image), "https://")
-		if _, err := reference.ParseNormalizedNamed(d.Image); err != nil && !unresolved(d.Image) {
-			b.fail(b.where("image"), `%q is not an image's name, as "redis:7" and "ghcr.io/team/app:1.4" are: %v`, d.Image, err)
-		}
-	}
-	d.ImagePullTimeout = seconds(5 * 60)
-	b.duration("image_pull_timeout", &d.ImagePullTimeout, time.Second)
-	b.boolean("force_pull", &d.ForcePull)
-	b.boolean("auth_soft_fail", &d.AuthSoftFail)
-	if auth := b.object("auth"); auth != nil {
-		d.Auth = &pb.RegistryAuth{}
-		auth.text("username", &d.Auth.Username)
-		auth.text("password", &d.Auth.Password)
-		auth.text("server_address", &d.Auth.ServerAddress)
-		auth.noEffect("email", "registries do not ask for it")
-		auth.done()
-	}
-	if b.text("load", &d.Load) {
-		if !ownDirectory.MatchString(d.Load) {
-			d.Load = "local/" + d.Load
-		}
-		d.Load = b.filePath("load", d.Load)
-	}
+// dockerSpecialFields are those that this file reads and writes itself.
+var dockerSpecialFields = []string{"auth", "load", "logging", "disable_healthchecks", "dns", "mounts", "ulimits"}
+
+// dockerDNSSettings pairs each field of a container's dns with its setting.
+var dockerDNSSettings = []struct{ name, field string }{
+	{name: "dns_servers", field: "servers"},
+	{name: "dns_search_domains", field: "searches"},
+	{name: "dns_options", field: "options"},
 }
 
-// published reads which of the group's ports lead to the container.
-func (b *block) published(g *pb.Group, task string, d *pb.Docker) {
-	var labels []string
-	b.texts("ports", &labels)
-	for _, label := range labels {
-		if port := b.knownPort(g, task, label, b.where("ports")); port != nil {
-			d.Ports = append(d.Ports, port.Name)
-		}
+func (d decoder) decodeDocker(g *pb.Group, t *pb.Task) {
+	config := d.message.(*pb.Docker)
+	d.read(fieldsExcept(config, dockerSpecialFields...)...)
+
+	if b := d.object("auth"); b != nil {
+		config.Auth = &pb.RegistryAuth{}
+		b.ignore("email", "registries do not ask for it")
+		d.child(b, "auth", config.Auth).readAll()
 	}
-	b.entries("port_map", cty.String, "a port's number", func(label string, value cty.Value, at hcl.Range) {
-		port := b.knownPort(g, task, label, at)
-		switch to, err := strconv.ParseUint(value.AsString(), 10, 16); {
-		case port == nil:
+	// The archive of an image is looked for in the task's local directory.
+	if d.readAs("load", "load") && !job.StartsInTaskDir(config.Load) {
+		config.Load = "local/" + config.Load
+	}
+	if b := d.object("logging"); b != nil {
+		config.Logging = &pb.Logging{}
+		logging := d.child(b, "logging", config.Logging)
+		logging.readAs("driver", "type")
+		logging.readAll()
+	}
+	if b := d.object("healthchecks"); b != nil {
+		d.from(b).readAs("disable", "disable_healthchecks")
+		b.done()
+	}
+
+	config.Dns = &pb.Dns{}
+	dns := d.child(d.block, "dns", config.Dns)
+	for _, setting := range dockerDNSSettings {
+		dns.readAs(setting.name, setting.field)
+	}
+
+	d.decodePortMap(g, t, config)
+	d.decodeMounts(config)
+	d.decodeUlimits(config)
+	d.raiseMemoryMax("memory_hard_limit", t.Resources)
+	d.done()
+}
+
+// decodePortMap reads the older way to publish ports, which also sets where each one leads.
+func (d decoder) decodePortMap(g *pb.Group, t *pb.Task, config *pb.Docker) {
+	for _, e := range d.entries("port_map", cty.String, "a port's number") {
+		d.origins[d.path.Field("ports").Index(len(config.Ports))] = e.origin()
+		config.Ports = append(config.Ports, e.key)
+
+		port := job.FindPort(g.Ports, t.Name, e.key)
+		if port == nil {
+			continue // Package job reports it.
+		}
+		to, err := strconv.ParseUint(e.value.AsString(), 10, 16)
+		switch {
 		case err != nil || to == 0:
-			b.fail(at, "%s in port_map must be a whole number from 1 to 65535", label)
+			d.errorf(e.at(), "%s in port_map must be a whole number from 1 to 65535", e.key)
 		case port.To != 0 && port.To != uint32(to):
-			b.fail(at, "the port %q already goes to %d; remove one of the two", label, port.To)
+			d.errorf(e.at(), "the port %q already goes to %d; remove one of the two", e.key, port.To)
 		default:
-			port.To, d.Ports = uint32(to), append(d.Ports, port.Name)
-		}
-	})
-	for _, port := range g.Ports {
-		if port.Task == task {
-			d.Ports = append(d.Ports, port.Name)
-		}
-	}
-	slices.Sort(d.Ports)
-	if d.Ports = slices.Compact(d.Ports); g.Network.GetBridge() {
-		d.Ports = nil
-	}
-}
-
-func (b *block) containerNetwork(g *pb.Group, d *pb.Docker) {
-	b.text("network_mode", &d.NetworkMode)
-	b.text("hostname", &d.Hostname)
-	b.texts("network_aliases", &d.NetworkAliases)
-	if b.text("ipv4_address", &d.Ipv4Address) {
-		b.address("ipv4_address", d.Ipv4Address)
-	}
-	if b.text("ipv6_address", &d.Ipv6Address) {
-		b.address("ipv6_address", d.Ipv6Address)
-	}
-	if b.text("mac_address", &d.MacAddress) {
-		if _, err := net.ParseMAC(d.MacAddress); err != nil && !unresolved(d.MacAddress) {
-			b.fail(b.where("mac_address"), `mac_address must be one such as "02:42:ac:11:00:02"`)
-		}
-	}
-	d.Dns = b.dns("dns_servers", "dns_search_domains", "dns_options")
-	b.texts("extra_hosts", &d.ExtraHosts)
-	for _, entry := range d.ExtraHosts {
-		switch host, address, ok := strings.Cut(entry, ":"); {
-		case unresolved(entry):
-		case !ok || len(strings.Fields(host)) != 1:
-			b.fail(b.where("extra_hosts"), "%q in extra_hosts must be HOST:IP", entry)
-		case address != "host-gateway":
-			b.address("extra_hosts", strings.Trim(address, "[]"))
-		}
-	}
-	if mode, _, _ := strings.Cut(d.NetworkMode, ":"); mode == "host" || mode == "none" || mode == "container" {
-		for _, name := range []string{"network_aliases", "ipv4_address", "ipv6_address", "mac_address"} {
-			if b.has(name) {
-				b.warn(b.where(name), "%s has no effect with a network_mode of %s", name, mode)
-			}
-		}
-		for _, port := range g.Ports {
-			if slices.Contains(d.Ports, port.Name) && port.To != 0 && port.To != port.Static {
-				b.warn(b.where("network_mode"), "nothing is published with a network_mode of %s, so port %q does not lead to %d; make it static", mode, port.Name, port.To)
-			}
-		}
-	}
-	if !g.Network.GetBridge() || d.NetworkMode != "" {
-		return
-	}
-	for _, name := range []string{"hostname", "network_aliases", "ipv4_address", "ipv6_address", "mac_address"} {
-		if b.has(name) {
-			b.fail(b.where(name), "the tasks of a bridge group share one network, so a container cannot have its own %s; the group's network block takes a hostname", name)
+			port.To = uint32(to)
 		}
 	}
 }
 
-var devicePermissions = regexp.MustCompile(`^[rwm]{1,3}$`)
+// decodeUlimits reads entries of the form NAME = "SOFT:HARD", or NAME = "BOTH".
+func (d decoder) decodeUlimits(config *pb.Docker) {
+	// Package job refuses this number, with a message that also explains the form.
+	const malformed = -2
 
-func (b *block) privileges(d *pb.Docker) {
-	b.boolean("privileged", &d.Privileged)
-	b.boolean("readonly_rootfs", &d.ReadonlyRootfs)
-	d.CapAdd, d.CapDrop = b.capabilities("cap_add"), b.capabilities("cap_drop")
-	b.texts("security_opt", &d.SecurityOpt)
-	b.texts("group_add", &d.GroupAdd)
-	b.text("ipc_mode", &d.IpcMode)
-	for name, dst := range map[string]*string{"pid_mode": &d.PidMode, "uts_mode": &d.UtsMode, "userns_mode": &d.UsernsMode} {
-		choice(b, name, dst, map[string]string{"": "", "private": "", "host": "host"})
-	}
-	d.Sysctl = b.textMap("sysctl", nil)
-	for _, child := range b.atMost(maxMounts, b.objects("devices")) {
-		device := &pb.Device{CgroupPermissions: "rwm"}
-		child.require("host_path")
-		if child.text("host_path", &device.HostPath) && !path.IsAbs(device.HostPath) && !unresolved(device.HostPath) {
-			b.fail(child.where("host_path"), "host_path must be an absolute path")
-		}
-		child.text("container_path", &device.ContainerPath)
-		device.ContainerPath = cmp.Or(device.ContainerPath, device.HostPath)
-		if child.text("cgroup_permissions", &device.CgroupPermissions); !devicePermissions.MatchString(device.CgroupPermissions) {
-			b.fail(child.where("cgroup_permissions"), "cgroup_permissions is made of the letters r, w and m")
-		}
-		child.done()
-		d.Devices = append(d.Devices, device)
-	}
-}
-
-var ulimits = strings.Fields("core cpu data fsize locks memlock msgqueue nice nofile nproc rss rtprio rttime sigpending stack")
-
-func (b *block) limits(t *pb.Task, d *pb.Docker) {
-	b.bytes("shm_size", &d.ShmSize)
-	b.number("pids_limit", &d.PidsLimit, 0, 1<<22)
-	b.number("oom_score_adj", &d.OomScoreAdj, 0, 1000)
-	b.boolean("cpu_hard_limit", &d.CpuHardLimit)
-	if d.CpuHardLimit {
-		b.number("cpu_cfs_period", &d.CpuCfsPeriod, 1000, 1_000_000)
-	} else {
-		b.noEffect("cpu_cfs_period", "cpu_hard_limit is not set")
-	}
-	if b.text("cpuset_cpus", &d.CpusetCpus) && t.Resources.Cores > 0 {
-		b.fail(b.where("cpuset_cpus"), "the task is pinned by cores already; keep one of the two")
-	}
-	b.memoryMax("memory_hard_limit", t.Resources)
-	d.StorageOpt = b.textMap("storage_opt", nil)
-
-	limits := b.textMap("ulimit", nil)
+	limits := d.textMap("ulimit", nil)
 	for _, name := range slices.Sorted(maps.Keys(limits)) {
 		softText, hardText, _ := strings.Cut(limits[name], ":")
 		soft, softErr := strconv.ParseInt(softText, 10, 64)
 		hard, hardErr := strconv.ParseInt(cmp.Or(hardText, softText), 10, 64)
-		if !slices.Contains(ulimits, name) {
-			b.fail(b.where("ulimit"), "there is no ulimit %q%s", name, textfmt.Suggest(name, ulimits, ""))
-		} else if softErr != nil || hardErr != nil || min(soft, hard) < -1 || uint64(soft) > uint64(hard) {
-			b.fail(b.where("ulimit"), `the ulimit %s must be a number, or "SOFT:HARD" with the first no greater; -1 is no limit`, name)
+		if softErr != nil || hardErr != nil {
+			soft = malformed
 		}
-		d.Ulimits = append(d.Ulimits, &pb.Ulimit{Name: name, Soft: soft, Hard: hard})
+		config.Ulimits = append(config.Ulimits, &pb.Ulimit{Name: name, Soft: soft, Hard: hard})
 	}
+	d.derive("ulimit", "ulimits", job.Absent)
+}
+
+// decodeMounts reads the three ways to ask for a mount: volumes, mount and mounts.
+func (d decoder) decodeMounts(config *pb.Docker) {
+	volumeDriver, _ := d.text("volume_driver")
+	volumes, _ := d.texts("volumes")
+	for _, text := range volumes {
+		if m := d.parseShortMount(text, volumeDriver); m != nil {
+			mount := d.element(d.block, "mounts", m)
+			mount.derive("volumes", "source", job.Given)
+			mount.derive("volumes", "target", job.Given)
+		}
+	}
+	isVolume := func(m *pb.Mount) bool { return m.Type == pb.Mount_volume }
+	if volumeDriver != "" && !slices.ContainsFunc(config.Mounts, isVolume) {
+		d.warnf(d.rangeOf("volume_driver"), "volume_driver has no effect: nothing in volumes is a volume's name")
+	}
+
+	for _, b := range slices.Concat(d.objects("mount"), d.objects("mounts")) {
+		m := &pb.Mount{}
+		d.element(b, "mounts", m).decodeMount(m)
+	}
+}
+
+// parseShortMount reads SOURCE:TARGET[:OPTIONS]. It returns nil if text is not of that form.
+func (b *block) parseShortMount(text, volumeDriver string) *pb.Mount {
+	parts := strings.Split(text, ":")
+	if len(parts) < 2 || len(parts) > 3 {
+		b.errorf(b.rangeOf("volumes"), `%q in volumes must be SOURCE:TARGET or SOURCE:TARGET:ro, such as "local/conf:/etc/app"`, text)
+		return nil
+	}
+
+	m := &pb.Mount{Source: parts[0], Target: parts[1]}
+	isVolume := volumeDriver != "" && !strings.Contains(m.Source, "/") && !job.StartsInTaskDir(m.Source)
+	if isVolume {
+		m.Type = pb.Mount_volume
+		m.Driver = volumeDriver
+	} else {
+		m.Type = pb.Mount_host
+		m.Create = true
+	}
+
+	for option := range strings.SplitSeq(strings.Join(parts[2:], ""), ",") {
+		isLabel := option == "z" || option == "Z"
+		propagation := pb.Mount_Propagation(pb.Mount_Propagation_value[option])
+		switch {
+		case option == "" || option == "rw":
+		case option == "ro":
+			m.Readonly = true
+		case !isVolume && isLabel:
+			m.SelinuxLabel = option
+		case !isVolume && propagation != pb.Mount_no_propagation:
+			m.Propagation = propagation
+		case isVolume && option == "nocopy":
+			m.NoCopy = true
+		default:
+			b.errorf(b.rangeOf("volumes"), "%q in volumes has the option %q; the usual ones are ro and rw", text, option)
+		}
+	}
+	return m
+}
+
+func (d decoder) decodeMount(m *pb.Mount) {
+	d.read("type", "source", "target", "readonly")
+
+	const otherType = "it is for another type of mount"
+	bind, volume, tmpfs := d.object("bind_options"), d.object("volume_options"), d.object("tmpfs_options")
+	// options returns a decoder for the block of the mount's own type, which may be absent.
+	options := func(b *block) decoder {
+		return d.from(cmp.Or(b, d.newChild(d.kind, d.at, &hclsyntax.Body{})))
+	}
+
+	var own decoder
+	switch m.Type {
+	case pb.Mount_host:
+		ignoreBlocks(otherType, volume, tmpfs)
+		own = options(bind)
+		own.read("propagation")
+	case pb.Mount_tmpfs:
+		ignoreBlocks(otherType, bind, volume)
+		own = options(tmpfs)
+		own.read("size", "mode")
+	default:
+		ignoreBlocks(otherType, bind, tmpfs)
+		own = options(volume)
+		own.read("no_copy", "labels")
+		if b := own.object("driver_config"); b != nil {
+			d.from(b).readAs("name", "driver")
+			m.DriverOptions = b.textMap("options", nil)
+			b.done()
+		}
+	}
+	own.done()
+	d.done()
+}
+
+func (e encoder) encodeDocker() {
+	config := e.message.(*pb.Docker)
+	plain := fieldsExcept(config, dockerSpecialFields...)
+	e.writeSettings(plain)
+	if config.Load != "" {
+		e.text("load", relativeToLocal(config.Load))
+	}
+	if config.Dns != nil {
+		for _, setting := range dockerDNSSettings {
+			e.child("dns", config.Dns).writeAs(setting.name, setting.field)
+		}
+	}
+	e.encodeMounts(config)
+
+	e.writeBlocks(append(plain, "auth", "logging"))
+	e.optionalBlock("healthchecks", func() { e.writeAs("disable", "disable_healthchecks") })
+	limits := map[string]string{}
+	for _, u := range config.Ulimits {
+		limits[u.Name] = fmt.Sprintf("%d:%d", u.Soft, u.Hard)
+	}
+	e.table("ulimit", e.path.Field("ulimits"), limits)
+}
+
+// relativeToLocal returns a task path as seen from the task's local directory.
+func relativeToLocal(path string) string {
+	if rest, ok := strings.CutPrefix(path, "local/"); ok {
+		return rest
+	}
+	return "../" + path
+}
+
+// encodeMounts writes the mounts in their order. Only the short form can ask for a
+// missing source to be created, and those mounts are read first.
+func (e encoder) encodeMounts(config *pb.Docker) {
+	short := 0
+	for i, m := range config.Mounts {
+		if m.Create {
+			short = i + 1
+		}
+	}
+
+	var volumes []string
+	var volumeDriver string
+	for _, m := range config.Mounts[:short] {
+		volumes = append(volumes, formatShortMount(m))
+		volumeDriver = cmp.Or(volumeDriver, m.Driver)
+	}
+	if volumeDriver != "" {
+		e.text("volume_driver", volumeDriver)
+	}
+	if short > 0 {
+		e.list("volumes", volumes)
+	}
+
+	for i := short; i < len(config.Mounts); i++ {
+		m := config.Mounts[i]
+		e.block("mount", func() { e.element("mounts", i, m).encodeMount(m) })
+	}
+}
+
+// mountSource returns a source that cannot be taken for that of another type of mount.
+func mountSource(m *pb.Mount) string {
+	if m.Type == pb.Mount_task {
+		return "./" + m.Source
+	}
+	return m.Source
+}
+
+func formatShortMount(m *pb.Mount) string {
+	var options []string
+	if m.Readonly {
+		options = append(options, "ro")
+	}
+	if m.SelinuxLabel != "" {
+		options = append(options, m.SelinuxLabel)
+	}
+	if m.Propagation != pb.Mount_no_propagation {
+		options = append(options, m.Propagation.String())
+	}
+	if m.NoCopy {
+		options = append(options, "nocopy")
+	}
+
+	text := mountSource(m) + ":" + m.Target
+	if len(options) > 0 {
+		text += ":" + strings.Join(options, ",")
+	}
+	return text
+}
+
+func (e encoder) encodeMount(m *pb.Mount) {
+	e.write("type")
+	if m.Source != "" {
+		e.text("source", mountSource(m))
+	}
+	e.write("target", "readonly")
+
+	e.optionalBlock("bind_options", func() { e.write("propagation") })
+	e.optionalBlock("tmpfs_options", func() { e.write("size", "mode") })
+	e.optionalBlock("volume_options", func() {
+		e.write("no_copy", "labels")
+		e.optionalBlock("driver_config", func() {
+			e.writeAs("name", "driver")
+			e.writeAs("options", "driver_options")
+		})
+	})
 }

@@ -10,59 +10,66 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty"
 
+	"muster/internal/job"
 	"muster/pb"
 )
 
 // prepare rewrites every expression in body before any is evaluated. A ${name}
-// that only the node can resolve becomes its own text, and what can multiply
+// that only the node can resolve becomes its own text, and whatever can multiply
 // is charged to the budget.
 //
-// bound holds the iterators of the dynamic blocks around body.
-func (r *reader) prepare(body *hclsyntax.Body, bound ...string) {
+// iterators holds the names that the dynamic blocks around body bind.
+func (r *reader) prepare(body *hclsyntax.Body, iterators ...string) {
 	for _, attr := range body.Attributes {
 		// A value of the node's needs no quotes.
-		if ref, ok := attr.Expr.(*hclsyntax.ScopeTraversalExpr); ok && !slices.Contains(bound, ref.Traversal.RootName()) && ofTheNode(dotted(ref)) {
+		ref, isRef := attr.Expr.(*hclsyntax.ScopeTraversalExpr)
+		if isRef && !slices.Contains(iterators, ref.Traversal.RootName()) && isNodeValue(dottedName(ref)) {
 			attr.Expr = &hclsyntax.TemplateWrapExpr{Wrapped: ref, SrcRange: ref.SrcRange}
 		}
-		r.prepareExpr(attr.Expr, bound...)
+		r.prepareExpr(attr.Expr, iterators...)
 	}
+
 	for _, b := range body.Blocks {
 		if b.Type == "dynamic" {
-			r.prepare(b.Body, append(slices.Clip(bound), iteratorOf(b))...)
+			r.prepare(b.Body, append(slices.Clip(iterators), iteratorOf(b))...)
 		} else {
-			r.prepare(b.Body, bound...)
+			r.prepare(b.Body, iterators...)
 		}
 	}
 }
 
-func (r *reader) prepareExpr(expr hclsyntax.Expression, bound ...string) {
-	free := map[hcl.Range]bool{} // leaves out the names that a `for` binds
+func (r *reader) prepareExpr(expr hclsyntax.Expression, iterators ...string) {
+	// Variables leaves out the names that a `for` binds.
+	unbound := map[hcl.Range]bool{}
 	for _, traversal := range expr.Variables() {
-		if root := traversal.RootName(); root != "var" && root != "local" && !slices.Contains(bound, root) {
-			free[traversal.SourceRange()] = true
+		if root := traversal.RootName(); root != "var" && root != "local" && !slices.Contains(iterators, root) {
+			unbound[traversal.SourceRange()] = true
 		}
 	}
-	keep := func(part *hclsyntax.Expression) {
-		if ref, ok := (*part).(*hclsyntax.ScopeTraversalExpr); ok && free[ref.Traversal.SourceRange()] {
-			*part = &hclsyntax.LiteralValueExpr{Val: cty.StringVal("${" + r.runtimeName(ref) + "}"), SrcRange: ref.SrcRange}
+	leaveToNode := func(part *hclsyntax.Expression) {
+		if ref, ok := (*part).(*hclsyntax.ScopeTraversalExpr); ok && unbound[ref.Traversal.SourceRange()] {
+			*part = r.nodeReference(ref)
 		}
 	}
-	// What is copied into a result is charged. What is only looked at must fit a limit.
+
+	// A part that is copied into a result is charged to the budget. One that is only
+	// looked at must fit a limit. Parts are wrapped after the walk, so as not to disturb it.
 	var charged []*hclsyntax.Expression
 	limited := map[*hclsyntax.Expression]int{}
-	limit := func(most int, parts ...*hclsyntax.Expression) {
+	limit := func(size int, parts ...*hclsyntax.Expression) {
 		for _, part := range parts {
-			limited[part] = most
+			limited[part] = size
 		}
 	}
-	hclsyntax.VisitAll(expr, func(node hclsyntax.Node) hcl.Diagnostics { //nolint:errcheck // the visitor returns none
+
+	visit(expr, func(node hclsyntax.Node) {
 		switch e := node.(type) {
 		case *hclsyntax.TemplateWrapExpr:
-			keep(&e.Wrapped)
+			leaveToNode(&e.Wrapped)
 		case *hclsyntax.TemplateExpr:
 			for i := range e.Parts {
 				if _, literal := e.Parts[i].(*hclsyntax.LiteralValueExpr); !literal {
-					keep(&e.Parts[i])
+					leaveToNode(&e.Parts[i])
 					charged = append(charged, &e.Parts[i])
 				}
 			}
@@ -72,6 +79,7 @@ func (r *reader) prepareExpr(expr hclsyntax.Expression, bound ...string) {
 				charged = append(charged, &e.KeyExpr)
 			}
 		case *hclsyntax.FunctionCallExpr:
+			r.loadFunctions()
 			for i := range e.Args {
 				limit(maxExpansion/len(e.Args), &e.Args[i])
 			}
@@ -87,44 +95,48 @@ func (r *reader) prepareExpr(expr hclsyntax.Expression, bound ...string) {
 			}
 		case *hclsyntax.LiteralValueExpr:
 			if outOfRange(e.Val) {
-				r.fail(e.SrcRange, "this number is out of range")
+				r.errorf(e.SrcRange, "this number is out of range")
 				e.Val = cty.Zero
 			}
 		}
-		return nil
 	})
+
 	for _, part := range charged {
 		*part = r.meter(*part, 0)
 	}
-	for part, most := range limited {
-		*part = r.meter(*part, most)
+	for part, size := range limited {
+		*part = r.meter(*part, size)
 	}
 }
 
-// runtimeName is dotted, and notes a name that the node may not know.
-func (r *reader) runtimeName(ref *hclsyntax.ScopeTraversalExpr) string {
-	name := dotted(ref)
-	if _, seen := r.unknown[name]; !seen && !ofTheNode(name) {
-		r.unknown[name] = ref.SrcRange
+// nodeReference returns the text ${name} for a reference that is left to the node,
+// and notes a name that the node may not know.
+func (r *reader) nodeReference(ref *hclsyntax.ScopeTraversalExpr) hclsyntax.Expression {
+	name := dottedName(ref)
+	if _, seen := r.unknownNames[name]; !seen && !isNodeValue(name) {
+		r.unknownNames[name] = ref.SrcRange
 	}
-	return name
+	return &hclsyntax.LiteralValueExpr{Val: cty.StringVal("${" + name + "}"), SrcRange: ref.SrcRange}
 }
 
-func ofTheNode(name string) bool {
-	return slices.ContainsFunc([]string{"NOMAD_", "MUSTER_", "attr.", "node.", "meta."}, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+// isNodeValue reports whether a name is of the kind that the node resolves in any task.
+func isNodeValue(name string) bool {
+	prefixes := []string{"NOMAD_", "MUSTER_", "attr.", "node.", "meta."}
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
 
-// dotted returns a reference in the form that the node looks up.
-func dotted(ref *hclsyntax.ScopeTraversalExpr) string {
+// dottedName returns a reference in the form that the node looks up.
+func dottedName(ref *hclsyntax.ScopeTraversalExpr) string {
 	parts := []string{ref.Traversal.RootName()}
 	for _, step := range ref.Traversal[1:] {
 		switch s := step.(type) {
 		case hcl.TraverseAttr:
 			parts = append(parts, s.Name)
 		case hcl.TraverseIndex:
-			if s.Key.Type() == cty.String {
+			switch s.Key.Type() {
+			case cty.String:
 				parts = append(parts, s.Key.AsString())
-			} else if s.Key.Type() == cty.Number {
+			case cty.Number:
 				parts = append(parts, s.Key.AsBigFloat().Text('g', 10))
 			}
 		}
@@ -132,121 +144,53 @@ func dotted(ref *hclsyntax.ScopeTraversalExpr) string {
 	return strings.TrimPrefix(strings.Join(parts, "."), "env.")
 }
 
-var assignment = regexp.MustCompile(`([\w.]+)[ \t]*=`)
+// envAssignment matches the name in a line of a template that sets a variable.
+var envAssignment = regexp.MustCompile(`([\w.]+)[ \t]*=`)
 
-// warnUnknown warns of each ${name} that nothing will resolve.
-func (r *reader) warnUnknown(spec *pb.JobSpec) {
-	for _, g := range spec.Groups {
+// warnOfUnknownNames warns of each ${name} that nothing will resolve.
+func (r *reader) warnOfUnknownNames() {
+	if len(r.unknownNames) == 0 {
+		return
+	}
+	for _, g := range r.spec.Groups {
 		for _, t := range g.Tasks {
-			for name := range t.Env {
-				delete(r.unknown, name)
-			}
-			for _, template := range t.Templates {
-				if template.Env {
-					for _, m := range assignment.FindAllStringSubmatch(template.Data, -1) {
-						delete(r.unknown, m[1])
-					}
-				}
+			for _, name := range variablesOf(t) {
+				delete(r.unknownNames, name)
 			}
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(r.unknown)) {
-		if !slices.Contains(serviceNameParts, name) {
-			r.warn(r.unknown[name], "${%s} is not a variable of the job or the node, and stays as typed; write $${%[1]s} if that is what you want", name)
+
+	for _, name := range slices.Sorted(maps.Keys(r.unknownNames)) {
+		if !slices.Contains(job.ServiceNameVariables, name) {
+			r.warnf(r.unknownNames[name],
+				"${%s} is not a variable of the job or the node, and stays as typed; write $${%[1]s} if that is what you want", name)
 		}
 	}
 }
 
-// maxExpansion is the reader's whole budget.
-const maxExpansion = 16 * MaxSize
-
-// metered is an expression whose results are charged to the reader's budget,
-// or only held to a limit if it has one.
-type metered struct {
-	// The parentheses make a walk of the syntax visit the expression, and not only its children.
-	*hclsyntax.ParenthesesExpr
-	reader *reader
-	limit  int
-}
-
-func (r *reader) meter(expr hclsyntax.Expression, limit int) metered {
-	return metered{&hclsyntax.ParenthesesExpr{Expression: expr, SrcRange: expr.Range()}, r, limit}
-}
-
-// UnwrapExpression lets a type such as list(string) be read from its syntax.
-func (m metered) UnwrapExpression() hcl.Expression { return m.Expression }
-
-func (m metered) Value(ctx *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
-	r := m.reader
-	if r.budget < 0 {
-		return cty.DynamicVal, nil
-	}
-	value, diags := m.Expression.Value(ctx)
-	if r.budget < 0 {
-		return cty.DynamicVal, nil // a part of it has been reported
-	}
-	if m.limit == 0 {
-		r.budget -= size(value, r.budget)
-	} else if size(value, m.limit) > m.limit {
-		r.budget = -1
-	}
-	if r.budget < 0 {
-		// Recorded here, because try() and can() would swallow a diagnostic.
-		r.fail(m.Range(), "this expands to more than the limit of 16 MiB; keep large data outside the job")
-		return cty.DynamicVal, nil
-	}
-	return value, diags
-}
-
-// tooManyDigits reports whether a number has more than about a thousand.
-// Writing out one such as 1e600000000 would take hours.
-func tooManyDigits(number cty.Value) bool {
-	exponent := number.AsBigFloat().MantExp(nil)
-	return max(exponent, -exponent) > 3000
-}
-
-// outOfRange reports whether a value holds a number that cannot be written as HCL.
-func outOfRange(value cty.Value) bool {
-	for _, v := range cty.DeepValues(value) {
-		if v.Type() == cty.Number && v.IsKnown() && !v.IsNull() && (v.AsBigFloat().IsInf() || tooManyDigits(v)) {
-			return true
+// variablesOf returns the names that a task's env sets, and those that its templates seem to.
+func variablesOf(t *pb.Task) []string {
+	names := slices.Collect(maps.Keys(t.Env))
+	for _, template := range t.Templates {
+		if !template.Env {
+			continue
+		}
+		for _, m := range envAssignment.FindAllStringSubmatch(template.Data, -1) {
+			names = append(names, m[1])
 		}
 	}
-	return false
+	return names
 }
 
-// size returns about how many bytes a value takes, or anything over limit if it is more.
-func size(v cty.Value, limit int) int {
-	const overhead = 64
-	switch {
-	case !v.IsKnown() || v.IsNull():
-	case v.Type() == cty.String:
-		return overhead + len(v.AsString())
-	case v.Type() == cty.Number && tooManyDigits(v):
-		return maxExpansion + 1
-	case v.Type() == cty.Number:
-		exponent := v.AsBigFloat().MantExp(nil)
-		return overhead + max(exponent, -exponent)/3
-	case v.CanIterateElements():
-		n := overhead
-		for it := v.ElementIterator(); n <= limit && it.Next(); {
-			_, element := it.Element()
-			n += size(element, limit-n)
-		}
-		return n
-	}
-	return overhead
-}
-
-// evaluate returns an expression's value, or false if it has none.
+// evaluate returns the value of an expression outside any dynamic block, or false if it has none.
 func (r *reader) evaluate(expr hclsyntax.Expression) (cty.Value, bool) {
 	return r.evaluateIn(r.ctx, expr)
 }
 
 func (r *reader) evaluateIn(scope *hcl.EvalContext, expr hclsyntax.Expression) (cty.Value, bool) {
-	whole := r.meter(expr, 0)
-	r.evaluating.Store(&whole.SrcRange)
-	value, diags := whole.Value(scope)
+	metered := r.meter(expr, 0)
+	r.evaluating.Store(&metered.SrcRange)
+	value, diags := metered.Value(scope)
 	// An unknown value comes of an error that has been reported where it arose.
-	return value, r.check(diags) && r.budget >= 0 && value.IsWhollyKnown()
+	return value, r.checkDiagnostics(diags) && r.budget >= 0 && value.IsWhollyKnown()
 }

@@ -25,55 +25,112 @@ import (
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/function"
 	"github.com/zclconf/go-cty/cty/function/stdlib"
+
+	"muster/internal/job"
 )
+
+// loadFunctions makes the functions available to expressions. Most files call
+// none, and building the table is a large part of the cost of reading those.
+func (r *reader) loadFunctions() {
+	if r.ctx.Functions == nil {
+		r.ctx.Functions = r.functions()
+	}
+}
 
 // functions returns what a job file may call.
 func (r *reader) functions() map[string]function.Function {
 	return map[string]function.Function{
-		"abs": stdlib.AbsoluteFunc, "ceil": stdlib.CeilFunc, "floor": stdlib.FloorFunc, "log": stdlib.LogFunc,
-		"max": stdlib.MaxFunc, "min": stdlib.MinFunc, "parseint": stdlib.ParseIntFunc, "pow": stdlib.PowFunc,
-		"signum": stdlib.SignumFunc,
+		"abs":      stdlib.AbsoluteFunc,
+		"ceil":     stdlib.CeilFunc,
+		"floor":    stdlib.FloorFunc,
+		"log":      stdlib.LogFunc,
+		"max":      stdlib.MaxFunc,
+		"min":      stdlib.MinFunc,
+		"parseint": stdlib.ParseIntFunc,
+		"pow":      stdlib.PowFunc,
+		"signum":   stdlib.SignumFunc,
 
-		"chomp": stdlib.ChompFunc, "lower": stdlib.LowerFunc, "regex": stdlib.RegexFunc, "regexall": stdlib.RegexAllFunc,
-		"split": stdlib.SplitFunc, "strlen": stdlib.StrlenFunc, "strrev": stdlib.ReverseFunc, "substr": stdlib.SubstrFunc,
-		"title": stdlib.TitleFunc, "trim": stdlib.TrimFunc, "trimprefix": stdlib.TrimPrefixFunc,
-		"trimspace": stdlib.TrimSpaceFunc, "trimsuffix": stdlib.TrimSuffixFunc, "upper": stdlib.UpperFunc,
-		"startswith": stringTest(strings.HasPrefix), "endswith": stringTest(strings.HasSuffix),
-		"strcontains": stringTest(strings.Contains),
+		"chomp":       stdlib.ChompFunc,
+		"lower":       stdlib.LowerFunc,
+		"regex":       stdlib.RegexFunc,
+		"regexall":    stdlib.RegexAllFunc,
+		"split":       stdlib.SplitFunc,
+		"strlen":      stdlib.StrlenFunc,
+		"strrev":      stdlib.ReverseFunc,
+		"substr":      stdlib.SubstrFunc,
+		"title":       stdlib.TitleFunc,
+		"trim":        stdlib.TrimFunc,
+		"trimprefix":  stdlib.TrimPrefixFunc,
+		"trimspace":   stdlib.TrimSpaceFunc,
+		"trimsuffix":  stdlib.TrimSuffixFunc,
+		"upper":       stdlib.UpperFunc,
+		"startswith":  predicateFunc(strings.HasPrefix),
+		"endswith":    predicateFunc(strings.HasSuffix),
+		"strcontains": predicateFunc(strings.Contains),
 
 		"format":        bounded(stdlib.FormatFunc, formatSize),
-		"formatlist":    bounded(stdlib.FormatListFunc, func(a []cty.Value) int { return formatSize(a) * longest(a[1:]) }),
-		"indent":        bounded(stdlib.IndentFunc, func(a []cty.Value) int { return whole(a[0]) * strings.Count(a[1].AsString(), "\n") }),
-		"join":          bounded(stdlib.JoinFunc, func(a []cty.Value) int { return len(a[0].AsString()) * longest(a[1:]) }),
-		"replace":       bounded(stdlib.ReplaceFunc, func(a []cty.Value) int { return strings.Count(a[0].AsString(), a[1].AsString()) * len(a[2].AsString()) }),
-		"regex_replace": bounded(stdlib.RegexReplaceFunc, func(a []cty.Value) int { return len(a[0].AsString()) * len(a[2].AsString()) / 8 }),
+		"formatlist":    bounded(stdlib.FormatListFunc, formatListSize),
+		"indent":        bounded(stdlib.IndentFunc, indentSize),
+		"join":          bounded(stdlib.JoinFunc, joinSize),
+		"replace":       bounded(stdlib.ReplaceFunc, replaceSize),
+		"regex_replace": bounded(stdlib.RegexReplaceFunc, regexReplaceSize),
 		"setproduct":    bounded(stdlib.SetProductFunc, productSize),
 
-		"chunklist": stdlib.ChunklistFunc, "coalesce": stdlib.CoalesceFunc, "coalescelist": stdlib.CoalesceListFunc,
-		"compact": stdlib.CompactFunc, "concat": stdlib.ConcatFunc, "contains": stdlib.ContainsFunc,
-		"distinct": stdlib.DistinctFunc, "element": stdlib.ElementFunc, "flatten": stdlib.FlattenFunc,
-		"index": indexFunc, "keys": stdlib.KeysFunc, "length": lengthFunc, "lookup": stdlib.LookupFunc,
-		"merge": stdlib.MergeFunc, "range": stdlib.RangeFunc, "reverse": stdlib.ReverseListFunc,
-		"setintersection": stdlib.SetIntersectionFunc, "setsubtract": stdlib.SetSubtractFunc,
-		"setunion": stdlib.SetUnionFunc, "slice": stdlib.SliceFunc, "sort": stdlib.SortFunc,
-		"values": stdlib.ValuesFunc, "zipmap": stdlib.ZipmapFunc,
+		"chunklist":       stdlib.ChunklistFunc,
+		"coalesce":        stdlib.CoalesceFunc,
+		"coalescelist":    stdlib.CoalesceListFunc,
+		"compact":         stdlib.CompactFunc,
+		"concat":          stdlib.ConcatFunc,
+		"contains":        stdlib.ContainsFunc,
+		"distinct":        stdlib.DistinctFunc,
+		"element":         stdlib.ElementFunc,
+		"flatten":         stdlib.FlattenFunc,
+		"index":           indexFunc,
+		"keys":            stdlib.KeysFunc,
+		"length":          lengthFunc,
+		"lookup":          stdlib.LookupFunc,
+		"merge":           stdlib.MergeFunc,
+		"range":           stdlib.RangeFunc,
+		"reverse":         stdlib.ReverseListFunc,
+		"setintersection": stdlib.SetIntersectionFunc,
+		"setsubtract":     stdlib.SetSubtractFunc,
+		"setunion":        stdlib.SetUnionFunc,
+		"slice":           stdlib.SliceFunc,
+		"sort":            stdlib.SortFunc,
+		"values":          stdlib.ValuesFunc,
+		"zipmap":          stdlib.ZipmapFunc,
 
-		"tobool": stdlib.MakeToFunc(cty.Bool), "tonumber": stdlib.MakeToFunc(cty.Number), "tostring": stdlib.MakeToFunc(cty.String),
-		"tolist": stdlib.MakeToFunc(cty.List(cty.DynamicPseudoType)), "tomap": stdlib.MakeToFunc(cty.Map(cty.DynamicPseudoType)),
-		"toset": stdlib.MakeToFunc(cty.Set(cty.DynamicPseudoType)), "can": tryfunc.CanFunc, "try": tryfunc.TryFunc,
+		"tobool":   stdlib.MakeToFunc(cty.Bool),
+		"tonumber": stdlib.MakeToFunc(cty.Number),
+		"tostring": stdlib.MakeToFunc(cty.String),
+		"tolist":   stdlib.MakeToFunc(cty.List(cty.DynamicPseudoType)),
+		"tomap":    stdlib.MakeToFunc(cty.Map(cty.DynamicPseudoType)),
+		"toset":    stdlib.MakeToFunc(cty.Set(cty.DynamicPseudoType)),
+		"can":      tryfunc.CanFunc,
+		"try":      tryfunc.TryFunc,
 
-		"csvdecode": stdlib.CSVDecodeFunc, "jsondecode": stdlib.JSONDecodeFunc, "jsonencode": stdlib.JSONEncodeFunc,
-		"yamldecode": yaml.YAMLDecodeFunc, "yamlencode": yaml.YAMLEncodeFunc,
-		"base64encode": mapping(func(s string) string { return base64.StdEncoding.EncodeToString([]byte(s)) }),
-		"base64decode": fallible(base64Decode), "urlencode": mapping(url.QueryEscape),
-		"md5": digest(md5.New), "sha1": digest(sha1.New), "sha256": digest(sha256.New), "sha512": digest(sha512.New),
+		"csvdecode":    stdlib.CSVDecodeFunc,
+		"jsondecode":   stdlib.JSONDecodeFunc,
+		"jsonencode":   stdlib.JSONEncodeFunc,
+		"yamldecode":   yaml.YAMLDecodeFunc,
+		"yamlencode":   yaml.YAMLEncodeFunc,
+		"base64encode": transformFunc(func(s string) string { return base64.StdEncoding.EncodeToString([]byte(s)) }),
+		"base64decode": fallibleFunc(base64Decode),
+		"urlencode":    transformFunc(url.QueryEscape),
+		"md5":          digestFunc(md5.New),
+		"sha1":         digestFunc(sha1.New),
+		"sha256":       digestFunc(sha256.New),
+		"sha512":       digestFunc(sha512.New),
 
-		"formatdate": stdlib.FormatDateFunc, "timeadd": stdlib.TimeAddFunc,
-		"timestamp": nullary(func() string { return time.Now().UTC().Format(time.RFC3339) }),
-		"uuidv4":    nullary(uuid.NewString),
+		"formatdate": stdlib.FormatDateFunc,
+		"timeadd":    stdlib.TimeAddFunc,
+		"timestamp":  generatorFunc(func() string { return time.Now().UTC().Format(time.RFC3339) }),
+		"uuidv4":     generatorFunc(uuid.NewString),
 
-		"basename": mapping(path.Base), "dirname": mapping(path.Dir),
-		"file": fallible(r.readFile), "fileexists": r.fileExists(),
+		"basename":   transformFunc(path.Base),
+		"dirname":    transformFunc(path.Dir),
+		"file":       fallibleFunc(r.readFile),
+		"fileexists": r.fileExistsFunc(),
 	}
 }
 
@@ -85,7 +142,8 @@ func stringParams(n int) []function.Parameter {
 	return params
 }
 
-func simple(params int, result cty.Type, impl func([]cty.Value) (cty.Value, error)) function.Function {
+// stringFunc returns a function that takes that many strings.
+func stringFunc(params int, result cty.Type, impl func([]cty.Value) (cty.Value, error)) function.Function {
 	return function.New(&function.Spec{
 		Params: stringParams(params),
 		Type:   function.StaticReturnType(result),
@@ -93,29 +151,34 @@ func simple(params int, result cty.Type, impl func([]cty.Value) (cty.Value, erro
 	})
 }
 
-func fallible(f func(string) (string, error)) function.Function {
-	return simple(1, cty.String, func(args []cty.Value) (cty.Value, error) {
+// fallibleFunc returns a function from a string to a string, which may fail.
+func fallibleFunc(f func(string) (string, error)) function.Function {
+	return stringFunc(1, cty.String, func(args []cty.Value) (cty.Value, error) {
 		s, err := f(args[0].AsString())
 		return cty.StringVal(s), err
 	})
 }
 
-func mapping(f func(string) string) function.Function {
-	return fallible(func(s string) (string, error) { return f(s), nil })
+// transformFunc returns a function from a string to a string.
+func transformFunc(f func(string) string) function.Function {
+	return fallibleFunc(func(s string) (string, error) { return f(s), nil })
 }
 
-func nullary(f func() string) function.Function {
-	return simple(0, cty.String, func([]cty.Value) (cty.Value, error) { return cty.StringVal(f()), nil })
+// generatorFunc returns a function that takes nothing and gives a string.
+func generatorFunc(f func() string) function.Function {
+	return stringFunc(0, cty.String, func([]cty.Value) (cty.Value, error) { return cty.StringVal(f()), nil })
 }
 
-func stringTest(f func(a, b string) bool) function.Function {
-	return simple(2, cty.Bool, func(args []cty.Value) (cty.Value, error) {
+// predicateFunc returns a function that tests two strings.
+func predicateFunc(f func(a, b string) bool) function.Function {
+	return stringFunc(2, cty.Bool, func(args []cty.Value) (cty.Value, error) {
 		return cty.BoolVal(f(args[0].AsString(), args[1].AsString())), nil
 	})
 }
 
-func digest(newHash func() hash.Hash) function.Function {
-	return mapping(func(s string) string {
+// digestFunc returns a function that gives the hash of a string, in hex.
+func digestFunc(newHash func() hash.Hash) function.Function {
+	return transformFunc(func(s string) string {
 		h := newHash()
 		h.Write([]byte(s))
 		return hex.EncodeToString(h.Sum(nil))
@@ -130,8 +193,8 @@ func base64Decode(s string) (string, error) {
 	return string(decoded), err
 }
 
-func (r *reader) fileExists() function.Function {
-	return simple(1, cty.Bool, func(args []cty.Value) (cty.Value, error) {
+func (r *reader) fileExistsFunc() function.Function {
+	return stringFunc(1, cty.Bool, func(args []cty.Value) (cty.Value, error) {
 		_, err := r.readFile(args[0].AsString())
 		if errors.Is(err, fs.ErrNotExist) {
 			return cty.False, nil
@@ -188,12 +251,31 @@ func bounded(f function.Function, estimate func([]cty.Value) int) function.Funct
 	})
 }
 
-func whole(v cty.Value) int {
-	n, _ := v.AsBigFloat().Int64()
-	return int(min(n, 1<<30))
+// The functions below estimate the size of a result from the arguments.
+
+// maxEstimate caps the factors of an estimate, so that their product cannot overflow.
+const maxEstimate = 1 << 30
+
+func indentSize(args []cty.Value) int {
+	spaces, _ := args[0].AsBigFloat().Int64()
+	return int(min(spaces, maxEstimate)) * strings.Count(args[1].AsString(), "\n")
 }
 
-func longest(values []cty.Value) int {
+func joinSize(args []cty.Value) int { return len(args[0].AsString()) * longestCollection(args[1:]) }
+
+func replaceSize(args []cty.Value) int {
+	return strings.Count(args[0].AsString(), args[1].AsString()) * len(args[2].AsString())
+}
+
+// regexReplaceSize supposes a match in every eight bytes.
+func regexReplaceSize(args []cty.Value) int {
+	return len(args[0].AsString()) * len(args[2].AsString()) / 8
+}
+
+func formatListSize(args []cty.Value) int { return formatSize(args) * longestCollection(args[1:]) }
+
+// longestCollection returns the length of the longest collection among values, and at least 1.
+func longestCollection(values []cty.Value) int {
 	n := 1
 	for _, v := range values {
 		if !v.IsNull() && v.CanIterateElements() {
@@ -206,11 +288,12 @@ func longest(values []cty.Value) int {
 func productSize(sets []cty.Value) int {
 	n := 64
 	for i := range sets {
-		n = min(n*longest(sets[i:i+1]), 1<<30)
+		n = min(n*longestCollection(sets[i:i+1]), maxEstimate)
 	}
 	return n
 }
 
+// formatWidth matches the width and the precision of a verb in a format.
 var formatWidth = regexp.MustCompile(`%[-+# 0]*(\d*)\.?(\d*)`)
 
 func formatSize(args []cty.Value) int {
@@ -218,12 +301,12 @@ func formatSize(args []cty.Value) int {
 	n := len(format)
 	largest := 0
 	for _, arg := range args[1:] {
-		largest = max(largest, size(arg, MaxSize)/longest([]cty.Value{arg}))
+		largest = max(largest, sizeOf(arg, job.MaxSize)/longestCollection([]cty.Value{arg}))
 	}
 	for _, verb := range formatWidth.FindAllStringSubmatch(format, -1) {
-		width, _ := strconv.ParseInt(verb[1], 10, 32) // out of range gives the largest value
+		width, _ := strconv.ParseInt(verb[1], 10, 32) // A number out of range gives the largest value.
 		precision, _ := strconv.ParseInt(verb[2], 10, 32)
-		n = min(n+largest+int(width+precision), 1<<30)
+		n = min(n+largest+int(width+precision), maxEstimate)
 	}
 	return n
 }

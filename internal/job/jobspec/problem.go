@@ -12,8 +12,12 @@ import (
 	"muster/internal/base/textfmt"
 )
 
-// maxProblems is how many errors, or warnings, are reported for one file.
-const maxProblems = 10
+const (
+	// maxReported is how many errors, or warnings, are reported for one file.
+	maxReported = 10
+	// maxCollected is how many are kept while reading, from which the first in the file are picked.
+	maxCollected = 10 * maxReported
+)
 
 // Problem is an error or a warning, with its place.
 type Problem struct {
@@ -46,45 +50,56 @@ func (e *Error) Error() string {
 	return strings.Join(lines, "\n")
 }
 
-func fileError(file string, line int, format string, args ...any) *Error {
-	return &Error{[]Problem{{File: file, Line: line, Message: fmt.Sprintf(format, args...)}}}
+func fileError(file string, line int, message string) *Error {
+	return &Error{Problems: []Problem{{File: file, Line: line, Message: message}}}
 }
 
-func tooLarge(file string) *Error {
-	return fileError(file, 0, "the job is larger than the limit of 1 MiB, counting its variables and the files that it reads; keep large data outside it")
-}
+const tooLargeMessage = "the job is larger than the limit of 1 MiB, counting its variables and the files that it reads; " +
+	"keep large data outside it"
+
+func tooLarge(file string) *Error { return fileError(file, 0, tooLargeMessage) }
 
 func (r *reader) problem(at hcl.Range, message string) Problem {
 	p := Problem{File: cmp.Or(at.Filename, r.source.Filename), Line: at.Start.Line, Message: textfmt.Clip(message, 600)}
-	if text := r.source.Text; p.File == r.source.Filename && p.Line > 0 && at.Start.Byte < len(text) {
-		line, _, _ := strings.Cut(text[strings.LastIndexByte(text[:at.Start.Byte], '\n')+1:], "\n")
-		p.Excerpt = strings.Map(visible, textfmt.Clip(strings.TrimSpace(line), 120))
+	text := r.source.Text
+	if p.File == r.source.Filename && p.Line > 0 && at.Start.Byte < len(text) {
+		start := strings.LastIndexByte(text[:at.Start.Byte], '\n') + 1
+		line, _, _ := strings.Cut(text[start:], "\n")
+		p.Excerpt = strings.Map(replaceControl, textfmt.Clip(strings.TrimSpace(line), 120))
 	}
 	return p
 }
 
-// visible shows a control character, which a terminal would obey or hide.
-func visible(r rune) rune {
+// replaceControl replaces a control character, which a terminal would obey or hide.
+func replaceControl(r rune) rune {
 	if r != '\t' && unicode.IsControl(r) {
 		return unicode.ReplacementChar
 	}
 	return r
 }
 
-func (r *reader) fail(at hcl.Range, format string, args ...any) {
-	if len(r.errors) < 10*maxProblems {
+func (r *reader) errorf(at hcl.Range, format string, args ...any) {
+	if len(r.errors) < maxCollected {
 		r.errors = append(r.errors, r.problem(at, fmt.Sprintf(format, args...)))
 	}
 }
 
-func (r *reader) warn(at hcl.Range, format string, args ...any) {
-	if len(r.warnings) < 10*maxProblems {
+func (r *reader) warnf(at hcl.Range, format string, args ...any) {
+	if len(r.warnings) < maxCollected {
 		r.warnings = append(r.warnings, r.problem(at, fmt.Sprintf(format, args...)))
 	}
 }
 
-// check records HCL's own errors, and reports whether there were none.
-func (r *reader) check(diags hcl.Diagnostics) bool {
+// check records err, and reports whether it is nil.
+func (r *reader) check(at hcl.Range, err error) bool {
+	if err != nil {
+		r.errorf(at, "%v", err)
+	}
+	return err == nil
+}
+
+// checkDiagnostics records HCL's own errors, and reports whether there were none.
+func (r *reader) checkDiagnostics(diags hcl.Diagnostics) bool {
 	for _, d := range diags {
 		var at hcl.Range
 		if d.Subject != nil {
@@ -94,17 +109,20 @@ func (r *reader) check(diags hcl.Diagnostics) bool {
 		if d.Detail != "" {
 			message += ": " + strings.Join(strings.Fields(d.Detail), " ")
 		}
-		r.fail(at, "%s", message)
+		r.errorf(at, "%s", message)
 	}
 	return !diags.HasErrors()
 }
 
-// tidied puts problems in the order of the file, once each. A block that
-// several groups inherit is read several times.
-func tidied(problems []Problem) []Problem {
+// err returns the errors that have been recorded, of which there must be one.
+func (r *reader) err() *Error { return &Error{Problems: firstProblems(r.errors)} }
+
+// firstProblems returns the first few problems in the order of the file. It drops
+// repeats, since a block that several groups inherit is read several times.
+func firstProblems(problems []Problem) []Problem {
 	slices.SortStableFunc(problems, func(a, b Problem) int {
 		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Message, b.Message))
 	})
 	problems = slices.Compact(problems)
-	return problems[:min(len(problems), maxProblems)]
+	return problems[:min(len(problems), maxReported)]
 }

@@ -15,10 +15,14 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"muster/internal/job"
 )
 
-// ReadLimited reads what a job may hold, and one byte more to show that it was too much.
-func ReadLimited(r io.Reader) ([]byte, error) { return io.ReadAll(io.LimitReader(r, MaxSize+1)) }
+// This file takes a file from its bytes to its syntax.
+
+// ReadLimited reads as much as a job may hold, and one byte more to show that there was too much.
+func ReadLimited(r io.Reader) ([]byte, error) { return io.ReadAll(io.LimitReader(r, job.MaxSize+1)) }
 
 // ReadFile is ReadLimited for the file at path. Its errors name the file.
 func ReadFile(path string) ([]byte, error) {
@@ -34,15 +38,17 @@ func ReadFile(path string) ([]byte, error) {
 	return content, err
 }
 
-// Text returns a file's content as UTF-8. It undoes what editors on Windows do: byte-order marks, UTF-16 and CRLF.
+// Text returns a file's content as UTF-8 that ends in a newline. It undoes what
+// editors on Windows do: byte-order marks, UTF-16 and CRLF. Its error is an *Error.
 func Text(file string, content []byte) (string, error) {
-	if len(content) > MaxSize {
+	if len(content) > job.MaxSize {
 		return "", tooLarge(file)
 	}
 	content, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), content)
 	if err != nil || bytes.IndexByte(content, 0) >= 0 {
 		return "", fileError(file, 0, "this is a binary file, not text; give one that was saved as UTF-8")
 	}
+
 	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(content))
 	if !utf8.ValidString(text) {
 		for i, line := range strings.Split(text, "\n") {
@@ -63,21 +69,22 @@ func (r *reader) readFromDisk(dir, path string) (string, error) {
 	if !filepath.IsAbs(path) {
 		full = filepath.Join(dir, path)
 	}
-	content, err := r.load(full)
+	content, err := r.readUntimed(full)
 	if errors.Is(err, fs.ErrNotExist) && full != path {
-		// Nomad looks in the working directory, so its users' files may too.
-		if inWorkDir, again := r.load(path); again == nil {
+		// Nomad looks in the working directory, so its users' files may count on that.
+		if inWorkDir, workDirErr := r.readUntimed(path); workDirErr == nil {
 			content, err = inWorkDir, nil
 		}
 	}
 	switch {
 	case err != nil:
 		return "", err
-	case len(content) > MaxSize:
+	case len(content) > job.MaxSize:
 		return "", fmt.Errorf("%s is larger than the limit of 1 MiB", path)
 	case !utf8.Valid(content):
 		return "", fmt.Errorf("%s is not UTF-8 text", path)
 	}
+
 	if r.source.Files == nil {
 		r.source.Files = map[string]string{}
 	}
@@ -85,36 +92,45 @@ func (r *reader) readFromDisk(dir, path string) (string, error) {
 	return string(content), nil
 }
 
-// parse returns the syntax of a file, or nil if it has errors.
+// parse returns the syntax of a job file or a file of variables, or nil if it has errors.
 func (r *reader) parse(file, text string) *hclsyntax.Body {
-	switch trimmed := strings.TrimSpace(text); {
-	case trimmed == "" && file == r.source.Filename:
-		r.fail(hcl.Range{}, `the file is empty; a job file holds a block such as: job "web" { ... }`)
+	if strings.TrimSpace(text) == "" && file == r.source.Filename {
+		r.errorf(hcl.Range{}, `the file is empty; a job file holds a block such as: job "web" { ... }`)
 		return nil
-	case strings.HasPrefix(trimmed, "{"):
-		r.fail(hcl.Range{Filename: file}, "this looks like JSON; Muster reads the HCL form of a job file")
+	}
+	if looksLikeJSON(text) {
+		r.errorf(hcl.Range{Filename: file}, "this looks like JSON; Muster reads the HCL form of a job file")
 		return nil
-	case !r.shallow(file, text):
+	}
+	return r.parseHCL(file, text)
+}
+
+func looksLikeJSON(text string) bool { return strings.HasPrefix(strings.TrimSpace(text), "{") }
+
+// parseHCL returns the syntax of any HCL file, or nil if it has errors.
+func (r *reader) parseHCL(file, text string) *hclsyntax.Body {
+	if !r.checkTokens(file, text) {
 		return nil
 	}
 	parsed, diags := hclsyntax.ParseConfig([]byte(text), file, hcl.InitialPos)
-	// What follows the first syntax error is mostly its echo.
-	if !r.check(diags[:min(len(diags), 1)]) {
+	// Only the first syntax error is reported, since the rest mostly follow from it.
+	if !r.checkDiagnostics(diags[:min(len(diags), 1)]) {
 		return nil
 	}
 	return parsed.Body.(*hclsyntax.Body)
 }
 
-// shallow checks what bounds the parser's recursion, before the parser runs.
-func (r *reader) shallow(file, text string) bool {
-	tokens, _ := hclsyntax.LexConfig([]byte(text), file, hcl.InitialPos) // the parser reports these
-	depth, operators := 0, 0
+// checkTokens bounds the parser's recursion before the parser runs, and reports whether it may.
+func (r *reader) checkTokens(file, text string) bool {
+	tokens, _ := hclsyntax.LexConfig([]byte(text), file, hcl.InitialPos) // The parser reports these errors.
+	var depth, operators int
 	for i, token := range tokens {
-		// HCL's own message for this speaks of an invalid expression, and the cause cannot be seen.
+		// HCL's own message for this speaks of an invalid expression, and hides the cause.
 		if i > 0 && token.Type == hclsyntax.TokenLessThan && tokens[i-1].Type == hclsyntax.TokenLessThan {
-			r.fail(token.Range, "a heredoc opens with <<NAME or <<-NAME at the very end of a line; remove any spaces or quotes around the name")
+			r.errorf(token.Range, "a heredoc opens with <<NAME or <<-NAME at the very end of a line; remove any spaces or quotes around the name")
 			return false
 		}
+
 		switch token.Type {
 		case hclsyntax.TokenOBrace, hclsyntax.TokenOBrack, hclsyntax.TokenOParen, hclsyntax.TokenTemplateInterp:
 			depth++
@@ -129,14 +145,23 @@ func (r *reader) shallow(file, text string) bool {
 			hclsyntax.TokenGreaterThanEq:
 			operators++
 		}
+
 		if depth > maxNesting {
-			r.fail(token.Range, "this is nested more than %d deep, which is the limit", maxNesting)
+			r.errorf(token.Range, "this is nested more than %d deep, which is the limit", maxNesting)
 			return false
 		}
 		if operators > maxOperators {
-			r.fail(token.Range, "the file has more than %d operators, which is the limit", maxOperators)
+			r.errorf(token.Range, "the file has more than %d operators, which is the limit", maxOperators)
 			return false
 		}
 	}
 	return true
+}
+
+// visit calls f for root and for each node within it.
+func visit(root hclsyntax.Node, f func(hclsyntax.Node)) {
+	hclsyntax.VisitAll(root, func(node hclsyntax.Node) hcl.Diagnostics { //nolint:errcheck // the visitor returns none
+		f(node)
+		return nil
+	})
 }

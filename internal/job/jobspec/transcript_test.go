@@ -20,9 +20,11 @@ import (
 // These put text inside what a job needs around it.
 func inJob(text string) string   { return "job \"j\" {\n" + text + "\n}\n" }
 func inGroup(text string) string { return inJob("group \"g\" {\n" + text + "\n}") }
-func inTask(text string) string  { return inGroup("task \"t\" {\n" + text + "\n" + runs + "\n}") }
+func inTask(text string) string {
+	return inGroup("task \"t\" {\n" + text + "\n" + driverAndConfig + "\n}")
+}
 
-const runs = "driver = \"raw_exec\"\nconfig { command = \"true\" }"
+const driverAndConfig = "driver = \"raw_exec\"\nconfig { command = \"true\" }"
 
 // TestTranscripts runs testdata/*.txt. After a change that was meant, run it with -rewrite.
 //
@@ -41,15 +43,16 @@ func TestTranscripts(t *testing.T) {
 		t.Run(filepath.Base(path), func(t *testing.T) {
 			dir := t.TempDir()
 			datadriven.RunTest(t, path, func(t *testing.T, d *datadriven.TestData) string {
-				return strings.ReplaceAll(transcribe(t, d, dir), dir+"/", "")
+				return strings.ReplaceAll(runCommand(t, d, dir), dir+"/", "")
 			})
 		})
 	}
 }
 
-// wrapped returns the job file that a command's input stands for.
-func wrapped(command, input string) string {
-	text, task := strings.ReplaceAll(input, "RUNS", runs), "\ntask \"t\" {\n"+runs+"\n}"
+// jobFileOf returns the job file that a command's input stands for.
+func jobFileOf(command, input string) string {
+	text := strings.ReplaceAll(input, "RUNS", driverAndConfig)
+	task := "\ntask \"t\" {\n" + driverAndConfig + "\n}"
 	switch command {
 	case "job":
 		return inJob(text + task)
@@ -63,8 +66,8 @@ func wrapped(command, input string) string {
 	return text
 }
 
-func transcribe(t *testing.T, d *datadriven.TestData, dir string) string {
-	text := wrapped(d.Cmd, d.Input)
+func runCommand(t *testing.T, d *datadriven.TestData, dir string) string {
+	text := jobFileOf(d.Cmd, d.Input)
 	if d.Cmd == "write" {
 		expect.NoError(t, os.WriteFile(filepath.Join(dir, d.CmdArgs[0].Key), []byte(text), 0o600))
 		return ""
@@ -77,18 +80,19 @@ func transcribe(t *testing.T, d *datadriven.TestData, dir string) string {
 	for _, name := range values("var-file") {
 		in.VarFiles = append(in.VarFiles, filepath.Join(dir, name))
 	}
-	job, err := Read("j.hcl", []byte(text), in)
+	file, err := Read("j.hcl", []byte(text), in)
 	if err != nil {
 		return err.Error()
 	}
-	expectSelfContained(t, job)
+	expectSelfContained(t, file)
+	expectRoundTrip(t, file.Spec)
 
 	var lines []string
-	for _, warning := range job.Warnings {
+	for _, warning := range file.Warnings {
 		lines = append(lines, "warning: "+warning.String())
 	}
 	short := strings.NewReplacer(`group["g"].`, "", `group["t"].`, "", `task["t"].`, "")
-	for _, setting := range specdiff.Diff(nil, job.Spec) {
+	for _, setting := range specdiff.Diff(nil, file.Spec) {
 		if slices.ContainsFunc(values("show"), func(word string) bool { return strings.Contains(setting.Path, word) }) {
 			lines = append(lines, short.Replace(setting.Path)+" = "+setting.GetNew())
 		}
@@ -98,12 +102,12 @@ func transcribe(t *testing.T, d *datadriven.TestData, dir string) string {
 
 // expectSelfContained checks that the leader reads what the command line did,
 // and that the job's standalone file says the same again.
-func expectSelfContained(t *testing.T, job *Job) {
+func expectSelfContained(t *testing.T, file *Job) {
 	t.Helper()
-	atLeader, err := Parse(job.Source)
+	atLeader, err := Parse(file.Source)
 	expect.NoError(t, err)
-	expectSpec(t, job.Spec, atLeader.Spec)
-	expectStandalone(t, &pb.Version{Source: job.Source, Spec: job.Spec})
+	expectSpec(t, file.Spec, atLeader.Spec)
+	expectStandalone(t, &pb.Version{Source: file.Source, Spec: file.Spec})
 }
 
 func expectStandalone(t *testing.T, v *pb.Version) string {
@@ -127,13 +131,13 @@ func expectSpec(t *testing.T, want, got *pb.JobSpec) {
 
 func mustRead(t *testing.T, text string, in Inputs) *Job {
 	t.Helper()
-	job, err := Read("j.hcl", []byte(text), in)
+	file, err := Read("j.hcl", []byte(text), in)
 	expect.NoError(t, err)
-	return job
+	return file
 }
 
-// problemsOf returns the error's text, or "<nil>".
-func problemsOf(text string, in Inputs) string {
+// errorText returns the error's text, or "<nil>".
+func errorText(text string, in Inputs) string {
 	_, err := Read("j.hcl", []byte(text), in)
 	return fmt.Sprint(err)
 }

@@ -3,237 +3,170 @@ package jobspec
 import (
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/ext/typeexpr"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
-	"github.com/hashicorp/hcl/v2/hclwrite"
-	hcljson "github.com/hashicorp/hcl/v2/json"
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/convert"
 
 	"muster/internal/base/textfmt"
 )
 
-// given is a variable's value from outside the file.
-type given struct {
-	origin string // for messages
-	// literal is HCL, unless bare says that it was typed as NAME=VALUE, where a
-	// string has no quotes.
-	literal string
-	bare    bool
-	// optional is for the environment, which may hold other jobs' variables.
-	optional bool
+// declaration is a variable as the file declares it.
+type declaration struct {
+	name string
+	at   hcl.Range
+	// valueType is cty.DynamicPseudoType if the file gives none.
+	valueType cty.Type
+	// defaultValue is cty.NilVal if the file gives none.
+	defaultValue cty.Value
 }
 
-func literalOf(v cty.Value) string { return string(hclwrite.TokensForValue(v).Bytes()) }
-
-func (r *reader) takeInputs(in Inputs) {
-	for _, prefix := range []string{"NOMAD_VAR_", "MUSTER_VAR_"} {
-		for _, entry := range in.Environ {
-			if rest, ok := strings.CutPrefix(entry, prefix); ok {
-				name, value, _ := strings.Cut(rest, "=")
-				r.given[name] = given{origin: prefix + name, literal: value, bare: true, optional: true}
-			}
-		}
-	}
-	for _, path := range in.VarFiles {
-		r.takeVarFile(path)
-	}
-	for _, entry := range in.Vars {
-		name, value, ok := strings.Cut(entry, "=")
-		if !ok {
-			r.fail(hcl.Range{Filename: "--var " + entry}, "write this as NAME=VALUE")
-			continue
-		}
-		name = strings.TrimSpace(name)
-		r.given[name] = given{origin: "--var " + name, literal: value, bare: true}
-	}
-}
-
-func (r *reader) takeVarFile(path string) {
-	content, err := r.load(path)
-	if err != nil {
-		r.fail(hcl.Range{Filename: "--var-file"}, "%v", err)
-		return
-	}
-	text, err := Text(path, content)
-	if err != nil {
-		r.errors = append(r.errors, err.(*Error).Problems...) //nolint:errorlint // Text returns no other
-		return
-	}
-	var body hcl.Body
-	if !strings.HasPrefix(strings.TrimSpace(text), "{") {
-		parsed := r.parse(path, text)
-		if parsed == nil {
-			return
-		}
-		r.prepare(parsed)
-		body = parsed
-	} else if !r.shallow(path, text) {
-		return
-	} else if file, diags := hcljson.Parse([]byte(text), path); r.check(diags) {
-		body = file.Body
-	} else {
-		return
-	}
-	attrs, diags := body.JustAttributes()
-	r.check(diags)
-	for name, attr := range attrs {
-		r.evaluating.Store(&attr.Range)
-		switch value, diags := attr.Expr.Value(nil); {
-		case !r.check(diags) || !value.IsWhollyKnown():
-		case outOfRange(value):
-			r.fail(attr.NameRange, "a number in %s is out of range", name)
-		default:
-			r.given[name] = given{origin: attr.NameRange.Filename, literal: literalOf(value)}
-		}
-	}
-}
-
-// variables evaluates the variable and variables blocks into `var`.
-func (r *reader) variables(top *block) {
+// evaluateVariables evaluates the variable and variables blocks into `var`.
+func (r *reader) evaluateVariables(top *block) {
 	values := map[string]cty.Value{}
 	inputsFailed := len(r.errors) > 0
-	declare := func(name string, at hcl.Range, kind cty.Type, fallback cty.Value) {
-		if inputsFailed && fallback == cty.NilVal {
-			fallback = cty.DynamicVal // its value may be in the input that could not be read
+	declare := func(d declaration) {
+		if inputsFailed && d.defaultValue == cty.NilVal {
+			d.defaultValue = cty.DynamicVal // Its value may be in the input that could not be read.
 		}
-		if _, twice := values[name]; twice {
-			r.fail(at, "the variable %q is declared twice", name)
+		if _, twice := values[d.name]; twice {
+			r.errorf(d.at, "the variable %q is declared twice", d.name)
 		}
-		values[name] = r.variable(name, at, kind, fallback)
+		values[d.name] = r.evaluateVariable(d)
 	}
-	declared := top.labelled("variable")
-	for _, b := range declared {
-		kind := cty.DynamicPseudoType
-		if attr := b.attribute("type"); attr != nil {
-			var diags hcl.Diagnostics
-			kind, diags = typeexpr.TypeConstraint(attr.Expr)
-			r.check(diags)
-		}
-		fallback := cty.NilVal
-		if attr := b.attribute("default"); attr != nil {
-			fallback, _ = r.evaluate(attr.Expr)
-		}
-		b.text("description", new(string))
-		declare(b.label, b.at, kind, fallback)
+
+	variableBlocks := top.labelled("variable")
+	for _, b := range variableBlocks {
+		declare(b.readDeclaration())
 	}
-	for _, b := range top.all("variables") {
-		for name, attr := range b.body.Attributes {
-			value, _ := r.evaluate(b.attribute(name).Expr)
-			declare(name, attr.NameRange, cty.DynamicPseudoType, value)
+	for _, b := range top.unlabelled("variables") {
+		for name := range b.body.Attributes {
+			attr := b.attribute(name)
+			value, _ := r.evaluate(attr.Expr)
+			declare(declaration{name: name, at: attr.NameRange, valueType: cty.DynamicPseudoType, defaultValue: value})
 		}
 		b.done()
 	}
-	for name, g := range r.given {
-		if _, ok := values[name]; !ok && !g.optional {
-			r.fail(hcl.Range{Filename: g.origin}, "the job declares no variable %q%s", name, textfmt.Suggest(name, slices.Collect(maps.Keys(values)), ""))
+
+	for name, in := range r.inputs {
+		if _, declared := values[name]; !declared && !in.optional {
+			hint := textfmt.Suggest(name, slices.Collect(maps.Keys(values)), "")
+			r.errorf(hcl.Range{Filename: in.origin}, "the job declares no variable %q%s", name, hint)
 		}
 	}
 	r.ctx.Variables["var"] = cty.ObjectVal(values)
 
-	for _, b := range declared {
-		for _, rule := range b.all("validation") {
-			holds, message := true, "it does not meet its validation rule"
-			rule.require("condition")
-			rule.boolean("condition", &holds)
-			rule.text("error_message", &message)
-			if rule.done(); !holds {
-				r.fail(rule.at, "the variable %q is not valid: %s", b.label, message)
-			}
-		}
+	for _, b := range variableBlocks {
+		b.validateVariable()
 		b.done()
 	}
 }
 
-// variable returns a variable's value, and keeps one that was given in the source.
-func (r *reader) variable(name string, at hcl.Range, kind cty.Type, value cty.Value) cty.Value {
-	r.evaluating.Store(&at)
-	g, isGiven := r.given[name]
-	if isGiven {
-		// With no declared type, the default says what a bare value is meant to be.
-		shape := kind
-		if kind == cty.DynamicPseudoType && value != cty.NilVal {
-			shape = value.Type()
+func (b *block) readDeclaration() declaration {
+	d := declaration{name: b.label, at: b.at, valueType: cty.DynamicPseudoType}
+	if attr := b.attribute("type"); attr != nil {
+		var diags hcl.Diagnostics
+		d.valueType, diags = typeexpr.TypeConstraint(attr.Expr)
+		b.checkDiagnostics(diags)
+	}
+	if attr := b.attribute("default"); attr != nil {
+		d.defaultValue, _ = b.evaluate(attr.Expr)
+	}
+	b.text("description")
+	return d
+}
+
+// validateVariable checks the validation blocks of a variable block.
+func (b *block) validateVariable() {
+	for _, validation := range b.unlabelled("validation") {
+		validation.require("condition")
+		holds, known := validation.boolean("condition")
+		message, ok := validation.text("error_message")
+		if !ok {
+			message = "it does not meet its validation rule"
 		}
-		value = r.givenValue(g, shape)
+		validation.done()
+		if known && !holds {
+			b.errorf(validation.at, "the variable %q is not valid: %s", b.label, message)
+		}
+	}
+}
+
+// evaluateVariable returns a variable's value. It keeps one that came from outside in the source.
+func (r *reader) evaluateVariable(d declaration) cty.Value {
+	r.evaluating.Store(&d.at)
+	value := d.defaultValue
+	in, given := r.inputs[d.name]
+	if given {
+		// With no declared type, the default says what an unquoted value is meant to be.
+		expected := d.valueType
+		if expected == cty.DynamicPseudoType && d.defaultValue != cty.NilVal {
+			expected = d.defaultValue.Type()
+		}
+		value = r.evaluateInput(in, expected)
 	} else if value == cty.NilVal {
-		r.fail(at, "the variable %q has no value; give it one with --var %[1]s=VALUE, or a default", name)
+		r.errorf(d.at, "the variable %q has no value; give it one with --var %[1]s=VALUE, or a default", d.name)
 		return cty.DynamicVal
 	}
-	converted, err := convert.Convert(value, kind)
+
+	value, err := convert.Convert(value, d.valueType)
 	if err != nil {
-		r.fail(at, "the value of the variable %q is not a %s: %v", name, typeexpr.TypeString(kind), err)
+		r.errorf(d.at, "the value of the variable %q is not a %s: %v", d.name, typeexpr.TypeString(d.valueType), err)
 		return cty.DynamicVal
 	}
-	if outOfRange(converted) {
-		r.fail(at, "a number in the variable %q is out of range", name)
+	if outOfRange(value) {
+		r.errorf(d.at, "a number in the variable %q is out of range", d.name)
 		return cty.DynamicVal
 	}
-	if isGiven && converted.IsWhollyKnown() {
+
+	if given && value.IsWhollyKnown() {
 		if r.source.Variables == nil {
 			r.source.Variables = map[string]string{}
 		}
-		r.source.Variables[name] = literalOf(converted)
+		r.source.Variables[d.name] = literalOf(value)
 	}
-	return converted
-}
-
-func (r *reader) givenValue(g given, shape cty.Type) cty.Value {
-	if g.bare && (shape.IsPrimitiveType() || shape == cty.DynamicPseudoType) {
-		value := cty.StringVal(strings.ToValidUTF8(g.literal, "?"))
-		if converted, err := convert.Convert(value, shape); err == nil {
-			return converted
-		}
-		return value
-	}
-	if !r.shallow(g.origin, g.literal) {
-		return cty.DynamicVal
-	}
-	expr, diags := hclsyntax.ParseExpression([]byte(g.literal), g.origin, hcl.InitialPos)
-	if !r.check(diags) {
-		return cty.DynamicVal
-	}
-	r.prepareExpr(expr)
-	value, _ := r.evaluate(expr)
 	return value
 }
 
-// locals evaluates the locals blocks into `local`, each after those it refers to.
-func (r *reader) locals(top *block) {
+// evaluateLocals evaluates the locals blocks into `local`, each after those that it refers to.
+func (r *reader) evaluateLocals(top *block) {
 	attrs := map[string]*hclsyntax.Attribute{}
-	for _, b := range top.all("locals") {
+	for _, b := range top.unlabelled("locals") {
 		for name := range b.body.Attributes {
+			attr := b.attribute(name)
 			if attrs[name] != nil {
-				r.fail(b.attribute(name).NameRange, "the local %q is declared twice", name)
+				r.errorf(attr.NameRange, "the local %q is declared twice", name)
 			}
-			attrs[name] = b.attribute(name)
+			attrs[name] = attr
 		}
 		b.done()
 	}
 
-	values, begun := map[string]cty.Value{}, map[string]bool{}
+	values := map[string]cty.Value{}
+	started := map[string]bool{}
 	var resolve func(name string)
 	resolve = func(name string) {
-		attr := attrs[name]
-		if _, done := values[name]; done || attr == nil {
+		if _, done := values[name]; done {
 			return
 		}
-		if begun[name] {
-			r.fail(attr.NameRange, "the local %q depends on itself", name)
+		attr := attrs[name]
+		if started[name] {
+			r.errorf(attr.NameRange, "the local %q depends on itself", name)
 			values[name] = cty.DynamicVal
 			return
 		}
-		begun[name] = true
-		needs := map[string]cty.Value{}
+		started[name] = true
+
+		needed := map[string]cty.Value{}
 		for _, other := range localsIn(attr.Expr) {
-			if resolve(other); attrs[other] != nil {
-				needs[other] = values[other]
+			if attrs[other] != nil {
+				resolve(other)
+				needed[other] = values[other]
 			}
 		}
-		r.ctx.Variables["local"] = cty.ObjectVal(needs)
+		r.ctx.Variables["local"] = cty.ObjectVal(needed)
 		values[name], _ = r.evaluate(attr.Expr)
 	}
 	for _, name := range slices.Sorted(maps.Keys(attrs)) {
@@ -242,6 +175,7 @@ func (r *reader) locals(top *block) {
 	r.ctx.Variables["local"] = cty.ObjectVal(values)
 }
 
+// localsIn returns the names of the locals that an expression refers to.
 func localsIn(expr hclsyntax.Expression) []string {
 	var names []string
 	for _, traversal := range expr.Variables() {

@@ -1,164 +1,295 @@
 package jobspec
 
 import (
-	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
-	"github.com/zclconf/go-cty/cty"
+	"github.com/hashicorp/hcl/v2/hclwrite"
+	"google.golang.org/protobuf/proto"
 
+	"muster/internal/job"
+	"muster/internal/job/constraint"
 	"muster/pb"
 )
 
-func quoted(s string) string { return literalOf(cty.StringVal(s)) }
+// Comments holds lines of comment by the path that they go above. That is the
+// empty path for the job itself, or the path of a map with a key as its field.
+type Comments map[job.Path][]string
 
-// Standalone returns a job file that gives a version's spec with no other input.
-// It is the submitted text, with the variables that were given written in as
-// defaults, the files that were read written out, and counts as they were scaled.
-func Standalone(v *pb.Version) (string, error) {
-	job, err := Parse(v.Source)
-	if err != nil {
-		return "", err
+// Written is the text of a job file, and what HCL could not carry into it.
+type Written struct {
+	Text string
+	// HasNUL says that a string holds a NUL character, so that the file cannot be read.
+	HasNUL bool
+	// Recomposed is one of the strings, if there are any, whose bytes have changed
+	// because HCL stores text in Unicode's composed form (NFC).
+	Recomposed string
+}
+
+// Write prints a draft as a job file that reads back as the same job. It prints
+// only what the draft sets, and leaves the rest to the defaults. For a spec that
+// is complete, pass job.DraftOf(spec).
+func Write(draft job.Draft, comments Comments) Written {
+	p := &printer{comments: comments}
+	e := encoder{printer: p, draft: draft, message: draft.Spec}
+	p.commentsAt("")
+	p.labelledBlock("job", draft.Spec.Name, func() { e.encodeJob(draft.Spec) })
+	return Written{Text: string(hclwrite.Format(p.out.Bytes())), HasNUL: p.hasNUL, Recomposed: p.recomposed}
+}
+
+func (e encoder) encodeJob(spec *pb.JobSpec) {
+	e.write("namespace", "type", "priority", "datacenters")
+	if p := spec.Periodic; p != nil {
+		e.block("periodic", func() { e.child("periodic", p).encodePeriodic(p) })
 	}
-	// Two rounds, because an edit of the first may cover one of the second.
-	text := rewrite(v.Source.Text, func(e *editor, body *hclsyntax.Body) {
-		for _, b := range body.Blocks {
-			e.pinVariables(b, v.Source.Variables)
-			if b.Type == "job" {
-				e.pinJob(b, job.Spec, v.Spec)
-			}
+	e.write("parameterized", "after", "notify")
+
+	shared := sharedConstraints(spec.Groups)
+	if shared > 0 {
+		first := spec.Groups[0]
+		e.element("groups", 0, first).encodeConstraints(first, 0, shared)
+	}
+	for i, g := range spec.Groups {
+		e.labelledBlock("group", g.Name, func() { e.element("groups", i, g).encodeGroup(g, shared) })
+	}
+}
+
+func (e encoder) encodePeriodic(p *pb.Periodic) {
+	e.write("crons", "time_zone")
+	if p.Disabled {
+		e.expression("enabled", "false")
+	}
+	e.write("overlap", "catch_up", "late_limit", "jitter", "starts_at", "expires_at")
+}
+
+// sharedConstraints returns how many of each group's first constraints are written
+// in the job block. One that counts allocs means something else there than in a
+// group, so it is written there if and only if it counts those of the whole job.
+func sharedConstraints(groups []*pb.Group) int {
+	if len(groups) == 0 {
+		return 0
+	}
+	for i, c := range groups[0].Constraints {
+		lacks := func(g *pb.Group) bool { return i >= len(g.Constraints) || !proto.Equal(g.Constraints[i], c) }
+		countsInGroup := constraint.Counts(c) && !c.JobWide
+		if countsInGroup || slices.ContainsFunc(groups, lacks) {
+			return i
 		}
-	})
-	return rewrite(text, func(e *editor, body *hclsyntax.Body) { e.inlineFiles(body, v.Source.Files) }), nil
-}
-
-// editor changes parts of a text and leaves the rest, comments included, as typed.
-type editor struct {
-	text  string
-	edits []edit
-}
-
-type edit struct {
-	from, to int
-	text     string
-}
-
-func rewrite(text string, change func(*editor, *hclsyntax.Body)) string {
-	file, _ := hclsyntax.ParseConfig([]byte(text), "", hcl.InitialPos) // it has been read before
-	e := &editor{text: text}
-	change(e, file.Body.(*hclsyntax.Body))
-	slices.SortStableFunc(e.edits, func(a, b edit) int { return cmp.Compare(a.from, b.from) })
-	var out strings.Builder
-	at := 0
-	for _, edit := range e.edits {
-		out.WriteString(text[at:edit.from] + edit.text)
-		at = edit.to
 	}
-	return out.String() + text[at:]
+	return len(groups[0].Constraints)
 }
 
-func (e *editor) replace(r hcl.Range, text string) {
-	e.edits = append(e.edits, edit{r.Start.Byte, r.End.Byte, text})
+// encodeGroup writes a group, without the constraints that the job block has.
+func (e encoder) encodeGroup(g *pb.Group, sharedConstraints int) {
+	e.write("count", "max_run_duration", "shutdown_delay")
+	e.encodeConstraints(g, sharedConstraints, len(g.Constraints))
+	for i, a := range g.Affinities {
+		affinity := e.element("affinities", i, a)
+		e.block("affinity", func() {
+			affinity.child("when", a.When).encodeConstraint(a.When)
+			affinity.write("weight")
+		})
+	}
+	for i, s := range g.Spreads {
+		e.block("spread", func() { e.element("spreads", i, s).encodeSpread(s) })
+	}
+
+	// The restart policy of a lone task is written beside the group's other policies.
+	loneTask := len(g.Tasks) == 1
+	if loneTask {
+		e.element("tasks", 0, g.Tasks[0]).write("restart")
+	}
+	e.write("reschedule", "update", "migrate", "disconnect", "ephemeral_disk")
+	for i, v := range g.Volumes {
+		e.labelledBlock("volume", v.Name, func() { e.element("volumes", i, v).write("source", "read_only") })
+	}
+	e.optionalBlock("network", func() {
+		if g.Network != nil {
+			e.child("network", g.Network).writeAll()
+		}
+		e.encodePorts(g, "")
+	})
+
+	firstOfTasks := firstServiceOfTasks(g)
+	for i, s := range g.Services[:firstOfTasks] {
+		e.block("service", func() { e.element("services", i, s).encodeService(s, true) })
+	}
+	for i, t := range g.Tasks {
+		e.labelledBlock("task", t.Name, func() {
+			e.element("tasks", i, t).encodeTask(e, t, !loneTask)
+			e.encodeServicesOfTask(g, t, firstOfTasks)
+		})
+	}
 }
 
-func (e *editor) insert(at hcl.Pos, text string) { e.replace(hcl.Range{Start: at, End: at}, text) }
+// encodeConstraints writes the group's constraints from one index up to another.
+func (e encoder) encodeConstraints(g *pb.Group, from, to int) {
+	for i := from; i < to; i++ {
+		c := g.Constraints[i]
+		e.block("constraint", func() { e.element("constraints", i, c).encodeConstraint(c) })
+	}
+}
 
-// set gives a block's setting a value, whether or not it had one.
-func (e *editor) set(b *hclsyntax.Block, name, literal string) {
-	if attr := b.Body.Attributes[name]; attr != nil {
-		e.replace(attr.SrcRange, name+" = "+literal)
+func (e encoder) encodeConstraint(c *pb.Constraint) {
+	if c.GetOperator() == constraint.DistinctHosts && c.Value == "" {
+		e.expression(constraint.DistinctHosts, "true")
 		return
 	}
-	indent := strings.Repeat(" ", b.TypeRange.Start.Column-1)
-	e.insert(b.OpenBraceRange.End, fmt.Sprintf("\n%s  %s = %s", indent, name, literal))
-	if b.OpenBraceRange.Start.Line == b.CloseBraceRange.Start.Line || !e.lineEndsAt(b.OpenBraceRange.End) {
-		e.insert(b.OpenBraceRange.End, "\n"+indent+" ")
-		e.insert(b.CloseBraceRange.Start, "\n"+indent)
+	e.nodeValue("attribute", c.GetAttribute())
+	e.write("operator", "value")
+}
+
+// nodeValue prints a setting that names a value of the node. It is written as
+// people write it, "${meta.rack}", where HCL can parse that, and else escaped.
+func (p *printer) nodeValue(name, text string) {
+	reference := constraint.Reference(text)
+	notIdentifier := func(part string) bool { return !hclsyntax.ValidIdentifier(part) }
+	parsable := !slices.ContainsFunc(strings.Split(reference, "."), notIdentifier)
+	literal := p.quote(text)
+	if text == "${"+reference+"}" && isNodeValue(reference) && parsable {
+		literal = `"` + text + `"`
 	}
+	p.expression(name, literal)
 }
 
-func (e *editor) lineEndsAt(at hcl.Pos) bool {
-	return strings.HasPrefix(strings.TrimLeft(e.text[at.Byte:], " \t"), "\n")
-}
+func (e encoder) encodeSpread(s *pb.Spread) {
+	e.nodeValue("attribute", s.Attribute)
+	e.write("weight")
 
-func (e *editor) pinVariables(b *hclsyntax.Block, values map[string]string) {
-	for name, literal := range values {
-		if b.Type == "variable" && b.Labels[0] == name {
-			e.set(b, "default", literal)
-		} else if b.Type == "variables" && b.Body.Attributes[name] != nil {
-			e.set(b, name, literal)
+	values := slices.Sorted(maps.Keys(s.Targets))
+	canBeLabels := !slices.ContainsFunc(values, func(value string) bool { return job.CheckName(value) != nil })
+	for i, value := range values {
+		label := value
+		if !canBeLabels {
+			label = fmt.Sprintf("target-%d", i+1)
 		}
+		e.labelledBlock("target", label, func() {
+			if !canBeLabels {
+				e.text("value", value)
+			}
+			e.expression("percent", strconv.Itoa(int(s.Targets[value])))
+		})
 	}
 }
 
-func (e *editor) pinJob(job *hclsyntax.Block, asWritten, spec *pb.JobSpec) {
-	if job.Body.Attributes["namespace"] == nil && spec.Namespace != DefaultNamespace {
-		e.set(job, "namespace", quoted(spec.Namespace))
-	}
-	for _, b := range job.Body.Blocks {
-		if b.Type == "dynamic" && kindOf(b) == "group" {
-			e.pinCounts(b, asWritten, spec)
-		}
-		if b.Type != "group" && b.Type != "task" {
+// encodePorts writes the ports that a task declares, or with "" those of the group itself.
+func (e encoder) encodePorts(g *pb.Group, task string) {
+	for i, p := range g.Ports {
+		if p.Task != task {
 			continue
 		}
-		count := spec.Group(b.Labels[0]).GetCount()
-		switch {
-		case count == asWritten.Group(b.Labels[0]).GetCount():
-		case b.Type == "group":
-			e.set(b, "count", strconv.Itoa(int(count)))
-		default:
-			e.insert(b.TypeRange.Start, fmt.Sprintf("group %s {\n  count = %d\n  ", quoted(b.Labels[0]), count))
-			e.insert(b.CloseBraceRange.End, "\n  }")
+		label := p.Name
+		if task != "" {
+			label = p.Label
 		}
+		e.labelledBlock("port", label, func() { e.element("ports", i, p).write("static", "to", "host_network") })
 	}
 }
 
-// pinCounts has the groups of a dynamic block look up their counts, if any was scaled.
-func (e *editor) pinCounts(dynamic *hclsyntax.Block, asWritten, spec *pb.JobSpec) {
-	counts, scaled := map[string]cty.Value{}, false
-	for _, g := range spec.Groups {
-		counts[g.Name], scaled = cty.NumberUIntVal(uint64(g.Count)), scaled || g.Count != asWritten.Group(g.Name).GetCount()
+func (e encoder) encodeTask(group encoder, t *pb.Task, withRestart bool) {
+	if t.Driver != nil {
+		e.text("driver", t.DriverName())
 	}
-	labels := dynamic.Body.Attributes["labels"].SrcRange
-	_, list, _ := strings.Cut(e.text[labels.Start.Byte:labels.End.Byte], "=")
-	for _, content := range dynamic.Body.Blocks {
-		if scaled {
-			e.set(content, "count", fmt.Sprintf("%s[(%s)[0]]", literalOf(cty.ObjectVal(counts)), strings.TrimSpace(list)))
+	e.write("user", "leader", "kill_signal", "kill_timeout", "shutdown_delay", "lifecycle", "meta", "env")
+	e.encodeConfig(t)
+	e.optionalBlock("resources", func() {
+		if t.Resources != nil {
+			e.child("resources", t.Resources).writeAll()
 		}
-	}
-}
-
-// inlineFiles turns each call that reads the disk into a look-up in a table.
-func (e *editor) inlineFiles(body *hclsyntax.Body, files map[string]string) {
-	contents := map[string]cty.Value{}
-	for path, content := range files {
-		contents[path] = cty.StringVal(content)
-	}
-	const table = "local.muster_files"
-	hclsyntax.VisitAll(body, func(node hclsyntax.Node) hcl.Diagnostics { //nolint:errcheck // the visitor returns none
-		call, ok := node.(*hclsyntax.FunctionCallExpr)
-		if !ok || len(files) == 0 {
-			return nil
-		}
-		switch opening := hcl.RangeBetween(call.NameRange, call.OpenParenRange); call.Name {
-		case "file":
-			if path, diags := call.Args[0].Value(nil); !diags.HasErrors() && path.Type() == cty.String && contents[path.AsString()] != cty.NilVal {
-				e.replace(call.Range(), literalOf(contents[path.AsString()]))
-				return nil
-			}
-			e.replace(opening, table+"[")
-			e.replace(call.CloseParenRange, "]")
-		case "fileexists":
-			e.replace(opening, "contains(keys("+table+"), ")
-		}
-		return nil
+		e.optionalBlock("network", func() { group.encodePorts(group.message.(*pb.Group), t.Name) })
 	})
-	if slices.ContainsFunc(e.edits, func(e edit) bool { return strings.Contains(e.text, table) }) {
-		e.edits = append(e.edits, edit{len(e.text), len(e.text), "\nlocals {\n  muster_files = " + literalOf(cty.ObjectVal(contents)) + "\n}\n"})
+	if withRestart {
+		e.write("restart")
 	}
+	e.write("logs")
+	e.optionalBlock("dispatch_payload", func() { e.writeAs("file", "payload_file") })
+
+	for i, a := range t.Artifacts {
+		e.block("artifact", func() { e.element("artifacts", i, a).encodeArtifact(a) })
+	}
+	for i, template := range t.Templates {
+		e.block("template", e.element("templates", i, template).encodeTemplate)
+	}
+	e.writeAs("volume_mount", "volume_mounts")
+}
+
+func (e encoder) encodeTemplate() {
+	fields := fieldsExcept(e.message, "wait_min", "wait_max")
+	e.writeSettings(fields)
+	e.writeBlocks(fields)
+	e.optionalBlock("wait", func() {
+		e.writeAs("min", "wait_min")
+		e.writeAs("max", "wait_max")
+	})
+}
+
+// firstServiceOfTasks returns the index from which a group's services can be written
+// in their tasks' blocks, and still be read back in the same order.
+func firstServiceOfTasks(g *pb.Group) int {
+	lastTask := len(g.Tasks)
+	for i, s := range slices.Backward(g.Services) {
+		task := slices.Index(g.Tasks, g.Task(s.Task))
+		if task < 0 || task > lastTask {
+			return i + 1
+		}
+		lastTask = task
+	}
+	return 0
+}
+
+func (e encoder) encodeServicesOfTask(g *pb.Group, t *pb.Task, first int) {
+	for i := first; i < len(g.Services); i++ {
+		if s := g.Services[i]; s.Task == t.Name {
+			e.block("service", func() { e.element("services", i, s).encodeService(s, false) })
+		}
+	}
+}
+
+func (e encoder) encodeService(s *pb.Service, inGroup bool) {
+	e.write("name")
+	if inGroup {
+		e.write("task")
+	}
+	e.write("port", "tags", "canary_tags", "address", "address_mode", "meta", "canary_meta")
+	e.optionalBlock("weights", func() { e.writeAs("passing", "weight") })
+	for i, c := range s.Checks {
+		e.block("check", func() { e.element("checks", i, c).encodeCheck(c) })
+	}
+}
+
+func (e encoder) encodeCheck(c *pb.Check) {
+	e.writeSettings(fieldsExcept(c, "tls"))
+	switch {
+	case c.Tls && c.Type == pb.Check_http:
+		e.text("protocol", "https")
+	case c.Tls:
+		e.writeAs("grpc_use_tls", "tls")
+	}
+	e.write("check_restart")
+
+	e.encodeHeaders(c.Headers)
+}
+
+// encodeHeaders writes each header in a map of its own, because two may have the
+// same name. The maps are blocks, or a list of objects if a name needs quotes.
+func (e encoder) encodeHeaders(headers []*pb.Header) {
+	needsQuotes := func(h *pb.Header) bool { return !hclsyntax.ValidIdentifier(h.Name) }
+	if !slices.ContainsFunc(headers, needsQuotes) {
+		for _, h := range headers {
+			e.block("header", func() { e.list(h.Name, h.Values) })
+		}
+		return
+	}
+
+	e.line("header = [")
+	for _, h := range headers {
+		e.line("{")
+		e.list(e.quote(h.Name), h.Values)
+		e.line("},")
+	}
+	e.line("]")
 }

@@ -1,0 +1,42 @@
+package imported_test
+
+import (
+	"flag"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"muster/internal/job/imported"
+	"muster/internal/job/imported/importtest"
+)
+
+// TestMain fixes the seed of the random tests. With -rapid.seed=0 they choose a new one.
+func TestMain(m *testing.M) {
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		panic(err)
+	}
+	os.Exit(m.Run())
+}
+
+func TestTextArrivesUnchanged(t *testing.T) {
+	pieces := []string{
+		"$", "%", "{", "}", "${", "A", "PATH", "${A}", "${PATH}", "${MUSTER_META_dollar}",
+		`\`, `"`, "\n", "\r", "\t", "~", "é", "\u200b", "😀",
+	}
+	text := rapid.Map(rapid.SliceOf(rapid.SampledFrom(pieces)), func(s []string) string { return strings.Join(s, "") })
+	rapid.Check(t, func(t *rapid.T) {
+		j := &imported.Job{Name: "j", Argv: []string{"echo", text.Draw(t, "arg")}, Env: map[string]string{"A": text.Draw(t, "env")}}
+		var r imported.Result
+		if err := r.Add(1, j); err != nil {
+			t.Fatal(err)
+		}
+
+		argv, env := importtest.Process(t, r.Files[0])
+		if !slices.Equal(argv, j.Argv) || env["A"] != j.Env["A"] {
+			t.Fatalf("got %q and A=%q", argv, env["A"])
+		}
+	})
+}
