@@ -27,19 +27,19 @@ type batchResult struct {
 }
 
 // batchFunc builds one transaction from requests and commits it, with their
-// key held. It handles each request that it draws, and stops drawing when the
-// transaction is large enough. It leaves each request's own outcome in that
-// request, and returns only an error that is common to all.
+// key locked. It handles each request that it takes from the sequence, and stops
+// when the transaction is large enough. It leaves each request's own outcome in
+// that request, and returns only an error that is common to all.
 type batchFunc[R any] func(requests iter.Seq[R]) (wrote bool, err error)
 
 // commitInBatch commits a request together with the others of its type that
-// wait for the same key. There is no timer and no goroutine: the caller whose
-// turn it is does the work for those behind it, so a lone caller goes at once.
+// wait for the same key. There is no timer and no goroutine: the caller that gets
+// the lock does the work for those behind it, so a lone caller goes at once.
 func commitInBatch[R any](ctx context.Context, s *Store, key string, request R, commit batchFunc[R]) error {
 	for {
 		t := s.locks.enqueue(request, key)
-		err := s.awaitTurn(ctx, t)
-		result := t.batch
+		err := s.awaitLocks(ctx, t)
+		result := t.batch // set if another caller has taken the request into its batch
 		switch {
 		case result != nil:
 			// Another caller is using the request, so this waits even if ctx has ended.
@@ -66,11 +66,18 @@ func runBatch[R any](holder *ticket, first R, commit batchFunc[R]) *batchResult 
 	result := &batchResult{done: make(chan struct{}), err: errBatchPanicked}
 	defer close(result.done)
 	defer holder.release()
-	result.wrote, result.err = commit(func(yield func(R) bool) {
-		request, found := first, true
-		for n := 1; found && yield(request) && n < maxBatchRequests; n++ {
-			request, found = take[R](holder.table, holder.keys[0], result)
+
+	requests := func(yield func(R) bool) {
+		if !yield(first) {
+			return
 		}
-	})
+		for range maxBatchRequests - 1 {
+			next, found := takeWaiting[R](holder.table, holder.keys[0], result)
+			if !found || !yield(next) {
+				return
+			}
+		}
+	}
+	result.wrote, result.err = commit(requests)
 	return result
 }

@@ -18,7 +18,10 @@ import (
 	"muster/pb"
 )
 
-var etl = JobKey{Namespace: "default", Name: "etl"}
+var (
+	etl     = JobKey{Namespace: "default", Name: "etl"}
+	etlLock = etl.key(jobKind)
+)
 
 func batchSpec(key JobKey, after ...string) *pb.JobSpec {
 	spec := specOf(key, 1)
@@ -42,7 +45,8 @@ func trigger(ctx context.Context, st *Store, run *pb.Run) (*pb.Receipt, error) {
 	return st.Trigger(ctx, Trigger{Job: etl, By: "user-" + run.Request, Run: run, Check: func(*State) error { return nil }})
 }
 
-func putSealed(ctx context.Context, st *Store, path string, request RequestID, add string) error {
+// appendToVariable adds text to what a variable holds, and is refused if there is none.
+func appendToVariable(ctx context.Context, st *Store, path string, request RequestID, add string) error {
 	key := VariableKey{Namespace: "default", Path: path}
 	_, err := st.PutVariable(ctx, key, Act{Time: time.Now()}, request, func(old *pb.VariableRecord) (*pb.VariableRecord, error) {
 		if add == "" {
@@ -100,7 +104,7 @@ func TestBatches(t *testing.T) {
 		"a caller that left writes nothing":  testAbandonedRequests,
 		"a full store refuses only growth":   testFullStore,
 		"the request log is bounded":         testRequestLogBound,
-		"a stale plan gets the next turn":    testStalePlan,
+		"a stale plan gets the lock next":    testStalePlan,
 		"a reservation ends if it is unused": testReservationExpiry,
 		"racing halves close no cycle":       testRacingHalves,
 	} {
@@ -115,10 +119,11 @@ func TestBatches(t *testing.T) {
 }
 
 func testTriggerOutcomes(t *testing.T, st *Store) {
-	commits, refusal := countCommits(st), Refusal("bad inputs")
+	commits := countCommits(st)
+	refusal := Refusal("bad inputs")
 	requests := []string{"a", "refused", "a", "b", "", ""}
 	receipts := make([]*pb.Receipt, len(requests))
-	errs := queueUp(t, st, etl.record(), len(requests), func(i int) (err error) {
+	errs := queueUp(t, st, etlLock, len(requests), func(i int) (err error) {
 		if requests[i] == "refused" {
 			_, err = st.Trigger(t.Context(), Trigger{Job: etl, Run: &pb.Run{}, Check: func(*State) error { return refusal }})
 			return err
@@ -149,7 +154,7 @@ func testOverlapInBatch(t *testing.T, st *Store) {
 		spec.Periodic = &pb.Periodic{Overlap: overlap}
 		expect.NoError(t, submitSpec(t.Context(), st, spec))
 		receipts := make([]*pb.Receipt, 3)
-		expect.NoError(t, errors.Join(queueUp(t, st, etl.record(), len(receipts), func(i int) (err error) {
+		expect.NoError(t, errors.Join(queueUp(t, st, etlLock, len(receipts), func(i int) (err error) {
 			receipts[i], err = trigger(t.Context(), st, &pb.Run{})
 			return err
 		})...))
@@ -170,8 +175,8 @@ func testOverlapInBatch(t *testing.T, st *Store) {
 }
 
 func testBacklogInBatch(t *testing.T, st *Store) {
-	st.Note(func(s *State, _ *Delta) { s.backlog = MaxBacklog - 2 })
-	errs := queueUp(t, st, etl.record(), 3, func(int) error {
+	st.Note(func(s *State, _ *Delta) { s.liveRuns = MaxBacklog - 2 })
+	errs := queueUp(t, st, etlLock, 3, func(int) error {
 		_, err := trigger(t.Context(), st, &pb.Run{})
 		return err
 	})
@@ -181,21 +186,22 @@ func testBacklogInBatch(t *testing.T, st *Store) {
 }
 
 func testVariableOutcomes(t *testing.T, st *Store) {
-	commits, key := countCommits(st), VariableKey{Namespace: "default", Path: "v"}
+	commits := countCommits(st)
+	key := VariableKey{Namespace: "default", Path: "v"}
 	remove := func(request RequestID) error {
 		return st.DeleteVariable(t.Context(), key, Act{Time: time.Now()}, request)
 	}
 	steps := []func() error{
-		func() error { return putSealed(t.Context(), st, "v", "1", "a") },
+		func() error { return appendToVariable(t.Context(), st, "v", "1", "a") },
 		func() error { return remove("2") },
 		func() error { return remove("3") },
-		func() error { return putSealed(t.Context(), st, "v", "4", "b") },
-		func() error { return putSealed(t.Context(), st, "v", "5", "") },
-		func() error { return putSealed(t.Context(), st, "v", "1", "a") },
+		func() error { return appendToVariable(t.Context(), st, "v", "4", "b") },
+		func() error { return appendToVariable(t.Context(), st, "v", "5", "") },
+		func() error { return appendToVariable(t.Context(), st, "v", "1", "a") },
 		func() error { return remove("2") },
-		func() error { return putSealed(t.Context(), st, "v", "6", "c") },
+		func() error { return appendToVariable(t.Context(), st, "v", "6", "c") },
 	}
-	errs := queueUp(t, st, clusterEvents, len(steps), func(i int) error { return steps[i]() })
+	errs := queueUp(t, st, clusterHistoryLock, len(steps), func(i int) error { return steps[i]() })
 	want := []error{nil, nil, ErrNoVariable, nil, Refusal("there is nothing to add"), nil, nil, nil}
 	if !slices.Equal(errs, want) || commits.Load() != 1 {
 		t.Fatalf("got %v in %d commits", errs, commits.Load())
@@ -209,7 +215,7 @@ func testVariableOutcomes(t *testing.T, st *Store) {
 
 func testTokenRetryInBatch(t *testing.T, st *Store) {
 	ids := make([]string, 2)
-	expect.NoError(t, errors.Join(queueUp(t, st, clusterEvents, len(ids), func(i int) (err error) {
+	expect.NoError(t, errors.Join(queueUp(t, st, clusterHistoryLock, len(ids), func(i int) (err error) {
 		ids[i], _, err = st.CreateToken(t.Context(), "request", strconv.Itoa(i), &pb.TokenRecord{Created: pb.Time(time.Now())})
 		return err
 	})...))
@@ -223,17 +229,17 @@ func testTokenRetryInBatch(t *testing.T, st *Store) {
 // Either kind would be over MaxTxnBytes in a single transaction.
 func testBatchBounds(t *testing.T, st *Store) {
 	escaped := strings.Repeat("\x01", 32<<10)
-	expect.NoError(t, errors.Join(queueUp(t, st, etl.record(), 60, func(int) error {
+	expect.NoError(t, errors.Join(queueUp(t, st, etlLock, 60, func(int) error {
 		_, err := trigger(t.Context(), st, &pb.Run{Meta: map[string]string{"k": escaped}})
 		return err
 	})...))
-	expect.NoError(t, errors.Join(queueUp(t, st, clusterEvents, 100, func(i int) error {
-		return putSealed(t.Context(), st, strconv.Itoa(i), "", strings.Repeat("x", 80<<10))
+	expect.NoError(t, errors.Join(queueUp(t, st, clusterHistoryLock, 100, func(i int) error {
+		return appendToVariable(t.Context(), st, strconv.Itoa(i), "", strings.Repeat("x", 80<<10))
 	})...))
 
 	commits := countCommits(st)
-	expect.NoError(t, errors.Join(queueUp(t, st, clusterEvents, maxBatchRequests+1, func(int) error {
-		return putSealed(t.Context(), st, "small", "", "x")
+	expect.NoError(t, errors.Join(queueUp(t, st, clusterHistoryLock, maxBatchRequests+1, func(int) error {
+		return appendToVariable(t.Context(), st, "small", "", "x")
 	})...))
 	if commits.Load() != 2 {
 		t.Errorf("one request more than a batch holds took %d commits", commits.Load())
@@ -250,13 +256,13 @@ func testAbandonedRequests(t *testing.T, st *Store) {
 		key     string
 		request func(context.Context) error
 	}{
-		{etl.record(), func(ctx context.Context) error {
+		{etlLock, func(ctx context.Context) error {
 			_, err := trigger(ctx, st, &pb.Run{})
 			return err
 		}},
-		{etl.record(), func(ctx context.Context) error { return submitSpec(ctx, st, batchSpec(etl, "other")) }},
-		{clusterEvents, func(ctx context.Context) error { return putSealed(ctx, st, "v", "", "x") }},
-		{clusterEvents, func(ctx context.Context) error { return st.UpdateSettings(ctx, Act{}, &pb.Settings{KeepRuns: 1}) }},
+		{etlLock, func(ctx context.Context) error { return submitSpec(ctx, st, batchSpec(etl, "other")) }},
+		{clusterHistoryLock, func(ctx context.Context) error { return appendToVariable(ctx, st, "v", "", "x") }},
+		{clusterHistoryLock, func(ctx context.Context) error { return st.UpdateSettings(ctx, Act{}, &pb.Settings{KeepRuns: 1}) }},
 		{nodeKey("a"), func(ctx context.Context) error { return st.EditNode(ctx, time.Now(), "a", cordon) }},
 	} {
 		holder := st.locks.enqueue(nil, kind.key)
@@ -276,16 +282,16 @@ func testAbandonedRequests(t *testing.T, st *Store) {
 }
 
 func testFullStore(t *testing.T, st *Store) {
-	expect.NoError(t, putSealed(t.Context(), st, "old", "put", "x"))
+	expect.NoError(t, appendToVariable(t.Context(), st, "old", "put", "x"))
 	st.Limit(1, func() int64 { return 2 }, func() {})
 	steps := []func() error{
-		func() error { return putSealed(t.Context(), st, "new", "", "x") },
-		func() error { return putSealed(t.Context(), st, "old", "put", "x") },
+		func() error { return appendToVariable(t.Context(), st, "new", "", "x") },
+		func() error { return appendToVariable(t.Context(), st, "old", "put", "x") },
 		func() error {
 			return st.DeleteVariable(t.Context(), VariableKey{Namespace: "default", Path: "old"}, Act{}, "")
 		},
 	}
-	errs := queueUp(t, st, clusterEvents, len(steps), func(i int) error { return steps[i]() })
+	errs := queueUp(t, st, clusterHistoryLock, len(steps), func(i int) error { return steps[i]() })
 	if want := []error{ErrFull, nil, nil}; !slices.Equal(errs, want) {
 		t.Errorf("a put, a retry and a delete gave %v", errs)
 	}
@@ -307,7 +313,8 @@ func testRequestLogBound(t *testing.T, st *Store) {
 	next := lead(t, st.client, "b")
 	expect.NoError(t, next.loadRequests())
 	for _, log := range []*requestLog{st.requests, next.requests} {
-		if len(log.entries) != keepRequests || len(log.answers) != keepRequests || log.entries[0].id != RequestID(strconv.Itoa(perBatch)) {
+		oldest := RequestID(strconv.Itoa(perBatch))
+		if len(log.entries) != keepRequests || len(log.answers) != keepRequests || log.entries[0].id != oldest {
 			t.Errorf("the log has %d entries and %d answers, from request %s", len(log.entries), len(log.answers), log.entries[0].id)
 		}
 	}

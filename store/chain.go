@@ -14,11 +14,11 @@ import (
 //
 // Two submits must not each add half of a cycle. A guard on every job that the
 // check has read would not fit in a transaction, so the changes that write an
-// after block take turns by namespace. That holds for a change that is built
-// in ChangeJob, and not for one that is built first and given to Commit.
+// after block share a key lock for their namespace. That holds for a change that
+// is built in ChangeJob, and not for one that is built first and given to Commit.
 
-// longestCycleShown is how many jobs of a cycle a refusal names.
-const longestCycleShown = 12
+// maxCycleShown is how many jobs of a cycle a refusal names.
+const maxCycleShown = 12
 
 // after returns the after block of the job's current version, or nil.
 func (j *Job) after() *pb.After {
@@ -34,18 +34,10 @@ func (s *State) indexFollower(job JobKey, from, to *pb.After) {
 		return
 	}
 	for _, name := range from.GetJobs() {
-		earlier := JobKey{Namespace: job.Namespace, Name: name}
-		delete(s.followers[earlier], job.Name)
-		if len(s.followers[earlier]) == 0 {
-			delete(s.followers, earlier)
-		}
+		deleteMember(s.followers, JobKey{Namespace: job.Namespace, Name: name}, job.Name)
 	}
 	for _, name := range to.GetJobs() {
-		earlier := JobKey{Namespace: job.Namespace, Name: name}
-		if s.followers[earlier] == nil {
-			s.followers[earlier] = Set[string]{}
-		}
-		s.followers[earlier].Add(job.Name)
+		addMember(s.followers, JobKey{Namespace: job.Namespace, Name: name}, job.Name)
 	}
 }
 
@@ -55,25 +47,26 @@ func (c *Change) checkChain(spec *pb.JobSpec) error {
 	for _, name := range spec.GetAfter().GetJobs() {
 		key := JobKey{Namespace: c.Key.Namespace, Name: name}
 		if earlier := c.state.Job(key); earlier != nil && !earlier.Spec().Batch() {
-			return Refusal(fmt.Sprintf("job %s is a %s job, and has no runs to come after", name, earlier.Spec().Type))
+			return refusef("job %s is a %s job, and has no runs to come after", name, earlier.Spec().Type)
 		}
 		// The links that the job already has are known to close no cycle.
 		if !c.state.followers[key].Has(c.Key.Name) {
 			added = append(added, name)
 		}
 	}
+
 	cycle := c.state.findCycle(c.Key, added)
 	if cycle == nil {
 		return nil
 	}
-	if hidden := len(cycle) - longestCycleShown; hidden > 1 {
-		const half = longestCycleShown / 2
+	if hidden := len(cycle) - maxCycleShown; hidden > 1 {
+		const half = maxCycleShown / 2
 		cycle = slices.Replace(cycle, half, half+hidden, fmt.Sprintf("%d more jobs", hidden))
 	}
 	return Refusal("the job would have to run after itself: " + strings.Join(cycle, " after "))
 }
 
-// lockChain has a change that writes an after block take its turn.
+// lockChain has a change that writes an after block hold its namespace's lock.
 func (c *Change) lockChain(t *txn) {
 	if c.Version.GetSpec().GetAfter() != nil {
 		t.lock(chainLock(c.Key.Namespace))
@@ -101,22 +94,25 @@ func (s *State) findCycle(job JobKey, added []string) []string {
 	later := func(name string) iter.Seq[string] {
 		return maps.Keys(s.followers[JobKey{Namespace: job.Namespace, Name: name}])
 	}
+
 	for budget := 4; ; budget *= 2 {
-		reached, complete := search(job.Name, later, budget)
+		reached, complete := followLinks(job.Name, later, budget)
 		closesCycle := func(name string) bool { return name == job.Name || reached[name] != "" }
 		if complete && !slices.ContainsFunc(added, closesCycle) {
 			return nil
 		}
-		if reached, complete = search(job.Name, earlier, budget); complete {
+
+		reached, complete = followLinks(job.Name, earlier, budget)
+		if complete {
 			return cycleThrough(job.Name, reached)
 		}
 	}
 }
 
-// search follows at most budget links from a job, depth first. It maps each
+// followLinks follows at most budget links from a job, depth first. It maps each
 // job that it reached to the one that led there, and reports whether it
 // followed every link.
-func search(start string, links func(string) iter.Seq[string], budget int) (reached map[string]string, complete bool) {
+func followLinks(start string, links func(string) iter.Seq[string], budget int) (reached map[string]string, complete bool) {
 	reached = map[string]string{}
 	var visit func(name string) bool
 	visit = func(name string) bool {
@@ -135,7 +131,8 @@ func search(start string, links func(string) iter.Seq[string], budget int) (reac
 		}
 		return true
 	}
-	return reached, visit(start)
+	complete = visit(start)
+	return reached, complete
 }
 
 // cycleThrough returns the way by which a search came back to its start, or nil if it did not.

@@ -14,6 +14,7 @@ import (
 	"muster/pb"
 )
 
+// link returns the key of one job of a chain.
 func link(i int) JobKey { return JobKey{Namespace: "default", Name: fmt.Sprint("job-", i)} }
 
 // submitAfter submits a job, and returns how many guards its transaction has.
@@ -35,16 +36,16 @@ func TestAChainCostsInProportionToItsLength(t *testing.T) {
 		bytesPerJob := func(n int) uint64 {
 			var before, after runtime.MemStats
 			runtime.ReadMemStats(&before)
-			m, most := NewMemory(), 0
+			m, maxGuards := NewMemory(), 0
 			for i := range 2 * n { // the second round changes nothing
 				job := order(i%n, n)
 				guards, err := submitAfter(m, link(job), link(job-1).Name)
 				expect.NoError(t, err)
-				most = max(most, guards)
+				maxGuards = max(maxGuards, guards)
 			}
 			runtime.ReadMemStats(&after)
-			if most > 2 {
-				t.Errorf("%s: a submit in a chain of %d has %d guards", name, n, most)
+			if maxGuards > 2 {
+				t.Errorf("%s: a submit in a chain of %d has %d guards", name, n, maxGuards)
 			}
 			return (after.TotalAlloc - before.TotalAlloc) / uint64(n)
 		}

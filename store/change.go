@@ -2,6 +2,7 @@ package store
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -9,9 +10,6 @@ import (
 
 	"muster/pb"
 )
-
-// keepJobEvents is how many events a job's history holds.
-const keepJobEvents = 100
 
 // Change is a diff of one job. It commits whole, and only if the job's record
 // is as it was when the change was begun and every alloc it names still exists.
@@ -21,43 +19,50 @@ const keepJobEvents = 100
 type Change struct {
 	Key JobKey
 
-	Record     *pb.JobRecord // nil leaves the record alone
+	// Each of these four is left alone if it is nil.
+	Record     *pb.JobRecord
 	Version    *pb.Version
 	Deployment *pb.Deployment
-	Place      []Placement
-	Stop       []Stop
-	Preempt    []Preemption
-	Move       []Move
-	Unknown    []Unknown
-	Return     []Return
-	Grant      []Grant
-	Slots      []SlotChange
-	Homes      []HomeChange
-	Collect    []string // ids of ended allocs to delete
-	Prune      []uint32 // versions to delete
 	Schedule   *pb.ScheduleRecord
-	Runs       []RunChange
-	Notices    []*pb.Notice
-	Events     []*pb.Event
-	Purge      bool
 
-	state                      *State
-	job                        *Job // nil if there is none yet
-	revision, scheduleRevision int64
-	requireSchedule            bool    // to be unchanged, though it is not written
-	others                     []guard // on the records of nodes
-	about                      string  // the id of the run for the receipt
-	now                        time.Time
-	by                         string
-	history                    []int64 // ids of the job's events, once there is one to add
-	scale                      scale
-	abandon                    []abandonment
-	released                   []string // ids of remnants to delete
+	Place   []Placement
+	Stop    []Stop
+	Preempt []Preemption
+	Move    []Move
+	Unknown []Unknown
+	Return  []Return
+	Grant   []Grant
+	Slots   []SlotChange
+	Homes   []HomeChange
+	Collect []string // ids of ended allocs to delete
+	Prune   []uint32 // versions to delete
+	Runs    []RunChange
+	Notices []*pb.Notice
+	Events  []*pb.Event
+	// Purge deletes the job, in place of all of the above but Homes.
+	Purge bool
+
+	state *State
+	job   *Job // nil if there is none yet
+	now   time.Time
+	by    string
+
+	// These are the job as the change found it.
+	revision         int64
+	scheduleRevision int64
+	storedEvents     []Event
+
+	guardSchedule    bool    // the schedule must be unchanged, though it is not written
+	nodeGuards       []guard // on the nodes of the homes that are written
+	receiptRun       string  // the id of the run that the receipt names
+	abandoned        []abandonment
+	releasedRemnants []string // by id
+	sizes            recordSizes
 
 	// These are for a purge.
-	purgeHomes bool
-	remnants   []*Remnant
-	allocsAsOf int64 // the revision since which no alloc may have changed, or zero
+	purgeHomes  bool
+	newRemnants []*Remnant
+	allocsAsOf  int64 // the revision since which no alloc may have changed, or zero
 }
 
 // Placement makes an alloc. It is the only write that describes one.
@@ -77,7 +82,9 @@ type SlotChange struct {
 func (s *State) Change(key JobKey, now time.Time, by string) *Change {
 	c := &Change{Key: key, state: s, job: s.Job(key), now: now, by: by}
 	if c.job != nil {
-		c.revision, c.scheduleRevision = c.job.revision, c.job.scheduleRevision
+		c.revision = c.job.revision
+		c.scheduleRevision = c.job.scheduleRevision
+		c.storedEvents = c.job.Events
 	}
 	return c
 }
@@ -87,36 +94,31 @@ func (c *Change) State() *State { return c.state }
 
 // Log adds an event to the job's history.
 func (c *Change) Log(kind pb.Event_Kind, format string, args ...any) {
-	if c.job != nil && c.history == nil {
-		c.history = eventIDs(c.job.Events)
-	}
 	c.Events = append(c.Events, &pb.Event{Time: pb.Time(c.now), Kind: kind, Message: fmt.Sprintf(format, args...), By: c.by})
 }
 
-// Size returns about how many keys the change writes.
-func (c *Change) Size() int {
-	n := len(c.Place) + len(c.Stop) + len(c.Preempt) + len(c.Move) + len(c.Unknown) + len(c.Return) + len(c.Grant) +
-		len(c.Homes) + len(c.abandon) + len(c.remnants) + len(c.released) +
-		len(c.Slots) + len(c.Collect) + len(c.Prune) + len(c.Runs) + len(c.Notices) + len(c.Events)
-	for _, set := range []bool{c.Schedule != nil, c.Record != nil, c.Version != nil, c.Deployment != nil, c.Purge} {
-		if set {
-			n++
-		}
-	}
-	return n
-}
-
 // Grows reports whether the change makes allocs or runs, or room for them. A full store refuses that.
-func (c *Change) Grows() bool {
-	return len(c.Place)+len(c.Preempt) > 0 || slices.ContainsFunc(c.Runs, func(r RunChange) bool { return r.revision == 0 })
-}
+func (c *Change) Grows() bool { return c.addsAllocs() || c.addsRuns() }
 
-// record returns the job's record as this change will write it.
-func (c *Change) record() *pb.JobRecord {
+func (c *Change) addsAllocs() bool { return len(c.Place)+len(c.Preempt) > 0 }
+
+func (c *Change) addsRuns() bool { return slices.ContainsFunc(c.Runs, RunChange.isNew) }
+
+// editRecord returns the job's record for editing, and so has the change write it.
+// That alone makes any plan stale that was built without this change.
+func (c *Change) editRecord() *pb.JobRecord {
 	if c.Record == nil {
 		c.Record = proto.CloneOf(c.job.Record)
 	}
 	return c.Record
+}
+
+// record returns the job's record as this change will leave it, or nil if there is none. It must not be edited.
+func (c *Change) record() *pb.JobRecord {
+	if c.Record != nil || c.job == nil {
+		return c.Record
+	}
+	return c.job.Record
 }
 
 // spec returns the job's current spec as this change will leave it.
@@ -127,53 +129,28 @@ func (c *Change) spec() *pb.JobSpec {
 	return c.job.Spec()
 }
 
-func (c *Change) addTo(t *txn) {
-	key := c.Key
-	t.require(key.record(), c.revision)
-	t.guards = append(t.guards, c.others...)
-	if c.Purge {
-		c.addPurgeTo(t)
-		return
+// Preview returns a copy of the job as it would be after the change's record,
+// version and runs were written.
+func (c *Change) Preview() *Job {
+	j := newJob(c.Key)
+	if c.job != nil {
+		*j = *c.job
 	}
-	if c.by != "" && (c.Version != nil || c.Grows()) {
-		t.share = peoplesShare
-	} else if c.Grows() {
-		t.share = clustersShare
-	}
+	j.Record = c.record()
 	if c.Version != nil {
-		t.put(key.version(c.Version.Version), c.Version)
+		versions := map[uint32]*pb.Version{c.Version.Version: c.Version}
+		maps.Copy(versions, j.Versions)
+		j.Versions = versions
 	}
-	if c.Record != nil {
-		t.put(key.record(), c.Record)
-	}
-	if c.Deployment != nil {
-		t.put(key.deployment(), c.Deployment)
-	}
-	c.addIntentsTo(t)
-	c.addRunsTo(t)
-	c.addHomesTo(t)
-	for _, id := range c.released {
-		t.delete(key.remnant(id))
-	}
-	for _, p := range c.Place {
-		t.put(key.placed(p.Alloc), p.Placed)
-	}
-	for _, slot := range c.Slots {
-		if slot.Record == nil {
-			t.delete(key.slot(slot.Slot))
-		} else {
-			t.put(key.slot(slot.Slot), slot.Record)
+	for _, run := range c.Runs {
+		if run.Record.Live() {
+			j.liveRuns = append(slices.Clip(j.liveRuns), &Run{Run: run.Record, Job: j})
 		}
 	}
-	for _, id := range c.Collect {
-		t.deletePrefix(key.alloc(id))
-	}
-	for _, n := range c.Prune {
-		t.delete(key.version(n))
-	}
-	t.log(key.under(jobEventsFamily), c.history, keepJobEvents, c.now, c.Events)
+	return j
 }
 
+// txnOf returns the one transaction that commits changes to different jobs.
 func txnOf(changes []*Change) *txn {
 	var t txn
 	for _, c := range changes {
@@ -182,42 +159,50 @@ func txnOf(changes []*Change) *txn {
 	return &t
 }
 
-// Commit applies changes to different jobs in one transaction.
-func (s *Store) Commit(changes ...*Change) error { return s.commit(txnOf(changes)) }
+func (c *Change) addTo(t *txn) {
+	job := c.Key
+	t.require(job.key(jobKind), c.revision)
+	t.guards = append(t.guards, c.nodeGuards...)
+	if c.Purge {
+		c.addPurgeTo(t)
+		return
+	}
 
-// ChangeJob commits the change that build makes, and builds it again if the
-// job changed in between.
-func (s *Store) ChangeJob(build func(*State) (*Change, error)) error {
-	return s.update(func(state *State, t *txn) error {
-		c, err := build(state)
-		if err == nil {
-			c.addTo(t)
-		}
-		return err
-	})
-}
-
-// Preview returns a copy of the job as it would be after the change's record,
-// version and runs were written.
-func (c *Change) Preview() *Job {
-	j := *newJob(c.Key)
-	if c.job != nil {
-		j = *c.job
+	if c.Version != nil {
+		t.creates(versionKind, c.by)
+		t.put(job.version(c.Version.Version), c.Version)
 	}
 	if c.Record != nil {
-		j.Record = c.Record
+		t.put(job.key(jobKind), c.Record)
 	}
-	if c.Version != nil {
-		versions := map[uint32]*pb.Version{c.Version.Version: c.Version}
-		for n, v := range j.Versions {
-			versions[n] = v
-		}
-		j.Versions = versions
+	if c.Deployment != nil {
+		t.put(job.key(deploymentKind), c.Deployment)
 	}
-	for _, run := range c.Runs {
-		if run.Record.Live() {
-			j.live = append(slices.Clip(j.live), &Run{Run: run.Record, Job: &j})
-		}
+	c.lockChain(t)
+	c.addIntentsTo(t)
+	c.addRunsTo(t)
+	for _, notice := range c.Notices {
+		t.put(job.item(noticeKind, notice.Body.Id), notice)
 	}
-	return &j
+	c.addHomesTo(t)
+	for _, id := range c.releasedRemnants {
+		t.delete(job.item(remnantKind, id))
+	}
+
+	if c.addsAllocs() {
+		t.creates(placedKind, c.by)
+	}
+	for _, p := range c.Place {
+		t.put(job.item(placedKind, p.Alloc), p.Placed)
+	}
+	for _, slot := range c.Slots {
+		t.putOrDelete(job.slot(slot.Slot), slot.Record)
+	}
+	for _, id := range c.Collect {
+		t.deletePrefix(job.allocPrefix(id))
+	}
+	for _, n := range c.Prune {
+		t.delete(job.version(n))
+	}
+	t.log(jobHistory(job), c.storedEvents, c.now, c.Events...)
 }

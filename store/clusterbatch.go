@@ -2,9 +2,7 @@ package store
 
 import (
 	"context"
-	"errors"
 	"iter"
-	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -20,7 +18,7 @@ type clusterBatch struct {
 	txn   txn
 	size  int // of the records that it has handled
 
-	sweptTokens bool
+	droppedExpired bool // the batch has looked for expired tokens
 
 	// These are what the batch has changed so far. A nil record is a deletion.
 	variables map[VariableKey]*pb.VariableRecord
@@ -36,10 +34,10 @@ type clusterWrite struct {
 }
 
 // writeCluster calls apply, perhaps more than once and from another goroutine,
-// and commits the batch. If ctx ends before its turn has come, nothing is written.
+// and commits the batch. If ctx ends while it waits, nothing is written.
 func (s *Store) writeCluster(ctx context.Context, apply func(*clusterBatch) error) error {
 	w := &clusterWrite{apply: apply}
-	if err := commitInBatch(ctx, s, clusterEvents, w, s.commitClusterBatch); err != nil {
+	if err := commitInBatch(ctx, s, clusterHistoryLock, w, s.commitClusterBatch); err != nil {
 		return err
 	}
 	return w.err
@@ -49,7 +47,11 @@ func (s *Store) commitClusterBatch(writes iter.Seq[*clusterWrite]) (wrote bool, 
 	if err := s.loadRequests(); err != nil {
 		return false, err
 	}
-	b := &clusterBatch{log: s.requests, variables: map[VariableKey]*pb.VariableRecord{}, tokens: map[string]*pb.TokenRecord{}}
+	b := &clusterBatch{
+		log:       s.requests,
+		variables: map[VariableKey]*pb.VariableRecord{},
+		tokens:    map[string]*pb.TokenRecord{},
+	}
 	s.View(func(state *State) {
 		b.state = state
 		for w := range writes {
@@ -61,6 +63,7 @@ func (s *Store) commitClusterBatch(writes iter.Seq[*clusterWrite]) (wrote bool, 
 		b.writeVariables()
 		b.writeTokens()
 	})
+
 	s.requests.write(&b.txn, b.requests)
 	if err := s.send(&b.txn); err != nil {
 		return false, err
@@ -69,26 +72,18 @@ func (s *Store) commitClusterBatch(writes iter.Seq[*clusterWrite]) (wrote bool, 
 	return len(b.txn.writes) > 0, nil
 }
 
-// recall reports whether a request has taken effect, in this batch or before
+// lookup reports whether a request has taken effect, in this batch or before
 // it, and if so fills in the answer that was remembered.
-func (b *clusterBatch) recall(id RequestID, answer proto.Message) (found bool, err error) {
-	text, found := b.log.answers[id]
-	if i := slices.IndexFunc(b.requests, func(e requestEntry) bool { return e.id == id }); i >= 0 {
-		text, found = b.requests[i].answer, true
+func (b *clusterBatch) lookup(id RequestID, answer proto.Message) (found bool, err error) {
+	for _, e := range b.requests {
+		if e.id == id {
+			return true, unmarshal([]byte(e.answer), answer)
+		}
 	}
-	if !found {
-		return false, nil
-	}
-	return true, parse([]byte(text), answer)
+	return b.log.lookup(id, answer)
 }
 
 // remember records that a request takes effect in this batch. The answer is stored as it is, so it must hold no secret.
 func (b *clusterBatch) remember(id RequestID, answer proto.Message) {
-	if id == "" {
-		return
-	}
-	text, err := encode(answer)
-	b.txn.err = errors.Join(b.txn.err, err)
-	sequence := b.log.nextSequence() + int64(len(b.requests))
-	b.requests = append(b.requests, requestEntry{sequence: sequence, id: id, answer: text})
+	b.requests = b.log.appendEntry(&b.txn, b.requests, id, answer)
 }

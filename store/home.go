@@ -19,8 +19,8 @@ import (
 // and their job. A slot with a home starts on that node or not at all, and only
 // a person's request to abandon the data takes the home away.
 
-// homeIndex holds one job's Home records, by group and index.
-type homeIndex map[string]map[uint32]*pb.Home
+// jobHomes holds one job's Home records, by group and index.
+type jobHomes map[string]map[uint32]*pb.Home
 
 // HomeChange writes a slot's home, or deletes it if Home is nil.
 type HomeChange struct {
@@ -28,32 +28,22 @@ type HomeChange struct {
 	Home *pb.Home
 }
 
-// Started reports whether the alloc's tasks may have been started.
-func (a *Alloc) Started() bool { return a.Claimed() || a.Status != nil && !a.Placed.Claim }
-
-// abandoned reports whether a person has given up the alloc's data. For an alloc
-// that is still wanted, that holds only while something is about to move it.
-func (s *State) abandoned(a *Alloc) bool {
+// dataAbandoned reports whether a person has given up the alloc's data. For an
+// alloc that is still wanted, that holds only while something is about to move it.
+func (s *State) dataAbandoned(a *Alloc) bool {
 	change := a.Intent.GetAbandonedIn()
-	if change == 0 || !a.Wanted() {
-		return change != 0
+	if change == 0 {
+		return false
+	}
+	if !a.Wanted() {
+		return true
+	}
+	if change != a.Job.Record.Change {
+		return false
 	}
 	n := s.Node(a.Placed.Node)
-	leaving := n == nil || !n.Ready() || n.Record.Drain != nil
-	return change == a.Job.Record.Change && (leaving || a.Version() != a.Job.Record.Version)
-}
-
-// Origin returns the newest alloc that may have left data on its node, or nil.
-func (s *Slot) Origin() *Alloc {
-	if s == nil {
-		return nil
-	}
-	for _, a := range slices.Backward(s.Allocs) {
-		if a.Started() {
-			return a
-		}
-	}
-	return nil
+	leavingNode := n == nil || !n.Ready() || n.Record.Drain != nil
+	return leavingNode || a.Version() != a.Job.Record.Version
 }
 
 // Home returns where a slot's data is, or nil if it has none.
@@ -61,7 +51,7 @@ func (s *State) Home(job *Job, id SlotID) *pb.Home {
 	if former, renamed := s.formerSlot(job, id); renamed {
 		return s.storedHome(job.Key, former)
 	}
-	return s.ownHome(job, id)
+	return s.currentHome(job, id)
 }
 
 // HomeNode returns the node of a home, or nil if that is no longer in the cluster.
@@ -72,60 +62,76 @@ func (s *State) HomeNode(home *pb.Home) *Node {
 	return nil
 }
 
-// closedHome says why no alloc can start on a home's node and how to mend that, or returns "" if one can.
-func (s *State) closedHome(home *pb.Home) string {
-	switch n := s.HomeNode(home); {
+// homeObstacle says why no alloc can start on a home's node and how to mend that, or returns "" if one can.
+func (s *State) homeObstacle(home *pb.Home) string {
+	n := s.HomeNode(home)
+	switch {
 	case n == nil:
 		return "is no longer in the cluster; leave the slot as it is"
 	case !n.Ready():
 		return "is silent; bring the node back"
-	case n.Record.Drain != nil || n.Record.Cordoned:
+	case n.closedToWork():
 		return fmt.Sprintf("takes no new work; open the node with `muster node undrain %s`", n.Name)
 	}
 	return ""
 }
 
+// canHaveHomeRecord holds for the indexed slots of a service. A run's slots do
+// not outlive it, and a per-node slot cannot move.
+func (id SlotID) canHaveHomeRecord() bool { return id.Run == "" && id.Node == "" }
+
+// storedHome returns a slot's Home record, or nil.
 func (s *State) storedHome(job JobKey, id SlotID) *pb.Home {
-	if id.Run != "" || id.Node != "" {
+	if !id.canHaveHomeRecord() {
 		return nil
 	}
 	return s.homes[job][id.Group][id.Index]
 }
 
-// ownHome is the slot's record, brought up to date with its allocs.
-func (s *State) ownHome(job *Job, id SlotID) *pb.Home {
-	stored, origin := s.storedHome(job.Key, id), job.Slots[id].Origin()
-	if origin == nil || id.Node != "" || s.abandoned(origin) {
+// currentHome returns the slot's record, brought up to date with its allocs.
+func (s *State) currentHome(job *Job, id SlotID) *pb.Home {
+	stored := s.storedHome(job.Key, id)
+	origin := job.Slots[id].Origin()
+	if origin == nil || id.Node != "" || s.dataAbandoned(origin) {
 		return stored
 	}
+
 	group := cmp.Or(origin.Group(), job.Spec().Group(id.Group))
-	volumes, node := group.DataVolumes(), s.Node(origin.Placed.Node)
+	volumes := group.DataVolumes()
+	node := s.Node(origin.Placed.Node)
 	unmounted := func(volume string) bool { return !slices.Contains(volumes, volume) }
 	switch {
 	case len(volumes) == 0, node == nil, origin.Intent.GetStop() == pb.Intent_node_removed:
 		return stored
 	case stored != nil && !origin.Assigned() && stored.Node != node.Name:
-		return stored // the data has moved since, under another name of the group
-	case id.Run == "" && job.Spec().Group(id.Group) == nil && len(mounting(job.Spec(), volumes)) > 0:
-		return stored // which goes to the groups that mount them now
+		// The data has moved since, under another name of the group.
+		return stored
+	case id.Run == "" && job.Spec().Group(id.Group) == nil && len(groupsWriting(job.Spec(), volumes)) > 0:
+		// The group has been renamed, and the record goes to the groups that mount its volumes now.
+		return stored
 	case stored == nil && !origin.Assigned() && s.removedSince(node.Name, origin.Placed.Time.AsTime()):
-		return nil // another machine has the name now
+		// Another machine has the node's name now.
+		return nil
 	case !group.Anchored() && slices.ContainsFunc(stored.GetVolumes(), unmounted):
+		// The record is also for volumes that the group does not mount, and has no say on.
 		return stored
 	case !group.Anchored():
-		return nil // the job now says that these volumes are no reason to stay
+		// The job now says that these volumes are no reason to stay.
+		return nil
 	}
+
 	home := &pb.Home{Node: node.Name, NodeId: node.Record.Id}
 	if stored.GetNode() == node.Name {
-		home.NodeId, volumes = stored.NodeId, append(volumes, stored.Volumes...)
+		home.NodeId = stored.NodeId
+		volumes = append(volumes, stored.Volumes...)
 	}
 	slices.Sort(volumes)
 	home.Volumes = slices.Compact(volumes)
 	return home
 }
 
-// mounting returns the groups of a spec that write to any of the volumes.
-func mounting(spec *pb.JobSpec, volumes []string) []*pb.Group {
+// groupsWriting returns the groups of a spec that write to any of the volumes.
+func groupsWriting(spec *pb.JobSpec, volumes []string) []*pb.Group {
 	return slices.DeleteFunc(slices.Clone(spec.Groups), func(g *pb.Group) bool { return !g.WritesToAny(volumes) })
 }
 
@@ -134,7 +140,7 @@ func mounting(spec *pb.JobSpec, volumes []string) []*pb.Group {
 // job no longer has, which shares a volume.
 func (s *State) formerSlot(job *Job, id SlotID) (SlotID, bool) {
 	homes := s.homes[job.Key]
-	if len(homes) == 0 || id.Run != "" || id.Node != "" || homes[id.Group][id.Index] != nil {
+	if len(homes) == 0 || !id.canHaveHomeRecord() || homes[id.Group][id.Index] != nil {
 		return SlotID{}, false
 	}
 	if origin := job.Slots[id].Origin(); origin != nil && origin.Assigned() {
@@ -152,25 +158,26 @@ func (s *State) formerSlot(job *Job, id SlotID) (SlotID, bool) {
 	return SlotID{}, false
 }
 
-// HomeChanges returns the writes that bring a slot's Home record up to date. That
-// of a group which has been renamed goes to all of its heirs at once.
+// HomeChanges returns the writes that bring a slot's Home record up to date. The
+// record of a group that has been renamed goes to all of its successors at once.
 func (s *State) HomeChanges(job *Job, id SlotID) (changes []HomeChange) {
-	if _, renamed := s.formerSlot(job, id); renamed || id.Run != "" || id.Node != "" {
+	if _, renamed := s.formerSlot(job, id); renamed || !id.canHaveHomeRecord() {
 		return nil
 	}
+
 	stored := s.storedHome(job.Key, id)
 	if stored != nil && job.Spec().Group(id.Group) == nil {
-		for _, group := range mounting(job.Spec(), stored.Volumes) {
-			heir := SlotID{Group: group.Name, Index: id.Index}
-			if former, _ := s.formerSlot(job, heir); former == id {
-				changes = append(changes, HomeChange{Slot: heir, Home: stored})
+		for _, group := range groupsWriting(job.Spec(), stored.Volumes) {
+			successor := SlotID{Group: group.Name, Index: id.Index}
+			if former, _ := s.formerSlot(job, successor); former == id {
+				changes = append(changes, HomeChange{Slot: successor, Home: stored})
 			}
 		}
 	}
 	if len(changes) > 0 {
 		return append(changes, HomeChange{Slot: id})
 	}
-	if home := s.ownHome(job, id); !proto.Equal(home, stored) {
+	if home := s.currentHome(job, id); !proto.Equal(home, stored) {
 		return []HomeChange{{Slot: id, Home: home}}
 	}
 	return nil
@@ -197,7 +204,8 @@ func (c *Change) AbandonData(id SlotID) {
 	if home == nil {
 		return
 	}
-	record := c.record() // which fails a plan that was made without this
+
+	record := c.editRecord()
 	slots := []SlotID{id}
 	if former, renamed := c.state.formerSlot(job, id); renamed {
 		slots = append(slots, former)
@@ -207,7 +215,7 @@ func (c *Change) AbandonData(id SlotID) {
 			c.Homes = append(c.Homes, HomeChange{Slot: id})
 		}
 		if origin := job.Slots[id].Origin(); origin != nil {
-			c.abandon = append(c.abandon, abandonment{alloc: RefOf(origin), change: record.Change})
+			c.abandoned = append(c.abandoned, abandonment{alloc: RefOf(origin), change: record.Change})
 		}
 	}
 	c.Log(pb.Event_job, "%s abandons %s on node %s", job.SlotName(id), Volumes(home), home.Node)
@@ -234,28 +242,22 @@ type Data struct {
 
 // DataOn returns the data that a node holds, in order. Some may be of jobs that have been purged.
 func (s *State) DataOn(node string) []Data {
-	homes := map[jobSlot]*pb.Home{}
-	for key := range s.homes {
-		for id := range s.HomeSlots(key) {
-			homes[jobSlot{key, id}] = s.storedHome(key, id)
+	// A run's slots have no records, and a service's records lag behind its allocs.
+	candidates := Set[jobSlot]{}
+	maps.Copy(candidates, s.homesByNode[node])
+	hasVolumes := map[*Job]bool{}
+	for a := range s.allocsByNode[node].all() {
+		if _, known := hasVolumes[a.Job]; !known {
+			hasVolumes[a.Job] = a.Job.HasVolumes()
+		}
+		if hasVolumes[a.Job] {
+			candidates.Add(jobSlot{job: a.Job.Key, slot: a.Slot()})
 		}
 	}
-	// A run's slots have no records, and a service's lag behind its allocs.
-	for job := range s.Jobs() {
-		if !job.HasVolumes() {
-			continue
-		}
-		for id := range job.Slots {
-			_, renamed := s.formerSlot(job, id)
-			run := s.Run(id.Run)
-			if ended := id.Run != "" && (run == nil || !run.Live()); !ended && !renamed {
-				homes[jobSlot{job.Key, id}] = s.ownHome(job, id)
-			}
-		}
-	}
+
 	var found []Data
-	for at, home := range homes {
-		if home.GetNode() == node && s.HomeNode(home) != nil {
+	for at := range candidates {
+		if home := s.dataOf(at); home.GetNode() == node && s.HomeNode(home) != nil {
 			found = append(found, Data{Job: at.job, Slot: at.slot, Home: home})
 		}
 	}
@@ -265,34 +267,60 @@ func (s *State) DataOn(node string) []Data {
 	return found
 }
 
-// HasVolumes reports whether any version that is kept can write to a volume that a slot could have to stay with.
+// dataOf returns where the data of a slot is, or nil. The slot's job may have been purged.
+func (s *State) dataOf(at jobSlot) *pb.Home {
+	job := s.Job(at.job)
+	if job == nil || job.Slots[at.slot] == nil || !job.HasVolumes() {
+		return s.storedHome(at.job, at.slot)
+	}
+	if at.slot.Run != "" {
+		if run := s.Run(at.slot.Run); run == nil || !run.Live() {
+			return nil
+		}
+	}
+	if _, renamed := s.formerSlot(job, at.slot); renamed {
+		return nil // it is counted under the group's former name
+	}
+	return s.currentHome(job, at.slot)
+}
+
+// HasVolumes reports whether any version that is kept can write to a volume that would tie a slot to its node.
 func (j *Job) HasVolumes() bool {
 	return j.anyGroup(func(g *pb.Group) bool { return len(g.DataVolumes()) > 0 })
 }
 
-func (j *Job) anyGroup(is func(*pb.Group) bool) bool {
-	for version := range maps.Values(j.Versions) {
-		if !version.Spec.PerNode() && slices.ContainsFunc(version.Spec.Groups, is) {
+// anyGroup reports whether a test holds for a group of any version that is kept, other than a per-node one.
+func (j *Job) anyGroup(test func(*pb.Group) bool) bool {
+	for _, version := range j.Versions {
+		if !version.Spec.PerNode() && slices.ContainsFunc(version.Spec.Groups, test) {
 			return true
 		}
 	}
 	return false
 }
 
-func (s *State) setHome(job JobKey, id SlotID, home *pb.Home, d *Delta) {
-	index := s.homes[job]
-	if index == nil {
-		index = homeIndex{}
-		s.homes[job] = index
+func (s *State) setHome(key *keyParts, record *pb.Home, _ int64, d *Delta) {
+	at := jobSlot{job: key.job, slot: key.slot}
+	if old := s.storedHome(at.job, at.slot); old != nil {
+		deleteMember(s.homesByNode, old.Node, at)
 	}
-	index[id.Group] = withEntry(index[id.Group], id.Index, home)
-	if len(index[id.Group]) == 0 {
-		delete(index, id.Group)
+	if record != nil {
+		addMember(s.homesByNode, record.Node, at)
 	}
-	if len(index) == 0 {
-		delete(s.homes, job)
+
+	homes, group := s.homes[at.job], at.slot.Group
+	if homes == nil {
+		homes = jobHomes{}
+		s.homes[at.job] = homes
 	}
-	d.slots(job).Add(id)
+	homes[group] = withEntry(homes[group], at.slot.Index, record)
+	if len(homes[group]) == 0 {
+		delete(homes, group)
+	}
+	if len(homes) == 0 {
+		delete(s.homes, at.job)
+	}
+	d.markSlot(at.job, at.slot)
 }
 
 // KeepHomes adds what HomeChanges returned to the change.
@@ -300,7 +328,7 @@ func (c *Change) KeepHomes(changes []HomeChange) {
 	for _, change := range changes {
 		// A node that is removed meanwhile takes its homes with it, and must not be left with this one.
 		if change.Home != nil && c.state.Node(change.Home.Node) != nil {
-			c.others = append(c.others, guard{nodeKey(change.Home.Node), anyRevision})
+			c.nodeGuards = append(c.nodeGuards, guard{key: nodeKey(change.Home.Node), revision: anyRevision})
 		}
 	}
 	c.Homes = append(c.Homes, changes...)
@@ -308,10 +336,6 @@ func (c *Change) KeepHomes(changes []HomeChange) {
 
 func (c *Change) addHomesTo(t *txn) {
 	for _, change := range c.Homes {
-		if change.Home == nil {
-			t.delete(c.Key.home(change.Slot))
-		} else {
-			t.put(c.Key.home(change.Slot), change.Home)
-		}
+		t.putOrDelete(c.Key.home(change.Slot), change.Home)
 	}
 }

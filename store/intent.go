@@ -15,12 +15,15 @@ import (
 type AllocRef struct {
 	ID string
 
-	intent                         *pb.Intent
-	intentRevision, statusRevision int64
+	intent         *pb.Intent
+	intentRevision int64
+	statusRevision int64
 }
 
 // RefOf returns the reference to an alloc.
-func RefOf(a *Alloc) AllocRef { return AllocRef{a.ID, a.Intent, a.intentRevision, a.statusRevision} }
+func RefOf(a *Alloc) AllocRef {
+	return AllocRef{ID: a.ID, intent: a.Intent, intentRevision: a.intentRevision, statusRevision: a.statusRevision}
+}
 
 // Stop tells an alloc to end, or records that it is lost.
 type Stop struct {
@@ -51,13 +54,13 @@ type Unknown struct {
 	Until time.Time
 }
 
-// Return clears Unknown, and says why the alloc was kept if it had a rival.
+// Return records that an alloc's node is back. Verdict says why the alloc was kept, if its slot had another copy.
 type Return struct {
 	Alloc   AllocRef
 	Verdict pb.Intent_Verdict
 }
 
-// Grant gives an alloc its turn to restart for a changed input.
+// Grant lets an alloc restart for a changed input.
 type Grant struct {
 	Alloc  AllocRef
 	Number uint32 // of the InputRestart
@@ -69,55 +72,79 @@ type abandonment struct {
 	change uint32
 }
 
+// intentEditor gathers the diffs of one job's intents, so that each is written once.
+type intentEditor struct {
+	txn     *txn
+	job     JobKey
+	intents map[string]*pb.Intent // by alloc id
+	order   []string
+}
+
+// edit returns the intent that will be written for an alloc, and guards what it is based on.
+func (e *intentEditor) edit(a AllocRef) *pb.Intent {
+	if intent := e.intents[a.ID]; intent != nil {
+		return intent
+	}
+	intent := &pb.Intent{}
+	e.intents[a.ID] = intent
+	e.order = append(e.order, a.ID)
+
+	if a.intent == nil {
+		e.txn.require(e.job.item(placedKind, a.ID), anyRevision)
+		return intent
+	}
+	// The intent goes when the alloc does, so this guard also proves that the alloc exists.
+	e.txn.require(e.job.item(intentKind, a.ID), a.intentRevision)
+	proto.Merge(intent, a.intent)
+	return intent
+}
+
 // addIntentsTo writes one intent for each alloc, however many diffs name it.
 func (c *Change) addIntentsTo(t *txn) {
-	intents := map[string]*pb.Intent{}
-	var order []string
-	edit := func(a AllocRef) *pb.Intent {
-		if intents[a.ID] == nil {
-			intents[a.ID], order = &pb.Intent{}, append(order, a.ID)
-			if a.intent == nil {
-				t.require(c.Key.placed(a.ID), anyRevision)
-			} else { // which is gone too if the alloc is
-				proto.Merge(intents[a.ID], a.intent)
-				t.require(c.Key.intent(a.ID), a.intentRevision)
-			}
-		}
-		return intents[a.ID]
-	}
+	e := intentEditor{txn: t, job: c.Key, intents: map[string]*pb.Intent{}}
 	for _, m := range c.Move {
-		intent := edit(m.Alloc)
-		intent.Version, intent.Priority, intent.Verdict = new(m.Version.Version), m.Version.Spec.Priority, pb.Intent_no_verdict
+		intent := e.edit(m.Alloc)
+		intent.Version = new(m.Version.Version)
+		intent.Priority = m.Version.Spec.Priority
+		intent.Verdict = pb.Intent_no_verdict
 	}
 	for _, u := range c.Unknown {
-		intent := edit(u.Alloc)
-		intent.UnknownUntil, intent.Verdict = pb.Time(u.Until), pb.Intent_no_verdict
+		intent := e.edit(u.Alloc)
+		intent.UnknownUntil = pb.Time(u.Until)
+		intent.Verdict = pb.Intent_no_verdict
 	}
 	for _, r := range c.Return {
-		intent := edit(r.Alloc)
-		intent.UnknownUntil, intent.Verdict = nil, r.Verdict
+		intent := e.edit(r.Alloc)
+		intent.UnknownUntil = nil
+		intent.Verdict = r.Verdict
 	}
 	for _, g := range c.Grant {
-		edit(g.Alloc).RestartGranted = g.Number
+		e.edit(g.Alloc).RestartGranted = g.Number
 	}
-	for _, a := range c.abandon {
-		edit(a.alloc).AbandonedIn = a.change
+	for _, a := range c.abandoned {
+		e.edit(a.alloc).AbandonedIn = a.change
 	}
 	for _, s := range c.Stop {
-		intent := edit(s.Alloc)
-		intent.Stop, intent.MayRun, intent.Verdict = s.Why, s.MayRun, s.Verdict
-		if s.Why == pb.Intent_unacknowledged { // and a claim compares the intent, so only one of the two commits
-			t.require(c.Key.status(s.Alloc.ID), s.Alloc.statusRevision)
+		intent := e.edit(s.Alloc)
+		intent.Stop = s.Why
+		intent.MayRun = s.MayRun
+		intent.Verdict = s.Verdict
+		if s.Why == pb.Intent_unacknowledged {
+			// A take-back compares the status and a claim compares the intent, so only one of the two commits.
+			t.require(c.Key.item(statusKind, s.Alloc.ID), s.Alloc.statusRevision)
 		}
 	}
 	for _, p := range c.Preempt {
-		intent := edit(p.Alloc)
-		intent.Stop, intent.PreemptedBy, intent.PreemptedFor = pb.Intent_preempted, p.By, p.For.Name
+		intent := e.edit(p.Alloc)
+		intent.Stop = pb.Intent_preempted
+		intent.PreemptedBy = p.By
+		intent.PreemptedFor = p.For.Name
 		if p.For.Namespace != c.Key.Namespace {
 			intent.PreemptedFor = p.For.String()
 		}
 	}
-	for _, id := range order {
-		t.put(c.Key.intent(id), intents[id])
+
+	for _, id := range e.order {
+		t.put(c.Key.item(intentKind, id), e.intents[id])
 	}
 }

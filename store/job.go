@@ -1,8 +1,6 @@
 package store
 
 import (
-	"cmp"
-	"fmt"
 	"slices"
 
 	"muster/pb"
@@ -17,20 +15,24 @@ type Job struct {
 	Slots      map[SlotID]*Slot
 	Events     []Event
 	Schedule   *pb.ScheduleRecord
-	Notices    map[string]*pb.Notice
-	runIndex
+	Notices    map[string]*pb.Notice // by id
 	// Waiting explains the slots that have no alloc. Only the leader knows, and
 	// it is never stored.
 	Waiting []*pb.Waiting
-	// Touch differs after any change to the job or to what belongs to it.
+	// Touch rises with any change to the job or to what belongs to it.
 	Touch uint64
 
-	revision, scheduleRevision int64
-	stopping                   int
-	byState                    map[pb.Alloc_State]int
-	liveVersions               map[uint32]int
-	priorities                 priorities
-	copies                     map[string]map[string]int // wanted allocs, by group and node
+	runIndex
+	allocIndex
+
+	revision         int64 // at which Record was written
+	scheduleRevision int64
+
+	stopping     int
+	stateCounts  map[pb.Alloc_State]int
+	liveVersions map[uint32]int // how many assigned allocs and live runs have each version
+	priorities   priorityCounts
+	copies       map[string]map[string]int // wanted allocs, by group and node
 }
 
 // EveryGroup stands for all of a job's groups where copies are counted.
@@ -41,12 +43,14 @@ func newJob(key JobKey) *Job {
 		Key:          key,
 		Versions:     map[uint32]*pb.Version{},
 		Slots:        map[SlotID]*Slot{},
-		byState:      map[pb.Alloc_State]int{},
-		priorities:   priorities{},
+		stateCounts:  map[pb.Alloc_State]int{},
 		liveVersions: map[uint32]int{},
+		priorities:   priorityCounts{},
 		copies:       map[string]map[string]int{},
 	}
 }
+
+func (j *Job) exists() bool { return j.Record != nil }
 
 // Current returns the job's current version.
 func (j *Job) Current() *pb.Version { return j.Versions[j.Record.Version] }
@@ -55,7 +59,7 @@ func (j *Job) Current() *pb.Version { return j.Versions[j.Record.Version] }
 func (j *Job) Spec() *pb.JobSpec { return j.Current().GetSpec() }
 
 // Stopped is the one test of whether a job is stopped, whatever its type.
-// A job that does not exist is.
+// A job that does not exist counts as stopped.
 func (j *Job) Stopped() bool { return j == nil || j.Record.Stopped }
 
 // Promoted reports whether the current change may go beyond its canaries.
@@ -70,10 +74,14 @@ func (j *Job) BaseVersion() uint32 {
 	return j.Record.GetVersion()
 }
 
+// deploymentIs reports whether the job's current change has a deployment in that state.
+func (j *Job) deploymentIs(state pb.Deployment_State) bool {
+	return j.Deployment.GetChange() == j.Record.Change && j.Deployment.GetState() == state
+}
+
 // rollingOut reports whether the job's current change has a rollout that has not succeeded.
 func (j *Job) rollingOut() bool {
-	succeeded := j.Deployment.GetChange() == j.Record.Change && j.Deployment.GetState() == pb.Deployment_succeeded
-	return !succeeded && !j.Stopped() && !j.Spec().Batch()
+	return !j.deploymentIs(pb.Deployment_succeeded) && !j.Stopped() && !j.Spec().Batch()
 }
 
 // Stable reports whether a version is marked as stable.
@@ -89,14 +97,21 @@ func (j *Job) NewestStable() *pb.Version {
 
 // Tags returns a version's tags, sorted.
 func (j *Job) Tags(version uint32) []string {
-	return slices.DeleteFunc(sortedKeys(j.Record.Tags), func(tag string) bool { return j.Record.Tags[tag] != version })
+	var tags []string
+	for tag, tagged := range j.Record.Tags {
+		if tagged == version {
+			tags = append(tags, tag)
+		}
+	}
+	slices.Sort(tags)
+	return tags
 }
 
 // VersionNumbers returns the numbers of the versions that are kept, oldest first.
 func (j *Job) VersionNumbers() []uint32 { return sortedKeys(j.Versions) }
 
 // Count returns how many of the job's allocs are in that state.
-func (j *Job) Count(state pb.Alloc_State) int { return j.byState[state] }
+func (j *Job) Count(state pb.Alloc_State) int { return j.stateCounts[state] }
 
 // Live returns how many of the job's allocs have not ended.
 func (j *Job) Live() int {
@@ -107,54 +122,7 @@ func (j *Job) Live() int {
 func (j *Job) Stopping() int { return j.stopping }
 
 // HasPriority reports whether one of the job's wanted allocs has at most that priority.
-func (j *Job) HasPriority(most int) bool { return j.priorities.reach(most) }
+func (j *Job) HasPriority(limit int) bool { return j.priorities.anyAtMost(limit) }
 
 // Copies returns how many wanted allocs of a group each node has. The caller must not change the map.
 func (j *Job) Copies(group string) map[string]int { return j.copies[group] }
-
-// SlotName returns a slot as people read it: web[2], or web.db[2] when the job
-// has several groups. A per-node slot has the node's name for its index.
-func (j *Job) SlotName(id SlotID) string {
-	name := j.GroupName(id.Group)
-	if id.Node != "" {
-		return fmt.Sprintf("%s[%s]", name, id.Node)
-	}
-	return fmt.Sprintf("%s[%d]", name, id.Index)
-}
-
-// GroupName returns the job's name, with the group's if there are several.
-func (j *Job) GroupName(group string) string {
-	if groups := j.Spec().GetGroups(); len(groups) == 1 && groups[0].Name == group {
-		return j.Key.Name
-	}
-	return j.Key.Name + "." + group
-}
-
-// SlotID names one of the places that a group wants filled: an index, or for a
-// per-node job a node. Each run of a batch job has slots of its own.
-type SlotID struct {
-	Run   string
-	Group string
-	Index uint32
-	Node  string
-}
-
-// Compare orders slots as people would list them.
-func (a SlotID) Compare(b SlotID) int {
-	return cmp.Or(cmp.Compare(a.Run, b.Run), cmp.Compare(a.Group, b.Group), cmp.Compare(a.Index, b.Index), cmp.Compare(a.Node, b.Node))
-}
-
-// Slot holds what is known of a slot that has had an alloc.
-type Slot struct {
-	// Allocs is in order of attempt.
-	Allocs []*Alloc
-	Record *pb.SlotRecord
-}
-
-// Last returns the slot's newest alloc, or nil.
-func (s *Slot) Last() *Alloc {
-	if s == nil || len(s.Allocs) == 0 {
-		return nil
-	}
-	return s.Allocs[len(s.Allocs)-1]
-}

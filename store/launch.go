@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"slices"
@@ -17,22 +16,30 @@ import (
 const (
 	// MaxBacklog bounds the live runs of a cluster. Past it, launches by hand are refused.
 	MaxBacklog = 50_000
-	// maxOwed bounds the live runs of one job past which its due times are skipped.
-	maxOwed = 1000
+	// maxLiveRunsPerJob bounds the live runs of one job past which its due times are skipped.
+	maxLiveRunsPerJob = 1000
+	// maxEarlyRuns is how many of a job's newest runs are looked at for those that were launched ahead of their time.
+	maxEarlyRuns = 10
 )
 
 // RunChange writes a run's record, or deletes it if Record is nil.
 type RunChange struct {
 	Record   *pb.Run
 	name     string
-	revision int64
+	revision int64 // of the record that it replaces, or zero
 }
 
+func (r RunChange) isNew() bool { return r.revision == 0 }
+
+// sameDueTimes reports whether two specs launch at the same times, and after the same jobs.
 func sameDueTimes(a, b *pb.JobSpec) bool {
 	when := func(spec *pb.JobSpec) *pb.JobSpec {
 		p := proto.CloneOf(spec.Periodic)
 		if p != nil {
-			p.Overlap, p.LateLimit, p.CatchUp, p.Jitter = 0, nil, 0, nil
+			p.Overlap = 0
+			p.LateLimit = nil
+			p.CatchUp = 0
+			p.Jitter = nil
 		}
 		return &pb.JobSpec{Periodic: p, After: spec.After}
 	}
@@ -43,34 +50,51 @@ func sameDueTimes(a, b *pb.JobSpec) bool {
 // through here, so they share one check for overlap. A run that has a state
 // already is only recorded.
 func (c *Change) Launch(run *pb.Run) {
-	record := c.Record
-	if c.job != nil {
-		if run.Trigger == pb.Run_schedule && c.job.runsByName[runName(run)] != nil {
-			return // the clock has been set back
-		}
-		record = cmp.Or(record, c.job.Record)
+	if c.job != nil && run.Trigger == pb.Run_schedule && c.job.runsByName[runName(run)] != nil {
+		return // the clock has been set back
 	}
-	live, newestLive := c.liveRuns()
-	run.Number, run.Version, run.By = c.schedule().Runs+1, record.Version, c.by
+	record, schedule := c.record(), c.editSchedule()
+	run.Number = schedule.Runs + 1
+	run.Version = record.Version
+	run.By = c.by
 	run.Id = digest(record.Id, runName(run))
-
-	switch overlap := c.spec().Periodic.GetOverlap(); {
-	case run.State != pb.Run_no_state:
-	case live > 0 && overlap == pb.Periodic_skip:
-		run.State, run.Cause = pb.Run_skipped, fmt.Sprintf("run %.8s was still live", newestLive.Id)
-	case overlap == pb.Periodic_skip && c.state.OrphanedRun(c.Key):
-		run.State, run.Cause = pb.Run_skipped, "a run from before the restore was still live"
-	case live >= maxOwed && run.Trigger != pb.Run_manual && run.Trigger != pb.Run_submit:
-		run.State, run.Cause = pb.Run_skipped, fmt.Sprintf("the job already had %d live runs, which is the limit", maxOwed)
-	case live > 0 && overlap == pb.Periodic_replace:
-		c.cancelLiveRuns("a newer run replaced it")
-		fallthrough
-	default:
-		run.State = pb.Run_pending
-		c.Schedule.Skipping = c.Schedule.Skipping && run.Trigger == pb.Run_manual
+	if run.State == pb.Run_no_state {
+		c.applyOverlapPolicy(run)
 	}
-	c.schedule().Runs, c.about = run.Number, run.Id
+
+	schedule.Runs = run.Number
+	c.receiptRun = run.Id
 	c.putRun(run, 0)
+}
+
+// applyOverlapPolicy makes a new run pending or skipped, and cancels the live ones if it replaces them.
+func (c *Change) applyOverlapPolicy(run *pb.Run) {
+	live, newestLive := c.liveRuns()
+	overlap := c.spec().Periodic.GetOverlap()
+	byPerson := run.Trigger == pb.Run_manual || run.Trigger == pb.Run_submit
+
+	var skipCause string
+	switch {
+	case overlap == pb.Periodic_skip && live > 0:
+		skipCause = fmt.Sprintf("run %.8s was still live", newestLive.Id)
+	case overlap == pb.Periodic_skip && c.state.OrphanedRun(c.Key):
+		skipCause = "a run from before the restore was still live"
+	case live >= maxLiveRunsPerJob && !byPerson:
+		skipCause = fmt.Sprintf("the job already had %d live runs, which is the limit", maxLiveRunsPerJob)
+	}
+	if skipCause != "" {
+		run.State = pb.Run_skipped
+		run.Cause = skipCause
+		return
+	}
+
+	if overlap == pb.Periodic_replace && live > 0 {
+		c.cancelLiveRuns("a newer run replaced it")
+	}
+	run.State = pb.Run_pending
+	if run.Trigger != pb.Run_manual {
+		c.Schedule.Skipping = false
+	}
 }
 
 // liveRuns returns how many of the job's runs the change leaves live, and the
@@ -80,24 +104,29 @@ func (c *Change) liveRuns() (n int, newest *pb.Run) {
 	if c.job == nil {
 		return n, newest
 	}
+
 	ending := Set[string]{}
 	for _, r := range c.Runs {
 		if old := c.job.runsByID[r.Record.GetId()]; old != nil && old.Live() {
 			ending.Add(old.Id)
 		}
 	}
-	for i := len(c.job.live) - 1; i >= 0 && newest == nil; i-- {
-		if r := c.job.live[i]; !ending.Has(r.Id) {
-			newest = r.Run
+	n += len(c.job.liveRuns) - len(ending)
+	if newest != nil {
+		return n, newest
+	}
+	for _, r := range slices.Backward(c.job.liveRuns) {
+		if !ending.Has(r.Id) {
+			return n, r.Run
 		}
 	}
-	return n + len(c.job.live) - len(ending), newest
+	return n, nil
 }
 
 // launchedRuns is liveRuns for only those that the change itself has launched.
 func (c *Change) launchedRuns() (n int, newest *pb.Run) {
 	for _, r := range c.Runs {
-		if r.revision == 0 && r.Record.Live() {
+		if r.isNew() && r.Record.Live() {
 			n++
 			newest = r.Record
 		}
@@ -119,22 +148,25 @@ func (c *Change) runOfRequest(request string) *pb.Run {
 	return nil
 }
 
+// digest returns an id that is the same whenever the parts are.
 func digest(parts ...string) string {
 	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(strings.Join(parts, "\x00"))))
 }
 
 func (c *Change) cancelLiveRuns(cause string) {
-	s := c.schedule()
-	s.CancelThrough, s.CancelCause = s.Runs, cause
+	s := c.editSchedule()
+	s.CancelThrough = s.Runs
+	s.CancelCause = cause
 }
 
-// withdrawEarly calls off the runs that have been launched for a time that is still to come.
-func (c *Change) withdrawEarly(cause string) {
-	c.requireSchedule = true // or a run that is being launched would slip past
-	for _, r := range newest(c.job.live, 10) {
+// withdrawEarlyRuns calls off the runs that have been launched for a time that is still to come.
+func (c *Change) withdrawEarlyRuns(cause string) {
+	c.guardSchedule = true // or a run that is being launched would slip past
+	for _, r := range lastN(c.job.liveRuns, maxEarlyRuns) {
 		if pb.AsTime(r.NotBefore).After(c.now) {
 			record := proto.CloneOf(r.Run)
-			record.Cause, record.Withdrawn = cause, true
+			record.Cause = cause
+			record.Withdrawn = true
 			c.putRun(record, r.Revision)
 		}
 	}
@@ -143,17 +175,19 @@ func (c *Change) withdrawEarly(cause string) {
 // Trigger is Launch for a person, who is refused where the cluster would skip.
 func (c *Change) Trigger(run *pb.Run) (pb.Receipt_Effect, error) {
 	if earlier := c.runOfRequest(run.Request); earlier != nil {
-		c.about = earlier.Id
+		c.receiptRun = earlier.Id
 		return pb.Receipt_launched, nil
 	}
+
 	launched, _ := c.launchedRuns()
 	switch {
 	case !c.spec().Batch():
 		return refuse("job %s is a %s job, and has no runs; `muster restart %[1]s` replaces its allocs", c.Key.Name, c.spec().Type)
-	case c.Record.GetStopped() || c.Record == nil && c.job.Stopped():
+	case c.record() == nil || c.record().Stopped:
 		return refuse("job %s is stopped; start it with `muster start %[1]s`", c.Key.Name)
-	case c.state.backlog+launched >= MaxBacklog:
-		return refuse("the cluster has %d runs that are live or waiting, which is the limit; try again when some have ended, or cancel some", MaxBacklog)
+	case c.state.liveRuns+launched >= MaxBacklog:
+		return refuse("the cluster has %d runs that are live or waiting, which is the limit; "+
+			"try again when some have ended, or cancel some", MaxBacklog)
 	}
 	run.Due = pb.Time(c.now)
 	c.Launch(run)
@@ -162,10 +196,12 @@ func (c *Change) Trigger(run *pb.Run) (pb.Receipt_Effect, error) {
 
 // Cancel has a live run end.
 func (c *Change) Cancel(r *Run) (pb.Receipt_Effect, error) {
-	c.about = r.Id
-	if r.State == pb.Run_cancelled || r.Live() && r.Cancelled() != "" {
+	c.receiptRun = r.Id
+	beingCancelled := r.Live() && r.Cancelled() != ""
+	if beingCancelled || r.State == pb.Run_cancelled {
 		return pb.Receipt_cancelled, nil
-	} else if !r.Live() {
+	}
+	if !r.Live() {
 		return refuse("run %.8s has already ended, as %s", r.Id, r.State)
 	}
 	record := proto.CloneOf(r.Run)
@@ -182,15 +218,27 @@ func (c *Change) DropRun(r *Run) {
 	c.Runs = append(c.Runs, RunChange{name: runName(r.Run), revision: r.Revision})
 }
 
+// AmendRun rewrites the record of a run that has ended, with no event and no webhook.
+func (c *Change) AmendRun(r *Run, record *pb.Run) {
+	c.Runs = append(c.Runs, RunChange{Record: record, name: runName(record), revision: r.Revision})
+}
+
+// putRun writes a run's record over the one of that revision. If the run has ended, it also tells of that.
 func (c *Change) putRun(run *pb.Run, revision int64) {
-	c.Runs = append(c.Runs, RunChange{run, runName(run), revision})
+	c.Runs = append(c.Runs, RunChange{Record: run, name: runName(run), revision: revision})
 	if run.Live() {
 		return
 	}
 	run.Payload = nil
+
 	outcome := run.Outcome()
-	if run.State == pb.Run_skipped && run.Trigger != pb.Run_manual && !c.schedule().Skipping {
-		outcome, c.Schedule.Skipping = pb.Outcome_failure, true // the first of a stretch speaks for the rest
+	if run.State == pb.Run_skipped && run.Trigger != pb.Run_manual {
+		// Of several launches in a row that are skipped, only the first counts as a failure.
+		schedule := c.editSchedule()
+		if !schedule.Skipping {
+			outcome = pb.Outcome_failure
+		}
+		schedule.Skipping = true
 	}
 	if outcome == pb.Outcome_failure {
 		c.Log(pb.Event_run, "run %.8s %s: %s", run.Id, run.State, run.Cause)
@@ -201,39 +249,38 @@ func (c *Change) putRun(run *pb.Run, revision int64) {
 // Pause stops or resumes the job's schedule. Live runs go on.
 func (c *Change) Pause(paused bool) (pb.Receipt_Effect, error) {
 	spec := c.spec()
-	switch {
-	case c.job.Record.Paused == paused && (!paused || spec.Periodic != nil || spec.After != nil):
-		return pb.Receipt_unchanged, nil
-	case !paused:
-		c.record().Paused = false
-		c.countFromNow(spec)
-		c.transition(pb.Transition_resume, "resumed")
-		return pb.Receipt_resumed, nil
-	case spec.Periodic == nil && spec.After == nil:
+	launchesItself := spec.Periodic != nil || spec.After != nil
+	if paused && !launchesItself {
 		return refuse("job %s has no schedule to pause; `muster stop %[1]s` ends its tasks", c.Key.Name)
 	}
-	c.record().Paused = true
-	c.withdrawEarly("the job was paused")
-	c.transition(pb.Transition_pause, "paused")
+	if paused == c.job.Record.Paused {
+		return pb.Receipt_unchanged, nil
+	}
+
+	c.editRecord().Paused = paused
+	if !paused {
+		c.scheduleFromNow(spec)
+		c.addTransition(pb.Transition_resume, "resumed")
+		return pb.Receipt_resumed, nil
+	}
+	c.withdrawEarlyRuns("the job was paused")
+	c.addTransition(pb.Transition_pause, "paused")
 	return pb.Receipt_paused, nil
 }
 
 func (c *Change) addRunsTo(t *txn) {
-	c.lockChain(t)
-	if c.Schedule != nil || c.requireSchedule {
-		t.require(c.Key.schedule(), c.scheduleRevision)
+	if c.Schedule != nil || c.guardSchedule {
+		t.require(c.Key.key(scheduleKind), c.scheduleRevision)
 	}
 	if c.Schedule != nil {
-		t.put(c.Key.schedule(), c.Schedule)
+		t.put(c.Key.key(scheduleKind), c.Schedule)
 	}
 	for _, run := range c.Runs {
-		if t.require(c.Key.run(run.name), run.revision); run.Record == nil {
-			t.delete(c.Key.run(run.name))
-		} else {
-			t.put(c.Key.run(run.name), run.Record)
+		if run.isNew() {
+			t.creates(runKind, c.by)
 		}
-	}
-	for _, notice := range c.Notices {
-		t.put(c.Key.notice(notice.Body.Id), notice)
+		key := c.Key.item(runKind, run.name)
+		t.require(key, run.revision)
+		t.putOrDelete(key, run.Record)
 	}
 }

@@ -26,8 +26,9 @@ type modelJob struct {
 	Stable  []uint32
 }
 
-func (j *modelJob) run(spec uint32) {
-	if j.Stopped = false; j.Specs[j.Current] != spec {
+func (j *modelJob) submit(spec uint32) {
+	j.Stopped = false
+	if j.Specs[j.Current] != spec {
 		j.Current++
 		j.Specs[j.Current] = spec
 	}
@@ -36,17 +37,26 @@ func (j *modelJob) run(spec uint32) {
 func (j *modelJob) prune(keep int) {
 	numbers := slices.Sorted(maps.Keys(j.Specs))
 	for _, n := range numbers[:max(0, len(numbers)-keep)] {
-		if !slices.Contains(slices.Collect(maps.Values(j.Tags)), n) && (len(j.Stable) == 0 || n != slices.Max(j.Stable)) {
+		tagged := slices.Contains(slices.Collect(maps.Values(j.Tags)), n)
+		newestStable := len(j.Stable) > 0 && n == slices.Max(j.Stable)
+		if !tagged && !newestStable {
 			delete(j.Specs, n)
 			j.Stable = slices.DeleteFunc(j.Stable, func(stable uint32) bool { return stable == n })
 		}
 	}
 }
 
-func observe(s *State) map[JobKey]*modelJob {
+// modelOf returns the jobs of a state as the model would have them.
+func modelOf(s *State) map[JobKey]*modelJob {
 	jobs := map[JobKey]*modelJob{}
 	for job := range s.Jobs() {
-		j := &modelJob{map[uint32]uint32{}, job.Record.Version, job.Stopped(), job.Record.Tags, job.Record.Stable}
+		j := &modelJob{
+			Specs:   map[uint32]uint32{},
+			Current: job.Record.Version,
+			Stopped: job.Stopped(),
+			Tags:    job.Record.Tags,
+			Stable:  job.Record.Stable,
+		}
 		for n, v := range job.Versions {
 			j.Specs[n] = v.Spec.Slots()
 		}
@@ -57,18 +67,20 @@ func observe(s *State) map[JobKey]*modelJob {
 
 // Each of these would be mistaken for another by a careless prefix.
 var overlapping = []JobKey{
-	{"default", "web"}, {"default", "web2"}, {"default", "web/0000000001"}, {"default", "web%2F0000000001"}, {"default", "we"}, {"default2", "web"},
+	{"default", "web"}, {"default", "web2"}, {"default", "web/0000000001"},
+	{"default", "web%2F0000000001"}, {"default", "we"}, {"default2", "web"},
 }
 
-// act does one random thing to the change and to the model, and says whether the model refuses it.
-func act(t *rapid.T, c *Change, jobs map[JobKey]*modelJob) (refused bool, err error) {
-	j, action := jobs[c.Key], rapid.SampledFrom(strings.Fields("submit submit submit stop start revert tag stable purge")).Draw(t, "action")
+// randomStep does one random thing to the change and to the model, and says whether the model refuses it.
+func randomStep(t *rapid.T, c *Change, jobs map[JobKey]*modelJob) (refused bool, err error) {
+	j := jobs[c.Key]
+	action := rapid.SampledFrom(strings.Fields("submit submit submit stop start revert tag stable purge")).Draw(t, "action")
 	if j == nil || action == "submit" {
 		spec := rapid.Uint32Range(1, 4).Draw(t, "spec")
 		if j == nil {
 			jobs[c.Key] = &modelJob{Specs: map[uint32]uint32{0: spec}, Tags: map[string]uint32{}}
 		}
-		jobs[c.Key].run(spec)
+		jobs[c.Key].submit(spec)
 		_, err = c.Submit("id", specOf(c.Key, spec), nil)
 		return false, err
 	}
@@ -83,12 +95,12 @@ func act(t *rapid.T, c *Change, jobs map[JobKey]*modelJob) (refused bool, err er
 		delete(jobs, c.Key)
 		_, err = c.PurgeJob(false)
 	default:
-		return actOnVersion(t, c, j, action)
+		return randomVersionStep(t, c, j, action)
 	}
 	return false, err
 }
 
-func actOnVersion(t *rapid.T, c *Change, j *modelJob, action string) (refused bool, err error) {
+func randomVersionStep(t *rapid.T, c *Change, j *modelJob, action string) (refused bool, err error) {
 	n := rapid.Uint32Range(0, j.Current+1).Draw(t, "version")
 	spec, kept := j.Specs[n]
 	v, err := c.job.FindVersion(fmt.Sprint(n))
@@ -96,8 +108,9 @@ func actOnVersion(t *rapid.T, c *Change, j *modelJob, action string) (refused bo
 	case !kept || err != nil:
 		return !kept, err
 	case action == "revert":
-		if refused = n == j.Current; !refused {
-			j.run(spec)
+		refused = n == j.Current
+		if !refused {
+			j.submit(spec)
 		}
 		_, err = c.Revert(v)
 	case action == "tag":
@@ -117,17 +130,20 @@ func TestAnyLifeOfJobsWithOverlappingNamesAgreesWithAModel(t *testing.T) {
 		m, jobs, now := NewMemory(), map[JobKey]*modelJob{}, time.Unix(1e9, 0)
 		for range rapid.IntRange(20, 150).Draw(t, "steps") {
 			c := m.Change(rapid.SampledFrom(overlapping).Draw(t, "job"), now, "tester")
-			refused, err := act(t, c, jobs)
-			if _, refusal := errors.AsType[Refusal](err); refusal != refused || refused && c.Size() > 0 {
+			refused, err := randomStep(t, c, jobs)
+			_, isRefusal := errors.AsType[Refusal](err)
+			wroteAnyway := refused && c.Size() > 0
+			if isRefusal != refused || wroteAnyway {
 				t.Fatalf("got %v and %d writes, where the model refuses: %t", err, c.Size(), refused)
 			}
-			if err = m.Commit(c); jobs[c.Key] != nil {
+			err = m.Commit(c)
+			if jobs[c.Key] != nil {
 				jobs[c.Key].prune(keep)
 				c = m.Change(c.Key, now, "")
 				c.PruneVersions(keep, math.MaxInt, nil)
 				err = errors.Join(err, m.Commit(c))
 			}
-			if diff := cmp.Diff(jobs, observe(m.State), cmpopts.EquateEmpty()); diff != "" || err != nil {
+			if diff := cmp.Diff(jobs, modelOf(m.State), cmpopts.EquateEmpty()); diff != "" || err != nil {
 				t.Fatalf("%v (-model +store):\n%s", err, diff)
 			}
 		}
@@ -150,7 +166,8 @@ func TestARepeatedRequestTakesEffectOnce(t *testing.T) {
 	}{{"first", 1, 0}, {"second", 2, 1}, {"first", 1, 0}, {"third", 1, 2}} {
 		c := m.Change(web, time.Now(), "tester")
 		receipt, err := c.Once(step.request, func() (pb.Receipt_Effect, error) { return c.Submit("id", specOf(web, step.count), nil) })
-		if err = errors.Join(err, m.Commit(c)); err != nil || receipt.Version != step.want {
+		err = errors.Join(err, m.Commit(c))
+		if err != nil || receipt.Version != step.want {
 			t.Errorf("request %s gave %v and %v, want version %d", step.request, receipt, err, step.want)
 		}
 	}

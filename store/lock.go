@@ -1,22 +1,22 @@
 package store
 
 import (
-	linked "container/list"
+	"container/list"
 	"context"
 	"slices"
 	"sync"
 )
 
-// lockTable lets the writers of a key take turns, so that each builds on the
-// write before it and none has to try again. Only the leader writes, so the
-// table is in its memory. The zero lockTable is ready to use.
+// lockTable holds the key locks. They put the writers of a key in order, so that
+// each builds on the write before it and none has to try again. Only the leader
+// writes, so the table is in its memory. The zero lockTable is ready to use.
 //
 // A ticket joins the queues of all of its keys in one step, and holds the keys
 // once it is first in each. Any two tickets are in the same order in every
 // queue that they share, so they cannot deadlock.
 type lockTable struct {
-	mu     sync.Mutex              // guards queues, and the mutable fields of each ticket
-	queues map[string]*linked.List // of *ticket; a key that no one wants has no entry
+	mu     sync.Mutex            // guards queues, and the mutable fields of each ticket
+	queues map[string]*list.List // of *ticket; a key that no one wants has no entry
 }
 
 // ticket is one writer's place in the queues of its keys.
@@ -28,36 +28,38 @@ type ticket struct {
 	// ready is closed when the ticket holds its keys, or has been taken into a batch.
 	ready chan struct{}
 
-	places  []*linked.Element // one for each key, or nil once it has left the queues
-	holding bool
-	batch   *batchResult
+	places  []*list.Element // one for each key, or nil once it has left the queues
+	granted bool
+	batch   *batchResult // that it has been taken into, if any
 }
 
 // enqueue adds a ticket behind all others. The keys must be distinct.
 func (l *lockTable) enqueue(request any, keys ...string) *ticket {
-	return l.insert(keys, request, func(queue *linked.List, t *ticket) *linked.Element { return queue.PushBack(t) })
+	return l.insert(keys, request, func(queue *list.List, t *ticket) *list.Element { return queue.PushBack(t) })
 }
 
 // enqueueFirst adds a ticket that waits only for those who hold its keys now.
 func (l *lockTable) enqueueFirst(keys ...string) *ticket {
-	return l.insert(keys, nil, func(queue *linked.List, t *ticket) *linked.Element {
-		if front := queue.Front(); front != nil && front.Value.(*ticket).holding {
+	return l.insert(keys, nil, func(queue *list.List, t *ticket) *list.Element {
+		if front := queue.Front(); front != nil && front.Value.(*ticket).granted {
 			return queue.InsertAfter(t, front)
 		}
 		return queue.PushFront(t)
 	})
 }
 
-func (l *lockTable) insert(keys []string, request any, place func(*linked.List, *ticket) *linked.Element) *ticket {
+// insert makes a ticket, and has place put it in the queue of each key.
+func (l *lockTable) insert(keys []string, request any, place func(*list.List, *ticket) *list.Element) *ticket {
 	t := &ticket{table: l, keys: keys, request: request, ready: make(chan struct{})}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+
 	if l.queues == nil {
-		l.queues = map[string]*linked.List{}
+		l.queues = map[string]*list.List{}
 	}
 	for _, key := range keys {
 		if l.queues[key] == nil {
-			l.queues[key] = linked.New()
+			l.queues[key] = list.New()
 		}
 		t.places = append(t.places, place(l.queues[key], t))
 	}
@@ -65,15 +67,17 @@ func (l *lockTable) insert(keys []string, request any, place func(*linked.List, 
 	return t
 }
 
+// grantIfFirst gives a ticket its keys if it heads all of their queues. The caller holds l.mu.
 func (l *lockTable) grantIfFirst(t *ticket) {
-	behindAnother := func(place *linked.Element) bool { return place.Prev() != nil }
-	if t.holding || slices.ContainsFunc(t.places, behindAnother) {
+	behindAnother := func(place *list.Element) bool { return place.Prev() != nil }
+	if t.granted || slices.ContainsFunc(t.places, behindAnother) {
 		return
 	}
-	t.holding = true
+	t.granted = true
 	close(t.ready)
 }
 
+// remove takes a ticket out of its queues, and lets those behind it move up. The caller holds l.mu.
 func (l *lockTable) remove(t *ticket) {
 	places := t.places
 	t.places = nil
@@ -88,21 +92,22 @@ func (l *lockTable) remove(t *ticket) {
 	}
 }
 
-// take moves the first waiting request of type R from a key's queue into a
-// batch. Only the holder of the key may call it.
-func take[R any](l *lockTable, key string, into *batchResult) (request R, found bool) {
+// takeWaiting moves the first waiting request of type R from a key's queue into
+// a batch. Only the holder of the key may call it.
+func takeWaiting[R any](l *lockTable, key string, into *batchResult) (R, bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for place := l.queues[key].Front().Next(); place != nil; place = place.Next() {
 		t := place.Value.(*ticket)
-		if request, found = t.request.(R); found {
+		if request, ok := t.request.(R); ok {
 			l.remove(t)
 			t.batch = into
 			close(t.ready)
-			break
+			return request, true
 		}
 	}
-	return request, found
+	var none R
+	return none, false
 }
 
 // release gives up the ticket's keys, or its place in their queues. It may be
@@ -129,16 +134,17 @@ func (t *ticket) covers(keys []string) bool {
 	return true
 }
 
-// awaitTurn returns nil when the ticket is ready. If the caller has gone away
-// or the term has ended, it releases the ticket and says which.
-func (s *Store) awaitTurn(ctx context.Context, t *ticket) error {
+// awaitLocks returns nil when the ticket is ready. If the caller has gone away
+// or the leadership has ended, it releases the ticket and says which.
+func (s *Store) awaitLocks(ctx context.Context, t *ticket) error {
 	select {
 	case <-t.ready:
 	case <-ctx.Done():
-	case <-s.term.Done():
+	case <-s.ctx.Done():
 	}
+
 	err := ctx.Err()
-	if s.term.Err() != nil {
+	if s.ctx.Err() != nil {
 		err = ErrDeposed
 	}
 	if err != nil {

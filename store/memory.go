@@ -18,9 +18,10 @@ type Memory struct {
 	// MaxBytes is the size of the largest transaction that it takes. It begins as etcd's.
 	MaxBytes int
 
-	revisions map[string]int64
+	revisions map[string]int64 // when each key was last written
 	delta     *Delta
-	held      *txn // takes the next write in place of the keys, inside Delay
+	// captured, while it is set, receives the next transaction, which is then not applied.
+	captured *txn
 }
 
 // NewMemory returns an empty Memory.
@@ -63,7 +64,7 @@ func (m *Memory) UpdateSettings(changed *pb.Settings) error {
 	return m.commit(&t)
 }
 
-// Elect is Claim: it forgets what only the last leader knew.
+// Elect writes the leader key, as a new leader does. That forgets what only the last one knew.
 func (m *Memory) Elect(leader *pb.LeaderRecord) error {
 	var t txn
 	t.put(leaderKey, leader)
@@ -90,13 +91,13 @@ func (m *Memory) Share(pending *Delta) *Delta {
 	return m.Take()
 }
 
-// Delay prepares the one write that write makes, and returns the function that
-// applies it. Like a Store's, it is fenced by the leader key as that is now.
-func (m *Memory) Delay(write func() error) (land func() error) {
+// Delay holds back the one transaction that write makes, and returns the function
+// that applies it. Like a Store's, it is fenced by the leader key as that is now.
+func (m *Memory) Delay(write func() error) (apply func() error) {
 	t, fence := &txn{}, m.leaderRevision
-	m.held = t
+	m.captured = t
 	t.err = write()
-	m.held = nil
+	m.captured = nil
 	return func() error {
 		if m.leaderRevision != fence {
 			return ErrDeposed
@@ -112,31 +113,24 @@ func (m *Memory) commit(t *txn) error {
 	if t.err != nil || len(t.writes) == 0 {
 		return t.err
 	}
-	if m.held != nil {
-		*m.held = *t
+	if m.captured != nil {
+		*m.captured = *t
 		return nil
 	}
 	if max(len(t.guards), len(t.writes)) > MaxTxnOps {
 		return rpctypes.ErrTooManyOps
-	} else if t.bytes() > m.MaxBytes {
+	}
+	if t.requestSize() > m.MaxBytes {
 		return rpctypes.ErrRequestTooLarge
 	}
-	for _, g := range t.ranges {
-		for key, at := range m.revisions {
-			if at > g.revision && strings.HasPrefix(key, g.key) {
-				return ErrConflict
-			}
-		}
+	if slices.ContainsFunc(t.guards, m.failsGuard) || slices.ContainsFunc(t.prefixGuards, m.failsPrefixGuard) {
+		return ErrConflict
 	}
-	for _, g := range t.guards {
-		if at := m.revisions[g.key]; at != g.revision && (g.revision != anyRevision || at == 0) {
-			return ErrConflict
-		}
-	}
+
 	m.Revision++
 	written := Set[string]{}
 	for _, w := range t.writes {
-		for _, kv := range m.expand(w) {
+		for _, kv := range m.write(w) {
 			if written.Has(kv.key) {
 				return Refusal("one transaction writes twice to " + kv.key) // as etcd would refuse
 			}
@@ -145,31 +139,56 @@ func (m *Memory) commit(t *txn) error {
 			if err != nil {
 				return err
 			}
-			e(m.State, m.delta)
+			m.apply(&e, m.delta)
 		}
 	}
 	return nil
 }
 
-// expand applies a write to the keys, and returns the events that a watch would.
-func (m *Memory) expand(w write) []keyValue {
-	if w.value != "" {
-		m.revisions[w.key] = m.Revision
-		return []keyValue{{w.key, []byte(w.value), m.Revision}}
+func (m *Memory) failsGuard(g guard) bool {
+	if g.revision == anyRevision {
+		return m.revisions[g.key] == 0
 	}
-	if !w.prefix && m.revisions[w.key] == 0 {
-		return nil
-	} else if !w.prefix {
-		delete(m.revisions, w.key)
-		return []keyValue{{key: w.key, revision: m.Revision}}
-	}
-	var deleted []keyValue
-	for key := range m.revisions {
-		if strings.HasPrefix(key, w.key) {
-			delete(m.revisions, key)
-			deleted = append(deleted, keyValue{key: key, revision: m.Revision})
+	return m.revisions[g.key] != g.revision
+}
+
+func (m *Memory) failsPrefixGuard(g guard) bool {
+	for key, revision := range m.revisions {
+		if revision > g.revision && strings.HasPrefix(key, g.key) {
+			return true
 		}
 	}
-	slices.SortFunc(deleted, func(a, b keyValue) int { return strings.Compare(a.key, b.key) })
+	return false
+}
+
+// write applies a write to the keys, and returns the events that a watch would.
+func (m *Memory) write(w write) []keyValue {
+	if w.value != "" {
+		m.revisions[w.key] = m.Revision
+		return []keyValue{{key: w.key, value: []byte(w.value), revision: m.Revision}}
+	}
+
+	var deleted []keyValue
+	for _, key := range m.keysDeletedBy(w) {
+		delete(m.revisions, key)
+		deleted = append(deleted, keyValue{key: key, revision: m.Revision})
+	}
 	return deleted
+}
+
+func (m *Memory) keysDeletedBy(w write) []string {
+	if !w.prefix {
+		if m.revisions[w.key] == 0 {
+			return nil
+		}
+		return []string{w.key}
+	}
+	var keys []string
+	for key := range m.revisions {
+		if strings.HasPrefix(key, w.key) {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	return keys
 }

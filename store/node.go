@@ -1,8 +1,6 @@
 package store
 
 import (
-	"cmp"
-	"iter"
 	"slices"
 
 	"muster/pb"
@@ -17,19 +15,23 @@ type Node struct {
 	Online bool
 	// Live is the node's assignment set, by id.
 	Live map[string]*Alloc
-	// Used sums the wanted allocs and the orphans. One that was told to stop is not counted,
-	// because the agent holds a newcomer back until the room is really free.
+	// Used sums the wanted allocs and the orphans. One that was told to stop is not
+	// counted, because the agent holds a newcomer back until the room is really free.
 	Used Usage
 	// Sizes counts the wanted allocs, so that what could be evicted is known
 	// without looking at them.
 	Sizes  map[Size]int
 	Events []Event
 
-	movable  int
-	newest   *Alloc // of Live, the one that changed last
-	touches  uint64
-	ports    map[uint32][]*Alloc // wanted; a port has several on different addresses, or while keys are being loaded
-	revision int64
+	revision int64 // at which Record was written
+	movable  int   // assigned allocs that are not of system jobs
+	// ports holds the wanted allocs by port. A port has several if they are on
+	// different addresses, or while the mirror is loaded.
+	ports map[uint32][]*Alloc
+
+	// newest is the assigned alloc that changed last, and heads the list of them all.
+	newest    *Alloc
+	changeSeq uint64 // counts the changes to assigned allocs
 }
 
 // Usage is an amount of what a node has to give.
@@ -48,18 +50,30 @@ type Size struct {
 
 // Plus returns u with n times v added.
 func (u Usage) Plus(n int64, v Usage) Usage {
-	return Usage{u.CPU + n*v.CPU, u.Memory + n*v.Memory, u.Disk + n*v.Disk, u.Cores + n*v.Cores}
+	return Usage{
+		CPU:    u.CPU + n*v.CPU,
+		Memory: u.Memory + n*v.Memory,
+		Disk:   u.Disk + n*v.Disk,
+		Cores:  u.Cores + n*v.Cores,
+	}
 }
 
 // UsageOf returns what a placement takes from its node.
 func UsageOf(p *pb.Placed) Usage {
-	return Usage{int64(p.Cpu), int64(p.Memory), int64(p.Disk), int64(len(p.Cores))}
+	return Usage{CPU: int64(p.Cpu), Memory: int64(p.Memory), Disk: int64(p.Disk), Cores: int64(len(p.Cores))}
 }
+
+func (n *Node) exists() bool { return n.Record != nil }
 
 // Capacity returns what the node has with nothing on it.
 func (n *Node) Capacity() Usage {
 	info := n.Record.GetInfo()
-	return Usage{int64(info.GetCapacity().GetCpu()), int64(info.GetCapacity().GetMemory()), int64(info.GetDisk()), int64(len(info.GetCores()))}
+	return Usage{
+		CPU:    int64(info.GetCapacity().GetCpu()),
+		Memory: int64(info.GetCapacity().GetMemory()),
+		Disk:   int64(info.GetDisk()),
+		Cores:  int64(len(info.GetCores())),
+	}
 }
 
 // Free returns the capacity that wanted allocs leave.
@@ -68,7 +82,7 @@ func (n *Node) Free() Usage { return n.Capacity().Plus(-1, n.Used) }
 // Ready reports whether the leader has heard from the node within its timeout.
 func (n *Node) Ready() bool { return n.Record.State == pb.NodeRecord_ready }
 
-// Described reports whether the node has said what it offers, as one that has only just joined has not.
+// Described reports whether the node has said what it offers. One that has only just joined has not.
 func (n *Node) Described() bool { return n.Record.Info.GetTimeout() != nil }
 
 // PortHolders returns the node's wanted allocs that hold the port.
@@ -77,31 +91,37 @@ func (n *Node) PortHolders(port uint32) []*Alloc { return n.ports[port] }
 // PortsHeld returns how many ports the node's wanted allocs hold.
 func (n *Node) PortsHeld() int { return len(n.ports) }
 
-// Vacated reports whether the node is drained, and all but its system jobs have left.
+// Vacated reports whether the node is set to drain, and all but its system jobs have left.
 func (n *Node) Vacated() bool { return n.Record.Drain != nil && n.movable == 0 }
 
-// ChangedOn yields the allocs in a node's set that have changed since a mark,
-// which is zero for all of them, and returns the mark for the next time.
-func (s *State) ChangedOn(node string, since uint64) (iter.Seq[*Alloc], uint64) {
-	n := cmp.Or(s.nodes[node], &Node{})
-	return func(yield func(*Alloc) bool) {
-		for a := n.newest; a != nil && a.touch > since; a = a.older {
-			if !yield(a) {
-				return
-			}
-		}
-	}, n.touches
-}
+// closedToWork reports whether a person has cordoned or drained the node.
+func (n *Node) closedToWork() bool { return n.Record.Drain != nil || n.Record.Cordoned }
 
-func (n *Node) enter(a *Alloc) {
-	n.touches++
-	n.Live[a.ID], a.touch, a.older = a, n.touches, n.newest
-	if n.newest = a; a.older != nil {
-		a.older.newer = a
+// countAssigned adds an alloc to the node's set (sign = +1) or takes it out (sign = -1).
+func (n *Node) countAssigned(a *Alloc, sign int) {
+	if sign > 0 {
+		n.addAssigned(a)
+	} else {
+		n.removeAssigned(a)
+	}
+	if !a.Resident() {
+		n.movable += sign
 	}
 }
 
-func (n *Node) leave(a *Alloc) {
+func (n *Node) addAssigned(a *Alloc) {
+	n.Live[a.ID] = a
+	n.changeSeq++
+	a.changeSeq = n.changeSeq
+
+	a.older = n.newest
+	if a.older != nil {
+		a.older.newer = a
+	}
+	n.newest = a
+}
+
+func (n *Node) removeAssigned(a *Alloc) {
 	delete(n.Live, a.ID)
 	if a.older != nil {
 		a.older.newer = a.newer
@@ -114,24 +134,17 @@ func (n *Node) leave(a *Alloc) {
 	a.older, a.newer = nil, nil
 }
 
-func (n *Node) countAssigned(a *Alloc, sign int) {
-	if sign > 0 {
-		n.enter(a)
-	} else {
-		n.leave(a)
-	}
-	if !a.Resident() {
-		n.movable += sign
-	}
-}
-
+// countWanted adds an alloc's room and ports to the node's (sign = +1) or takes them out (sign = -1).
 func (n *Node) countWanted(a *Alloc, sign int) {
 	n.Used = n.Used.Plus(int64(sign), a.Usage())
-	tally(n.Sizes, a.Size(), sign)
+	addCount(n.Sizes, a.Size(), sign)
 	for _, port := range a.Placed.Ports {
 		if sign > 0 {
 			n.ports[port] = append(n.ports[port], a)
-		} else if n.ports[port] = slices.DeleteFunc(n.ports[port], func(b *Alloc) bool { return a == b }); len(n.ports[port]) == 0 {
+			continue
+		}
+		n.ports[port] = slices.DeleteFunc(n.ports[port], func(holder *Alloc) bool { return holder == a })
+		if len(n.ports[port]) == 0 {
 			delete(n.ports, port)
 		}
 	}

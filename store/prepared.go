@@ -2,14 +2,12 @@ package store
 
 import (
 	"errors"
-	"net/url"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 )
 
-// This file holds the writes that are built before their turn comes, as the
+// This file holds the writes that are built before their keys are locked, as the
 // reconciler's plans are.
 //
 // A plan cannot be built again here, so a steady stream of requests to one of
@@ -36,7 +34,8 @@ func (r *reservation) keep(t *ticket, deadline time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.ticket.release()
-	r.ticket, r.deadline = t, deadline
+	r.ticket = t
+	r.deadline = deadline
 	r.expiry = time.AfterFunc(time.Until(deadline), t.release)
 }
 
@@ -46,21 +45,27 @@ func (r *reservation) take() (*ticket, time.Time) {
 	defer r.mu.Unlock()
 	t := r.ticket
 	r.ticket = nil
-	if t == nil || !r.expiry.Stop() {
+	if t == nil {
 		return nil, time.Time{}
+	}
+	if stopped := r.expiry.Stop(); !stopped {
+		return nil, time.Time{} // the timer has released it
 	}
 	return t, r.deadline
 }
 
-// commit commits a transaction that is already built, or returns ErrConflict.
-// An empty one ends a reservation: the stale plan needs no replacement.
-func (s *Store) commit(t *txn) error {
+// Commit applies changes to different jobs in one transaction, or returns ErrConflict if any is stale.
+func (s *Store) Commit(changes ...*Change) error { return s.commitPrepared(txnOf(changes)) }
+
+// commitPrepared commits a transaction that is already built, or returns ErrConflict.
+// An empty one ends a reservation, because the stale plan needs no replacement.
+func (s *Store) commitPrepared(t *txn) error {
 	if t.err != nil || len(t.writes) == 0 {
 		reserved, _ := s.reservation.take()
 		reserved.release()
 		return t.err
 	}
-	if err := s.makeRoom(t.share); err != nil {
+	if err := s.makeRoom(t.quotaShare); err != nil {
 		return err
 	}
 	keys := t.lockKeys()
@@ -71,11 +76,12 @@ func (s *Store) commit(t *txn) error {
 	held := s.locks.enqueueFirst(keys...)
 	reserved, deadline := s.reservation.take()
 	reserved.release()
-	if err := s.awaitTurn(s.term, held); err != nil {
+	if err := s.awaitLocks(s.ctx, held); err != nil {
 		return err
 	}
+
 	var stale bool
-	s.View(func(state *State) { stale = slices.ContainsFunc(t.guards, state.breaks) })
+	s.View(func(state *State) { stale = slices.ContainsFunc(t.guards, state.knownToFail) })
 	err := ErrConflict
 	if !stale {
 		err = s.send(t)
@@ -84,6 +90,7 @@ func (s *Store) commit(t *txn) error {
 		held.release()
 		return err
 	}
+
 	// Plans that fail in a row share one deadline.
 	if reserved == nil {
 		deadline = time.Now().Add(s.reservation.timeout)
@@ -92,24 +99,13 @@ func (s *Store) commit(t *txn) error {
 	return err
 }
 
-// breaks reports whether a guard is on a job's record or schedule that has
-// since been written. That spares etcd a commit that is sure to fail.
-func (s *State) breaks(g guard) bool {
-	family, path, _ := strings.Cut(strings.TrimPrefix(g.key, Prefix), "/")
-	if family != "jobs" && family != "schedules" {
+// knownToFail reports whether the state shows that a guard's key has since been
+// written. That spares etcd a commit that is sure to fail.
+func (s *State) knownToFail(g guard) bool {
+	k, parts, _ := parseKey(g.key)
+	if k == nil || k.revision == nil {
 		return false
 	}
-	// The store escaped these segments itself, so they unescape without error.
-	namespace, name, _ := strings.Cut(path, "/")
-	namespace, _ = url.PathUnescape(namespace)
-	name, _ = url.PathUnescape(name)
-	job := s.Job(JobKey{Namespace: namespace, Name: name})
-	switch {
-	case job == nil:
-		return false
-	case family == "jobs":
-		return job.revision != g.revision
-	default:
-		return job.scheduleRevision != g.revision
-	}
+	job := s.Job(parts.job)
+	return job != nil && k.revision(job) != g.revision
 }

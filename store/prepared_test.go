@@ -35,7 +35,7 @@ func testStalePlan(t *testing.T, st *Store) {
 	var err error
 	var waiting sync.WaitGroup
 	waiting.Go(func() { receipt, err = trigger(t.Context(), st, &pb.Run{}) })
-	awaitQueue(t, st, etl.record(), 2)
+	awaitQueue(t, st, etlLock, 2)
 	planErr := st.Commit(launchPlan(st))
 	waiting.Wait()
 	expect.NoError(t, errors.Join(planErr, err))

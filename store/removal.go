@@ -15,11 +15,13 @@ import (
 const CertificateLimit = 366 * 24 * time.Hour
 
 const (
-	// dataNamed is how many slots' data a refusal names.
-	dataNamed = 3
+	// maxDataNamed is how many slots' data a refusal names.
+	maxDataNamed = 3
 	// maxDroppedByRemoval bounds the homes, and the remnants, that go with a node.
 	// Any further home keeps its slot waiting until a person abandons it.
 	maxDroppedByRemoval = 5000
+	// maxRemovalsDropped bounds the outdated removals that a new one deletes.
+	maxRemovalsDropped = 100
 )
 
 // Removal says what a person who removes a node is willing to give up.
@@ -33,6 +35,11 @@ type Removal struct {
 // Removed returns the removal of the node with that id, or nil.
 func (s *State) Removed(id string) *pb.Removal { return s.removals[id] }
 
+func (s *State) setRemoval(key *keyParts, record *pb.Removal, _ int64, _ *Delta) {
+	setOrDelete(s.removals, key.id, record)
+}
+
+// removedSince reports whether a node of that name has been removed after a time.
 func (s *State) removedSince(name string, since time.Time) bool {
 	for _, r := range s.removals {
 		if r.Name == name && r.Time.AsTime().After(since) {
@@ -46,53 +53,60 @@ func (s *State) removedSince(name string, since time.Time) bool {
 func (s *State) CheckRemoval(n *Node, how Removal) error {
 	if data := s.DataOn(n.Name); len(data) > 0 && !how.AbandonData {
 		keep := "Keep the node"
-		if n.Record.Drain != nil || n.Record.Cordoned {
+		if n.closedToWork() {
 			keep += fmt.Sprintf(", which `muster node undrain %s` opens for work again", n.Name)
 		}
-		return Refusal(fmt.Sprintf("node %s holds %s. %s; or copy the data to the one other node that is to offer it, "+
-			"or give it up, and add --abandon-data", n.Name, s.DescribeData(data), keep))
+		return refusef("node %s holds %s. %s; or copy the data to the one other node that is to offer it, "+
+			"or give it up, and add --abandon-data", n.Name, s.DescribeData(data), keep)
 	}
-	live := len(n.Record.Orphans)
-	for _, a := range n.Live {
-		if !a.Ended() || a.Group().Exclusive() && a.Placed.Run == "" {
-			live++
-		}
-	}
-	for _, r := range s.remnants {
-		if r.Node == n.Name {
-			live++
-		}
-	}
-	if live == 0 || how.Force {
+
+	running := s.mayBeRunning(n)
+	if running == 0 || how.Force {
 		return nil
 	}
 	allocs := "1 alloc"
-	if live > 1 {
-		allocs = fmt.Sprintf("%d allocs", live)
+	if running > 1 {
+		allocs = fmt.Sprintf("%d allocs", running)
 	}
-	return Refusal(fmt.Sprintf("node %s may be running %s; run `muster node drain %[1]s` first, or add --force to give them up", n.Name, allocs))
+	return refusef("node %s may be running %s; run `muster node drain %[1]s` first, or add --force to give them up", n.Name, allocs)
+}
+
+// mayBeRunning counts the allocs that removing a node would give up.
+func (s *State) mayBeRunning(n *Node) int {
+	count := len(n.Record.Orphans) + len(s.remnantsOn(n.Name))
+	for _, a := range n.Live {
+		holdsBackSuccessor := a.Group().Exclusive() && a.Placed.Run == ""
+		if !a.Ended() || holdsBackSuccessor {
+			count++
+		}
+	}
+	return count
 }
 
 // DescribeData names the data of a few slots, and counts the rest.
 func (s *State) DescribeData(data []Data) string {
 	var parts []string
-	for _, d := range data[:min(len(data), dataNamed)] {
+	for _, d := range data[:min(len(data), maxDataNamed)] {
 		owner := "the purged job " + d.Job.Name
 		if job := s.Job(d.Job); job != nil {
 			owner = job.SlotName(d.Slot)
 		}
 		parts = append(parts, fmt.Sprintf("%s of %s", Volumes(d.Home), owner))
 	}
-	if more := len(data) - dataNamed; more > 0 {
+	if more := len(data) - maxDataNamed; more > 0 {
 		parts = append(parts, fmt.Sprintf("and the data of %d more", more))
 	}
 	return strings.Join(parts, ", ")
 }
 
-// RemoveNode deletes a node's record and all that hangs on it, and records that its certificate is void.
+// RemoveNode deletes a node's record and all that belongs to it, and records that its certificate is void.
 // The answer is remembered for a retry of the request.
-func (s *Store) RemoveNode(ctx context.Context, name string, act Act, how Removal, request RequestID, answer *pb.RemoveNodeResponse) error {
-	return s.updateOnce(ctx, nodeKey(name), request, answer, func(state *State, t *txn) error { return state.removeNode(t, name, act, how) })
+func (s *Store) RemoveNode(
+	ctx context.Context, name string, act Act, how Removal, request RequestID, answer *pb.RemoveNodeResponse,
+) error {
+	return s.updateOnce(ctx, nodeKey(name), request, answer, func(state *State, t *txn) error {
+		return state.removeNode(t, name, act, how)
+	})
 }
 
 func (s *State) removeNode(t *txn, name string, act Act, how Removal) error {
@@ -103,7 +117,8 @@ func (s *State) removeNode(t *txn, name string, act Act, how Removal) error {
 	if err := s.CheckRemoval(n, how); err != nil {
 		return err
 	}
-	s.forgetNode(t, n, act)
+
+	s.deleteNode(t, n, act)
 	data := s.DataOn(name)
 	for _, d := range data[:min(len(data), maxDroppedByRemoval)] {
 		if s.storedHome(d.Job, d.Slot) != nil {
@@ -116,21 +131,21 @@ func (s *State) removeNode(t *txn, name string, act Act, how Removal) error {
 	return nil
 }
 
-// forgetNode is a removal that leaves the node's homes.
-func (s *State) forgetNode(t *txn, n *Node, act Act) {
+// deleteNode deletes a node's records and remnants, but not its homes, and records the removal.
+func (s *State) deleteNode(t *txn, n *Node, act Act) {
 	for id, old := range s.removals {
-		if len(t.writes) < 100 && act.Time.Sub(old.Time.AsTime()) > CertificateLimit {
-			t.delete(removalKey(id))
+		if len(t.writes) < maxRemovalsDropped && act.Time.Sub(old.Time.AsTime()) > CertificateLimit {
+			t.delete(removalKind.key(keyParts{id: id}))
 		}
 	}
-	for _, id := range sortedKeys(s.remnants) {
-		if r := s.remnants[id]; r.Node == n.Name && len(t.writes) < maxDroppedByRemoval {
-			t.delete(r.Job.remnant(id))
+	for _, r := range s.remnantsOn(n.Name) {
+		if len(t.writes) < maxDroppedByRemoval {
+			t.delete(r.Job.item(remnantKind, r.ID))
 		}
 	}
+
 	t.require(nodeKey(n.Name), n.revision)
-	t.delete(nodeKey(n.Name))
-	t.deletePrefix(nodeEvents(n.Name))
-	t.put(removalKey(n.Record.Id), &pb.Removal{Name: n.Name, Time: pb.Time(act.Time)})
+	t.deleteOwned(ownedByNode, nodeParts(n.Name))
+	t.put(removalKind.key(keyParts{id: n.Record.Id}), &pb.Removal{Name: n.Name, Time: pb.Time(act.Time)})
 	s.logCluster(t, act, "node %s removed", n.Name)
 }

@@ -5,39 +5,34 @@ import (
 	"testing"
 	"time"
 
+	"muster/internal/testing/expect"
 	"muster/pb"
 )
 
-// withClaimedAlloc returns a store in which node a runs the one alloc of a job that must not run twice.
-func withClaimedAlloc(t *testing.T, claimed bool) (*Memory, JobKey) {
-	m, key, now := NewMemory(), JobKey{"default", "db"}, time.Now()
-	must := func(err error) {
-		if t.Helper(); err != nil {
-			t.Fatal(err)
-		}
-	}
-	must(m.EditNodes(now, map[string]NodeEdit{"a": func(r *pb.NodeRecord) (string, error) {
+// withExclusiveAlloc returns a store in which node a has alloc 01, of a job that must not run twice.
+func withExclusiveAlloc(t *testing.T) (*Memory, JobKey) {
+	m := NewMemory()
+	key, now := JobKey{Namespace: "default", Name: "db"}, time.Now()
+	expect.NoError(t, m.EditNodes(now, map[string]NodeEdit{"a": func(r *pb.NodeRecord) (string, error) {
 		r.Id = "id-of-a"
 		return "joined", nil
 	}}))
+
 	c := m.Change(key, now, "")
-	_, err := c.Submit("id", &pb.JobSpec{Type: pb.JobSpec_service, Groups: []*pb.Group{{Name: "g", Count: 1, Disconnect: &pb.Disconnect{}}}}, nil)
-	must(err)
+	group := &pb.Group{Name: "g", Count: 1, Disconnect: &pb.Disconnect{}}
+	_, err := c.Submit("id", &pb.JobSpec{Type: pb.JobSpec_service, Groups: []*pb.Group{group}}, nil)
+	expect.NoError(t, err)
 	c.Place = []Placement{{Alloc: "01", Placed: &pb.Placed{Group: "g", Node: "a", Claim: true}}}
-	must(m.Commit(c))
-	if claimed {
-		must(m.PutStatuses([]Report{{Node: "a", Alloc: "01", Status: &pb.Status{Claimed: true}}}))
-	}
+	expect.NoError(t, m.Commit(c))
 	return m, key
 }
 
 func TestAPurgeFailsIfAnAllocIsClaimedOnItsWay(t *testing.T) {
-	m, key := withClaimedAlloc(t, false)
+	m, key := withExclusiveAlloc(t)
 	c := m.Change(key, time.Now(), "")
 	_, err := c.PurgeJob(false)
-	if err = errors.Join(err, m.PutStatuses([]Report{{Node: "a", Alloc: "01", Status: &pb.Status{Claimed: true}}})); err != nil {
-		t.Fatal(err)
-	}
+	expect.NoError(t, err)
+	expect.NoError(t, m.PutStatuses(claimOf("01")))
 	if err := m.Commit(c); !errors.Is(err, ErrConflict) {
 		t.Errorf("the purge gave %v", err)
 	}
@@ -45,7 +40,8 @@ func TestAPurgeFailsIfAnAllocIsClaimedOnItsWay(t *testing.T) {
 
 func TestARemovedNodeLeavesNothingInTheState(t *testing.T) {
 	for _, purgeFirst := range []bool{true, false} {
-		m, key := withClaimedAlloc(t, true)
+		m, key := withExclusiveAlloc(t)
+		expect.NoError(t, m.PutStatuses(claimOf("01")))
 		purge := func() error {
 			c := m.Change(key, time.Now(), "")
 			_, err := c.PurgeJob(false)

@@ -9,16 +9,18 @@ import (
 	"muster/pb"
 )
 
-// This file keeps a job's ScheduleRecord: how far its due times are settled, and which of them are spent.
+// This file keeps a job's ScheduleRecord. A due time is settled once the schedule
+// has moved past it, with or without a run. It is spent once it has had its run,
+// and then never runs again, even if the clock is set back.
 
-// keepSpent bounds a schedule's spent spans. Past it the oldest two become one,
-// so a due time may be taken for spent that is not, but never the other way round.
-const keepSpent = 8
+// maxSpentSpans bounds a schedule's spent spans. Past it the oldest two become
+// one. So a due time may wrongly count as spent, but never the other way round.
+const maxSpentSpans = 8
 
 // Spent returns the spans of time whose due times have had their runs, oldest first.
 func (j *Job) Spent() []*pb.TimeSpan { return spentOf(j.Schedule) }
 
-// spentOf takes a record that lists no spans to have spent all that it has settled.
+// spentOf returns a record's spent spans. One that lists none has spent all that it has settled.
 func spentOf(s *pb.ScheduleRecord) []*pb.TimeSpan {
 	if len(s.GetSpent()) == 0 && s.GetSettled() != nil {
 		return []*pb.TimeSpan{{End: s.Settled}}
@@ -26,8 +28,8 @@ func spentOf(s *pb.ScheduleRecord) []*pb.TimeSpan {
 	return s.GetSpent()
 }
 
-// schedule returns the job's schedule record as this change will write it.
-func (c *Change) schedule() *pb.ScheduleRecord {
+// editSchedule returns the job's schedule record for editing, and so has the change write it.
+func (c *Change) editSchedule() *pb.ScheduleRecord {
 	if c.Schedule == nil {
 		c.Schedule = &pb.ScheduleRecord{}
 		if c.job != nil {
@@ -38,23 +40,25 @@ func (c *Change) schedule() *pb.ScheduleRecord {
 	return c.Schedule
 }
 
-// countFromNow lets the job off whatever fell due, or ended elsewhere, until now.
-func (c *Change) countFromNow(spec *pb.JobSpec) {
+// scheduleFromNow has the job launch nothing for the due times so far, or for
+// the runs of other jobs that have ended so far.
+func (c *Change) scheduleFromNow(spec *pb.JobSpec) {
 	if spec.Periodic == nil && spec.After == nil {
 		return
 	}
-	s := c.schedule()
+	s := c.editSchedule()
 	if len(s.Spent) == 0 {
 		c.addSpent(c.now, c.now)
 	}
 	if pb.AsTime(s.Settled).Before(c.now) {
 		s.Settled = pb.Time(c.now)
 	}
-	s.AfterRevision, s.Skipping = c.state.Revision, false
+	s.AfterRevision = c.state.Revision
+	s.Skipping = false
 }
 
 // Settle moves the schedule on to a time, past due times that get no run.
-func (c *Change) Settle(to time.Time) { c.schedule().Settled = pb.Time(to) }
+func (c *Change) Settle(to time.Time) { c.editSchedule().Settled = pb.Time(to) }
 
 // Spend moves the schedule on from one time to a later one, past due times that are never to run again.
 func (c *Change) Spend(from, to time.Time) {
@@ -79,42 +83,41 @@ func (c *Change) Unspend(due time.Time) {
 	}
 }
 
-// Rewind sets the schedule back. A span marks how far it had come, so that if
-// it is the clock of now that is wrong, its correction brings no runs for the past.
+// Rewind sets the schedule back, because the clock has gone back. A span marks
+// how far the schedule had come. If it is the clock's new time that is wrong,
+// its correction then brings no runs for the past.
 func (c *Change) Rewind(to time.Time) {
-	s := c.schedule()
-	if reached := s.Settled.AsTime(); s.Spent[len(s.Spent)-1].End.AsTime().Before(reached) {
-		mark := reached.Add(time.Millisecond)
+	s := c.editSchedule()
+	settled := s.Settled.AsTime()
+	spentUntil := s.Spent[len(s.Spent)-1].End.AsTime()
+	if spentUntil.Before(settled) {
+		mark := settled.Add(time.Millisecond)
 		c.addSpent(mark, mark)
 	}
 	c.Settle(to)
 }
 
 func (c *Change) addSpent(start, end time.Time) {
-	spans := append(c.Schedule.Spent, &pb.TimeSpan{Start: pb.Time(start), End: pb.Time(end)}) //nolint:gocritic // it is stored below
-	slices.SortFunc(spans, func(a, b *pb.TimeSpan) int { return a.End.AsTime().Compare(b.End.AsTime()) })
-	if len(spans) > keepSpent {
-		spans[1].Start = spans[0].Start
-		spans = spans[1:]
+	s := c.Schedule
+	s.Spent = append(s.Spent, &pb.TimeSpan{Start: pb.Time(start), End: pb.Time(end)})
+	slices.SortFunc(s.Spent, func(a, b *pb.TimeSpan) int { return a.End.AsTime().Compare(b.End.AsTime()) })
+	if len(s.Spent) > maxSpentSpans {
+		s.Spent[1].Start = s.Spent[0].Start
+		s.Spent = s.Spent[1:]
 	}
-	c.Schedule.Spent = spans
 }
 
-// Answer records that the runs of other jobs have been acted on, up to a revision.
-func (c *Change) Answer(revision int64) { c.schedule().AfterRevision = revision }
+// Answer records that the job's after block has been applied to the runs of other jobs that ended up to a revision.
+func (c *Change) Answer(revision int64) { c.editSchedule().AfterRevision = revision }
 
-// ReportOverdue tells, as a failure, of a run that has not started. Runs are reported in order.
+// ReportOverdue logs a run that has not started, and sends the webhooks of a failure. Runs are reported in order.
 func (c *Change) ReportOverdue(r *Run, cause string) {
-	c.schedule().OverdueThrough = r.Number
+	c.editSchedule().OverdueThrough = r.Number
 	c.Log(pb.Event_run, "run %.8s is overdue: %s", r.Id, cause)
 	if len(c.spec().Notify) > 0 {
 		run := proto.CloneOf(r.Run)
-		run.Cause, run.Payload = cause, nil
+		run.Cause = cause
+		run.Payload = nil
 		c.Notify(pb.Outcome_failure, r.Id+"overdue", &pb.Notification{Run: run})
 	}
-}
-
-// AmendRun rewrites the record of a run that has ended, and tells nobody.
-func (c *Change) AmendRun(r *Run, record *pb.Run) {
-	c.Runs = append(c.Runs, RunChange{Record: record, name: runName(record), revision: r.Revision})
 }

@@ -26,27 +26,34 @@ func (s *State) KeepVersions() int {
 // KeepRuns returns how many of each job's newest ended runs are kept.
 func (s *State) KeepRuns() int { return int(cmp.Or(s.Settings.GetKeepRuns(), defaultKeepRuns)) }
 
-// ReplaceMemberAfter returns how long a member's etcd may be dead before it loses its seat.
+// ReplaceMemberAfter returns how long a member's etcd may be dead before it is removed from etcd's members.
 func (s *State) ReplaceMemberAfter() time.Duration {
 	return cmp.Or(s.Settings.GetReplaceMemberAfter().AsDuration(), defaultReplaceMemberAfter)
 }
 
-// preempts reports whether preemption is on.
-func (s *State) preempts() bool {
+func (s *State) preemptionOn() bool {
 	return s.Settings == nil || s.Settings.Preemption == nil || *s.Settings.Preemption
 }
 
 // AllSettings returns the settings with the defaults filled in.
 func (s *State) AllSettings() *pb.Settings {
 	return &pb.Settings{
-		KeepVersions: uint32(s.KeepVersions()), KeepRuns: uint32(s.KeepRuns()),
-		Preemption: new(s.preempts()), ReplaceMemberAfter: durationpb.New(s.ReplaceMemberAfter()),
+		KeepVersions:       uint32(s.KeepVersions()),
+		KeepRuns:           uint32(s.KeepRuns()),
+		Preemption:         new(s.preemptionOn()),
+		ReplaceMemberAfter: durationpb.New(s.ReplaceMemberAfter()),
 	}
+}
+
+func (s *State) setSettings(_ *keyParts, record *pb.Settings, revision int64, d *Delta) {
+	s.Settings = record
+	s.settingsRevision = revision
+	d.markSettings()
 }
 
 // UpdateSettings writes the settings that are set in changed.
 func (s *Store) UpdateSettings(ctx context.Context, act Act, changed *pb.Settings) error {
-	return s.updateContext(ctx, func(state *State, t *txn) error {
+	return s.update(ctx, func(state *State, t *txn) error {
 		state.updateSettings(t, act, changed)
 		return nil
 	})
@@ -54,12 +61,14 @@ func (s *Store) UpdateSettings(ctx context.Context, act Act, changed *pb.Setting
 
 func (s *State) updateSettings(t *txn, act Act, changed *pb.Settings) {
 	settings := &pb.Settings{}
-	if proto.Merge(settings, s.Settings); changed.ReplaceMemberAfter != nil {
+	proto.Merge(settings, s.Settings)
+	if changed.ReplaceMemberAfter != nil {
 		settings.ReplaceMemberAfter = nil // or the two would be merged field by field
 	}
 	proto.Merge(settings, changed)
+
 	t.require(settingsKey, s.settingsRevision)
 	t.put(settingsKey, settings)
-	text, _ := encode(changed) // put has reported any error
+	text, _ := marshal(changed) // put has reported any error
 	s.logCluster(t, act, "settings changed: %s", text)
 }

@@ -1,14 +1,3 @@
-// Package store is the only code that knows Muster's keys in etcd. It keeps a
-// watch-fed Mirror of them for reading, and lets the leader, and no one else,
-// write through a Store.
-//
-// Writers of one job, of one node or of the cluster's history take turns, and
-// each holds its turn until the mirror shows its write. A write comes in one of
-// three ways:
-//
-//	update.go    it is built from the state in its turn, and committed alone
-//	batch.go     it is committed with others of its kind that wait for the same key
-//	prepared.go  it was built beforehand, and fails if it has gone stale
 package store
 
 import (
@@ -43,62 +32,66 @@ var (
 		"or `muster cluster set keep_versions=N`, or restart the members with a larger --quota")
 )
 
-// Store is one term of leadership. Each write is fenced by the revision of the
-// leader key that began the term, and returns once the mirror shows it.
+// Store writes for one leadership. Each write is fenced by the revision of the
+// leader key that began the leadership, and returns once the mirror shows it.
 type Store struct {
 	*Mirror
-	// Committed, if it is set before the first write, is told how long each took.
+	// Committed, if it is set before the first write, is called with how long each transaction took.
 	Committed func(time.Duration)
 
-	space space
-	fence int64
-	term  context.Context
-	end   context.CancelCauseFunc
+	fence  int64           // the revision at which this leader wrote the leader key
+	ctx    context.Context // ends with the leadership
+	cancel context.CancelCauseFunc
 
+	quota       quota
+	compactor   compactor
 	locks       lockTable
 	reservation reservation
 	requests    *requestLog // nil until it is first needed
 }
 
-// Claim writes the leader key, which fences off every earlier leader, and
-// returns when the mirror has caught up with that write. The first claim also
-// founds the store. The claim has until patience is up, and the term ends with ctx.
-func Claim(ctx context.Context, m *Mirror, leader *pb.LeaderRecord, clusterID string, patience time.Duration) (*Store, error) {
-	var founding, claim txn
-	founding.writes = append(founding.writes, write{key: formatKey, value: strconv.Itoa(Format)})
-	founding.put(clusterKey, &pb.ClusterRecord{Id: clusterID})
-	claim.put(leaderKey, leader)
-	if err := errors.Join(founding.err, claim.err); err != nil {
+// Claim begins a leadership, which lasts until ctx ends at the latest. It writes
+// the leader key, which fences off every earlier leader, and returns when the
+// mirror has caught up with that write. The cluster's first leader also writes
+// the format and the cluster's id. The timeout is for that one write.
+func Claim(ctx context.Context, m *Mirror, leader *pb.LeaderRecord, clusterID string, timeout time.Duration) (*Store, error) {
+	var bootstrap, takeOver txn
+	bootstrap.putText(formatKey, strconv.Itoa(Format))
+	bootstrap.put(clusterKey, &pb.ClusterRecord{Id: clusterID})
+	takeOver.put(leaderKey, leader)
+	if err := errors.Join(bootstrap.err, takeOver.err); err != nil {
 		return nil, err
 	}
-	attempt, cancel := context.WithTimeout(ctx, patience)
+
+	attempt, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	response, err := m.client.Txn(attempt).
 		If(clientv3.Compare(clientv3.CreateRevision(formatKey), "=", 0)).
-		Then(append(founding.ops(), claim.ops()...)...).
-		Else(claim.ops()...).
+		Then(append(bootstrap.ops(), takeOver.ops()...)...).
+		Else(takeOver.ops()...).
 		Commit()
 	if err != nil {
 		return nil, fmt.Errorf("claiming leadership: %w", err)
 	}
+
 	s := &Store{Mirror: m, fence: response.Header.Revision, reservation: reservation{timeout: reservationTimeout}}
-	if err := m.reach(ctx, s.fence); err != nil {
+	if err := m.awaitRevision(ctx, s.fence); err != nil {
 		return nil, err
 	}
-	s.term, s.end = context.WithCancelCause(ctx)
+	s.ctx, s.cancel = context.WithCancelCause(ctx)
 	return s, nil
 }
 
-// Term returns a context that ends when the Store can write no more.
-func (s *Store) Term() context.Context { return s.term }
+// Term returns a context that ends with the leadership, when the Store can write no more.
+func (s *Store) Term() context.Context { return s.ctx }
 
-// Resign ends the term.
-func (s *Store) Resign() { s.end(ErrDeposed) }
+// Resign ends the leadership.
+func (s *Store) Resign() { s.cancel(ErrDeposed) }
 
-// AwaitSuccessor returns when the term has ended, and ends it if the leader key
-// is written again, which even an idle leader must notice.
+// AwaitSuccessor returns when the leadership has ended. It ends it if the leader
+// key is written again, which even an idle leader must notice.
 func (s *Store) AwaitSuccessor() error {
-	err := s.Await(s.term, func(state *State) bool { return state.leaderRevision != s.fence })
+	err := s.Await(s.ctx, func(state *State) bool { return state.leaderRevision != s.fence })
 	s.Resign()
 	return cmp.Or(err, ErrDeposed)
 }
@@ -114,46 +107,57 @@ func (s *Store) Confirm(ctx context.Context) error {
 		s.Resign()
 		return ErrDeposed
 	}
-	return s.reach(ctx, response.Header.Revision)
+	return s.awaitRevision(ctx, response.Header.Revision)
 }
 
-// send gives a transaction to etcd. Its caller holds the locks and has made room.
+// send gives a transaction to etcd. Its caller holds the key locks and has checked the quota.
 //
-// It takes no context from its caller. A write that is given up on might
-// still land after its writer has planned again without it, so a write ends
-// only with an answer or with the term, and the next claim fences it off.
+// It takes no context from its caller. A write that is given up on might still
+// land after its writer has planned again without it. So a write ends only with
+// an answer or with the leadership, and then the next leader fences it off.
 func (s *Store) send(t *txn) error {
 	if t.err != nil || len(t.writes) == 0 {
 		return t.err
 	}
-	if began := time.Now(); s.Committed != nil {
+	if s.Committed != nil {
+		began := time.Now()
 		defer func() { s.Committed(time.Since(began)) }()
 	}
+
 	fence := clientv3.Compare(clientv3.ModRevision(leaderKey), "=", s.fence)
-	response, err := s.client.Txn(s.term).
+	response, err := s.client.Txn(s.ctx).
 		If(append(t.compares(), fence)...).
 		Then(t.ops()...).
 		Else(clientv3.OpGet(leaderKey, clientv3.WithKeysOnly())).
 		Commit()
-	switch {
-	case errors.Is(err, rpctypes.ErrRequestTooLarge), errors.Is(err, rpctypes.ErrTooManyOps), errors.Is(err, rpctypes.ErrDuplicateKey):
+	if refusedByEtcd(err) {
 		return fmt.Errorf("etcd refused the write: %w", err)
-	case err != nil:
+	}
+	if err != nil {
 		err = fmt.Errorf("%w: %w", ErrDeposed, err)
-		s.end(err)
+		s.cancel(err)
 		return err
 	}
+
 	if !response.Succeeded {
-		if kvs := response.Responses[0].GetResponseRange().Kvs; len(kvs) == 0 || kvs[0].ModRevision != s.fence {
+		leader := response.Responses[0].GetResponseRange().Kvs
+		if len(leader) == 0 || leader[0].ModRevision != s.fence {
 			s.Resign()
 			return ErrDeposed
 		}
 	}
-	if s.reach(s.term, response.Header.Revision) != nil {
+	if s.awaitRevision(s.ctx, response.Header.Revision) != nil {
 		return ErrDeposed
 	}
 	if !response.Succeeded {
 		return ErrConflict
 	}
 	return nil
+}
+
+// refusedByEtcd reports whether an error proves that a transaction was not applied.
+func refusedByEtcd(err error) bool {
+	return errors.Is(err, rpctypes.ErrRequestTooLarge) ||
+		errors.Is(err, rpctypes.ErrTooManyOps) ||
+		errors.Is(err, rpctypes.ErrDuplicateKey)
 }

@@ -3,7 +3,9 @@ package store
 import (
 	"context"
 	"errors"
+	"flag"
 	"net/url"
+	"os"
 	"slices"
 	"sync"
 	"testing"
@@ -19,18 +21,31 @@ import (
 	"muster/pb"
 )
 
-var web = JobKey{"default", "web"}
+var web = JobKey{Namespace: "default", Name: "web"}
 
-func startEtcd(t *testing.T) *clientv3.Client {
+// TestMain gives the random tests a fixed seed, unless RAPID_SEED or -rapid.seed chooses another.
+func TestMain(m *testing.M) {
+	if os.Getenv("RAPID_SEED") == "" {
+		_ = flag.Set("rapid.seed", "1")
+	}
+	m.Run()
+}
+
+func startEtcd(t testing.TB) *clientv3.Client {
 	t.Helper()
 	address, err := freeport.Pair()
 	expect.NoError(t, err)
 	c := embed.NewConfig()
-	c.Dir, c.ZapLoggerBuilder = t.TempDir(), embed.NewZapLoggerBuilder(zap.NewNop())
+	c.Dir = t.TempDir()
+	c.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
 	c.ListenPeerUrls = []url.URL{{Scheme: "http", Host: address}}
-	c.AdvertisePeerUrls, c.ListenClientUrls, c.AdvertiseClientUrls = c.ListenPeerUrls, nil, nil
+	c.AdvertisePeerUrls = c.ListenPeerUrls
+	c.ListenClientUrls = nil
+	c.AdvertiseClientUrls = nil
 	c.InitialCluster = c.InitialClusterFromName(c.Name)
-	c.MaxTxnOps, c.MaxRequestBytes = MaxTxnOps, MaxTxnBytes
+	c.MaxTxnOps = MaxTxnOps
+	c.MaxRequestBytes = MaxTxnBytes
+
 	e, err := embed.StartEtcd(c)
 	expect.NoError(t, err)
 	t.Cleanup(e.Close)
@@ -40,8 +55,8 @@ func startEtcd(t *testing.T) *clientv3.Client {
 	return client
 }
 
-// lead begins a term with a mirror of its own, as another node would.
-func lead(t *testing.T, client *clientv3.Client, node string) *Store {
+// lead begins a leadership with a mirror of its own, as another node would.
+func lead(t testing.TB, client *clientv3.Client, node string) *Store {
 	t.Helper()
 	m, err := Load(t.Context(), client)
 	expect.NoError(t, err)
@@ -54,7 +69,8 @@ func lead(t *testing.T, client *clientv3.Client, node string) *Store {
 }
 
 func specOf(key JobKey, count uint32) *pb.JobSpec {
-	return &pb.JobSpec{Name: key.Name, Namespace: key.Namespace, Type: pb.JobSpec_service, Groups: []*pb.Group{{Name: "app", Count: count}}}
+	groups := []*pb.Group{{Name: "app", Count: count}}
+	return &pb.JobSpec{Name: key.Name, Namespace: key.Namespace, Type: pb.JobSpec_service, Groups: groups}
 }
 
 func submit(st *Store, key JobKey, count uint32) (receipt *pb.Receipt, err error) {
@@ -78,9 +94,14 @@ func draft(st *Store, key JobKey, build func(*State, *Change)) (c *Change) {
 func place(st *Store, ids ...string) error {
 	return st.Commit(draft(st, web, func(_ *State, c *Change) {
 		for _, id := range ids {
-			c.Place = append(c.Place, Placement{id, &pb.Placed{Group: "app", Node: "a", Claim: true}})
+			c.Place = append(c.Place, Placement{Alloc: id, Placed: &pb.Placed{Group: "app", Node: "a", Claim: true}})
 		}
 	}))
+}
+
+// claimOf returns the report in which node a asks to start an alloc.
+func claimOf(alloc string) []Report {
+	return []Report{{Node: "a", Alloc: alloc, Status: &pb.Status{Claimed: true}}}
 }
 
 func revisionOf(t *testing.T, client *clientv3.Client) int64 {
@@ -95,10 +116,13 @@ func TestADeposedLeadersWriteIsRejected(t *testing.T) {
 	client := startEtcd(t)
 	for name, write := range map[string]func(*Store) error{
 		"a placement": func(st *Store) error { return place(st, "late") },
-		"a status":    func(st *Store) error { return st.PutStatuses([]Report{{"a", "1", &pb.Status{Claimed: true}}}) },
+		"a status":    func(st *Store) error { return st.PutStatuses(claimOf("1")) },
 		"a setting":   func(st *Store) error { return st.UpdateSettings(t.Context(), Act{}, &pb.Settings{KeepRuns: 1}) },
-		"a submit":    func(st *Store) error { _, err := submit(st, web, 2); return err },
-		"a read":      func(st *Store) error { return st.Confirm(t.Context()) },
+		"a submit": func(st *Store) error {
+			_, err := submit(st, web, 2)
+			return err
+		},
+		"a read": func(st *Store) error { return st.Confirm(t.Context()) },
 	} {
 		old := lead(t, client, "old")
 		_, err := submit(old, web, 1)
@@ -107,7 +131,7 @@ func TestADeposedLeadersWriteIsRejected(t *testing.T) {
 
 		before := revisionOf(t, client)
 		if err := write(old); !errors.Is(err, ErrDeposed) || old.Term().Err() == nil {
-			t.Errorf("%s gave %v, and the term is %v", name, err, old.Term().Err())
+			t.Errorf("%s gave %v, and the leadership has ended with %v", name, err, old.Term().Err())
 		}
 		if revisionOf(t, client) != before {
 			t.Errorf("%s was applied", name)
@@ -123,7 +147,8 @@ func TestRacingSubmitsNeverShareANumber(t *testing.T) {
 	for i := range numbers {
 		racers.Go(func() {
 			receipt, err := submit(st, web, uint32(i))
-			if numbers[i] = receipt.GetVersion(); err != nil {
+			numbers[i] = receipt.GetVersion()
+			if err != nil {
 				t.Error(err)
 			}
 		})
@@ -146,7 +171,7 @@ func TestAPlanThatNamesACollectedAllocAppliesNothing(t *testing.T) {
 	expect.NoError(t, errors.Join(err, place(st, "1", "2")))
 	plan := draft(st, web, func(s *State, c *Change) {
 		c.Stop = []Stop{{Alloc: RefOf(s.Alloc("1")), Why: pb.Intent_replaced}, {Alloc: RefOf(s.Alloc("2")), Why: pb.Intent_replaced}}
-		c.Place = []Placement{{"3", &pb.Placed{Group: "app", Node: "a"}}}
+		c.Place = []Placement{{Alloc: "3", Placed: &pb.Placed{Group: "app", Node: "a"}}}
 	})
 	expect.NoError(t, st.Commit(draft(st, web, func(_ *State, c *Change) { c.Collect = []string{"2"} })))
 
@@ -164,7 +189,7 @@ func TestOfAClaimAndATakeBackOnlyTheFirstCommits(t *testing.T) {
 	for _, first := range []string{"claim", "take-back"} {
 		var claim, takeBack txn
 		draft(st, web, func(s *State, c *Change) {
-			s.putStatuses(&claim, []Report{{"a", first, &pb.Status{Claimed: true}}})
+			s.putStatuses(&claim, claimOf(first))
 			c.Stop = []Stop{{Alloc: RefOf(s.Alloc(first)), Why: pb.Intent_unacknowledged}}
 			c.addTo(&takeBack)
 		})
@@ -172,11 +197,13 @@ func TestOfAClaimAndATakeBackOnlyTheFirstCommits(t *testing.T) {
 		if first == "take-back" {
 			slices.Reverse(order)
 		}
-		if won, lost := st.commit(order[0]), st.commit(order[1]); won != nil || !errors.Is(lost, ErrConflict) {
+		won := st.commitPrepared(order[0])
+		lost := st.commitPrepared(order[1])
+		if won != nil || !errors.Is(lost, ErrConflict) {
 			t.Errorf("with the %s first: %v, then %v", first, won, lost)
 		}
 
-		expect.NoError(t, st.PutStatuses([]Report{{"a", first, &pb.Status{Claimed: true}}}))
+		expect.NoError(t, st.PutStatuses(claimOf(first)))
 		st.View(func(s *State) {
 			if granted := s.Alloc(first).Claimed(); granted != (first == "claim") {
 				t.Errorf("with the %s first, a repeated claim is granted: %t", first, granted)
@@ -190,7 +217,8 @@ func TestANewerFormatIsRefused(t *testing.T) {
 	client := startEtcd(t)
 	_, err := client.Put(t.Context(), formatKey, "2")
 	expect.NoError(t, err)
-	if _, err = Load(t.Context(), client); err == nil {
+	_, err = Load(t.Context(), client)
+	if err == nil {
 		t.Fatal("it was loaded")
 	}
 	expect.Contains(t, err.Error(), "storage format 2", "install a newer muster")

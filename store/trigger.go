@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"fmt"
 	"iter"
 	"time"
 
@@ -31,10 +30,10 @@ type queuedTrigger struct {
 }
 
 // Trigger launches a run, in one transaction with the job's other triggers that
-// are waiting. If ctx ends before its turn has come, nothing is written.
+// are waiting. If ctx ends while it waits, nothing is written.
 func (s *Store) Trigger(ctx context.Context, trigger Trigger) (*pb.Receipt, error) {
-	q := &queuedTrigger{Trigger: trigger, noRoom: s.makeRoom(peoplesShare)}
-	err := commitInBatch(ctx, s, trigger.Job.record(), q, func(triggers iter.Seq[*queuedTrigger]) (bool, error) {
+	q := &queuedTrigger{Trigger: trigger, noRoom: s.makeRoom(runKind.quota.people)}
+	err := commitInBatch(ctx, s, trigger.Job.key(jobKind), q, func(triggers iter.Seq[*queuedTrigger]) (bool, error) {
 		var t txn
 		s.View(func(state *State) {
 			c := state.Change(trigger.Job, time.Now(), "")
@@ -54,10 +53,10 @@ func (s *Store) Trigger(ctx context.Context, trigger Trigger) (*pb.Receipt, erro
 func (c *Change) triggerAll(triggers iter.Seq[*queuedTrigger]) {
 	var size int
 	for q := range triggers {
-		runs := len(c.Runs)
+		runsBefore := len(c.Runs)
 		c.by = q.By
 		q.receipt, q.err = c.Once(q.Run.Request, func() (pb.Receipt_Effect, error) { return c.triggerOne(q) })
-		for _, run := range c.Runs[runs:] {
+		for _, run := range c.Runs[runsBefore:] {
 			size += proto.Size(run.Record)
 		}
 		if size >= maxBatchBytes {
@@ -71,8 +70,9 @@ func (c *Change) triggerOne(q *queuedTrigger) (pb.Receipt_Effect, error) {
 		return pb.Receipt_no_effect, err
 	}
 	if c.job == nil {
-		return pb.Receipt_no_effect, Refusal(fmt.Sprintf("job %s has been purged", c.Key.Name))
+		return refuse("job %s has been purged", c.Key.Name)
 	}
+	// A retry adds nothing, so it succeeds however full the store is.
 	if q.noRoom != nil && c.runOfRequest(q.Run.Request) == nil {
 		return pb.Receipt_no_effect, q.noRoom
 	}

@@ -4,29 +4,27 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
-	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/protobuf/proto"
-
-	"muster/pb"
 )
 
 // txn is a transaction as plain data, which etcd or a Memory can apply.
 type txn struct {
 	guards []guard
-	// ranges hold if no key with that prefix has been put since that revision.
-	ranges []guard
-	writes []write
-	err    error
-	// share is how much of its quota the database may have in use for this to
-	// be written. Zero is for what must be written however full it is.
-	share float64
-	// locks names what must be locked besides the jobs and nodes that are guarded.
+	// prefixGuards hold if no key with that prefix has been put since that revision.
+	prefixGuards []guard
+	writes       []write
+	// err holds any failure to encode a record. A transaction that has one is never sent.
+	err error
+
+	// quotaShare is how much of its quota the database may have in use for this
+	// to be written. Zero is for what must be written however full it is.
+	quotaShare float64
+	// locks names the key locks that are needed besides those that the guards imply.
 	locks []string
 	// histories holds the event ids of each history that has been added to, as the transaction leaves it.
-	histories map[string][]int64
+	histories map[historyKey][]int64
 }
 
 // guard holds if the key was last written at revision, where zero means that it
@@ -38,51 +36,79 @@ type guard struct {
 
 const anyRevision = -1
 
-// write puts a value, or with none deletes the key or all keys with that prefix.
+// write puts a value. With no value it deletes the key, or all keys with that prefix.
 type write struct {
 	key    string
 	value  string
 	prefix bool
 }
 
-func (t *txn) require(key string, revision int64) { t.guards = append(t.guards, guard{key, revision}) }
-func (t *txn) delete(key string)                  { t.writes = append(t.writes, write{key: key}) }
+func (t *txn) require(key string, revision int64) {
+	t.guards = append(t.guards, guard{key: key, revision: revision})
+}
+
+func (t *txn) requireUnchanged(prefix string, since int64) {
+	t.prefixGuards = append(t.prefixGuards, guard{key: prefix, revision: since})
+}
+
+func (t *txn) put(key string, record proto.Message) {
+	value, err := marshal(record)
+	if err != nil {
+		t.err = errors.Join(t.err, fmt.Errorf("encoding %s: %w", key, err))
+	}
+	t.putText(key, value)
+}
+
+func (t *txn) putText(key, value string) {
+	t.writes = append(t.writes, write{key: key, value: value})
+}
+
+// putOrDelete puts a record, or deletes the key if the record is a nil pointer.
+func (t *txn) putOrDelete(key string, record proto.Message) {
+	if record.ProtoReflect().IsValid() {
+		t.put(key, record)
+	} else {
+		t.delete(key)
+	}
+}
+
+func (t *txn) delete(key string) {
+	t.writes = append(t.writes, write{key: key})
+}
+
 func (t *txn) deletePrefix(prefix string) {
 	t.writes = append(t.writes, write{key: prefix, prefix: true})
 }
 
+// creates puts the transaction under the quota that a kind has for new records.
+// by names who asks, and is empty for the cluster itself.
+func (t *txn) creates(k *kind, by string) {
+	share := k.quota.cluster
+	if by != "" {
+		share = k.quota.people
+	}
+	if share != 0 {
+		t.quotaShare = share
+	}
+}
+
 func (t *txn) lock(name string) { t.locks = append(t.locks, name) }
 
-// lockKeys returns, sorted, the keys that the transaction's writer must hold.
-// The record of a job or a node stands for all that belongs to it.
+// lockKeys returns, sorted, the key locks that the transaction's writer must
+// hold. The record of a job or a node stands for all that belongs to it.
 func (t *txn) lockKeys() []string {
 	keys := slices.Clone(t.locks)
 	for _, g := range t.guards {
-		if strings.HasPrefix(g.key, Prefix+"jobs/") || strings.HasPrefix(g.key, Prefix+"nodes/") {
+		if k, _, _ := parseKey(g.key); k != nil && k.locked {
 			keys = append(keys, g.key)
 		}
-	}
-	if t.histories[clusterEvents] != nil {
-		keys = append(keys, clusterEvents)
 	}
 	slices.Sort(keys)
 	return slices.Compact(keys)
 }
 
-func (t *txn) put(key string, record proto.Message) {
-	value, err := encode(record)
-	if err != nil {
-		t.err = errors.Join(t.err, fmt.Errorf("encoding %s: %w", key, err))
-	}
-	t.writes = append(t.writes, write{key: key, value: value})
-}
-
-func (t *txn) requireUnchanged(prefix string, since int64) {
-	t.ranges = append(t.ranges, guard{prefix, since})
-}
-
 func (t *txn) compares() []clientv3.Cmp {
-	compares := make([]clientv3.Cmp, len(t.guards), len(t.guards)+1)
+	compares := make([]clientv3.Cmp, len(t.guards), len(t.guards)+1) // with room for the fence
 	for i, g := range t.guards {
 		if g.revision == anyRevision {
 			compares[i] = clientv3.Compare(clientv3.ModRevision(g.key), ">", 0)
@@ -90,7 +116,7 @@ func (t *txn) compares() []clientv3.Cmp {
 			compares[i] = clientv3.Compare(clientv3.ModRevision(g.key), "=", g.revision)
 		}
 	}
-	for _, g := range t.ranges {
+	for _, g := range t.prefixGuards {
 		compares = append(compares, clientv3.Compare(clientv3.ModRevision(g.key), "<", g.revision+1).WithPrefix())
 	}
 	return compares
@@ -111,49 +137,15 @@ func (t *txn) ops() []clientv3.Op {
 	return ops
 }
 
-// log adds events to a history and drops its oldest, so that keep are left.
-// Several calls may add to one history, up to keep events in all.
-func (t *txn) log(prefix string, history []int64, keep int, now time.Time, events []*pb.Event) {
-	if len(events) == 0 {
-		return
+// requestSize returns about how many bytes the request for the transaction has.
+func (t *txn) requestSize() int {
+	const framing = 16
+	size := 0
+	for _, g := range t.guards {
+		size += len(g.key) + framing
 	}
-	if t.histories == nil {
-		t.histories = map[string][]int64{}
+	for _, w := range t.writes {
+		size += len(w.key) + len(w.value) + framing
 	}
-	pending, added := t.histories[prefix]
-	if added {
-		history = pending
-	} else {
-		history = slices.Clip(history) // so that appending leaves the caller's alone
-	}
-	events = events[max(0, len(events)-keep):]
-	dropped := max(0, len(history)+len(events)-keep)
-	for _, id := range history[:dropped] {
-		t.delete(eventKey(prefix, id))
-	}
-
-	// Ids are times, which keeps writers apart, but they never go back with a clock.
-	id := now.UnixNano()
-	if len(history) > 0 && history[len(history)-1] >= id {
-		id = history[len(history)-1] + 1
-		if !added {
-			// A plan that was built from the same history picks the same id.
-			t.require(eventKey(prefix, id), 0)
-		}
-	}
-	history = history[dropped:]
-	for _, event := range events {
-		t.put(eventKey(prefix, id), event)
-		history = append(history, id)
-		id++
-	}
-	t.histories[prefix] = history
-}
-
-func eventIDs(events []Event) []int64 {
-	ids := make([]int64, len(events))
-	for i, e := range events {
-		ids[i] = e.ID
-	}
-	return ids
+	return size
 }

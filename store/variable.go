@@ -1,10 +1,10 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"iter"
-	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -25,7 +25,12 @@ type VariableKey struct {
 
 func (k VariableKey) String() string { return k.Namespace + "/" + k.Path }
 
-// Variable is a set of secret items. The store cannot read them.
+func (k VariableKey) key() string {
+	return variableKind.key(keyParts{job: JobKey{Namespace: k.Namespace}, id: k.Path})
+}
+
+// Variable is a set of secret items, which the store cannot read. It never
+// changes: each write of its record makes a new Variable.
 type Variable struct {
 	*pb.VariableRecord
 	Key      VariableKey
@@ -34,33 +39,46 @@ type Variable struct {
 
 // ReadableBy reports whether the variable is under the job's own path, or has been opened to it.
 func (v *Variable) ReadableBy(job JobKey) bool {
-	opened := func(glob string) bool {
+	if v.Key.Namespace != job.Namespace {
+		return false
+	}
+	if strings.HasPrefix(v.Key.Path+"/", "nomad/jobs/"+job.Name+"/") {
+		return true
+	}
+	return slices.ContainsFunc(v.Readers, func(glob string) bool {
 		matches, _ := path.Match(glob, job.Name)
 		return matches
-	}
-	own := strings.HasPrefix(v.Key.Path+"/", "nomad/jobs/"+job.Name+"/")
-	return v.Key.Namespace == job.Namespace && (own || slices.ContainsFunc(v.Readers, opened))
+	})
 }
 
 // Variable returns the variable with that key, or nil.
 func (s *State) Variable(key VariableKey) *Variable { return s.variables[key] }
 
-// Variables yields every variable, in no order.
-func (s *State) Variables() iter.Seq[*Variable] { return maps.Values(s.variables) }
+// Variables returns a snapshot of every variable, by namespace and then by path.
+func (s *State) Variables() iter.Seq[*Variable] { return s.variablesByKey.all() }
 
-func (d *Delta) addVariable(key VariableKey) {
-	if d.Variables == nil {
-		d.Variables = Set[VariableKey]{}
-	}
-	d.Variables.Add(key)
+// VariablesFrom is Variables for those whose key is not before first.
+func (s *State) VariablesFrom(first VariableKey) iter.Seq[*Variable] {
+	return s.variablesByKey.from(&Variable{Key: first})
 }
 
-func (s *State) setVariable(key VariableKey, record *pb.VariableRecord, revision int64, d *Delta) {
-	if d.addVariable(key); record == nil {
+// Compare orders keys by namespace, and then by path.
+func (k VariableKey) Compare(other VariableKey) int {
+	return cmp.Or(strings.Compare(k.Namespace, other.Namespace), strings.Compare(k.Path, other.Path))
+}
+
+func compareVariableKeys(a, b *Variable) int { return a.Key.Compare(b.Key) }
+
+func (s *State) setVariable(parts *keyParts, record *pb.VariableRecord, revision int64, d *Delta) {
+	key := VariableKey{Namespace: parts.job.Namespace, Path: parts.id}
+	v := &Variable{VariableRecord: record, Key: key, Revision: revision}
+	if record == nil {
 		delete(s.variables, key)
 	} else {
-		s.variables[key] = &Variable{record, key, revision}
+		s.variables[key] = v
 	}
+	s.variablesByKey.set(v, record != nil)
+	d.markVariable(key)
 }
 
 // VariableEdit makes a variable's new record from its old one, which is nil if
@@ -70,24 +88,29 @@ type VariableEdit func(old *pb.VariableRecord) (*pb.VariableRecord, error)
 // PutVariable replaces a variable's record with what edit makes of it, and
 // returns the new record. A request that has already taken effect changes
 // nothing, and gets a record with its own time and author and the present readers.
-func (s *Store) PutVariable(ctx context.Context, key VariableKey, act Act, request RequestID, edit VariableEdit) (*pb.VariableRecord, error) {
-	noRoom := s.makeRoom(peoplesShare)
+func (s *Store) PutVariable(
+	ctx context.Context, key VariableKey, act Act, request RequestID, edit VariableEdit,
+) (*pb.VariableRecord, error) {
+	noRoom := s.makeRoom(variableKind.quota.people)
 	var record *pb.VariableRecord
 	err := s.writeCluster(ctx, func(b *clusterBatch) error {
 		old := b.variable(key)
 		record = &pb.VariableRecord{}
-		if repeated, err := b.recall(request, record); repeated {
+		repeated, err := b.lookup(request, record)
+		if repeated {
 			record.Readers = old.GetReaders()
 			return err
 		}
 		if noRoom != nil {
 			return noRoom
 		}
-		var err error
-		if record, err = edit(old); err != nil {
+
+		record, err = edit(old)
+		if err != nil {
 			return err
 		}
-		record.Time, record.By = pb.Time(act.Time), act.By
+		record.Time = pb.Time(act.Time)
+		record.By = act.By
 		b.variables[key] = record
 		b.size += proto.Size(record)
 		b.remember(request, &pb.VariableRecord{Time: record.Time, By: record.By})
@@ -103,7 +126,7 @@ func (s *Store) PutVariable(ctx context.Context, key VariableKey, act Act, reque
 // DeleteVariable deletes a variable, unless the request has already taken effect.
 func (s *Store) DeleteVariable(ctx context.Context, key VariableKey, act Act, request RequestID) error {
 	return s.writeCluster(ctx, func(b *clusterBatch) error {
-		if repeated, err := b.recall(request, &pb.VariableRecord{}); repeated {
+		if repeated, err := b.lookup(request, &pb.VariableRecord{}); repeated {
 			return err
 		}
 		if b.variable(key) == nil {
@@ -134,11 +157,7 @@ func (b *clusterBatch) writeVariables() {
 		if old := b.state.variables[key]; old != nil {
 			revision = old.Revision
 		}
-		b.txn.require(key.record(), revision)
-		if record == nil {
-			b.txn.delete(key.record())
-		} else {
-			b.txn.put(key.record(), record)
-		}
+		b.txn.require(key.key(), revision)
+		b.txn.putOrDelete(key.key(), record)
 	}
 }

@@ -11,42 +11,48 @@ import (
 const (
 	// WeightBytes is the most bytes of values that one unit of weight stands for.
 	WeightBytes = 2 << 10
-	// mostEscaping is how many bytes of JSON one byte of a record can become, as in \u0001.
-	mostEscaping = 6
+	// maxJSONExpansion is how many bytes of JSON one byte of a record can become, as in \u0001.
+	maxJSONExpansion = 6
 )
 
-// scale sums the sizes of a change's records. A change only grows, so each is measured once.
-type scale struct {
-	bytes                                int
-	placed, slots, runs, notices, events int // how many of each are in bytes
-}
-
-func measure[T any](s *scale, measured *int, items []T, record func(T) proto.Message) {
-	for _, item := range items[*measured:] {
-		s.bytes += proto.Size(record(item))
+// Size returns about how many keys the change writes.
+func (c *Change) Size() int {
+	intents := len(c.Stop) + len(c.Preempt) + len(c.Move) + len(c.Unknown) + len(c.Return) + len(c.Grant) + len(c.abandoned)
+	remnants := len(c.newRemnants) + len(c.releasedRemnants)
+	n := intents + remnants + len(c.Place) + len(c.Slots) + len(c.Homes) +
+		len(c.Collect) + len(c.Prune) + len(c.Runs) + len(c.Notices) + len(c.Events)
+	for _, written := range []bool{c.Schedule != nil, c.Record != nil, c.Version != nil, c.Deployment != nil, c.Purge} {
+		if written {
+			n++
+		}
 	}
-	*measured = len(items)
+	return n
 }
 
 // Weight returns about how many keys the change writes, where a large record counts as several.
 func (c *Change) Weight() int {
-	s := &c.scale
-	measure(s, &s.placed, c.Place, func(p Placement) proto.Message { return p.Placed })
-	measure(s, &s.slots, c.Slots, func(slot SlotChange) proto.Message { return slot.Record })
-	measure(s, &s.runs, c.Runs, func(run RunChange) proto.Message { return run.Record })
-	measure(s, &s.notices, c.Notices, func(n *pb.Notice) proto.Message { return n })
-	measure(s, &s.events, c.Events, func(e *pb.Event) proto.Message { return e })
-	return max(c.Size(), s.bytes*mostEscaping/WeightBytes)
+	s := &c.sizes
+	s.bytes += measureNew(&s.placed, c.Place, func(p Placement) proto.Message { return p.Placed })
+	s.bytes += measureNew(&s.slots, c.Slots, func(slot SlotChange) proto.Message { return slot.Record })
+	s.bytes += measureNew(&s.runs, c.Runs, func(run RunChange) proto.Message { return run.Record })
+	s.bytes += measureNew(&s.notices, c.Notices, func(n *pb.Notice) proto.Message { return n })
+	s.bytes += measureNew(&s.events, c.Events, func(e *pb.Event) proto.Message { return e })
+	return max(c.Size(), s.bytes*maxJSONExpansion/WeightBytes)
 }
 
-// bytes returns about how large the request for the transaction is.
-func (t *txn) bytes() (n int) {
-	const framing = 16
-	for _, g := range t.guards {
-		n += len(g.key) + framing
+// recordSizes sums the sizes of a change's records. A change only grows, so each is measured once.
+type recordSizes struct {
+	bytes int
+	// These say how many of each list have been measured.
+	placed, slots, runs, notices, events int
+}
+
+// measureNew returns the size of the items that have yet to be measured, and counts them as measured.
+func measureNew[T any](measured *int, items []T, record func(T) proto.Message) int {
+	size := 0
+	for _, item := range items[*measured:] {
+		size += proto.Size(record(item))
 	}
-	for _, w := range t.writes {
-		n += len(w.key) + len(w.value) + framing
-	}
-	return n
+	*measured = len(items)
+	return size
 }

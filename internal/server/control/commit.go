@@ -23,11 +23,13 @@ func checkRequestID(id string) error {
 	return nil
 }
 
-// act is one of the store's rules, bound to a request. job is nil if there is none yet.
-type act func(c *store.Change, job *store.Job) (pb.Receipt_Effect, error)
+// changeFunc adds one request to a change, by one of the store's rules.
+type changeFunc func(*store.Change) (pb.Receipt_Effect, error)
 
-// change commits an act, once for its request id, on the job that find names.
-func (s *Server) change(ctx context.Context, request string, find func(*store.State) (store.JobKey, error), do act) (*pb.JobChange, error) {
+// commitChange commits a change to the job that find names, once for its request id.
+func (s *Server) commitChange(
+	ctx context.Context, request string, find func(*store.State) (store.JobKey, error), apply changeFunc,
+) (*pb.JobChange, error) {
 	if err := checkRequestID(request); err != nil {
 		return nil, err
 	}
@@ -39,33 +41,37 @@ func (s *Server) change(ctx context.Context, request string, find func(*store.St
 			return nil, err
 		}
 		c := state.Change(key, time.Now(), caller.Of(ctx).User)
-		receipt, err := c.Once(request, func() (pb.Receipt_Effect, error) { return do(c, state.Job(key)) })
-		result, wrote = &pb.JobChange{Job: refOf(key), Receipt: receipt}, c.Size() > 0
+		receipt, err := c.Once(request, func() (pb.Receipt_Effect, error) { return apply(c) })
+		result = &pb.JobChange{Job: refOf(key), Receipt: receipt}
+		wrote = c.Size() > 0
 		return c, err
 	})
+
 	// With no write to prove it, this may be the answer of a leader that has been deposed.
 	if !wrote {
-		if stale := s.Store.Confirm(ctx); stale != nil {
-			err = stale
+		if err := s.Store.Confirm(ctx); err != nil {
+			return nil, Status(err)
 		}
 	}
 	return result, Status(err)
 }
 
-func (s *Server) changeExisting(ctx context.Context, ref *pb.JobRef, request string, do act) (*pb.JobChange, error) {
-	return s.change(ctx, request, func(state *store.State) (store.JobKey, error) { return findJobKey(ctx, state, ref) }, do)
+// changeJob is commitChange for the job that ref names, which must exist.
+func (s *Server) changeJob(ctx context.Context, ref *pb.JobRef, request string, apply changeFunc) (*pb.JobChange, error) {
+	find := func(state *store.State) (store.JobKey, error) { return findJobKey(ctx, state, ref) }
+	return s.commitChange(ctx, request, find, apply)
 }
 
 func findJobKey(ctx context.Context, state *store.State, ref *pb.JobRef) (store.JobKey, error) {
 	job, err := findJob(ctx, state, ref)
 	if err != nil {
-		return store.JobKey{}, mistaken(ctx, state, ref.GetName(), aJob, err)
+		return store.JobKey{}, explainMixUp(ctx, state, ref.GetName(), aJob, err)
 	}
 	return job.Key, nil
 }
 
 // resolveJob returns the key of the job that ref names, for a write that will
-// itself prove this node to be the leader. Only a failure needs a quorum's word.
+// itself prove this node to be the leader. Only a failure needs to be confirmed.
 func (s *Server) resolveJob(ctx context.Context, ref *pb.JobRef) (key store.JobKey, err error) {
 	s.Store.View(func(state *store.State) { key, err = findJobKey(ctx, state, ref) })
 	if err == nil {

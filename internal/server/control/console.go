@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"iter"
 	"maps"
 	"net"
 	"net/url"
@@ -24,12 +25,13 @@ import (
 )
 
 const (
-	signInLife = 10 * time.Minute
+	// signInTTL is how long a code can be redeemed.
+	signInTTL = 10 * time.Minute
 	// maxSignIns bounds the codes that one user has out. A newer one takes the place of the oldest.
 	maxSignIns = 20
 )
 
-// Console serves the Console service for one term of leadership.
+// Console serves the Console service for one leadership.
 type Console struct {
 	pb.UnimplementedConsoleServer
 	server *Server
@@ -41,6 +43,7 @@ type Console struct {
 // NewConsole returns the Console service that goes with s.
 func NewConsole(s *Server) *Console { return &Console{server: s, signIns: map[string]signIn{}} }
 
+// signIn is what a code grants.
 type signIn struct {
 	who caller.Caller
 	// token is the maker's own, so that revoking it also ends the session. A member's user has none.
@@ -48,7 +51,7 @@ type signIn struct {
 	expires time.Time
 }
 
-// tokenOf returns the token that the call has been vetted by, if any.
+// tokenOf returns the token that the call has been authenticated by, if any.
 func tokenOf(ctx context.Context) string {
 	if values := metadata.ValueFromIncomingContext(ctx, caller.TokenHeader); len(values) > 0 {
 		return strings.TrimPrefix(values[0], "Bearer ")
@@ -68,54 +71,77 @@ func (c *Console) GetCaller(ctx context.Context, _ *pb.GetCallerRequest) (*pb.Ca
 
 func (c *Console) CreateSignIn(ctx context.Context, _ *pb.CreateSignInRequest) (*pb.SignIn, error) {
 	now := time.Now()
-	grant := signIn{caller.Of(ctx), tokenOf(ctx), now.Add(signInLife)}
-	return read(ctx, c.server, func(state *store.State) (*pb.SignIn, error) {
-		var home string
+	grant := signIn{who: caller.Of(ctx), token: tokenOf(ctx), expires: now.Add(signInTTL)}
+	var ownNode string // which a caller with a token does not have
+	nodes, err := read(ctx, c.server, func(state *store.State) (iter.Seq[*store.Node], error) {
 		if grant.token == "" {
-			home = cmp.Or(grant.who.Node, state.Leader.GetNode())
+			ownNode = cmp.Or(grant.who.Node, state.Leader.GetNode())
 		}
-		return &pb.SignIn{Code: c.issue(grant, now), Expires: pb.Time(grant.expires), Url: nearestConsole(state, home)}, nil
+		return copyOf(state.Nodes()), nil
 	})
+	if err != nil {
+		return nil, err
+	}
+	return &pb.SignIn{Code: c.issueCode(grant, now), Expires: pb.Time(grant.expires), Url: c.nearestConsole(nodes, ownNode)}, nil
 }
 
-// nearestConsole prefers the caller's own node, and then one that serves beyond loopback.
-// It never picks a worker for others, as whoever serves the page learns the code.
-func nearestConsole(state *store.State, home string) (best string) {
-	var most int
-	for _, n := range state.Nodes() {
-		u, err := url.Parse(n.Record.GetInfo().GetHttpUrl())
-		if err != nil || u.Host == "" || !n.Online || n.Record.Role == pb.NodeRecord_worker && n.Name != home {
-			continue
-		} else if n.Name == home {
-			return u.String()
+// nearestConsole returns the URL of the console that a caller is most likely to reach, or "".
+func (c *Console) nearestConsole(nodes iter.Seq[*store.Node], ownNode string) string {
+	var best string
+	var bestScore int
+	scanAll(c.server, nodes, func(_ *store.State, n *store.Node) {
+		if address, score := scoreConsole(n, ownNode); score > bestScore {
+			best = address
+			bestScore = score
 		}
-		merit := 1
-		if u.Hostname() != "localhost" && !net.ParseIP(u.Hostname()).IsLoopback() {
-			merit++
-		}
-		if merit > most {
-			best, most = u.String(), merit
-		}
-	}
+	})
 	return best
 }
 
-func (c *Console) issue(grant signIn, now time.Time) string {
+// scoreConsole prefers the caller's own node, and then one that serves beyond loopback. A
+// score of zero rules a node out. That includes a worker other than the caller's own, as
+// whoever serves the page learns the code.
+func scoreConsole(n *store.Node, ownNode string) (address string, score int) {
+	trusted := n.Name == ownNode || n.Record.Role != pb.NodeRecord_worker
+	if !trusted || !n.Online {
+		return "", 0
+	}
+	u, err := url.Parse(n.Record.GetInfo().GetHttpUrl())
+	if err != nil || u.Host == "" {
+		return "", 0
+	}
+
+	switch {
+	case n.Name == ownNode:
+		return u.String(), 3
+	case u.Hostname() != "localhost" && !net.ParseIP(u.Hostname()).IsLoopback():
+		return u.String(), 2
+	default:
+		return u.String(), 1
+	}
+}
+
+// issueCode returns a new code for a grant, and drops those that have expired or are too many.
+func (c *Console) issueCode(grant signIn, now time.Time) string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	maps.DeleteFunc(c.signIns, func(_ string, s signIn) bool { return now.After(s.expires) })
-	oldest, held := "", 0
+
+	var oldest string
+	var held int
 	for code, s := range c.signIns {
 		if s.who.User != grant.who.User {
 			continue
 		}
-		if held++; oldest == "" || s.expires.Before(c.signIns[oldest].expires) {
+		held++
+		if oldest == "" || s.expires.Before(c.signIns[oldest].expires) {
 			oldest = code
 		}
 	}
 	if held >= maxSignIns {
 		delete(c.signIns, oldest)
 	}
+
 	code := rand.Text()
 	c.signIns[code] = grant
 	return code
@@ -126,11 +152,16 @@ func (c *Console) RedeemSignIn(ctx context.Context, req *pb.RedeemSignInRequest)
 	grant := c.signIns[req.Code]
 	delete(c.signIns, req.Code)
 	c.mu.Unlock()
+
+	// A code that is unknown has the zero time, and so has expired.
 	if time.Now().After(grant.expires) {
-		return nil, status.Errorf(codes.NotFound, "this link has been used, or is over %s old; `muster ui` makes another", textfmt.Duration(signInLife))
-	} else if grant.token != "" {
+		return nil, status.Errorf(codes.NotFound,
+			"this link has been used, or is over %s old; `muster ui` makes another", textfmt.Duration(signInTTL))
+	}
+	if grant.token != "" {
 		return &pb.RedeemSignInResponse{Token: grant.token}, nil
 	}
+
 	name := strings.TrimSpace(textfmt.Clip("console-"+textfmt.Printable(grant.who.User, ""), 100))
 	created, err := c.server.CreateToken(caller.With(ctx, grant.who), &pb.CreateTokenRequest{
 		Role: pb.TokenRecord_admin, Name: name, Ttl: durationpb.New(token.SessionLife),

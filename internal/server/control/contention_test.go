@@ -59,7 +59,8 @@ func TestContendedWritesWasteNoCommits(t *testing.T) {
 			return err
 		}},
 		{name: "drains", writes: 500, write: func(l *testLeader, i int) error {
-			req := &pb.ChangeNodeRequest{Name: "a", Action: pb.ChangeNodeRequest_drain, Deadline: durationpb.New(time.Duration(1+i) * time.Hour)}
+			deadline := durationpb.New(time.Duration(1+i) * time.Hour)
+			req := &pb.ChangeNodeRequest{Name: "a", Action: pb.ChangeNodeRequest_drain, Deadline: deadline}
 			_, err := l.ChangeNode(l.ctx, req)
 			return err
 		}},
@@ -71,7 +72,8 @@ func TestContendedWritesWasteNoCommits(t *testing.T) {
 				expect.NoError(t, l.submit(jobText("etl", "parameterized {}")))
 				commits, revision := l.commits.Load(), l.revision()
 				l.concurrently(kind.writes, clients, func(i int) error { return kind.write(l, i) })
-				commits, revision = l.commits.Load()-commits, l.revision()-revision
+				commits = l.commits.Load() - commits
+				revision = l.revision() - revision
 				t.Logf("%d writes took %d commits, the reconciler's included", kind.writes, commits)
 
 				// A commit that fails makes no revision. A plan may be in flight at either count.
@@ -94,9 +96,9 @@ func TestTheReconcilerPlacesWorkWhileItsJobIsChangedWithoutPause(t *testing.T) {
 	expect.NoError(t, err)
 
 	// Each scale makes any plan for the job stale. They go on until the run has been placed.
-	const clients, most = 50, 3000
+	const clients, maxScales = 50, 3000
 	var scales atomic.Int64
-	l.concurrently(most, clients, func(i int) error {
+	l.concurrently(maxScales, clients, func(i int) error {
 		var placed bool
 		l.Store.View(func(state *store.State) {
 			placed = state.Job(store.JobKey{Namespace: "default", Name: "etl"}).Live() > 0
@@ -111,7 +113,7 @@ func TestTheReconcilerPlacesWorkWhileItsJobIsChangedWithoutPause(t *testing.T) {
 		return err
 	})
 	t.Logf("the run was placed after %d scales", scales.Load())
-	if scales.Load() == most {
+	if scales.Load() == maxScales {
 		t.Error("the run was never placed")
 	}
 }
@@ -120,13 +122,15 @@ func TestConcurrentWritesLoseNoEventAndKeepTheHistoryBounded(t *testing.T) {
 	const keep = 1000
 	l := startLeader(t)
 	write := func(i int) (err error) {
-		switch name := fmt.Sprint("n", i); i % 3 {
+		name := fmt.Sprint("n", i)
+		switch i % 3 {
 		case 0:
-			_, err = l.PutVariable(l.ctx, &pb.PutVariableRequest{Variable: &pb.VariableRef{Path: name}, Items: map[string]string{"k": "v"}})
+			ref := &pb.VariableRef{Path: name}
+			_, err = l.PutVariable(l.ctx, &pb.PutVariableRequest{Variable: ref, Items: map[string]string{"k": "v"}})
 		case 1:
 			_, err = l.CreateToken(l.ctx, &pb.CreateTokenRequest{Role: pb.TokenRecord_viewer, Name: name})
 		default:
-			err = l.Store.Log(actOf(l.ctx), "%s", name)
+			err = l.Store.Log(byCaller(l.ctx), "%s", name)
 		}
 		return err
 	}

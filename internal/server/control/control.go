@@ -1,11 +1,10 @@
-// Package control is the Control service as the leader serves it. It resolves
-// names, and turns requests into store changes and state into views.
 package control
 
 import (
 	"cmp"
 	"context"
-	"errors"
+	"iter"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -13,12 +12,11 @@ import (
 
 	"muster/dispatcher"
 	"muster/internal/auth/caller"
-	"muster/internal/job/jobspec"
 	"muster/pb"
 	"muster/store"
 )
 
-// Server serves one term of leadership.
+// Server serves the Control service for one leadership.
 type Server struct {
 	pb.UnimplementedControlServer
 
@@ -28,19 +26,20 @@ type Server struct {
 	Credentials *pb.Credentials
 }
 
-// Members is the leader's care of etcd's members.
+// Members is what a Server needs of the leader's management of etcd's members.
 type Members interface {
-	// Addresses returns where they take calls.
+	// Addresses returns where the members take calls.
 	Addresses() []string
-	// Describe adds them to a status.
+	// Describe adds the members to a status.
 	Describe(*pb.ClusterStatus)
-	// Tolerance returns how many failures a cluster of that many members can take, once its seats are settled.
+	// Tolerance returns how many failures a cluster of that many members can take, once it has all the voters that it should.
 	Tolerance(members int) int
 	// Unseat calls forget, and takes a node out of etcd if it is a member, unless the cluster cannot do without it.
 	Unseat(ctx context.Context, node string, forget func() error) error
 }
 
-func actOf(ctx context.Context) store.Act {
+// byCaller attributes something that is done now to the caller.
+func byCaller(ctx context.Context) store.Act {
 	return store.Act{Time: time.Now(), By: caller.Of(ctx).User}
 }
 
@@ -53,41 +52,52 @@ func namespaceFor(ctx context.Context, named string) (string, error) {
 	return cmp.Or(named, who.Namespace), nil
 }
 
-// Status gives an error from the store or a job file its gRPC code.
-func Status(err error) error {
-	_, refused := errors.AsType[store.Refusal](err)
-	_, badFile := errors.AsType[*jobspec.Error](err)
-	switch {
-	case refused:
-		return status.Error(codes.FailedPrecondition, err.Error())
-	case badFile:
-		return status.Error(codes.InvalidArgument, err.Error())
-	case errors.Is(err, store.ErrDeposed):
-		return status.Error(codes.Unavailable, err.Error())
-	case errors.Is(err, store.ErrFull):
-		return status.Error(codes.ResourceExhausted, err.Error())
+// view confirms the leadership with a quorum, and then calls look inside a view.
+func (s *Server) view(ctx context.Context, look func(*store.State) error) error {
+	err := s.Store.Confirm(ctx)
+	if err == nil {
+		s.Store.View(func(state *store.State) { err = look(state) })
 	}
-	return err
+	return Status(err)
 }
 
-// read builds an answer from state that a quorum has just vouched for.
-func read[T any](ctx context.Context, s *Server, build func(*store.State) (T, error)) (answer T, err error) {
-	if err = s.Store.Confirm(ctx); err == nil {
-		s.Store.View(func(state *store.State) { answer, err = build(state) })
-	}
-	return answer, Status(err)
+// read is view for a function that returns an answer.
+func read[T any](ctx context.Context, s *Server, build func(*store.State) (T, error)) (T, error) {
+	var answer T
+	err := s.view(ctx, func(state *store.State) (err error) {
+		answer, err = build(state)
+		return err
+	})
+	return answer, err
 }
 
-// readJob is read for one job.
+// readJob is read for the job that ref names.
 func readJob[T any](ctx context.Context, s *Server, ref *pb.JobRef, build func(*store.State, *store.Job) (T, error)) (T, error) {
-	return read(ctx, s, func(state *store.State) (answer T, err error) {
+	return read(ctx, s, func(state *store.State) (T, error) {
 		job, err := findJob(ctx, state, ref)
 		if err != nil {
-			return answer, mistaken(ctx, state, ref.GetName(), aJob, err)
+			var none T
+			return none, explainMixUp(ctx, state, ref.GetName(), aJob, err)
 		}
 		return build(state, job)
 	})
 }
+
+// scanAll is store.Scan for a caller that visits every item.
+func scanAll[T store.Item](s *Server, items iter.Seq[T], visit func(*store.State, T)) {
+	store.Scan(s.Store.Mirror, items, func(state *store.State, item T) bool {
+		visit(state, item)
+		return true
+	})
+}
+
+// viewItem calls look in a view of its own, unless the item has been deleted. It is for work too large to share one.
+func viewItem[T store.Item](s *Server, item T, look func(*store.State)) {
+	scanAll(s, slices.Values([]T{item}), func(state *store.State, _ T) { look(state) })
+}
+
+// copyOf returns a sequence of nodes that may be used after the view.
+func copyOf(nodes []*store.Node) iter.Seq[*store.Node] { return slices.Values(slices.Clone(nodes)) }
 
 // awaitChange returns nil when changed is closed, or why the call must end.
 func (s *Server) awaitChange(ctx context.Context, changed <-chan struct{}) error {
@@ -101,8 +111,8 @@ func (s *Server) awaitChange(ctx context.Context, changed <-chan struct{}) error
 	}
 }
 
-// yield pauses a follower in proportion to what its last look cost, so that
-// following something huge takes a small share of the leader.
-func yield(cost time.Duration) { time.Sleep(min(20*cost, time.Second)) }
+// throttle pauses a watcher in proportion to what its last look cost, so that
+// watching something huge takes a small share of the leader.
+func throttle(cost time.Duration) { time.Sleep(min(20*cost, time.Second)) }
 
 func refOf(key store.JobKey) *pb.JobRef { return &pb.JobRef{Namespace: key.Namespace, Name: key.Name} }

@@ -12,10 +12,11 @@ import (
 
 func TestAResumedReaderGetsAllInBatchesThatEndWithARevision(t *testing.T) {
 	const total, perRevision = 2500, 7
-	n := news{revision: 1000}
+	n := unreadEvents{revision: 1000}
 	for i := range int64(total) { // by a clock that goes backwards
 		revision := 1 + i/perRevision
-		n.events = append(n.events, subjectEvent{Event: store.Event{Event: &pb.Event{Message: strconv.FormatInt(revision, 10)}, ID: -i, Revision: revision}})
+		record := &pb.Event{Message: strconv.FormatInt(revision, 10)}
+		n.events = append(n.events, subjectEvent{Event: store.Event{Event: record, ID: -i, Revision: revision}})
 	}
 	var sizes []int
 	var after int64
@@ -25,7 +26,8 @@ func TestAResumedReaderGetsAllInBatchesThatEndWithARevision(t *testing.T) {
 				t.Fatalf("an event of revision %d is in the batch from %d to %d", revision, after, batch.Revision)
 			}
 		}
-		sizes, after = append(sizes, len(batch.Events)), batch.Revision
+		sizes = append(sizes, len(batch.Events))
+		after = batch.Revision
 		return nil
 	}))
 	if !slices.Equal(sizes, []int{1001, 1001, 498}) || after != n.revision {

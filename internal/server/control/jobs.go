@@ -2,6 +2,8 @@ package control
 
 import (
 	"context"
+	"iter"
+	"maps"
 	"slices"
 	"time"
 
@@ -14,73 +16,112 @@ import (
 	"muster/store"
 )
 
+// This file holds the calls that read jobs.
+
 func (s *Server) ListJobs(ctx context.Context, req *pb.ListJobsRequest) (*pb.ListJobsResponse, error) {
-	return read(ctx, s, func(state *store.State) (*pb.ListJobsResponse, error) {
-		namespace, err := namespaceFor(ctx, req.Namespace)
-		if err != nil {
-			return nil, err
-		}
-		var jobs []*store.Job
-		for job := range state.Jobs() {
-			if namespace == "" || namespace == job.Key.Namespace {
-				jobs = append(jobs, job)
-			}
-		}
-		jobs, next, err := page(req, jobs, func(j *store.Job) string { return sortKey(j.Key.Namespace, j.Key.Name) })
-		return &pb.ListJobsResponse{Jobs: viewsOf(jobs, jobView), NextPageToken: next}, err
+	namespace, err := namespaceFor(ctx, req.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	p, err := newPage(req)
+	if err != nil {
+		return nil, err
+	}
+	jobs, err := read(ctx, s, func(state *store.State) (iter.Seq[*store.Job], error) {
+		var first store.JobKey
+		first.Namespace, first.Name = splitKey(p.after)
+		return state.JobsFrom(namespace, first), nil
 	})
+	if err != nil {
+		return nil, err
+	}
+
+	key := func(job *store.Job) string { return joinKey(job.Key.Namespace, job.Key.Name) }
+	views := scanPage(s, p, jobs, key, func(_ *store.State, job *store.Job) *pb.Job { return jobView(job) })
+	return &pb.ListJobsResponse{Jobs: views, NextPageToken: p.nextToken}, nil
 }
 
 func (s *Server) GetJob(ctx context.Context, req *pb.GetJobRequest) (*pb.JobStatus, error) {
-	return readJob(ctx, s, req.Job, func(state *store.State, job *store.Job) (*pb.JobStatus, error) {
-		return jobStatus(state, job, int(req.MaxAllocs)), nil
+	pending, err := readJob(ctx, s, req.Job, func(state *store.State, job *store.Job) (*pendingStatus, error) {
+		return beginJobStatus(state, job, int(req.MaxAllocs)), nil
 	})
+	if err != nil {
+		return nil, err
+	}
+	return pending.finish(s), nil
 }
 
 func (s *Server) WatchJob(req *pb.GetJobRequest, stream pb.Control_WatchJobServer) error {
 	ctx := stream.Context()
 	key, err := readJob(ctx, s, req.Job, func(_ *store.State, job *store.Job) (store.JobKey, error) { return job.Key, nil })
-	for seen := uint64(0); err == nil; {
-		var view *pb.JobStatus
+	if err != nil {
+		return err
+	}
+
+	var sentGeneration uint64
+	for {
+		var pending *pendingStatus
+		var purged bool
 		began := time.Now()
 		changed := s.Store.View(func(state *store.State) {
-			if job := state.Job(key); job == nil {
-				err = status.Errorf(codes.NotFound, "job %s has been purged", key.Name)
-			} else if job.Touch != seen {
-				seen, view = job.Touch, jobStatus(state, job, int(req.MaxAllocs))
+			job := state.Job(key)
+			purged = job == nil
+			if !purged && job.Touch != sentGeneration {
+				sentGeneration = job.Touch
+				pending = beginJobStatus(state, job, int(req.MaxAllocs))
 			}
 		})
-		if view != nil {
-			cost := time.Since(began)
-			err = stream.Send(view)
-			yield(cost)
+		if purged {
+			return jobPurged(key)
 		}
-		if err == nil {
-			err = s.awaitChange(ctx, changed)
+
+		if pending != nil {
+			view := pending.finish(s)
+			cost := time.Since(began)
+			if err := stream.Send(view); err != nil {
+				return err
+			}
+			throttle(cost)
+		}
+		if err := s.awaitChange(ctx, changed); err != nil {
+			return err
 		}
 	}
-	return err
+}
+
+func jobPurged(key store.JobKey) error {
+	return status.Errorf(codes.NotFound, "job %s has been purged", key.Name)
 }
 
 func (s *Server) GetHistory(ctx context.Context, req *pb.GetHistoryRequest) (*pb.History, error) {
-	var specs []*pb.JobSpec
-	history, err := readJob(ctx, s, req.Job, func(_ *store.State, job *store.Job) (*pb.History, error) {
-		history := &pb.History{Transitions: slices.Clone(job.Record.Transitions)}
-		slices.Reverse(history.Transitions)
-		for _, n := range slices.Backward(job.VersionNumbers()) {
-			v := job.Versions[n]
-			specs = append(specs, v.Spec)
-			history.Versions = append(history.Versions, &pb.VersionSummary{
-				Version: n, Stable: job.Stable(n), Current: n == job.Record.Version, Tags: job.Tags(n),
-				Time: v.Time, By: v.Author(), Note: v.Note,
-			})
-		}
-		return history, nil
+	job, err := readJob(ctx, s, req.Job, func(_ *store.State, job *store.Job) (*store.Job, error) {
+		// This copy has all that the history needs, and may be read after the view.
+		return &store.Job{Record: job.Record, Versions: maps.Clone(job.Versions)}, nil
 	})
-	for i := 0; req.Diff && i < len(specs)-1; i++ {
-		history.Versions[i].Diff = specdiff.Diff(specs[i+1], specs[i])
+	if err != nil {
+		return nil, err
 	}
-	return history, err
+
+	history := &pb.History{Transitions: slices.Clone(job.Record.Transitions)}
+	slices.Reverse(history.Transitions)
+	numbers := job.VersionNumbers()
+	for i, n := range slices.Backward(numbers) {
+		v := job.Versions[n]
+		summary := &pb.VersionSummary{
+			Version: n,
+			Stable:  job.Stable(n),
+			Current: n == job.Record.Version,
+			Tags:    job.Tags(n),
+			Time:    v.Time,
+			By:      v.Author(),
+			Note:    v.Note,
+		}
+		if req.Diff && i > 0 {
+			summary.Diff = specdiff.Diff(job.Versions[numbers[i-1]].Spec, v.Spec)
+		}
+		history.Versions = append(history.Versions, summary)
+	}
+	return history, nil
 }
 
 func (s *Server) GetVersion(ctx context.Context, req *pb.GetVersionRequest) (*pb.GetVersionResponse, error) {
@@ -95,43 +136,4 @@ func (s *Server) GetVersion(ctx context.Context, req *pb.GetVersionRequest) (*pb
 	}
 	file, err := jobspec.Standalone(v)
 	return &pb.GetVersionResponse{Version: v, File: file}, Status(err)
-}
-
-func (s *Server) ListAllocs(ctx context.Context, req *pb.ListAllocsRequest) (*pb.ListAllocsResponse, error) {
-	return read(ctx, s, func(state *store.State) (*pb.ListAllocsResponse, error) {
-		var job *store.Job
-		namespace, err := namespaceFor(ctx, req.Job.GetNamespace())
-		if err == nil && req.Job.GetName() != "" {
-			job, err = findJob(ctx, state, req.Job)
-		}
-		if err != nil {
-			return nil, err
-		}
-		var allocs []*store.Alloc
-		for a := range state.Allocs() {
-			if (job == nil || a.Job == job) && (namespace == "" || a.Job.Key.Namespace == namespace) && (req.Node == "" || a.Placed.Node == req.Node) {
-				allocs = append(allocs, a)
-			}
-		}
-		allocs, next, err := page(req, allocs, func(a *store.Alloc) string { return a.ID })
-		return &pb.ListAllocsResponse{Allocs: viewsOf(allocs, func(a *store.Alloc) *pb.Alloc { return allocView(state, a) }), NextPageToken: next}, err
-	})
-}
-
-func (s *Server) GetAlloc(ctx context.Context, req *pb.GetAllocRequest) (*pb.AllocStatus, error) {
-	view, err := read(ctx, s, func(state *store.State) (*pb.AllocStatus, error) {
-		a, err := findAlloc(ctx, state, req.Id)
-		if err != nil {
-			return nil, mistaken(ctx, state, req.Id, anAlloc, err)
-		}
-		return &pb.AllocStatus{
-			Alloc:     allocView(state, a),
-			Resources: &pb.Resources{Cpu: a.Placed.Cpu, Memory: a.Placed.Memory},
-			Services:  a.Group().GetServices(),
-		}, nil
-	})
-	if err == nil && req.Usage {
-		s.addUsage(ctx, view)
-	}
-	return view, err
 }

@@ -27,28 +27,38 @@ import (
 // testLeader is a Server on a real etcd.
 type testLeader struct {
 	*Server
-	t       *testing.T
+	t       testing.TB
 	ctx     context.Context // of a caller
 	etcd    *clientv3.Client
 	commits atomic.Int64 // transactions that were sent to etcd, whether or not they held
 }
 
-type oneMember struct{ Members }
+// oneMember is the Members of a cluster of one.
+type oneMember struct{}
 
-func (oneMember) Addresses() []string { return []string{"127.0.0.1:7460"} }
-func (oneMember) Tolerance(int) int   { return 0 }
+func (oneMember) Addresses() []string        { return []string{"127.0.0.1:7460"} }
+func (oneMember) Tolerance(int) int          { return 0 }
+func (oneMember) Describe(*pb.ClusterStatus) {}
 
-func startLeader(t *testing.T) *testLeader {
+func (oneMember) Unseat(_ context.Context, _ string, forget func() error) error { return forget() }
+
+func startLeader(t testing.TB) *testLeader {
 	t.Helper()
 	address, err := freeport.Pair()
 	expect.NoError(t, err)
 	c := embed.NewConfig()
-	c.Dir, c.ZapLoggerBuilder = t.TempDir(), embed.NewZapLoggerBuilder(zap.NewNop())
+	c.Dir = t.TempDir()
+	c.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
 	c.ListenPeerUrls = []url.URL{{Scheme: "http", Host: address}}
-	c.AdvertisePeerUrls, c.ListenClientUrls, c.AdvertiseClientUrls = c.ListenPeerUrls, nil, nil
+	c.AdvertisePeerUrls = c.ListenPeerUrls
+	c.ListenClientUrls = nil
+	c.AdvertiseClientUrls = nil
 	c.InitialCluster = c.InitialClusterFromName(c.Name)
-	c.MaxTxnOps, c.MaxRequestBytes = store.MaxTxnOps, store.MaxTxnBytes
-	c.TickMs, c.ElectionMs = 10, 100
+	c.MaxTxnOps = store.MaxTxnOps
+	c.MaxRequestBytes = store.MaxTxnBytes
+	c.TickMs = 10
+	c.ElectionMs = 100
+
 	e, err := embed.StartEtcd(c)
 	expect.NoError(t, err)
 	t.Cleanup(e.Close)
@@ -58,10 +68,10 @@ func startLeader(t *testing.T) *testLeader {
 	return elect(t, client, &pb.Credentials{SecretKey: []byte(rand.Text() + rand.Text())[:32]})
 }
 
-// successor begins the next term with a mirror of its own, as another member would.
+// successor begins the next leadership with a mirror of its own, as another member would.
 func (l *testLeader) successor() *testLeader { return elect(l.t, l.etcd, l.Credentials) }
 
-func elect(t *testing.T, client *clientv3.Client, credentials *pb.Credentials) *testLeader {
+func elect(t testing.TB, client *clientv3.Client, credentials *pb.Credentials) *testLeader {
 	t.Helper()
 	mirror, err := store.Load(t.Context(), client)
 	expect.NoError(t, err)
@@ -83,7 +93,8 @@ func elect(t *testing.T, client *clientv3.Client, credentials *pb.Credentials) *
 // reconcile runs the reconciler until the test ends, with one node for it to place on.
 func (l *testLeader) reconcile() {
 	expect.NoError(l.t, l.Store.EditNodes(time.Now(), map[string]store.NodeEdit{"a": func(r *pb.NodeRecord) (string, error) {
-		r.Id, r.State = "id-of-a", pb.NodeRecord_ready
+		r.Id = "id-of-a"
+		r.State = pb.NodeRecord_ready
 		r.Info = &pb.NodeInfo{
 			Datacenter: "dc1", Drivers: []string{"raw_exec"}, Timeout: durationpb.New(expect.Patience),
 			Capacity: &pb.Resources{Cpu: 1 << 20, Memory: 1 << 20}, Disk: 1 << 30,
@@ -112,7 +123,11 @@ func (l *testLeader) concurrently(n, clients int, request func(i int) error) {
 	var running sync.WaitGroup
 	for range clients {
 		running.Go(func() {
-			for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
+			for {
+				i := int(next.Add(1)) - 1
+				if i >= n {
+					return
+				}
 				if err := request(i); err != nil {
 					l.t.Errorf("request %d: %v", i, err)
 					return

@@ -3,6 +3,7 @@ package control
 import (
 	"cmp"
 	"context"
+	"iter"
 	"maps"
 	"slices"
 
@@ -13,25 +14,38 @@ import (
 
 // What an overview holds at most.
 const (
-	troublesShown = 10
-	allocsOfCause = 3
-	tilesOfAll    = 48 // a cluster with more nodes is shown in blocks
-	tilesOfLarge  = 12
-	sharesShown   = 8
-	maxBlocks     = 400
+	maxItemsShown   = 10 // of troubled jobs, of rollouts and of troubled nodes
+	allocsPerStatus = 3
+	maxTiles        = 48 // a cluster with more nodes is shown in blocks
+	tilesWithBlocks = 12
+	jobsPerTile     = 8
+	maxBlocks       = 400
 )
 
-// ailing reports whether an alloc that is wanted does not do its work, for a reason other than that it is only starting.
-func ailing(a *store.Alloc) bool {
-	switch {
-	case !a.Wanted():
-		return false
-	case a.State() == pb.Alloc_unknown:
-		return true
-	case a.Status.GetHealth() == pb.Status_healthy && a.Placed.Run == "":
-		return a.Status.GetState() == pb.Status_running && !a.Serving()
+func (c *Console) GetOverview(ctx context.Context, _ *pb.GetOverviewRequest) (*pb.Overview, error) {
+	s, namespace := c.server, caller.Of(ctx).Namespace
+	var jobs iter.Seq[*store.Job]
+	var nodes iter.Seq[*store.Node]
+	cluster := &pb.ClusterStatus{}
+	err := s.view(ctx, func(state *store.State) error {
+		jobs = state.JobsFrom(namespace, store.JobKey{})
+		nodes = copyOf(state.Nodes())
+		cluster.Leader = state.Leader.GetNode()
+		cluster.Settings = state.AllSettings()
+		return nil
+	})
+	if err != nil {
+		return nil, err
 	}
-	return a.Status.GetHealth() == pb.Status_unhealthy || a.Status.GetCause() != ""
+
+	overview := &pb.Overview{}
+	s.addJobs(overview, jobs)
+	if namespace == "" {
+		s.addNodes(overview, nodes)
+		s.Members.Describe(cluster)
+		overview.Warnings = cluster.Warnings
+	}
+	return overview, nil
 }
 
 // lastResult returns the state of the newest run that succeeded or failed.
@@ -50,106 +64,137 @@ func jobInTrouble(job *store.Job) bool {
 		return false
 	}
 	d, last := job.Deployment, lastResult(job)
-	if len(job.Waiting) > 0 || last != pb.Run_no_state && last != pb.Run_succeeded || d.GetState() == pb.Deployment_failed ||
-		d.GetState() == pb.Deployment_awaiting_promotion && !job.Promoted() || d.Active() && d.Rollback != nil {
-		return true
-	}
-	for _, slot := range job.Slots {
-		if slices.ContainsFunc(slot.Allocs, ailing) {
-			return true
-		}
-	}
-	return false
+	lastRunFailed := last != pb.Run_no_state && last != pb.Run_succeeded
+	awaitsPromotion := d.GetState() == pb.Deployment_awaiting_promotion && !job.Promoted()
+	rollingBack := d.Active() && d.Rollback != nil
+	return len(job.Waiting) > 0 || job.AnyAiling() || lastRunFailed ||
+		d.GetState() == pb.Deployment_failed || awaitsPromotion || rollingBack
 }
 
 func nodeInTrouble(n *store.Node) bool {
-	return !n.Ready() || n.Record.DiskPressure != "" || len(n.Record.Orphans) > 0 || len(holdups(n)) > 0
+	return !n.Ready() || n.Record.DiskPressure != "" || len(n.Record.Orphans) > 0 || len(drainHoldups(n)) > 0
 }
 
-func byKey(a, b *store.Job) int {
-	return cmp.Or(cmp.Compare(a.Key.Namespace, b.Key.Namespace), cmp.Compare(a.Key.Name, b.Key.Name))
+// jobWithPriority is what the overview sorts its jobs by, outside any view.
+type jobWithPriority struct {
+	job      *store.Job
+	priority uint32
 }
 
-func (c *Console) GetOverview(ctx context.Context, _ *pb.GetOverviewRequest) (*pb.Overview, error) {
-	who, members := caller.Of(ctx), &pb.ClusterStatus{}
-	overview, err := read(ctx, c.server, func(state *store.State) (*pb.Overview, error) {
-		o := &pb.Overview{}
-		if surveyJobs(o, state, who); who.Namespace == "" {
-			surveyNodes(o, state)
+func (s *Server) addJobs(o *pb.Overview, jobs iter.Seq[*store.Job]) {
+	var troubled, rolling []jobWithPriority
+	scanAll(s, jobs, func(_ *store.State, job *store.Job) {
+		o.Jobs++
+		o.AllocsRunning += uint32(job.Count(pb.Alloc_running))
+		o.AllocsWanted += allocsWanted(job)
+
+		entry := jobWithPriority{job: job, priority: job.Spec().Priority}
+		switch {
+		case jobInTrouble(job):
+			troubled = append(troubled, entry)
+		case job.Deployment.Active() && !job.Stopped():
+			rolling = append(rolling, entry)
 		}
-		members.Leader, members.Settings = state.Leader.GetNode(), state.AllSettings()
-		return o, nil
 	})
-	if err == nil && who.Namespace == "" {
-		c.server.Members.Describe(members)
-		overview.Warnings = members.Warnings
-	}
-	return overview, err
+	o.TroubledJobsTotal = uint32(len(troubled))
+	o.TroubledJobs = s.topStatuses(troubled)
+	o.Rollouts = s.topStatuses(rolling)
 }
 
-func surveyJobs(o *pb.Overview, state *store.State, who caller.Caller) {
-	var troubled, rolling []*store.Job
-	for job := range state.Jobs() {
-		if !who.Reaches(job.Key.Namespace) {
-			continue
-		}
-		view := jobView(job)
-		o.Jobs, o.AllocsRunning, o.AllocsWanted = o.Jobs+1, o.AllocsRunning+view.AllocsRunning, o.AllocsWanted+view.AllocsWanted
-		if jobInTrouble(job) {
-			troubled = append(troubled, job)
-		} else if job.Deployment.Active() && !job.Stopped() {
-			rolling = append(rolling, job)
+// topStatuses returns the statuses of the few jobs with the highest priority. The jobs come in order of key.
+func (s *Server) topStatuses(jobs []jobWithPriority) []*pb.JobStatus {
+	slices.SortStableFunc(jobs, func(a, b jobWithPriority) int { return cmp.Compare(b.priority, a.priority) })
+	var statuses []*pb.JobStatus
+	for _, entry := range firstN(jobs, maxItemsShown) {
+		var pending *pendingStatus
+		viewItem(s, entry.job, func(state *store.State) { pending = beginJobStatus(state, entry.job, allocsPerStatus) })
+		if pending != nil {
+			statuses = append(statuses, pending.finish(s))
 		}
 	}
-	first := func(jobs []*store.Job) (statuses []*pb.JobStatus) {
-		slices.SortFunc(jobs, func(a, b *store.Job) int {
-			return cmp.Or(cmp.Compare(b.Spec().Priority, a.Spec().Priority), byKey(a, b))
-		})
-		for _, job := range jobs[:min(len(jobs), troublesShown)] {
-			statuses = append(statuses, jobStatus(state, job, allocsOfCause))
-		}
-		return statuses
-	}
-	o.TroubledJobs, o.TroubledJobsTotal, o.Rollouts = first(troubled), uint32(len(troubled)), first(rolling)
+	return statuses
 }
 
-func addLoad(load *pb.Load, n *store.Node) {
-	if n.Ready() {
-		capacity := n.Capacity()
-		load.CpuUsed, load.MemoryUsed = load.CpuUsed+n.Used.CPU, load.MemoryUsed+n.Used.Memory
-		load.Cpu, load.Memory = load.Cpu+capacity.CPU, load.Memory+capacity.Memory
-	}
+// nodeSummary is what the overview needs of every node, and may be read outside a view.
+type nodeSummary struct {
+	node     *store.Node
+	ready    bool
+	troubled bool
+	allocs   int
+	used     store.Usage
+	capacity store.Usage
 }
 
-func surveyNodes(o *pb.Overview, state *store.State) {
-	nodes := state.Nodes()
-	o.Nodes, o.Load = uint32(len(nodes)), &pb.Load{}
-	for _, n := range nodes {
-		if addLoad(o.Load, n); n.Ready() {
+// addTo adds the node's load to a sum, which is only of nodes that are ready.
+func (n *nodeSummary) addTo(load *pb.Load) {
+	if !n.ready {
+		return
+	}
+	load.CpuUsed += n.used.CPU
+	load.MemoryUsed += n.used.Memory
+	load.Cpu += n.capacity.CPU
+	load.Memory += n.capacity.Memory
+}
+
+// fullness returns the share that is in use of the node's CPU or its memory, whichever is higher.
+func (n *nodeSummary) fullness() float64 {
+	cpu := float64(n.used.CPU) / float64(max(1, n.capacity.CPU))
+	memory := float64(n.used.Memory) / float64(max(1, n.capacity.Memory))
+	return max(cpu, memory)
+}
+
+func (s *Server) addNodes(o *pb.Overview, all iter.Seq[*store.Node]) {
+	o.Load = &pb.Load{}
+	var nodes []*nodeSummary
+	scanAll(s, all, func(state *store.State, n *store.Node) {
+		summary := &nodeSummary{
+			node:     n,
+			ready:    n.Ready(),
+			troubled: nodeInTrouble(n),
+			allocs:   len(n.Live),
+			used:     n.Used,
+			capacity: n.Capacity(),
+		}
+		nodes = append(nodes, summary)
+		summary.addTo(o.Load)
+		if summary.ready {
 			o.NodesReady++
 		}
-		if !nodeInTrouble(n) {
-			continue
+		if !summary.troubled {
+			return
 		}
-		if o.TroubledNodesTotal++; len(o.TroubledNodes) < troublesShown {
-			o.TroubledNodes = append(o.TroubledNodes, &pb.NodeStatus{Node: nodeView(state, n), Holdups: holdups(n)})
+		o.TroubledNodesTotal++
+		if len(o.TroubledNodes) < maxItemsShown {
+			o.TroubledNodes = append(o.TroubledNodes, &pb.NodeStatus{Node: nodeView(state, n), Holdups: drainHoldups(n)})
 		}
-	}
-	if len(nodes) > tilesOfAll {
-		o.Blocks, nodes = blocksOf(nodes), fullest(nodes, tilesOfLarge)
+	})
+	o.Nodes = uint32(len(nodes))
+
+	if len(nodes) > maxTiles {
+		o.Blocks = blocksOf(nodes)
+		nodes = fullest(nodes, tilesWithBlocks)
 	}
 	for _, n := range nodes {
-		o.Tiles = append(o.Tiles, tileOf(state, n))
+		viewItem(s, n.node, func(state *store.State) { o.Tiles = append(o.Tiles, tileOf(state, n.node)) })
 	}
 }
 
-func blocksOf(nodes []*store.Node) (blocks []*pb.NodeBlock) {
+// blocksOf sums up the nodes in blocks of neighbours.
+func blocksOf(nodes []*nodeSummary) []*pb.NodeBlock {
 	size := (len(nodes) + maxBlocks - 1) / maxBlocks
-	for some := range slices.Chunk(nodes, size) {
-		b := &pb.NodeBlock{First: some[0].Name, Last: some[len(some)-1].Name, Offset: uint32(size * len(blocks)), Nodes: uint32(len(some)), Load: &pb.Load{}}
-		for _, n := range some {
-			addLoad(b.Load, n)
-			if b.Allocs += uint32(len(n.Live)); nodeInTrouble(n) {
+	var blocks []*pb.NodeBlock
+	for chunk := range slices.Chunk(nodes, size) {
+		b := &pb.NodeBlock{
+			First:  chunk[0].node.Name,
+			Last:   chunk[len(chunk)-1].node.Name,
+			Offset: uint32(size * len(blocks)),
+			Nodes:  uint32(len(chunk)),
+			Load:   &pb.Load{},
+		}
+		for _, n := range chunk {
+			n.addTo(b.Load)
+			b.Allocs += uint32(n.allocs)
+			if n.troubled {
 				b.Troubled++
 			}
 		}
@@ -158,18 +203,15 @@ func blocksOf(nodes []*store.Node) (blocks []*pb.NodeBlock) {
 	return blocks
 }
 
-func fullest(nodes []*store.Node, count int) (top []*store.Node) {
-	fullness := func(n *store.Node) float64 {
-		capacity := n.Capacity()
-		return max(float64(n.Used.CPU)/float64(max(1, capacity.CPU)), float64(n.Used.Memory)/float64(max(1, capacity.Memory)))
-	}
+// fullest returns the count fullest nodes, fullest first. Equals stay in their order.
+func fullest(nodes []*nodeSummary, count int) []*nodeSummary {
+	var top []*nodeSummary
 	for _, n := range nodes {
-		i, own := len(top), fullness(n)
-		for i > 0 && fullness(top[i-1]) < own {
+		i := len(top)
+		for i > 0 && top[i-1].fullness() < n.fullness() {
 			i--
 		}
-		top = slices.Insert(top, i, n)
-		top = top[:min(len(top), count)]
+		top = firstN(slices.Insert(top, i, n), count)
 	}
 	return top
 }
@@ -177,11 +219,13 @@ func fullest(nodes []*store.Node, count int) (top []*store.Node) {
 func tileOf(state *store.State, n *store.Node) *pb.NodeTile {
 	shares := map[*store.Job]*pb.JobShare{}
 	for _, a := range n.Live {
-		if shares[a.Job] == nil {
-			shares[a.Job] = &pb.JobShare{Job: refOf(a.Job.Key)}
+		share := shares[a.Job]
+		if share == nil {
+			share = &pb.JobShare{Job: refOf(a.Job.Key)}
+			shares[a.Job] = share
 		}
-		switch share := shares[a.Job]; {
-		case ailing(a) || a.Ended():
+		switch {
+		case a.Ailing() || a.Ended():
 			share.Troubled++
 		case a.Wanted() && a.State() == pb.Alloc_running:
 			share.Running++
@@ -189,13 +233,14 @@ func tileOf(state *store.State, n *store.Node) *pb.NodeTile {
 			share.Changing++
 		}
 	}
+
 	jobs := slices.SortedFunc(maps.Keys(shares), func(a, b *store.Job) int {
 		x, y := shares[a], shares[b]
-		return cmp.Or(cmp.Compare(y.Troubled, x.Troubled), cmp.Compare(y.Running+y.Changing, x.Running+x.Changing), byKey(a, b))
+		return cmp.Or(cmp.Compare(y.Troubled, x.Troubled), cmp.Compare(y.Running+y.Changing, x.Running+x.Changing), a.Key.Compare(b.Key))
 	})
-	tile := &pb.NodeTile{Node: nodeView(state, n), JobsOmitted: uint32(max(0, len(jobs)-sharesShown))}
-	for _, job := range jobs[:min(len(jobs), sharesShown)] {
-		tile.Jobs = append(tile.Jobs, shares[job])
+	return &pb.NodeTile{
+		Node:        nodeView(state, n),
+		Jobs:        mapSlice(firstN(jobs, jobsPerTile), func(job *store.Job) *pb.JobShare { return shares[job] }),
+		JobsOmitted: uint32(max(0, len(jobs)-jobsPerTile)),
 	}
-	return tile
 }

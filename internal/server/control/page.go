@@ -2,6 +2,7 @@ package control
 
 import (
 	"encoding/base64"
+	"iter"
 	"slices"
 	"strings"
 
@@ -9,49 +10,110 @@ import (
 	"google.golang.org/grpc/status"
 
 	"muster/internal/base/textfmt"
+	"muster/store"
 )
 
 // pageTokenMark tells a token from other text that happens to decode.
 const pageTokenMark = "after:"
+
+// maxPageSize is more than any list holds, and stands for a request with no size.
+const maxPageSize = 1 << 30
 
 type pageRequest interface {
 	GetPageSize() uint32
 	GetPageToken() string
 }
 
-// page returns the items that a request asks for, in the order of their keys. A
-// token holds the last key, and not a position, so an item that stays in the
-// list is seen exactly once, whatever else comes and goes between pages.
-func page[T any](req pageRequest, all []T, key func(T) string) (items []T, next string, err error) {
-	raw, err := base64.RawURLEncoding.DecodeString(req.GetPageToken())
+// page is the part of a list that a request asks for. A list is in the order of
+// its items' keys. A token holds the last key, and not a position, so an item that
+// stays in the list is seen exactly once, whatever else comes and goes between pages.
+type page struct {
+	after string // the last key of the page before, or ""
+	size  int
+
+	// These are set as the page is filled.
+	length    int
+	lastKey   string
+	nextToken string
+}
+
+func newPage(req pageRequest) (*page, error) {
+	p := &page{size: maxPageSize}
+	if size := req.GetPageSize(); size > 0 {
+		p.size = int(min(size, maxPageSize))
+	}
+	token := req.GetPageToken()
+	if token == "" {
+		return p, nil
+	}
+
+	raw, err := base64.RawURLEncoding.DecodeString(token)
 	after, marked := strings.CutPrefix(string(raw), pageTokenMark)
-	if req.GetPageToken() != "" && (err != nil || !marked) {
-		return nil, "", status.Errorf(codes.InvalidArgument, "page_token %q is not one that a list has given; pass on next_page_token as it is", textfmt.Clip(req.GetPageToken(), 40))
+	if err != nil || !marked {
+		return nil, status.Errorf(codes.InvalidArgument,
+			"page_token %q is not one that a list has given; pass on next_page_token as it is", textfmt.Clip(token, 40))
+	}
+	p.after = after
+	return p, nil
+}
+
+// offer takes the key of the list's next item, and calls add if the item is on
+// the page. It reports false once the page is complete.
+func (p *page) offer(key string, add func()) bool {
+	if key <= p.after {
+		return true
+	}
+	if p.length == p.size {
+		p.nextToken = base64.RawURLEncoding.EncodeToString([]byte(pageTokenMark + p.lastKey))
+		return false
+	}
+	add()
+	p.length++
+	p.lastKey = key
+	return true
+}
+
+// fillPage returns the items of a page. They must never change, and so need no view.
+func fillPage[T any](p *page, items iter.Seq[T], key func(T) string) []T {
+	var onPage []T
+	for item := range items {
+		if !p.offer(key(item), func() { onPage = append(onPage, item) }) {
+			break
+		}
+	}
+	return onPage
+}
+
+// scanPage returns the views of a page's items, which are a snapshot from the mirror.
+func scanPage[T store.Item, V any](s *Server, p *page, items iter.Seq[T], key func(T) string, view func(*store.State, T) V) []V {
+	var views []V
+	store.Scan(s.Store.Mirror, items, func(state *store.State, item T) bool {
+		return p.offer(key(item), func() { views = append(views, view(state, item)) })
+	})
+	return views
+}
+
+// sortAndPage returns the page that a request asks for of a list that has no index, and the next page's token.
+func sortAndPage[T any](req pageRequest, all []T, key func(T) string) ([]T, string, error) {
+	p, err := newPage(req)
+	if err != nil {
+		return nil, "", err
 	}
 	type keyed struct {
 		key  string
 		item T
 	}
-	rest := make([]keyed, 0, len(all))
-	for _, item := range all {
-		if k := key(item); k > after {
-			rest = append(rest, keyed{k, item})
-		}
-	}
-	slices.SortFunc(rest, func(a, b keyed) int { return strings.Compare(a.key, b.key) })
-	if size := int(req.GetPageSize()); size > 0 && size < len(rest) {
-		rest, next = rest[:size], base64.RawURLEncoding.EncodeToString([]byte(pageTokenMark+rest[size-1].key))
-	}
-	return viewsOf(rest, func(k keyed) T { return k.item }), next, nil
+	sorted := mapSlice(all, func(item T) keyed { return keyed{key: key(item), item: item} })
+	slices.SortFunc(sorted, func(a, b keyed) int { return strings.Compare(a.key, b.key) })
+	onPage := fillPage(p, slices.Values(sorted), func(k keyed) string { return k.key })
+	return mapSlice(onPage, func(k keyed) T { return k.item }), p.nextToken, nil
 }
 
-// sortKey orders by one name and then by another. No name holds a NUL.
-func sortKey(first, second string) string { return first + "\x00" + second }
+// joinKey returns a key that orders by one name and then by another. No name holds a NUL.
+func joinKey(first, second string) string { return first + "\x00" + second }
 
-func viewsOf[T, V any](items []T, view func(T) V) []V {
-	views := make([]V, len(items))
-	for i, item := range items {
-		views[i] = view(item)
-	}
-	return views
+// splitKey is the inverse of joinKey.
+func splitKey(key string) (first, second string) {
+	first, second, _ = strings.Cut(key, "\x00")
+	return first, second
 }

@@ -76,7 +76,8 @@ func TestARequestIDYieldsNoTokenThatItShouldNot(t *testing.T) {
 
 	_, err = l.RevokeToken(l.ctx, &pb.RevokeTokenRequest{Token: admin.Id})
 	expect.NoError(t, err)
-	if _, err = l.CreateToken(l.ctx, req); status.Code(err) != codes.FailedPrecondition || l.checkToken(admin) == nil {
+	_, err = l.CreateToken(l.ctx, req)
+	if status.Code(err) != codes.FailedPrecondition || l.checkToken(admin) == nil {
 		t.Errorf("repeating the request of a revoked token gave %v", err)
 	}
 }
@@ -122,7 +123,8 @@ func TestARetriedVariableWriteUndoesNothing(t *testing.T) {
 		if step.put == "" {
 			_, err = l.DeleteVariable(l.ctx, &pb.VariableRef{Path: secrets.Path, RequestId: step.request})
 		} else {
-			_, err = l.PutVariable(l.ctx, &pb.PutVariableRequest{Variable: secrets, Items: map[string]string{"k": step.put}, RequestId: step.request})
+			items := map[string]string{"k": step.put}
+			_, err = l.PutVariable(l.ctx, &pb.PutVariableRequest{Variable: secrets, Items: items, RequestId: step.request})
 		}
 		v, _ := l.GetVariable(l.ctx, secrets)
 		if got := v.GetItems()["k"]; err != nil || got != step.want {

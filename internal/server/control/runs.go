@@ -3,8 +3,11 @@ package control
 import (
 	"context"
 	"fmt"
+	"iter"
 	"maps"
+	"math"
 	"slices"
+	"sort"
 	"strings"
 	"time"
 
@@ -49,23 +52,29 @@ func (s *Server) TriggerJob(ctx context.Context, req *pb.TriggerJobRequest) (*pb
 	return &pb.JobChange{Job: refOf(key), Receipt: receipt}, nil
 }
 
+// checkInputs refuses meta or a payload that the job's parameterized block does not allow.
 func checkInputs(job *store.Job, req *pb.TriggerJobRequest) error {
 	name, takes := job.Key.Name, job.Spec().Parameterized
-	switch given := len(req.Payload) > 0; {
-	case takes == nil && (given || len(req.Meta) > 0):
+	hasPayload := len(req.Payload) > 0
+	hasInputs := hasPayload || len(req.Meta) > 0
+	switch {
+	case takes == nil && hasInputs:
 		return fmt.Errorf("job %s takes no meta and no payload, as it has no parameterized block", name)
-	case given && takes.GetPayload() == pb.Parameterized_forbidden:
+	case hasPayload && takes.GetPayload() == pb.Parameterized_forbidden:
 		return fmt.Errorf("job %s takes no payload", name)
-	case !given && takes.GetPayload() == pb.Parameterized_required:
+	case !hasPayload && takes.GetPayload() == pb.Parameterized_required:
 		return fmt.Errorf("job %s needs a payload; give one with --payload FILE", name)
 	case len(req.Payload) > jobspec.MaxPayload || proto.Size(&pb.Run{Meta: req.Meta}) > jobspec.MaxPayload:
-		return fmt.Errorf("the payload, and the meta, can each be at most %d KiB; pass a path or a URL instead", jobspec.MaxPayload>>10)
+		return fmt.Errorf("the payload, and the meta, can each be at most %d KiB; pass a path or a URL instead",
+			jobspec.MaxPayload>>10)
 	}
+
 	known := slices.Concat(takes.GetMetaRequired(), takes.GetMetaOptional())
 	for _, key := range slices.Sorted(maps.Keys(req.Meta)) {
 		if !slices.Contains(known, key) {
 			return fmt.Errorf("job %s takes no meta %q%s", name, key, textfmt.Suggest(key, known, "; add it to meta_optional"))
-		} else if strings.ContainsRune(req.Meta[key], 0) {
+		}
+		if strings.ContainsRune(req.Meta[key], 0) {
 			return fmt.Errorf("the meta %q holds a NUL character, which no variable can", key)
 		}
 	}
@@ -77,81 +86,103 @@ func checkInputs(job *store.Job, req *pb.TriggerJobRequest) error {
 	return nil
 }
 
-func (s *Server) PauseJob(ctx context.Context, req *pb.JobRequest) (*pb.JobChange, error) {
-	return s.simpleChange(ctx, req, func(c *store.Change) (pb.Receipt_Effect, error) { return c.Pause(true) })
-}
-
-func (s *Server) ResumeJob(ctx context.Context, req *pb.JobRequest) (*pb.JobChange, error) {
-	return s.simpleChange(ctx, req, func(c *store.Change) (pb.Receipt_Effect, error) { return c.Pause(false) })
-}
-
 func (s *Server) CancelRun(ctx context.Context, req *pb.IdRequest) (*pb.JobChange, error) {
 	if req.AbandonData {
 		return nil, errNoDataToAbandon
 	}
 	var run *store.Run
-	return s.change(ctx, req.RequestId, func(state *store.State) (key store.JobKey, err error) {
-		if run, err = findRun(ctx, state, req.Id); err == nil {
-			key = run.Job.Key
+	find := func(state *store.State) (_ store.JobKey, err error) {
+		run, err = findRun(ctx, state, req.Id)
+		if err != nil {
+			return store.JobKey{}, explainMixUp(ctx, state, req.Id, aRun, err)
 		}
-		return key, mistaken(ctx, state, req.Id, aRun, err)
-	}, func(c *store.Change, _ *store.Job) (pb.Receipt_Effect, error) { return c.Cancel(run) })
+		return run.Job.Key, nil
+	}
+	return s.commitChange(ctx, req.RequestId, find, func(c *store.Change) (pb.Receipt_Effect, error) { return c.Cancel(run) })
 }
 
+// runPageKey orders runs from the newest to the oldest.
+func runPageKey(number uint32) string { return fmt.Sprintf("%08x", ^number) }
+
 func (s *Server) ListRuns(ctx context.Context, req *pb.ListRunsRequest) (*pb.ListRunsResponse, error) {
-	return readJob(ctx, s, req.Job, func(_ *store.State, job *store.Job) (*pb.ListRunsResponse, error) {
+	p, err := newPage(req)
+	if err != nil {
+		return nil, err
+	}
+	// This is the lowest number that the pages before this one have covered.
+	listed := uint32(sort.Search(math.MaxInt32, func(number int) bool { return runPageKey(uint32(number)) <= p.after }))
+
+	var total int
+	runs, err := readJob(ctx, s, req.Job, func(_ *store.State, job *store.Job) (iter.Seq[*store.Run], error) {
 		if spec := job.Spec(); !spec.Batch() {
-			return nil, status.Errorf(codes.FailedPrecondition, "job %s is a %s job, and has no runs; `muster status %[1]s` shows its allocs", spec.Name, spec.Type)
+			return nil, status.Errorf(codes.FailedPrecondition,
+				"job %s is a %s job, and has no runs; `muster status %[1]s` shows its allocs", spec.Name, spec.Type)
 		}
-		all := slices.Collect(job.NewestRuns())
-		runs, next, err := page(req, all, func(r *store.Run) string { return fmt.Sprintf("%08x", ^r.Number) })
-		return &pb.ListRunsResponse{Runs: viewsOf(runs, runView), RunsOmitted: uint32(len(all) - len(runs)), NextPageToken: next}, err
+		total = len(job.LiveRuns()) + len(job.EndedRuns())
+		return slices.Values(slices.Collect(take(job.RunsBefore(listed), p.size+1))), nil
 	})
+	if err != nil {
+		return nil, err
+	}
+
+	onPage := fillPage(p, runs, func(run *store.Run) string { return runPageKey(run.Number) })
+	list := &pb.ListRunsResponse{RunsOmitted: uint32(total - len(onPage)), NextPageToken: p.nextToken}
+	scanAll(s, slices.Values(onPage), func(state *store.State, run *store.Run) {
+		list.Runs = append(list.Runs, runView(state.Run(run.Id)))
+	})
+	return list, nil
 }
 
 func (s *Server) WatchRun(req *pb.IdRequest, stream pb.Control_WatchRunServer) error {
 	ctx := stream.Context()
-	first, err := read(ctx, s, func(state *store.State) (*pb.Run, error) {
-		run, err := findRun(ctx, state, req.Id)
-		if err != nil {
-			return nil, err
-		}
-		return run.Run, nil
-	})
-	var sent *pb.RunStatus
-	for seen := uint64(0); err == nil; {
-		view, began := sent, time.Now()
+	found, err := read(ctx, s, func(state *store.State) (*store.Run, error) { return findRun(ctx, state, req.Id) })
+	if err != nil {
+		return err
+	}
+
+	var view, sent *pb.RunStatus
+	var viewGeneration uint64
+	for {
+		var dropped bool
+		began := time.Now()
 		changed := s.Store.View(func(state *store.State) {
-			if run := state.Run(first.Id); run == nil {
-				err = status.Errorf(codes.NotFound, "run %.8s is no longer on record", first.Id)
-			} else if run.Job.Touch != seen {
-				seen, view = run.Job.Touch, &pb.RunStatus{Job: refOf(run.Job.Key), Run: runView(run)}
-				spec := run.Job.Versions[run.Version].GetSpec()
-				view.Alone = !spec.PerNode() && spec.Slots() == 1 && len(spec.Groups) == 1 && len(spec.Groups[0].Tasks) == 1
-				view.Waiting = slices.DeleteFunc(reconciler.Explain(state, run.Job), func(w *pb.Waiting) bool { return w.Run != run.Id })
+			run := state.Run(found.Id)
+			dropped = run == nil
+			if !dropped && run.Job.Touch != viewGeneration {
+				viewGeneration = run.Job.Touch
+				view = runStatus(state, run)
 			}
 		})
 		cost := time.Since(began)
-		if err == nil && !proto.Equal(view, sent) {
-			sent, err = view, stream.Send(view)
+		if dropped {
+			return status.Errorf(codes.NotFound, "run %.8s is no longer on record", found.Id)
 		}
-		if err != nil || !sent.Run.Live() {
-			break
+
+		if !proto.Equal(view, sent) {
+			if err := stream.Send(view); err != nil {
+				return err
+			}
+			sent = view
 		}
-		yield(cost)
-		err = s.awaitChange(ctx, changed)
+		if !sent.Run.Live() {
+			return nil
+		}
+		throttle(cost)
+		if err := s.awaitChange(ctx, changed); err != nil {
+			return err
+		}
 	}
-	return err
 }
 
-// runViews returns a job's newest runs: at most limit, unless that is zero.
-func runViews(job *store.Job, limit int) (views []*pb.Run) {
-	for run := range job.NewestRuns() {
-		if views = append(views, runView(run)); len(views) == limit {
-			break
-		}
+func runStatus(state *store.State, run *store.Run) *pb.RunStatus {
+	spec := run.Job.Versions[run.Version].GetSpec()
+	ofOtherRun := func(w *pb.Waiting) bool { return w.Run != run.Id }
+	return &pb.RunStatus{
+		Job:     refOf(run.Job.Key),
+		Run:     runView(run),
+		Alone:   !spec.PerNode() && spec.Slots() == 1 && len(spec.Groups) == 1 && len(spec.Groups[0].Tasks) == 1,
+		Waiting: slices.DeleteFunc(reconciler.Explain(state, run.Job), ofOtherRun),
 	}
-	return views
 }
 
 // runView fills in how far a live run has come.
@@ -160,7 +191,10 @@ func runView(run *store.Run) *pb.Run {
 		return run.Run
 	}
 	view := reconciler.SumUp(run, time.Time{})
-	if view.State, view.Cause, view.Payload = pb.Run_pending, run.Cancelled(), nil; view.Slots > 0 {
+	view.Cause = run.Cancelled()
+	view.Payload = nil
+	view.State = pb.Run_pending
+	if view.Slots > 0 {
 		view.State = pb.Run_running
 	}
 	if spec := run.Job.Versions[run.Version].GetSpec(); !spec.PerNode() {

@@ -15,6 +15,7 @@ import (
 	"muster/store"
 )
 
+// readCatalog confirms the leadership, and then calls read with the catalog held still.
 func (s *Server) readCatalog(ctx context.Context, read func(*discovery.Catalog)) error {
 	if err := s.Store.Confirm(ctx); err != nil {
 		return Status(err)
@@ -32,8 +33,8 @@ func (s *Server) ListServices(ctx context.Context, req *pb.ListServicesRequest) 
 		return nil, err
 	}
 	all = slices.DeleteFunc(all, func(s *pb.ServiceSummary) bool { return namespace != "" && s.Namespace != namespace })
-	all, next, err := page(req, all, func(s *pb.ServiceSummary) string { return sortKey(s.Name, s.Namespace) })
-	return &pb.ListServicesResponse{Services: all, NextPageToken: next}, err
+	onPage, next, err := sortAndPage(req, all, func(s *pb.ServiceSummary) string { return joinKey(s.Name, s.Namespace) })
+	return &pb.ListServicesResponse{Services: onPage, NextPageToken: next}, err
 }
 
 func (s *Server) GetService(ctx context.Context, req *pb.GetServiceRequest) (*pb.GetServiceResponse, error) {
@@ -46,40 +47,54 @@ func (s *Server) GetService(ctx context.Context, req *pb.GetServiceRequest) (*pb
 		return nil, err
 	}
 	all = slices.DeleteFunc(all, func(i *pb.Instance) bool { return namespace != "" && i.Namespace != namespace })
-	if len(all) > 0 {
-		all, next, err := page(req, all, func(i *pb.Instance) string { return i.Id })
-		return &pb.GetServiceResponse{Instances: all, NextPageToken: next}, err
+	if len(all) == 0 {
+		return nil, s.noSuchService(ctx, req)
 	}
-	list, err := s.ListServices(ctx, &pb.ListServicesRequest{Namespace: req.Namespace})
-	if err != nil {
-		return nil, err
-	}
-	var names []string
-	for _, service := range list.Services {
-		names = append(names, service.Name)
-	}
-	return nil, status.Errorf(codes.NotFound, "no running alloc offers a service %q%s", req.Name, textfmt.Suggest(req.Name, names, "; `muster service list` lists the services"))
+	onPage, next, err := sortAndPage(req, all, (*pb.Instance).GetId)
+	return &pb.GetServiceResponse{Instances: onPage, NextPageToken: next}, err
 }
 
-// servicesPause spaces the news of a rollout, as a watcher reads every service again at each.
-const servicesPause = 100 * time.Millisecond
+func (s *Server) noSuchService(ctx context.Context, req *pb.GetServiceRequest) error {
+	list, err := s.ListServices(ctx, &pb.ListServicesRequest{Namespace: req.Namespace})
+	if err != nil {
+		return err
+	}
+	names := mapSlice(list.Services, (*pb.ServiceSummary).GetName)
+	advice := textfmt.Suggest(req.Name, names, "; `muster service list` lists the services")
+	return status.Errorf(codes.NotFound, "no running alloc offers a service %q%s", req.Name, advice)
+}
+
+// watchServicesInterval spaces out the messages during a rollout, as a watcher reads every service again at each.
+const watchServicesInterval = 100 * time.Millisecond
 
 func (s *Server) WatchServices(req *pb.WatchServicesRequest, stream pb.Control_WatchServicesServer) error {
 	ctx := stream.Context()
 	namespace, err := namespaceFor(ctx, req.Namespace)
-	if err == nil {
-		err = Status(s.Store.Confirm(ctx))
+	if err != nil {
+		return err
 	}
-	for sent := int64(0); err == nil; {
-		var revision int64
+	if err := s.Store.Confirm(ctx); err != nil {
+		return Status(err)
+	}
+
+	var sent int64
+	for {
+		// The channel is taken before the catalog is read, so that no change falls between the two.
 		changed := s.Store.View(func(*store.State) {})
-		if err = Status(s.Dispatcher.ReadCatalog(func(c *discovery.Catalog) { revision = c.Revision(namespace) })); err == nil && revision != sent {
-			sent, err = revision, stream.Send(&pb.ServicesChanged{Revision: revision})
+		var revision int64
+		if err := s.Dispatcher.ReadCatalog(func(c *discovery.Catalog) { revision = c.Revision(namespace) }); err != nil {
+			return Status(err)
 		}
-		if err == nil {
-			time.Sleep(servicesPause)
-			err = s.awaitChange(ctx, changed)
+		if revision != sent {
+			if err := stream.Send(&pb.ServicesChanged{Revision: revision}); err != nil {
+				return err
+			}
+			sent = revision
+		}
+
+		time.Sleep(watchServicesInterval)
+		if err := s.awaitChange(ctx, changed); err != nil {
+			return err
 		}
 	}
-	return err
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"iter"
 	"strings"
 	"time"
 
@@ -19,39 +20,43 @@ import (
 
 // This file ends jobs and allocs.
 
-var errNoDataToAbandon = status.Error(codes.InvalidArgument, "abandon_data has no meaning in this call")
-
 func (s *Server) StopJob(ctx context.Context, req *pb.StopJobRequest) (*pb.JobChange, error) {
 	if req.Purge {
 		return s.purge(ctx, req)
-	} else if req.AbandonData {
+	}
+	if req.AbandonData {
 		return nil, status.Error(codes.InvalidArgument, "abandon_data goes with purge; a job that is only stopped keeps its data")
 	}
-	return s.changeExisting(ctx, req.Job, req.RequestId, func(c *store.Change, _ *store.Job) (pb.Receipt_Effect, error) { return c.StopJob() })
+	return s.changeJob(ctx, req.Job, req.RequestId, (*store.Change).StopJob)
 }
 
-// purge knows a retry by more than the job's name, which may be another job's by then.
+// purge deletes a job. Its retries are known from the request log, because the
+// job's record is gone by then, and its name may be another job's.
 func (s *Server) purge(ctx context.Context, req *pb.StopJobRequest) (*pb.JobChange, error) {
 	if err := checkRequestID(req.RequestId); err != nil {
 		return nil, err
 	}
 	who, answer := caller.Of(ctx), &pb.JobChange{}
 	request := store.NewRequestID(req.RequestId, "purge job", who.Namespace, req.Job.GetNamespace(), req.Job.GetName())
-	if done, err := s.Store.Recall(ctx, request, answer); done || err != nil {
+	if done, err := s.Store.LookupRequest(ctx, request, answer); done || err != nil {
 		return answer, Status(err)
 	}
+
 	key, err := s.resolveJob(ctx, req.Job)
-	if status.Code(err) == codes.NotFound && req.AbandonData {
-		return answer, s.forgetHomes(ctx, req, request, answer, err)
-	} else if err != nil {
+	if isNotFound(err) && req.AbandonData {
+		return answer, s.purgeHomes(ctx, req, request, answer, err)
+	}
+	if err != nil {
 		return nil, err
 	}
+
 	err = s.Store.Purge(ctx, key, request, answer, func(state *store.State) (*store.Change, error) {
 		job, err := findJob(ctx, state, refOf(key))
 		if err != nil {
 			return nil, err
 		}
-		answer.Job, answer.Warnings = refOf(key), purgeWarnings(state, job, req.AbandonData)
+		answer.Job = refOf(key)
+		answer.Warnings = purgeWarnings(state, job, req.AbandonData)
 		c := state.Change(key, time.Now(), who.User)
 		effect, err := c.PurgeJob(req.AbandonData)
 		answer.Receipt = &pb.Receipt{Request: req.RequestId, Effect: effect, Version: job.Record.Version, Change: job.Record.Change}
@@ -60,17 +65,20 @@ func (s *Server) purge(ctx context.Context, req *pb.StopJobRequest) (*pb.JobChan
 	return answer, Status(err)
 }
 
-// forgetHomes is purge for a job of which only the homes are left. With none of those either, it returns missing.
-func (s *Server) forgetHomes(ctx context.Context, req *pb.StopJobRequest, request store.RequestID, answer *pb.JobChange, missing error) error {
+// purgeHomes is purge for a job of which only the homes are left. With none of those either, it returns missing.
+func (s *Server) purgeHomes(
+	ctx context.Context, req *pb.StopJobRequest, request store.RequestID, answer *pb.JobChange, missing error,
+) error {
 	namespace, err := namespaceFor(ctx, req.Job.GetNamespace())
 	if err != nil {
 		return err
 	}
 	key := store.JobKey{Namespace: cmp.Or(namespace, jobspec.DefaultNamespace), Name: req.Job.GetName()}
-	answer.Job, answer.Receipt = refOf(key), &pb.Receipt{Request: req.RequestId, Effect: pb.Receipt_purged}
+	answer.Job = refOf(key)
+	answer.Receipt = &pb.Receipt{Request: req.RequestId, Effect: pb.Receipt_purged}
 	return Status(s.Store.Purge(ctx, key, request, answer, func(state *store.State) (*store.Change, error) {
 		c := state.Change(key, time.Now(), caller.Of(ctx).User)
-		if state.Job(key) != nil || !c.ForgetHomes() {
+		if state.Job(key) != nil || !c.PurgeHomes() {
 			return nil, missing
 		}
 		return c, nil
@@ -78,7 +86,8 @@ func (s *Server) forgetHomes(ctx context.Context, req *pb.StopJobRequest, reques
 }
 
 func purgeWarnings(state *store.State, job *store.Job, abandonData bool) []string {
-	switch data := reconciler.DataOf(state, job); {
+	data := reconciler.DataOf(state, job)
+	switch {
 	case data == "":
 		return nil
 	case abandonData:
@@ -88,44 +97,109 @@ func purgeWarnings(state *store.State, job *store.Job, abandonData bool) []strin
 	}
 }
 
+// StopAlloc takes the id for that of a job's alloc, then of a remnant, and then of an orphan.
 func (s *Server) StopAlloc(ctx context.Context, req *pb.IdRequest) (*pb.JobChange, error) {
+	change, missing := s.stopJobAlloc(ctx, req)
+	if !isNotFound(missing) {
+		return change, missing
+	}
+	change, err := s.releaseRemnant(ctx, req, missing)
+	if !isNotFound(err) {
+		return change, err
+	}
+	return s.stopOrphan(ctx, req.Id, missing)
+}
+
+func (s *Server) stopJobAlloc(ctx context.Context, req *pb.IdRequest) (*pb.JobChange, error) {
 	var a *store.Alloc
-	var warnings []string
-	change, err := s.change(ctx, req.RequestId, func(state *store.State) (key store.JobKey, err error) {
-		if a, err = findAlloc(ctx, state, req.Id); err == nil {
-			key = a.Job.Key
+	find := func(state *store.State) (_ store.JobKey, err error) {
+		a, err = findAlloc(ctx, state, req.Id)
+		if err != nil {
+			return store.JobKey{}, explainMixUp(ctx, state, req.Id, anAlloc, err)
 		}
-		return key, mistaken(ctx, state, req.Id, anAlloc, err)
-	}, func(c *store.Change, job *store.Job) (pb.Receipt_Effect, error) {
-		if req.AbandonData && c.State().Home(job, a.Slot()) != nil {
-			warnings = []string{"abandoned: " + reconciler.DescribeHomes(c.State(), job, a.Slot())}
+		return a.Job.Key, nil
+	}
+
+	var warnings []string
+	change, err := s.commitChange(ctx, req.RequestId, find, func(c *store.Change) (pb.Receipt_Effect, error) {
+		if req.AbandonData && c.State().Home(a.Job, a.Slot()) != nil {
+			warnings = []string{"abandoned: " + reconciler.DescribeHomes(c.State(), a.Job, a.Slot())}
 		}
 		return c.StopAlloc(a, req.AbandonData)
 	})
-	if status.Code(err) == codes.NotFound {
-		return s.releaseRemnant(ctx, req, err)
-	} else if err == nil {
-		change.Warnings = warnings
+	if err != nil {
+		return nil, err
 	}
-	return change, err
+	change.Warnings = warnings
+	return change, nil
 }
 
-// releaseRemnant is StopAlloc for an alloc of a purged job. With no such alloc either, it looks for an orphan.
+// releaseRemnant is StopAlloc for an alloc of a purged job. With no such alloc, it returns missing.
 func (s *Server) releaseRemnant(ctx context.Context, req *pb.IdRequest, missing error) (*pb.JobChange, error) {
-	var found *store.Remnant
-	var ids []string
+	var remnant *store.Remnant
+	var err error
 	s.Store.View(func(state *store.State) {
-		for r := range state.Remnants() {
-			if req.Id != "" && strings.HasPrefix(r.ID, strings.ToLower(req.Id)) && caller.Of(ctx).Reaches(r.Job.Namespace) {
-				found, ids = r, append(ids, r.ID)
+		identify := func(r *store.Remnant) (string, store.JobKey) { return r.ID, r.Job }
+		remnant, err = findByID(ctx, req.Id, state.RemnantsFrom, identify, missing)
+	})
+	if err != nil {
+		return nil, err
+	}
+
+	find := func(*store.State) (store.JobKey, error) { return remnant.Job, nil }
+	return s.commitChange(ctx, req.RequestId, find, func(c *store.Change) (pb.Receipt_Effect, error) {
+		return c.ReleaseRemnant(remnant)
+	})
+}
+
+// stopOrphan is StopAlloc for an alloc that no job knows. With no such alloc, it returns missing.
+func (s *Server) stopOrphan(ctx context.Context, id string, missing error) (*pb.JobChange, error) {
+	node, orphan, err := s.findOrphan(ctx, id, missing)
+	if err != nil {
+		return nil, err
+	}
+	err = s.Store.EditNode(ctx, time.Now(), node, func(record *pb.NodeRecord) (string, error) {
+		for _, o := range record.Orphans {
+			if o.Alloc == orphan.Alloc {
+				o.Stop = true
+			}
+		}
+		return fmt.Sprintf("orphan %.8s of %s stopped by %s", orphan.Alloc, orphan.Job, caller.Of(ctx).User), nil
+	})
+	if err != nil {
+		return nil, Status(err)
+	}
+	return &pb.JobChange{
+		Job:     &pb.JobRef{Namespace: orphan.Namespace, Name: orphan.Job},
+		Receipt: &pb.Receipt{Effect: pb.Receipt_alloc_stopped},
+	}, nil
+}
+
+// findOrphan takes the start of an id that only one orphan has.
+func (s *Server) findOrphan(ctx context.Context, id string, missing error) (node string, orphan *pb.Orphan, err error) {
+	if id == "" {
+		return "", nil, missing
+	}
+	who, prefix := caller.Of(ctx), strings.ToLower(id)
+	var nodes iter.Seq[*store.Node]
+	s.Store.View(func(state *store.State) { nodes = copyOf(state.Nodes()) })
+
+	var ids []string
+	scanAll(s, nodes, func(_ *store.State, n *store.Node) {
+		for _, o := range n.Record.Orphans {
+			if strings.HasPrefix(o.Alloc, prefix) && who.Reaches(o.Namespace) {
+				node = n.Name
+				orphan = o
+				ids = append(ids, o.Alloc)
 			}
 		}
 	})
-	if len(ids) == 0 {
-		return s.stopOrphan(ctx, req.Id, missing)
-	} else if len(ids) > 1 {
-		return nil, ambiguous(req.Id, ids)
+	switch len(ids) {
+	case 0:
+		return "", nil, missing
+	case 1:
+		return node, orphan, nil
+	default:
+		return "", nil, status.Error(codes.InvalidArgument, ambiguousID(id, ids))
 	}
-	return s.change(ctx, req.RequestId, func(*store.State) (store.JobKey, error) { return found.Job, nil },
-		func(c *store.Change, _ *store.Job) (pb.Receipt_Effect, error) { return c.ReleaseRemnant(found) })
 }

@@ -1,8 +1,6 @@
 package control
 
 import (
-	"context"
-	"fmt"
 	"testing"
 	"time"
 
@@ -23,8 +21,6 @@ const plainService = `job "web" {
     }
   }
 }`
-
-func (oneMember) Unseat(_ context.Context, _ string, forget func() error) error { return forget() }
 
 func TestARetriedPurgeSucceedsAndSparesTheNextJob(t *testing.T) {
 	req := &pb.StopJobRequest{Job: &pb.JobRef{Name: "web"}, Purge: true, RequestId: "the-request"}
@@ -53,14 +49,17 @@ func TestARetriedPurgeSucceedsAndSparesTheNextJob(t *testing.T) {
 func TestARetriedRemovalSucceeds(t *testing.T) {
 	l := startLeader(t)
 	expect.NoError(t, l.Store.EditNodes(time.Now(), map[string]store.NodeEdit{"old": func(r *pb.NodeRecord) (string, error) {
-		r.Id, r.Role = "id-of-old", pb.NodeRecord_worker
+		r.Id = "id-of-old"
+		r.Role = pb.NodeRecord_worker
 		return "", nil
 	}}))
-	for _, l := range []func() *testLeader{func() *testLeader { return l }, l.successor} {
-		leader := l()
-		_, err := leader.RemoveNode(leader.ctx, &pb.RemoveNodeRequest{Name: "old", RequestId: "the-request"})
-		expect.NoError(t, err)
-	}
+	req := &pb.RemoveNodeRequest{Name: "old", RequestId: "the-request"}
+	_, err := l.RemoveNode(l.ctx, req)
+	expect.NoError(t, err)
+
+	l = l.successor()
+	_, err = l.RemoveNode(l.ctx, req)
+	expect.NoError(t, err)
 }
 
 func TestAbandonDataIsRefusedWhereItMeansNothing(t *testing.T) {
@@ -74,11 +73,4 @@ func TestAbandonDataIsRefusedWhereItMeansNothing(t *testing.T) {
 			t.Errorf("got %v, want an invalid argument", err)
 		}
 	}
-}
-
-func TestClockWarningsBlameTheLeaderWhenMostDiffer(t *testing.T) {
-	one := map[string]time.Duration{"b": 90 * time.Second}
-	expect.Contains(t, fmt.Sprint(clockWarnings(one, "a", 3)), "node b is 90s ahead", "NTP")
-	most := map[string]time.Duration{"b": -3 * time.Hour, "c": -3 * time.Hour}
-	expect.Contains(t, fmt.Sprint(clockWarnings(most, "a", 3)), "node c is 3h behind", "look first at the clock of a")
 }

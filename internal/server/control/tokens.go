@@ -6,7 +6,8 @@ import (
 	"crypto/hkdf"
 	"crypto/sha256"
 	"fmt"
-	"strings"
+	"iter"
+	"strconv"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -22,47 +23,61 @@ import (
 
 // How long a token lasts, unless its maker says.
 const (
-	joinTokenLife    = 24 * time.Hour
-	commandTokenLife = 90 * 24 * time.Hour
+	joinTokenTTL    = 24 * time.Hour
+	commandTokenTTL = 90 * 24 * time.Hour
 )
 
 func (s *Server) CreateToken(ctx context.Context, req *pb.CreateTokenRequest) (*pb.CreateTokenResponse, error) {
-	life := commandTokenLife
-	switch {
-	case req.Role < pb.TokenRecord_member || req.Role > pb.TokenRecord_admin || req.Ttl.AsDuration() < 0:
-		return nil, status.Error(codes.InvalidArgument, "a token needs a role, and a ttl that is not negative")
-	case req.Namespace != "" && req.Role != pb.TokenRecord_viewer && req.Role != pb.TokenRecord_operator:
-		return nil, status.Error(codes.InvalidArgument, "only the token of a viewer or an operator can be kept to a namespace")
-	case req.Role <= pb.TokenRecord_worker:
-		life = joinTokenLife
+	if err := checkTokenRequest(req); err != nil {
+		return nil, err
+	}
+	defaultTTL := commandTokenTTL
+	if req.Role <= pb.TokenRecord_worker {
+		defaultTTL = joinTokenTTL
+	}
+	return s.issueToken(ctx, req, cmp.Or(req.Ttl.AsDuration(), defaultTTL))
+}
+
+func checkTokenRequest(req *pb.CreateTokenRequest) error {
+	if req.Role < pb.TokenRecord_member || req.Role > pb.TokenRecord_admin || req.Ttl.AsDuration() < 0 {
+		return status.Error(codes.InvalidArgument, "a token needs a role, and a ttl that is not negative")
+	}
+	if req.Namespace != "" && req.Role != pb.TokenRecord_viewer && req.Role != pb.TokenRecord_operator {
+		return status.Error(codes.InvalidArgument, "only the token of a viewer or an operator can be kept to a namespace")
 	}
 	for _, name := range []string{req.Name, req.Namespace} {
 		if err := jobspec.CheckName(name); err != nil && name != "" {
-			return nil, status.Error(codes.InvalidArgument, err.Error())
+			return status.Error(codes.InvalidArgument, err.Error())
 		}
 	}
-	if err := checkRequestID(req.RequestId); err != nil {
-		return nil, err
-	}
-	return s.issueToken(ctx, req, cmp.Or(req.Ttl.AsDuration(), life))
+	return checkRequestID(req.RequestId)
 }
 
 // issueToken makes the token for a valid request, or finds the one that the request has already made.
-func (s *Server) issueToken(ctx context.Context, req *pb.CreateTokenRequest, life time.Duration) (*pb.CreateTokenResponse, error) {
-	t, act := token.New(pki.Hash(s.Credentials.Ca), s.Members.Addresses()), actOf(ctx)
+func (s *Server) issueToken(ctx context.Context, req *pb.CreateTokenRequest, ttl time.Duration) (*pb.CreateTokenResponse, error) {
+	t := token.New(pki.Hash(s.Credentials.Ca), s.Members.Addresses())
 	if err := s.deriveSecret(t, req.RequestId); err != nil {
 		return nil, err
 	}
+
+	made := byCaller(ctx)
 	// An id that is used again must not yield another caller's token, or one with other rights.
-	request := store.NewRequestID(req.RequestId, "create token", act.By, req.Role.String(), req.Name, req.Namespace, life.String())
+	request := store.NewRequestID(req.RequestId, "create token", made.By, req.Role.String(), req.Name, req.Namespace, ttl.String())
 	id, record, err := s.Store.CreateToken(ctx, request, t.Id, &pb.TokenRecord{
-		Role: req.Role, Name: req.Name, Namespace: req.Namespace, Hash: token.Hash(t.Secret),
-		Created: pb.Time(act.Time), By: act.By, Expires: pb.Time(act.Time.Add(life)),
+		Role:      req.Role,
+		Name:      req.Name,
+		Namespace: req.Namespace,
+		Hash:      token.Hash(t.Secret),
+		Created:   pb.Time(made.Time),
+		By:        made.By,
+		Expires:   pb.Time(made.Time.Add(ttl)),
 	})
 	if err != nil {
 		return nil, Status(err)
 	}
+
 	if id != t.Id {
+		// This is a retry, so the answer is the token that the first try made.
 		t.Id = id
 		if err := s.deriveSecret(t, req.RequestId); err != nil {
 			return nil, err
@@ -86,19 +101,39 @@ func (s *Server) deriveSecret(t *pb.Token, requestID string) (err error) {
 	return err
 }
 
-func tokenView(id string, r *pb.TokenRecord) *pb.TokenInfo {
-	return &pb.TokenInfo{Id: id, Name: r.Name, Role: r.Role, Namespace: r.Namespace, Created: r.Created, By: r.By, Expires: r.Expires}
+func tokenView(t store.Token) *pb.TokenInfo {
+	return &pb.TokenInfo{Id: t.ID, Name: t.Name, Role: t.Role, Namespace: t.Namespace, Created: t.Created, By: t.By, Expires: t.Expires}
+}
+
+// tokenTimeDigits is how much of a token's page key is its time, in hexadecimal milliseconds. Its id follows.
+const tokenTimeDigits = 16
+
+func tokenPageKey(t store.Token) string {
+	return fmt.Sprintf("%0*x%s", tokenTimeDigits, t.Created.AsTime().UnixMilli(), t.ID)
+}
+
+// tokenTimeOf returns the time in a page key, or the start of the epoch if it has none.
+func tokenTimeOf(key string) time.Time {
+	milliseconds, err := strconv.ParseInt(key[:min(len(key), tokenTimeDigits)], 16, 64)
+	if err != nil {
+		return time.UnixMilli(0)
+	}
+	return time.UnixMilli(milliseconds)
 }
 
 func (s *Server) ListTokens(ctx context.Context, req *pb.ListTokensRequest) (*pb.ListTokensResponse, error) {
-	return read(ctx, s, func(state *store.State) (*pb.ListTokensResponse, error) {
-		var list []*pb.TokenInfo
-		for id, r := range state.Tokens() {
-			list = append(list, tokenView(id, r))
-		}
-		list, next, err := page(req, list, func(t *pb.TokenInfo) string { return fmt.Sprintf("%016x%s", t.Created.AsTime().UnixMilli(), t.Id) })
-		return &pb.ListTokensResponse{Tokens: list, NextPageToken: next}, err
+	p, err := newPage(req)
+	if err != nil {
+		return nil, err
+	}
+	tokens, err := read(ctx, s, func(state *store.State) (iter.Seq[store.Token], error) {
+		return state.TokensFrom(tokenTimeOf(p.after)), nil
 	})
+	if err != nil {
+		return nil, err
+	}
+	onPage := fillPage(p, tokens, tokenPageKey)
+	return &pb.ListTokensResponse{Tokens: mapSlice(onPage, tokenView), NextPageToken: p.nextToken}, nil
 }
 
 func (s *Server) RevokeToken(ctx context.Context, req *pb.RevokeTokenRequest) (*pb.TokenInfo, error) {
@@ -110,7 +145,7 @@ func (s *Server) RevokeToken(ctx context.Context, req *pb.RevokeTokenRequest) (*
 		given = whole.Id
 	}
 	request := store.NewRequestID(req.RequestId, "revoke token", given)
-	info, err := s.Store.RevokeToken(ctx, actOf(ctx), request, func(state *store.State) (*pb.TokenInfo, error) {
+	info, err := s.Store.RevokeToken(ctx, byCaller(ctx), request, func(state *store.State) (*pb.TokenInfo, error) {
 		return findToken(state, given)
 	})
 	return info, Status(err)
@@ -118,24 +153,31 @@ func (s *Server) RevokeToken(ctx context.Context, req *pb.RevokeTokenRequest) (*
 
 // findToken takes a name that only one token has, or else a unique start of an id.
 func findToken(state *store.State, given string) (*pb.TokenInfo, error) {
-	var names, byName, byID []string
-	for id, record := range state.Tokens() {
-		names = append(names, record.Name)
-		if record.Name == given {
-			byName = append(byName, id)
-		} else if strings.HasPrefix(id, given) {
-			byID = append(byID, id)
-		}
+	if given == "" {
+		return nil, noSuchToken(state, given)
 	}
-	found := byName
+	found := state.TokensNamed(given)
 	if len(found) == 0 {
-		found = byID
+		found = state.TokensWithIDPrefix(given)
 	}
-	switch {
-	case len(found) == 0 || given == "":
-		return nil, status.Errorf(codes.NotFound, "there is no token %.24q%s", given, textfmt.Suggest(given, names, "; `muster token list` lists them"))
-	case len(found) > 1:
-		return nil, status.Errorf(codes.InvalidArgument, "%q could be %d tokens; give the id of one, from `muster token list`", given, len(found))
+	switch len(found) {
+	case 0:
+		return nil, noSuchToken(state, given)
+	case 1:
+		return tokenView(found[0]), nil
+	default:
+		return nil, status.Errorf(codes.InvalidArgument,
+			"%q could be %d tokens; give the id of one, from `muster token list`", given, len(found))
 	}
-	return tokenView(found[0], state.Token(found[0])), nil
+}
+
+func noSuchToken(state *store.State, given string) error {
+	tokens := state.Tokens()
+	return newLazyError(codes.NotFound, func() string {
+		var names []string
+		for t := range tokens {
+			names = append(names, t.Name)
+		}
+		return fmt.Sprintf("there is no token %.24q%s", given, textfmt.Suggest(given, names, "; `muster token list` lists them"))
+	})
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"iter"
 	"maps"
 	"path"
 	"strings"
@@ -25,18 +27,25 @@ const (
 	maxVariableBytes = 64 << 10
 )
 
-func variableKey(ctx context.Context, ref *pb.VariableRef) (key store.VariableKey, err error) {
-	if key.Namespace, err = namespaceFor(ctx, ref.GetNamespace()); err != nil {
-		return key, err
+// variableKey returns the key that a request names, if that is valid and the caller may reach it.
+func variableKey(ctx context.Context, ref *pb.VariableRef) (store.VariableKey, error) {
+	namespace, err := namespaceFor(ctx, ref.GetNamespace())
+	if err != nil {
+		return store.VariableKey{}, err
 	}
-	key.Namespace, key.Path = cmp.Or(key.Namespace, jobspec.DefaultNamespace), strings.Trim(ref.GetPath(), "/ ")
+	key := store.VariableKey{Namespace: cmp.Or(namespace, jobspec.DefaultNamespace), Path: strings.Trim(ref.GetPath(), "/ ")}
 	if err := jobspec.CheckName(key.Namespace); err != nil {
-		return key, status.Error(codes.InvalidArgument, err.Error())
+		return store.VariableKey{}, status.Error(codes.InvalidArgument, err.Error())
 	}
-	if len(key.Path) > maxVariablePath || path.Clean("/"+key.Path) != "/"+key.Path || key.Path == "" || strings.ContainsFunc(key.Path, unicode.IsControl) {
-		return key, status.Errorf(codes.InvalidArgument, "%.40q cannot be a variable's path; give up to %d bytes, as in nomad/jobs/web", key.Path, maxVariablePath)
+	if !validVariablePath(key.Path) {
+		return store.VariableKey{}, status.Errorf(codes.InvalidArgument,
+			"%.40q cannot be a variable's path; give up to %d bytes, as in nomad/jobs/web", key.Path, maxVariablePath)
 	}
 	return key, nil
+}
+
+func validVariablePath(p string) bool {
+	return p != "" && len(p) <= maxVariablePath && path.Clean("/"+p) == "/"+p && !strings.ContainsFunc(p, unicode.IsControl)
 }
 
 func variableView(key store.VariableKey, r *pb.VariableRecord) *pb.Variable {
@@ -57,8 +66,9 @@ func (s *Server) PutVariable(ctx context.Context, req *pb.PutVariableRequest) (*
 	if err := checkRequestID(id); err != nil {
 		return nil, err
 	}
+
 	request := store.NewRequestID(id, "put variable", key.String())
-	record, err := s.Store.PutVariable(ctx, key, actOf(ctx), request, func(old *pb.VariableRecord) (*pb.VariableRecord, error) {
+	record, err := s.Store.PutVariable(ctx, key, byCaller(ctx), request, func(old *pb.VariableRecord) (*pb.VariableRecord, error) {
 		return s.mergeVariable(key, old, req)
 	})
 	if err != nil {
@@ -72,10 +82,11 @@ func (s *Server) mergeVariable(key store.VariableKey, old *pb.VariableRecord, re
 	secret := keyring.Key(s.Credentials.SecretKey)
 	items := map[string]string{}
 	if old != nil {
-		var err error
-		if items, err = secret.Open(key.String(), old.Sealed); err != nil {
+		opened, err := secret.Open(key.String(), old.Sealed)
+		if err != nil {
 			return nil, err
 		}
+		items = opened
 	}
 	maps.Copy(items, req.Items)
 	for _, name := range req.RemoveItems {
@@ -87,7 +98,8 @@ func (s *Server) mergeVariable(key store.VariableKey, old *pb.VariableRecord, re
 	}
 
 	if _, unnamed := items[""]; unnamed || len(items) == 0 {
-		return nil, status.Error(codes.InvalidArgument, "a variable needs at least one item, as KEY=VALUE; `muster var delete` removes a whole one")
+		return nil, status.Error(codes.InvalidArgument,
+			"a variable needs at least one item, as KEY=VALUE; `muster var delete` removes a whole one")
 	}
 	if proto.Size(&pb.Variable{Items: items, Readers: readers}) > maxVariableBytes {
 		return nil, status.Errorf(codes.InvalidArgument, "a variable can hold at most %d KiB; split it", maxVariableBytes>>10)
@@ -120,14 +132,32 @@ func (s *Server) findVariable(ctx context.Context, ref *pb.VariableRef) (*store.
 }
 
 func noSuchVariable(state *store.State, key store.VariableKey) error {
-	var paths []string
-	for v := range state.Variables() {
-		if v.Key.Namespace == key.Namespace && v.Key != key {
-			paths = append(paths, v.Key.Path)
+	variables := variablesUnder(state, store.VariableKey{Namespace: key.Namespace}, store.VariableKey{})
+	return newLazyError(codes.NotFound, func() string {
+		var paths []string
+		for v := range variables {
+			if v.Key != key {
+				paths = append(paths, v.Key.Path)
+			}
 		}
+		advice := textfmt.Suggest(key.Path, paths, "; `muster var list` lists them")
+		return fmt.Sprintf("there is no variable %q in the namespace %s%s", key.Path, key.Namespace, advice)
+	})
+}
+
+// variablesUnder returns a snapshot of the variables, from first on, whose paths
+// begin with that of prefix. They are in its namespace, or in any if it has none.
+func variablesUnder(state *store.State, prefix, first store.VariableKey) iter.Seq[*store.Variable] {
+	hasPrefix := func(v *store.Variable) bool { return strings.HasPrefix(v.Key.Path, prefix.Path) }
+	if prefix.Namespace == "" {
+		return filter(state.VariablesFrom(first), hasPrefix)
 	}
-	return status.Errorf(codes.NotFound, "there is no variable %q in the namespace %s%s",
-		key.Path, key.Namespace, textfmt.Suggest(key.Path, paths, "; `muster var list` lists them"))
+	if first.Compare(prefix) < 0 {
+		first = prefix
+	}
+	return takeWhile(state.VariablesFrom(first), func(v *store.Variable) bool {
+		return v.Key.Namespace == prefix.Namespace && hasPrefix(v)
+	})
 }
 
 func (s *Server) ListVariables(ctx context.Context, req *pb.ListVariablesRequest) (*pb.ListVariablesResponse, error) {
@@ -135,16 +165,23 @@ func (s *Server) ListVariables(ctx context.Context, req *pb.ListVariablesRequest
 	if err != nil {
 		return nil, err
 	}
-	return read(ctx, s, func(state *store.State) (*pb.ListVariablesResponse, error) {
-		var list []*pb.Variable
-		for v := range state.Variables() {
-			if (namespace == "" || namespace == v.Key.Namespace) && strings.HasPrefix(v.Key.Path, strings.TrimLeft(req.Prefix, "/")) {
-				list = append(list, variableView(v.Key, v.VariableRecord))
-			}
-		}
-		list, next, err := page(req, list, func(v *pb.Variable) string { return sortKey(v.Namespace, v.Path) })
-		return &pb.ListVariablesResponse{Variables: list, NextPageToken: next}, err
+	p, err := newPage(req)
+	if err != nil {
+		return nil, err
+	}
+	variables, err := read(ctx, s, func(state *store.State) (iter.Seq[*store.Variable], error) {
+		var first store.VariableKey
+		first.Namespace, first.Path = splitKey(p.after)
+		prefix := store.VariableKey{Namespace: namespace, Path: strings.TrimLeft(req.Prefix, "/")}
+		return variablesUnder(state, prefix, first), nil
 	})
+	if err != nil {
+		return nil, err
+	}
+
+	onPage := fillPage(p, variables, func(v *store.Variable) string { return joinKey(v.Key.Namespace, v.Key.Path) })
+	views := mapSlice(onPage, func(v *store.Variable) *pb.Variable { return variableView(v.Key, v.VariableRecord) })
+	return &pb.ListVariablesResponse{Variables: views, NextPageToken: p.nextToken}, nil
 }
 
 func (s *Server) DeleteVariable(ctx context.Context, ref *pb.VariableRef) (*pb.DeleteVariableResponse, error) {
@@ -155,7 +192,7 @@ func (s *Server) DeleteVariable(ctx context.Context, ref *pb.VariableRef) (*pb.D
 	if err := checkRequestID(ref.RequestId); err != nil {
 		return nil, err
 	}
-	err = s.Store.DeleteVariable(ctx, key, actOf(ctx), store.NewRequestID(ref.RequestId, "delete variable", key.String()))
+	err = s.Store.DeleteVariable(ctx, key, byCaller(ctx), store.NewRequestID(ref.RequestId, "delete variable", key.String()))
 	if errors.Is(err, store.ErrNoVariable) {
 		s.Store.View(func(state *store.State) { err = noSuchVariable(state, key) })
 	}

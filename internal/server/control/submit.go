@@ -1,0 +1,170 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"muster/internal/auth/caller"
+	"muster/internal/job/jobspec"
+	"muster/internal/job/specdiff"
+	"muster/pb"
+	"muster/reconciler"
+	"muster/store"
+)
+
+// This file submits a job file, for real or as a plan.
+
+func keyOf(spec *pb.JobSpec) store.JobKey {
+	return store.JobKey{Namespace: spec.Namespace, Name: spec.Name}
+}
+
+func newJobID() string {
+	var id [8]byte
+	rand.Read(id[:])
+	return hex.EncodeToString(id[:])
+}
+
+// parseJob reads a job file, which must be of a namespace that the caller reaches.
+func parseJob(ctx context.Context, source *pb.Source) (*jobspec.Job, error) {
+	if source == nil {
+		return nil, status.Error(codes.InvalidArgument, "the request has no source, which holds the job file's text")
+	}
+	source.Namespace = cmp.Or(source.Namespace, caller.Of(ctx).Namespace)
+	file, err := jobspec.ParseUntrusted(ctx, source)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := namespaceFor(ctx, file.Spec.Namespace); err != nil {
+		return nil, err
+	}
+	return file, nil
+}
+
+func (s *Server) SubmitJob(ctx context.Context, req *pb.SubmitJobRequest) (*pb.JobChange, error) {
+	file, err := parseJob(ctx, req.Source)
+	if err != nil {
+		return nil, Status(err)
+	}
+
+	var warnings []string
+	find := func(*store.State) (store.JobKey, error) { return keyOf(file.Spec), nil }
+	result, err := s.commitChange(ctx, req.RequestId, find, func(c *store.Change) (effect pb.Receipt_Effect, err error) {
+		if req.IfVersion != nil {
+			if err := c.ExpectVersion(*req.IfVersion); err != nil {
+				return pb.Receipt_no_effect, err
+			}
+		}
+		effect, warnings, err = submit(c, newJobID(), file)
+		if req.AbandonData && err == nil {
+			warnings = append(warnings, reconciler.AbandonData(c)...)
+		}
+		return effect, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	result.Warnings = warnings
+	return result, nil
+}
+
+// submit is all that submitting a file does, for real or in a plan.
+func submit(c *store.Change, id string, file *jobspec.Job) (effect pb.Receipt_Effect, warnings []string, err error) {
+	state := c.State()
+	// A file whose schedule ran out while it was in the cluster may still be submitted.
+	if old := state.Job(c.Key); old == nil || !proto.Equal(old.Spec().Periodic, file.Spec.Periodic) {
+		if err := file.CheckDue(time.Now()); err != nil {
+			return pb.Receipt_no_effect, nil, err
+		}
+	}
+	effect, err = c.Submit(id, file.Spec, file.Source)
+	if effect != pb.Receipt_new_version {
+		return effect, nil, err
+	}
+
+	if file.Spec.OneOff() && !appliesInPlace(state.Job(c.Key), file.Spec) {
+		if _, err := c.Trigger(&pb.Run{Trigger: pb.Run_submit}); err != nil {
+			return pb.Receipt_no_effect, nil, err
+		}
+	}
+	for _, name := range file.Spec.After.GetJobs() {
+		if state.Job(store.JobKey{Namespace: c.Key.Namespace, Name: name}) == nil {
+			warnings = append(warnings, fmt.Sprintf("there is no job %q yet, so nothing will start this one", name))
+		}
+	}
+	return effect, append(warnings, reconciler.Warnings(state, c.Preview())...), nil
+}
+
+// appliesInPlace reports whether spec is a change that a live run can take
+// as it is, and so calls for no other run.
+func appliesInPlace(job *store.Job, spec *pb.JobSpec) bool {
+	if job == nil || len(job.LiveRuns()) == 0 {
+		return false
+	}
+	run := job.LiveRuns()[len(job.LiveRuns())-1]
+	if run.Cancelled() != "" {
+		return false
+	}
+	return slices.EqualFunc(job.Versions[run.Version].Spec.Groups, spec.Groups, func(old, next *pb.Group) bool {
+		return old.Count == next.Count && !specdiff.Replaces(old, next)
+	})
+}
+
+func (s *Server) PlanJob(ctx context.Context, req *pb.PlanJobRequest) (*pb.PlanJobResponse, error) {
+	file, err := parseJob(ctx, req.Source)
+	if err != nil {
+		return nil, Status(err)
+	}
+
+	key := keyOf(file.Spec)
+	plan := &pb.PlanJobResponse{Job: refOf(key), Updates: map[string]*pb.Update{}}
+	var old *pb.JobSpec
+	err = s.view(ctx, func(state *store.State) error {
+		if job := state.Job(key); job != nil {
+			old = job.Spec()
+			plan.CurrentVersion = new(job.Record.Version)
+		}
+		return previewSubmit(plan, state, file)
+	})
+	if err != nil {
+		return nil, err
+	}
+
+	plan.Diff = specdiff.Diff(old, file.Spec)
+	for _, g := range file.Spec.Groups {
+		if oldGroup := old.Group(g.Name); oldGroup != nil && g.Update != nil && specdiff.Replaces(oldGroup, g) {
+			plan.Updates[g.Name] = g.Update
+		}
+	}
+	return plan, nil
+}
+
+// previewSubmit fills in the parts of a plan that depend on the cluster. The
+// planner needs one state throughout, so all of it is inside one view.
+func previewSubmit(plan *pb.PlanJobResponse, state *store.State, file *jobspec.Job) (err error) {
+	now := time.Now()
+	c := state.Change(keyOf(file.Spec), now, "")
+	plan.Effect, plan.Warnings, err = submit(c, "", file)
+	if err != nil {
+		return err
+	}
+
+	plan.Steps, plan.Waiting = reconciler.Preview(state, c.Preview(), now)
+	if len(plan.Steps) >= reconciler.PreviewLimit {
+		plan.Warnings = append(plan.Warnings, fmt.Sprintf("the plan ends after %d steps; the rollout would go on", len(plan.Steps)))
+	}
+	for _, w := range plan.Waiting {
+		if state.Run(w.Run) == nil {
+			w.Run = "" // the real run will have another id
+		}
+	}
+	return nil
+}

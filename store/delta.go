@@ -1,0 +1,110 @@
+package store
+
+import "maps"
+
+// Delta names what has changed in a State, so that the cost of reacting follows
+// the change and not the cluster.
+type Delta struct {
+	// Jobs holds each job that changed in any way, with its slots that did. A
+	// slot with no group stands for its run's own record.
+	Jobs map[JobKey]Set[SlotID]
+	// Nodes holds the nodes whose record or session changed.
+	Nodes Set[string]
+	// Hosts holds the nodes whose allocs changed, with the ids of any that are gone.
+	Hosts map[string][]string
+	// Freed holds the nodes on which an alloc has given up room, or become easier to evict. It may be nil.
+	Freed Set[string]
+	// Settings says that the cluster's settings changed.
+	Settings bool
+	// Variables is nil unless some changed.
+	Variables Set[VariableKey]
+}
+
+// NewDelta returns a Delta that names nothing.
+func NewDelta() *Delta {
+	return &Delta{Jobs: map[JobKey]Set[SlotID]{}, Nodes: Set[string]{}, Hosts: map[string][]string{}}
+}
+
+// Everything returns a delta that names every job and node.
+func (s *State) Everything() *Delta {
+	d := NewDelta()
+	for j := range s.Jobs() {
+		d.markJob(j.Key)
+	}
+	for _, n := range s.Nodes() {
+		d.markNode(n.Name)
+	}
+	return d
+}
+
+func (d *Delta) merge(from *Delta) {
+	for job, slots := range from.Jobs {
+		d.markJob(job)
+		maps.Copy(d.Jobs[job], slots)
+	}
+	maps.Copy(d.Nodes, from.Nodes)
+	for node, gone := range from.Hosts {
+		d.markAllocsOn(node, gone...)
+	}
+	for node := range from.Freed {
+		d.markFreed(node)
+	}
+	if from.Settings {
+		d.markSettings()
+	}
+	for key := range from.Variables {
+		d.markVariable(key)
+	}
+}
+
+// The methods below do nothing to a nil Delta, which is what a mirror with no feed passes.
+
+func (d *Delta) markJob(job JobKey) {
+	if d != nil && d.Jobs[job] == nil {
+		d.Jobs[job] = Set[SlotID]{}
+	}
+}
+
+func (d *Delta) markSlot(job JobKey, slot SlotID) {
+	if d != nil {
+		addMember(d.Jobs, job, slot)
+	}
+}
+
+func (d *Delta) markNode(name string) {
+	if d != nil {
+		d.Nodes.Add(name)
+	}
+}
+
+func (d *Delta) markAllocsOn(node string, gone ...string) {
+	if d != nil {
+		d.Hosts[node] = append(d.Hosts[node], gone...)
+	}
+}
+
+func (d *Delta) markFreed(node string) {
+	if d == nil {
+		return
+	}
+	if d.Freed == nil {
+		d.Freed = Set[string]{}
+	}
+	d.Freed.Add(node)
+}
+
+func (d *Delta) markSettings() {
+	if d != nil {
+		d.Settings = true
+	}
+}
+
+func (d *Delta) markVariable(key VariableKey) {
+	if d == nil {
+		return
+	}
+	if d.Variables == nil {
+		d.Variables = Set[VariableKey]{}
+	}
+	d.Variables.Add(key)
+}

@@ -1,0 +1,52 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"muster/pb"
+)
+
+// NodeEdit changes a copy of a node's record, which is empty if the node is new.
+// It returns the event to log, if there is one. It may be called more than once.
+type NodeEdit func(*pb.NodeRecord) (event string, err error)
+
+// EditNodes applies edits, by node name, in one transaction. A record that comes
+// out the same is not written.
+func (s *Store) EditNodes(now time.Time, edits map[string]NodeEdit) error {
+	return s.update(s.ctx, func(state *State, t *txn) error { return state.editNodes(t, now, edits) })
+}
+
+// EditNode is EditNodes for one node, and for a caller that may go away.
+func (s *Store) EditNode(ctx context.Context, now time.Time, name string, edit NodeEdit) error {
+	return s.update(ctx, func(state *State, t *txn) error {
+		return state.editNodes(t, now, map[string]NodeEdit{name: edit})
+	})
+}
+
+func (s *State) editNodes(t *txn, now time.Time, edits map[string]NodeEdit) error {
+	for _, name := range sortedKeys(edits) {
+		n := s.Node(name)
+		if n == nil {
+			n = &Node{Record: &pb.NodeRecord{}}
+		}
+		record := proto.CloneOf(n.Record)
+		message, err := edits[name](record)
+		if err != nil {
+			return err
+		}
+		if proto.Equal(record, n.Record) {
+			continue
+		}
+
+		key := nodeKey(name)
+		t.require(key, n.revision)
+		t.put(key, record)
+		if message != "" {
+			t.log(nodeHistory(name), n.Events, now, &pb.Event{Time: pb.Time(now), Kind: pb.Event_node, Message: message})
+		}
+	}
+	return nil
+}
