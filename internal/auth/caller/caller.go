@@ -15,7 +15,7 @@ const TokenHeader = "authorization"
 type Caller struct {
 	// Node and NodeID are from a node's certificate.
 	Node, NodeID string
-	// User is the person on whose behalf the call is made, as USER@NODE, or the token that it is made with.
+	// User names the person on whose behalf the call is made, as USER@NODE, or the token that it is made with.
 	User string
 	// Namespace, if set, is the only one whose jobs and variables the caller may touch.
 	Namespace string
@@ -24,13 +24,15 @@ type Caller struct {
 // Reaches reports whether the caller may touch a namespace.
 func (c Caller) Reaches(namespace string) bool { return c.Namespace == "" || c.Namespace == namespace }
 
-type key struct{}
+type contextKey struct{}
 
 // With returns a context that carries c.
-func With(ctx context.Context, c Caller) context.Context { return context.WithValue(ctx, key{}, c) }
+func With(ctx context.Context, c Caller) context.Context {
+	return context.WithValue(ctx, contextKey{}, c)
+}
 
-// Of returns the caller that ctx carries.
+// Of returns the caller that ctx carries, or the zero Caller.
 func Of(ctx context.Context) Caller {
-	c, _ := ctx.Value(key{}).(Caller)
+	c, _ := ctx.Value(contextKey{}).(Caller)
 	return c
 }

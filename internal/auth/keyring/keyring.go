@@ -14,7 +14,7 @@ import (
 // Key is the cluster's key for secrets, which only members hold.
 type Key []byte
 
-func (k Key) cipher() (cipher.AEAD, error) {
+func (k Key) aead() (cipher.AEAD, error) {
 	block, err := aes.NewCipher(k)
 	if err != nil {
 		return nil, fmt.Errorf("the cluster's key for secrets is damaged: %w", err)
@@ -22,26 +22,33 @@ func (k Key) cipher() (cipher.AEAD, error) {
 	return cipher.NewGCMWithRandomNonce(block)
 }
 
-// Seal encrypts items so that they open under that name and no other.
+// Seal encrypts items so that they open under the given name and no other.
 func (k Key) Seal(name string, items map[string]string) ([]byte, error) {
-	aead, err := k.cipher()
+	aead, err := k.aead()
 	if err != nil {
 		return nil, err
 	}
-	plain, err := proto.Marshal(&pb.Items{Items: items})
-	return aead.Seal(nil, nil, plain, []byte(name)), err
+	plaintext, err := proto.Marshal(&pb.Items{Items: items})
+	if err != nil {
+		return nil, err
+	}
+	return aead.Seal(nil, nil, plaintext, []byte(name)), nil
 }
 
-// Open is the inverse of Seal.
+// Open is the inverse of Seal. The map that it returns is not nil, even if it is empty.
 func (k Key) Open(name string, sealed []byte) (map[string]string, error) {
-	aead, err := k.cipher()
+	aead, err := k.aead()
 	if err != nil {
 		return nil, err
 	}
-	plain, err := aead.Open(nil, nil, sealed, []byte(name))
+	plaintext, err := aead.Open(nil, nil, sealed, []byte(name))
 	if err != nil {
 		return nil, fmt.Errorf("the variable %s cannot be decrypted: %w", name, err)
 	}
+
 	items := &pb.Items{Items: map[string]string{}}
-	return items.Items, proto.UnmarshalOptions{Merge: true}.Unmarshal(plain, items)
+	if err := (proto.UnmarshalOptions{Merge: true}).Unmarshal(plaintext, items); err != nil {
+		return nil, err
+	}
+	return items.Items, nil
 }

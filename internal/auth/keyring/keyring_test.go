@@ -9,10 +9,13 @@ import (
 )
 
 func TestItemsOpenOnlyUnderTheirKeyAndName(t *testing.T) {
-	key, items := Key(bytes.Repeat([]byte{1}, 32)), map[string]string{"password": "hunter2"}
+	key := Key(bytes.Repeat([]byte{1}, 32))
+	items := map[string]string{"password": "hunter2"}
 	sealed, err := key.Seal("default/a", items)
 	expect.NoError(t, err)
-	if opened, err := key.Open("default/a", sealed); err != nil || !maps.Equal(opened, items) || bytes.Contains(sealed, []byte("hunter2")) {
+
+	opened, err := key.Open("default/a", sealed)
+	if err != nil || !maps.Equal(opened, items) || bytes.Contains(sealed, []byte("hunter2")) {
 		t.Errorf("%q opened as %v, %v", sealed, opened, err)
 	}
 	if _, err := key.Open("default/b", sealed); err == nil {

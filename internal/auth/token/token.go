@@ -1,5 +1,5 @@
 // Package token writes and reads the text of a token. A token carries all that
-// its holder needs: where the cluster is, how to know it, and a secret.
+// its holder needs: where the cluster is, how to recognize it, and a secret.
 package token
 
 import (
@@ -24,36 +24,61 @@ const prefix = "muster1"
 // SessionLife is how long a browser stays signed in, and so the life of a token that is made for one.
 const SessionLife = 24 * time.Hour
 
-// Letters and digits alone, so that a double click selects the whole token.
+// encoding uses only letters and digits, so that a double click selects the whole token.
 var encoding = base32.NewEncoding("abcdefghijklmnopqrstuvwxyz234567").WithPadding(base32.NoPadding)
+
+// These are the sizes, in bytes, of a token's random parts.
+const (
+	idSize     = 8
+	secretSize = 24
+)
+
+var errDamaged = errors.New("the token is damaged or cut short; copy it again, whole")
 
 // New returns a token with a fresh id and secret.
 func New(caHash []byte, addresses []string) *pb.Token {
-	random := make([]byte, 8+24)
-	rand.Read(random)
-	return &pb.Token{Id: hex.EncodeToString(random[:8]), Secret: random[8:], CaHash: caHash, Addresses: addresses}
+	id := make([]byte, idSize)
+	rand.Read(id)
+	secret := make([]byte, secretSize)
+	rand.Read(secret)
+	return &pb.Token{Id: hex.EncodeToString(id), Secret: secret, CaHash: caHash, Addresses: addresses}
 }
 
-// Format returns a token's text.
+// Format returns a token's text: a prefix, and then the message and its checksum in base 32.
 func Format(t *pb.Token) (string, error) {
-	raw, err := proto.Marshal(t)
-	return prefix + encoding.EncodeToString(binary.BigEndian.AppendUint32(raw, crc32.ChecksumIEEE(raw))), err
+	message, err := proto.Marshal(t)
+	if err != nil {
+		return "", err
+	}
+	raw := binary.BigEndian.AppendUint32(message, crc32.ChecksumIEEE(message))
+	return prefix + encoding.EncodeToString(raw), nil
 }
 
 // Parse reads a token's text, which may have been wrapped or quoted on its way.
 func Parse(text string) (*pb.Token, error) {
-	body, ok := strings.CutPrefix(strings.Trim(strings.Join(strings.Fields(text), ""), `"'`), prefix)
+	unwrapped := strings.Join(strings.Fields(text), "")
+	unquoted := strings.Trim(unwrapped, `"'`)
+	body, ok := strings.CutPrefix(unquoted, prefix)
 	if !ok {
 		return nil, errors.New("this is not a Muster token, which begins with " + prefix +
 			"; make one on a node of the cluster with `muster token create`")
 	}
+
 	raw, err := encoding.DecodeString(body)
-	var t pb.Token
-	if end := len(raw) - crc32.Size; err != nil || end < 0 ||
-		binary.BigEndian.Uint32(raw[end:]) != crc32.ChecksumIEEE(raw[:end]) || proto.Unmarshal(raw[:end], &t) != nil || len(t.Addresses) == 0 {
-		return nil, errors.New("the token is damaged or cut short; copy it again, whole")
+	if err != nil || len(raw) < crc32.Size {
+		return nil, errDamaged
 	}
-	return &t, nil
+	end := len(raw) - crc32.Size
+	message, checksum := raw[:end], raw[end:]
+	if binary.BigEndian.Uint32(checksum) != crc32.ChecksumIEEE(message) {
+		return nil, errDamaged
+	}
+
+	t := &pb.Token{}
+	if err := proto.Unmarshal(message, t); err != nil || len(t.Addresses) == 0 {
+		return nil, errDamaged
+	}
+	return t, nil
 }
 
 // Hash returns what the cluster keeps of a secret.
@@ -62,7 +87,7 @@ func Hash(secret []byte) []byte {
 	return sum[:]
 }
 
-// Check returns why a secret is not good for a record, which may be nil, or nil if it is.
+// Check returns an error unless the secret matches the record and the record has not expired. No secret matches a nil record.
 func Check(record *pb.TokenRecord, secret []byte, now time.Time) error {
 	const remedy = "; make a new one with `muster token create`"
 	if subtle.ConstantTimeCompare(record.GetHash(), Hash(secret)) != 1 {

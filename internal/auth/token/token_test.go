@@ -24,7 +24,14 @@ func TestTokenSurvivesBeingPasted(t *testing.T) {
 	if !regexp.MustCompile(`^[a-z0-9]+$`).MatchString(text) {
 		t.Errorf("a double click would not select all of %s", text)
 	}
-	for _, pasted := range []string{text, " " + text + "\r\n", `"` + text + `"`, "'" + text + "'\n", text[:40] + "\n  " + text[40:]} {
+
+	for _, pasted := range []string{
+		text,
+		" " + text + "\r\n",
+		`"` + text + `"`,
+		"'" + text + "'\n",
+		text[:40] + "\n  " + text[40:],
+	} {
 		if got, err := Parse(pasted); err != nil || !proto.Equal(got, want) {
 			t.Errorf("Parse(%q) = %v, %v", pasted, got, err)
 		}
@@ -33,9 +40,9 @@ func TestTokenSurvivesBeingPasted(t *testing.T) {
 
 func TestDamageIsNoticed(t *testing.T) {
 	_, text := sample(t)
-	nowhere, err := Format(New(nil, nil))
+	noAddresses, err := Format(New(nil, nil))
 	expect.NoError(t, err)
-	damaged := []string{nowhere, text + text}
+	damaged := []string{noAddresses, text + text}
 	// The last letter is left alone, since some of its bits are padding.
 	for i := len(prefix); i < len(text)-1; i++ {
 		other := "a"
