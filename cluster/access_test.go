@@ -5,6 +5,8 @@ import (
 	"crypto/tls"
 	"fmt"
 	"maps"
+	"net/http"
+	"net/netip"
 	"path"
 	"slices"
 	"strings"
@@ -21,17 +23,17 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"muster/cluster/internal/authz"
 	"muster/internal/auth/caller"
-	"muster/internal/auth/pki"
-	"muster/internal/auth/token"
 	"muster/internal/testing/expect"
 	"muster/pb"
 )
 
-// allowed names, for each call, the least callers who may make it. It is apart
-// from the rules, so that a new call needs a decision in both.
-var allowed = map[string]string{
-	"scoped-viewer": "ListJobs GetJob WatchJob GetHistory GetVersion GetAlloc ListRuns WatchRun ReadLogs ReadEvents ListVariables ListServices GetService WatchServices ListAllocs " +
+// methodsByLevel lists each method under the lowest level of rights that may call it.
+// It is kept apart from the rules in authz, so that a new call needs a decision in both.
+var methodsByLevel = map[string]string{
+	"scoped-viewer": "ListJobs GetJob WatchJob GetHistory GetVersion GetAlloc ListRuns WatchRun ReadLogs ReadEvents " +
+		"ListVariables ListServices GetService WatchServices ListAllocs " +
 		"GetCaller CreateSignIn AwaitChange GetOverview FindJobs FindAllocs FindServices FindInstances FindEvents",
 	"viewer": "ListNodes GetNode GetCluster FindNodes",
 	"scoped-operator": "SubmitJob PlanJob StopJob StartJob RestartJob PromoteJob ScaleJob RevertJob TagVersion StopAlloc Exec " +
@@ -42,8 +44,8 @@ var allowed = map[string]string{
 	"member":    "CheckIn Beckon Range RangeStream Watch/Watch MemberList Status HashKV",
 }
 
-// includes says whose calls each caller may make.
-var includes = map[string]string{
+// levelsByCaller lists the levels whose methods each caller may call.
+var levelsByCaller = map[string]string{
 	"anonymous":       "anonymous",
 	"join token":      "anonymous",
 	"revoked":         "anonymous",
@@ -59,12 +61,27 @@ var includes = map[string]string{
 	"member":          "anonymous scoped-viewer viewer scoped-operator admin worker member",
 }
 
-// everyMethod returns those of every service in pb/ that nodes serve, and those of etcd.
-func everyMethod() (methods []string) {
+// levelOf returns a method's level in methodsByLevel, or "" if no one may call it.
+func levelOf(method string) string {
+	matches := func(name string) bool { return name == path.Base(method) || strings.HasSuffix(method, "."+name) }
+	for level, names := range methodsByLevel {
+		if slices.ContainsFunc(strings.Fields(names), matches) {
+			return level
+		}
+	}
+	return ""
+}
+
+// everyMethod returns the methods of every service in pb that nodes serve, and those of etcd.
+func everyMethod() []string {
+	var methods []string
 	protoregistry.GlobalFiles.RangeFiles(func(file protoreflect.FileDescriptor) bool {
+		if file.Package() != "muster.v1" && file.Package() != "etcdserverpb" {
+			return true
+		}
 		for i := range file.Services().Len() {
 			service := file.Services().Get(i)
-			if p := file.Package(); p != "muster.v1" && p != "etcdserverpb" || service.Name() == "Keeper" {
+			if service.Name() == "Keeper" {
 				continue
 			}
 			for j := range service.Methods().Len() {
@@ -92,103 +109,132 @@ func (c testCaller) call(t *testing.T, method string) error {
 	if err != nil {
 		return err
 	}
-	if method == etcdserverpb.Watch_Watch_FullMethodName { // which answers nothing else
-		_ = stream.SendMsg(&etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_CreateRequest{CreateRequest: &etcdserverpb.WatchCreateRequest{}}})
+
+	// If sending fails, RecvMsg has the cause.
+	if method == etcdserverpb.Watch_Watch_FullMethodName {
+		// etcd does not answer an empty request to watch.
+		create := &etcdserverpb.WatchRequest_CreateRequest{CreateRequest: &etcdserverpb.WatchCreateRequest{}}
+		_ = stream.SendMsg(&etcdserverpb.WatchRequest{RequestUnion: create})
 	} else {
-		_, _ = stream.SendMsg(&emptypb.Empty{}), stream.CloseSend() // RecvMsg has the cause
+		_ = stream.SendMsg(&emptypb.Empty{})
+		_ = stream.CloseSend()
 	}
 	return stream.RecvMsg(&emptypb.Empty{})
 }
 
-func (n *testNode) connect(t *testing.T, config *tls.Config) *grpc.ClientConn {
-	conn, err := dial(n.Listen, config)
-	expect.NoError(t, err)
-	t.Cleanup(func() { conn.Close() })
-	return conn
-}
-
-func (n *testNode) token(t *testing.T, req *pb.CreateTokenRequest) string {
-	created, err := pb.NewControlClient(n.socket).CreateToken(t.Context(), req)
-	expect.NoError(t, err)
-	return created.Token
-}
-
-// enrol returns the settings of a node that has joined, and never runs.
-func (n *testNode) enrol(t *testing.T, name string, role pb.TokenRecord_Role) *tls.Config {
-	join, err := token.Parse(n.token(t, &pb.CreateTokenRequest{Role: role}))
-	expect.NoError(t, err)
-	key, _ := pki.NewKey()
-	public, _ := pki.PublicKey(key)
-	joined, err := knock(t.Context(), n.Listen, join.CaHash, pb.MembershipClient.Join, &pb.JoinRequest{TokenId: join.Id, Secret: join.Secret, Name: name, PublicKey: public})
-	expect.NoError(t, err)
-	if c := joined.Credentials; role == pb.TokenRecord_worker && len(c.CaKey)+len(c.PeerCa)+len(c.PeerCaKey)+len(c.SecretKey) > 0 {
-		t.Error("a worker was given the cluster's keys")
+// newCallers returns the callers that levelsByCaller names.
+func newCallers(t *testing.T, n *testNode) map[string]testCaller {
+	configs := n.clientTLS(t)
+	anonymous := n.dial(t, configs.anonymous)
+	withToken := func(role pb.TokenRecord_Role, namespace string, ttl time.Duration) testCaller {
+		request := &pb.CreateTokenRequest{Role: role, Namespace: namespace, Ttl: durationpb.New(ttl)}
+		return testCaller{conn: anonymous, token: n.createToken(t, request)}
 	}
-	config, err := pki.NodeTLS(key, func() *pb.Credentials { return joined.Credentials })
+	callers := map[string]testCaller{
+		"anonymous":       {conn: anonymous},
+		"garbled":         {conn: anonymous, token: "x"},
+		"member":          {conn: n.dial(t, configs.member)},
+		"worker":          {conn: n.dial(t, n.joinIdleNode(t, "w", pb.TokenRecord_worker))},
+		"removed worker":  {conn: n.dial(t, n.joinIdleNode(t, "gone", pb.TokenRecord_worker))},
+		"join token":      withToken(pb.TokenRecord_member, "", 0),
+		"admin":           withToken(pb.TokenRecord_admin, "", 0),
+		"revoked":         withToken(pb.TokenRecord_admin, "", 0),
+		"expired":         withToken(pb.TokenRecord_admin, "", time.Nanosecond),
+		"viewer":          withToken(pb.TokenRecord_viewer, "", 0),
+		"scoped-viewer":   withToken(pb.TokenRecord_viewer, "shop", 0),
+		"operator":        withToken(pb.TokenRecord_operator, "", 0),
+		"scoped-operator": withToken(pb.TokenRecord_operator, "shop", 0),
+	}
+
+	_, err := n.control.RevokeToken(t.Context(), &pb.RevokeTokenRequest{Token: callers["revoked"].token})
 	expect.NoError(t, err)
-	return config
+	n.removeNode(t, "gone")
+	return callers
+}
+
+// wasRefused reports whether a call failed because of who made it.
+func wasRefused(method, callerName string, err error) bool {
+	switch status.Code(err) {
+	case codes.PermissionDenied:
+		return true
+	case codes.Unauthenticated:
+		// An empty Join that is let through fails with this code too, for the token that it lacks.
+		return method != pb.Membership_Join_FullMethodName || callerName == "removed worker"
+	default:
+		return false
+	}
 }
 
 func TestEveryCallForEveryCaller(t *testing.T) {
-	n := found(t)
-	control := pb.NewControlClient(n.socket)
-	member, anonymous, _, _ := n.callers(t)
-	plain := n.connect(t, anonymous)
-	holder := func(role pb.TokenRecord_Role, namespace string, ttl time.Duration) testCaller {
-		return testCaller{plain, n.token(t, &pb.CreateTokenRequest{Role: role, Namespace: namespace, Ttl: durationpb.New(ttl)})}
-	}
-	callers := map[string]testCaller{
-		"anonymous": {conn: plain}, "garbled": {plain, "x"}, "member": {conn: n.connect(t, member)},
-		"worker": {conn: n.connect(t, n.enrol(t, "w", pb.TokenRecord_worker))}, "removed worker": {conn: n.connect(t, n.enrol(t, "gone", pb.TokenRecord_worker))},
-		"join token": holder(pb.TokenRecord_member, "", 0), "admin": holder(pb.TokenRecord_admin, "", 0),
-		"revoked": holder(pb.TokenRecord_admin, "", 0), "expired": holder(pb.TokenRecord_admin, "", time.Nanosecond),
-		"viewer": holder(pb.TokenRecord_viewer, "", 0), "scoped-viewer": holder(pb.TokenRecord_viewer, "shop", 0),
-		"operator": holder(pb.TokenRecord_operator, "", 0), "scoped-operator": holder(pb.TokenRecord_operator, "shop", 0),
-	}
-	_, err := control.RevokeToken(t.Context(), &pb.RevokeTokenRequest{Token: callers["revoked"].token})
-	expect.NoError(t, err)
-	n.remove(t, "gone")
+	n := startFounder(t)
+	callers := newCallers(t, n)
 
 	for _, method := range everyMethod() {
-		var least string
-		for name, methods := range allowed {
-			if slices.ContainsFunc(strings.Fields(methods), func(m string) bool { return m == path.Base(method) || strings.HasSuffix(method, "."+m) }) {
-				least = name
-			}
-		}
-		if _, ruled := rules[method]; strings.HasPrefix(method, "/muster.") && (!ruled || least == "") {
+		level := levelOf(method)
+		isDecided := authz.RuleFor(method).Audience != authz.Nobody && level != ""
+		if strings.HasPrefix(method, "/muster.") && !isDecided {
 			t.Errorf("%s has no rule, or is missing from this test", method)
 		}
-		for _, name := range slices.Sorted(maps.Keys(includes)) {
+
+		for _, name := range slices.Sorted(maps.Keys(levelsByCaller)) {
+			allowed := slices.Contains(strings.Fields(levelsByCaller[name]), level)
 			err := callers[name].call(t, method)
-			code := status.Code(err)
-			// An empty Join has got through if it is its own token that is found wanting.
-			refused := code == codes.PermissionDenied || code == codes.Unauthenticated && (method != pb.Membership_Join_FullMethodName || name == "removed worker")
-			if may := slices.Contains(strings.Fields(includes[name]), least); refused == may || code == codes.Internal {
+			if wasRefused(method, name, err) == allowed || status.Code(err) == codes.Internal {
 				t.Errorf("%s as %s: %v", method, name, err)
 			}
 		}
 	}
-	expect.Contains(t, fmt.Sprint(testCaller{conn: n.socket}.call(t, etcdserverpb.KV_Put_FullMethodName)), "read-only")
+
+	err := testCaller{conn: n.socket}.call(t, etcdserverpb.KV_Put_FullMethodName)
+	expect.Contains(t, fmt.Sprint(err), "read-only")
 }
 
 func TestOtherCertificatesFailAtTheHandshake(t *testing.T) {
-	n := found(t)
-	_, _, stranger, peer := n.callers(t)
-	for name, config := range map[string]*tls.Config{"another cluster's": stranger, "an etcd peer's": peer} {
-		if err := (testCaller{conn: n.connect(t, config)}).call(t, pb.Dispatcher_Session_FullMethodName); status.Code(err) != codes.Unavailable {
+	n := startFounder(t)
+	configs := n.clientTLS(t)
+	for name, config := range map[string]*tls.Config{
+		"another cluster's": configs.otherCluster,
+		"an etcd peer's":    configs.etcdPeer,
+	} {
+		err := testCaller{conn: n.dial(t, config)}.call(t, pb.Dispatcher_Session_FullMethodName)
+		if status.Code(err) != codes.Unavailable {
+			t.Errorf("with %s certificate: %v", name, err)
+		}
+	}
+}
+
+func TestPeerPortTakesOnlyAPeersCertificate(t *testing.T) {
+	n := startFounder(t)
+	configs := n.clientTLS(t)
+	nodePort := netip.MustParseAddrPort(n.Listen)
+	url := fmt.Sprintf("https://%s:%d/members", nodePort.Addr(), nodePort.Port()+1)
+
+	for name, config := range map[string]*tls.Config{
+		"a peer's":          configs.etcdPeer,
+		"a node's":          configs.member,
+		"another cluster's": configs.otherCluster,
+		"no":                configs.anonymous,
+	} {
+		client := http.Client{Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}, Timeout: expect.Patience}
+		response, err := client.Get(url)
+		if err == nil {
+			response.Body.Close()
+		}
+		if (err == nil) != (config == configs.etcdPeer) {
 			t.Errorf("with %s certificate: %v", name, err)
 		}
 	}
 }
 
 func TestARemovedMemberCannotCallThroughAnother(t *testing.T) {
-	leader := found(t)
+	leader := startFounder(t)
 	follower := leader.addMember(t, "b")
-	gone := leader.enrol(t, "gone", pb.TokenRecord_member)
-	leader.remove(t, "gone")
+	removed := leader.joinIdleNode(t, "gone", pb.TokenRecord_member)
+	leader.removeNode(t, "gone")
+
 	for _, n := range []*testNode{leader, follower} {
-		if (testCaller{conn: n.connect(t, gone)}).call(t, pb.Control_ListTokens_FullMethodName) == nil {
+		err := testCaller{conn: n.dial(t, removed)}.call(t, pb.Control_ListTokens_FullMethodName)
+		if err == nil {
 			t.Errorf("node %s let it in", n.Name)
 		}
 	}

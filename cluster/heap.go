@@ -9,20 +9,29 @@ import (
 	"muster/internal/base/loop"
 )
 
-// A burst of work leaves a heap of twice what is live, and Go gives that back
-// only slowly. Once a node allocates less than this in a second, the burst is over.
-const calmRate = 2 << 20
+const (
+	// idleAllocation is in bytes per second. Once a node allocates less, a burst of work is over.
+	idleAllocation = 2 << 20
+	// minBurst is the least allocation, in bytes, after which the heap is worth trimming.
+	minBurst = 4 * idleAllocation
+)
 
-// trimHeap returns what each burst has left to the system.
+// trimHeap returns free memory to the system after each burst of work, until ctx ends.
+// A burst leaves a heap of twice what is live, and Go gives that back only slowly.
 func trimHeap(ctx context.Context) {
 	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
-	for last, trimmed := uint64(0), uint64(0); loop.Sleep(ctx, loop.Beat(time.Second)); {
+	var atLastSample, atLastTrim uint64 // the total allocation at those times
+	for loop.Sleep(ctx, loop.Beat(time.Second)) {
 		metrics.Read(samples)
-		total, live := samples[0].Value.Uint64(), samples[1].Value.Uint64()
-		if total-last < calmRate && total-trimmed > max(live, 4*calmRate) {
+		total := samples[0].Value.Uint64()
+		live := samples[1].Value.Uint64()
+
+		isIdle := total-atLastSample < idleAllocation
+		hadBurst := total-atLastTrim > max(live, minBurst)
+		if isIdle && hadBurst {
 			debug.FreeOSMemory()
-			trimmed = total
+			atLastTrim = total
 		}
-		last = total
+		atLastSample = total
 	}
 }

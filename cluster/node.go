@@ -1,178 +1,150 @@
-// Package cluster is one node's life: its identity, its embedded etcd, its
-// place in the membership and its terms as leader. It wires the store, the
-// reconciler, the dispatcher and the node agent together.
-//
-//	node.go        start and stop, with address.go and heap.go
-//	identity.go    the data directory, with join.go, certificate.go and clock.go
-//	door.go        taking calls, with services.go and forward.go
-//	access.go      who may make which, and where it is served
-//	http.go        the HTTP port, and its way to the door
-//	probe.go       health, reflection and metrics
-//	member.go      waiting for a seat in etcd, and seat.go holding one
-//	etcd.go        running etcd, with etcdlog.go and inspect.go
-//	verifier.go    checking this member's copy of the state, with hash.go, compare.go and refill.go
-//	route.go       the way to the leader, which finder.go asks of others' directory.go
-//	term.go        being the leader
-//	membership.go  the leader's care of the seats, with step.go, seating.go, unseat.go and describe.go
-//	restore.go     starting over from a backup or a survivor
 package cluster
 
 import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
-	"log/slog"
 	"net"
-	"path/filepath"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
-	"muster/internal/auth/pki"
-	"muster/internal/base/datadir"
-	"muster/internal/base/unixsock"
+	"muster/cluster/internal/authz"
+	"muster/cluster/internal/enroll"
+	"muster/cluster/internal/etcdnode"
+	"muster/cluster/internal/identity"
+	"muster/cluster/internal/leaderconn"
+	"muster/cluster/internal/member"
+	"muster/cluster/internal/rpcserver"
+	"muster/cluster/internal/transport"
 	"muster/internal/metrics"
 	"muster/nodeagent"
-	"muster/pb"
 )
 
-// Config is how a node is to run.
-type Config struct {
-	DataDir string
-	// Name defaults to the one that the node had before, or else the host's.
-	Name string
-	// Listen is HOST:PORT. The node uses that port and the next.
-	Listen string
-	// Advertise is the host at which others reach this node, if not Listen's.
-	Advertise string
-	// Join is a token. It is ignored once the node belongs to a cluster.
-	Join string
-	// MustJoin keeps a node that has no cluster and no token from founding one.
-	MustJoin bool
-	// DNS is the HOST:PORT at which the node answers for services, or empty.
-	DNS  string
-	HTTP HTTPConfig
-	// Quota is the size, in bytes, past which the database refuses to grow.
-	Quota int64
-	// CertLifetime is that of the certificates that this node issues.
-	CertLifetime time.Duration
-	// Info is completed from the host where it is unset.
-	Info *pb.NodeInfo
-	// Ephemeral ends the node's tasks with it.
-	Ephemeral bool
-	Log       *slog.Logger
-}
+// removalDelay is how long a node goes on after it learns that it has been removed. The
+// command that removed it may be on this node's own socket, and waiting for its answer.
+const removalDelay = time.Second
 
-// node holds what lasts for as long as Run does.
+// node holds a running node's parts, so that they can be wired together. None of them knows of it.
 type node struct {
-	Config
-	addresses   addresses
-	http        *httpPort // nil without --http
-	identity    *identity
-	tls         *tls.Config
-	route       *route
-	meter       *metrics.Leader      // nil without --http
-	seated      atomic.Pointer[seat] // while the node has one
-	epoch       atomic.Uint32        // the latest that any member has told of
-	unreachable sync.Once            // says so
-	// peerCertificate is the one in etcd's file, or nil if this run has written none.
-	peerCertificate atomic.Pointer[[]byte]
-	// lockedOut says that the dates of certificates keep this node from the members.
-	lockedOut atomic.Bool
-	// halt stops the node, with a cause.
-	halt context.CancelCauseFunc
+	config   Config
+	identity *identity.Identity
+	tls      *tls.Config
+	ports    ports
+	socket   net.Listener
+
+	// wire sets the fields below.
+	dialer     transport.Dialer
+	tracker    *leaderconn.Tracker
+	localState *authz.LocalState
+	rpc        *rpcserver.Server
+	member     *member.Member
+	renewer    *enroll.Renewer
+	meter      *metrics.Leader // nil without --http
 }
 
-// Run runs a node until ctx ends or the node fails. Its tasks go on after that.
-func Run(ctx context.Context, config Config) error {
-	n := &node{Config: config}
-	var err error
-	if n.DataDir, err = filepath.Abs(n.DataDir); err != nil {
-		return err
-	}
-	unlock, err := datadir.Lock(n.DataDir)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	// The ports come before the identity, so that a busy one leaves nothing behind.
-	remote, err := n.listen()
-	if err != nil {
-		return err
-	}
-	defer remote.Close()
-	if n.http, err = n.listenHTTP(); err != nil {
-		return err
-	} else if n.http != nil {
-		defer n.http.Close()
+// wire makes the node's parts. They call onRemoved if they learn that the node has been removed from the cluster.
+func (n *node) wire(onRemoved func()) {
+	log := n.config.Log
+	addresses := n.ports.addresses
+	peerFiles := identity.NewPeerFiles(n.identity, addresses.PeerURL.Hostname(), n.config.CertLifetime)
+	lockout := &leaderconn.Lockout{NodeName: n.identity.Name(), Log: log}
+
+	n.dialer = transport.NewDialer(n.tls)
+	n.tracker = leaderconn.NewTracker(n.dialer, n.identity)
+	n.localState = &authz.LocalState{}
+	if n.ports.http != nil {
 		n.meter = metrics.NewLeader()
 	}
-	if err := n.establishIdentity(ctx); err != nil {
-		return ignoreStop(ctx, err)
+
+	n.rpc = rpcserver.New(rpcserver.Config{
+		NodeName:   n.identity.Name(),
+		Worker:     n.identity.IsWorker(),
+		Tracker:    n.tracker,
+		Lockout:    lockout,
+		LocalState: n.localState,
+		Log:        log,
+	})
+	n.renewer = &enroll.Renewer{
+		Identity:  n.identity,
+		PeerFiles: peerFiles,
+		Lifetime:  n.config.CertLifetime,
+		OnRemoved: onRemoved,
+		Log:       log,
 	}
-	if n.tls, err = pki.NodeTLS(n.identity.record.Load().Key, n.identity.credentials); err != nil {
-		return n.identity.damaged(err)
+	finder := &leaderconn.Finder{
+		Tracker:   n.tracker,
+		Lockout:   lockout,
+		Identity:  n.identity,
+		Dialer:    n.dialer,
+		Address:   addresses.Advertised,
+		OnRemoved: onRemoved,
 	}
-	local, err := unixsock.Listen(datadir.Socket(n.DataDir))
-	if err != nil {
-		return err
+	n.member = &member.Member{
+		Identity:   n.identity,
+		PeerFiles:  peerFiles,
+		Addresses:  addresses,
+		Dialer:     n.dialer,
+		Dir:        etcdnode.DirIn(n.config.DataDir),
+		Quota:      n.config.Quota,
+		Ephemeral:  n.config.Ephemeral,
+		Tracker:    n.tracker,
+		LocalState: n.localState,
+		Finder:     finder,
+		ServeEtcd:  n.rpc.ServeEtcd,
+		Lead:       n.lead,
+		OnRemoved:  onRemoved,
+		Log:        log,
 	}
-	n.Log.Info("node started", "name", n.Name, "address", n.addresses.advertised, "data_dir", n.DataDir)
-	err = n.serve(ctx, local, remote)
-	if errors.Is(err, errRemoved) {
-		return errors.Join(err, nodeagent.Dismiss(n.DataDir))
-	}
-	return ignoreStop(ctx, err)
 }
 
-func (n *node) serve(ctx context.Context, local, remote net.Listener) error {
-	n.route = newRoute(n.tls)
-	defer n.route.close()
-	door, closeDoor, err := n.openDoor(local, remote)
-	if err != nil {
-		return err
-	}
-	defer closeDoor()
-
-	// The agent stops first, while there is still a leader to say goodbye to.
+// serve runs the node's parts until ctx ends or one of them fails, and returns the cause.
+func (n *node) serve(ctx context.Context) error {
+	// Whatever stops the node stops the agent, and the deferred calls then stop the rest.
 	agentCtx, stopAgent := context.WithCancelCause(ctx)
-	n.halt = stopAgent
-	memberCtx, stopMember := context.WithCancel(context.WithoutCancel(ctx))
-	var member sync.WaitGroup
-	defer member.Wait()
-	defer stopMember()
-	member.Go(func() { trimHeap(memberCtx) })
-	member.Go(func() { n.keepCertificate(memberCtx) })
-	member.Go(func() { stopAgent(n.beMember(memberCtx, door)) })
-	member.Go(func() {
-		select {
-		case err := <-door.failed:
-			stopAgent(err)
-		case <-memberCtx.Done():
-		}
+	defer stopAgent(nil)
+	n.wire(func() {
+		time.AfterFunc(removalDelay, func() { stopAgent(authz.ErrRemoved) })
 	})
+	defer n.tracker.Clear()
 
-	info := proto.CloneOf(n.Info)
-	info.Address = n.addresses.advertised
-	if n.http != nil {
-		info.HttpUrl = n.http.url()
-		member.Go(func() { stopAgent(door.serveHTTP(memberCtx, n.http)) })
+	stopRPC := n.rpc.Start(n.socket, n.ports.rpc, n.tls, stopAgent)
+	defer stopRPC()
+
+	// These parts outlast ctx, so that the agent still has a leader to say goodbye to.
+	backgroundCtx, stopBackground := context.WithCancel(context.WithoutCancel(ctx))
+	var background sync.WaitGroup
+	defer background.Wait()
+	defer stopBackground()
+	background.Go(func() { trimHeap(backgroundCtx) })
+	background.Go(func() { n.renewer.Run(backgroundCtx) })
+	background.Go(func() { stopAgent(n.member.Run(backgroundCtx)) })
+	if n.ports.http != nil {
+		background.Go(func() { stopAgent(n.serveHTTP(backgroundCtx)) })
 	}
-	nodeagent.Describe(info)
-	err = nodeagent.Run(agentCtx, nodeagent.Config{
-		DataDir: n.DataDir, Name: n.Name, NodeID: n.identity.nodeID(), ClusterID: n.identity.clusterID(),
-		Info: info, DNS: n.DNS, Ephemeral: n.Ephemeral, Leader: n.route.leader, Log: n.Log,
-	})
+
+	err := n.runAgent(agentCtx)
 	return cmp.Or(context.Cause(agentCtx), err)
 }
 
-// ignoreStop drops the error of a node that was asked to stop.
-func ignoreStop(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return nil
+func (n *node) runAgent(ctx context.Context) error {
+	info := proto.CloneOf(n.config.Info)
+	info.Address = n.ports.addresses.Advertised
+	if n.ports.http != nil {
+		info.HttpUrl = n.ports.http.URL()
 	}
-	return err
+	nodeagent.Describe(info)
+
+	return nodeagent.Run(ctx, nodeagent.Config{
+		DataDir:   n.config.DataDir,
+		Name:      n.identity.Name(),
+		NodeID:    n.identity.NodeID(),
+		ClusterID: n.identity.ClusterID(),
+		Info:      info,
+		DNS:       n.config.DNS,
+		Ephemeral: n.config.Ephemeral,
+		Leader:    n.tracker.AwaitConn,
+		Log:       n.config.Log,
+	})
 }

@@ -1,20 +1,13 @@
-// Package notify delivers the webhooks that wait in the store. One is deleted
-// only after it has been taken, so a receiver may see it twice, and never misses it.
+// Package notify delivers the webhooks that wait in the store. A webhook is deleted
+// only after its receiver has accepted it, so a receiver may see one twice, and never misses one.
 package notify
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
-	"net/http"
-	"net/url"
 	"sync"
 	"time"
-
-	"google.golang.org/protobuf/encoding/protojson"
 
 	"muster/internal/base/loop"
 	"muster/internal/base/textfmt"
@@ -23,140 +16,152 @@ import (
 )
 
 const (
-	// answerPatience is how long a receiver has to answer one request.
-	answerPatience = 10 * time.Second
-	firstPause     = time.Second
-	longestPause   = 5 * time.Minute
+	// The pause after a failure doubles from firstRetry to longestRetry.
+	firstRetry   = time.Second
+	longestRetry = 5 * time.Minute
 	// giveUpAfter is counted from the result that the webhook tells of.
 	giveUpAfter = 24 * time.Hour
 )
 
-// A node dials nothing that its user did not name, so there is no proxy and no redirect.
-var client = http.Client{
-	Timeout:       answerPatience,
-	Transport:     &http.Transport{DisableKeepAlives: true},
-	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-}
-
-// line is one job's webhooks to one receiver. They go in order, and hold up no others.
-type line struct {
+// queue names one job's webhooks to one receiver. They are sent in order, and hold up no others.
+type queue struct {
 	job store.JobKey
 	url string
 }
 
-// Run delivers until the store's term ends.
-func Run(st *store.Store, log *slog.Logger) error {
-	ctx, feed := st.Term(), st.Feed()
-	defer feed.Close()
-	var senders sync.WaitGroup
-	defer senders.Wait()
+// notifier has one goroutine for each queue that is not empty.
+type notifier struct {
+	store *store.Store
+	log   *slog.Logger
 
-	busy, done := store.Set[line]{}, make(chan line)
-	start := func(job *store.Job) {
-		if job == nil {
-			return
-		}
-		for _, notice := range job.Notices {
-			if l := (line{job.Key, notice.Url}); !busy.Has(l) {
-				busy.Add(l)
-				senders.Go(func() {
-					l.drain(st, log)
-					select {
-					case done <- l:
-					case <-ctx.Done():
-					}
-				})
-			}
-		}
-	}
+	senders sync.WaitGroup
+	active  store.Set[queue] // the queues that have a sender; only Run's goroutine uses it
+	emptied chan queue       // receives from each sender as it ends
+}
+
+// Run delivers webhooks until leadership ends.
+func Run(st *store.Store, log *slog.Logger) error {
+	ctx := st.Term()
+	feed := st.Feed()
+	defer feed.Close()
+	n := &notifier{store: st, log: log, active: store.Set[queue]{}, emptied: make(chan queue)}
+	defer n.senders.Wait()
+
 	for {
 		select {
 		case <-feed.Wake():
 			feed.Take(func(state *store.State, delta *store.Delta) {
 				for key := range delta.Jobs {
-					start(state.Job(key))
+					n.startSenders(ctx, state.Job(key))
 				}
 			})
-		case l := <-done:
-			delete(busy, l)
-			st.View(func(state *store.State) { start(state.Job(l.job)) })
+		case q := <-n.emptied:
+			delete(n.active, q)
+			// A webhook may have been added since the sender last looked.
+			st.View(func(state *store.State) { n.startSenders(ctx, state.Job(q.job)) })
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
 	}
 }
 
-func (l line) drain(st *store.Store, log *slog.Logger) {
-	ctx := st.Term()
-	for pause := firstPause; ctx.Err() == nil; {
-		var body *pb.Notification
-		st.View(func(state *store.State) { body = l.oldest(state) })
-		if body == nil {
-			return
-		}
-		err := post(ctx, l.url, body)
-		switch expired := time.Since(body.Time.AsTime()) > giveUpAfter; {
-		case err == nil || ctx.Err() != nil:
-		case expired:
-			l.tell(st, "a webhook was given up on after %s: %v", textfmt.Duration(giveUpAfter), err)
-			err = nil
-		case pause == firstPause:
-			log.Warn("a webhook failed, and will be sent again", "job", l.job, "error", err)
-			l.tell(st, "a webhook failed, and will be sent again: %v", err)
-		}
-		if err == nil && st.DropNotice(l.job, body.Id) == nil {
-			pause = firstPause
+// startSenders starts a sender for each of a job's queues that lacks one. The job may be nil.
+func (n *notifier) startSenders(ctx context.Context, job *store.Job) {
+	if job == nil {
+		return
+	}
+	for _, notice := range job.Notices {
+		q := queue{job: job.Key, url: notice.Url}
+		if n.active.Has(q) {
 			continue
 		}
-		loop.Sleep(ctx, pause)
-		pause = min(2*pause, longestPause)
+		n.active.Add(q)
+		n.senders.Go(func() {
+			n.sendAll(ctx, q)
+			select {
+			case n.emptied <- q:
+			case <-ctx.Done():
+			}
+		})
 	}
 }
 
-func (l line) oldest(state *store.State) (oldest *pb.Notification) {
-	job := state.Job(l.job)
+// sendAll sends a queue's webhooks, oldest first, until none is left or ctx ends.
+func (n *notifier) sendAll(ctx context.Context, q queue) {
+	retry := firstRetry
+	for ctx.Err() == nil {
+		var body *pb.Notification
+		n.store.View(func(state *store.State) { body = q.oldest(state) })
+		if body == nil {
+			return
+		}
+
+		finished := n.send(ctx, q, body, retry == firstRetry)
+		if finished {
+			if err := n.store.DropNotice(q.job, body.Id); err == nil {
+				retry = firstRetry
+				continue
+			}
+		}
+		loop.Sleep(ctx, retry)
+		retry = min(2*retry, longestRetry)
+	}
+}
+
+// send tries to deliver one webhook. It reports whether that is finished with, because it was accepted or is too old.
+func (n *notifier) send(ctx context.Context, q queue, body *pb.Notification, firstTry bool) (finished bool) {
+	err := post(ctx, q.url, body)
+	if err == nil {
+		return true
+	}
+	if ctx.Err() != nil {
+		return false
+	}
+
+	if time.Since(body.Time.AsTime()) > giveUpAfter {
+		n.logEvent(q.job, "a webhook was given up on after %s: %v", textfmt.Duration(giveUpAfter), err)
+		return true
+	}
+	if firstTry {
+		n.log.Warn("a webhook failed, and will be sent again", "job", q.job, "error", err)
+		n.logEvent(q.job, "a webhook failed, and will be sent again: %v", err)
+	}
+	return false
+}
+
+// logEvent adds an event to a job's history. A failure is ignored, because whatever causes it is reported elsewhere.
+func (n *notifier) logEvent(job store.JobKey, format string, args ...any) {
+	_ = n.store.ChangeJob(func(state *store.State) (*store.Change, error) {
+		change := state.Change(job, time.Now(), "")
+		if state.Job(job) != nil {
+			change.Log(pb.Event_job, format, args...)
+		}
+		return change, nil
+	})
+}
+
+// oldest returns the queue's next webhook, or nil if it is empty.
+func (q queue) oldest(state *store.State) *pb.Notification {
+	job := state.Job(q.job)
 	if job == nil {
 		return nil
 	}
+
+	var oldest *pb.Notification
 	for _, notice := range job.Notices {
-		if b := notice.Body; notice.Url == l.url && (oldest == nil ||
-			cmp.Or(b.Time.AsTime().Compare(oldest.Time.AsTime()), cmp.Compare(b.Run.GetNumber(), oldest.Run.GetNumber())) < 0) {
-			oldest = b
+		if notice.Url != q.url {
+			continue
+		}
+		if oldest == nil || isOlder(notice.Body, oldest) {
+			oldest = notice.Body
 		}
 	}
 	return oldest
 }
 
-func (l line) tell(st *store.Store, format string, args ...any) {
-	// It is only an event, and what stops it being written is reported elsewhere.
-	_ = st.ChangeJob(func(state *store.State) (*store.Change, error) {
-		c := state.Change(l.job, time.Now(), "")
-		if state.Job(l.job) != nil {
-			c.Log(pb.Event_job, format, args...)
-		}
-		return c, nil
-	})
-}
-
-func post(ctx context.Context, to string, body *pb.Notification) error {
-	text, err := protojson.MarshalOptions{UseProtoNames: true, EmitUnpopulated: true}.Marshal(body)
-	if err != nil {
-		return err
-	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, to, bytes.NewReader(text))
-	if err != nil {
-		return errors.New("its url is not valid")
-	}
-	req.Header.Set("Content-Type", "application/json")
-	req.Header.Set("Idempotency-Key", body.Id)
-	response, err := client.Do(req)
-	if wrapped, ok := errors.AsType[*url.Error](err); ok {
-		return wrapped.Err // without the url, whose path is often a secret
-	} else if err != nil {
-		return err
-	}
-	if response.Body.Close(); response.StatusCode/100 != 2 {
-		return fmt.Errorf("%s answered %s", req.URL.Host, textfmt.Clip(response.Status, 100))
-	}
-	return nil
+// isOlder orders webhooks by time, and then by the number of their run.
+func isOlder(a, b *pb.Notification) bool {
+	byTime := a.Time.AsTime().Compare(b.Time.AsTime())
+	byRun := cmp.Compare(a.Run.GetNumber(), b.Run.GetNumber())
+	return cmp.Or(byTime, byRun) < 0
 }

@@ -12,10 +12,19 @@ const day = 24 * time.Hour
 
 func TestACertificateIsDueHalfWayAndWheneverItIsNotValid(t *testing.T) {
 	a := newMember(t, nil, "a")
-	c, err := Issue(a.Credentials, Holder{Name: "a", PublicKey: a.publicKey}, 90*day)
+	c, err := Issue(a.Credentials, a.subject(), 90*day)
 	expect.NoError(t, err)
 	issued, _ := Validity(c.Certificate)
-	for age, want := range map[time.Duration]time.Duration{-60 * day: 0, -2 * day: 0, -day: 46 * day, 0: 45 * day, 44 * day: day, 46 * day: 0, 91 * day: 0} {
+
+	for age, want := range map[time.Duration]time.Duration{
+		-60 * day: 0,
+		-2 * day:  0,
+		-day:      46 * day,
+		0:         45 * day,
+		44 * day:  day,
+		46 * day:  0,
+		91 * day:  0,
+	} {
 		if got := UntilRenewal(c.Certificate, issued.Add(age)); got != want {
 			t.Errorf("at the age of %v it is due in %v, want %v", age, got, want)
 		}
@@ -25,7 +34,9 @@ func TestACertificateIsDueHalfWayAndWheneverItIsNotValid(t *testing.T) {
 func TestAnAuthorityFromAClockThatWasAheadIsTrusted(t *testing.T) {
 	cluster, err := NewCluster()
 	expect.NoError(t, err)
-	postdate := func(der, key []byte) []byte { // as an earlier release would have made it
+
+	// postdate returns a CA as an earlier release would have made it, with a clock that was ahead.
+	postdate := func(der, key []byte) []byte {
 		ca, err := x509.ParseCertificate(der)
 		expect.NoError(t, err)
 		if ca.NotBefore.After(time.Now().Add(-3650 * day)) {
@@ -36,9 +47,11 @@ func TestAnAuthorityFromAClockThatWasAheadIsTrusted(t *testing.T) {
 		expect.NoError(t, err)
 		return postdated
 	}
-	cluster.Ca, cluster.PeerCa = postdate(cluster.Ca, cluster.CaKey), postdate(cluster.PeerCa, cluster.PeerCaKey)
+	cluster.Ca = postdate(cluster.Ca, cluster.CaKey)
+	cluster.PeerCa = postdate(cluster.PeerCa, cluster.PeerCaKey)
+
 	a := newMember(t, cluster, "a")
-	config := a.showing(t, a.Certificate, a.Ca)
+	config := a.tlsWith(t, a.Certificate, a.Ca)
 	expect.Contains(t, handshake(t, config, config), `sees "a"`)
 	expect.Contains(t, handshake(t, PinnedTLS(Hash(a.Ca)), config), `sees ""`)
 
@@ -50,7 +63,7 @@ func TestAnAuthorityFromAClockThatWasAheadIsTrusted(t *testing.T) {
 	}
 	roots := x509.NewCertPool()
 	roots.AddCert(parse(PeerAuthority(cluster)))
-	peer := parse(IssuePeer(cluster, Holder{Name: "a", PublicKey: a.publicKey}, "a.test", time.Hour))
+	peer := parse(IssuePeer(cluster, a.subject(), "a.test", time.Hour))
 	_, err = peer.Verify(x509.VerifyOptions{Roots: roots, DNSName: "a.test"})
 	expect.NoError(t, err)
 }

@@ -1,0 +1,33 @@
+package authz
+
+import (
+	"testing"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+// releasedMessage is the text by which nodes of earlier releases recognize their removal.
+const releasedMessage = "this node has been removed from the cluster, and its tasks are stopped; " +
+	"to join again, move its data directory away and start with a token"
+
+func TestEarlierReleasesRecognizeARemoval(t *testing.T) {
+	got := status.Convert(RemovedStatus())
+	if got.Code() != codes.Unauthenticated || got.Message() != releasedMessage {
+		t.Errorf("the refusal is %v", got)
+	}
+}
+
+func TestARemovalIsRecognizedByItsDetailAlone(t *testing.T) {
+	reworded := status.Convert(RemovedStatus()).Proto()
+	reworded.Message = "other words"
+	if !IsRemovedStatus(status.ErrorProto(reworded)) {
+		t.Error("a removal in other words is not recognized")
+	}
+
+	for _, err := range []error{nil, ErrRemoved, status.Error(codes.Unauthenticated, releasedMessage)} {
+		if IsRemovedStatus(err) {
+			t.Errorf("%v is taken for a removal", err)
+		}
+	}
+}

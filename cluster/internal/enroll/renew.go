@@ -1,0 +1,134 @@
+package enroll
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"muster/cluster/internal/authz"
+	"muster/cluster/internal/identity"
+	"muster/cluster/internal/transport"
+	"muster/internal/auth/pki"
+	"muster/internal/base/loop"
+	"muster/pb"
+)
+
+const (
+	// checkInterval is how late a jump of the clock is noticed, and the longest pause between two tries to renew.
+	checkInterval = 5 * time.Second
+	// firstRetry is the pause after the first try. It doubles up to checkInterval.
+	firstRetry = 100 * time.Millisecond
+)
+
+var errIssuerClock = errors.New("this node's clock and the leader's disagree, so a new certificate is of no use; " +
+	identity.ClockAdvice)
+
+// Renewer renews a node's certificates half way through their life, and whenever they are not valid.
+type Renewer struct {
+	Identity  *identity.Identity
+	PeerFiles *identity.PeerFiles
+	// Lifetime is that of the certificates that a member signs for itself.
+	Lifetime time.Duration
+	// OnRemoved is called if a member says that this node has been removed.
+	OnRemoved func()
+	Log       *slog.Logger
+}
+
+// Run renews until ctx ends.
+func (r *Renewer) Run(ctx context.Context) {
+	retry := firstRetry
+	warned := false
+	for {
+		wait := r.untilRenewal()
+		if wait > 0 {
+			retry = firstRetry
+			warned = false
+		} else {
+			err := r.renew(ctx)
+			// The first few failures are usual at a start, and a warning is given only once.
+			keepsFailing := err != nil && retry > time.Second
+			if keepsFailing && !warned && ctx.Err() == nil {
+				r.warn(err)
+				warned = true
+			}
+			wait = retry
+			retry = min(2*retry, checkInterval)
+		}
+
+		if !loop.Sleep(ctx, min(wait, loop.Beat(checkInterval))) {
+			return
+		}
+	}
+}
+
+// untilRenewal covers etcd's certificate too. That is issued at each start of etcd,
+// by a clock that may have been wrong even though the node's own certificate is valid.
+func (r *Renewer) untilRenewal() time.Duration {
+	now := time.Now()
+	wait := pki.UntilRenewal(r.Identity.Credentials().Certificate, now)
+	if peer := r.PeerFiles.Certificate(); peer != nil {
+		wait = min(wait, pki.UntilRenewal(peer, now))
+	}
+	return wait
+}
+
+func (r *Renewer) warn(err error) {
+	_, expires := pki.Validity(r.Identity.Credentials().Certificate)
+	cause := transport.Describe(err)
+	if errors.Is(err, pki.ErrCertificateDates) {
+		cause += "; " + identity.ClockAdvice
+	}
+	r.Log.Warn("cannot renew the certificate yet", "expires", expires, "error", cause)
+}
+
+func (r *Renewer) renew(ctx context.Context) error {
+	if r.Identity.IsWorker() {
+		return r.askMembers(ctx)
+	}
+
+	renewed, err := pki.Issue(r.Identity.Credentials(), r.Identity.Subject(), r.Lifetime)
+	if err != nil {
+		return r.Identity.DamageError(err)
+	}
+	return errors.Join(r.Identity.SetCredentials(renewed), r.PeerFiles.Issue())
+}
+
+// askMembers asks each member in turn for a new certificate. If none gives one, it returns the last error.
+func (r *Renewer) askMembers(ctx context.Context) error {
+	signed, err := pki.NewRequest(r.Identity.Name(), r.Identity.Key())
+	if err != nil {
+		return r.Identity.DamageError(err)
+	}
+	request := &pb.RenewRequest{CertificateRequest: signed}
+	caHash := pki.Hash(r.Identity.Credentials().Ca)
+
+	var lastErr error
+	for _, address := range r.Identity.Members() {
+		renewed, err := callAnonymously(ctx, address, caHash, pb.MembershipClient.Renew, request)
+		if err == nil {
+			return r.accept(renewed)
+		}
+		if authz.IsRemovedStatus(err) {
+			r.OnRemoved()
+		}
+		lastErr = err
+	}
+	return lastErr
+}
+
+// accept takes a certificate that the leader has signed by its own clock.
+// A worker never gives up one that is valid for one that is not.
+func (r *Renewer) accept(renewed *pb.Credentials) error {
+	now := time.Now()
+	if pki.ValidAt(r.Identity.Credentials().Certificate, now) && !pki.ValidAt(renewed.Certificate, now) {
+		return errIssuerClock
+	}
+	if err := r.Identity.SetCredentials(renewed); err != nil {
+		return err
+	}
+	if pki.UntilRenewal(renewed.Certificate, now) == 0 {
+		return errIssuerClock
+	}
+	return nil
+}

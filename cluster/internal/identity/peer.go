@@ -1,0 +1,80 @@
+package identity
+
+import (
+	"encoding/pem"
+	"errors"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"muster/cluster/internal/privatefile"
+	"muster/internal/auth/pki"
+)
+
+// PeerFiles are the PEM files with which a member's etcd talks to its peers. etcd
+// reads the certificate at each handshake, so a new one needs no restart.
+type PeerFiles struct {
+	identity *Identity
+	dir      string
+	host     string
+	lifetime time.Duration
+
+	mu          sync.Mutex // held while the files are written, and guards certificate
+	certificate []byte
+}
+
+// NewPeerFiles returns the files for an etcd that is reached at host. It writes nothing yet.
+func NewPeerFiles(id *Identity, host string, lifetime time.Duration) *PeerFiles {
+	return &PeerFiles{identity: id, dir: filepath.Join(filepath.Dir(id.path), "peer"), host: host, lifetime: lifetime}
+}
+
+// CertFile returns the path of the certificate.
+func (p *PeerFiles) CertFile() string { return filepath.Join(p.dir, "cert.pem") }
+
+// KeyFile returns the path of the private key.
+func (p *PeerFiles) KeyFile() string { return filepath.Join(p.dir, "key.pem") }
+
+// CAFile returns the path of the CA for peers.
+func (p *PeerFiles) CAFile() string { return filepath.Join(p.dir, "ca.pem") }
+
+// Certificate returns the certificate that Issue last wrote, or nil if it has written none.
+func (p *PeerFiles) Certificate() []byte {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.certificate
+}
+
+// Issue signs a new certificate, and writes all three files.
+func (p *PeerFiles) Issue() error {
+	credentials := p.identity.Credentials()
+	certificate, err := pki.IssuePeer(credentials, p.identity.Subject(), p.host, p.lifetime)
+	if err != nil {
+		return p.identity.DamageError(err)
+	}
+	ca, err := pki.PeerAuthority(credentials)
+	if err != nil {
+		return p.identity.DamageError(err)
+	}
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := os.MkdirAll(p.dir, 0o700); err != nil {
+		return err
+	}
+	err = errors.Join(
+		writePEM(p.CertFile(), "CERTIFICATE", certificate),
+		writePEM(p.KeyFile(), "PRIVATE KEY", p.identity.Key()),
+		writePEM(p.CAFile(), "CERTIFICATE", ca),
+	)
+	if err != nil {
+		return err
+	}
+	p.certificate = certificate
+	return nil
+}
+
+// writePEM need not be durable, because each start of etcd writes the files again.
+func writePEM(path, blockType string, der []byte) error {
+	return privatefile.Replace(path, pem.EncodeToMemory(&pem.Block{Type: blockType, Bytes: der}))
+}
