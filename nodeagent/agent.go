@@ -1,38 +1,24 @@
-// Package nodeagent runs the allocs that the leader assigns to one node. It
-// knows the cluster through the Dispatcher service alone, and goes on without it.
-//
-//	session.go  the stream to the leader, with pause.go
-//	set.go      taking in an assignment set
-//	runner.go   one alloc, with task.go, lifecycle.go, health.go and leave.go
-//	start.go    what comes before a task's start, with env.go and dirs.go
-//	inputs.go   artifacts and templates, with template.go and rerender.go
-//	offers.go   an alloc's part in discovery, which dns.go serves
-//	drivers.go  the verbs that internal/process and internal/docker supply
-//	outside.go  the keeper, which is parent to the tasks, and the sweep after a node
 package nodeagent
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
-	"path/filepath"
 	"sync"
 	"time"
 
+	"github.com/jonboulle/clockwork"
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 
 	"muster/internal/base/groupcommit"
 	"muster/internal/base/loop"
-	"muster/internal/base/recordfile"
+	"muster/internal/job/constraint"
+	"muster/nodeagent/internal/allocrunner"
+	"muster/nodeagent/internal/driver"
 	"muster/nodeagent/internal/keeper"
-	"muster/nodeagent/internal/nameserver"
 	"muster/nodeagent/internal/watch"
 	"muster/pb"
 )
-
-// leaderPatience is how long an agent that has just started waits for a set
-// before it starts tasks by what it last knew. They may have been replaced.
-const leaderPatience = 30 * time.Second
 
 // Config is what an agent needs.
 type Config struct {
@@ -40,182 +26,178 @@ type Config struct {
 	Name      string
 	NodeID    string
 	ClusterID string
-	Info      *pb.NodeInfo
-	// DNS is the HOST:PORT to serve it on, or empty.
+	// Info describes the node, as completed by Describe. Run adds what it finds out when it starts.
+	Info *pb.NodeInfo
+	// DNS is the HOST:PORT to serve DNS on, or empty for none.
 	DNS string
 	// Ephemeral ends the tasks with the agent.
 	Ephemeral bool
 	// Leader waits until there is a leader, and returns a connection that is
-	// closed when that one is succeeded.
+	// closed when another takes its place.
 	Leader func(context.Context) (*grpc.ClientConn, error)
-	Log    *slog.Logger
+	// Clock is nil for the real one.
+	Clock clockwork.Clock
+	Log   *slog.Logger
 }
 
-// agent is the agent of one node.
+// agent is the parts of a node that outlast a session.
 type agent struct {
 	Config
-	records *recordfile.File
-	keeper  *keeper.Client
-	drivers drivers
+	allocs  *allocSet
+	drivers *driver.Set
+	lease   *lease
+	stalls  *stallDetector
 
-	watch      *watch.Client
-	nameserver *nameserver.Server // nil without DNS
-
-	life     context.Context // of the runners
-	workers  sync.WaitGroup
-	settled  chan struct{} // closed when tasks may be started
-	settle   func()
-	news     chan struct{}    // receives when unsent has grown
-	beatNow  chan struct{}    // receives when a task waits for a lease
-	adopting sync.WaitGroup   // runners that have yet to find out what an earlier agent left
-	litter   chan struct{}    // receives when an alloc's files may be due to go
-	rush     groupcommit.Rush // of starts
-	pauses   pauses
-
-	recording sync.Mutex // held, before mu, while allocs come into the records or go from them
-
-	mu     sync.Mutex // guards the fields below, and each alloc
-	stamp  *pb.SetStamp
-	allocs map[string]*alloc
-	specs  map[specKey]*pb.JobSpec
-	unsent map[string]*pb.Status
+	heartbeatNow   chan struct{} // receives when the next heartbeat should not wait for its time
+	driversChanged chan struct{} // receives when a driver has become available, or stopped being so
 }
 
-// alloc is what the agent holds of one alloc, from its assignment until its files go.
-type alloc struct {
-	held   *pb.HeldAlloc
-	status *pb.Status // nil until there is something to report
-	runner *runner    // nil once the alloc has ended
-}
+// Run adopts what the data directory holds, and serves until ctx ends. The tasks go on after that.
+func Run(ctx context.Context, config Config) error { return run(ctx, config, registry) }
 
-type specKey struct {
-	jobID   string
-	version uint32
-}
-
-func specOf(a *pb.Assignment) specKey { return specKey{a.GetPlaced().GetJobId(), a.Version} }
-
-// The keys of the agent's records.
-const (
-	stampKey       = "stamp"
-	heldPrefix     = "held/"
-	progressPrefix = "progress/"
-	specPrefix     = "spec/"
-)
-
-func (k specKey) record() string { return fmt.Sprintf("%s%s/%d", specPrefix, k.jobID, k.version) }
-
-// Run takes up what the data directory holds, and serves until ctx ends. The
-// tasks go on after that.
-func Run(ctx context.Context, config Config) error {
-	a := &agent{
-		Config:  config,
-		watch:   watch.New(config.Leader),
-		settled: make(chan struct{}),
-		news:    make(chan struct{}, 1),
-		litter:  make(chan struct{}, 1),
-		beatNow: make(chan struct{}, 1),
-		pauses:  pauses{limit: config.Info.Timeout.AsDuration() / 2, awake: time.Now()},
-		allocs:  map[string]*alloc{},
-		specs:   map[specKey]*pb.JobSpec{},
+func run(ctx context.Context, config Config, registry driver.Registry) error {
+	if config.Clock == nil {
+		config.Clock = clockwork.NewRealClock()
 	}
-	a.settle = sync.OnceFunc(func() { close(a.settled) })
-	defer time.AfterFunc(leaderPatience, a.settle).Stop()
+	a := &agent{
+		Config:         config,
+		stalls:         newStallDetector(config.Clock, config.Info.Timeout.AsDuration()/2),
+		heartbeatNow:   make(chan struct{}, 1),
+		driversChanged: make(chan struct{}, 1),
+	}
+	watcher := watch.New(a.Leader)
 
-	stopDNS, err := a.serveDNS()
+	dns, err := startDNS(a.DNS, watcher, a.Log)
 	if err != nil {
 		return err
 	}
-	defer stopDNS()
-	if a.records, err = recordfile.Open(filepath.Join(a.DataDir, "agent.db"), time.Second); err != nil {
+	defer dns.close()
+
+	records, err := openRecords(a.DataDir)
+	if err != nil {
 		return err
 	}
-	defer a.records.Close()
-	if a.keeper, err = keeper.Connect(ctx, a.DataDir, a.Ephemeral, a.Log); err != nil {
+	defer records.close()
+
+	keeperClient, err := keeper.Connect(ctx, a.DataDir, a.Ephemeral, a.Log)
+	if err != nil {
 		return err
 	}
-	defer a.keeper.Close()
-	if why := a.keeper.NoLimits; why != "" {
+	defer keeperClient.Close()
+	if why := keeperClient.NoLimits; why != "" {
 		a.Log.Warn("memory limits are not enforced", "cause", why)
 		a.Info.Warnings = append(a.Info.Warnings, "memory limits are not enforced: "+why)
 	}
 	a.Info.Disk = diskSize(a.DataDir)
-	closeDrivers, err := a.openDrivers()
+
+	a.allocs = newAllocSet(a.ClusterID, records, a.Log)
+	a.lease = &lease{dataDir: a.DataDir, allocs: a.allocs, log: a.Log}
+	defer a.Clock.AfterFunc(allocrunner.LeaderTimeout, a.allocs.markReady).Stop()
+
+	a.drivers, err = registry.Open(a.driverConfig(keeperClient, dns), a.Info.Drivers)
 	if err != nil {
 		return err
 	}
-	defer closeDrivers()
+	defer a.drivers.Close()
 
-	var stop context.CancelFunc
-	a.life, stop = context.WithCancel(ctx)
-	defer a.workers.Wait()
-	defer stop()
-	a.workers.Go(func() { a.watch.Run(a.life) })
-	if err := a.recover(); err != nil {
+	return a.serve(ctx, watcher)
+}
+
+// serve runs the agent's goroutines until ctx ends, and waits for them.
+func (a *agent) serve(ctx context.Context, watcher *watch.Client) error {
+	ctx, cancel := context.WithCancel(ctx)
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	defer cancel()
+	workers.Go(func() { watcher.Run(ctx) })
+
+	starts := &groupcommit.Rush{}
+	launch := func(r *allocrunner.Runner, predecessors []*allocrunner.Runner) {
+		workers.Go(func() { r.Run(ctx, predecessors) })
+	}
+	// This waits for the runners to adopt their tasks, so that the first reports say what is, and not what was.
+	if err := a.allocs.restore(a.runnerConfig(watcher, starts), launch); err != nil {
 		return err
 	}
-	a.adopting.Wait() // so that the first reports say what is, and not what was
-	if engine := a.drivers.docker; engine != nil {
-		engine.Watch(func() { loop.Poke(a.drivers.changed) })
-	}
-	a.workers.Go(a.clearLitter)
-	a.workers.Go(func() { a.pauses.watch(a.life) })
+	a.drivers.Watch(func() { loop.Poke(a.driversChanged) })
+
+	gc := &collector{dataDir: a.DataDir, allocs: a.allocs, drivers: a.drivers, starts: starts, clock: a.Clock, log: a.Log}
+	workers.Go(func() { gc.run(ctx) })
+	workers.Go(func() { a.stalls.run(ctx) })
+
 	a.stayConnected(ctx)
 	return nil
 }
 
-// recover takes up the allocs of the agent before this one.
-func (a *agent) recover() error {
-	stamp, err := recordfile.Load[pb.SetStamp](a.records, stampKey)
-	if err != nil {
-		return err
+func (a *agent) runnerConfig(watcher *watch.Client, starts *groupcommit.Rush) *allocrunner.Config {
+	return &allocrunner.Config{
+		Node:     constraint.Node{Name: a.Name, ID: a.NodeID, Info: a.Info},
+		DataDir:  a.DataDir,
+		CoreMHz:  coreShare(a.Info),
+		BootTime: a.Clock.Now().Add(-keeper.Uptime()),
+		Agent:    runnerHost{agent: a},
+		Drivers:  a.drivers,
+		Watch:    watcher,
+		Ready:    a.allocs.ready,
+		Starts:   starts,
+		Clock:    a.Clock,
+		Log:      a.Log,
 	}
-	versions, err := recordfile.Load[pb.AssignedVersion](a.records, specPrefix)
-	if err != nil {
-		return err
-	}
-	held, err := recordfile.Load[pb.HeldAlloc](a.records, heldPrefix)
-	if err != nil {
-		return err
-	}
-	progress, err := recordfile.Load[pb.AllocProgress](a.records, progressPrefix)
-	if err != nil {
-		return err
-	}
-
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.stamp = stamp[""]
-	for _, v := range versions {
-		a.specs[specKey{v.JobId, v.Version}] = v.Spec
-	}
-	var fresh []*runner
-	for id, h := range held {
-		al := &alloc{held: h, status: progress[id].GetStatus()}
-		a.allocs[id] = al
-		if !al.status.Ended() && a.specs[specOf(h.Assignment)] != nil {
-			al.runner = newRunner(a, a.orderFor(h), progress[id], true)
-			al.status = al.runner.reported
-			fresh = append(fresh, al.runner)
-		}
-	}
-	a.launch(fresh)
-	loop.Poke(a.litter)
-	return nil
 }
 
-// report queues an alloc's status for the leader.
-func (a *agent) report(id string, status *pb.Status) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	al := a.allocs[id]
-	al.status = status
-	if status.Ended() {
-		al.runner = nil
-		loop.Poke(a.litter)
+// description returns what the node tells the leader of itself at the start of a session.
+// That is its Info, less the drivers that are not available now.
+func (a *agent) description() *pb.NodeInfo {
+	info := proto.CloneOf(a.Info)
+	info.Drivers = nil
+	for _, name := range a.Info.Drivers {
+		if a.drivers.Available(name) {
+			info.Drivers = append(info.Drivers, name)
+		} else {
+			delete(info.Attributes, driverAttribute(name))
+		}
 	}
-	if a.unsent != nil { // else the next session begins with every status anyway
-		a.unsent[id] = status
-		loop.Poke(a.news)
+	return info
+}
+
+// withdrawalTimeout is how long a stop waits for the cluster to know that its services have left.
+const withdrawalTimeout = 2 * time.Second
+
+// runnerHost is the agent as its runners see it. It implements allocrunner.Agent.
+type runnerHost struct{ agent *agent }
+
+func (h runnerHost) SaveProgress(allocID string, progress *pb.AllocProgress) error {
+	return h.agent.allocs.records.saveProgress(allocID, progress)
+}
+
+func (h runnerHost) Report(allocID string, status *pb.Status) {
+	h.agent.allocs.setStatus(allocID, status)
+}
+
+func (h runnerHost) HasEnded(allocID string) bool {
+	runner, held := h.agent.allocs.lookup(allocID)
+	return held && runner == nil
+}
+
+func (h runnerHost) LeaseAge() time.Duration { return h.agent.lease.age() }
+
+func (h runnerHost) RequestLease() { loop.Poke(h.agent.heartbeatNow) }
+
+// AwaitWithdrawal gives up on any error, since a task must stop with or without a leader.
+func (h runnerHost) AwaitWithdrawal(ctx context.Context, withdrawal *pb.Withdrawal) {
+	ctx, cancel := context.WithTimeout(ctx, withdrawalTimeout)
+	defer cancel()
+	if conn, err := h.agent.Leader(ctx); err == nil {
+		_, _ = pb.NewDispatcherClient(conn).AwaitWithdrawal(ctx, withdrawal)
+	}
+}
+
+// sleep reports whether the time passed before ctx ended.
+func sleep(ctx context.Context, clock clockwork.Clock, d time.Duration) bool {
+	select {
+	case <-clock.After(d):
+		return true
+	case <-ctx.Done():
+		return false
 	}
 }

@@ -3,6 +3,7 @@ package nodeagent
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net/netip"
 	"sync"
 
@@ -13,53 +14,73 @@ import (
 	"muster/pb"
 )
 
-// maxNames is how many services DNS keeps up with before it drops those that are not asked for.
-const maxNames = 10_000
+// maxFollowedServices is how many services DNS keeps up with before it drops those that are no longer asked for.
+const maxFollowedServices = 10_000
 
-// serveDNS follows each service from the first query for it, so that it can go on answering with no leader.
-func (a *agent) serveDNS() (stop func(), err error) {
-	if a.DNS == "" {
-		return func() {}, nil
-	}
-	names := a.watch.Interest()
-	a.nameserver = nameserver.New(nameserver.Config{
-		Upstreams: nameserver.HostUpstreams,
-		Instances: func(ctx context.Context, name string) ([]*pb.Instance, error) {
-			if names.Len() >= maxNames {
-				names.Sweep()
-			}
-			answer, err := names.Ask(ctx, watch.Query{Kind: pb.Query_service, Name: name})
-			return answer.GetInstances(), err
-		},
-	})
-	return a.nameserver.Close, a.nameserver.Listen(a.DNS)
+// dnsServer answers DNS queries for the cluster's services.
+type dnsServer struct {
+	server *nameserver.Server
+	log    *slog.Logger
+
+	mu     sync.Mutex // guards the opening of a gateway's port, and warned
+	warned bool
 }
 
-// nameserversAt has DNS answer where containers reach the host, on the one port
-// that a resolver can be pointed at. They get no second server: musl asks all at
-// once, and would take its word that a service does not exist.
-func (a *agent) nameserversAt() func(gateway netip.Addr) []netip.Addr {
-	if a.nameserver == nil {
+// startDNS returns nil if address is empty. The server follows each service from the
+// first query for it, so that it can go on answering with no leader.
+func startDNS(address string, watcher *watch.Client, log *slog.Logger) (*dnsServer, error) {
+	if address == "" {
+		return nil, nil
+	}
+
+	services := watcher.Interest()
+	instances := func(ctx context.Context, name string) ([]*pb.Instance, error) {
+		if services.Len() >= maxFollowedServices {
+			services.Sweep()
+		}
+		answer, err := services.Ask(ctx, watch.Query{Kind: pb.Query_service, Name: name})
+		return answer.GetInstances(), err
+	}
+	server := nameserver.New(nameserver.Config{Upstreams: nameserver.HostUpstreams, Instances: instances})
+	if err := server.Listen(address); err != nil {
+		return nil, err
+	}
+	return &dnsServer{server: server, log: log}, nil
+}
+
+func (d *dnsServer) close() {
+	if d != nil {
+		d.server.Close()
+	}
+}
+
+// serveAtGateway also answers at the address where containers reach the host, on port 53,
+// the only one that a resolver can be pointed at. It returns the servers that they should use.
+// They get no second one: musl asks all at once, and would take its word that a service does not exist.
+func (d *dnsServer) serveAtGateway(gateway netip.Addr) []netip.Addr {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+
+	err := d.listenAt(gateway)
+	if err != nil && !d.warned {
+		d.log.Warn("containers cannot ask this node's DNS", "error", err)
+	}
+	d.warned = err != nil
+
+	// Whoever has the port is there for containers too, as another node on the same engine is.
+	if err != nil && !errors.Is(err, unix.EADDRINUSE) {
 		return nil
 	}
-	var opening sync.Mutex // guards the opening of the port, and warned
-	var warned bool
-	return func(gateway netip.Addr) []netip.Addr {
-		opening.Lock()
-		defer opening.Unlock()
-		var err error
-		if address := netip.AddrPortFrom(gateway, 53); !gateway.IsValid() {
-			err = errors.New("the engine has no default network")
-		} else if !a.nameserver.ListensAt(address) {
-			err = a.nameserver.Listen(address.String())
-		}
-		if err != nil && !warned {
-			a.Log.Warn("containers cannot ask this node's DNS", "error", err)
-		}
-		// Whoever has the port is there for containers too, as another node on this engine is.
-		if warned = err != nil; err != nil && !errors.Is(err, unix.EADDRINUSE) {
-			return nil
-		}
-		return []netip.Addr{gateway}
+	return []netip.Addr{gateway}
+}
+
+func (d *dnsServer) listenAt(gateway netip.Addr) error {
+	if !gateway.IsValid() {
+		return errors.New("the engine has no default network")
 	}
+	address := netip.AddrPortFrom(gateway, 53)
+	if d.server.ListensAt(address) {
+		return nil
+	}
+	return d.server.Listen(address.String())
 }

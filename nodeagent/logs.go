@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"muster/nodeagent/internal/allocdir"
 	"muster/nodeagent/internal/tasklog"
 	"muster/pb"
 )
@@ -14,110 +15,142 @@ import (
 // someone follows costs less than a watch on every task's directory.
 const followInterval = 50 * time.Millisecond
 
-// sendLogs answers a request on a stream of its own, so that a slow reader
-// cannot hold up the session.
+// sendLogs answers a request for logs on a stream of its own, so that a slow reader cannot hold up the session.
 func (a *agent) sendLogs(ctx context.Context, client pb.DispatcherClient, req *pb.LogRequest) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := client.SendLogs(ctx)
-	if err != nil || stream.Send(&pb.LogReply{Request: req.Id}) != nil {
+	if err != nil {
 		return
 	}
+	if err := stream.Send(&pb.LogReply{Request: req.Id}); err != nil {
+		return
+	}
+
 	// The leader answers only when it wants no more.
-	unwanted := make(chan struct{})
+	leaderDone := make(chan struct{})
 	go func() {
-		defer close(unwanted)
+		defer close(leaderDone)
 		_ = stream.RecvMsg(&pb.SendLogsResponse{})
 	}()
 	defer func() {
 		_ = stream.CloseSend()
-		<-unwanted
+		<-leaderDone
 	}()
 
+	send := func(chunk *pb.LogChunk) error { return stream.Send(&pb.LogReply{Chunk: chunk}) }
 	var logs []*allocLog
 	for _, id := range req.Allocs {
-		log := &allocLog{agent: a, id: id, req: req, readers: map[tasklog.Stream]*tasklog.Reader{}}
+		log := &allocLog{
+			id:      id,
+			dir:     allocdir.For(a.DataDir, id).Logs(),
+			allocs:  a.allocs,
+			req:     req,
+			send:    send,
+			readers: map[tasklog.Stream]*tasklog.Reader{},
+		}
 		defer log.close()
 		logs = append(logs, log)
 	}
-	send := func(chunk *pb.LogChunk) error { return stream.Send(&pb.LogReply{Chunk: chunk}) }
-	for buf := tasklog.NewBuffer(); ; {
-		logs = slices.DeleteFunc(logs, func(log *allocLog) bool { return !log.catchUp(buf, send) })
+
+	buf := tasklog.NewBuffer()
+	for {
+		var following []*allocLog
+		for _, log := range logs {
+			if log.sendNew(buf) {
+				following = append(following, log)
+			}
+		}
+		logs = following
 		if len(logs) == 0 {
 			return
 		}
+
 		select {
-		case <-time.After(followInterval):
-		case <-unwanted:
+		case <-a.Clock.After(followInterval):
+		case <-leaderDone:
 			return
 		}
 	}
 }
 
-// allocLog reads the streams of one alloc.
+// allocLog reads the output of one alloc for one request.
 type allocLog struct {
-	agent   *agent
-	id      string
-	req     *pb.LogRequest
-	readers map[tasklog.Stream]*tasklog.Reader
-	begun   bool
+	id     string
+	dir    string
+	allocs *allocSet
+	req    *pb.LogRequest
+	send   func(*pb.LogChunk) error
+
+	readers   map[tasklog.Stream]*tasklog.Reader
+	following bool // the output that existed when the request came has been sent
 }
 
-// catchUp sends what is new, and reports whether there may be more later.
-func (l *allocLog) catchUp(buf []byte, send func(*pb.LogChunk) error) bool {
-	notice := func(text string) bool {
-		_ = send(&pb.LogChunk{Cursor: &pb.LogCursor{Alloc: l.id}, Notice: text})
+// sendNew sends the output that has come since the last call, and reports whether there may be more later.
+func (l *allocLog) sendNew(buf []byte) (more bool) {
+	runner, held := l.allocs.lookup(l.id)
+	if !held {
+		if !l.following {
+			l.sendNotice("the node no longer has this output")
+		}
 		return false
 	}
-	l.agent.mu.Lock()
-	al := l.agent.allocs[l.id]
-	more := al != nil && al.runner != nil && l.req.Options.GetFollow()
-	l.agent.mu.Unlock()
-	if al == nil {
-		return !l.begun && notice("the node no longer has this output")
-	}
+	more = runner != nil && l.req.Options.GetFollow()
 
-	streams := tasklog.List(l.agent.logDir(l.id))
-	for _, s := range slices.SortedFunc(maps.Keys(streams), tasklog.Stream.Compare) {
-		if only := l.req.Options.GetTask(); only != "" && only != s.Task {
+	files := tasklog.List(l.dir)
+	for _, stream := range slices.SortedFunc(maps.Keys(files), tasklog.Stream.Compare) {
+		if only := l.req.Options.GetTask(); only != "" && only != stream.Task {
 			continue
 		}
-		if l.readers[s] == nil {
-			l.readers[s] = l.open(s, streams[s])
-		}
-		// This ends however fast the task writes, since it goes no further than the listed files.
-		for {
-			chunk, err := l.readers[s].Next(streams[s], !more, buf)
-			if err != nil {
-				return notice(err.Error())
-			}
-			if chunk == nil {
-				break
-			}
-			if chunk.Cursor.Alloc = l.id; send(chunk) != nil {
-				return false
-			}
+		if !l.sendStream(stream, files[stream], !more, buf) {
+			return false
 		}
 	}
-	l.begun = true
+	l.following = true
 	return more
 }
 
-func (l *allocLog) open(s tasklog.Stream, files []uint32) *tasklog.Reader {
-	dir := l.agent.logDir(l.id)
-	for _, c := range l.req.Resume {
-		if c.Alloc == l.id && c.Task == s.Task && c.Stream == s.Kind {
-			return tasklog.NewReader(dir, s, c.File, c.Offset)
+// sendStream sends what is new in one stream, and reports whether that worked. It ends
+// however fast the task writes, since it goes no further than the listed files.
+func (l *allocLog) sendStream(stream tasklog.Stream, files []uint32, final bool, buf []byte) bool {
+	if l.readers[stream] == nil {
+		l.readers[stream] = l.open(stream, files)
+	}
+	for {
+		chunk, err := l.readers[stream].Next(files, final, buf)
+		if err != nil {
+			l.sendNotice(err.Error())
+			return false
+		}
+		if chunk == nil {
+			return true
+		}
+		chunk.Cursor.Alloc = l.id
+		if err := l.send(chunk); err != nil {
+			return false
 		}
 	}
-	if options := l.req.Options; options != nil && options.Tail != nil && !l.begun {
-		return tasklog.NewTailReader(dir, s, files, int(*options.Tail))
+}
+
+func (l *allocLog) sendNotice(text string) {
+	_ = l.send(&pb.LogChunk{Cursor: &pb.LogCursor{Alloc: l.id}, Notice: text}) // nothing more is sent either way
+}
+
+// open returns a reader at the place that the request asks for. A stream that appears while it is followed is read from its start.
+func (l *allocLog) open(stream tasklog.Stream, files []uint32) *tasklog.Reader {
+	for _, cursor := range l.req.Resume {
+		if cursor.Alloc == l.id && cursor.Task == stream.Task && cursor.Stream == stream.Kind {
+			return tasklog.NewReader(l.dir, stream, cursor.File, cursor.Offset)
+		}
 	}
-	return tasklog.NewReader(dir, s, 0, 0)
+	if options := l.req.Options; options != nil && options.Tail != nil && !l.following {
+		return tasklog.NewTailReader(l.dir, stream, files, int(*options.Tail))
+	}
+	return tasklog.NewReader(l.dir, stream, 0, 0)
 }
 
 func (l *allocLog) close() {
-	for _, r := range l.readers {
-		r.Close()
+	for _, reader := range l.readers {
+		reader.Close()
 	}
 }

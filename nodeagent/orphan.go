@@ -3,49 +3,43 @@ package nodeagent
 import (
 	"cmp"
 	"slices"
-	"time"
 
+	"muster/nodeagent/internal/allocrunner"
 	"muster/pb"
 )
 
-// This file is about a cluster that has been restored to an earlier state. The
-// node has run things since that the state does not know, and is assigned things that are long done.
+// When a cluster is restored to an earlier state, a node may be running allocs that the
+// state does not know. Those are orphans. They run on until an operator dismisses them.
 
-// mostOrphans bounds the orphans that a node lists. The rest show as those go.
-const mostOrphans = 500
+// maxOrphans bounds the orphans that a node lists. The rest show as those go.
+const maxOrphans = 500
 
-// orphanedBy reports whether an alloc that an update leaves out is to run on all the same.
-// One that still waits for the answer to its claim is not, as no leader will give that now.
-func (al *alloc) orphanedBy(update *pb.SetUpdate, last *pb.SetStamp) bool {
-	assignment := al.held.Assignment
-	restored := update.Stamp.Epoch != last.GetEpoch() && !al.held.Released && !assignment.Stop && mayStart(assignment)
-	return al.runner != nil && (restored || al.held.Orphan) && !slices.Contains(update.Dismiss, assignment.Alloc)
+// orphanedBy reports whether an alloc that an update leaves out is to run on all the
+// same. last is the stamp of the update before it.
+func (e *allocEntry) orphanedBy(update *pb.SetUpdate, last *pb.SetStamp) bool {
+	assignment := e.held.Assignment
+	if e.runner == nil || slices.Contains(update.Dismiss, assignment.Alloc) {
+		return false
+	}
+	if e.held.Orphan {
+		return true
+	}
+
+	restored := update.Stamp.Epoch != last.GetEpoch()
+	stopping := e.held.Released || assignment.Stop
+	// An alloc that still waits for the answer to its claim is stopped, since no leader will give that now.
+	return restored && !stopping && allocrunner.ClaimSettled(assignment)
 }
 
-func (a *agent) orphans() (orphans []*pb.Orphan) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for id, al := range a.allocs {
-		if al.held.Orphan && al.runner != nil {
-			o := al.runner.order.Load()
-			orphans = append(orphans, &pb.Orphan{Alloc: id, Namespace: o.spec.Namespace, Job: o.spec.Name, Placed: o.Placed})
+// orphans lists the orphans that run, in order of id.
+func (s *allocSet) orphans() []*pb.Orphan {
+	var orphans []*pb.Orphan
+	s.eachLive(func(entry *allocEntry) {
+		if entry.held.Orphan {
+			alloc := entry.runner.Alloc()
+			orphans = append(orphans, &pb.Orphan{Alloc: alloc.ID(), Namespace: alloc.Job.Namespace, Job: alloc.Job.Name, Placed: alloc.Placed})
 		}
-	}
-	slices.SortFunc(orphans, func(x, y *pb.Orphan) int { return cmp.Compare(x.Alloc, y.Alloc) })
-	return orphans[:min(len(orphans), mostOrphans)]
-}
-
-// barred reports whether work that this node has not begun may have been done since, here or elsewhere.
-func (r *runner) barred() bool {
-	return r.firstStart == nil && (r.current.spent || r.current.Run.GetSealed())
-}
-
-func (r *runner) forgo(t *task, now time.Time) {
-	if !r.current.spec.Batch() {
-		t.enter(pb.TaskStatus_stopped, now)
-		return
-	}
-	t.enter(pb.TaskStatus_lost, now)
-	t.status.Cause = "it was unfinished in the state that was restored, and may have run since"
-	r.failure = r.describe(t)
+	})
+	slices.SortFunc(orphans, func(a, b *pb.Orphan) int { return cmp.Compare(a.Alloc, b.Alloc) })
+	return orphans[:min(len(orphans), maxOrphans)]
 }

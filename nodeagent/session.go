@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/jonboulle/clockwork"
 	"google.golang.org/protobuf/proto"
 
 	"muster/internal/base/loop"
@@ -18,218 +19,272 @@ import (
 
 const (
 	// A node sends this many heartbeats within its timeout, and gives up on a
-	// leader that has let missedHeartbeats go unanswered.
-	heartbeats       = 5
-	missedHeartbeats = 3
+	// leader that has let maxMissedHeartbeats go unanswered.
+	heartbeatsPerTimeout = 5
+	maxMissedHeartbeats  = 3
 
-	reportBytes     = 256 << 10
-	goodbyePatience = time.Second
+	// goodbyeTimeout is how long the stream outlasts an agent that is shutting down.
+	goodbyeTimeout = time.Second
+
+	// The wait between two sessions doubles between these bounds.
+	minReconnectDelay = 10 * time.Millisecond
+	maxReconnectDelay = 500 * time.Millisecond
 )
+
+var errDriversChanged = errors.New("the node's drivers have changed, which a new session tells")
 
 // stayConnected holds one session after another until ctx ends.
 func (a *agent) stayConnected(ctx context.Context) {
-	const shortest, longest = 10 * time.Millisecond, 500 * time.Millisecond
-	pause, complained := shortest, false
-	for lastGood := time.Now(); ; pause = min(2*pause, longest) {
+	delay := minReconnectDelay
+	lastConnected := a.Clock.Now()
+	warned := false
+	for {
 		s := &session{agent: a, applied: make(chan uint64, 1), committed: make(chan struct{}, 1)}
 		err := s.run(ctx)
 		if ctx.Err() != nil {
 			return
 		}
-		if s.established {
-			pause, complained, lastGood = shortest, false, time.Now()
+		if s.hasFullSet {
+			delay = minReconnectDelay
+			lastConnected = a.Clock.Now()
+			warned = false
 		}
-		// An election is no news. Being out of touch for longer is.
-		if !complained && time.Since(lastGood) > a.Info.Timeout.AsDuration() {
+
+		// An election is not worth a warning. Being out of touch for longer is.
+		if !warned && a.Clock.Since(lastConnected) > a.Info.Timeout.AsDuration() {
 			a.Log.Warn("no session with the leader; tasks keep running", "error", err)
-			complained = true
+			warned = true
 		}
-		select {
-		case <-time.After(pause/2 + rand.N(pause)):
-		case <-ctx.Done():
+		if !sleep(ctx, a.Clock, delay/2+rand.N(delay)) {
 			return
 		}
+		delay = min(2*delay, maxReconnectDelay)
 	}
 }
 
-// session is one stream to the leader. One goroutine sends and one receives.
+// session is one stream to the leader. One goroutine sends on it, and one receives.
 type session struct {
 	*agent
-	client pb.DispatcherClient
-	stream pb.Dispatcher_SessionClient
+	client  pb.DispatcherClient
+	stream  pb.Dispatcher_SessionClient
+	helpers sync.WaitGroup // the sender, and the answers to the leader's requests
 
-	applied     chan uint64   // the newest update that is on disk
-	committed   chan struct{} // the report in flight is committed
-	established bool          // a set has been applied
+	// The receiver tells the sender through these.
+	applied   chan uint64   // the number of the newest update that is on disk
+	committed chan struct{} // the report in flight is committed
+
+	// These are the receiver's own.
+	lastUpdate uint64        // the number of the last update that came
+	partial    *pb.SetUpdate // the chunks so far of an update that is not complete
+	hasFullSet bool          // a set has been applied, so further updates are diffs
 }
 
+// run returns why the session ended.
 func (s *session) run(ctx context.Context) error {
 	conn, err := s.Leader(ctx)
 	if err != nil {
 		return err
 	}
-	if s.pauses.take() {
+	if s.stalls.takeStall() {
 		s.catchUp(ctx)
 	}
-	// The stream outlasts ctx for a moment, to say goodbye.
-	streamCtx, end := context.WithCancelCause(context.WithoutCancel(ctx))
-	var helpers sync.WaitGroup
-	defer helpers.Wait()
-	defer end(nil)
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(goodbyePatience, func() { end(nil) }) })()
 
-	patience := s.Info.Timeout.AsDuration() * missedHeartbeats / heartbeats
-	silence := time.AfterFunc(patience, func() { end(fmt.Errorf("the leader was silent for %s", textfmt.Duration(patience))) })
+	// The stream outlasts ctx for a moment, to say goodbye.
+	streamCtx, hangUp := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer s.helpers.Wait()
+	defer hangUp(nil)
+	stopGoodbye := context.AfterFunc(ctx, func() {
+		s.Clock.AfterFunc(goodbyeTimeout, func() { hangUp(nil) })
+	})
+	defer stopGoodbye()
+
+	maxSilence := s.Info.Timeout.AsDuration() * maxMissedHeartbeats / heartbeatsPerTimeout
+	silence := s.Clock.AfterFunc(maxSilence, func() {
+		hangUp(fmt.Errorf("the leader was silent for %s", textfmt.Duration(maxSilence)))
+	})
 	defer silence.Stop()
 
 	s.client = pb.NewDispatcherClient(conn)
-	if s.stream, err = s.client.Session(streamCtx); err != nil {
+	s.stream, err = s.client.Session(streamCtx)
+	if err != nil {
 		return err
 	}
-	helpers.Go(func() {
-		// After io.EOF from Send, the receiver learns the cause.
+	s.helpers.Go(func() {
+		// After io.EOF from Send, it is the receiver that learns the cause.
 		if err := s.send(ctx); err != nil && !errors.Is(err, io.EOF) {
-			end(err)
+			hangUp(err)
 		}
 	})
-	end(s.receive(&helpers, func() { silence.Reset(patience) }))
+
+	for err == nil {
+		var message *pb.LeaderMessage
+		message, err = s.stream.Recv()
+		if err == nil {
+			silence.Reset(maxSilence)
+			err = s.handle(message)
+		}
+	}
+	hangUp(err)
 	return context.Cause(streamCtx)
 }
 
-func (s *session) receive(helpers *sync.WaitGroup, heard func()) error {
-	var number uint64
-	var gathered *pb.SetUpdate
+// handle acts on one message from the leader. An error ends the session.
+func (s *session) handle(message *pb.LeaderMessage) error {
+	switch m := message.Message.(type) {
+	case *pb.LeaderMessage_Heartbeat:
+		if request := m.Heartbeat.GetLease(); request != 0 {
+			s.lease.renew(request)
+		}
+	case *pb.LeaderMessage_Committed:
+		loop.Poke(s.committed)
+	case *pb.LeaderMessage_Logs:
+		s.helpers.Go(func() { s.sendLogs(s.stream.Context(), s.client, m.Logs) })
+	case *pb.LeaderMessage_Visit:
+		s.helpers.Go(func() { s.answerTaskRequest(s.stream.Context(), s.client, m.Visit) })
+	case *pb.LeaderMessage_Update:
+		return s.handleUpdate(m.Update)
+	}
+	return nil
+}
+
+// handleUpdate gathers the chunks of an update, and applies it once it is complete.
+func (s *session) handleUpdate(chunk *pb.SetUpdate) error {
+	s.lastUpdate++
+	if chunk.Number != s.lastUpdate {
+		return fmt.Errorf("update %d came in place of %d; asking for a full set", chunk.Number, s.lastUpdate)
+	}
+	if s.partial == nil {
+		s.partial = chunk
+	} else {
+		proto.Merge(s.partial, chunk)
+	}
+	if chunk.More {
+		return nil
+	}
+
+	orphansChanged, err := s.allocs.apply(s.partial, !s.hasFullSet)
+	if err != nil {
+		return err
+	}
+	s.partial = nil
+	s.hasFullSet = true
+	if orphansChanged {
+		loop.Poke(s.heartbeatNow) // the node's condition goes out with a heartbeat
+	}
+
+	select {
+	case <-s.applied: // it has not been sent yet, and the newer number covers it
+	default:
+	}
+	s.applied <- s.lastUpdate
+	return nil
+}
+
+// send says hello, and then sends messages until the stream or ctx ends.
+func (s *session) send(ctx context.Context) error {
+	hello := &pb.Hello{Info: s.description(), Condition: s.condition(nil), Kept: s.allocs.openOutbox()}
+	defer s.allocs.closeOutbox()
+	if s.lease.shortestLimit() > 0 {
+		loop.Poke(s.heartbeatNow)
+	}
+	if err := s.stream.Send(&pb.AgentMessage{Message: &pb.AgentMessage_Hello{Hello: hello}}); err != nil {
+		return err
+	}
+
+	sender := &sender{session: s, heartbeat: s.Clock.NewTimer(s.heartbeatDelay()), sentCondition: hello.Condition, opening: true}
+	defer sender.heartbeat.Stop()
 	for {
-		message, err := s.stream.Recv()
-		if err != nil {
+		message, err := sender.next(ctx)
+		if message == nil {
 			return err
 		}
-		heard()
-		switch m := message.Message.(type) {
-		case *pb.LeaderMessage_Heartbeat:
-			if lease := m.Heartbeat.GetLease(); lease != 0 {
-				s.renew(time.Duration(lease))
-			}
-		case *pb.LeaderMessage_Committed:
-			loop.Poke(s.committed)
-		case *pb.LeaderMessage_Logs:
-			helpers.Go(func() { s.sendLogs(s.stream.Context(), s.client, m.Logs) })
-		case *pb.LeaderMessage_Visit:
-			helpers.Go(func() { s.attend(s.stream.Context(), s.client, m.Visit) })
-		case *pb.LeaderMessage_Update:
-			if number++; m.Update.Number != number {
-				return fmt.Errorf("update %d came in place of %d; asking for a full set", m.Update.Number, number)
-			}
-			if gathered == nil {
-				gathered = m.Update
-			} else {
-				proto.Merge(gathered, m.Update)
-			}
-			if m.Update.More {
-				continue
-			}
-			if err := s.apply(gathered, !s.established); err != nil {
-				return err
-			}
-			gathered, s.established = nil, true
-			select {
-			case <-s.applied: // not sent yet, and covered by the newer number
-			default:
-			}
-			s.applied <- number
+		if err := s.stream.Send(message); err != nil {
+			return err
+		}
+		if message.GetGoodbye() != nil {
+			return nil
 		}
 	}
 }
 
-func (s *session) send(ctx context.Context) error {
-	hello := s.greet()
-	if s.shortestTether() > 0 {
-		loop.Poke(s.beatNow)
+// heartbeatDelay returns the time until the next heartbeat. An alloc's stop_on_client_after shortens it.
+func (s *session) heartbeatDelay() time.Duration {
+	timeout := s.Info.Timeout.AsDuration()
+	if limit := s.lease.shortestLimit(); limit > 0 {
+		timeout = min(timeout, limit)
 	}
-	defer s.closeOutbox()
-	err := s.stream.Send(&pb.AgentMessage{Message: &pb.AgentMessage_Hello{Hello: hello}})
-
-	beat, condition := time.NewTimer(s.pulse()), hello.Condition
-	defer beat.Stop()
-	var number uint64
-	// One report is in flight at a time, and the next takes all that has piled up.
-	opening, inFlight := true, false
-	for err == nil {
-		var message pb.AgentMessage
-		if !inFlight {
-			if statuses, more := s.takeUnsent(); opening || len(statuses) > 0 {
-				number, opening, inFlight = number+1, opening && more, true
-				message.Message = &pb.AgentMessage_Report{Report: &pb.Report{Number: number, Statuses: statuses, More: opening}}
-			}
-		}
-		if message.Message == nil {
-			select {
-			case <-s.news:
-				continue
-			case <-s.committed:
-				inFlight = false
-				continue
-			case n := <-s.applied:
-				message.Message = &pb.AgentMessage_Applied{Applied: n}
-			case <-s.drivers.changed:
-				return errors.New("the node's drivers have changed, which a new session tells")
-			case <-s.beatNow:
-				beat.Reset(0)
-				continue
-			case <-beat.C:
-				if now := s.condition(condition); !proto.Equal(now, condition) {
-					condition, message.Message = now, &pb.AgentMessage_Condition{Condition: now}
-					beat.Reset(0)
-				} else {
-					message.Message = &pb.AgentMessage_Heartbeat{Heartbeat: s.heartbeat()}
-					beat.Reset(s.pulse())
-				}
-			case <-s.stream.Context().Done():
-				return nil
-			case <-ctx.Done():
-				return s.stream.Send(&pb.AgentMessage{Message: &pb.AgentMessage_Goodbye{Goodbye: &pb.Goodbye{}}})
-			}
-		}
-		err = s.stream.Send(&message)
-	}
-	return err
+	return loop.Beat(timeout / heartbeatsPerTimeout)
 }
 
-// greet also queues every status that the leader may lack. That is how a
-// report is resent until it has been committed.
-func (a *agent) greet() *pb.Hello {
-	hello := &pb.Hello{Info: a.offer(), Condition: a.condition(nil)}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.unsent = map[string]*pb.Status{}
-	for id, al := range a.allocs {
-		if al.status != nil && (!al.held.Released || al.runner != nil) {
-			a.unsent[id] = al.status
-		}
-		hello.Kept = append(hello.Kept, id)
-	}
-	return hello
+// sender is the state of a session's sending goroutine.
+type sender struct {
+	*session
+	heartbeat     clockwork.Timer
+	sentCondition *pb.Condition
+
+	lastReport uint64 // the number of the last report that was sent
+	inFlight   bool   // that report has yet to be committed
+	opening    bool   // the statuses with which the session opens have not all been sent
 }
 
-func (a *agent) closeOutbox() {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.unsent = nil
+// next waits for the next message to send. It returns nil if the session is over.
+func (s *sender) next(ctx context.Context) (*pb.AgentMessage, error) {
+	for {
+		if report := s.nextReport(); report != nil {
+			return &pb.AgentMessage{Message: &pb.AgentMessage_Report{Report: report}}, nil
+		}
+
+		select {
+		case <-s.allocs.hasUnsent:
+		case <-s.committed:
+			s.inFlight = false
+		case <-s.heartbeatNow:
+			s.heartbeat.Reset(0)
+		case <-s.heartbeat.Chan():
+			return s.nextHeartbeat(), nil
+		case number := <-s.applied:
+			return &pb.AgentMessage{Message: &pb.AgentMessage_Applied{Applied: number}}, nil
+		case <-s.driversChanged:
+			return nil, errDriversChanged
+		case <-s.stream.Context().Done():
+			return nil, nil
+		case <-ctx.Done():
+			return &pb.AgentMessage{Message: &pb.AgentMessage_Goodbye{Goodbye: &pb.Goodbye{}}}, nil
+		}
+	}
 }
 
-// takeUnsent returns as many statuses as fit in a report, and whether more wait.
-func (a *agent) takeUnsent() (statuses map[string]*pb.Status, more bool) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	statuses = map[string]*pb.Status{}
-	size := 0
-	for id, status := range a.unsent {
-		if size > reportBytes {
-			return statuses, true
-		}
-		statuses[id] = status
-		size += len(id) + proto.Size(status)
-		delete(a.unsent, id)
+// nextReport returns nil if none is to be sent now. One report is in flight at a time, and the
+// next takes all that has piled up. The opening one is sent even if it is empty, since the leader waits for it.
+func (s *sender) nextReport() *pb.Report {
+	if s.inFlight {
+		return nil
 	}
-	return statuses, false
+	statuses, more := s.allocs.takeUnsent()
+	if len(statuses) == 0 && !s.opening {
+		return nil
+	}
+
+	s.lastReport++
+	s.inFlight = true
+	s.opening = s.opening && more
+	return &pb.Report{Number: s.lastReport, Statuses: statuses, More: s.opening}
+}
+
+// nextHeartbeat returns a heartbeat. If the node's condition has changed it returns that, and the heartbeat follows at once.
+func (s *sender) nextHeartbeat() *pb.AgentMessage {
+	if condition := s.condition(s.sentCondition); !proto.Equal(condition, s.sentCondition) {
+		s.sentCondition = condition
+		s.heartbeat.Reset(0)
+		return &pb.AgentMessage{Message: &pb.AgentMessage_Condition{Condition: condition}}
+	}
+
+	s.heartbeat.Reset(s.heartbeatDelay())
+	heartbeat := &pb.Heartbeat{Time: pb.Time(s.Clock.Now()), Lease: s.lease.request()}
+	return &pb.AgentMessage{Message: &pb.AgentMessage_Heartbeat{Heartbeat: heartbeat}}
+}
+
+// condition returns what is wrong with the node. last is the condition that was sent before, or nil.
+func (a *agent) condition(last *pb.Condition) *pb.Condition {
+	return &pb.Condition{DiskPressure: diskPressure(a.DataDir, last.GetDiskPressure() != ""), Orphans: a.allocs.orphans()}
 }

@@ -1,206 +1,238 @@
 package nodeagent
 
 import (
-	"cmp"
-	"fmt"
-	"maps"
-	"regexp"
-	"slices"
-
-	"google.golang.org/protobuf/proto"
+	"log/slog"
+	"sync"
 
 	"muster/internal/base/loop"
-	"muster/internal/base/recordfile"
+	"muster/nodeagent/internal/allocrunner"
 	"muster/pb"
 )
 
-// An alloc's id becomes a directory's name.
-var allocID = regexp.MustCompile(`^[0-9a-f]{1,64}$`)
+// allocSet holds the node's assignment set, and the allocs that have left it and still have files.
+type allocSet struct {
+	clusterID string
+	records   records
+	log       *slog.Logger
 
-// apply takes in a complete update: a full set, or a diff of one. It is on
-// disk before any task is touched.
-func (a *agent) apply(update *pb.SetUpdate, full bool) error {
-	a.recording.Lock()
-	defer a.recording.Unlock()
-	a.mu.Lock()
-	change, err := a.prepare(update, full)
-	a.mu.Unlock()
+	// restore sets these, before the set has any alloc.
+	runnerConfig *allocrunner.Config
+	launch       launchFunc
+
+	ready       chan struct{} // closed when tasks may be started
+	markReady   func()
+	hasUnsent   chan struct{} // receives when unsent has grown
+	collectable chan struct{} // receives when an alloc's files may be due to go
+
+	writeMu sync.Mutex // is held, before mu, while allocs are added to the records or removed from them
+
+	mu     sync.Mutex // guards the fields below, and each entry
+	stamp  *pb.SetStamp
+	allocs map[string]*allocEntry
+	specs  map[versionKey]*pb.JobSpec
+	unsent map[string]*pb.Status // for the session to send; nil while there is none
+}
+
+// launchFunc runs a runner in a goroutine of its own.
+type launchFunc func(r *allocrunner.Runner, predecessors []*allocrunner.Runner)
+
+// allocEntry is what the agent holds of one alloc, from its assignment until its files go.
+type allocEntry struct {
+	held   *pb.HeldAlloc
+	status *pb.Status          // nil until there is something to report
+	runner *allocrunner.Runner // nil once the alloc has ended
+}
+
+func newAllocSet(clusterID string, records records, log *slog.Logger) *allocSet {
+	s := &allocSet{
+		clusterID:   clusterID,
+		records:     records,
+		log:         log,
+		ready:       make(chan struct{}),
+		hasUnsent:   make(chan struct{}, 1),
+		collectable: make(chan struct{}, 1),
+		allocs:      map[string]*allocEntry{},
+	}
+	s.markReady = sync.OnceFunc(func() { close(s.ready) })
+	return s
+}
+
+// restore loads the allocs of the agent before this one, and returns once their runners have adopted their tasks.
+func (s *allocSet) restore(config *allocrunner.Config, launch launchFunc) error {
+	saved, err := s.records.load()
 	if err != nil {
 		return err
 	}
-	// On a full disk tasks must still be stopped. Nothing starts that is not on record.
-	if err := a.records.Write(change.writes...); err != nil && change.starts {
-		return err
-	} else if err != nil {
-		a.Log.Error("cannot record the assignments", "error", err)
-	}
+	s.runnerConfig = config
+	s.launch = launch
 
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if update.Stamp.Epoch != a.stamp.GetEpoch() || len(update.Dismiss) > 0 {
-		defer loop.Poke(a.beatNow) // which tells of the orphans
-	}
-	a.stamp, a.specs = update.Stamp, change.specs
-	var fresh []*runner
-	for id, held := range change.allocs {
-		al := a.allocs[id]
-		switch {
-		case al == nil:
-			al = &alloc{runner: newRunner(a, a.orderFor(held), nil, false)}
-			a.allocs[id] = al
-			fresh = append(fresh, al.runner)
-		case al.runner != nil:
-			al.runner.give(a.orderFor(held))
-		case al.held.Released && !held.Released && a.unsent != nil: // a restored state has yet to hear of its end
-			a.unsent[id] = al.status
-			loop.Poke(a.news)
+	s.mu.Lock()
+	s.stamp = saved.stamp
+	s.specs = saved.specs
+	var runners []*allocrunner.Runner
+	for id, held := range saved.held {
+		entry := &allocEntry{held: held, status: saved.progress[id].GetStatus()}
+		s.allocs[id] = entry
+		if entry.status.Ended() || s.specs[versionOf(held.Assignment)] == nil {
+			continue
 		}
-		al.held = held
+		entry.runner = allocrunner.Restore(config, s.runnerAlloc(held), saved.progress[id])
+		entry.status = entry.runner.InitialStatus()
+		runners = append(runners, entry.runner)
 	}
-	a.launch(fresh)
-	a.settle()
-	loop.Poke(a.litter)
+	s.launchAll(runners)
+	s.mu.Unlock()
+	loop.Poke(s.collectable)
+
+	for _, r := range runners {
+		<-r.Adopted()
+	}
 	return nil
 }
 
-// setChange is what an update comes to.
-type setChange struct {
-	allocs map[string]*pb.HeldAlloc // those that differ
-	specs  map[specKey]*pb.JobSpec  // all that are needed afterwards
-	writes []recordfile.Write
-	starts bool // some alloc is new
+// apply takes in a complete update: a full set, or a diff of one. The update is on disk before
+// any task is touched. apply reports whether the node's orphans may have changed.
+func (s *allocSet) apply(update *pb.SetUpdate, full bool) (orphansChanged bool, err error) {
+	s.writeMu.Lock()
+	defer s.writeMu.Unlock()
+
+	change, err := s.plan(update, full)
+	if err != nil {
+		return false, err
+	}
+	if err := s.records.saveChange(update, change); err != nil {
+		// Nothing starts that is not on record. But on a full disk, tasks must still be stopped.
+		if change.addsAllocs {
+			return false, err
+		}
+		s.log.Error("cannot record the assignments", "error", err)
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	orphansChanged = update.Stamp.Epoch != s.stamp.GetEpoch() || len(update.Dismiss) > 0
+	s.stamp = update.Stamp
+	s.specs = change.specs
+
+	var added []*allocrunner.Runner
+	for id, held := range change.allocs {
+		entry := s.allocs[id]
+		switch {
+		case entry == nil:
+			entry = &allocEntry{runner: allocrunner.New(s.runnerConfig, s.runnerAlloc(held))}
+			s.allocs[id] = entry
+			added = append(added, entry.runner)
+		case entry.runner != nil:
+			entry.runner.Update(s.runnerAlloc(held))
+		case entry.held.Released && !held.Released:
+			// A restore has brought back an alloc that has ended, and the restored state has yet to hear of that.
+			s.queueStatus(id, entry.status)
+		}
+		entry.held = held
+	}
+	s.launchAll(added)
+	s.markReady()
+	loop.Poke(s.collectable)
+	return orphansChanged, nil
 }
 
-// prepare checks an update, and works out its effect without having any.
-func (a *agent) prepare(update *pb.SetUpdate, full bool) (*setChange, error) {
-	if cluster := update.Stamp.GetCluster(); cluster != a.ClusterID {
-		return nil, fmt.Errorf("refusing a set from cluster %q: this node belongs to %q", cluster, a.ClusterID)
-	}
-	if update.Stamp.Before(a.stamp) {
-		return nil, fmt.Errorf("refusing a set of revision %d: this node has seen %d", update.Stamp.Revision, a.stamp.Revision)
-	}
-	writes := []recordfile.Write{recordfile.Put(stampKey, update.Stamp)}
-	specs := maps.Clone(a.specs)
-	for _, v := range update.Versions {
-		key := specKey{v.JobId, v.Version}
-		specs[key] = v.Spec
-		writes = append(writes, recordfile.Put(key.record(), v))
-	}
-
-	next := map[string]*pb.HeldAlloc{}
-	removed := update.Remove
-	if full {
-		removed = slices.Collect(maps.Keys(a.allocs))
-	}
-	release := func(ids []string, forget bool) {
-		for _, id := range ids {
-			switch al := a.allocs[id]; {
-			case al == nil:
-			case al.orphanedBy(update, a.stamp):
-				next[id] = &pb.HeldAlloc{Assignment: al.held.Assignment, Orphan: true}
-			default:
-				next[id] = &pb.HeldAlloc{Assignment: al.held.Assignment, Released: true, Forgotten: forget || al.held.Forgotten}
-			}
-		}
-	}
-	release(removed, false)
-	release(slices.Concat(update.Forget, update.Dismiss), true)
-	for _, assignment := range update.Put {
-		if !allocID.MatchString(assignment.Alloc) || specs[specOf(assignment)].Group(assignment.Placed.GetGroup()) == nil {
-			return nil, fmt.Errorf("refusing a set in which alloc %q is incomplete", assignment.Alloc)
-		}
-		// A claim that this node does not remember making is from before a restore, and may have been used.
-		al := a.allocs[assignment.Alloc]
-		next[assignment.Alloc] = &pb.HeldAlloc{Assignment: assignment, Spent: al == nil && assignment.Claimed || al != nil && al.held.Spent}
-	}
-
-	starts := false
-	for id, held := range next {
-		starts = starts || a.allocs[id] == nil
-		if al := a.allocs[id]; al != nil && proto.Equal(al.held, held) {
-			delete(next, id)
-		} else {
-			writes = append(writes, recordfile.Put(heldPrefix+id, held))
-		}
-	}
-
-	needed := map[specKey]*pb.JobSpec{}
-	need := func(held *pb.HeldAlloc, live bool) {
-		if key := specOf(held.Assignment); live || !held.Released {
-			needed[key] = specs[key]
-		}
-	}
-	for id, al := range a.allocs {
-		need(cmp.Or(next[id], al.held), al.runner != nil)
-	}
-	for _, held := range next {
-		need(held, false)
-	}
-	for key := range specs {
-		if needed[key] == nil {
-			writes = append(writes, recordfile.Delete(key.record()))
-		}
-	}
-	return &setChange{next, needed, writes, starts}, nil
-}
-
-func (a *agent) orderFor(held *pb.HeldAlloc) *order {
+// runnerAlloc returns an alloc as its runner is to see it. The caller holds s.mu.
+func (s *allocSet) runnerAlloc(held *pb.HeldAlloc) *allocrunner.Alloc {
 	assignment := held.Assignment
-	spec := a.specs[specOf(assignment)]
-	return &order{Assignment: assignment, spec: spec, group: spec.Group(assignment.Placed.Group), stop: assignment.Stop || held.Released, spent: held.Spent}
+	job := s.specs[versionOf(assignment)]
+	return &allocrunner.Alloc{
+		Assignment: assignment,
+		Job:        job,
+		Group:      job.Group(assignment.Placed.Group),
+		Stopping:   assignment.Stop || held.Released,
+		Spent:      held.Spent,
+	}
 }
 
-// launch sets new runners going. The leader gives away the room of an alloc as
-// soon as it has told it to stop, so a newcomer waits here until that room is free.
-func (a *agent) launch(fresh []*runner) {
-	if len(fresh) == 0 {
+// launchAll sets new runners going. The leader gives away an alloc's room as soon as it has told
+// that alloc to stop, so each runner is told which others it must wait for. The caller holds s.mu.
+func (s *allocSet) launchAll(runners []*allocrunner.Runner) {
+	if len(runners) == 0 {
 		return
 	}
-	var leaving, orphans []*runner
+	room := s.occupancy()
+	for _, r := range runners {
+		s.launch(r, room.predecessorsOf(r))
+	}
+}
+
+// occupancy is what takes up room on a node that the leader may have given away.
+type occupancy struct {
+	stopping, orphans []*allocrunner.Runner
+	overcommitted     bool // all the live allocs together need more CPU or memory than the node has
+}
+
+// occupancy looks at every live alloc. The caller holds s.mu.
+func (s *allocSet) occupancy() occupancy {
+	var room occupancy
 	var cpu, memory uint64
-	for _, al := range a.allocs {
-		if r := al.runner; r != nil {
-			cpu, memory = cpu+uint64(al.held.Assignment.Placed.Cpu), memory+uint64(al.held.Assignment.Placed.Memory)
-			if r.order.Load().stop {
-				leaving = append(leaving, r)
-			} else if al.held.Orphan {
-				orphans = append(orphans, r)
-			}
+	for _, entry := range s.allocs {
+		if entry.runner == nil {
+			continue
+		}
+		cpu += uint64(entry.held.Assignment.Placed.Cpu)
+		memory += uint64(entry.held.Assignment.Placed.Memory)
+		if entry.runner.Alloc().Stopping {
+			room.stopping = append(room.stopping, entry.runner)
+		} else if entry.held.Orphan {
+			room.orphans = append(room.orphans, entry.runner)
 		}
 	}
-	crowded := memory > uint64(a.Info.GetCapacity().GetMemory()) || cpu > uint64(a.Info.GetCapacity().GetCpu())
-	for _, r := range fresh {
-		var before []*runner
-		for _, other := range leaving {
-			if mine := r.order.Load(); !mine.stop && (crowded || mine.clashes(other.order.Load())) {
-				before = append(before, other)
-			}
-		}
-		for _, other := range orphans {
-			if mine := r.order.Load(); other != r && !mine.stop && mine.sharesPort(other.order.Load()) {
-				before = append(before, other)
-			}
-		}
-		a.workers.Go(func() { r.run(a.life, before) })
-	}
+
+	capacity := s.runnerConfig.Node.Info.GetCapacity()
+	room.overcommitted = cpu > uint64(capacity.GetCpu()) || memory > uint64(capacity.GetMemory())
+	return room
 }
 
-// clashes reports whether two allocs must not run side by side: they fill the
-// same slot, if only by name, or hold the same port or core.
-func (o *order) clashes(other *order) bool {
-	mine, theirs := o.Placed, other.Placed
-	sameSlot := mine.Run == theirs.Run && mine.Index == theirs.Index && mine.Group == theirs.Group
-	return sameSlot && o.spec.Name == other.spec.Name && o.spec.Namespace == other.spec.Namespace || o.sharesPort(other) ||
-		mine.Previous == other.Alloc || slices.ContainsFunc(mine.Cores, func(core uint32) bool { return slices.Contains(theirs.Cores, core) })
-}
+// predecessorsOf returns the runners that must end before r starts a task.
+func (o occupancy) predecessorsOf(r *allocrunner.Runner) []*allocrunner.Runner {
+	alloc := r.Alloc()
+	if alloc.Stopping {
+		return nil
+	}
 
-func (o *order) sharesPort(other *order) bool {
-	for _, port := range o.Placed.Ports {
-		for _, taken := range other.Placed.Ports {
-			if port == taken {
-				return true
-			}
+	var predecessors []*allocrunner.Runner
+	for _, other := range o.stopping {
+		if o.overcommitted || alloc.ConflictsWith(other.Alloc()) {
+			predecessors = append(predecessors, other)
 		}
 	}
-	return false
+	for _, other := range o.orphans {
+		if other != r && alloc.SharesPort(other.Alloc()) {
+			predecessors = append(predecessors, other)
+		}
+	}
+	return predecessors
+}
+
+// lookup reports whether the node holds an alloc, and returns its runner unless it has ended.
+func (s *allocSet) lookup(id string) (runner *allocrunner.Runner, held bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if entry := s.allocs[id]; entry != nil {
+		return entry.runner, true
+	}
+	return nil, false
+}
+
+// isLive reports whether an alloc has yet to end on this node.
+func (s *allocSet) isLive(id string) bool {
+	runner, _ := s.lookup(id)
+	return runner != nil
+}
+
+// eachLive calls f for each alloc that has yet to end. f runs with s.mu held, and must not block.
+func (s *allocSet) eachLive(f func(*allocEntry)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, entry := range s.allocs {
+		if entry.runner != nil {
+			f(entry)
+		}
+	}
 }

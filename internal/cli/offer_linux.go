@@ -7,64 +7,99 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"muster/nodeagent"
 	"muster/pb"
 )
 
-// The drivers.
-const (
-	rawExec      = "raw_exec"
-	execDriver   = "exec"
-	dockerDriver = "docker"
-)
-
-// usableDrivers returns those that this process can run tasks with, given an engine for docker.
+// usableDrivers returns the drivers that this process can run tasks with, given any service that they depend on.
 func usableDrivers() []string {
-	if nodeagent.CanIsolate() != nil {
-		return []string{dockerDriver, rawExec}
+	var names []string
+	for _, driver := range nodeagent.Drivers() {
+		if driver.Unsupported == nil {
+			names = append(names, driver.Name)
+		}
 	}
-	return []string{dockerDriver, execDriver, rawExec}
+	return names
 }
 
 // readOffer fills in what the node's flags offer to jobs.
 func (in *invocation) readOffer(info *pb.NodeInfo) error {
-	allowed, disabled := splitList(in.StringSlice("allow"), ""), splitList(in.StringSlice("disable-driver"), "")
-	for _, a := range allowed {
-		if a != rawExec && a != pb.AllowPrivileged && a != pb.AllowHostPaths {
-			return exitf(exitUsage, "--allow takes raw_exec, privileged and host-paths, not %q", a)
-		}
+	if err := in.readDrivers(info); err != nil {
+		return err
 	}
-	for _, d := range disabled {
-		if d != rawExec && d != execDriver && d != dockerDriver {
-			return exitf(exitUsage, "--disable-driver takes docker, exec or raw_exec, not %q", d)
-		}
-	}
-	if os.Geteuid() == 0 && !slices.Contains(allowed, rawExec) {
-		disabled = append(disabled, rawExec)
-	}
-	info.Drivers = slices.DeleteFunc(usableDrivers(), func(d string) bool { return slices.Contains(disabled, d) })
-	if why := nodeagent.CanIsolate(); why != nil && os.Geteuid() == 0 && !slices.Contains(disabled, execDriver) {
-		info.Warnings = append(info.Warnings, "the exec driver is missing: "+why.Error())
-	}
-	info.Consents = slices.Compact(slices.Sorted(slices.Values(slices.DeleteFunc(allowed, func(a string) bool { return a == rawExec }))))
 	if err := in.readHostVolumes(info); err != nil {
 		return err
 	}
 	return in.readHostNetworks(info)
 }
 
+// readDrivers reads --allow and --disable-driver.
+func (in *invocation) readDrivers(info *pb.NodeInfo) error {
+	drivers := nodeagent.Drivers()
+	var names, unconfined []string
+	for _, driver := range drivers {
+		names = append(names, driver.Name)
+		if driver.Unconfined {
+			unconfined = append(unconfined, driver.Name)
+		}
+	}
+
+	allowed := splitList(in.StringSlice("allow"), "")
+	allowable := slices.Concat(unconfined, []string{pb.AllowPrivileged, pb.AllowHostPaths})
+	for _, value := range allowed {
+		if !slices.Contains(allowable, value) {
+			return exitf(exitUsage, "--allow takes %s, not %q", listChoices(allowable, "and"), value)
+		}
+	}
+	disabled := splitList(in.StringSlice("disable-driver"), "")
+	for _, value := range disabled {
+		if !slices.Contains(names, value) {
+			return exitf(exitUsage, "--disable-driver takes %s, not %q", listChoices(names, "or"), value)
+		}
+	}
+
+	root := os.Geteuid() == 0
+	for _, driver := range drivers {
+		needsAllow := root && driver.Unconfined && !slices.Contains(allowed, driver.Name)
+		if needsAllow || slices.Contains(disabled, driver.Name) {
+			continue
+		}
+		if driver.Unsupported == nil {
+			info.Drivers = append(info.Drivers, driver.Name)
+		} else if root { // any other user expects to lack some
+			info.Warnings = append(info.Warnings, "the "+driver.Name+" driver is missing: "+driver.Unsupported.Error())
+		}
+	}
+
+	// An allowed driver shows in the list of drivers, and not again here.
+	consents := slices.DeleteFunc(allowed, func(value string) bool { return slices.Contains(unconfined, value) })
+	slices.Sort(consents)
+	info.Consents = slices.Compact(consents)
+	return nil
+}
+
+// listChoices joins two or more words, as in "a, b or c".
+func listChoices(choices []string, conjunction string) string {
+	last := len(choices) - 1
+	return strings.Join(choices[:last], ", ") + " " + conjunction + " " + choices[last]
+}
+
+// readHostVolumes reads --host-volume.
 func (in *invocation) readHostVolumes(info *pb.NodeInfo) error {
 	info.HostVolumes = map[string]*pb.HostVolume{}
 	for _, text := range splitList(in.StringSlice("host-volume"), "=") {
 		name, path, _ := strings.Cut(text, "=")
 		path, readOnly := strings.CutSuffix(strings.TrimSuffix(path, ":rw"), ":ro")
-		switch _, err := os.Stat(path); {
-		case name == "" || !filepath.IsAbs(path) || strings.ToValidUTF8(text, "") != text:
+		if name == "" || !filepath.IsAbs(path) || !utf8.ValidString(text) {
 			return exitf(exitUsage, "--host-volume must be NAME=PATH or NAME=PATH:ro, with an absolute path, not %q", text)
-		case info.HostVolumes[name] != nil:
+		}
+		if info.HostVolumes[name] != nil {
 			return exitf(exitUsage, "--host-volume names %q twice", name)
-		case err != nil: // making it would hide a disk that has failed to mount
+		}
+		// Making the directory here would hide a disk that has failed to mount.
+		if _, err := os.Stat(path); err != nil {
 			return exitf(exitUsage, "--host-volume %s: %v; make the directory first", name, err)
 		}
 		info.HostVolumes[name] = &pb.HostVolume{Path: filepath.Clean(path), ReadOnly: readOnly}
@@ -72,23 +107,34 @@ func (in *invocation) readHostVolumes(info *pb.NodeInfo) error {
 	return nil
 }
 
+// readHostNetworks reads --host-network. Each name gets the first of the host's addresses that is in its range.
 func (in *invocation) readHostNetworks(info *pb.NodeInfo) error {
 	info.HostNetworks = map[string]string{}
-	own, _ := net.InterfaceAddrs() // with none, each network gets its warning
+	addresses, _ := net.InterfaceAddrs() // with none, each network gets its warning
 	for _, text := range splitList(in.StringSlice("host-network"), "=") {
 		name, cidr, _ := strings.Cut(text, "=")
 		network, err := netip.ParsePrefix(cidr)
-		if name == "" || err != nil || strings.ToValidUTF8(name, "") != name {
+		if name == "" || err != nil || !utf8.ValidString(name) {
 			return exitf(exitUsage, "--host-network must be NAME=CIDR, as in private=10.0.0.0/8, not %q", text)
 		}
-		for _, address := range own {
-			if p, err := netip.ParsePrefix(address.String()); err == nil && network.Contains(p.Addr()) && info.HostNetworks[name] == "" {
-				info.HostNetworks[name] = p.Addr().String()
-			}
+		if info.HostNetworks[name] != "" {
+			continue
 		}
-		if info.HostNetworks[name] == "" {
+
+		if address, ok := firstAddressIn(network, addresses); ok {
+			info.HostNetworks[name] = address.String()
+		} else {
 			info.Warnings = append(info.Warnings, "the host network "+name+" is not offered: this node has no address in "+cidr)
 		}
 	}
 	return nil
+}
+
+func firstAddressIn(network netip.Prefix, addresses []net.Addr) (netip.Addr, bool) {
+	for _, address := range addresses {
+		if prefix, err := netip.ParsePrefix(address.String()); err == nil && network.Contains(prefix.Addr()) {
+			return prefix.Addr(), true
+		}
+	}
+	return netip.Addr{}, false
 }

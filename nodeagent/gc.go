@@ -1,0 +1,117 @@
+package nodeagent
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/jonboulle/clockwork"
+
+	"muster/internal/base/groupcommit"
+	"muster/nodeagent/internal/allocdir"
+	"muster/nodeagent/internal/driver"
+	"muster/pb"
+)
+
+const (
+	// maxEndedAllocs bounds the ended allocs whose files a node keeps, for `muster logs`.
+	// An alloc's files also go when the cluster collects its record.
+	maxEndedAllocs = 1000
+	// gcInterval spaces the collector's passes. Each costs as much as there are allocs, and none is urgent.
+	gcInterval = 200 * time.Millisecond
+	// gcYieldLimit is how long a pass gives way to starting tasks. It must keep up, however many start.
+	gcYieldLimit = time.Second
+)
+
+// collector removes the files and records of ended allocs. It runs apart from the
+// session, so that a large directory holds nothing up.
+type collector struct {
+	dataDir string
+	allocs  *allocSet
+	drivers *driver.Set
+	starts  *groupcommit.Rush
+	clock   clockwork.Clock
+	log     *slog.Logger
+}
+
+func (c *collector) run(ctx context.Context) {
+	for {
+		select {
+		case <-c.allocs.collectable:
+		case <-ctx.Done():
+			return
+		}
+		c.collect(ctx)
+		sleep(ctx, c.clock, gcInterval)
+	}
+}
+
+func (c *collector) collect(ctx context.Context) {
+	began := c.clock.Now()
+	expired := c.allocs.expired()
+	for id, status := range expired {
+		if c.clock.Since(began) < gcYieldLimit {
+			c.starts.Yield()
+		}
+		if err := allocdir.For(c.dataDir, id).Remove(); err != nil {
+			c.log.Warn("cannot remove an alloc's files", "alloc", id, "error", err)
+		}
+		for _, task := range status.GetTasks() {
+			if err := c.drivers.Forget(ctx, &pb.TaskRef{Alloc: id, Task: task.Name}); err != nil && ctx.Err() == nil {
+				c.log.Warn("cannot drop the driver's record of a task", "alloc", id, "task", task.Name, "error", err)
+			}
+		}
+	}
+	if err := c.allocs.drop(expired); err != nil {
+		c.log.Warn("cannot drop the records of ended allocs", "error", err)
+	}
+}
+
+// isGarbage reports whether an alloc has ended and left the set. One that is still in
+// the set must be remembered, or the next full set would start it again.
+func (e *allocEntry) isGarbage() bool {
+	outOfSet := e.held.Released || e.held.Orphan
+	return e.runner == nil && outOfSet
+}
+
+// expired returns the last status of each alloc whose files are to go.
+func (s *allocSet) expired() map[string]*pb.Status {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+
+	var garbage []*allocEntry
+	for _, entry := range s.allocs {
+		if entry.isGarbage() {
+			garbage = append(garbage, entry)
+		}
+	}
+	placedAt := func(e *allocEntry) time.Time { return e.held.Assignment.Placed.Time.AsTime() }
+	newestFirst := func(a, b *allocEntry) int { return placedAt(b).Compare(placedAt(a)) }
+	slices.SortFunc(garbage, newestFirst)
+
+	expired := map[string]*pb.Status{}
+	for i, entry := range garbage {
+		if i >= maxEndedAllocs || entry.held.Forgotten {
+			expired[entry.held.Assignment.Alloc] = entry.status
+		}
+	}
+	return expired
+}
+
+// drop forgets allocs whose files are gone, except any that a restore has brought back into the set meanwhile.
+func (s *allocSet) drop(expired map[string]*pb.Status) error {
+	s.writeMu.Lock()
+	defer s.writeMu.Unlock()
+
+	var dropped []string
+	s.mu.Lock()
+	for id := range expired {
+		if s.allocs[id].isGarbage() {
+			delete(s.allocs, id)
+			dropped = append(dropped, id)
+		}
+	}
+	s.mu.Unlock()
+	return s.records.deleteAllocs(dropped)
+}

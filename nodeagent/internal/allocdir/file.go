@@ -1,0 +1,163 @@
+package allocdir
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
+)
+
+// Open returns the directory that a path from a job file is in, and the path's name there.
+func (d TaskDir) Open(path string) (*os.Root, string, error) {
+	dir, name := d.Split(path)
+	if !filepath.IsLocal(name) {
+		return nil, "", fmt.Errorf("the path %s leads out of the task's directory", path)
+	}
+	root, err := os.OpenRoot(dir)
+	return root, name, err
+}
+
+// Exists reports whether there is anything at a path.
+func (d TaskDir) Exists(path string) bool {
+	root, name, err := d.Open(path)
+	if err != nil {
+		return false
+	}
+	defer root.Close()
+
+	_, err = root.Stat(name)
+	return err == nil
+}
+
+// OpenRegular opens an existing regular file. It neither waits on a pipe nor opens
+// a device that a task has left in the file's place.
+func (d TaskDir) OpenRegular(path string, flag int) (*os.File, error) {
+	root, name, err := d.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+
+	info, err := root.Stat(name)
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a regular file", name)
+	}
+	return root.OpenFile(name, flag|unix.O_NONBLOCK, 0)
+}
+
+// ReadFile returns the content of a regular file that has at most limit bytes.
+func (d TaskDir) ReadFile(path string, limit int64) (string, error) {
+	file, err := d.OpenRegular(path, os.O_RDONLY)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", fmt.Errorf("there is no file %s in the task's directory", path)
+	}
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+
+	content, err := io.ReadAll(io.LimitReader(file, limit+1))
+	if int64(len(content)) > limit {
+		return "", fmt.Errorf("%s is larger than the limit of %d MiB", path, limit>>20)
+	}
+	return string(content), err
+}
+
+// WriteLocal writes a file in the task's local directory, in the place of whatever has its name.
+func (d TaskDir) WriteLocal(name string, content []byte) error {
+	root, err := os.OpenRoot(d.Own)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+
+	path := filepath.Join(Local, name)
+	if err := errors.Join(root.MkdirAll(filepath.Dir(path), 0o755), root.RemoveAll(path)); err != nil {
+		return err
+	}
+	file, err := root.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(content)
+	return errors.Join(err, file.Close())
+}
+
+// Durability says whether a file's new content is on disk before it takes the place of the old.
+type Durability bool
+
+// NoSync is for the writes that a task's start waits for.
+const (
+	Sync   Durability = true
+	NoSync Durability = false
+)
+
+// ErrIsDir is returned for a path at which a file was wanted and a directory found.
+var ErrIsDir = errors.New("it is a directory")
+
+// Replace creates or replaces a file atomically, and makes the directories that lead
+// to it. fill is given the new file with mode 0600, and must not close it. A link
+// at the path is itself replaced, and is not followed.
+func (d TaskDir) Replace(path string, durability Durability, fill func(*os.File) error) error {
+	root, name, err := d.Open(path)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+
+	if err := root.MkdirAll(filepath.Dir(name), 0o755); err != nil {
+		return err
+	}
+	// renameio puts its temporary file at the top of the root that it is given.
+	// That must be the file's own directory, or a secret would pass through a less private one.
+	parent, err := root.OpenRoot(filepath.Dir(name))
+	if err != nil {
+		return err
+	}
+	defer parent.Close()
+
+	err = replaceIn(parent, filepath.Base(name), durability, fill)
+	if err == nil {
+		return nil
+	}
+	if info, _ := root.Lstat(name); info != nil && info.IsDir() {
+		return ErrIsDir
+	}
+	return err
+}
+
+// replaceIn replaces a file that is directly in dir.
+func replaceIn(dir *os.Root, name string, durability Durability, fill func(*os.File) error) error {
+	pending, err := renameio.NewPendingFile(name, renameio.WithRoot(dir))
+	if err != nil {
+		return err
+	}
+
+	err = fill(pending.File)
+	if err == nil {
+		err = commit(pending, dir, name, durability)
+	}
+	if err != nil {
+		_ = pending.Cleanup() // the first error says more
+	}
+	return err
+}
+
+func commit(pending *renameio.PendingFile, dir *os.Root, name string, durability Durability) error {
+	if durability == Sync {
+		return pending.CloseAtomicallyReplace()
+	}
+	// renameio has no call that commits a file without an fsync.
+	if err := pending.Close(); err != nil {
+		return err
+	}
+	return dir.Rename(filepath.Base(pending.Name()), name)
+}

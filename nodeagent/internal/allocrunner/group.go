@@ -1,0 +1,105 @@
+package allocrunner
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"muster/internal/base/textfmt"
+)
+
+// taskGroup is the tasks of one alloc, and what holds for them together. The other
+// parts of a runner see the alloc through it.
+type taskGroup struct {
+	config *Config
+	loop   *eventLoop
+	alloc  *Alloc // as of this pass of the loop
+	tasks  []*taskRunner
+
+	failure      string                 // why the alloc fails, once something has made it
+	leaseExpired atomic.Bool            // the node was out of touch for longer than the alloc's limit
+	firstStart   *timestamppb.Timestamp // of any task
+	firstStop    time.Time              // of any task, once the alloc is ending
+}
+
+func (g *taskGroup) any(is func(*taskRunner) bool) bool { return slices.ContainsFunc(g.tasks, is) }
+
+// task returns the task of that name, or nil.
+func (g *taskGroup) task(name string) *taskRunner {
+	for _, t := range g.tasks {
+		if t.name == name {
+			return t
+		}
+	}
+	return nil
+}
+
+// ending reports whether the alloc is on its way to its end, whatever its tasks do.
+func (g *taskGroup) ending() bool {
+	return g.alloc.Stopping || g.failure != "" || g.leaseExpired.Load()
+}
+
+// finding reports whether a driver has yet to say what has become of a task.
+func (g *taskGroup) finding() bool {
+	return g.any(func(t *taskRunner) bool { return t.phase == phaseFinding })
+}
+
+// advance moves every task as far as it can go without waiting.
+func (g *taskGroup) advance(now time.Time, mayStart bool) {
+	// A task that ends may be what another was waiting for.
+	for again := true; again; {
+		again = false
+		for _, t := range g.tasks {
+			if t.advance(now, mayStart) {
+				again = true
+			}
+		}
+	}
+}
+
+// fail makes the alloc fail because of how a task has ended. The first cause is kept.
+func (g *taskGroup) fail(t *taskRunner) { g.failure = cmp.Or(g.failure, t.lastCause()) }
+
+// resumeFailure works out again why a restored alloc fails, if it does.
+func (g *taskGroup) resumeFailure() {
+	for _, t := range g.tasks {
+		if t.failed() {
+			g.failure = t.lastCause()
+		}
+	}
+}
+
+// limitRunTime makes the alloc fail once it has run for its max_run_duration.
+func (g *taskGroup) limitRunTime(now time.Time) {
+	limit := g.alloc.Group.MaxRunDuration.AsDuration()
+	if limit == 0 || g.firstStart == nil || g.ending() || !g.any((*taskRunner).unfinished) {
+		return
+	}
+	if g.loop.due(g.firstStart.AsTime().Add(limit), now) {
+		g.failure = fmt.Sprintf("ran longer than the max_run_duration of %s", textfmt.Duration(limit))
+	}
+}
+
+// mayHaveRunBefore reports whether work that this runner has not begun may have been done, here
+// or elsewhere, in the time that a restore of the cluster has undone. Such work must not start.
+func (g *taskGroup) mayHaveRunBefore() bool {
+	if g.firstStart != nil {
+		return false
+	}
+	return g.alloc.Spent || g.alloc.Run.GetSealed()
+}
+
+// shutdownDelay returns what is left of the group's shutdown_delay for a task that is
+// stopped now. The delay passes once, however many tasks stop one after another.
+func (g *taskGroup) shutdownDelay(now time.Time) time.Duration {
+	if !g.ending() {
+		return 0
+	}
+	g.firstStop = cmp.Or(g.firstStop, now)
+	delay := cmp.Or(g.alloc.Grace.GetGroupShutdownDelay(), g.alloc.Group.ShutdownDelay).AsDuration()
+	return max(0, delay-now.Sub(g.firstStop))
+}

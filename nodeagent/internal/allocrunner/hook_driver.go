@@ -1,0 +1,100 @@
+package allocrunner
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"muster/nodeagent/internal/driver"
+	"muster/pb"
+)
+
+// hostVolumeHook turns a task's volume_mount blocks into mounts of the directories that the node offers.
+type hostVolumeHook struct{ noHook }
+
+func (hostVolumeHook) prepareTask(_ context.Context, a *attempt) error {
+	volumes := a.alloc.Group.Volumes
+	for _, mount := range a.spec.VolumeMounts {
+		// The job's validation has checked that the group has the volume.
+		volume := volumes[slices.IndexFunc(volumes, func(v *pb.Volume) bool { return v.Name == mount.Volume })]
+		offered := a.config.Node.Info.HostVolumes[volume.Source]
+		if offered == nil {
+			return fmt.Errorf("this node has no host volume %q any more; give it --host-volume %[1]s=PATH", volume.Source)
+		}
+		a.volumes = append(a.volumes, &pb.Mount{
+			Type:        pb.Mount_host,
+			Source:      offered.Path,
+			Target:      filepath.Join("/", a.currentEnv().Expand(mount.Destination)),
+			Readonly:    mount.ReadOnly || offered.ReadOnly,
+			Propagation: mount.PropagationMode,
+		})
+	}
+	return nil
+}
+
+// driverHook describes the task to its driver, and has that make ready for the start, as
+// by pulling an image. Hooks that add to a task's variables or mounts come before it.
+type driverHook struct {
+	noHook
+	config *Config
+}
+
+func (driverHook) prepareTask(ctx context.Context, a *attempt) error {
+	a.task = a.driverTask(a.currentEnv(), a.user)
+	a.task.Attempt = a.number
+	a.task.Volumes = a.volumes
+	if a.alloc.LeaseLimit() > 0 {
+		a.task.Tether = &pb.Tether{
+			Limit:   a.alloc.Group.Disconnect.StopOnClientAfter,
+			Signal:  signalNumber(a.spec.KillSignal),
+			Timeout: a.spec.KillTimeout,
+		}
+	}
+
+	a.setWaiting("") // what earlier hooks waited for is there
+	return a.driver.Prepare(ctx, a.task, a.setWaiting)
+}
+
+// destroy leaves the drivers' records alone if they are all that the next agent could learn the alloc's end from.
+func (h driverHook) destroy(ctx context.Context, alloc endedAlloc) {
+	if !alloc.recorded {
+		return
+	}
+	for _, t := range alloc.Group.Tasks {
+		d := h.config.driverOf(t)
+		if !d.ForgetEarly {
+			continue
+		}
+		if err := d.Forget(ctx, &pb.TaskRef{Alloc: alloc.ID(), Task: t.Name}); err != nil && ctx.Err() == nil {
+			h.config.Log.Warn("cannot drop the driver's record of a task", "alloc", alloc.ID(), "task", t.Name, "error", err)
+		}
+	}
+}
+
+// bridgeHook has the tasks' driver make the network namespace that a bridge group shares.
+// It checks before every attempt, because the namespace can be lost while the alloc runs.
+type bridgeHook struct {
+	noHook
+	config *Config
+}
+
+func (bridgeHook) prepareTask(ctx context.Context, a *attempt) error {
+	networks, ok := a.driver.Driver.(driver.NetworkManager)
+	if !ok || !a.alloc.Group.Network.GetBridge() {
+		return nil
+	}
+	return networks.CreateNetwork(ctx, a.task)
+}
+
+func (h bridgeHook) release(ctx context.Context, alloc *Alloc) {
+	if !alloc.Group.Network.GetBridge() {
+		return
+	}
+	for _, t := range alloc.Group.Tasks {
+		if networks, ok := h.config.driverOf(t).Driver.(driver.NetworkManager); ok {
+			networks.DestroyNetwork(ctx, alloc.ID())
+			return // the tasks share one namespace
+		}
+	}
+}

@@ -1,0 +1,31 @@
+package nodeagent
+
+import (
+	"errors"
+	"log/slog"
+
+	"muster/nodeagent/internal/keeper"
+	"muster/nodeagent/internal/sandbox"
+)
+
+// This file holds the entry points of the processes that an agent starts, and the cleanup of those that it leaves.
+
+// RunKeeper runs the process that is parent to a node's process tasks. It returns when
+// it has no agent and no task. An ephemeral keeper ends its tasks when its agent goes.
+func RunKeeper(dataDir string, ephemeral bool, log *slog.Logger) error {
+	return keeper.Run(dataDir, ephemeral, log)
+}
+
+// RunSandbox runs the process that sets up a sandbox, or with join enters a task's, and then becomes the command.
+func RunSandbox(join bool) { sandbox.Main(join) }
+
+// Sweep ends all that a node has left, once its keeper, which must be ephemeral or dead,
+// is gone. engine is the address of its container engine, or empty for the environment's.
+func Sweep(dataDir, engine string) error {
+	return errors.Join(keeper.Sweep(dataDir), registry.Sweep(dataDir, engine))
+}
+
+// Dismiss ends the keeper and the tasks of a node that has left its cluster.
+func Dismiss(dataDir string) error {
+	return errors.Join(keeper.Dismiss(dataDir), registry.Sweep(dataDir, ""))
+}
