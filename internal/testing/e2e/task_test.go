@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -229,7 +228,7 @@ func TestFollowedLogsStayInOrderAcrossRotations(t *testing.T) {
 		t.Errorf("the output has %d gaps, and %d were flagged", gaps, flagged)
 	}
 	files, _ := filepath.Glob(filepath.Join(c.Node(alloc.NodeName).Dir, "allocs", alloc.Id, "alloc", "logs", "main.stdout.*"))
-	if len(files) != 1 || slices.Contains(files, "main.stdout.0") {
+	if len(files) != 1 || filepath.Base(files[0]) == "main.stdout.0" {
 		t.Errorf("want one late file, got %q", files)
 	}
 	c.Run("logs", "chatty", "--raw").Exits(0, "there is a gap")
