@@ -20,8 +20,7 @@ import (
 func BenchmarkConsole(b *testing.B) {
 	const nodes, allocs, smallJobs, fetches = 10_000, 10_000, 1000, 21
 	address := rig.NewHost() + ":7480"
-	started := rig.Start(b, 1, slices.Concat(roomy, []string{"--http", address})...)
-	c := cluster{started, started.Nodes[0].Control(), b}
+	c := newCluster(b, rig.Start(b, 1, slices.Concat(largeCapacity, []string{"--http", address})...))
 	f := newFleet(c, nodes)
 	c.submit(f.job("huge", allocs))
 	for i := range smallJobs {

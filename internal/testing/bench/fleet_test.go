@@ -20,16 +20,19 @@ import (
 	"muster/pb"
 )
 
-// fleet is simulated nodes. Each has joined with a token, and holds a session of
-// its own over mutual TLS. They speak the whole protocol, and start no process.
+// fleet is a set of simulated nodes. Each has joined with a token, and holds a session of its own over
+// mutual TLS. They speak the whole protocol, and start no process.
 type fleet struct {
 	cluster
-	agents   []*agent
+	agents   []*fakeAgent
 	sessions sync.WaitGroup
-	failed   atomic.Pointer[error]
+	failed   atomic.Pointer[error] // why the last session that ended did
 
-	connected, held, stops, committed atomic.Int64
-	specBytes                         atomic.Int64 // of the last spec received, as JSON
+	connected atomic.Int64 // agents that have their first set
+	held      atomic.Int64 // assignments to run that have been received
+	stops     atomic.Int64 // assignments to stop that have been received
+	committed atomic.Int64 // reports of running allocs that the leader has committed
+	specBytes atomic.Int64 // the size of the last spec received, as JSON
 }
 
 // fleetTimeout is long, as thousands of agents share two cores with their leader.
@@ -39,22 +42,24 @@ func newFleet(c cluster, nodes int) *fleet {
 	c.b.Helper()
 	t, err := token.Parse(c.Token())
 	expect.NoError(c.b, err)
-	f, leader := &fleet{cluster: c, agents: make([]*agent, nodes)}, c.Leader().Address()
-	door, err := dial(leader, pki.PinnedTLS(t.CaHash))
+	f := &fleet{cluster: c, agents: make([]*fakeAgent, nodes)}
+	leader := c.Leader().Address()
+	conn, err := dial(leader, pki.PinnedTLS(t.CaHash))
 	expect.NoError(c.b, err)
-	defer door.Close()
+	defer conn.Close()
 
 	var joining errgroup.Group
 	joining.SetLimit(32)
 	c.b.Cleanup(f.sessions.Wait)
 	for i := range nodes {
 		joining.Go(func() error {
-			config, err := join(c.b.Context(), door, t, fmt.Sprintf("sim-%05d", i))
-			if err == nil {
-				f.agents[i] = &agent{fleet: f, tls: config}
-				f.agents[i].connect(leader)
+			config, err := join(c.b.Context(), conn, t, fmt.Sprintf("sim-%05d", i))
+			if err != nil {
+				return err
 			}
-			return err
+			f.agents[i] = &fakeAgent{fleet: f, tls: config}
+			f.agents[i].connect(leader)
+			return nil
 		})
 	}
 	expect.NoError(c.b, joining.Wait())
@@ -62,8 +67,8 @@ func newFleet(c cluster, nodes int) *fleet {
 	return f
 }
 
-// follow has every agent open a session with a new leader, and returns when each has its whole set again.
-func (f *fleet) follow(leader string) {
+// reconnect has every agent open a session with a new leader, and returns when each has its whole set again.
+func (f *fleet) reconnect(leader string) {
 	f.b.Helper()
 	f.sessions.Wait()
 	f.failed.Store(nil)
@@ -81,11 +86,17 @@ func (f *fleet) follow(leader string) {
 }
 
 func dial(address string, config *tls.Config) (*grpc.ClientConn, error) {
-	return grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(credentials.NewTLS(config)), grpc.WithNoProxy(),
-		grpc.WithReadBufferSize(0), grpc.WithStaticStreamWindowSize(512<<10), grpc.WithStaticConnWindowSize(2<<20))
+	return grpc.NewClient("passthrough:///"+address,
+		grpc.WithTransportCredentials(credentials.NewTLS(config)),
+		grpc.WithNoProxy(),
+		grpc.WithReadBufferSize(0),
+		grpc.WithStaticStreamWindowSize(512<<10),
+		grpc.WithStaticConnWindowSize(2<<20),
+	)
 }
 
-func join(ctx context.Context, door *grpc.ClientConn, t *pb.Token, name string) (*tls.Config, error) {
+// join joins the cluster as a new node, and returns that node's TLS configuration.
+func join(ctx context.Context, conn *grpc.ClientConn, t *pb.Token, name string) (*tls.Config, error) {
 	key, err := pki.NewKey()
 	if err != nil {
 		return nil, err
@@ -94,7 +105,12 @@ func join(ctx context.Context, door *grpc.ClientConn, t *pb.Token, name string) 
 	if err != nil {
 		return nil, err
 	}
-	joined, err := pb.NewMembershipClient(door).Join(ctx, &pb.JoinRequest{TokenId: t.Id, Secret: t.Secret, Name: name, PublicKey: public})
+	joined, err := pb.NewMembershipClient(conn).Join(ctx, &pb.JoinRequest{
+		TokenId:   t.Id,
+		Secret:    t.Secret,
+		Name:      name,
+		PublicKey: public,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -106,17 +122,24 @@ func (*fleet) job(name string, count int) job {
 	return job{name: name, kind: "service", count: count, script: "exec sleep 900", job: `datacenters = ["simulated"]`}
 }
 
-// await has no patience of its own to run out, but fails once nothing has moved for that long.
+// await waits until a counter reaches n. That may take any time, but it fails if the counter stands still for too long.
 func (f *fleet) await(what string, counter *atomic.Int64, n int) {
 	f.b.Helper()
-	for seen, since := int64(-1), time.Now(); seen < int64(n); time.Sleep(2 * time.Millisecond) {
-		if now := counter.Load(); now != seen {
-			seen, since = now, time.Now()
-		} else if err := f.failed.Load(); err != nil {
-			f.b.Fatalf("a simulated agent lost its session: %v", *err)
-		} else if time.Since(since) > expect.Patience {
+	seen := int64(-1)
+	lastProgress := time.Now()
+	for seen < int64(n) {
+		current := counter.Load()
+		failure := f.failed.Load()
+		switch {
+		case current != seen:
+			seen = current
+			lastProgress = time.Now()
+		case failure != nil:
+			f.b.Fatalf("a simulated agent lost its session: %v", *failure)
+		case time.Since(lastProgress) > expect.Patience:
 			f.b.Fatalf("stuck at %d of %d %s", seen, n, what)
 		}
+		time.Sleep(2 * time.Millisecond)
 	}
 }
 
@@ -133,7 +156,8 @@ func (f *fleet) reportRunning() {
 	f.await("reports", &f.committed, n)
 }
 
-type agent struct {
+// fakeAgent is one simulated node.
+type fakeAgent struct {
 	*fleet
 	tls *tls.Config
 
@@ -143,22 +167,24 @@ type agent struct {
 	statuses map[string]*pb.Status // as last reported
 }
 
-func (a *agent) send(message *pb.AgentMessage) {
+func (a *fakeAgent) send(message *pb.AgentMessage) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	_ = a.stream.Send(message) // run learns the cause
+	_ = a.stream.Send(message) // If this fails, run gets the cause from Recv.
 }
 
 // connect returns when the agent has a set, or has failed.
-func (a *agent) connect(leader string) {
+func (a *fakeAgent) connect(leader string) {
 	ready := make(chan struct{})
 	a.sessions.Go(func() {
-		a.failed.Store(new(a.run(a.b.Context(), leader, sync.OnceFunc(func() { close(ready) }))))
+		err := a.run(a.b.Context(), leader, sync.OnceFunc(func() { close(ready) }))
+		a.failed.Store(&err)
 	})
 	<-ready
 }
 
-func (a *agent) run(ctx context.Context, leader string, ready func()) error {
+// run holds one session until it breaks. It calls ready when the first set has arrived, or when it fails.
+func (a *fakeAgent) run(ctx context.Context, leader string, ready func()) error {
 	defer ready()
 	conn, err := dial(leader, a.tls)
 	if err != nil {
@@ -170,22 +196,29 @@ func (a *agent) run(ctx context.Context, leader string, ready func()) error {
 		return err
 	}
 	a.mu.Lock()
-	a.stream, a.allocs = stream, map[string]uint32{}
+	a.stream = stream
+	a.allocs = map[string]uint32{}
 	a.mu.Unlock()
 	a.send(&pb.AgentMessage{Message: &pb.AgentMessage_Hello{Hello: &pb.Hello{Info: &pb.NodeInfo{
-		Datacenter: "simulated", Drivers: []string{"raw_exec"}, Capacity: &pb.Resources{Cpu: 64_000, Memory: 256_000}, Timeout: durationpb.New(fleetTimeout),
+		Datacenter: "simulated",
+		Drivers:    []string{"raw_exec"},
+		Capacity:   &pb.Resources{Cpu: 64_000, Memory: 256_000},
+		Timeout:    durationpb.New(fleetTimeout),
 	}}}})
 	a.send(&pb.AgentMessage{Message: &pb.AgentMessage_Report{Report: &pb.Report{Number: 1, Statuses: a.statuses}}})
-	go a.beat(stream.Context())
+	go a.sendHeartbeats(stream.Context())
+
 	for {
 		message, err := stream.Recv()
 		if err != nil {
 			return err
 		}
-		if message.GetCommitted() > 1 {
+		if message.GetCommitted() > 1 { // Report 1 only opens the session.
 			a.committed.Add(1)
-		} else if update := message.GetUpdate(); update != nil {
-			if a.apply(update); update.Number == 1 {
+		}
+		if update := message.GetUpdate(); update != nil {
+			a.apply(update)
+			if update.Number == 1 {
 				a.connected.Add(1)
 				ready()
 			}
@@ -193,8 +226,9 @@ func (a *agent) run(ctx context.Context, leader string, ready func()) error {
 	}
 }
 
-func (a *agent) beat(ctx context.Context) {
-	for tick := time.Tick(fleetTimeout / 5); ; {
+func (a *fakeAgent) sendHeartbeats(ctx context.Context) {
+	tick := time.Tick(fleetTimeout / 5)
+	for {
 		select {
 		case <-tick:
 			a.send(&pb.AgentMessage{Message: &pb.AgentMessage_Heartbeat{Heartbeat: &pb.Heartbeat{}}})
@@ -204,16 +238,18 @@ func (a *agent) beat(ctx context.Context) {
 	}
 }
 
-func (a *agent) apply(update *pb.SetUpdate) {
-	for _, v := range update.Versions {
-		if a == a.agents[0] {
+// apply counts the assignments in an update, and acknowledges it.
+func (a *fakeAgent) apply(update *pb.SetUpdate) {
+	if a == a.agents[0] { // One agent is enough to measure the spec.
+		for _, v := range update.Versions {
 			text, _ := protojson.Marshal(v.Spec)
 			a.specBytes.Store(int64(len(text)))
 		}
 	}
 	a.mu.Lock()
 	for _, assignment := range update.Put {
-		if a.allocs[assignment.Alloc] = assignment.Version; assignment.Stop {
+		a.allocs[assignment.Alloc] = assignment.Version
+		if assignment.Stop {
 			a.stops.Add(1)
 		} else {
 			a.held.Add(1)
@@ -225,13 +261,18 @@ func (a *agent) apply(update *pb.SetUpdate) {
 	}
 }
 
-func (a *agent) reportRunning() {
+func (a *fakeAgent) reportRunning() {
 	report := &pb.Report{Number: 2, Statuses: map[string]*pb.Status{}}
 	task := &pb.TaskStatus{Name: "main", State: pb.TaskStatus_running, Pid: 123456, Since: pb.Time(time.Now())}
 	a.mu.Lock()
 	a.statuses = report.Statuses
 	for id, version := range a.allocs {
-		report.Statuses[id] = &pb.Status{State: pb.Status_running, Version: version, Health: pb.Status_healthy, Tasks: []*pb.TaskStatus{task}}
+		report.Statuses[id] = &pb.Status{
+			State:   pb.Status_running,
+			Version: version,
+			Health:  pb.Status_healthy,
+			Tasks:   []*pb.TaskStatus{task},
+		}
 	}
 	a.mu.Unlock()
 	a.send(&pb.AgentMessage{Message: &pb.AgentMessage_Report{Report: report}})

@@ -3,7 +3,6 @@ package bench
 import (
 	"cmp"
 	"fmt"
-	"math/rand/v2"
 	"net/url"
 	"os"
 	"os/exec"
@@ -20,51 +19,65 @@ import (
 	"muster/internal/testing/rig"
 )
 
-// The floor is what a row's work costs with no orchestrator at all.
+// A benchmark's floor is what its work costs with no orchestrator at all.
 
-// floor returns how long n tasks take to start.
-func floor(b *testing.B, n int, script func(probe) string) time.Duration {
+// bareStartTime returns how long n tasks take to start as plain processes.
+func bareStartTime(b *testing.B, n int, script func(startLog) string) time.Duration {
 	b.Helper()
-	took, _ := spawn(b, n, script)
+	took, _ := spawnBare(b, n, script)
 	return took
 }
 
-// spawn also returns the bytes of memory that each task has, once all have started.
-func spawn(b *testing.B, n int, script func(probe) string) (took time.Duration, each float64) {
+// spawnBare starts n plain processes. It returns how long that took, and the bytes of memory that each has
+// once all have started.
+func spawnBare(b *testing.B, n int, script func(startLog) string) (took time.Duration, each float64) {
 	b.Helper()
 	var pids []int
-	p, began := newProbe(b), time.Now()
+	started := newStartLog(b)
+	began := time.Now()
 	for range n {
-		cmd := &exec.Cmd{Path: "/bin/sh", Args: []string{"sh", "-c", script(p)}, Env: []string{"PATH=" + os.Getenv("PATH")}}
+		cmd := &exec.Cmd{Path: "/bin/sh", Args: []string{"sh", "-c", script(started)}, Env: []string{"PATH=" + os.Getenv("PATH")}}
 		expect.NoError(b, cmd.Start())
-		defer func() { _, _ = cmd.Process.Kill(), cmd.Wait() }()
+		defer func() {
+			_ = cmd.Process.Kill()
+			_ = cmd.Wait()
+		}()
 		pids = append(pids, cmd.Process.Pid)
 	}
-	return p.nth(n).Sub(began), memory(pids...) / float64(n)
+	return started.awaitNth(n).Sub(began), pssBytes(pids...) / float64(n)
 }
 
-// bareEtcd runs a cluster on disk, in this process and without TLS, for as long as use does.
-func bareEtcd(b *testing.B, members int, use func(*clientv3.Client)) {
+// withBareEtcd runs an etcd cluster on disk, in this process and without TLS, for as long as use runs.
+func withBareEtcd(b *testing.B, members int, use func(*clientv3.Client)) {
 	b.Helper()
 	var configs []*embed.Config
 	var peers []string
 	for range members {
-		c, host := embed.NewConfig(), rig.NewHost()
-		c.Name, c.Dir, c.ZapLoggerBuilder = host, rig.TempDir(b), embed.NewZapLoggerBuilder(zap.NewNop())
-		c.ListenPeerUrls, c.ListenClientUrls, c.AdvertiseClientUrls = []url.URL{{Scheme: "http", Host: host + ":7461"}}, nil, nil
-		c.AdvertisePeerUrls, c.MaxTxnOps = c.ListenPeerUrls, keysPerTxn
-		if members == 1 { // it has no one to wait for
-			c.TickMs, c.ElectionMs = 2, 10
+		c := embed.NewConfig()
+		host := rig.NewHost()
+		c.Name = host
+		c.Dir = rig.TempDir(b)
+		c.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
+		c.ListenPeerUrls = []url.URL{{Scheme: "http", Host: host + ":7461"}}
+		c.ListenClientUrls = nil
+		c.AdvertiseClientUrls = nil
+		c.AdvertisePeerUrls = c.ListenPeerUrls
+		c.MaxTxnOps = keysPerTxn
+		if members == 1 { // A lone member need not wait for others.
+			c.TickMs = 2
+			c.ElectionMs = 10
 		}
-		configs, peers = append(configs, c), append(peers, c.InitialClusterFromName(host))
+		configs = append(configs, c)
+		peers = append(peers, c.InitialClusterFromName(host))
 	}
+
 	var first *embed.Etcd
 	for _, c := range configs {
 		c.InitialCluster = strings.Join(peers, ",")
 		e, err := embed.StartEtcd(c)
 		expect.NoError(b, err)
 		defer e.Close()
-		defer e.Server.HardStop() // else Close waits for a quorum
+		defer e.Server.HardStop() // Without this, Close waits for a quorum.
 		first = cmp.Or(first, e)
 	}
 	select {
@@ -79,15 +92,17 @@ func bareEtcd(b *testing.B, members int, use func(*clientv3.Client)) {
 
 const keysPerTxn = 1000
 
-// keyRate returns how many keys of a placement's size etcd alone commits in a second.
-func keyRate(b *testing.B, members, keys int) (perSecond float64) {
+// bareKeyRate returns how many keys of a placement's size etcd alone commits in a second.
+func bareKeyRate(b *testing.B, members, keys int) (perSecond float64) {
 	b.Helper()
-	bareEtcd(b, members, func(client *clientv3.Client) {
-		value, began := strings.Repeat("x", 180), time.Now()
+	withBareEtcd(b, members, func(client *clientv3.Client) {
+		random := newRandom()
+		value := strings.Repeat("x", 180)
+		began := time.Now()
 		for range keys / keysPerTxn {
 			puts := make([]clientv3.Op, keysPerTxn)
 			for i := range puts {
-				puts[i] = clientv3.OpPut(fmt.Sprintf("/muster/allocs/default/huge/%016x/placed", rand.Uint64()), value)
+				puts[i] = clientv3.OpPut(fmt.Sprintf("/muster/allocs/default/huge/%016x/placed", random.Uint64()), value)
 			}
 			_, err := client.Txn(b.Context()).Then(puts...).Commit()
 			expect.NoError(b, err)

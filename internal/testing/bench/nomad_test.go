@@ -19,8 +19,8 @@ import (
 	"muster/internal/testing/rig"
 )
 
-// nomad is the peer that rows are measured beside, when NOMAD_BIN names its
-// binary. Each node is a server and a client, with default timers.
+// nomad is a Nomad cluster, which is measured too when NOMAD_BIN names its binary. Each node is a server
+// and a client, with default timers.
 type nomad struct {
 	b      *testing.B
 	hosts  []string
@@ -70,7 +70,7 @@ plugin "raw_exec" {
 }
 `
 
-// launchNomad does not wait for the cluster to be up.
+// launchNomad starts the agents, and does not wait for the cluster to be up.
 func launchNomad(b *testing.B, nodes int) *nomad {
 	b.Helper()
 	b.ReportMetric(0, "ns/op")
@@ -80,12 +80,15 @@ func launchNomad(b *testing.B, nodes int) *nomad {
 	b.Cleanup(func() { expect.Eventually(b, "Nomad's cgroups to empty", removeNomadCgroups) })
 	n := &nomad{b: b}
 	for range nodes {
-		n.hosts, n.dirs = append(n.hosts, rig.NewHost()), append(n.dirs, rig.TempDir(b))
+		n.hosts = append(n.hosts, rig.NewHost())
+		n.dirs = append(n.dirs, rig.TempDir(b))
 	}
 	for i, host := range n.hosts {
 		peers, _ := json.Marshal(slices.Delete(slices.Clone(n.hosts), i, i+1))
-		cmd := exec.Command("unshare", "--pid", "--fork", "--kill-child", "--mount-proc", // so its tasks and mounts end with it
-			os.Getenv("NOMAD_BIN"), "agent", "-config", rig.File(b, "agent.hcl", fmt.Sprintf(nomadConfig, host, n.dirs[i], nodes, peers)))
+		config := rig.File(b, "agent.hcl", fmt.Sprintf(nomadConfig, host, n.dirs[i], nodes, peers))
+		// In namespaces of its own, the agent's tasks and mounts end with it.
+		cmd := exec.Command("unshare", "--pid", "--fork", "--kill-child", "--mount-proc",
+			os.Getenv("NOMAD_BIN"), "agent", "-config", config)
 		cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + n.dirs[i]}
 		n.agents = append(n.agents, rig.Spawn(b, cmd))
 	}
@@ -97,8 +100,9 @@ func startNomad(b *testing.B, nodes int) *nomad {
 	n := launchNomad(b, nodes)
 	expect.Eventually(b, "Nomad's nodes", func() bool {
 		var list []struct{ Status string }
-		return n.call(http.MethodGet, "nodes", nil, &list) == nil && len(list) == nodes &&
-			!slices.ContainsFunc(list, func(node struct{ Status string }) bool { return node.Status != "ready" })
+		err := n.call(http.MethodGet, "nodes", nil, &list)
+		notReady := func(node struct{ Status string }) bool { return node.Status != "ready" }
+		return err == nil && len(list) == nodes && !slices.ContainsFunc(list, notReady)
 	})
 	return n
 }
@@ -109,6 +113,7 @@ func nomadCgroups() []string {
 	return append(v1, v2...)
 }
 
+// removeNomadCgroups removes what it can, and reports whether there was nothing left to remove.
 func removeNomadCgroups() (gone bool) {
 	var dirs []string
 	for _, top := range nomadCgroups() {
@@ -120,7 +125,7 @@ func removeNomadCgroups() (gone bool) {
 		})
 	}
 	for _, dir := range slices.Backward(dirs) {
-		_ = os.Remove(dir) // one that still holds a process is tried again
+		_ = os.Remove(dir) // If it still holds a process, the caller tries again.
 	}
 	return len(dirs) == 0
 }
@@ -130,7 +135,7 @@ func (n *nomad) call(method, path string, body []byte, into any) error {
 	if err != nil {
 		return err
 	}
-	response, err := (&http.Client{Transport: direct}).Do(req)
+	response, err := (&http.Client{Transport: noProxyTransport}).Do(req)
 	if err != nil {
 		return err
 	}
@@ -142,16 +147,17 @@ func (n *nomad) call(method, path string, body []byte, into any) error {
 	return json.Unmarshal(text, into)
 }
 
-var direct = &http.Transport{}
+var noProxyTransport = &http.Transport{}
 
-// submit has the file parsed before the clock starts, which Muster's time includes.
+// submit has the file parsed before the clock starts, although Muster's time includes parsing.
 func (n *nomad) submit(j job) (began time.Time) {
 	n.b.Helper()
-	j.group, j.task = j.group+"\nephemeral_disk { size = 10 }", j.task+"\nlogs {\nmax_files = 1\nmax_file_size = 1\n}"
+	j.group += "\nephemeral_disk { size = 10 }"
+	j.task += "\nlogs {\nmax_files = 1\nmax_file_size = 1\n}"
 	file, _ := json.Marshal(map[string]string{"JobHCL": j.String()})
 	expect.Eventually(n.b, "Nomad to take "+j.name, func() bool {
 		var parsed json.RawMessage
-		if n.call(http.MethodPost, "jobs/parse", file, &parsed) != nil {
+		if err := n.call(http.MethodPost, "jobs/parse", file, &parsed); err != nil {
 			return false
 		}
 		began = time.Now()
@@ -165,10 +171,11 @@ func (n *nomad) stop(name string) {
 	expect.NoError(n.b, n.call(http.MethodDelete, "job/"+name, nil, &struct{}{}))
 	expect.Eventually(n.b, name+" to stop", func() bool {
 		var allocs []struct{ ClientStatus string }
-		return n.call(http.MethodGet, "job/"+name+"/allocations", nil, &allocs) == nil &&
-			!slices.ContainsFunc(allocs, func(a struct{ ClientStatus string }) bool {
-				return a.ClientStatus == "pending" || a.ClientStatus == "running"
-			})
+		err := n.call(http.MethodGet, "job/"+name+"/allocations", nil, &allocs)
+		live := func(a struct{ ClientStatus string }) bool {
+			return a.ClientStatus == "pending" || a.ClientStatus == "running"
+		}
+		return err == nil && !slices.ContainsFunc(allocs, live)
 	})
 }
 
@@ -176,7 +183,8 @@ func (n *nomad) awaitDeployed(name string) {
 	n.b.Helper()
 	expect.Eventually(n.b, "the deployment of "+name, func() bool {
 		var deployment struct{ Status string }
-		return n.call(http.MethodGet, "job/"+name+"/deployment", nil, &deployment) == nil && deployment.Status == "successful"
+		err := n.call(http.MethodGet, "job/"+name+"/deployment", nil, &deployment)
+		return err == nil && deployment.Status == "successful"
 	})
 }
 
@@ -187,7 +195,7 @@ func (n *nomad) pids() (pids []int) {
 	return pids
 }
 
-// logBytes counts blocks, as the file grows by sparse leaps.
+// logBytes counts the blocks in use, because the file is sparse and grows in large steps.
 func (n *nomad) logBytes() int {
 	var stat syscall.Stat_t
 	expect.NoError(n.b, syscall.Stat(filepath.Join(n.dirs[0], "data", "server", "raft", "raft.db"), &stat))

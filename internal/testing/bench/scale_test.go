@@ -10,9 +10,6 @@ import (
 	"muster/pb"
 )
 
-// settling is long enough for a node to give back what a burst of work has left.
-const settling = 5 * time.Second
-
 // One job is placed, committed and received by simulated agents. Their status
 // reports are held back until that is done, and timed apart.
 func BenchmarkScale(b *testing.B) {
@@ -20,11 +17,13 @@ func BenchmarkScale(b *testing.B) {
 		{1, 1000, 10_000}, {1, 1000, 100_000}, {3, 1000, 100_000}, {1, 10_000, 100_000},
 	} {
 		b.Run(fmt.Sprintf("members=%d/nodes=%d/allocs=%d", size.members, size.nodes, size.allocs), func(b *testing.B) {
-			b.ReportMetric(keyRate(b, size.members, size.allocs), "floor-keys/s")
-			c := start(b, size.members)
-			f, leader, allocs := newFleet(c, size.nodes), c.Leader().Agent.Pid(), float64(size.allocs)
-			time.Sleep(settling)
-			empty := memory(leader)
+			b.ReportMetric(bareKeyRate(b, size.members, size.allocs), "floor-keys/s")
+			c := startCluster(b, size.members)
+			f := newFleet(c, size.nodes)
+			leader := c.Leader().Agent.Pid()
+			allocs := float64(size.allocs)
+			time.Sleep(settleTime)
+			empty := pssBytes(leader)
 
 			began := c.submit(f.job("huge", size.allocs))
 			f.awaitHeld(size.allocs)
@@ -35,10 +34,10 @@ func BenchmarkScale(b *testing.B) {
 			f.reportRunning()
 			b.ReportMetric(allocs/time.Since(began).Seconds(), "statuses/s")
 			c.awaitDeployed("huge")
-			b.ReportMetric(memory(leader)/(1<<20), "busy-MiB")
-			time.Sleep(settling)
-			b.ReportMetric((memory(leader)-empty)/allocs, "leader-B/alloc")
-			b.ReportMetric(memory(leader)/(1<<20), "leader-MiB")
+			b.ReportMetric(pssBytes(leader)/(1<<20), "busy-MiB")
+			time.Sleep(settleTime)
+			b.ReportMetric((pssBytes(leader)-empty)/allocs, "leader-B/alloc")
+			b.ReportMetric(pssBytes(leader)/(1<<20), "leader-MiB")
 
 			began = c.submit(f.job("small", 1))
 			f.awaitHeld(size.allocs + 1)
@@ -47,44 +46,41 @@ func BenchmarkScale(b *testing.B) {
 	}
 }
 
-// The largest cluster that Muster is tested with. It needs about 16 GB, and so runs only when MUSTER_BENCH_MILLION is set.
+// This is the largest cluster that Muster is tested with. It needs about 16 GB,
+// and so runs only when MUSTER_BENCH_MILLION is set.
 func BenchmarkMillion(b *testing.B) {
 	const nodes, allocs = 10_000, 1_000_000
 	if os.Getenv("MUSTER_BENCH_MILLION") == "" {
 		b.Skip("set MUSTER_BENCH_MILLION=1")
 	}
-	c := start(b, 3)
-	f, leader := newFleet(c, nodes), c.Leader()
+	c := startCluster(b, 3)
+	f := newFleet(c, nodes)
+	leader := c.Leader()
 	began := c.submit(f.job("huge", allocs))
 
 	f.awaitHeld(allocs * 3 / 4)
-	p := newProbe(b)
-	asked := c.submit(job{name: "small", kind: "service", count: 1, script: p.lasting(), job: `datacenters = ["dc1"]`})
-	b.ReportMetric(milliseconds(p.nth(1).Sub(asked)), "small-job-meanwhile-ms")
+	started := newStartLog(b)
+	asked := c.submit(job{name: "small", kind: "service", count: 1, script: started.serviceScript(), job: `datacenters = ["dc1"]`})
+	b.ReportMetric(milliseconds(started.awaitNth(1).Sub(asked)), "small-job-meanwhile-ms")
 	b.ReportMetric(timeOf(func() { c.Run("status", "huge").Exits(0) }).Seconds(), "status-meanwhile-s")
 	f.awaitHeld(allocs)
 	b.ReportMetric(allocs/time.Since(began).Seconds(), "placed/s")
 
 	b.ReportMetric(allocs/timeOf(f.reportRunning).Seconds(), "statuses/s")
 	c.awaitDeployed("huge")
-	time.Sleep(4 * settling)
-	b.ReportMetric(memory(leader.Agent.Pid())/(1<<20), "leader-MiB")
-	b.ReportMetric(memory(c.follower().Agent.Pid())/(1<<20), "follower-MiB")
+	time.Sleep(4 * settleTime)
+	b.ReportMetric(pssBytes(leader.Agent.Pid())/(1<<20), "leader-MiB")
+	b.ReportMetric(pssBytes(c.follower().Agent.Pid())/(1<<20), "follower-MiB")
 	b.ReportMetric(timeOf(func() { c.Run("status", "huge").Exits(0) }).Seconds(), "status-s")
 
-	c.api, p, began = c.follower().Control(), newProbe(b), time.Now()
+	c.api = c.follower().Control()
+	started = newStartLog(b)
+	late := job{name: "late", kind: "service", count: 1, script: started.serviceScript(), job: `datacenters = ["dc1"]`}
+	began = time.Now()
 	leader.Crash()
-	expect.Eventually(b, "a leader to take a job", func() bool {
-		return c.trySubmit(job{name: "late", kind: "service", count: 1, script: p.lasting(), job: `datacenters = ["dc1"]`}) == nil
-	})
-	b.ReportMetric(p.nth(1).Sub(began).Seconds(), "takeover-new-job-s")
-	f.follow(c.Leader().Address())
+	expect.Eventually(b, "a leader to take a job", func() bool { return c.trySubmit(late) == nil })
+	b.ReportMetric(started.awaitNth(1).Sub(began).Seconds(), "takeover-new-job-s")
+	f.reconnect(c.Leader().Address())
 	b.ReportMetric(time.Since(began).Seconds(), "takeover-all-sessions-s")
 	c.await("huge", "no alloc disturbed", func(j *pb.Job) bool { return j.AllocsRunning == allocs && j.AllocsLive == allocs })
-}
-
-func timeOf(do func()) time.Duration {
-	began := time.Now()
-	do()
-	return time.Since(began)
 }

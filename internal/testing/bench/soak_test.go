@@ -14,22 +14,28 @@ import (
 // peaks of the second minute and of the last are reported, and should be alike.
 func BenchmarkSoak(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
-	nodes := rig.Start(b, 3, append([]string{"--quota", "16MiB"}, roomy...)...)
-	c := cluster{nodes, nodes.Nodes[0].Control(), b}
+	c := newCluster(b, rig.Start(b, 3, append([]string{"--quota", "16MiB"}, largeCapacity...)...))
 	c.submit(job{name: "tick", kind: "batch", count: 5, script: "true", job: "periodic {\ncrons = [\"* * * * * * *\"]\n}"})
 	edition := 0
 	for minute := 1; minute <= 4; minute++ {
 		var database, resident float64
 		for began := time.Now(); time.Since(began) < time.Minute; edition++ {
-			// A submit may meet the handover before a defragmentation.
-			_ = c.trySubmit(job{name: "web", kind: "service", count: 6, script: fmt.Sprint("exec sleep ", 900+edition), group: noWait(0), task: padding(20_000)})
+			// A submit may fail while leadership moves for a defragmentation.
+			_ = c.trySubmit(job{
+				name:   "web",
+				kind:   "service",
+				count:  6,
+				script: fmt.Sprint("exec sleep ", 900+edition),
+				group:  immediateUpdate(0),
+				task:   padding(20_000),
+			})
 			c.awaitDeployed("web")
 			status, _ := c.api.GetCluster(b.Context(), &pb.GetClusterRequest{})
 			for _, m := range status.GetMembers() {
 				database = max(database, m.SizeMib)
 			}
 			for _, n := range c.Nodes {
-				resident = max(resident, memory(n.Agent.Pid())/(1<<20))
+				resident = max(resident, pssBytes(n.Agent.Pid())/(1<<20))
 			}
 		}
 		if minute%2 == 0 {

@@ -12,100 +12,123 @@ import (
 )
 
 const (
-	// mostFaults at once can cost five nodes their quorum.
-	mostFaults   = 3
-	longestFault = 12 * time.Second
+	// maxActiveFaults is how many faults are in force at once, which is enough to cost five nodes their quorum.
+	maxActiveFaults = 3
+	maxFaultLength  = 12 * time.Second
+	// maxFaultGap is the longest time from the start of one fault to that of the next.
+	maxFaultGap = 3 * time.Second
 )
 
-// A fault does something to a node, and maybe to a second, and returns how to undo it.
+// fault is one kind of failure. inject applies it to a node, and maybe to a second, and returns how to undo it.
 type fault struct {
 	name string
-	// inHost faults come one at a time to a node. With its agent and its keeper
-	// both out of action, nothing is left to end a tethered task.
-	inHost bool
-	begin  func(s *scene, n, second *rig.Node) (undo func())
+	// onHost marks a fault of the node itself, and not of its network. A node gets only one of these
+	// at a time: with its agent and its keeper both out of action, nothing is left to end a tethered task.
+	onHost bool
+	inject func(s *scenario, n, second *rig.Node) (undo func())
 }
 
 var faults = []fault{
-	{"isolate", false, func(s *scene, n, _ *rig.Node) func() { return s.Isolate(n) }},
-	{"isolate with another", false, func(s *scene, n, second *rig.Node) func() { return s.Isolate(n, second) }},
-	{"drop all from", false, func(s *scene, n, _ *rig.Node) func() { return s.Drop([]*rig.Node{n}, s.Others(n)) }},
-	{"drop all to", false, func(s *scene, n, _ *rig.Node) func() { return s.Drop(s.Others(n), []*rig.Node{n}) }},
-	{"drop one link from", false, func(s *scene, n, second *rig.Node) func() { return s.Drop([]*rig.Node{n}, []*rig.Node{second}) }},
-	{"block calls to", false, func(s *scene, n, _ *rig.Node) func() { return s.BlockCalls(s.Others(n), n) }},
-	{"kill the agent of", true, func(_ *scene, n, _ *rig.Node) func() {
+	{name: "isolate", inject: func(s *scenario, n, _ *rig.Node) func() {
+		return s.Isolate(n)
+	}},
+	{name: "isolate with another", inject: func(s *scenario, n, second *rig.Node) func() {
+		return s.Isolate(n, second)
+	}},
+	{name: "drop all from", inject: func(s *scenario, n, _ *rig.Node) func() {
+		return s.Drop([]*rig.Node{n}, s.Others(n))
+	}},
+	{name: "drop all to", inject: func(s *scenario, n, _ *rig.Node) func() {
+		return s.Drop(s.Others(n), []*rig.Node{n})
+	}},
+	{name: "drop one link from", inject: func(s *scenario, n, second *rig.Node) func() {
+		return s.Drop([]*rig.Node{n}, []*rig.Node{second})
+	}},
+	{name: "block calls to", inject: func(s *scenario, n, _ *rig.Node) func() {
+		return s.BlockCalls(s.Others(n), n)
+	}},
+	{name: "kill the agent of", onHost: true, inject: func(_ *scenario, n, _ *rig.Node) func() {
 		n.Agent.Kill()
-		return func() { revive(n) }
+		return func() { restartIfDown(n) }
 	}},
-	{"crash", true, func(_ *scene, n, _ *rig.Node) func() {
+	{name: "crash", onHost: true, inject: func(_ *scenario, n, _ *rig.Node) func() {
 		n.Crash()
-		return func() { revive(n) }
+		return func() { restartIfDown(n) }
 	}},
-	{"kill the keeper of", true, func(s *scene, n, _ *rig.Node) func() {
+	{name: "kill the keeper of", onHost: true, inject: func(s *scenario, n, _ *rig.Node) func() {
 		killed := awaitKeeper(s, n, 0)
 		expect.NoError(s.t, syscall.Kill(killed, syscall.SIGKILL))
 		return func() { awaitKeeper(s, n, killed) }
 	}},
-	{"freeze the agent of", true, func(_ *scene, n, _ *rig.Node) func() {
+	{name: "freeze the agent of", onHost: true, inject: func(_ *scenario, n, _ *rig.Node) func() {
 		n.Agent.Signal(syscall.SIGSTOP)
 		return func() { n.Agent.Signal(syscall.SIGCONT) }
 	}},
 	// A failed write ends etcd, and the agent with it.
-	{"fill the disk of", true, func(_ *scene, n, _ *rig.Node) func() { return n.FillDisk() }},
+	{name: "fill the disk of", onHost: true, inject: func(_ *scenario, n, _ *rig.Node) func() {
+		return n.FillDisk()
+	}},
 }
 
-// revive allows for an agent that a full disk ended before the kill did, which is back already.
-func revive(n *rig.Node) {
+// restartIfDown starts a node's agent. One that a full disk had ended before it was to be killed may be running again already.
+func restartIfDown(n *rig.Node) {
 	if !n.Agent.Running() {
 		n.Start()
 	}
 }
 
-func awaitKeeper(s *scene, n *rig.Node, not int) int {
+// awaitKeeper waits until a node has a keeper other than oldPid, and returns its pid.
+func awaitKeeper(s *scenario, n *rig.Node, oldPid int) int {
 	return await(s.t, "a keeper on "+n.Name, func() int {
 		s.supervise()
 		return n.Keeper()
-	}, func(pid int) bool { return pid != 0 && pid != not })
+	}, func(pid int) bool { return pid != 0 && pid != oldPid })
 }
 
-// supervise goes before whatever counts on the agents. One that ends for any other cause than a full disk stays down.
-func (s *scene) supervise() {
+// supervise restarts the agents that a full disk has ended. It is called before anything that needs the
+// agents. One that ends for any other cause stays down.
+func (s *scenario) supervise() {
 	for _, n := range s.Nodes {
 		n.Supervise()
 	}
 }
 
-// affliction is a fault that is in force.
-type affliction struct {
+// activeFault is a fault that is in force.
+type activeFault struct {
 	fault
 	node  *rig.Node
 	until time.Time
 	undo  func()
 }
 
-// afflict brings faults about for a span, and undoes them all. The seed decides
-// their kinds, nodes and lengths; who leads and how the processes race, it cannot.
-func (s *scene) afflict(seed uint64, span time.Duration) {
-	random, began := rand.New(rand.NewPCG(seed, 0)), time.Now()
-	say := func(what string) { s.t.Logf("%s %s", time.Now().UTC().Format("15:04:05.000"), what) }
-	var active []affliction
+// injectFaults injects faults for a span, and then undoes them all. The seed decides their kinds, nodes and
+// lengths, but not which node leads or how the processes race.
+func (s *scenario) injectFaults(seed uint64, span time.Duration) {
+	random := rand.New(rand.NewPCG(seed, 0))
+	began := time.Now()
+	log := func(what string) { s.t.Logf("%s %s", time.Now().UTC().Format("15:04:05.000"), what) }
+	var active []activeFault // in the order in which they end
 	busy := func(n *rig.Node) bool {
-		return slices.ContainsFunc(active, func(a affliction) bool { return a.inHost && a.node == n })
+		return slices.ContainsFunc(active, func(a activeFault) bool { return a.onHost && a.node == n })
 	}
-	liftFirst := func() {
+	undoEarliest := func() {
 		a := active[0]
 		active = active[1:]
 		time.Sleep(time.Until(a.until))
-		say(fmt.Sprintf("undo: %s %s", a.name, a.node.Name))
+		log(fmt.Sprintf("undo: %s %s", a.name, a.node.Name))
 		a.undo()
 		s.supervise()
 	}
 
-	var deck []int // dealt to its end before any fault comes again, so that a short run sees each
+	// Faults are dealt like cards from a shuffled deck, so that even a short run has each kind.
+	var deck []int
 	for dealt := 0; time.Since(began) < span || dealt < len(faults); dealt++ {
-		next := time.Now().Add(time.Duration(random.Int64N(int64(3 * time.Second))))
-		for len(active) == mostFaults || len(active) > 0 && active[0].until.Before(next) {
-			liftFirst()
+		next := time.Now().Add(time.Duration(random.Int64N(int64(maxFaultGap))))
+		for len(active) > 0 {
+			if len(active) < maxActiveFaults && !active[0].until.Before(next) {
+				break
+			}
+			undoEarliest()
 		}
 		time.Sleep(time.Until(next))
 		s.supervise()
@@ -113,30 +136,35 @@ func (s *scene) afflict(seed uint64, span time.Duration) {
 		if len(deck) == 0 {
 			deck = random.Perm(len(faults))
 		}
-		f, nodes := faults[deck[0]], slices.Clone(s.Nodes)
+		f := faults[deck[0]]
+		nodes := slices.Clone(s.Nodes)
 		deck = deck[1:]
 		random.Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
 		if random.IntN(3) == 0 {
-			s.leaderFirst(nodes)
+			s.moveLeaderFirst(nodes)
 		}
-		if f.inHost {
+		if f.onHost {
 			nodes = slices.DeleteFunc(nodes, busy)
 		}
-		length := time.Duration(random.Int64N(int64(longestFault)))
-		say(fmt.Sprintf("%s %s (%s) for %s", f.name, nodes[0].Name, nodes[1].Name, length.Round(time.Millisecond)))
-		active = append(active, affliction{f, nodes[0], time.Now().Add(length), f.begin(s, nodes[0], nodes[1])})
-		slices.SortFunc(active, func(a, b affliction) int { return a.until.Compare(b.until) })
+
+		length := time.Duration(random.Int64N(int64(maxFaultLength)))
+		log(fmt.Sprintf("%s %s (%s) for %s", f.name, nodes[0].Name, nodes[1].Name, length.Round(time.Millisecond)))
+		end := time.Now().Add(length)
+		undo := f.inject(s, nodes[0], nodes[1])
+		active = append(active, activeFault{fault: f, node: nodes[0], until: end, undo: undo})
+		slices.SortFunc(active, func(a, b activeFault) int { return a.until.Compare(b.until) })
 	}
 	for len(active) > 0 {
-		liftFirst()
+		undoEarliest()
 	}
 }
 
-// leaderFirst leaves the order as it is if the first node cannot say who leads.
-func (s *scene) leaderFirst(nodes []*rig.Node) {
-	list, _ := call(nodes[0], 500*time.Millisecond, listNodes)
+// moveLeaderFirst moves the leader to the front of nodes. It changes nothing if the first node cannot say which one leads.
+func (s *scenario) moveLeaderFirst(nodes []*rig.Node) {
+	list, _ := callOnce(nodes[0], 500*time.Millisecond, listNodes)
 	for _, n := range list.GetNodes() {
-		if i := slices.Index(nodes, s.Node(n.Name)); n.Leader {
+		if n.Leader {
+			i := slices.Index(nodes, s.Node(n.Name))
 			nodes[0], nodes[i] = nodes[i], nodes[0]
 		}
 	}

@@ -31,11 +31,12 @@ func TestABadJobFileIsNamedAndNothingIsStored(t *testing.T) {
 	c.Run("status").Exits(0, "There are no jobs")
 }
 
-// Each of these stays inside one call into HCL's libraries, where no budget sees it.
+// Each of these expressions spends its time inside one call into HCL's libraries, where no count of steps can stop it.
 func TestAJobThatCostsTooMuchToEvaluateIsRefused(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 1)
-	web, leader := job{name: "web", script: sleep}.String(), c.Nodes[0].Control()
+	web := job{name: "web", script: sleep}.String()
+	leader := c.Nodes[0].Control()
 	for _, costly := range []string{
 		`locals { a = format("%d", "1e600000000") }`,
 		`locals { a = yamldecode("{1e600000000: a}") }`,
@@ -54,8 +55,8 @@ func TestAJobThatCostsTooMuchToEvaluateIsRefused(t *testing.T) {
 
 func TestANodeThatCannotJoinSaysWhy(t *testing.T) {
 	t.Parallel()
-	c, stranger := rig.Start(t, 1), rig.Start(t, 1)
-	good, foreign := c.Token(), stranger.Token()
+	c, other := rig.Start(t, 1), rig.Start(t, 1)
+	good, foreign := c.Token(), other.Token()
 	join := func(name, token string) rig.Result { return rig.NewNode(t, name, "--join", token).Launch().Wait() }
 
 	join("b", "hunter2").Exits(1, "not a Muster token", "muster token create")
@@ -64,12 +65,12 @@ func TestANodeThatCannotJoinSaysWhy(t *testing.T) {
 	join("b", c.Token("--ttl", "1ms")).Exits(1, "the token expired at", "muster token create")
 	join("a", good).Exits(1, `already has a node called "a"`, "--name")
 
-	// Another cluster comes to live at the token's address.
-	stranger.Nodes[0].Crash()
+	// Another cluster starts at the token's address.
+	other.Nodes[0].Crash()
 	join("b", foreign).Exits(1, "connection refused", "check that the cluster is up")
-	impostor := rig.NewNode(t, "x")
-	impostor.Host = stranger.Nodes[0].Host
-	impostor.Start()
+	successor := rig.NewNode(t, "x")
+	successor.Host = other.Nodes[0].Host
+	successor.Start()
 	join("b", foreign).Exits(1, "belongs to another cluster")
 }
 
@@ -90,7 +91,8 @@ func TestANodeThatCannotStartSaysWhy(t *testing.T) {
 	first.Run("status").Exits(1, "no agent is running in "+first.Dir, "muster agent")
 	first.Run("agent", "--name", "other", "--listen", first.Address()).Exits(1, `belongs to node "a"`)
 
-	expect.NoError(t, os.WriteFile(filepath.Join(first.Dir, "etcd", "member", "snap", "db"), []byte(strings.Repeat("rubbish ", 8192)), 0o600))
+	database := filepath.Join(first.Dir, "etcd", "member", "snap", "db")
+	expect.NoError(t, os.WriteFile(database, []byte(strings.Repeat("rubbish ", 8192)), 0o600))
 	first.Launch().Wait().Exits(1, "is damaged")
 	expect.NoError(t, os.WriteFile(filepath.Join(first.Dir, "node.json"), []byte(`{"format": 99}`), 0o600))
 	first.Launch().Wait().Exits(1, "has format 99", "install a newer muster")
@@ -143,7 +145,8 @@ func TestAMistakenNameIsExplained(t *testing.T) {
 	c.Run("run", "--name", "once", "--type", "batch", "--", "true").Exits(0)
 	c.Run("var", "put", "db", "password=x", "user=y").Exits(0)
 	c.Token("--name", "deploy")
-	alloc, run := c.AwaitRunning("web", 1)[0].Id[:8], c.Job("once").Runs[0].Id[:8]
+	alloc := c.AwaitRunning("web", 1)[0].Id[:8]
+	run := c.Job("once").Runs[0].Id[:8]
 	for line, want := range map[string]string{
 		"status " + alloc:             "is an alloc, not a job; its job is web",
 		"stop " + run:                 "is a run, not a job; `muster runs once`",
@@ -174,5 +177,5 @@ func TestAMistakenNameIsExplained(t *testing.T) {
 	c.Run("logs", "once").Exits(0, "There is no output from once")
 	c.Run("stop", "web").Exits(0)
 	c.Run("stop", "web", "--detach").Exits(0, "already stopped")
-	withToken(t, tokenFor(c, "viewer"), "", "status", "--data-dir", "other").Exits(0, "--data-dir is not used")
+	runWithToken(t, tokenFor(c, "viewer"), "", "status", "--data-dir", "other").Exits(0, "--data-dir is not used")
 }

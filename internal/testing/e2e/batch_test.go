@@ -2,10 +2,8 @@ package e2e
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -14,72 +12,7 @@ import (
 	"muster/pb"
 )
 
-// batch is job for work that ends. Unless group says otherwise, it is tried once.
-type batch struct {
-	name, script     string
-	job, group, task string
-}
-
-func (b batch) String() string {
-	if !strings.Contains(b.group, "reschedule {") {
-		b.group += "\nreschedule {\nattempts = 0\n}"
-	}
-	return fmt.Sprintf(`job %q {
-type = "batch"
-%s
-group "app" {
-restart {
-attempts = 0
-}
-%s
-task "main" {
-driver = "raw_exec"
-config {
-command = "sh"
-args = ["-c", %s]
-}
-%s
-}
-}
-}
-`, b.name, b.job, b.group, strings.ReplaceAll(strconv.Quote(b.script), "${", "$${"), b.task)
-}
-
-// runsOf returns a job's runs, newest first.
-func runsOf(c *rig.Cluster, name string) []*pb.Run {
-	var list pb.ListRunsResponse
-	c.Read(&list, "runs", name)
-	return list.Runs
-}
-
-func inState(runs []*pb.Run, state pb.Run_State) []*pb.Run {
-	return slices.DeleteFunc(slices.Clone(runs), func(r *pb.Run) bool { return r.State != state })
-}
-
-// awaitRuns waits until at least n of a job's runs are in a state, and returns those.
-func awaitRuns(t *testing.T, c *rig.Cluster, name string, n int, state pb.Run_State) (runs []*pb.Run) {
-	t.Helper()
-	expect.Eventually(t, fmt.Sprintf("%d %s runs of %s", n, state, name), func() bool {
-		runs = inState(runsOf(c, name), state)
-		return len(runs) >= n
-	})
-	return runs
-}
-
-// gate returns a command that waits, for ten minutes at most, until open is called.
-func gate(t *testing.T) (wait string, open func()) {
-	path := filepath.Join(rig.TempDir(t), "open")
-	return "for i in $(seq 6000); do test -e " + path + " && break; sleep 0.1; done", func() { expect.NoError(t, os.WriteFile(path, nil, 0o644)) }
-}
-
-func wantLines(t *testing.T, path string, want ...string) {
-	t.Helper()
-	if got := linesIn(path); !slices.Equal(got, want) {
-		t.Errorf("the tasks wrote %q, want %q", got, want)
-	}
-}
-
-func TestAFollowedRunEndsAsItsTaskDoes(t *testing.T) {
+func TestAFollowedRunGivesItsTasksOutputAndExitCode(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 2)
 	command := func(name, script string, flags ...string) []string {
@@ -94,7 +27,9 @@ func TestAFollowedRunEndsAsItsTaskDoes(t *testing.T) {
 	c.Run("trigger", "once").Exits(7, "try 1")
 	c.Run("why", "once").Exits(0, "failed: exited with code 7")
 	run := runsOf(c, "once")[0]
-	if r := run.Results[0]; r.Attempts != 1 || r.GetExitCode() != 7 || r.NodeName == "" || !strings.Contains(r.Output, "oops") || run.Started == nil || run.Ended == nil {
+	r := run.Results[0]
+	resultIsRight := r.Attempts == 1 && r.GetExitCode() == 7 && r.NodeName != "" && strings.Contains(r.Output, "oops")
+	if !resultIsRight || run.Started == nil || run.Ended == nil {
 		t.Errorf("the record is %v", run)
 	}
 	c.Run("runs", "once").Exits(0, run.Id[:8], "failed", "exited with code 7")
@@ -115,11 +50,14 @@ func TestAFollowedRunEndsAsItsTaskDoes(t *testing.T) {
 	live.Wait().Exits(0, "early\nlate\n")
 
 	t.Log("every node")
-	c.Run("run", "--type", "sysbatch", "--name", "each", "--", "echo", "on ${node.unique.name}").Exits(0, "| on a", "| on b", "succeeded")
-	c.Run("run", "--type", "sysbatch", "--name", "some", "--", "test", "${node.unique.name}", "=", "a").Exits(1, "1 of 2 did not succeed; some[b]")
+	c.Run("run", "--type", "sysbatch", "--name", "each", "--", "echo", "on ${node.unique.name}").
+		Exits(0, "| on a", "| on b", "succeeded")
+	c.Run("run", "--type", "sysbatch", "--name", "some", "--", "test", "${node.unique.name}", "=", "a").
+		Exits(1, "1 of 2 did not succeed; some[b]")
 
 	t.Log("a time limit")
-	c.Submit(batch{name: "endless", script: sleep, group: `max_run_duration = "200ms"`}.String()).Exits(125, "ran longer than the max_run_duration of 200ms")
+	c.Submit(batch{name: "endless", script: sleep, group: `max_run_duration = "200ms"`}.String()).
+		Exits(125, "ran longer than the max_run_duration of 200ms")
 }
 
 func TestARunIsCancelledLiveOrWaiting(t *testing.T) {
@@ -129,7 +67,8 @@ func TestARunIsCancelledLiveOrWaiting(t *testing.T) {
 	expect.Eventually(t, "the job", func() bool { return c.Run("status", "long").Code == 0 })
 	pids := rig.Pids(c.AwaitRunning("long", 1))
 	c.Run("trigger", "long", "--detach").Exits(0)
-	waiting, live := awaitRuns(t, c, "long", 1, pb.Run_pending)[0], awaitRuns(t, c, "long", 1, pb.Run_running)[0]
+	waiting := awaitRuns(t, c, "long", 1, pb.Run_pending)[0]
+	live := awaitRuns(t, c, "long", 1, pb.Run_running)[0]
 
 	c.Run("cancel", "long").Exits(1, "long is a job, not a run")
 	c.Run("cancel", waiting.Id[:8]).Exits(0, "cancelled")
@@ -160,7 +99,8 @@ func TestAParameterizedJobGetsMetaAndAPayload(t *testing.T) {
 	c := rig.Start(t, 1)
 	c.Submit(batch{
 		name: "report", script: "echo $NOMAD_META_month $NOMAD_META_format; cat $NOMAD_TASK_DIR/in/data",
-		job:  "meta { format = \"csv\" }\nparameterized {\npayload = \"required\"\nmeta_required = [\"month\"]\nmeta_optional = [\"format\"]\n}",
+		job: "meta { format = \"csv\" }\n" +
+			"parameterized {\npayload = \"required\"\nmeta_required = [\"month\"]\nmeta_optional = [\"format\"]\n}",
 		task: `dispatch_payload { file = "in/data" }`,
 	}.String()).Exits(0, "nothing is due")
 	payload := rig.File(t, "data", "any\x00\xffbytes")
@@ -187,7 +127,11 @@ func TestJobsRunAfterOthers(t *testing.T) {
 	c.Submit(step("clean", `jobs = ["extract"]`)).Exits(0)
 	c.Submit(step("alarm", "jobs = [\"extract\"]\non = \"failure\"")).Exits(0)
 	c.Submit(step("extract", `jobs = ["load"]`)).Exits(1, "after itself: extract after load after clean after extract")
-	c.Submit(batch{name: "extract", script: "exit $NOMAD_META_code", job: `parameterized { meta_required = ["code"] }`}.String()).Exits(0)
+	c.Submit(batch{
+		name:   "extract",
+		script: "exit $NOMAD_META_code",
+		job:    `parameterized { meta_required = ["code"] }`,
+	}.String()).Exits(0)
 
 	c.Run("trigger", "extract", "--meta", "code=9").Exits(9)
 	awaitRuns(t, c, "alarm", 1, pb.Run_succeeded)
@@ -196,7 +140,7 @@ func TestJobsRunAfterOthers(t *testing.T) {
 	wantLines(t, order, "alarm", "clean", "load")
 }
 
-func TestFinishedWorkStaysFinished(t *testing.T) {
+func TestAFinishedBatchJobIsNotRunAgain(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 1)
 	ran := filepath.Join(rig.TempDir(t), "ran")
@@ -218,10 +162,12 @@ func TestFinishedWorkStaysFinished(t *testing.T) {
 	c.AwaitConnected(c.Nodes...)
 	c.Add()
 
-	// By the end of a later run, anything that was wrongly owed has been launched.
+	// By the end of a later run, any run that was launched by mistake has shown up too.
 	c.Run("trigger", "migrate").Exits(0)
 	wantLines(t, ran, "one", "two", "each", "one")
-	if migrate, each := runsOf(c, "migrate"), runsOf(c, "each"); len(migrate) != 3 || len(each) != 1 || c.Job("each").Job.State != pb.Job_complete {
+	migrate := runsOf(c, "migrate")
+	each := runsOf(c, "each")
+	if len(migrate) != 3 || len(each) != 1 || c.Job("each").Job.State != pb.Job_complete {
 		t.Errorf("the runs are %v and %v", migrate, each)
 	}
 }

@@ -25,33 +25,44 @@ func newBrowser(t *testing.T) *browser {
 	path, err := exec.LookPath("chromium")
 	expect.Machine(t, err == nil, "the program chromium")
 	home := rig.TempDir(t)
-	allocator, release := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(path), chromedp.NoSandbox, chromedp.DisableGPU, chromedp.WindowSize(1280, 600), chromedp.StartTimeout(expect.Patience),
+	options := append(chromedp.DefaultExecAllocatorOptions[:],
+		chromedp.ExecPath(path),
+		chromedp.NoSandbox,
+		chromedp.DisableGPU,
+		chromedp.WindowSize(1280, 600),
+		chromedp.StartTimeout(expect.Patience),
 		chromedp.Env("HOME="+home, "XDG_CONFIG_HOME="+home, "XDG_CACHE_HOME="+home),
-		chromedp.Flag("disable-background-networking", true), chromedp.Flag("disable-component-update", true),
-		chromedp.Flag("no-proxy-server", true), chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.*"))...)
+		chromedp.Flag("disable-background-networking", true),
+		chromedp.Flag("disable-component-update", true),
+		chromedp.Flag("no-proxy-server", true),
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.*"),
+	)
+	allocator, release := chromedp.NewExecAllocator(context.Background(), options...)
 	ctx, closeTab := chromedp.NewContext(allocator)
 	var listening sync.WaitGroup
 	t.Cleanup(func() {
-		_ = chromedp.Cancel(ctx) // it asks first, so that no helper process outlives the browser
+		_ = chromedp.Cancel(ctx) // A graceful close leaves no helper process behind.
 		closeTab()
 		release()
 		listening.Wait()
 	})
 	expect.NoError(t, chromedp.Do(ctx))
+
 	messages := chromedp.Console(ctx)
 	listening.Go(func() {
 		for m, err := range messages {
 			if err != nil {
 				return
-			} else if m.Type == chromedp.ConsoleException || strings.Contains(m.Text, "Content Security Policy") {
+			}
+			if m.Type == chromedp.ConsoleException || strings.Contains(m.Text, "Content Security Policy") {
 				t.Errorf("the browser complains: %s", m.Text)
 			}
 		}
 	})
-	return &browser{t, ctx}
+	return &browser{t: t, ctx: ctx}
 }
 
+// do runs actions in the tab.
 func (b *browser) do(steps ...chromedp.Action[chromedp.Void]) {
 	b.t.Helper()
 	ctx, cancel := context.WithTimeout(b.ctx, expect.Patience)
@@ -64,6 +75,7 @@ func (b *browser) open(url string) {
 	b.do(chromedp.Navigate(url))
 }
 
+// click waits for an element, and clicks it.
 func (b *browser) click(selector string) {
 	b.t.Helper()
 	b.await(fmt.Sprintf(`document.readyState === "complete" && document.querySelector(%q)`, selector))
@@ -80,49 +92,50 @@ func (b *browser) press(keys string) {
 // eval returns an expression's value as text.
 func (b *browser) eval(expression string) string {
 	b.t.Helper()
-	value, err := b.try(expression)
+	value, err := b.tryEval(expression)
 	expect.NoError(b.t, err)
 	return value
 }
 
-func (b *browser) try(expression string) (string, error) {
+func (b *browser) tryEval(expression string) (string, error) {
 	ctx, cancel := context.WithTimeout(b.ctx, expect.Patience)
 	defer cancel()
 	return chromedp.Run(ctx, chromedp.Evaluate[string]("String("+expression+")"))
 }
 
+// await waits until a JavaScript condition holds. If it never does, the page is logged.
 func (b *browser) await(condition string) {
 	b.t.Helper()
 	met := false
 	defer func() {
 		if !met {
-			page, _ := b.try(`location.href + "\n" + document.body.innerText`)
+			page, _ := b.tryEval(`location.href + "\n" + document.body.innerText`)
 			b.t.Logf("the page: %s", page)
 		}
 	}()
 	expect.Eventually(b.t, condition, func() bool {
-		value, _ := b.try("Boolean(" + condition + ")") // which fails between two pages
+		value, _ := b.tryEval("Boolean(" + condition + ")") // This fails while the browser is between two pages.
 		met = value == "true"
 		return met
 	})
 }
 
-// sees waits until the first element that matches shows the text.
-func (b *browser) sees(selector, text string) {
+// awaitText waits until the first element that matches the selector shows the text.
+func (b *browser) awaitText(selector, text string) {
 	b.t.Helper()
 	b.await(fmt.Sprintf("document.querySelector(%q)?.innerText.includes(%q)", selector, text))
 }
 
-// holds checks a condition now.
-func (b *browser) holds(what, condition string) {
+// check checks that a JavaScript condition holds now.
+func (b *browser) check(what, condition string) {
 	b.t.Helper()
 	if b.eval("Boolean("+condition+")") != "true" {
 		b.t.Errorf("%s: %s is false", what, condition)
 	}
 }
 
-// act takes an action and confirms it.
-func (b *browser) act(name string) {
+// confirmAction clicks the button of an action, and confirms it.
+func (b *browser) confirmAction(name string) {
 	b.t.Helper()
 	b.click("[data-action=" + name + "]")
 	b.click("dialog[open] #confirmed")

@@ -2,8 +2,6 @@ package e2e
 
 import (
 	"net"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -12,7 +10,6 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
-	"google.golang.org/protobuf/encoding/protojson"
 
 	"muster/internal/auth/pki"
 	"muster/internal/testing/expect"
@@ -20,14 +17,16 @@ import (
 	"muster/pb"
 )
 
-// issuedAhead returns a node's identity with a certificate that signer made while its clock was two months ahead.
-func issuedAhead(t *testing.T, signer, n *rig.Node) *pb.Identity {
+// identityIssuedAhead returns a node's identity with a certificate that signer made while its clock was two months ahead.
+func identityIssuedAhead(t *testing.T, signer, n *rig.Node) *pb.Identity {
 	t.Helper()
-	id, keys := identityOf(t, n), identityOf(t, signer).Credentials
+	id := identityOf(t, n)
+	keys := identityOf(t, signer).Credentials
 	public, err := pki.PublicKey(id.Key)
 	expect.NoError(t, err)
 	holder := pki.Holder{Name: n.Name, PublicKey: public, Worker: id.Credentials.CaKey == nil}
 	ahead := time.Now().AddDate(0, 2, 0)
+	// Only the fake clock of this bubble moves ahead.
 	synctest.Test(t, func(t *testing.T) {
 		time.Sleep(time.Until(ahead))
 		id.Credentials, err = pki.Issue(keys, holder, 90*24*time.Hour)
@@ -36,18 +35,18 @@ func issuedAhead(t *testing.T, signer, n *rig.Node) *pb.Identity {
 	return id
 }
 
-// impersonate takes the place of a stopped node, as if that ran with its clock two months ahead.
-// The clock of one process cannot be set, and no call gets past this one's handshake.
-func impersonate(t *testing.T, n *rig.Node) (stop func()) {
+// serveWithClockAhead takes the place of a stopped node, as if that ran with its clock two months ahead.
+// The clock of one process cannot be set, but this is enough: no call gets past its TLS handshake.
+func serveWithClockAhead(t *testing.T, n *rig.Node) (stop func()) {
 	t.Helper()
-	id := issuedAhead(t, n, n)
+	id := identityIssuedAhead(t, n, n)
 	config, err := pki.NodeTLS(id.Key, func() *pb.Credentials { return id.Credentials })
 	expect.NoError(t, err)
 	listener, err := net.Listen("tcp", n.Address())
 	expect.NoError(t, err)
 	server := grpc.NewServer(grpc.Creds(credentials.NewTLS(config)))
 	var serving sync.WaitGroup
-	serving.Go(func() { _ = server.Serve(listener) }) // which ends with Stop
+	serving.Go(func() { _ = server.Serve(listener) }) // Stop ends it.
 	stop = func() {
 		server.Stop()
 		serving.Wait()
@@ -56,31 +55,13 @@ func impersonate(t *testing.T, n *rig.Node) (stop func()) {
 	return stop
 }
 
-func TestCertificatesThatAreNotYetValidAreRenewed(t *testing.T) {
-	t.Parallel()
-	c := rig.Start(t, 3)
-	worker := c.Add("--join", tokenFor(c, "worker"))
-	pids := everywhere(c, 4)
-	member := followers(c)[0]
-	for _, n := range []*rig.Node{member, worker} {
-		n.Stop()
-		content, err := protojson.Marshal(issuedAhead(t, member, n))
-		expect.NoError(t, err)
-		expect.NoError(t, os.WriteFile(filepath.Join(n.Dir, "node.json"), content, 0o600))
-		n.Start()
-		c.AwaitConnected(n)
-	}
-	c.AwaitVoters(3)
-	samePids(t, pids, rig.Pids(c.AwaitRunning("everywhere", 4)))
-}
-
 func TestTheStatusBlamesTheClockOfAMemberThatIsLockedOut(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 2)
 	n := c.Nodes[1]
 	n.Stop()
-	stop := impersonate(t, n)
-	awaitStatus(t, c, "node b is up, but its clock and the leader's disagree")
+	stop := serveWithClockAhead(t, n)
+	awaitClusterStatus(t, c, "node b is up, but its clock and the leader's disagree")
 	if status := c.Run("cluster", "status").Stdout; strings.Contains(status, "can be reached") {
 		t.Errorf("the status blames the network:\n%s", status)
 	}
@@ -96,15 +77,19 @@ func TestNodesThatCannotReachTheMembersBlameTheClocks(t *testing.T) {
 	worker := c.Add("--join", tokenFor(c, "worker"))
 	joiner := c.Next("--join", tokenFor(c, "worker"))
 	voter.Stop()
-	impersonate(t, voter)
+	serveWithClockAhead(t, voter)
 	joining := joiner.Launch()
 
 	t.Log("a member that still knows who led")
-	expect.Eventually(t, "a command to say why", func() bool { return strings.Contains(learner.Run("status").Stderr, "set the clock that is wrong") })
+	expect.Eventually(t, "a command to say why", func() bool {
+		return strings.Contains(learner.Run("status").Stderr, "set the clock that is wrong")
+	})
 
 	t.Log("a node that looks for the leader")
 	learner.Agent.Kill()
-	expect.Eventually(t, "the worker to say why", func() bool { return strings.Contains(worker.Log(), "set the clock that is wrong") })
+	expect.Eventually(t, "the worker to say why", func() bool {
+		return strings.Contains(worker.Log(), "set the clock that is wrong")
+	})
 
 	t.Log("a node that joins")
 	joining.Wait().Exits(1, "cannot join", "this host's clock and that member's disagree")

@@ -2,10 +2,8 @@ package e2e
 
 import (
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -19,7 +17,8 @@ import (
 func TestAServiceOutlivesItsTasksItsLeaderAndItsCluster(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 3)
-	c.Nodes[2].Run("run", rig.File(t, "web.hcl", job{name: "web", script: sleep, count: 6}.String())).Exits(0, "6 allocs healthy")
+	web := rig.File(t, "web.hcl", job{name: "web", script: sleep, count: 6}.String())
+	c.Nodes[2].Run("run", web).Exits(0, "6 allocs healthy")
 	allocs := c.AwaitRunning("web", 6)
 	perNode := map[string]int{}
 	for _, a := range allocs {
@@ -61,32 +60,11 @@ func TestAServiceOutlivesItsTasksItsLeaderAndItsCluster(t *testing.T) {
 	for _, name := range []string{"web", "late"} {
 		c.AwaitJob(name, "six live processes", func(s *pb.JobStatus) bool {
 			running := rig.Running(s)
-			return len(running) == 6 && !slices.ContainsFunc(running, func(a *pb.Alloc) bool { return !rig.Alive(int(a.Tasks[0].Pid)) })
+			return len(running) == 6 && !slices.ContainsFunc(running, func(a *pb.Alloc) bool {
+				return !rig.Alive(int(a.Tasks[0].Pid))
+			})
 		})
 	}
-}
-
-func TestVotersAreOneThreeOrFive(t *testing.T) {
-	t.Parallel()
-	c := rig.Start(t, 1)
-	for _, want := range []string{
-		"learner voter", "voter voter voter", "learner voter voter voter",
-		"voter voter voter voter voter", "standby voter voter voter voter voter",
-	} {
-		c.Add()
-		c.AwaitNodes(want, func(nodes []*pb.Node) bool {
-			var roles []string
-			for _, n := range nodes {
-				roles = append(roles, n.Role.String())
-			}
-			slices.Sort(roles)
-			return strings.Join(roles, " ") == want
-		})
-	}
-	// Even a standby takes commands, and runs tasks.
-	standby := c.Nodes[5]
-	standby.Run("run", "--name", "each", "--type", "system", "--", "sh", "-c", "echo here; "+sleep).Exits(0, "6 allocs healthy")
-	standby.Run("logs", "each").Exits(0, "each[a] a | here", "each[f] f | here")
 }
 
 func TestWithoutQuorumCommandsFailAndTasksRun(t *testing.T) {
@@ -114,7 +92,11 @@ func TestWorkIsDeliveredWhileLeadershipFlaps(t *testing.T) {
 	names := []string{"one", "two", "three", "four"}
 	for _, name := range names {
 		leader := c.Leader()
-		c.Submit(job{name: name, script: "echo $NOMAD_ALLOC_NAME >> " + starts + "; " + sleep, count: 3}.String(), "--detach").Exits(0)
+		c.Submit(job{
+			name:   name,
+			script: "echo $NOMAD_ALLOC_NAME >> " + starts + "; " + sleep,
+			count:  3,
+		}.String(), "--detach").Exits(0)
 		leader.Stop()
 		leader.Start()
 		c.AwaitConnected(c.Nodes...)
@@ -128,37 +110,36 @@ func TestWorkIsDeliveredWhileLeadershipFlaps(t *testing.T) {
 	}
 }
 
-func TestDevShowsAServiceAndLeavesNothingBehind(t *testing.T) {
+func TestARebootedNodeStartsNothingThatHasBeenReplaced(t *testing.T) {
 	t.Parallel()
-	temp := rig.TempDir(t)
-	inTemp := func(args ...string) *rig.Process {
-		cmd := rig.Command(t, args...)
-		cmd.Env = append(cmd.Env, "TMPDIR="+temp)
-		return rig.Spawn(t, cmd)
-	}
-	dev := inTemp("dev", "--nodes", "3", "../../../examples/hello.hcl")
-	expect.Eventually(t, "output from three nodes", func() bool {
-		out := dev.Stdout()
-		return strings.Contains(out, "| hello from node-1") && strings.Contains(out, "| hello from node-2") && strings.Contains(out, "| hello from node-3")
-	})
-	left := rig.Descendants(dev.Pid())
-	if len(left) < 6 {
-		t.Errorf("want three keepers and three tasks, found the processes %v", left)
-	}
-	var cgroups []string
-	for _, pid := range left {
-		cgroups = append(cgroups, cgroupsOf(pid)...)
-	}
+	c := rig.Start(t, 1)
+	worker := c.Add("--join", c.Token("--role", "worker"), "--node-timeout", "1s")
+	journal := filepath.Join(rig.TempDir(t), "journal")
+	c.Run("node", "cordon", c.Nodes[0].Name).Exits(0)
+	c.Submit(job{
+		name:   "web",
+		count:  8,
+		script: "echo $NODE >> " + journal + "; " + sleep,
+		task:   `env { NODE = "${node.unique.name}" }`,
+	}.String()).Exits(0)
+	c.Run("node", "undrain", c.Nodes[0].Name).Exits(0)
+	expect.Eventually(t, "the first starts", func() bool { return len(linesIn(journal)) == 8 })
 
-	dev.Signal(syscall.SIGINT)
-	dev.Wait().Exits(0)
-	expect.Eventually(t, "the end of every process", func() bool { return !slices.ContainsFunc(left, rig.Alive) })
-	if files, _ := os.ReadDir(temp); len(files) > 0 {
-		t.Errorf("files are left: %v", files)
-	}
-	for _, dir := range cgroups {
-		if _, err := os.Stat(filepath.Dir(dir)); err == nil {
-			t.Errorf("the cgroup %s is left", filepath.Dir(dir))
+	worker.Crash()
+	c.AwaitJob("web", "the replacements", func(s *pb.JobStatus) bool {
+		return s.Job.AllocsRunning == 8 && s.Job.AllocsUnknown == 8
+	})
+	worker.Start()
+	c.AwaitJob("web", "the originals to have ended", func(s *pb.JobStatus) bool { return s.Job.AllocsLive == 8 })
+	for _, a := range c.Job("web").Allocs {
+		if a.NodeName != worker.Name {
+			continue
 		}
+		if a.State != pb.Alloc_stopped || a.Tasks[0].Restarts > 0 {
+			t.Errorf("%s on the rebooted node is %s, after %d restarts", a.Slot, a.State, a.Tasks[0].Restarts)
+		}
+	}
+	if slices.Contains(linesIn(journal)[8:], worker.Name) {
+		t.Errorf("the tasks started on %q", linesIn(journal))
 	}
 }

@@ -15,8 +15,9 @@ import (
 	"muster/internal/testing/rig"
 )
 
-// Each shell is typed at through a terminal, with a function that notes what Tab has made of a line.
-func TestShellsCompleteNamesAsText(t *testing.T) {
+// The test types into each shell through a terminal. There, muster is a shell function that writes
+// its arguments to a file, which shows what Tab has made of a line.
+func TestShellsCompleteNamesWithoutEvaluatingThem(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 1)
 	const odd = "odd: $(touch x) `y` 'it' \"is\" \\ *!"
@@ -24,7 +25,7 @@ func TestShellsCompleteNamesAsText(t *testing.T) {
 		c.Submit(job{name: name, script: sleep, job: `datacenters = ["none"]`}.String(), "--detach").Exits(0)
 	}
 	dir := " --data-dir " + c.Nodes[0].Dir
-	lines := [][2]string{
+	lines := []struct{ typed, want string }{
 		{"hist\t", "history"},
 		{"node dra\t", "node drain"},
 		{"status --js\t", "status --json"},
@@ -44,13 +45,19 @@ func TestShellsCompleteNamesAsText(t *testing.T) {
 	} {
 		argv := strings.Fields(shell)
 		t.Run(argv[0], func(t *testing.T) {
-			cmd := exec.Command(program(t, argv[0]), argv[1:]...)
-			cmd.Dir, cmd.SysProcAttr = filepath.Dir(rig.File(t, "only.hcl", "")), &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-			cmd.Env = []string{"PATH=" + filepath.Dir(rig.Binary(t)) + ":" + os.Getenv("PATH"), "HOME=" + cmd.Dir, "TERM=dumb", "LANG=C.UTF-8"}
+			cmd := exec.Command(requireProgram(t, argv[0]), argv[1:]...)
+			cmd.Dir = filepath.Dir(rig.File(t, "only.hcl", ""))
+			cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+			cmd.Env = []string{
+				"PATH=" + filepath.Dir(rig.Binary(t)) + ":" + os.Getenv("PATH"), "HOME=" + cmd.Dir, "TERM=dumb", "LANG=C.UTF-8",
+			}
 			terminal, err := pty.StartWithSize(cmd, &pty.Winsize{Rows: 50, Cols: 300})
 			expect.NoError(t, err)
 			defer terminal.Close()
-			defer func() { _, _ = cmd.Process.Kill(), cmd.Wait() }()
+			defer func() {
+				_ = cmd.Process.Kill()
+				_ = cmd.Wait()
+			}()
 			go func() { _, _ = io.Copy(io.Discard, terminal) }()
 
 			noted := 0
@@ -63,8 +70,8 @@ func TestShellsCompleteNamesAsText(t *testing.T) {
 			}
 			enter(setup + "; muster ready")
 			for _, line := range lines {
-				if got := enter("muster " + line[0]); got != line[1] {
-					t.Errorf("%q became %q, want %q", line[0], got, line[1])
+				if got := enter("muster " + line.typed); got != line.want {
+					t.Errorf("%q became %q, want %q", line.typed, got, line.want)
 				}
 			}
 		})

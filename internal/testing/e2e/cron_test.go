@@ -13,110 +13,108 @@ import (
 	"muster/pb"
 )
 
-func everySecond(settings string) string {
-	return "periodic {\ncrons = [\"* * * * * * *\"]\n" + settings + "\n}"
-}
-
-func dueOf(r *pb.Run) string { return r.Due.AsTime().Format(time.RFC3339) }
-
-// clockwork is some jobs that are due every second, and write their due times to files.
-type clockwork struct {
+// everySecondJobs is a cluster with two jobs that are due every second, and write their due times to files.
+type everySecondJobs struct {
 	t     *testing.T
 	c     *rig.Cluster
 	files map[string]string // by job
 }
 
-func startClockwork(t *testing.T, flags ...string) *clockwork {
-	w := &clockwork{t, rig.Start(t, 3, flags...), map[string]string{}}
-	w.c.Run("cluster", "set", "keep_runs=10000").Exits(0)
+func startEverySecondJobs(t *testing.T, flags ...string) *everySecondJobs {
+	jobs := &everySecondJobs{t: t, c: rig.Start(t, 3, flags...), files: map[string]string{}}
+	jobs.c.Run("cluster", "set", "keep_runs=10000").Exits(0)
 	// The slow one always has a task alive when something is killed.
 	for name, rest := range map[string]string{"quick": "true", "slow": "sleep 1.2"} {
-		w.files[name] = filepath.Join(rig.TempDir(t), name)
+		jobs.files[name] = filepath.Join(rig.TempDir(t), name)
 		// A start before its time leaves a line that no run accounts for.
-		script := fmt.Sprintf("test $(date +%%s) -ge $(date -d $MUSTER_DUE +%%s) || MUSTER_DUE=early; echo $MUSTER_DUE >> %s; %s", w.files[name], rest)
-		w.c.Submit(batch{name: name, script: script, job: everySecond(`late_limit = "10m"`)}.String()).Exits(0, "next due")
+		script := "test $(date +%s) -ge $(date -d $MUSTER_DUE +%s) || MUSTER_DUE=early; " +
+			fmt.Sprintf("echo $MUSTER_DUE >> %s; %s", jobs.files[name], rest)
+		jobs.c.Submit(batch{name: name, script: script, job: everySecond(`late_limit = "10m"`)}.String()).Exits(0, "next due")
 	}
-	return w
+	return jobs
 }
 
-// tick waits until a due time that is still to come has run.
-func (w *clockwork) tick() {
-	w.t.Helper()
+// awaitNextRun waits until a due time that is still to come has run.
+func (jobs *everySecondJobs) awaitNextRun() {
+	jobs.t.Helper()
 	now := time.Now().UTC().Format(time.RFC3339)
-	expect.Eventually(w.t, "a run after "+now, func() bool {
-		return slices.ContainsFunc(linesIn(w.files["slow"]), func(due string) bool { return due > now })
+	expect.Eventually(jobs.t, "a run after "+now, func() bool {
+		return slices.ContainsFunc(linesIn(jobs.files["slow"]), func(due string) bool { return due > now })
 	})
 }
 
-// audit checks that each due time has one record, and ran once unless that says
-// why not. It returns the runs that did not succeed.
-func (w *clockwork) audit() (others []*pb.Run) {
-	w.t.Helper()
-	for name := range w.files {
-		w.c.Run("pause", name).Exits(0)
+// checkRuns pauses the jobs. It checks that each due time has one record, and ran once unless the record
+// says why not. It returns the runs that did not succeed.
+func (jobs *everySecondJobs) checkRuns() (unsuccessful []*pb.Run) {
+	jobs.t.Helper()
+	for name := range jobs.files {
+		jobs.c.Run("pause", name).Exits(0)
 	}
-	for name, file := range w.files {
-		w.c.AwaitJob(name, "the end of its runs", func(s *pb.JobStatus) bool { return s.Job.RunsLive == 0 })
+	for name, file := range jobs.files {
+		jobs.c.AwaitJob(name, "the end of its runs", func(s *pb.JobStatus) bool { return s.Job.RunsLive == 0 })
 		starts := map[string]int{}
 		for _, due := range linesIn(file) {
 			starts[due]++
 		}
-		runs := runsOf(w.c, name)
+		runs := runsOf(jobs.c, name)
 		slices.Reverse(runs)
 		for i, r := range runs {
 			if want := runs[0].Due.AsTime().Add(time.Duration(i) * time.Second); !r.Due.AsTime().Equal(want) {
-				w.t.Fatalf("%s has no record for %s; the next is %v", name, want, r)
+				jobs.t.Fatalf("%s has no record for %s; the next is %v", name, want, r)
 			}
-			if n := starts[dueOf(r)]; n > 1 || n == 0 && r.Cause == "" {
-				w.t.Errorf("%s started %d times for %v", name, n, r)
+			n := starts[dueOf(r)]
+			unexplained := n == 0 && r.Cause == ""
+			if n > 1 || unexplained {
+				jobs.t.Errorf("%s started %d times for %v", name, n, r)
 			}
-			if delete(starts, dueOf(r)); r.State != pb.Run_succeeded {
-				others = append(others, r)
+			delete(starts, dueOf(r))
+			if r.State != pb.Run_succeeded {
+				unsuccessful = append(unsuccessful, r)
 			}
 		}
 		if len(starts) > 0 {
-			w.t.Errorf("%s ran with no record at %v", name, starts)
+			jobs.t.Errorf("%s ran with no record at %v", name, starts)
 		}
-		w.t.Logf("%s had %d due times", name, len(runs))
+		jobs.t.Logf("%s had %d due times", name, len(runs))
 	}
-	return others
+	return unsuccessful
 }
 
 func TestEveryDueTimeRunsOnceWhileAgentsAreKilled(t *testing.T) {
 	t.Parallel()
-	w := startClockwork(t)
+	jobs := startEverySecondJobs(t)
 	for round := range 4 {
-		w.tick()
-		leader := w.c.Leader()
+		jobs.awaitNextRun()
+		leader := jobs.c.Leader()
 		leader.Agent.Kill()
-		w.tick()
+		jobs.awaitNextRun()
 		leader.Start()
-		w.c.AwaitConnected(w.c.Nodes...)
+		jobs.c.AwaitConnected(jobs.c.Nodes...)
 
-		other := w.c.Nodes[round%3]
+		other := jobs.c.Nodes[round%3]
 		other.Agent.Kill()
 		other.Start()
-		w.c.AwaitConnected(w.c.Nodes...)
+		jobs.c.AwaitConnected(jobs.c.Nodes...)
 	}
-	w.tick()
-	for _, r := range w.audit() {
+	jobs.awaitNextRun()
+	for _, r := range jobs.checkRuns() {
 		t.Errorf("no task was killed, and yet: %v", r)
 	}
 }
 
 func TestNoDueTimeRunsTwiceWhileLeadersDieWithTheirTasks(t *testing.T) {
 	t.Parallel()
-	w := startClockwork(t)
+	jobs := startEverySecondJobs(t)
 	for range 3 {
-		w.tick()
-		leader := w.c.Leader()
+		jobs.awaitNextRun()
+		leader := jobs.c.Leader()
 		leader.Crash()
-		w.tick()
+		jobs.awaitNextRun()
 		leader.Start()
-		w.c.AwaitConnected(w.c.Nodes...)
+		jobs.c.AwaitConnected(jobs.c.Nodes...)
 	}
-	w.tick()
-	t.Logf("%d runs did not succeed, each with its reason", len(w.audit()))
+	jobs.awaitNextRun()
+	t.Logf("%d runs did not succeed, each with its reason", len(jobs.checkRuns()))
 }
 
 func TestOverlapAndRetriesHoldAcrossAnElection(t *testing.T) {
@@ -132,11 +130,12 @@ func TestOverlapAndRetriesHoldAcrossAnElection(t *testing.T) {
 	live := awaitRuns(t, c, "skip", 1, pb.Run_running)[0]
 	leader := c.Leader()
 	follower := c.Nodes[(slices.Index(c.Nodes, leader)+1)%3]
-	retried := rig.Spawn(t, follower.Command("run", "--name", "retried", "--retries", "3", "--", "sh", "-c", "echo $MUSTER_ATTEMPT >> "+dir+"/tries; exit 5"))
+	failing := "echo $MUSTER_ATTEMPT >> " + dir + "/tries; exit 5"
+	retried := rig.Spawn(t, follower.Command("run", "--name", "retried", "--retries", "3", "--", "sh", "-c", failing))
 	expect.Eventually(t, "the second attempt", func() bool { return len(linesIn(dir+"/tries")) >= 2 })
 
 	leader.Agent.Kill()
-	c.Leader()
+	c.Leader() // This waits for the election.
 	leader.Start()
 	c.AwaitConnected(c.Nodes...)
 	retried.Wait().Exits(5)
@@ -155,7 +154,7 @@ func TestOverlapAndRetriesHoldAcrossAnElection(t *testing.T) {
 	wantLines(t, dir+"/queue", strings.Fields(strings.Repeat("start end ", queued))...)
 }
 
-func TestAPausedOrStoppedJobOwesNoRuns(t *testing.T) {
+func TestAPausedOrStoppedJobDoesNotCatchUp(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 1)
 	c.Run("cluster", "set", "keep_runs=10000").Exits(0)
@@ -163,18 +162,19 @@ func TestAPausedOrStoppedJobOwesNoRuns(t *testing.T) {
 		c.Run("run", "--name", name, "--cron", "@every 1s", "--", "true").Exits(0, "next due")
 	}
 	c.Run("resume", "tick").Exits(0, "not paused")
-	for _, commands := range [][2]string{{"pause", "resume"}, {"stop", "start"}} {
-		c.Run(commands[0], "tick").Exits(0)
+	// The job witness runs on, to show that due times have passed.
+	for _, commands := range []struct{ halt, resume string }{{"pause", "resume"}, {"stop", "start"}} {
+		c.Run(commands.halt, "tick").Exits(0)
 		from := time.Now()
 		awaitRuns(t, c, "witness", len(runsOf(c, "witness"))+2, pb.Run_succeeded)
 		until := time.Now()
-		c.Run(commands[1], "tick").Exits(0, "next due")
-		expect.Eventually(t, "a run after "+commands[1], func() bool {
+		c.Run(commands.resume, "tick").Exits(0, "next due")
+		expect.Eventually(t, "a run after "+commands.resume, func() bool {
 			return slices.ContainsFunc(runsOf(c, "tick"), func(r *pb.Run) bool { return r.Due.AsTime().After(until) })
 		})
 		for _, r := range runsOf(c, "tick") {
 			if due := r.Due.AsTime(); due.After(from) && due.Before(until) {
-				t.Errorf("after %s there is the run %v", commands[0], r)
+				t.Errorf("after %s there is the run %v", commands.halt, r)
 			}
 		}
 	}
@@ -200,7 +200,8 @@ func TestSchedulesAreShownAndBadOnesRefused(t *testing.T) {
 	scheduled := func(settings string) string {
 		return rig.File(t, "job.hcl", batch{name: "new-year", script: "true", job: "periodic {\n" + settings + "\n}"}.String())
 	}
-	good, due := scheduled("cron = \"0 0 0 1 1 * 2090\"\ntime_zone = \"Asia/Tokyo\""), "Sun 2090-01-01 00:00:00 JST"
+	good := scheduled("cron = \"0 0 0 1 1 * 2090\"\ntime_zone = \"Asia/Tokyo\"")
+	due := "Sun 2090-01-01 00:00:00 JST"
 	c.Run("validate", good).Exits(0, due)
 	c.Run("run", good).Exits(0, due)
 	c.Run("status", "new-year").Exits(0, due)

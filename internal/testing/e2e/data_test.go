@@ -12,10 +12,10 @@ import (
 	"muster/pb"
 )
 
-// These tests hold that data is left behind only by a command that says so.
+// These tests check that data is left behind only by a command that says so.
 
-// withVolumes starts a member, which takes no work, and two workers that each offer a volume named data.
-func withVolumes(t *testing.T) *rig.Cluster {
+// startWithVolumes starts a member, which takes no work, and two workers that each offer a volume named data.
+func startWithVolumes(t *testing.T) *rig.Cluster {
 	c := rig.Start(t, 1)
 	c.Run("node", "cordon", c.Nodes[0].Name).Exits(0)
 	token := c.Token("--role", "worker")
@@ -26,12 +26,12 @@ func withVolumes(t *testing.T) *rig.Cluster {
 	return c
 }
 
-var database = job{name: "db", script: sleep, group: `volume "data" { source = "data" }`}
+var databaseJob = job{name: "db", script: sleep, group: `volume "data" { source = "data" }`}
 
 func TestANodeThatHoldsDataIsRemovedOnlyByAbandoningIt(t *testing.T) {
 	t.Parallel()
-	c := withVolumes(t)
-	c.Submit(database.String()).Exits(0)
+	c := startWithVolumes(t)
+	c.Submit(databaseJob.String()).Exits(0)
 	first := c.AwaitRunning("db", 1)[0]
 	home := first.NodeName
 
@@ -49,8 +49,8 @@ func TestANodeThatHoldsDataIsRemovedOnlyByAbandoningIt(t *testing.T) {
 
 func TestAJobGoesBackToItsDataAfterAPurgeOrARevert(t *testing.T) {
 	t.Parallel()
-	c := withVolumes(t)
-	c.Submit(database.String()).Exits(0)
+	c := startWithVolumes(t)
+	c.Submit(databaseJob.String()).Exits(0)
 	home := c.AwaitRunning("db", 1)[0].NodeName
 	expectHome := func(want bool) {
 		t.Helper()
@@ -70,8 +70,8 @@ func TestAJobGoesBackToItsDataAfterAPurgeOrARevert(t *testing.T) {
 	c.Run("stop", "db", "--purge").Exits(0, "kept: the host volume data of db[0] on node "+home)
 	c.Run("node", "remove", home).Exits(1, "of the purged job db")
 	c.Run("node", "cordon", home).Exits(0)
-	c.Submit(database.String()).Exits(3, "db[0] stays on node "+home, "muster start db --abandon-data")
-	c.Submit(database.String(), "--abandon-data").Exits(0, "abandoned: the host volume data")
+	c.Submit(databaseJob.String()).Exits(3, "db[0] stays on node "+home, "muster start db --abandon-data")
+	c.Submit(databaseJob.String(), "--abandon-data").Exits(0, "abandoned: the host volume data")
 	expectHome(false)
 
 	home = c.AwaitRunning("db", 1)[0].NodeName
@@ -83,12 +83,15 @@ func TestAJobGoesBackToItsDataAfterAPurgeOrARevert(t *testing.T) {
 
 func TestAJobThatIsPurgedAndRunAgainNeverRunsTwice(t *testing.T) {
 	t.Parallel()
-	c := withVolumes(t)
+	c := startWithVolumes(t)
 	dir := rig.TempDir(t)
-	journal, gate := filepath.Join(dir, "journal"), filepath.Join(dir, "gate")
+	journal := filepath.Join(dir, "journal")
+	gate := filepath.Join(dir, "gate")
+	// The task puts off its end until the gate file exists.
+	onStop := fmt.Sprintf("until [ -e %s ]; do sleep 0.05; done; echo down >> %s; kill $!; exit", gate, journal)
 	one := job{
 		name: "one", group: "disconnect { replace = false }", task: `kill_timeout = "1m"`,
-		script: fmt.Sprintf(`trap 'until [ -e %s ]; do sleep 0.05; done; echo down >> %s; kill $!; exit' INT; sleep 900 & echo up >> %[2]s; wait`, gate, journal),
+		script: fmt.Sprintf("trap '%s' INT; sleep 900 & echo up >> %s; wait", onStop, journal),
 	}
 	c.Submit(one.String()).Exits(0)
 	expect.Eventually(t, "the first copy", func() bool { return len(linesIn(journal)) == 1 })
@@ -103,17 +106,4 @@ func TestAJobThatIsPurgedAndRunAgainNeverRunsTwice(t *testing.T) {
 	if got := linesIn(journal); !slices.Equal(got, []string{"up", "down", "up"}) {
 		t.Errorf("the copies went %q", got)
 	}
-}
-
-func TestARemovalSaysWhenTheClusterCanTakeFewerFailures(t *testing.T) {
-	t.Parallel()
-	c := rig.Start(t, 3)
-	c.AwaitVoters(3)
-	spare := c.Add("--join", c.Token())
-	c.AwaitConnected(spare)
-	if said := c.Run("node", "remove", spare.Name).Exits(0).Stderr; said != "" {
-		t.Errorf("removing the fourth member gave %q", said)
-	}
-	last := c.Nodes[2]
-	c.Nodes[0].Run("node", "remove", last.Name).Exits(0, "lowers the failures that the cluster can take from 1 to 0")
 }

@@ -12,18 +12,18 @@ import (
 	"muster/internal/base/freeport"
 	"muster/internal/testing/expect"
 	"muster/internal/testing/rig"
-	"muster/pb"
 )
 
-func withDNS(t *testing.T, c *rig.Cluster) (address string) {
+// addDNSNode adds a node that serves DNS, and returns the address at which it does.
+func addDNSNode(t *testing.T, c *rig.Cluster) (address string) {
 	address, err := freeport.Pair()
 	expect.NoError(t, err)
 	c.Add("--dns", address)
 	return address
 }
 
-// portsAt returns the ports in a name's SRV records, in order.
-func portsAt(t *testing.T, server, name string) (ports []uint32) {
+// srvPorts returns the ports in a name's SRV records, in order.
+func srvPorts(t *testing.T, server, name string) (ports []uint32) {
 	t.Helper()
 	client := dns.Client{Timeout: expect.Patience}
 	reply, _, err := client.Exchange(new(dns.Msg).SetQuestion(name+".", dns.TypeSRV), server)
@@ -35,25 +35,21 @@ func portsAt(t *testing.T, server, name string) (ports []uint32) {
 	return ports
 }
 
+// awaitPorts waits until a name has n SRV records, and returns their ports.
 func awaitPorts(t *testing.T, server, name string, n int) (ports []uint32) {
 	t.Helper()
 	expect.Eventually(t, fmt.Sprintf("%d instances of %s", n, name), func() bool {
-		ports = portsAt(t, server, name)
+		ports = srvPorts(t, server, name)
 		return len(ports) == n
 	})
 	return ports
 }
 
-func instancesOf(c *rig.Cluster, name string) []*pb.Instance {
-	var service pb.GetServiceResponse
-	c.Read(&service, "service", "info", name)
-	return service.Instances
-}
-
 func TestDiscoveryFollowsHealth(t *testing.T) {
 	t.Parallel()
-	c, dir := rig.Start(t, 1), rig.TempDir(t)
-	server := withDNS(t, c)
+	c := rig.Start(t, 1)
+	dir := rig.TempDir(t)
+	server := addDNSNode(t, c)
 	c.Submit(job{name: "web", count: 2, script: sleep, group: `
 		network {
 			port "http" {}
@@ -80,8 +76,9 @@ func TestDiscoveryFollowsHealth(t *testing.T) {
 
 	both := awaitPorts(t, server, "web.service.consul", 2)
 	for _, i := range instancesOf(c, "web") {
-		if !i.Healthy || i.Address != c.Node(i.NodeName).Host || !slices.Contains(both, i.Port) || i.Meta["node"] != i.NodeName ||
-			i.Job != "web" || i.Namespace != "default" || i.Datacenter != "dc1" || i.Weight != 7 {
+		onItsNode := i.Address == c.Node(i.NodeName).Host && slices.Contains(both, i.Port) && i.Meta["node"] == i.NodeName
+		asDeclared := i.Job == "web" && i.Namespace == "default" && i.Datacenter == "dc1" && i.Weight == 7
+		if !i.Healthy || !onItsNode || !asDeclared {
 			t.Errorf("an instance is %v", i)
 		}
 	}
@@ -89,15 +86,18 @@ func TestDiscoveryFollowsHealth(t *testing.T) {
 	c.Run("service", "info", "wbe").Exits(1, `did you mean "web"?`)
 
 	expect.NoError(t, os.WriteFile(dir+"/sick0", nil, 0o644))
-	if left := awaitPorts(t, server, "web.service.muster", 1); !slices.Equal(left, portsAt(t, server, "n1.web.service.muster")) {
+	left := awaitPorts(t, server, "web.service.muster", 1)
+	if !slices.Equal(left, srvPorts(t, server, "n1.web.service.muster")) {
 		t.Errorf("port %d is left, which is not that of the healthy instance", left)
 	}
 	c.Run("service", "list").Exits(0, "1/2", "n0, n1")
 	c.Run("service", "info", "web").Exits(0, "unhealthy", "does not pass")
 
 	c.Nodes[0].Crash()
-	expect.Eventually(t, "the loss of the leader", func() bool { return strings.Contains(c.Nodes[1].Agent.Stderr(), "no session with the leader") })
-	if ports := portsAt(t, server, "web.service.muster"); len(ports) != 1 {
+	expect.Eventually(t, "the loss of the leader", func() bool {
+		return strings.Contains(c.Nodes[1].Agent.Stderr(), "no session with the leader")
+	})
+	if ports := srvPorts(t, server, "web.service.muster"); len(ports) != 1 {
 		t.Errorf("with no leader, DNS has the ports %d", ports)
 	}
 }
@@ -105,7 +105,12 @@ func TestDiscoveryFollowsHealth(t *testing.T) {
 func TestCanariesHaveTheirOwnTagsUntilTheyArePromoted(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 1)
-	web := job{name: "web", script: sleep, update: "canary = 1", group: "service {\nname = \"web\"\ntags = [\"live\"]\ncanary_tags = [\"trial\"]\ncanary_meta { k = \"new\" }\n}"}
+	web := job{
+		name:   "web",
+		script: sleep,
+		update: "canary = 1",
+		group:  "service {\nname = \"web\"\ntags = [\"live\"]\ncanary_tags = [\"trial\"]\ncanary_meta { k = \"new\" }\n}",
+	}
 	tags := func() (all []string) {
 		for _, i := range instancesOf(c, "web") {
 			all = append(all, i.Tags[0]+i.Meta["k"])
@@ -125,9 +130,11 @@ func TestCanariesHaveTheirOwnTagsUntilTheyArePromoted(t *testing.T) {
 // The task asks the cluster about itself at the moment at which it is told to stop.
 func TestAnInstanceLeavesBeforeItIsStopped(t *testing.T) {
 	t.Parallel()
-	c, dir := rig.Start(t, 1), rig.TempDir(t)
+	c := rig.Start(t, 1)
+	dir := rig.TempDir(t)
 	ask := fmt.Sprintf("%s service info web --data-dir %s >/dev/null 2>&1; echo $? >> %s/found", rig.Binary(t), c.Nodes[0].Dir, dir)
-	c.Submit(job{name: "web", script: "trap '" + ask + "; exit' TERM; echo >> " + dir + "/up; sleep 900 & wait", task: `
+	script := "trap '" + ask + "; exit' TERM; echo >> " + dir + "/up; sleep 900 & wait"
+	c.Submit(job{name: "web", script: script, task: `
 		kill_signal  = "SIGTERM"
 		kill_timeout = "30s"
 		service {

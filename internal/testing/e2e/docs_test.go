@@ -15,12 +15,14 @@ import (
 	"muster/pb"
 )
 
-func pages() []string {
+// docPages returns the paths of all the documentation.
+func docPages() []string {
 	all, _ := filepath.Glob("../../../docs/*.md")
 	return append(all, "../../../README.md", "../../../CONTRIBUTING.md")
 }
 
-func blocksOf(t *testing.T, page, language string) (blocks []string) {
+// codeBlocks returns a page's fenced blocks in one language.
+func codeBlocks(t *testing.T, page, language string) (blocks []string) {
 	text, err := os.ReadFile(page)
 	expect.NoError(t, err)
 	for _, match := range regexp.MustCompile("(?ms)^```"+language+"\n(.*?)^```").FindAllStringSubmatch(string(text), -1) {
@@ -30,7 +32,7 @@ func blocksOf(t *testing.T, page, language string) (blocks []string) {
 }
 
 func TestTheLinksInTheDocsLeadSomewhere(t *testing.T) {
-	for _, page := range pages() {
+	for _, page := range docPages() {
 		text, err := os.ReadFile(page)
 		expect.NoError(t, err)
 		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(string(text), -1) {
@@ -40,7 +42,8 @@ func TestTheLinksInTheDocsLeadSomewhere(t *testing.T) {
 			}
 			target, _ := os.ReadFile(path)
 			heading := regexp.MustCompile(`(?mi)^#+ ` + strings.ReplaceAll(link[2], "-", `[-, ]+`) + `$`)
-			if _, err := os.Stat(path); err != nil || link[2] != "" && !heading.Match(target) {
+			lacksHeading := link[2] != "" && !heading.Match(target)
+			if _, err := os.Stat(path); err != nil || lacksHeading {
 				t.Errorf("%s: %s leads nowhere", page, link[0])
 			}
 		}
@@ -49,12 +52,13 @@ func TestTheLinksInTheDocsLeadSomewhere(t *testing.T) {
 
 func TestTheJobFilesInTheDocsAreValid(t *testing.T) {
 	t.Parallel()
-	for _, page := range pages() {
-		for _, block := range blocksOf(t, page, "hcl") {
+	for _, page := range docPages() {
+		for _, block := range codeBlocks(t, page, "hcl") {
 			// A part of a file is put where it belongs in a whole one.
-			b, top := batch{name: "example", script: "true"}, ""
+			b := batch{name: "example", script: "true"}
+			top := ""
 			switch strings.Fields(block)[0] {
-			case "#": // an agent's config
+			case "#": // This is an agent's config file.
 				continue
 			case "job":
 				rig.Run(t, "validate", rig.File(t, "job.hcl", block)).Exits(0)
@@ -75,11 +79,13 @@ func TestTheJobFilesInTheDocsAreValid(t *testing.T) {
 	}
 }
 
-// stage sets up what the commands in the docs take for granted, and returns how to run one.
-func stage(t *testing.T) func(line string) *rig.Process {
+// setUpDocsCluster makes the jobs, nodes and files that the commands in the docs take for granted. It
+// returns a function that starts one such command.
+func setUpDocsCluster(t *testing.T) func(line string) *rig.Process {
 	c := rig.Start(t, 1, "--http", rig.NewHost()+":7480")
 	web := func(edition int) string {
-		return strings.Replace(job{name: "web", script: fmt.Sprint(sleep, edition), group: `service { name = "web" }`}.String(), `"main"`, `"db"`, 1)
+		text := job{name: "web", script: fmt.Sprint(sleep, edition), group: `service { name = "web" }`}.String()
+		return strings.Replace(text, `"main"`, `"db"`, 1)
 	}
 	for edition := range 5 {
 		c.Submit(web(edition)).Exits(0)
@@ -94,33 +100,50 @@ func stage(t *testing.T) func(line string) *rig.Process {
 	expect.NoError(t, os.Symlink(etcdctlProgram(t), filepath.Join(dir, "etcdctl")))
 	const script = "#!/bin/sh\n"
 	for name, content := range map[string]string{
-		"web.hcl": web(5), "migrate.sh": script, "backup.sh": script, "psql": script, "xdg-open": script, "crontab": script + "echo '0 2 * * * true'",
-		"key.pem": "key", "in.sql": "", "passphrase": "correct horse",
-		"jobs.json": `{"name": "report", "schedule": "@daily", "executor": "shell", "executor_config": {"command": "true"}}`,
+		"web.hcl":    web(5),
+		"migrate.sh": script,
+		"backup.sh":  script,
+		"psql":       script,
+		"xdg-open":   script,
+		"crontab":    script + "echo '0 2 * * * true'",
+		"key.pem":    "key",
+		"in.sql":     "",
+		"passphrase": "correct horse",
+		"jobs.json":  `{"name": "report", "schedule": "@daily", "executor": "shell", "executor_config": {"command": "true"}}`,
 	} {
 		expect.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o755))
 	}
 	placeholders := strings.NewReplacer(
-		"RUN", awaitRuns(t, c, "live", 1, pb.Run_running)[0].Id, "4f1c", c.AwaitRunning("web", 1)[0].Id, "old-host", old.Name,
-		"/opt/", dir+"/", "/root/", dir+"/", "./migrate.sh", dir+"/migrate.sh", "psql", dir+"/psql")
+		"RUN", awaitRuns(t, c, "live", 1, pb.Run_running)[0].Id,
+		"4f1c", c.AwaitRunning("web", 1)[0].Id,
+		"old-host", old.Name,
+		"/opt/", dir+"/",
+		"/root/", dir+"/",
+		"./migrate.sh", dir+"/migrate.sh",
+		"psql", dir+"/psql",
+	)
 	return func(line string) *rig.Process {
 		cmd := exec.Command("sh", "-c", `eval "$(muster etcd-env)"; `+placeholders.Replace(line))
-		cmd.Dir, cmd.Stdin = dir, strings.NewReader("echo hello\n")
+		cmd.Dir = dir
+		cmd.Stdin = strings.NewReader("echo hello\n")
 		cmd.Env = slices.Concat(c.Nodes[0].Command().Env, []string{"PATH=" + dir + ":" + os.Getenv("PATH")})
 		return rig.Spawn(t, cmd)
 	}
 }
 
-// testedApart begins the lines that start a node, need another machine or shell, or never end.
-var testedApart = []string{"go ", "muster agent", "muster dev", "ssh ", "source ", "muster completion fish", "etcdctl watch"}
+// skippedCommands are the beginnings of the lines that start a node, need another machine or shell, or never end.
+var skippedCommands = []string{"go ", "muster agent", "muster dev", "ssh ", "source ", "muster completion fish", "etcdctl watch"}
 
 func TestTheCommandsInTheDocsWork(t *testing.T) {
 	t.Parallel()
-	for _, page := range pages() {
-		lines := slices.DeleteFunc(strings.Split(strings.Join(blocksOf(t, page, "sh"), ""), "\n"), func(line string) bool {
-			return line == "" || slices.ContainsFunc(testedApart, func(start string) bool { return strings.HasPrefix(line, start) })
+	for _, page := range docPages() {
+		lines := slices.DeleteFunc(strings.Split(strings.Join(codeBlocks(t, page, "sh"), ""), "\n"), func(line string) bool {
+			return line == "" || slices.ContainsFunc(skippedCommands, func(start string) bool {
+				return strings.HasPrefix(line, start)
+			})
 		})
-		if len(lines) == 0 || filepath.Base(page) == "api.md" { // which is one script, with a test of its own
+		// The API page is one script, and has a test of its own.
+		if len(lines) == 0 || filepath.Base(page) == "api.md" {
 			continue
 		}
 		t.Run(filepath.Base(page), func(t *testing.T) {
@@ -128,10 +151,56 @@ func TestTheCommandsInTheDocsWork(t *testing.T) {
 				_, err := exec.LookPath("python3")
 				expect.Machine(t, err == nil, "python3, for an example")
 			}
-			run := stage(t)
+			run := setUpDocsCluster(t)
 			for _, line := range lines {
 				run(line).Wait().Exits(0)
 			}
 		})
+	}
+}
+
+func TestEveryExampleIsValid(t *testing.T) {
+	t.Parallel()
+	files, _ := filepath.Glob("../../../examples/*")
+	if len(files) == 0 {
+		t.Fatal("there are no examples")
+	}
+	for _, file := range files {
+		if warnings := rig.Run(t, "validate", file).Exits(0, "is a valid").Stderr; warnings != "" {
+			t.Errorf("%s: %s", file, warnings)
+		}
+	}
+}
+
+func TestTheExamplesOnTheAPIPageWork(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"curl", "jq", "grpcurl"} {
+		requireProgram(t, name)
+	}
+	_, n := startHTTP(t)
+	page, err := os.ReadFile("../../../docs/api.md")
+	expect.NoError(t, err)
+	var script string
+	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(page), -1) {
+		script += strings.NewReplacer("http://127.0.0.1:7480", n.url, "127.0.0.1:7460", n.Address()).Replace(block[1])
+	}
+	shell := exec.Command(requireProgram(t, "bash"), "-euo", "pipefail", "-c", script)
+	shell.Dir = rig.TempDir(t)
+	shell.Env = n.Command().Env
+	shell.Env = append(shell.Env, "PATH="+filepath.Dir(rig.Binary(t))+":"+os.Getenv("PATH"))
+	expect.NoError(t, os.CopyFS(shell.Dir+"/examples", os.DirFS("../../../examples")))
+	output := rig.Spawn(t, shell).Wait().Exits(0).Stdout
+
+	promised := regexp.MustCompile(`(?m)^# → (.*)$`).FindAllStringSubmatch(script, -1)
+	rest := strings.Split(output, "\n")
+	for _, line := range promised {
+		i := slices.Index(rest, line[1])
+		if i < 0 {
+			t.Fatalf("the examples did not print %q in its turn:\n%s", line[1], output)
+		}
+		rest = rest[i+1:]
+	}
+	if len(promised) == 0 {
+		t.Error("the page has no examples")
 	}
 }

@@ -11,38 +11,48 @@ import (
 	"muster/pb"
 )
 
+// quickMigration is a migrate block that does not wait for a moved alloc to stay healthy.
 const quickMigration = "migrate {\nmin_healthy_time = \"0s\"\n}\n"
 
 func TestADrainLosesNoRequestAndStopsSystemJobsLast(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 2)
 	dir := rig.TempDir(t)
-	addresses, ends := filepath.Join(dir, "addresses"), filepath.Join(dir, "ends")
-	noting := func(what, linger string) string {
-		return fmt.Sprintf("trap 'kill $!; sleep %s; echo %s >> %s; exit' INT; sleep 900 & touch %[3]s.$NOMAD_ALLOC_ID; wait", linger, what, ends)
+	addresses := filepath.Join(dir, "addresses")
+	ends := filepath.Join(dir, "ends")
+	notesItsEnd := func(what, delay string) string {
+		return fmt.Sprintf("trap 'kill $!; sleep %s; echo %s >> %s; exit' INT; ", delay, what, ends) +
+			"sleep 900 & touch " + ends + ".$NOMAD_ALLOC_ID; wait"
 	}
-	c.Submit(announced(t, job{name: "web", count: 4, group: quickMigration}, "hello", addresses)).Exits(0)
-	c.Submit(job{name: "slow", count: 2, script: noting("service", "1"), group: quickMigration, task: `kill_timeout = "1m"`}.String()).Exits(0)
-	c.Submit(job{name: "shipper", script: noting("system", "0"), job: `type = "system"`}.String()).Exits(0)
+	c.Submit(announcingServerJob(t, job{name: "web", count: 4, group: quickMigration}, "hello", addresses)).Exits(0)
+	c.Submit(job{
+		name:   "slow",
+		count:  2,
+		script: notesItsEnd("service", "1"),
+		group:  quickMigration,
+		task:   `kill_timeout = "1m"`,
+	}.String()).Exits(0)
+	c.Submit(job{name: "shipper", script: notesItsEnd("system", "0"), job: `type = "system"`}.String()).Exits(0)
 	expect.Eventually(t, "four traps", func() bool {
 		set, _ := filepath.Glob(ends + ".*")
 		return len(set) == 4
 	})
 
-	stop := census(addresses)
+	stop := monitorReplicas(addresses)
 	c.Run("node", "drain", "b").Exits(0, "b: drained")
-	if fewest := stop(); fewest < 4 {
+	fewest := stop()
+	if fewest < 4 {
 		t.Errorf("at one time only %d of 4 replicas answered", fewest)
 	}
 	if order := linesIn(ends); !slices.Equal(order, []string{"service", "system"}) {
 		t.Errorf("the tasks ended in the order %q", order)
 	}
-	awaitOn(c, "web", "a", "a", "a", "a")
-	awaitOn(c, "shipper", "a")
+	awaitAllocsOn(c, "web", "a", "a", "a", "a")
+	awaitAllocsOn(c, "shipper", "a")
 	c.Run("node", "list").Exits(0, "ready, drained")
 
 	c.Run("node", "undrain", "b").Exits(0)
-	awaitOn(c, "shipper", "a", "b")
+	awaitAllocsOn(c, "shipper", "a", "b")
 }
 
 func TestANodeIsCordonedDrainedAndRemoved(t *testing.T) {
@@ -50,11 +60,11 @@ func TestANodeIsCordonedDrainedAndRemoved(t *testing.T) {
 	c := rig.Start(t, 2)
 	c.Run("node", "cordon", "b").Exits(0)
 	c.Submit(job{name: "web", script: sleep, count: 2}.String()).Exits(0)
-	awaitOn(c, "web", "a", "a")
+	awaitAllocsOn(c, "web", "a", "a")
 	pinned := job{name: "pinned", script: sleep, job: constraint("node.unique.name", "b")}.String()
 	c.Submit(pinned).Exits(3, "node b cordoned")
 	c.Run("node", "undrain", "b").Exits(0)
-	pids := rig.Pids(awaitOn(c, "pinned", "b"))
+	pids := rig.Pids(awaitAllocsOn(c, "pinned", "b"))
 	c.Run("node", "remove", "b").Exits(1, "may be running 1 alloc", "muster node drain b")
 
 	t.Log("work that has nowhere to go stays, and the drain says so")
@@ -66,7 +76,7 @@ func TestANodeIsCordonedDrainedAndRemoved(t *testing.T) {
 		return len(status.Holdups) == 2
 	})
 	c.Run("node", "status", "b").Exits(0, "pinned fits nowhere to leave node b", "crowd ")
-	samePids(t, pids, rig.Pids(awaitOn(c, "pinned", "b")))
+	samePids(t, pids, rig.Pids(awaitAllocsOn(c, "pinned", "b")))
 
 	c.Run("node", "drain", "b", "--deadline", "100ms").Exits(0, "b: drained")
 	allGone(t, pids)
@@ -75,9 +85,9 @@ func TestANodeIsCordonedDrainedAndRemoved(t *testing.T) {
 
 	t.Log("a dead node is removed by force")
 	dead := c.Add()
-	awaitOn(c, "crowd", "a", "c")
+	awaitAllocsOn(c, "crowd", "a", "c")
 	dead.Crash()
 	c.Run("node", "remove", "c").Exits(1, "--force")
 	c.Run("node", "remove", "c", "--force").Exits(0)
-	awaitOn(c, "crowd", "a")
+	awaitAllocsOn(c, "crowd", "a")
 }

@@ -21,16 +21,18 @@ func etcdctlProgram(t *testing.T) string {
 
 func TestEtcdctlCanReadAndWatchButNotWrite(t *testing.T) {
 	t.Parallel()
-	program, c := etcdctlProgram(t), rig.Start(t, 2)
+	program := etcdctlProgram(t)
+	c := rig.Start(t, 2)
 	etcdctl := func(node *rig.Node, args ...string) *rig.Process {
-		cmd := exec.Command("sh", append([]string{"-c", `eval "$("$0" etcd-env)" && exec "$@"`, rig.Binary(t), program}, args...)...)
+		const script = `eval "$("$0" etcd-env)" && exec "$@"`
+		cmd := exec.Command("sh", append([]string{"-c", script, rig.Binary(t), program}, args...)...)
 		cmd.Env = node.Command().Env
 		return rig.Spawn(t, cmd)
 	}
 	etcdctl(c.Nodes[0], "version").Wait().Exits(0, "etcdctl version: 3.7")
 
 	c.Submit(job{name: "web", script: sleep}.String()).Exits(0)
-	for _, node := range c.Nodes { // a voter and a learner
+	for _, node := range c.Nodes { // One is a voter, and one a learner.
 		all := etcdctl(node, "get", "--prefix", "/muster/").Wait().Exits(0,
 			"/muster/format\n1\n", "/muster/leader\n", "/muster/nodes/a\n", "/muster/jobs/default/web\n",
 			"/muster/versions/default/web/0000000000\n", `"command":"sh"`, "/placed\n", "/status\n")
@@ -39,7 +41,9 @@ func TestEtcdctlCanReadAndWatchButNotWrite(t *testing.T) {
 				t.Errorf("a value is not JSON: %s", line)
 			}
 		}
-		for _, write := range [][]string{{"put", "/muster/format", "2"}, {"del", "--prefix", "/"}, {"lease", "grant", "5"}, {"compact", "2"}} {
+		for _, write := range [][]string{
+			{"put", "/muster/format", "2"}, {"del", "--prefix", "/"}, {"lease", "grant", "5"}, {"compact", "2"},
+		} {
 			etcdctl(node, write...).Wait().Exits(1, "read-only")
 		}
 	}
@@ -48,6 +52,7 @@ func TestEtcdctlCanReadAndWatchButNotWrite(t *testing.T) {
 	expect.Eventually(t, "the watch to catch up", func() bool { return strings.Contains(watch.Stdout(), "web/0000000000") })
 	c.Run("scale", "web", "2").Exits(0)
 	expect.Eventually(t, "the new version", func() bool {
-		return strings.Contains(watch.Stdout(), "PUT\n/muster/versions/default/web/0000000001\n") && strings.Contains(watch.Stdout(), `"count":2`)
+		return strings.Contains(watch.Stdout(), "PUT\n/muster/versions/default/web/0000000001\n") &&
+			strings.Contains(watch.Stdout(), `"count":2`)
 	})
 }

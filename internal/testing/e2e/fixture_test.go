@@ -19,13 +19,14 @@ var writeFixtures = flag.Bool("write-fixtures", false, "save a data directory an
 
 const fixturePassphrase = "not a secret"
 
-func tar(t *testing.T, args ...string) {
+func runTar(t *testing.T, args ...string) {
 	t.Helper()
 	if out, err := exec.Command("tar", args...).CombinedOutput(); err != nil {
 		t.Fatalf("tar: %v\n%s", err, out)
 	}
 }
 
+// saveFixtures writes a backup and a data directory of this build to stem.backup and stem.tar.gz.
 func saveFixtures(t *testing.T, stem string) {
 	c := rig.Start(t, 1)
 	for _, edition := range []string{"1", "2"} {
@@ -33,7 +34,8 @@ func saveFixtures(t *testing.T, stem string) {
 	}
 	c.Run("tag", "web", "0", "first").Exits(0)
 	c.Run("stop", "web").Exits(0)
-	c.Submit(batch{name: "report", script: "echo all done", job: "periodic {\ncrons = [\"0 2 29 2 *\"]\ncatch_up = \"none\"\n}"}.String()).Exits(0)
+	const leapDay = "periodic {\ncrons = [\"0 2 29 2 *\"]\ncatch_up = \"none\"\n}"
+	c.Submit(batch{name: "report", script: "echo all done", job: leapDay}.String()).Exits(0)
 	c.Run("trigger", "report").Exits(0)
 	c.Run("var", "put", "nomad/jobs/web", "password=hunter2").Exits(0)
 	c.Run("cluster", "set", "keep_versions=7").Exits(0)
@@ -42,13 +44,15 @@ func saveFixtures(t *testing.T, stem string) {
 	n := c.Nodes[0]
 	n.Stop()
 	n.Crash()
-	tar(t, "-czf", stem+".tar.gz", "--sparse", "--owner=0", "--group=0", "--exclude=*.tmp", "-C", n.Dir, "node.json", "etcd", "agent.db", "keeper.db", "allocs")
+	runTar(t, "-czf", stem+".tar.gz", "--sparse", "--owner=0", "--group=0", "--exclude=*.tmp",
+		"-C", n.Dir, "node.json", "etcd", "agent.db", "keeper.db", "allocs")
 }
 
-func TestFixturesOfEveryFormatOpenWhole(t *testing.T) {
+func TestFixturesOfEveryFormatOpenWithAllTheirData(t *testing.T) {
 	t.Parallel()
 	present, err := filepath.Abs(fmt.Sprintf("testdata/format-%d", store.Format))
-	if expect.NoError(t, err); *writeFixtures {
+	expect.NoError(t, err)
+	if *writeFixtures {
 		saveFixtures(t, present)
 	}
 	_, err = os.Stat(present + ".backup")
@@ -60,9 +64,10 @@ func TestFixturesOfEveryFormatOpenWhole(t *testing.T) {
 			c := rig.Empty(t)
 			n := c.Next()
 			if strings.HasSuffix(fixture, ".backup") {
-				n.Run("cluster", "restore", fixture, "--name", n.Name, "--passphrase-file", rig.File(t, "phrase", fixturePassphrase)).Exits(0)
+				phrase := rig.File(t, "phrase", fixturePassphrase)
+				n.Run("cluster", "restore", fixture, "--name", n.Name, "--passphrase-file", phrase).Exits(0)
 			} else {
-				tar(t, "-xzf", fixture, "--no-same-owner", "-C", n.Dir)
+				runTar(t, "-xzf", fixture, "--no-same-owner", "-C", n.Dir)
 			}
 			n.Start()
 			c.AwaitConnected(n)

@@ -37,16 +37,21 @@ func examplesUnder(t *testing.T, path ...string) (examples []string) {
 // The examples run in the order of the help, on one cluster.
 func TestTheExamplesInTheHelpWork(t *testing.T) {
 	t.Parallel()
-	program(t, "python3")
-	run := stage(t)
+	requireProgram(t, "python3")
+	run := setUpDocsCluster(t)
 	report := batch{name: "report", script: "true", job: `parameterized { meta_required = ["month"] }`}
 	run("muster run " + rig.File(t, "report.hcl", report.String())).Wait().Exits(0)
-	names := strings.NewReplacer("node-1", "old-host", "cancel 4f1c", "cancel RUN", "web-app", "web", "--count 3", "--count 3 --detach",
-		"4f1c", `"$(muster status web | awk '/ running .*healthy/ { print $1; exit }')"`)
-	// These start a node, need one that is stopped, canaries or bash, or never end. Package cli checks their flags.
-	apart := regexp.MustCompile(`muster (dev|agent|cluster recover|promote|completion)| -f$`)
+	names := strings.NewReplacer(
+		"node-1", "old-host",
+		"cancel 4f1c", "cancel RUN",
+		"web-app", "web",
+		"--count 3", "--count 3 --detach",
+		"4f1c", `"$(muster status web | awk '/ running .*healthy/ { print $1; exit }')"`,
+	)
+	// These start a node, never end, or need a stopped node, canaries or bash. Package cli checks their flags.
+	skipped := regexp.MustCompile(`muster (dev|agent|cluster recover|promote|completion)| -f$`)
 	for _, example := range examplesUnder(t) {
-		if !apart.MatchString(example) {
+		if !skipped.MatchString(example) {
 			run(names.Replace(example)).Wait().Exits(0)
 		}
 	}

@@ -17,19 +17,22 @@ import (
 	"muster/internal/testing/rig"
 )
 
+// curl runs curl on a node's network.
 func curl(t *testing.T, n *rig.Node, args ...string) rig.Result {
 	t.Helper()
-	cmd := exec.Command(program(t, "curl"), append([]string{"--disable", "--silent", "--show-error"}, args...)...)
+	cmd := exec.Command(requireProgram(t, "curl"), append([]string{"--disable", "--silent", "--show-error"}, args...)...)
 	cmd.Env = []string{}
 	return n.Beside(cmd).Wait()
 }
 
-const curlDistrusts = 60
+// curlUntrustedCert is curl's exit code for a certificate that it cannot verify.
+const curlUntrustedCert = 60
 
 func TestHTTPBeyondLoopbackIsTLSThatTheCAVouchesFor(t *testing.T) {
 	t.Parallel()
 	w := rig.StartNetwork(t, 1, "--http", "0.0.0.0:7480")
-	member, worker := w.Nodes[0], w.NewNode("--http", "0.0.0.0:7480")
+	member := w.Nodes[0]
+	worker := w.NewNode("--http", "0.0.0.0:7480")
 	worker.Flags = append(worker.Flags, "--join", w.Token("--role", "worker"))
 	worker.Start()
 	w.AwaitConnected(worker)
@@ -38,15 +41,17 @@ func TestHTTPBeyondLoopbackIsTLSThatTheCAVouchesFor(t *testing.T) {
 
 	w.Run("node", "list", "--json").Exits(0, url)
 	curl(t, worker, "--cacert", ca, url+"/healthz").Exits(0, "ok")
-	curl(t, worker, url+"/healthz").Exits(curlDistrusts)
+	curl(t, worker, url+"/healthz").Exits(curlUntrustedCert)
 	curl(t, worker, "http://"+member.Host+":7480/healthz").Exits(0, "HTTPS")
-	curl(t, member, "--cacert", ca, "--connect-to", "::"+worker.Host+":", "https://worker.muster:7480/healthz").Exits(0, "ok")
-	curl(t, member, "--cacert", ca, "--connect-to", "::"+worker.Host+":", "https://member.muster:7480/healthz").Exits(curlDistrusts)
+	toWorker := "::" + worker.Host + ":"
+	curl(t, member, "--cacert", ca, "--connect-to", toWorker, "https://worker.muster:7480/healthz").Exits(0, "ok")
+	curl(t, member, "--cacert", ca, "--connect-to", toWorker, "https://member.muster:7480/healthz").Exits(curlUntrustedCert)
 }
 
-func TestACertificateOfOnesOwnIsReplacedWithoutARestart(t *testing.T) {
+func TestACustomHTTPCertificateIsReplacedWithoutARestart(t *testing.T) {
 	t.Parallel()
-	host, dir := rig.NewHost(), rig.TempDir(t)
+	host := rig.NewHost()
+	dir := rig.TempDir(t)
 	cert, key := dir+"/cert.pem", dir+"/key.pem"
 	issue := func() {
 		private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
@@ -66,7 +71,9 @@ func TestACertificateOfOnesOwnIsReplacedWithoutARestart(t *testing.T) {
 	n.Start()
 	curl(t, n, "--cacert", cert, "https://"+host+":7480/healthz").Exits(0, "ok")
 	issue()
-	expect.Eventually(t, "the new certificate", func() bool { return curl(t, n, "--cacert", cert, "https://"+host+":7480/healthz").Code == 0 })
+	expect.Eventually(t, "the new certificate", func() bool {
+		return curl(t, n, "--cacert", cert, "https://"+host+":7480/healthz").Code == 0
+	})
 
 	rig.NewNode(t, "b", "--http", host+":7480").Launch().Wait().Exits(1, "already in use", "--http")
 	rig.NewNode(t, "b", "--http", "7480").Launch().Wait().Exits(2, "HOST:PORT")

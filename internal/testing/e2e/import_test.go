@@ -14,36 +14,27 @@ import (
 func TestImportedJobsRun(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 1, "--label", "role=web")
-	carryOver := func(format, text string, warnings ...string) {
+	importAndRun := func(format, text string, warnings ...string) {
 		t.Helper()
-		for file := range strings.FieldsSeq(rig.Run(t, "import", format, rig.File(t, "old", text), "--out", rig.TempDir(t)).Exits(0, warnings...).Stdout) {
+		imported := rig.Run(t, "import", format, rig.File(t, "old", text), "--out", rig.TempDir(t)).Exits(0, warnings...)
+		for file := range strings.FieldsSeq(imported.Stdout) {
 			rig.Run(t, "validate", file).Exits(0)
 			c.Run("run", file).Exits(0)
 		}
 	}
 
-	carryOver("crontab", "WHO=\"the world\"\n@reboot up\n0 3 * jan-dec 7 printf 'hello \\%s, ' \"${WHO}\"; cat%from%cron\n", "old:2:", "@reboot")
+	importAndRun("crontab",
+		"WHO=\"the world\"\n@reboot up\n0 3 * jan-dec 7 printf 'hello \\%s, ' \"${WHO}\"; cat%from%cron\n", "old:2:", "@reboot")
 	c.Run("trigger", "printf").Exits(0, "hello the world, from\ncron\n")
 
 	order := filepath.Join(rig.TempDir(t), "order")
-	carryOver("dkron", fmt.Sprintf(`[
-		{"name": "child", "parent_job": "parent", "executor": "shell", "executor_config": {"shell": "true", "command": "echo child >> %s"}},
-		{"name": "parent", "schedule": "* * * * * *", "tags": {"role": "web:1"}, "concurrency": "forbid", "retries": 1, "executor": "shell",
-		 "executor_config": {"shell": "true", "env": "AS=try", "command": "echo $AS $MUSTER_ATTEMPT >> %[1]s; test $MUSTER_ATTEMPT = 2"}}
+	importAndRun("dkron", fmt.Sprintf(`[
+		{"name": "child", "parent_job": "parent", "executor": "shell",
+		 "executor_config": {"shell": "true", "command": "echo child >> %s"}},
+		{"name": "parent", "schedule": "* * * * * *", "tags": {"role": "web:1"}, "concurrency": "forbid", "retries": 1,
+		 "executor": "shell", "executor_config": {"shell": "true", "env": "AS=try",
+		 "command": "echo $AS $MUSTER_ATTEMPT >> %[1]s; test $MUSTER_ATTEMPT = 2"}}
 	]`, order))
 	awaitRuns(t, c, "child", 1, pb.Run_succeeded)
 	expect.Contains(t, strings.Join(linesIn(order), ","), "try 1,try 2,", "child")
-}
-
-func TestEveryExampleIsValid(t *testing.T) {
-	t.Parallel()
-	files, _ := filepath.Glob("../../../examples/*")
-	if len(files) == 0 {
-		t.Fatal("there are no examples")
-	}
-	for _, file := range files {
-		if warnings := rig.Run(t, "validate", file).Exits(0, "is a valid").Stderr; warnings != "" {
-			t.Errorf("%s: %s", file, warnings)
-		}
-	}
 }

@@ -33,11 +33,13 @@ type job struct {
 	update           string
 }
 
+// String returns the job file.
 func (j job) String() string {
 	script := strings.ReplaceAll(strconv.Quote(j.script), "${", "$${")
 	return j.with(fmt.Sprintf("config {\ncommand = \"sh\"\nargs = [\"-c\", %s]\n}", script))
 }
 
+// with returns the job file, with config in place of the block that runs the script.
 func (j job) with(config string) string {
 	if !strings.Contains(j.update, "min_healthy_time") {
 		j.update += "\nmin_healthy_time = \"0s\""
@@ -63,6 +65,7 @@ driver = "raw_exec"
 `, j.name, j.job, max(1, j.count), j.update, j.group, config, j.task)
 }
 
+// samePids checks that each slot has the process that it had before, and that this is alive.
 func samePids(t *testing.T, want, got map[string]int) {
 	t.Helper()
 	if diff := cmp.Diff(want, got); diff != "" {
@@ -75,6 +78,7 @@ func samePids(t *testing.T, want, got map[string]int) {
 	}
 }
 
+// allGone checks that none of the processes is alive.
 func allGone(t *testing.T, pids map[string]int) {
 	t.Helper()
 	for slot, pid := range pids {

@@ -7,20 +7,10 @@ import (
 	"testing"
 	"time"
 
-	"muster/internal/auth/pki"
 	"muster/internal/testing/expect"
 	"muster/internal/testing/rig"
 	"muster/pb"
 )
-
-func tokenFor(c *rig.Cluster, role string, flags ...string) string {
-	return strings.TrimSpace(c.Run(append([]string{"token", "create", "--role", role}, flags...)...).Exits(0).Stdout)
-}
-
-func everywhere(c *rig.Cluster, nodes int) map[string]int {
-	c.Submit(job{name: "everywhere", script: sleep, job: `type = "system"`}.String()).Exits(0)
-	return rig.Pids(c.AwaitRunning("everywhere", nodes))
-}
 
 func TestStandbysReplaceDeadVoters(t *testing.T) {
 	t.Parallel()
@@ -44,7 +34,7 @@ func TestStandbysReplaceDeadVoters(t *testing.T) {
 		if c.Submit(batch{name: name, script: "true"}.String(), "--detach").Code == 0 {
 			acknowledged = append(acknowledged, name)
 		}
-		time.Sleep(200 * time.Millisecond) // paces the load
+		time.Sleep(200 * time.Millisecond) // This paces the load.
 		return strings.Contains(c.Run("cluster", "status", "--json").Stdout, `"failure_tolerance": 2`)
 	})
 	if voters := c.AwaitVoters(5); slices.Contains(voters, leader) || slices.Contains(voters, other) {
@@ -66,11 +56,13 @@ func TestNewMembersTakeOverFromOldOnes(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 3)
 	c.Run("cluster", "set", "replace_member_after=3s").Exits(0)
-	old, worker := slices.Clone(c.Nodes), c.Add("--join", tokenFor(c, "worker"))
+	old := slices.Clone(c.Nodes)
+	worker := c.Add("--join", tokenFor(c, "worker"))
 	for range 3 {
 		c.Add()
 	}
-	c.Nodes = append(slices.DeleteFunc(c.Nodes, func(n *rig.Node) bool { return n == worker }), worker) // commands go to a member
+	// Commands go to the first node that runs, and a worker takes none. So it goes last.
+	c.Nodes = append(slices.DeleteFunc(c.Nodes, func(n *rig.Node) bool { return n == worker }), worker)
 	c.AwaitVoters(5)
 	old[0].Crash()
 	expect.Eventually(t, "the standby to take over", func() bool { return !slices.Contains(c.AwaitVoters(5), old[0]) })
@@ -85,26 +77,26 @@ func TestNewMembersTakeOverFromOldOnes(t *testing.T) {
 	c.AwaitConnected(worker)
 }
 
-func TestTheLivingTheDeadAndTheLeaderAreRemoved(t *testing.T) {
+func TestTheLeaderAndDeadMembersCanBeRemovedButNotTheLast(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 4)
-	removed := func(n *rig.Node) {
+	wantRemoved := func(n *rig.Node) {
 		t.Helper()
 		n.Agent.Wait().Exits(1, "has been removed from the cluster")
 		n.Launch().Wait().Exits(1, "has been removed from the cluster", "move its data directory away")
 	}
-	pids := everywhere(c, 4)
+	pids := runOnEveryNode(c, 4)
 	leader := c.Leader()
 	leader.Run("node", "remove", leader.Name).Exits(1, "--force")
 	leader.Run("node", "remove", leader.Name, "--force").Exits(0, "removed")
-	removed(leader)
+	wantRemoved(leader)
 	allGone(t, map[string]int{leader.Name: pids["everywhere["+leader.Name+"]"]})
 
 	dead := c.AwaitVoters(3)[2]
 	dead.Crash()
 	c.Run("node", "remove", dead.Name, "--force").Exits(0)
 	dead.Launch()
-	removed(dead)
+	wantRemoved(dead)
 
 	t.Log("two voters become one, and that one can still be removed")
 	last := c.AwaitVoters(1)[0]
@@ -118,11 +110,13 @@ func TestTheLivingTheDeadAndTheLeaderAreRemoved(t *testing.T) {
 	c.Run("cluster", "status").Exits(0, "has one voter", "Cure: join 2 more members")
 }
 
-func TestAMemberThatCannotBeReachedGetsNoSeat(t *testing.T) {
+func TestAMemberThatCannotBeReachedStaysAStandby(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 2)
 	hidden := c.Add("--advertise", rig.NewHost())
-	expect.Eventually(t, "a warning", func() bool { return strings.Contains(c.Run("cluster", "status").Stdout, "node c cannot be reached at") })
+	expect.Eventually(t, "a warning", func() bool {
+		return strings.Contains(c.Run("cluster", "status").Stdout, "node c cannot be reached at")
+	})
 	expect.Eventually(t, "the node to say so", func() bool { return strings.Contains(hidden.Log(), "--advertise") })
 	c.Run("node", "status", "c").Exits(0, "standby")
 	hidden.Stop()
@@ -136,18 +130,19 @@ func TestANodeKeepsItsIdentityAtANewAddress(t *testing.T) {
 	c := rig.Start(t, 1)
 	first := c.Nodes[0]
 	worker := c.Add("--join", tokenFor(c, "worker"))
-	pids := everywhere(c, 2)
+	pids := runOnEveryNode(c, 2)
 	move := func(n *rig.Node) {
 		t.Helper()
 		n.Stop()
 		n.Host = rig.NewHost()
 		n.Start()
 		expect.Eventually(t, "the new address of "+n.Name, func() bool {
-			return strings.Contains(first.Run("cluster", "status").Stdout, n.Host) && strings.Contains(first.Run("node", "list").Stdout, n.Host)
+			return strings.Contains(first.Run("cluster", "status").Stdout, n.Host) &&
+				strings.Contains(first.Run("node", "list").Stdout, n.Host)
 		})
 		c.AwaitConnected(c.Nodes...)
 	}
-	move(first) // the worker knows no other address
+	move(first) // The worker knows no other address.
 	samePids(t, pids, rig.Pids(c.AwaitRunning("everywhere", 2)))
 
 	c.Add()
@@ -158,39 +153,43 @@ func TestANodeKeepsItsIdentityAtANewAddress(t *testing.T) {
 	}
 	expect.Eventually(t, "the worker to know every member", func() bool {
 		known := identityOf(t, worker).Members
-		return len(known) == 3 && !slices.ContainsFunc(c.Nodes, func(n *rig.Node) bool { return n != worker && !slices.Contains(known, n.Address()) })
+		unknownMember := func(n *rig.Node) bool { return n != worker && !slices.Contains(known, n.Address()) }
+		return len(known) == 3 && !slices.ContainsFunc(c.Nodes, unknownMember)
 	})
 }
 
-func TestCertificatesRenewThemselvesEvenAfterTheyHaveExpired(t *testing.T) {
+func TestVotersAreOneThreeOrFive(t *testing.T) {
 	t.Parallel()
-	short := []string{"--cert-lifetime", "4s"}
-	c := rig.Start(t, 3, short...)
-	c.Add("--join", tokenFor(c, "worker"))
-	pids := everywhere(c, 4)
-	expiry := func(n *rig.Node) time.Time {
-		_, expires := pki.Validity(identityOf(t, n).Credentials.Certificate)
-		return expires
+	c := rig.Start(t, 1)
+	for _, want := range []string{
+		"learner voter", "voter voter voter", "learner voter voter voter",
+		"voter voter voter voter voter", "standby voter voter voter voter voter",
+	} {
+		c.Add()
+		c.AwaitNodes(want, func(nodes []*pb.Node) bool {
+			var roles []string
+			for _, n := range nodes {
+				roles = append(roles, n.Role.String())
+			}
+			slices.Sort(roles)
+			return strings.Join(roles, " ") == want
+		})
 	}
-	for _, n := range c.Nodes {
-		first := expiry(n)
-		expect.Eventually(t, "a renewal on "+n.Name, func() bool { return expiry(n).After(first) })
-	}
+	// Even a standby takes commands, and runs tasks.
+	standby := c.Nodes[5]
+	standby.Run("run", "--name", "each", "--type", "system", "--", "sh", "-c", "echo here; "+sleep).Exits(0, "6 allocs healthy")
+	standby.Run("logs", "each").Exits(0, "each[a] a | here", "each[f] f | here")
+}
 
-	for _, n := range c.Nodes {
-		n.Agent.Kill()
-	}
-	for _, n := range c.Nodes {
-		expect.Eventually(t, "the certificates of "+n.Name+" to expire", func() bool { return time.Since(expiry(n)) > time.Second })
-	}
-	for _, n := range c.Nodes {
-		n.Start()
-	}
-	c.AwaitConnected(c.Nodes...)
+func TestARemovalSaysWhenTheClusterCanTakeFewerFailures(t *testing.T) {
+	t.Parallel()
+	c := rig.Start(t, 3)
 	c.AwaitVoters(3)
-	for slot, pid := range pids {
-		if !rig.Alive(pid) {
-			t.Errorf("%s did not outlive its node's certificate", slot)
-		}
+	spare := c.Add("--join", c.Token())
+	c.AwaitConnected(spare)
+	if said := c.Run("node", "remove", spare.Name).Exits(0).Stderr; said != "" {
+		t.Errorf("removing the fourth member gave %q", said)
 	}
+	last := c.Nodes[2]
+	c.Nodes[0].Run("node", "remove", last.Name).Exits(0, "lowers the failures that the cluster can take from 1 to 0")
 }

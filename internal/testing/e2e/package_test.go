@@ -16,11 +16,12 @@ import (
 	"muster/internal/testing/rig"
 )
 
-// shell has no time limit of its own, as it is for builds.
-func shell(t *testing.T, dir, script string, env ...string) string {
+// runShell runs a script and returns its output. It sets no time limit, since it is used for builds.
+func runShell(t *testing.T, dir, script string, env ...string) string {
 	t.Helper()
 	cmd := exec.Command("sh", "-euc", script)
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), env...)
+	cmd.Dir = dir
+	cmd.Env = append(os.Environ(), env...)
 	out, err := cmd.CombinedOutput()
 	if err != nil {
 		t.Fatalf("%s: %v\n%s", script, err, out)
@@ -28,35 +29,37 @@ func shell(t *testing.T, dir, script string, env ...string) string {
 	return strings.TrimSpace(string(out))
 }
 
-// It is not parallel, since its builds would starve the nodes of the other tests.
+// This test is not parallel, since its builds would starve the nodes of the other tests.
 func TestEachWayOfInstallingRunsAJob(t *testing.T) {
-	program(t, "git")
-	program(t, "dpkg-deb")
+	requireProgram(t, "git")
+	requireProgram(t, "dpkg-deb")
 	dir := rig.TempDir(t)
 	root, err := filepath.Abs("../../..")
 	expect.NoError(t, err)
 	// The origin holds the files as they are, whether or not they are committed.
-	commit := shell(t, dir, `
+	commit := runShell(t, dir, `
 		git init -q --bare origin
 		git --git-dir origin --work-tree "$ROOT" add --all
 		git --git-dir origin --work-tree "$ROOT" -c user.name=test -c user.email=test@localhost commit -qm all
 		git clone -q "file://$PWD/origin" clone
 		git -C clone rev-parse HEAD`, "ROOT="+root, "GIT_CONFIG_GLOBAL=/dev/null")
 	// Without cgo and -trimpath, these find most of what they need in the build cache.
-	shell(t, dir+"/clone", "go install . && packaging/dist.sh linux/"+runtime.GOARCH, "CGO_ENABLED=0",
+	runShell(t, dir+"/clone", "go install . && packaging/dist.sh linux/"+runtime.GOARCH, "CGO_ENABLED=0",
 		"GOFLAGS=-buildvcs=true -ldflags=-w", "TRIMPATH=false", "GOBIN="+dir+"/installed", "DIST="+dir+"/dist")
-	expect.Contains(t, shell(t, dir, `
+	unpacked := runShell(t, dir, `
 		rm -rf clone
 		mkdir archive
 		tar -xzf dist/*.tar.gz -C archive --strip-components 1
 		dpkg-deb --extract dist/*.deb deb
 		dpkg-deb --info dist/*.deb
-		cd dist && sha256sum --check --strict SHA256SUMS`), ".tar.gz: OK", ".deb: OK", "Version: "+release.Version, "postinst", "conffiles")
+		cd dist && sha256sum --check --strict SHA256SUMS`)
+	expect.Contains(t, unpacked, ".tar.gz: OK", ".deb: OK", "Version: "+release.Version, "postinst", "conffiles")
 
 	for _, path := range []string{"archive/muster", "deb/usr/bin/muster", "installed/muster"} {
 		binary, err := elf.Open(filepath.Join(dir, path))
 		expect.NoError(t, err)
-		if binary.Close(); slices.ContainsFunc(binary.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
+		binary.Close()
+		if slices.ContainsFunc(binary.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
 			t.Errorf("%s is not static", path)
 		}
 		n := rig.NewNode(t, "a")
@@ -73,7 +76,8 @@ func checkUnit(t *testing.T, root string) {
 	unit, err := os.ReadFile(root + "/lib/systemd/system/muster.service")
 	expect.NoError(t, err)
 	expect.Contains(t, string(unit), "\nKillMode=process\n", "\nRestartPreventExitStatus=2\n")
-	argv := strings.Fields(strings.ReplaceAll(regexp.MustCompile(`(?m)^ExecStart=(.*)`).FindStringSubmatch(string(unit))[0], "/etc/", root+"/etc/"))
+	execStart := regexp.MustCompile(`(?m)^ExecStart=.*`).FindString(string(unit))
+	argv := strings.Fields(strings.ReplaceAll(execStart, "/etc/", root+"/etc/"))
 	c := rig.Empty(t)
 	n := c.Next(argv[2:]...)
 	n.Program = root + strings.TrimPrefix(argv[0], "ExecStart=")

@@ -5,7 +5,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -15,33 +14,20 @@ import (
 	"muster/pb"
 )
 
-func constraint(attribute, value string) string {
-	return fmt.Sprintf("constraint {\nattribute = \"${%s}\"\nvalue = %q\n}\n", attribute, value)
-}
-
-// awaitOn waits until a job runs on just these nodes, and returns its allocs.
-func awaitOn(c *rig.Cluster, name string, nodes ...string) []*pb.Alloc {
-	return rig.Running(c.AwaitJob(name, fmt.Sprintf("allocs on %q", nodes), func(s *pb.JobStatus) bool {
-		var on []string
-		for _, a := range rig.Running(s) {
-			on = append(on, a.NodeName)
-		}
-		slices.Sort(on)
-		return slices.Equal(on, nodes) && int(s.Job.AllocsLive) == len(nodes)
-	}))
-}
-
 func TestASystemJobFollowsTheNodes(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 1, "--label", "role=web")
-	c.Submit(job{name: "proxy", script: sleep, job: "type = \"system\"\n" + constraint("meta.role", "web")}.String()).Exits(0, "1 alloc healthy")
-	first := rig.Pids(awaitOn(c, "proxy", "a"))
-	c.Submit(job{name: "backup", script: sleep, job: "type = \"system\"\ndatacenters = [\"eu-*\"]"}.String()).Exits(3, "node a outside the datacenters eu-*")
+	c.Submit(job{name: "proxy", script: sleep, job: "type = \"system\"\n" + constraint("meta.role", "web")}.String()).
+		Exits(0, "1 alloc healthy")
+	first := rig.Pids(awaitAllocsOn(c, "proxy", "a"))
+	c.Submit(job{name: "backup", script: sleep, job: "type = \"system\"\ndatacenters = [\"eu-*\"]"}.String()).
+		Exits(3, "node a outside the datacenters eu-*")
 
 	t.Log("nodes join")
-	b, late := c.Add("--label", "role=web"), c.Add("--label", "role=db", "--datacenter", "eu-1")
-	leaver := awaitOn(c, "proxy", "a", "b")[1:]
-	awaitOn(c, "backup", "c")
+	b := c.Add("--label", "role=web")
+	late := c.Add("--label", "role=db", "--datacenter", "eu-1")
+	leaving := awaitAllocsOn(c, "proxy", "a", "b")[1:]
+	awaitAllocsOn(c, "backup", "c")
 
 	t.Log("labels change")
 	for node, role := range map[*rig.Node]string{b: "role=db", late: "role=web"} {
@@ -50,17 +36,17 @@ func TestASystemJobFollowsTheNodes(t *testing.T) {
 		node.Start()
 		c.AwaitConnected(c.Nodes...)
 	}
-	samePids(t, first, rig.Pids(awaitOn(c, "proxy", "a", "c")[:1]))
-	allGone(t, rig.Pids(leaver))
+	samePids(t, first, rig.Pids(awaitAllocsOn(c, "proxy", "a", "c")[:1]))
+	allGone(t, rig.Pids(leaving))
 
 	t.Log("a node gains room")
 	const most = "resources { memory = 60000 }"
 	c.Submit(job{name: "hog", script: sleep, job: constraint("node.unique.name", "b"), task: most}.String()).Exits(0)
 	c.Submit(job{name: "cache", script: sleep, job: `type = "system"`, task: most}.String(), "--detach").Exits(0)
-	awaitOn(c, "cache", "a", "c")
+	awaitAllocsOn(c, "cache", "a", "c")
 	c.Run("why", "cache").Exits(0, "needs 60000 MiB; the most free is 40000 MiB, on b")
 	c.Run("stop", "hog").Exits(0)
-	awaitOn(c, "cache", "a", "b", "c")
+	awaitAllocsOn(c, "cache", "a", "b", "c")
 }
 
 func TestImportantWorkPreempts(t *testing.T) {
@@ -76,7 +62,9 @@ func TestImportantWorkPreempts(t *testing.T) {
 	}
 	awaitAnswer := func(want string) {
 		t.Helper()
-		expect.Eventually(t, "an answer from "+want, func() bool { return get(net.JoinHostPort(c.Nodes[0].Host, "7480")) == want })
+		expect.Eventually(t, "an answer from "+want, func() bool {
+			return answerAt(net.JoinHostPort(c.Nodes[0].Host, "7480")) == want
+		})
 	}
 	c.Submit(serving("low", 20)).Exits(0)
 	awaitAnswer("low")
@@ -92,7 +80,8 @@ func TestImportantWorkPreempts(t *testing.T) {
 	c.Run("plan", rig.File(t, "high.hcl", serving("high", 30))).Exits(0, "preempt  low[0]", "1 to start, 1 to preempt")
 	c.Submit(serving("high", 30)).Exits(0)
 	awaitAnswer("high")
-	high, low := c.Job("high").Allocs, c.Job("low").Allocs
+	high := c.Job("high").Allocs
+	low := c.Job("low").Allocs
 	if len(high) != 1 || low[0].PreemptedBy != high[0].Id {
 		t.Errorf("want one alloc of high, named by the one that it evicted; got %v and %v", high, low)
 	}
@@ -107,8 +96,17 @@ func TestWaitingWorkIsExplainedInAmounts(t *testing.T) {
 	c := rig.Start(t, 1, "--label", "disk=ssd", "--memory", "500")
 	c.Add("--label", "disk=hdd")
 	c.Add()
-	file := rig.File(t, "db.hcl", job{name: "db", script: sleep, job: constraint("meta.disk", "ssd"), task: "resources { memory = 512 }"}.String())
-	reasons := []string{"1 alloc of db.app fits nowhere:", "needs 512 MiB; the most free is 500 MiB, on a", `${meta.disk} = "ssd" rules out 2 nodes`}
+	file := rig.File(t, "db.hcl", job{
+		name:   "db",
+		script: sleep,
+		job:    constraint("meta.disk", "ssd"),
+		task:   "resources { memory = 512 }",
+	}.String())
+	reasons := []string{
+		"1 alloc of db.app fits nowhere:",
+		"needs 512 MiB; the most free is 500 MiB, on a",
+		`${meta.disk} = "ssd" rules out 2 nodes`,
+	}
 	c.Run("plan", file).Exits(0, reasons...)
 	c.Run("run", file).Exits(3, reasons...)
 	c.Run("status", "db").Exits(0, reasons...)
@@ -117,31 +115,14 @@ func TestWaitingWorkIsExplainedInAmounts(t *testing.T) {
 	c.Add("--label", "disk=ssd")
 	c.AwaitJob("db", "its deployment", func(s *pb.JobStatus) bool { return s.Deployment.GetState() == pb.Deployment_succeeded })
 	c.Run("why", "db").Exits(0, "Nothing of db is waiting")
-	c.Run("alloc", "status", awaitOn(c, "db", "d")[0].Id).Exits(0, "d, with a score of")
-}
-
-func TestNamespacesKeepJobsOfOneNameApart(t *testing.T) {
-	t.Parallel()
-	c := rig.Start(t, 1)
-	web := job{name: "web", script: "echo in $NOMAD_NAMESPACE; " + sleep}.String()
-	c.Submit(web, "--namespace", "prod").Exits(0)
-	prod := rig.Pids(c.AwaitRunning("web", 1))
-
-	c.Submit(web).Exits(0, "version 0 submitted")
-	c.Run("stop", "web").Exits(2, "in the namespaces default, prod; pick one with --namespace")
-	c.Run("status", "web", "--namespace", "test").Exits(1, "but there is in default, prod")
-	c.Run("status", "--namespace", "test").Exits(0, "no jobs in the namespace test")
-	c.Run("events").Exits(0, "  prod/web: version 0 submitted", "  web: version 0 submitted")
-	expect.Eventually(t, "the output", func() bool { return c.Run("logs", "web", "--raw", "--namespace", "prod").Stdout == "in prod\n" })
-
-	c.Run("stop", "web", "--purge", "--namespace", "default").Exits(0)
-	samePids(t, prod, rig.Pids(c.AwaitRunning("web", 1)))
+	c.Run("alloc", "status", awaitAllocsOn(c, "db", "d")[0].Id).Exits(0, "d, with a score of")
 }
 
 func TestAFullDiskBlocksPlacementUntilItIsFreed(t *testing.T) {
 	t.Parallel()
 	disk := rig.TempDir(t)
-	expect.Machine(t, syscall.Mount("tmpfs", disk, "tmpfs", 0, "size=64m") == nil, "the right to mount a tmpfs")
+	err := syscall.Mount("tmpfs", disk, "tmpfs", 0, "size=64m")
+	expect.Machine(t, err == nil, "the right to mount a tmpfs")
 	t.Cleanup(func() { expect.NoError(t, syscall.Unmount(disk, syscall.MNT_DETACH)) })
 
 	// A sixth node keeps no cluster state, and needs no room for it.
@@ -156,10 +137,11 @@ func TestAFullDiskBlocksPlacementUntilItIsFreed(t *testing.T) {
 	ballast := filepath.Join(disk, "ballast")
 	expect.NoError(t, os.WriteFile(ballast, make([]byte, int64(usage.Bavail)*usage.Bsize-512<<10), 0o600))
 	expect.Eventually(t, "disk pressure", func() bool { return strings.Contains(c.Run("node", "list").Stdout, "nearly full") })
-	c.Submit(job{name: "web", script: sleep, job: constraint("node.unique.name", "small")}.String()).Exits(3, "node small short of disk")
+	c.Submit(job{name: "web", script: sleep, job: constraint("node.unique.name", "small")}.String()).
+		Exits(3, "node small short of disk")
 
 	expect.NoError(t, os.Remove(ballast))
-	awaitOn(c, "web", "small")
+	awaitAllocsOn(c, "web", "small")
 }
 
 func TestPlanSaysWhatANodeLacksAndWhatHoldsAGroupThere(t *testing.T) {
@@ -171,7 +153,8 @@ func TestPlanSaysWhatANodeLacksAndWhatHoldsAGroupThere(t *testing.T) {
 			task: "template {\ndestination = \"local/conf\"\ndata = \"first\\n" + setting + "\\nlast\"\n}",
 		}.String())
 	}
-	c.Run("plan", file("a")).Exits(0, "has data on its node (the host volume db), so it stays there", "replace = false", "node a without the host volume db")
+	c.Run("plan", file("a")).Exits(0, "has data on its node (the host volume db), so it stays there", "replace = false",
+		"node a without the host volume db")
 	c.Run("run", file("a")).Exits(3, "--host-volume db=PATH")
 	c.Run("plan", file("b")).Exits(0, `template["local/conf"].data, from line 2 = "a" -> "b"`)
 

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,24 +8,15 @@ import (
 	"strings"
 	"testing"
 
-	"google.golang.org/protobuf/encoding/protojson"
-
 	"muster/internal/testing/expect"
 	"muster/internal/testing/rig"
 	"muster/pb"
 )
 
-func identityOf(t *testing.T, n *rig.Node) *pb.Identity {
-	t.Helper()
-	var id pb.Identity
-	content, err := os.ReadFile(filepath.Join(n.Dir, "node.json"))
-	expect.NoError(t, errors.Join(err, protojson.Unmarshal(content, &id)))
-	return &id
-}
-
-// backUp returns the arguments that restore the backup.
+// backUp takes a backup, and returns the arguments of the command that restores it.
 func backUp(t *testing.T, c *rig.Cluster) []string {
-	path, phrase := filepath.Join(rig.TempDir(t), "backup"), rig.File(t, "phrase", "\ufeffcorrect horse\r\n")
+	path := filepath.Join(rig.TempDir(t), "backup")
+	phrase := rig.File(t, "phrase", "\ufeffcorrect horse\r\n")
 	c.Run("cluster", "backup", path, "--passphrase-file", phrase).Exits(0, "keys backed up")
 	return []string{"cluster", "restore", path, "--passphrase-file", rig.File(t, "phrase", "correct horse")}
 }
@@ -39,24 +29,28 @@ func TestABackupBringsEverythingBackOnNewMachines(t *testing.T) {
 	}
 	c.Submit(batch{name: "once", script: "echo done"}.String()).Exits(0)
 	c.Run("var", "put", "nomad/jobs/web", "password=hunter2").Exits(0)
-	operator, join := tokenFor(c, "operator", "--name", "ci"), c.Token()
+	operator := tokenFor(c, "operator", "--name", "ci")
+	join := c.Token()
 	read := func() string {
-		return c.Run("history", "web").Exits(0).Stdout + c.Run("runs", "once").Exits(0).Stdout + c.Run("token", "list").Exits(0).Stdout +
+		return c.Run("history", "web").Exits(0).Stdout +
+			c.Run("runs", "once").Exits(0).Stdout +
+			c.Run("token", "list").Exits(0).Stdout +
 			c.Run("var", "get", "nomad/jobs/web").Exits(0, "hunter2").Stdout
 	}
-	before, restore := read(), backUp(t, c)
+	before := read()
+	restore := backUp(t, c)
 
-	heir := c.Next()
-	heir.Run(restore...).Exits(1, "the cluster is still up")
+	restored := c.Next()
+	restored.Run(restore...).Exits(1, "the cluster is still up")
 	for _, n := range c.Nodes[:3] {
 		n.Crash()
 	}
-	heir.Run(append(restore, "--name", heir.Name)...).Exits(0, "restored as node d")
-	heir.Start()
+	restored.Run(append(restore, "--name", restored.Name)...).Exits(0, "restored as node d")
+	restored.Start()
 	if after := read(); after != before {
 		t.Errorf("before the restore:\n%s\nafter it:\n%s", before, after)
 	}
-	withToken(t, operator, heir.Address(), "status").Exits(0, "web")
+	runWithToken(t, operator, restored.Address(), "status").Exits(0, "web")
 	c.Run("cluster", "status").Exits(0, "Restored")
 	for _, old := range []string{"a", "b", "c"} {
 		c.Run("node", "remove", old, "--force").Exits(0)
@@ -65,7 +59,8 @@ func TestABackupBringsEverythingBackOnNewMachines(t *testing.T) {
 	c.Add()
 	c.AwaitVoters(3)
 	c.AwaitRunning("web", 1)
-	rig.NewNode(t, "late", "--join", join).Launch().Wait().Exits(1, "cannot join") // the token names only machines that are gone
+	// The old join token names only machines that are gone.
+	rig.NewNode(t, "late", "--join", join).Launch().Wait().Exits(1, "cannot join")
 }
 
 func TestWhatHappenedAfterABackupIsNeitherStoppedNorRepeated(t *testing.T) {
@@ -78,10 +73,15 @@ func TestWhatHappenedAfterABackupIsNeitherStoppedNorRepeated(t *testing.T) {
 	wait, open := gate(t)
 	c.Submit(job{name: "known", script: sleep}.String()).Exits(0)
 	c.Submit(batch{name: "live", script: "echo live >> " + dir + "/live; " + wait}.String(), "--detach").Exits(0)
-	c.Submit(batch{name: "waiting", script: "echo waiting >> " + dir + "/waiting", job: constraint("node.unique.name", "c")}.String(), "--detach").Exits(0)
+	c.Submit(batch{
+		name:   "waiting",
+		script: "echo waiting >> " + dir + "/waiting",
+		job:    constraint("node.unique.name", "c"),
+	}.String(), "--detach").Exits(0)
 	c.Submit(batch{name: "tick", script: "echo $MUSTER_DUE >> " + dir + "/tick", job: everySecond("")}.String()).Exits(0)
 	awaitRuns(t, c, "live", 1, pb.Run_running)
-	known, restore := rig.Pids(c.AwaitRunning("known", 1)), backUp(t, c)
+	known := rig.Pids(c.AwaitRunning("known", 1))
+	restore := backUp(t, c)
 
 	open()
 	newcomer := c.Add("--join", tokenFor(c, "worker"))
@@ -104,23 +104,28 @@ func TestWhatHappenedAfterABackupIsNeitherStoppedNorRepeated(t *testing.T) {
 	})
 	wantLines(t, dir+"/live", "live")
 	wantLines(t, dir+"/waiting", "waiting")
-	if ticks := slices.Sorted(slices.Values(linesIn(dir + "/tick"))); len(slices.Compact(slices.Clone(ticks))) != len(ticks) {
+	ticks := slices.Sorted(slices.Values(linesIn(dir + "/tick")))
+	if len(slices.Compact(slices.Clone(ticks))) != len(ticks) {
 		t.Errorf("a due time ran twice: %s", ticks)
 	}
 
 	id := orphan[0].Id[:8]
-	expect.Eventually(t, "the orphan to be listed", func() bool { return strings.Contains(c.Run("cluster", "status").Stdout, id+" of later on b") })
+	expect.Eventually(t, "the orphan to be listed", func() bool {
+		return strings.Contains(c.Run("cluster", "status").Stdout, id+" of later on b")
+	})
 	c.Nodes[1].Stop()
 	c.Nodes[1].Start()
 	c.AwaitConnected(c.Nodes[1])
 	c.Run("node", "status", "b").Exits(0, "ORPHAN", id)
-	samePids(t, rig.Pids(orphan), rig.Pids(orphan))
+	samePids(t, rig.Pids(orphan), rig.Pids(orphan)) // This checks that the process is still alive.
 	c.Run("alloc", "stop", id).Exits(0)
-	expect.Eventually(t, "the orphan to go", func() bool { return !strings.Contains(c.Run("node", "status", "b").Stdout, "ORPHAN") })
+	expect.Eventually(t, "the orphan to go", func() bool {
+		return !strings.Contains(c.Run("node", "status", "b").Stdout, "ORPHAN")
+	})
 	allGone(t, rig.Pids(orphan))
 }
 
-func TestOneSurvivorRecovers(t *testing.T) {
+func TestTheClusterIsRecoveredFromOneSurvivingMember(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 3)
 	survivor := c.Nodes[2]
@@ -143,37 +148,44 @@ func TestOneSurvivorRecovers(t *testing.T) {
 	c.AwaitVoters(3)
 	samePids(t, pids, rig.Pids(c.AwaitRunning("web", 2)))
 
-	t.Log("a member of before that turns up after all joins in")
+	t.Log("a member from before the recovery comes back, and joins")
 	c.Nodes[1].Start()
 	expect.Eventually(t, "it to be a learner", func() bool {
 		return strings.Contains(survivor.Run("node", "status", "b").Stdout, "learner")
 	})
 }
 
-func TestARollbackLeavesOneCluster(t *testing.T) {
+func TestAfterARestoreTheOtherMembersJoinTheRestoredCluster(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 1)
-	first, worker := c.Nodes[0], c.Add("--join", tokenFor(c, "worker"))
+	first := c.Nodes[0]
+	worker := c.Add("--join", tokenFor(c, "worker"))
 	restore := backUp(t, c)
 	others := []*rig.Node{c.Add(), c.Add()}
 	c.AwaitVoters(3)
 	wait, open := gate(t)
-	ticks, onWorker := filepath.Join(rig.TempDir(t), "ticks"), constraint("node.unique.name", worker.Name)
-	c.Submit(batch{name: "tick", script: "echo $MUSTER_DUE >> " + ticks + "; " + wait, job: everySecond(`overlap = "skip"`) + "\n" + onWorker}.String()).Exits(0)
+	ticks := filepath.Join(rig.TempDir(t), "ticks")
+	onWorker := constraint("node.unique.name", worker.Name)
+	c.Submit(batch{
+		name:   "tick",
+		script: "echo $MUSTER_DUE >> " + ticks + "; " + wait,
+		job:    everySecond(`overlap = "skip"`) + "\n" + onWorker,
+	}.String()).Exits(0)
 	web := job{name: "web", script: sleep, job: onWorker, group: "network {\nport \"http\" { static = 28777 }\n}"}.String()
 	c.Submit(web).Exits(0)
 	orphan := c.AwaitRunning("web", 1)[0]
 	awaitRuns(t, c, "tick", 1, pb.Run_running)
 
 	first.Stop()
-	c.Nodes = slices.Concat(others, []*rig.Node{worker, first}) // commands go to a member
-	c.Leader()
-	first.Run(restore...).Exits(1, "the cluster is still up") // at addresses that the backup does not have
+	c.Nodes = slices.Concat(others, []*rig.Node{worker, first}) // Commands go to the first node that runs, which must be a member.
+	c.Leader()                                                  // This waits for the election.
+	first.Run(restore...).Exits(1, "the cluster is still up")   // It is up at addresses that the backup does not have.
 	for _, n := range others {
 		n.Stop()
 	}
 	rig.NewNode(t, "x").Run(append(restore, "--name", worker.Name)...).Exits(1, `node "b" is up`, "--name")
-	rig.Run(t, append(restore, "--config", rig.File(t, "muster.hcl", fmt.Sprintf("data_dir = %q\nlisten = \"x\"", first.Dir)))...).Exits(0, first.Dir)
+	config := rig.File(t, "muster.hcl", fmt.Sprintf("data_dir = %q\nlisten = \"x\"", first.Dir))
+	rig.Run(t, append(restore, "--config", config)...).Exits(0, first.Dir)
 	first.Start()
 	c.Nodes = slices.Concat([]*rig.Node{first, worker}, others)
 	c.AwaitConnected(worker)
@@ -185,10 +197,12 @@ func TestARollbackLeavesOneCluster(t *testing.T) {
 		n.Run("status", "web").Exits(1, "there is no job")
 	}
 
-	t.Log("jobs that are submitted again keep clear of their orphans")
+	t.Log("jobs that are submitted again keep clear of trestored orphans")
 	expect.Eventually(t, "the orphans", func() bool { return strings.Contains(c.Run("cluster", "status").Stdout, "2 orphans") })
 	c.Submit(web, "--detach").Exits(0)
-	c.AwaitJob("web", "a wait for the port", func(s *pb.JobStatus) bool { return len(s.Allocs) > 0 && strings.Contains(s.Allocs[0].Cause, orphan.Id) })
+	c.AwaitJob("web", "a wait for the port", func(s *pb.JobStatus) bool {
+		return len(s.Allocs) > 0 && strings.Contains(s.Allocs[0].Cause, orphan.Id)
+	})
 	c.Run("alloc", "stop", orphan.Id).Exits(0)
 	c.AwaitRunning("web", 1)
 	c.Submit(batch{name: "tick", script: "true", job: everySecond(`overlap = "skip"`)}.String()).Exits(0)
@@ -198,26 +212,28 @@ func TestARollbackLeavesOneCluster(t *testing.T) {
 
 func TestABadBackupChangesNothing(t *testing.T) {
 	t.Parallel()
-	c, stranger := rig.Start(t, 1), rig.Start(t, 1)
+	c, other := rig.Start(t, 1), rig.Start(t, 1)
 	c.Submit(job{name: "web", script: sleep}.String()).Exits(0)
-	restore, foreign := backUp(t, c), backUp(t, stranger)
-	c.Run("cluster", "backup", restore[2]).Exits(2, "is in the way")
-	c.Run("cluster", "backup", restore[2]+".2").Exits(2, "--passphrase-file")
+	restore, foreign := backUp(t, c), backUp(t, other)
+	const backupArg, passphraseArg = 2, 4 // These are positions in restore.
+	c.Run("cluster", "backup", restore[backupArg]).Exits(2, "is in the way")
+	c.Run("cluster", "backup", restore[backupArg]+".2").Exits(2, "--passphrase-file")
 	n := c.Nodes[0]
 	n.Stop()
 	listing := func() string {
 		entries, _ := os.ReadDir(n.Dir)
-		return fmt.Sprint(slices.DeleteFunc(entries, func(e os.DirEntry) bool { return strings.HasSuffix(e.Name(), ".sock") }), identityOf(t, n))
+		isSocket := func(e os.DirEntry) bool { return strings.HasSuffix(e.Name(), ".sock") }
+		return fmt.Sprint(slices.DeleteFunc(entries, isSocket), identityOf(t, n))
 	}
 	before := listing()
-	whole, err := os.ReadFile(restore[2])
+	whole, err := os.ReadFile(restore[backupArg])
 	expect.NoError(t, err)
 	with := func(i int, value string) []string { return slices.Replace(slices.Clone(restore), i, i+1, value) }
 
 	n.Run(foreign...).Exits(1, "another cluster", "empty directory")
-	n.Run(with(2, rig.File(t, "cut", string(whole[:len(whole)-30])))...).Exits(1, "cut short")
-	n.Run(with(2, rig.File(t, "text", "hello"))...).Exits(1, "not a Muster backup")
-	n.Run(with(4, rig.File(t, "phrase", "battery staple"))...).Exits(1, "passphrase is wrong")
+	n.Run(with(backupArg, rig.File(t, "cut", string(whole[:len(whole)-30])))...).Exits(1, "cut short")
+	n.Run(with(backupArg, rig.File(t, "text", "hello"))...).Exits(1, "not a Muster backup")
+	n.Run(with(passphraseArg, rig.File(t, "phrase", "battery staple"))...).Exits(1, "passphrase is wrong")
 	rig.NewNode(t, "empty").Run("cluster", "recover").Exits(1, "holds no etcd data")
 	if after := listing(); after != before {
 		t.Errorf("the data directory was\n%s\nand is\n%s", before, after)

@@ -1,5 +1,4 @@
-// Package expect holds what tests in any package expect: of the machine, and
-// of things that take time.
+// Package expect holds the few assertions that tests in every package share.
 package expect
 
 import (
@@ -13,20 +12,21 @@ import (
 // that a busy machine fails no test.
 const Patience = 60 * time.Second
 
-// Machine skips a test that this machine cannot run. In CI it fails instead.
-func Machine(tb testing.TB, able bool, lacks string) {
+// Machine skips the test unless this machine is able to run it. In CI it fails
+// the test instead. needs completes the sentence "this test needs".
+func Machine(tb testing.TB, able bool, needs string) {
 	tb.Helper()
 	switch {
 	case able:
 	case os.Getenv("CI") != "":
-		tb.Fatalf("this test needs %s, and CI skips nothing", lacks)
+		tb.Fatalf("this test needs %s, and CI skips nothing", needs)
 	default:
-		tb.Skipf("this test needs %s", lacks)
+		tb.Skipf("this test needs %s", needs)
 	}
 }
 
-// Eventually waits until holds is true. what completes "timed out waiting for".
-// It asks less and less often, since many conditions start a process to find out.
+// Eventually waits until holds returns true. what completes the sentence "timed out waiting for".
+// It polls less and less often, since many conditions start a process to find out.
 func Eventually(tb testing.TB, what string, holds func() bool) {
 	tb.Helper()
 	deadline := time.Now().Add(Patience)

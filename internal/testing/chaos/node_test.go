@@ -14,28 +14,28 @@ import (
 const grace = 30 * time.Second
 
 func TestTetheredTasksAreDeadBeforeTheirReplacementsStart(t *testing.T) {
-	for name, fault := range map[string]func(*scene) (heal func()){
-		"cut off": func(s *scene) func() { return s.Isolate(s.victim) },
-		"unheard": func(s *scene) func() { return s.Drop([]*rig.Node{s.victim}, s.Others(s.victim)) },
-		"frozen": func(s *scene) func() {
+	for name, fault := range map[string]func(*scenario) (heal func()){
+		"cut off":                 func(s *scenario) func() { return s.Isolate(s.victim) },
+		"its packets are dropped": func(s *scenario) func() { return s.Drop([]*rig.Node{s.victim}, s.Others(s.victim)) },
+		"frozen": func(s *scenario) func() {
 			s.victim.Agent.Signal(syscall.SIGSTOP)
 			return func() { s.victim.Agent.Signal(syscall.SIGCONT) }
 		},
-		"killed": func(s *scene) func() {
+		"killed": func(s *scenario) func() {
 			s.victim.Agent.Kill()
 			return s.victim.Start
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newScene(t, 2)
-			s.witness = s.Nodes[0]
+			s := newScenario(t, 2)
+			s.observer = s.Nodes[0]
 			// The limit is past the node's timeout, so a leader that did not wait would be caught.
 			scripts := []string{idle, "trap '' TERM INT; " + idle, "sleep 3600 & wait"}
-			original := s.place(job{name: "db", disconnect: `stop_on_client_after = "8s"`, scripts: scripts})["db"]
+			original := s.placeOnVictim(job{name: "db", disconnect: `stop_on_client_after = "8s"`, scripts: scripts})["db"]
 
 			heal := fault(s)
 			s.awaitStart("db", 2*len(scripts))
-			s.neverOverlapped("db")
+			s.wantNoOverlap("db")
 			replacements := s.starts("db")[len(scripts):]
 			s.awaitOnly("db", replacements...)
 
@@ -43,15 +43,15 @@ func TestTetheredTasksAreDeadBeforeTheirReplacementsStart(t *testing.T) {
 			s.awaitNode(s.victim, pb.NodeRecord_ready)
 			expect.Contains(t, s.awaitAlloc(original, pb.Alloc_stopped).Cause, "stop_on_client_after")
 			s.awaitOnly("db", replacements...)
-			s.startedTimes("db", 2*len(scripts))
+			s.wantStarts("db", 2*len(scripts))
 		})
 	}
 }
 
 func TestATaskThatDiedWhileItsAgentWasFrozenDoesNotWin(t *testing.T) {
-	s := newScene(t, 2)
-	s.witness = s.Nodes[0]
-	original := s.place(job{name: "web", disconnect: patient("keep_original"), restart: "attempts = 0"})["web"]
+	s := newScenario(t, 2)
+	s.observer = s.Nodes[0]
+	original := s.placeOnVictim(job{name: "web", disconnect: lostAfterAnHour("keep_original"), restart: "attempts = 0"})["web"]
 
 	s.victim.Agent.Signal(syscall.SIGSTOP)
 	expect.NoError(t, syscall.Kill(original.pid, syscall.SIGKILL))
@@ -63,19 +63,26 @@ func TestATaskThatDiedWhileItsAgentWasFrozenDoesNotWin(t *testing.T) {
 	s.awaitSurvivor("web", replacement)
 }
 
-func TestACutOffNodeLooksAfterItself(t *testing.T) {
-	s := newScene(t, 3)
-	originals := s.place(
-		job{name: "web", disconnect: irreplaceable},
+func TestACutOffNodeRestartsTasksAndKeepsResults(t *testing.T) {
+	s := newScenario(t, 3)
+	originals := s.placeOnVictim(
+		job{name: "web", disconnect: neverReplaced},
 		job{name: "tethered", disconnect: `stop_on_client_after = "1h"`},
-		job{name: "good", kind: "batch", disconnect: irreplaceable, scripts: []string{until("finish") + "; echo all done"}},
-		job{name: "bad", kind: "batch", disconnect: irreplaceable, scripts: []string{until("finish") + "; exit 7"}, restart: "attempts = 1", group: noRetry},
-		job{name: "interrupted", kind: "batch", disconnect: irreplaceable, restart: "attempts = 3"},
+		job{name: "good", kind: "batch", disconnect: neverReplaced, scripts: []string{waitForFile("finish") + "; echo all done"}},
+		job{
+			name:       "bad",
+			kind:       "batch",
+			disconnect: neverReplaced,
+			scripts:    []string{waitForFile("finish") + "; exit 7"},
+			restart:    "attempts = 1",
+			group:      noRetry,
+		},
+		job{name: "interrupted", kind: "batch", disconnect: neverReplaced, restart: "attempts = 3"},
 	)
 
 	heal := s.Isolate(s.victim)
 	s.awaitAlloc(originals["good"], pb.Alloc_unknown)
-	s.signal("finish")
+	s.createFile("finish")
 	s.awaitStart("bad", 2)
 	s.awaitOnly("good")
 	s.awaitOnly("bad")
@@ -85,31 +92,31 @@ func TestACutOffNodeLooksAfterItself(t *testing.T) {
 
 	rebooted := time.Now()
 	s.victim.Reboot()
-	revived := s.awaitStart("web", 3)
+	restarted := s.awaitStart("web", 3)
 	if waited := time.Since(rebooted); waited < grace {
 		t.Errorf("the node waited only %s for a leader", waited)
 	}
 
 	heal()
-	s.awaitSurvivor("web", revived)
-	if revived.alloc != originals["web"].alloc {
-		t.Errorf("%+v is not of the original alloc", revived)
+	s.awaitSurvivor("web", restarted)
+	if restarted.alloc != originals["web"].alloc {
+		t.Errorf("%+v is not of the original alloc", restarted)
 	}
 	expect.Contains(t, s.awaitRun("good", pb.Run_succeeded).Results[0].Output, "all done")
 	if result := s.awaitRun("bad", pb.Run_failed).Results[0]; result.GetExitCode() != 7 || result.Attempts != 2 {
 		t.Errorf("want exit code 7 after 2 attempts, got %s", result)
 	}
 	s.awaitRun("interrupted", pb.Run_lost)
-	s.startedTimes("good", 1)
-	s.startedTimes("interrupted", 1)
+	s.wantStarts("good", 1)
+	s.wantStarts("interrupted", 1)
 	if next := s.awaitStart("tethered", 2); next.alloc == originals["tethered"].alloc {
 		t.Errorf("the node started a tethered task without the leader: %+v", next)
 	}
 }
 
 func TestANodeThatShutsDownCleanlyGetsALongerGrace(t *testing.T) {
-	s := newScene(t, 3)
-	original := s.place(job{name: "web", disconnect: patient("keep_original")})["web"]
+	s := newScenario(t, 3)
+	original := s.placeOnVictim(job{name: "web", disconnect: lostAfterAnHour("keep_original")})["web"]
 
 	left := time.Now()
 	s.victim.Stop()

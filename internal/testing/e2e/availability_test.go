@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,16 +14,18 @@ import (
 	"muster/pb"
 )
 
-// These tests hold that what works is not given up for what has not been seen to work.
+// These tests check that healthy copies of a service are not given up for a
+// version, or an input, that has not been seen to work.
 
-// readsP gives a task the item p of its job's variable as $P.
-const readsP = `template {
+// variableAsEnv is a template that gives a task the item p of its job's variable as $P.
+const variableAsEnv = `template {
 destination = "secrets/env"
 env = true
 splay = "0s"
 data = "{{ with nomadVar (print \"nomad/jobs/\" (env \"NOMAD_JOB_NAME\")) }}P={{ .p }}{{ end }}"
 }`
 
+// versionsRunning returns the version of each running alloc, in order.
 func versionsRunning(s *pb.JobStatus) (versions []uint32) {
 	for _, a := range rig.Running(s) {
 		versions = append(versions, a.Version)
@@ -43,30 +44,40 @@ func TestAVersionThatCrashesTakesOneSlotAndFailsAtOnce(t *testing.T) {
 	pids := rig.Pids(old)
 
 	// The new version hangs at its start until the gate opens, and then crashes.
-	web.script, web.update = "until [ -e "+gate+" ]; do sleep 0.05; done; echo no such table >&2; exit 3", `min_healthy_time = "4m"`
+	web.script = "until [ -e " + gate + " ]; do sleep 0.05; done; echo no such table >&2; exit 3"
+	web.update = `min_healthy_time = "4m"`
 	run := rig.Spawn(t, c.Any().Command("run", rig.File(t, "web.hcl", web.String())))
-	c.AwaitJob("web", "the first new alloc", func(s *pb.JobStatus) bool { return slices.Equal(versionsRunning(s), []uint32{0, 0, 1}) })
+	c.AwaitJob("web", "the first new alloc", func(s *pb.JobStatus) bool {
+		return slices.Equal(versionsRunning(s), []uint32{0, 0, 1})
+	})
 
 	// A good replica that restarts, and one that is replaced, stay on the old version.
 	expect.NoError(t, syscall.Kill(pids["web[1]"], syscall.SIGKILL))
 	c.Run("alloc", "stop", old[2].Id).Exits(0)
 	c.AwaitJob("web", "both to be back on the old version", func(s *pb.JobStatus) bool {
 		now := rig.Pids(rig.Running(s))
-		return slices.Equal(versionsRunning(s), []uint32{0, 0, 1}) && now["web[1]"] != pids["web[1]"] && now["web[2]"] != pids["web[2]"]
+		bothAreNew := now["web[1]"] != pids["web[1]"] && now["web[2]"] != pids["web[2]"]
+		return bothAreNew && slices.Equal(versionsRunning(s), []uint32{0, 0, 1})
 	})
 
 	expect.NoError(t, os.WriteFile(gate, nil, 0o644))
 	run.Wait().Exits(1, "version 1 of web failed: web[0]: exited with code 3", "The last output of web[0]", "no such table")
 	c.Run("scale", "web", "4").Exits(0, "the rollout of version 1 stays failed")
-	if s := c.Job("web"); s.Deployment.State != pb.Deployment_failed || !slices.Equal(versionsRunning(s), []uint32{0, 0, 0}) {
+	s := c.Job("web")
+	if s.Deployment.State != pb.Deployment_failed || !slices.Equal(versionsRunning(s), []uint32{0, 0, 0}) {
 		t.Errorf("after the scale the deployment is %s, and the versions %v run", s.Deployment.State, versionsRunning(s))
 	}
 }
 
-func TestAVersionThatWouldWaitOutItsRestartsFailsToo(t *testing.T) {
+func TestAVersionThatUsesUpItsRestartsFailsEvenInDelayMode(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 1)
-	web := job{name: "web", script: "echo bad flag; exit 2", update: `min_healthy_time = "4m"`, group: "restart {\ndelay = \"0s\"\nmode = \"delay\"\n}"}
+	web := job{
+		name:   "web",
+		script: "echo bad flag; exit 2",
+		update: `min_healthy_time = "4m"`,
+		group:  "restart {\ndelay = \"0s\"\nmode = \"delay\"\n}",
+	}
 	c.Submit(web.String()).Exits(1, "it has used up its restarts: exited with code 2", "bad flag")
 }
 
@@ -109,9 +120,10 @@ func TestRestartsForAChangedVariableGoOneAtATime(t *testing.T) {
 	c := rig.Start(t, 1)
 	journal := filepath.Join(rig.TempDir(t), "journal")
 	c.Run("var", "put", "nomad/jobs/web", "p=1").Exits(0)
-	script := fmt.Sprintf(`[ $P != bad ] || exit 1; trap 'echo down >> %s; kill $!; exit' INT; sleep 900 & echo up $P >> %[1]s; wait`, journal)
+	script := "[ $P != bad ] || exit 1; " +
+		fmt.Sprintf(`trap 'echo down >> %s; kill $!; exit' INT; sleep 900 & echo up $P >> %[1]s; wait`, journal)
 	web := job{
-		name: "web", count: 3, script: script, task: readsP, update: `min_healthy_time = "300ms"`,
+		name: "web", count: 3, script: script, task: variableAsEnv, update: `min_healthy_time = "300ms"`,
 		group: "reschedule {\ndelay = \"1s\"\ndelay_function = \"constant\"\n}",
 	}
 	c.Submit(web.String()).Exits(0)
@@ -128,11 +140,13 @@ func TestRestartsForAChangedVariableGoOneAtATime(t *testing.T) {
 	c.Run("events", "web").Exits(0, "restarting web[2] on "+c.Nodes[0].Name+": template secrets/env changed")
 	before := rig.Pids(rig.Running(c.AwaitJob("web", "all to be healthy", settled)))
 
-	// With a bad value they stop at the first. The others wait through a restart
+	// With a bad value, the restarts stop after the first task. The others wait through a restart
 	// of their agent, and are spared altogether once the old value is back.
 	c.Run("var", "put", "nomad/jobs/web", "p=bad").Exits(0)
 	halted := func(s *pb.JobStatus) bool {
-		return slices.ContainsFunc(s.Waiting, func(w *pb.Waiting) bool { return w.Count == 2 && strings.Contains(w.Reason, "did not recover") })
+		return slices.ContainsFunc(s.Waiting, func(w *pb.Waiting) bool {
+			return w.Count == 2 && strings.Contains(w.Reason, "did not recover")
+		})
 	}
 	c.AwaitJob("web", "the restarts to stop", halted)
 	c.Nodes[0].Stop()
@@ -150,57 +164,9 @@ func TestRestartsForAChangedVariableGoOneAtATime(t *testing.T) {
 		t.Errorf("%d tasks were spared, want 2", spared)
 	}
 	for _, a := range rig.Running(c.Job("web")) {
-		if content, err := os.ReadFile(filepath.Join(c.Nodes[0].Dir, "allocs", a.Id, "main", "secrets", "env")); string(content) != "P=2" {
+		path := filepath.Join(c.Nodes[0].Dir, "allocs", a.Id, "main", "secrets", "env")
+		if content, err := os.ReadFile(path); string(content) != "P=2" {
 			t.Errorf("the file of %s holds %q: %v", a.Slot, content, err)
 		}
 	}
-}
-
-func TestALongerKillTimeoutAppliesToTheStopThatItsVersionCauses(t *testing.T) {
-	t.Parallel()
-	c := rig.Start(t, 1)
-	journal := filepath.Join(rig.TempDir(t), "journal")
-	db := job{name: "db", script: fmt.Sprintf(`trap 'sleep 0.5; echo flushed >> %s; kill $!; exit' INT; sleep 900 & echo up >> %[1]s; wait`, journal), task: `kill_timeout = "1ms"`}
-	c.Submit(db.String()).Exits(0)
-	expect.Eventually(t, "the task to be up", func() bool { return len(linesIn(journal)) == 1 })
-	db.script, db.task = sleep, `kill_timeout = "1m"`
-	c.Submit(db.String()).Exits(0)
-	if got := linesIn(journal); !slices.Equal(got, []string{"up", "flushed"}) {
-		t.Errorf("the old task wrote %q", got)
-	}
-}
-
-func TestARebootedNodeStartsNothingThatHasBeenReplaced(t *testing.T) {
-	t.Parallel()
-	c := rig.Start(t, 1)
-	worker := c.Add("--join", c.Token("--role", "worker"), "--node-timeout", "1s")
-	journal := filepath.Join(rig.TempDir(t), "journal")
-	c.Run("node", "cordon", c.Nodes[0].Name).Exits(0)
-	c.Submit(job{name: "web", count: 8, script: "echo $NODE >> " + journal + "; " + sleep, task: `env { NODE = "${node.unique.name}" }`}.String()).Exits(0)
-	c.Run("node", "undrain", c.Nodes[0].Name).Exits(0)
-	expect.Eventually(t, "the first starts", func() bool { return len(linesIn(journal)) == 8 })
-
-	worker.Crash()
-	c.AwaitJob("web", "the replacements", func(s *pb.JobStatus) bool { return s.Job.AllocsRunning == 8 && s.Job.AllocsUnknown == 8 })
-	worker.Start()
-	c.AwaitJob("web", "the originals to have ended", func(s *pb.JobStatus) bool { return s.Job.AllocsLive == 8 })
-	for _, a := range c.Job("web").Allocs {
-		if a.NodeName == worker.Name && (a.State != pb.Alloc_stopped || a.Tasks[0].Restarts > 0) {
-			t.Errorf("%s on the rebooted node is %s, after %d restarts", a.Slot, a.State, a.Tasks[0].Restarts)
-		}
-	}
-	if again := slices.Contains(linesIn(journal)[8:], worker.Name); again {
-		t.Errorf("the tasks started on %q", linesIn(journal))
-	}
-}
-
-func TestARunThatDoesNotStartIsAFailureThatIsHeardOf(t *testing.T) {
-	t.Parallel()
-	c := rig.Start(t, 1)
-	failures := newReceiver(t, func(*http.Request) int { return http.StatusNoContent })
-	c.Run("node", "cordon", c.Nodes[0].Name).Exits(0)
-	c.Submit(batch{name: "backup", script: "true", job: "periodic {\ncron = \"@every 1s\"\noverlap = \"skip\"\n}\n" + failures.block("failure")}.String()).Exits(0)
-	got := failures.await(t, 2)
-	expect.Contains(t, fmt.Sprint(got[0].Run.State, got[0].Run.Cause), "skipped", "was still live")
-	expect.Contains(t, fmt.Sprint(got[1].Run.State, got[1].Run.Cause), "pending", "not started by the next due time", "cordoned")
 }

@@ -13,15 +13,11 @@ import (
 	"muster/internal/testing/rig"
 )
 
-// firstSegment is the one file of a short log.
+// firstSegment is the name of the only file of a short write-ahead log.
 const firstSegment = "0000000000000000-0000000000000000.wal"
 
-func etcdFiles(n *rig.Node) (log, mark, database string) {
-	dir := filepath.Join(n.Dir, "etcd")
-	return filepath.Join(dir, "member", "wal"), filepath.Join(dir, "logged"), filepath.Join(dir, "member", "snap", "db")
-}
-
-func awaitJobIn(t *testing.T, database, name string) {
+// awaitJobInDatabase waits until etcd's database file holds the job's key.
+func awaitJobInDatabase(t *testing.T, database, name string) {
 	t.Helper()
 	expect.Eventually(t, name+" in "+database, func() bool {
 		content, _ := os.ReadFile(database)
@@ -36,7 +32,7 @@ func TestDataThatIsCutShortIsRefusedAndLeftAlone(t *testing.T) {
 	c.Submit(job{name: "web", script: sleep}.String()).Exits(0)
 	n.Stop()
 	log, mark, database := etcdFiles(n)
-	expect.NoError(t, os.Remove(mark)) // a lone voter's database is proof enough
+	expect.NoError(t, os.Remove(mark)) // A lone voter's database is enough to show that its log is short.
 	for path, size := range map[string]int64{database: 16384, filepath.Join(log, firstSegment): 1024} {
 		expect.NoError(t, os.Rename(path, filepath.Join(n.Dir, "whole")))
 		whole, err := os.ReadFile(filepath.Join(n.Dir, "whole"))
@@ -60,13 +56,13 @@ func TestAVoterThatLostWhatItAcknowledgedIsRefused(t *testing.T) {
 	segment := filepath.Join(log, firstSegment)
 	submit := func(name string) {
 		c.Submit(job{name: name, script: sleep}.String(), "--detach").Exits(0)
-		awaitJobIn(t, database, name)
+		awaitJobInDatabase(t, database, name)
 	}
 	refusedWithout := func(name string) {
 		whole, err := os.ReadFile(segment)
 		expect.NoError(t, err)
 		kept, _, _ := bytes.Cut(whole, []byte("/jobs/default/"+name))
-		for _, size := range []int{len(kept), len(whole)} { // the end is missing, or reads as zeros
+		for _, size := range []int{len(kept), len(whole)} { // The end is missing, or reads as zeros.
 			expect.NoError(t, errors.Join(os.WriteFile(segment, kept, 0o600), os.Truncate(segment, int64(size))))
 			damaged, _ := os.ReadFile(segment)
 			n.Launch().Wait().Exits(1, "its log", "move that directory away")
@@ -85,7 +81,7 @@ func TestAVoterThatLostWhatItAcknowledgedIsRefused(t *testing.T) {
 	t.Log("after a crash")
 	n.Start()
 	submit("cache")
-	for range 2 { // the first change may be to an entry from before
+	for range 2 { // The first change of the mark may be for an entry from before the job.
 		old, _ := os.ReadFile(mark)
 		c.Run("var", "put", "grows", "log="+rand.Text()).Exits(0)
 		expect.Eventually(t, "the mark to follow", func() bool {
@@ -101,7 +97,7 @@ func TestAVoterThatLostWhatItAcknowledgedIsRefused(t *testing.T) {
 	t.Log("the advice works")
 	expect.NoError(t, os.Rename(filepath.Dir(mark), filepath.Join(n.Dir, "damaged")))
 	n.Start()
-	awaitJobIn(t, database, "cache")
+	awaitJobInDatabase(t, database, "cache")
 	c.AwaitVoters(3)
 }
 
@@ -109,20 +105,21 @@ func TestAVoterThatLostWhatItAcknowledgedIsRefused(t *testing.T) {
 func TestAMemberThatAppliedMoreThanItLoggedComesBack(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 3)
-	n, others := c.Nodes[2], c.Nodes[:2]
+	n := c.Nodes[2]
+	others := c.Nodes[:2]
 	log, mark, database := etcdFiles(n)
 	catchUpOn := func(name string) {
 		n.Start()
 		c.AwaitVoters(3)
 		c.Submit(job{name: name, script: sleep}.String(), "--detach").Exits(0)
-		awaitJobIn(t, database, name)
+		awaitJobInDatabase(t, database, name)
 	}
 	n.Stop()
 	before := rig.TempDir(t)
 	marked, err := os.ReadFile(mark)
 	expect.NoError(t, errors.Join(err, os.CopyFS(before, os.DirFS(log))))
 	loseWhatWasLogged := func() {
-		// It is as if n had acknowledged none of it, once both others have it all and neither remembers leading.
+		// Once both others have every entry and neither remembers leading, it is as if n had acknowledged none.
 		n.Stop()
 		c.Run("var", "put", "needs/both", "new="+rand.Text()).Exits(0)
 		for _, other := range others {

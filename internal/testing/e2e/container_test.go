@@ -14,7 +14,8 @@ import (
 	"muster/internal/testing/rig"
 )
 
-func page(client *http.Client, url string) (string, error) {
+// fetchPage returns the body of a response with status 200, and an error for any other.
+func fetchPage(client *http.Client, url string) (string, error) {
 	response, err := client.Get(url)
 	if err != nil {
 		return "", err
@@ -44,7 +45,7 @@ func TestTheProxyExampleLosesNoRequestInARollout(t *testing.T) {
 	client := c.Engine.HTTP()
 	shows := func(message string) func() bool {
 		return func() bool {
-			text, _ := page(client, url)
+			text, _ := fetchPage(client, url)
 			return strings.HasPrefix(text, message) && strings.Contains(text, "has 18 characters")
 		}
 	}
@@ -57,12 +58,14 @@ func TestTheProxyExampleLosesNoRequestInARollout(t *testing.T) {
 	for range 2 {
 		load.Go(func() {
 			served := 0
-			for ticks := time.Tick(10 * time.Millisecond); ctx.Err() == nil; <-ticks {
-				if text, err := page(client, url); err != nil || !strings.Contains(text, "has 18 characters") {
+			ticks := time.Tick(10 * time.Millisecond)
+			for ctx.Err() == nil {
+				if text, err := fetchPage(client, url); err != nil || !strings.Contains(text, "has 18 characters") {
 					t.Errorf("request %d was lost: %q, %v", served+1, text, err)
 					return
 				}
 				served++
+				<-ticks
 			}
 			t.Logf("one client was served %d times", served)
 		})
@@ -72,15 +75,22 @@ func TestTheProxyExampleLosesNoRequestInARollout(t *testing.T) {
 		t.Error("the rollout is over, and the page is not the new one")
 	}
 	stop()
-	onlyInSecrets(t, c, "open-sesame")
+	wantOnlyInSecrets(t, c, "open-sesame")
 }
 
 func TestContainersFindServicesByName(t *testing.T) {
 	t.Parallel()
 	c := rig.StartWithEngine(t, 1, "--dns", "127.0.0.1:8600")
-	container := func(script, more string) string {
-		return strings.Replace(job{name: "web", group: more, task: template("local/page", "{{ keyOrDefault `nomad/jobs/web/page` `one` }}\n", `change_mode = "noop"`)}.with(fmt.Sprintf(
-			"config {\nimage = %q\ninit = true\nvolumes = [\"local/page:/www/index.html\"]\ncommand = \"sh\"\nargs = [\"-c\", %q]\n}", rig.Image, script)), "raw_exec", "docker", 1)
+	container := func(script, group string) string {
+		index := templateBlock("local/page", "{{ keyOrDefault `nomad/jobs/web/page` `one` }}\n", `change_mode = "noop"`)
+		config := fmt.Sprintf(`config {
+image = %q
+init = true
+volumes = ["local/page:/www/index.html"]
+command = "sh"
+args = ["-c", %q]
+}`, rig.Image, script)
+		return strings.Replace(job{name: "web", group: group, task: index}.with(config), "raw_exec", "docker", 1)
 	}
 	c.Submit(container("httpd -p 80 -h /www; while :; do wget -qO- http://web.service.consul./; sleep 0.1; done", `
 		service {
@@ -89,7 +99,9 @@ func TestContainersFindServicesByName(t *testing.T) {
 			address_mode = "driver"
 		}`)).Exits(0)
 	prints := func(text string) {
-		expect.Eventually(t, "the page "+text, func() bool { return strings.Contains(c.Run("logs", "web", "--raw").Stdout, text+"\n") })
+		expect.Eventually(t, "the page "+text, func() bool {
+			return strings.Contains(c.Run("logs", "web", "--raw").Stdout, text+"\n")
+		})
 	}
 	prints("one")
 	if i := instancesOf(c, "web")[0]; i.Address == c.Nodes[0].Host || i.Port != 80 {

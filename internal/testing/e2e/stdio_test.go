@@ -31,7 +31,8 @@ func TestCtrlCEndsAWaitForInput(t *testing.T) {
 		cmd := rig.Command(t, args...)
 		cmd.Stdin = terminal
 		p := rig.Spawn(t, cmd)
-		expect.Eventually(t, prompt, func() bool { return strings.Contains(p.Stderr(), prompt) && echoes() == (args[0] == "validate") })
+		wantEcho := args[0] == "validate" // A passphrase is read without it.
+		expect.Eventually(t, prompt, func() bool { return strings.Contains(p.Stderr(), prompt) && echoes() == wantEcho })
 		p.Signal(syscall.SIGINT)
 		p.Wait().Exits(130)
 		if !echoes() {
