@@ -116,7 +116,8 @@ func join(ctx context.Context, id *identity.Identity, text, ownAddress string) e
 				cause = pki.ErrOtherCluster.Error()
 				otherCluster = true
 			case errors.Is(err, pki.ErrCertificateDates):
-				advice = "this host's clock and that member's disagree on whether its certificate is valid, so set the one that is wrong"
+				advice = "this host's clock and that member's disagree on whether its certificate is valid, " +
+					"so set the one that is wrong"
 			case !isTemporary(err):
 				return errors.New("cannot join: " + status.Convert(err).Message())
 			}

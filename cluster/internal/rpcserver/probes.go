@@ -53,7 +53,8 @@ func (h healthServer) current(service string) (healthpb.HealthCheckResponse_Serv
 func (h healthServer) Check(_ context.Context, req *healthpb.HealthCheckRequest) (*healthpb.HealthCheckResponse, error) {
 	state, _ := h.current(req.Service)
 	if state == healthpb.HealthCheckResponse_SERVICE_UNKNOWN {
-		return nil, status.Errorf(codes.NotFound, "there is no service %.80q; ask about %s, or about none", req.Service, controlService)
+		return nil, status.Errorf(codes.NotFound,
+			"there is no service %.80q; ask about %s, or about none", req.Service, controlService)
 	}
 	return &healthpb.HealthCheckResponse{Status: state}, nil
 }

@@ -29,7 +29,8 @@ func newAddresses(ports portPair, bound net.IP, advertise string) (Addresses, er
 	}
 	host = cmp.Or(advertise, host)
 	if host == "" {
-		return Addresses{}, errors.New("cannot tell where other nodes reach this one; give a host name or an IP address in --advertise")
+		return Addresses{}, errors.New("cannot tell where other nodes reach this one; " +
+			"give a host name or an IP address in --advertise")
 	}
 
 	return Addresses{
