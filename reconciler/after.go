@@ -8,7 +8,8 @@ import (
 	"muster/store"
 )
 
-// This file launches the runs of a job's after block. The jobs that the block names are its upstream jobs.
+// This file launches the runs of a job's after block. The jobs that the block names
+// are its upstream jobs.
 
 // launchAfter launches the runs that the ends of upstream runs call for.
 func (p *pass) launchAfter() {
@@ -27,8 +28,9 @@ func (p *pass) launchAfter() {
 	p.change.Answer(p.state.Revision)
 }
 
-// countAfterLaunches returns how many runs to launch. With one upstream job, that is one for each of its new
-// runs that ended as the block asks. With several it is a single run, once the newest run of each has ended so.
+// countAfterLaunches returns how many runs to launch. With one upstream job, that is one for each
+// of its new runs that ended as the block asks. With several it is a single run, once the newest
+// run of each has ended so.
 func (p *pass) countAfterLaunches(after *pb.After) int {
 	matching := 0
 	for _, upstream := range p.upstreamJobs {
@@ -50,7 +52,8 @@ func (p *pass) countAfterLaunches(after *pb.After) int {
 	return matching
 }
 
-// newlyEndedRuns returns the runs of an upstream job that have ended since this job last launched, in the order of their ends.
+// newlyEndedRuns returns the runs of an upstream job that have ended since this job last launched,
+// in the order of their ends.
 func (p *pass) newlyEndedRuns(key store.JobKey, on pb.Outcome) []*store.Run {
 	upstream := p.state.Job(key)
 	if upstream == nil {
@@ -67,7 +70,8 @@ func (p *pass) newlyEndedRuns(key store.JobKey, on pb.Outcome) []*store.Run {
 	return runs
 }
 
-// mayLaunchDependents reports whether the end of a run counts for an after block that waits for the given outcome.
+// mayLaunchDependents reports whether the end of a run counts for an after block that waits
+// for the given outcome.
 func mayLaunchDependents(run *store.Run, on pb.Outcome) bool {
 	switch {
 	case run.State == pb.Run_skipped || run.State == pb.Run_missed:

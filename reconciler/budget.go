@@ -22,8 +22,8 @@ func available(a *store.Alloc) bool {
 	return a.Group().SameChecks(judged)
 }
 
-// servingAlloc returns the alloc that a slot's availability rests on, or nil. That
-// is its primary, unless a canary is available where the primary is not, or serves where it does not.
+// servingAlloc returns the alloc that a slot's availability rests on, or nil. That is its primary,
+// unless a canary is available where the primary is not, or serves where it does not.
 func (diff *slotDiff) servingAlloc() *store.Alloc {
 	primary, canary := diff.primary, diff.canary
 	if canary == nil || !canary.Serving() || available(primary) {
@@ -101,7 +101,8 @@ func (p *pass) waitForStagger(g *groupIndex) bool {
 	return true
 }
 
-// startStagger records that a batch of updates begins now, so that the next one waits for the stagger.
+// startStagger records that a batch of updates begins now, so that the next one
+// waits for the stagger.
 func (p *pass) startStagger(g *groupIndex) {
 	progress := p.deployment.Group(g.name())
 	if stagger := g.spec().Update.Stagger.AsDuration(); stagger > 0 && progress != nil {

@@ -17,7 +17,8 @@ import (
 // of time whose due times are spent: they have had their runs. Setting the
 // schedule back gives the due times outside those spans another chance.
 
-// scheduleIsAhead reports whether the schedule has passed over a due time that is still to come, and has had no run.
+// scheduleIsAhead reports whether the schedule has passed over a due time that is still to
+// come, and has had no run.
 func (p *pass) scheduleIsAhead() bool {
 	settled := pb.AsTime(p.job.Schedule.GetSettled())
 	if !p.scheduleActive() || !settled.After(p.now) {
@@ -27,7 +28,8 @@ func (p *pass) scheduleIsAhead() bool {
 	return !next.IsZero() && !next.After(settled)
 }
 
-// setScheduleBack sets the schedule back to the clock, and corrects the records that call future due times missed.
+// setScheduleBack sets the schedule back to the clock, and corrects the records that call
+// future due times missed.
 func (p *pass) setScheduleBack() {
 	ahead := pb.AsTime(p.job.Schedule.GetSettled()).Sub(p.now)
 	lateLimit := p.job.Spec().Periodic.LateLimit.AsDuration()
@@ -66,8 +68,8 @@ func (p *pass) shortenMissedRun(run *store.Run) {
 	p.change.AmendRun(run, record)
 }
 
-// nextUnspent returns the first due time after from that is not spent, or zero if there
-// is none. It also returns how far the schedule is settled once the spent ones before it are skipped.
+// nextUnspent returns the first due time after from that is not spent, or zero if there is none. It
+// also returns how far the schedule is settled once the spent ones before it are skipped.
 func (p *pass) nextUnspent(from time.Time) (settled, next time.Time) {
 	settled = from
 	next = p.periodic.Next(from)

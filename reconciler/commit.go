@@ -24,12 +24,14 @@ const (
 
 // isolation is what is known of a job whose last plan failed by its own fault.
 type isolation struct {
-	// refusals counts the failures other than conflicts. Each halves the size of the job's next change, and doubles its pause.
+	// refusals counts the failures other than conflicts. Each halves the size of the job's next
+	// change, and doubles its pause.
 	refusals    int
 	pausedUntil time.Time
 }
 
-// Done tells the planner how the commit of a plan went. The jobs of a plan that failed are planned again.
+// Done tells the planner how the commit of a plan went. The jobs of a plan that
+// failed are planned again.
 func (p *Planner) Done(plan Plan, err error, now time.Time) {
 	// The store keeps other writers from the jobs of a stale plan until the next
 	// one, which makes a second conflict in a row rare. So the first is not held against any job.
@@ -63,7 +65,8 @@ func (p *Planner) Done(plan Plan, err error, now time.Time) {
 	}
 }
 
-// isolate records the failure of a plan that held only this job's change, and sends the job to the back of the queue.
+// isolate records the failure of a plan that held only this job's change, and sends the job to
+// the back of the queue.
 func (p *Planner) isolate(item queueItem, err error, now time.Time) {
 	iso := p.isolated[item.job]
 	if !errors.Is(err, store.ErrConflict) {

@@ -17,7 +17,8 @@ import (
 const maxAbandoned = 2000
 
 // AbandonData finds the slots that could not run on their homes after a change, and adds to
-// the change that they are free to start elsewhere. The others keep their data. It returns what to tell the user.
+// the change that they are free to start elsewhere. The others keep their data. It returns
+// what to tell the user.
 func AbandonData(c *store.Change) (warnings []string) {
 	state, job := c.State(), c.Preview()
 	if job.Spec().Type != pb.JobSpec_service {
@@ -61,7 +62,8 @@ func canRunAtHome(ledger *placement.Ledger, state *store.State, req *placement.R
 		return ledger.Fits(req, n)
 	}
 
-	// An alloc that can run on as it is needs no room, so a cordon is no reason to give up its data.
+	// An alloc that can run on as it is needs no room, so a cordon is no reason
+	// to give up its data.
 	if n.Ready() && n.Record.Drain == nil && req.Suits(n) && !specdiff.Replaces(last.Group(), req.Group) {
 		return true
 	}
@@ -85,7 +87,8 @@ func DataOf(state *store.State, job *store.Job) string {
 	return describeGroupData(state, job, job.Spec().Groups)
 }
 
-// describeDroppedData names the data that a job has and that no group of its next spec mounts, or returns "".
+// describeDroppedData names the data that a job has and that no group of its next spec
+// mounts, or returns "".
 func describeDroppedData(state *store.State, job *store.Job, next *pb.JobSpec) string {
 	mounted := store.Set[string]{}
 	for _, group := range next.Groups {
@@ -103,7 +106,8 @@ func describeDroppedData(state *store.State, job *store.Job, next *pb.JobSpec) s
 	return describeGroupData(state, job, dropped)
 }
 
-// describeGroupData names the data of some of a job's groups. It returns "" if they have none, or the job is not a service.
+// describeGroupData names the data of some of a job's groups. It returns "" if they have none, or
+// the job is not a service.
 func describeGroupData(state *store.State, job *store.Job, groups []*pb.Group) string {
 	var slots []store.SlotID
 	if job.Spec().Type == pb.JobSpec_service {

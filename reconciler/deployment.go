@@ -41,8 +41,9 @@ func (p *pass) loadDeployment() {
 	}
 }
 
-// initProgress sets a group's guard and its number of canaries, if they are not set yet. Each pass
-// does this, because the first old alloc that needs a canary may come to light late, when its node is back.
+// initProgress sets a group's guard and its number of canaries, if they are not set yet.
+// Each pass does this, because the first old alloc that needs a canary may come to light
+// late, when its node is back.
 func (p *pass) initProgress(progress *pb.GroupProgress) {
 	g := p.serviceGroup(progress.Name)
 	if progress.Proof == pb.GroupProgress_no_proof {
@@ -106,7 +107,8 @@ func (p *pass) advanceDeployment() (indexOutdated bool) {
 	return status.guardLifted
 }
 
-// followScale keeps the counts of a deployment current once it has been scaled, even if it has failed.
+// followScale keeps the counts of a deployment current once it has been scaled,
+// even if it has failed.
 func (p *pass) followScale() {
 	d := p.deployment
 	if d.State == pb.Deployment_succeeded {
@@ -121,9 +123,9 @@ func (p *pass) followScale() {
 	}
 }
 
-// proveRecoveredGroups lifts the guard of a failed deployment from each group in which its version has since
-// become healthy in every slot. That version is then the last that worked there, however long ago the
-// one before it ran. It reports whether there was such a group.
+// proveRecoveredGroups lifts the guard of a failed deployment from each group in which its version
+// has since become healthy in every slot. That version is then the last that worked there, however
+// long ago the one before it ran. It reports whether there was such a group.
 func (p *pass) proveRecoveredGroups() bool {
 	if p.job.Stopped() {
 		return false
@@ -148,7 +150,8 @@ func (p *pass) proveRecoveredGroups() bool {
 	return lifted
 }
 
-// completeDeployment ends the deployment as a success. Its proven groups no longer need their fallbacks.
+// completeDeployment ends the deployment as a success. Its proven groups no longer
+// need their fallbacks.
 func (p *pass) completeDeployment() {
 	d := p.deployment
 	d.Version = p.job.Record.Version
@@ -161,12 +164,14 @@ func (p *pass) completeDeployment() {
 	}
 	p.endDeployment(pb.Deployment_succeeded, "")
 
-	// At a count of 0 a deployment succeeds with nothing having run, and its version is none to roll back to.
+	// At a count of 0 a deployment succeeds with nothing having run, and its version is
+	// none to roll back to.
 	stable := slices.ContainsFunc(d.Groups, func(g *pb.GroupProgress) bool { return g.Proof == pb.GroupProgress_proven })
 	p.change.MarkRolledOut(stable)
 }
 
-// failDeployment ends the deployment as a failure, and rolls it back if the group at fault asks for that.
+// failDeployment ends the deployment as a failure, and rolls it back if the group at
+// fault asks for that.
 func (p *pass) failDeployment(failure deploymentFailure) {
 	if failure.alloc != nil {
 		p.deployment.FailedAlloc = failure.alloc.ID
@@ -179,7 +184,8 @@ func (p *pass) failDeployment(failure deploymentFailure) {
 	}
 }
 
-// rollBack follows a failed deployment with one of the newest stable version, if there is one and it differs.
+// rollBack follows a failed deployment with one of the newest stable version, if there
+// is one and it differs.
 func (p *pass) rollBack() {
 	stable := p.job.NewestStable()
 	if stable == nil {
@@ -208,7 +214,8 @@ func (p *pass) rollBack() {
 	}
 }
 
-// endDeployment gives the deployment its last state, and tells of that in an event and to the job's webhooks.
+// endDeployment gives the deployment its last state, and tells of that in an event and
+// to the job's webhooks.
 func (p *pass) endDeployment(state pb.Deployment_State, cause string) {
 	d := p.deployment
 	d.State = state

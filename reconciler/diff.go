@@ -24,26 +24,32 @@ type slotDiff struct {
 
 	// The rest is only for the slots of a service or a system job.
 
-	// primary is the wanted alloc that fills the slot, and canary an up-to-date one that runs beside it. Either may be nil.
+	// primary is the wanted alloc that fills the slot, and canary an up-to-date one that runs
+	// beside it. Either may be nil.
 	primary *store.Alloc
 	canary  *store.Alloc
 	drain   drainState
-	// outOfReach says that a deployment cannot finish with the slot until a node is back, or its alloc is lost.
+	// outOfReach says that a deployment cannot finish with the slot until a node is back,
+	// or its alloc is lost.
 	outOfReach bool
-	// failure says why the slot fails the deployment, if it does, and failedAlloc which alloc is at fault.
+	// failure says why the slot fails the deployment, if it does, and failedAlloc
+	// which alloc is at fault.
 	failure     string
 	failedAlloc *store.Alloc
-	// needsFallback says that the slot has only an unpromoted canary, and needs an alloc of the fallback beside it again.
+	// needsFallback says that the slot has only an unpromoted canary, and needs an alloc of the
+	// fallback beside it again.
 	needsFallback bool
 	// retained says that the job no longer has the slot, and its alloc is kept for now.
 	retained bool
-	// needsRestart says that the slot's serving alloc waits for a grant to restart for a changed input.
+	// needsRestart says that the slot's serving alloc waits for a grant to restart
+	// for a changed input.
 	needsRestart bool
 	// unrecovered is the alloc that has left the slot down since such a restart, if there is one.
 	unrecovered *store.Alloc
 }
 
-// slotUpdates is the writes that a slot needs whatever else happens. They take no room, and no policy slows them down.
+// slotUpdates is the writes that a slot needs whatever else happens. They take no room, and no
+// policy slows them down.
 type slotUpdates struct {
 	stops []store.Stop
 	// moves holds the allocs that go to the group's version in place.
@@ -66,7 +72,8 @@ func (u *slotUpdates) stopsAlloc(a *store.Alloc) bool {
 	return slices.ContainsFunc(u.stops, func(stop store.Stop) bool { return stop.Alloc.ID == a.ID })
 }
 
-// slotDiffer works out the diff of one slot. It reads the state and the index's time, and writes only its own diff.
+// slotDiffer works out the diff of one slot. It reads the state and the index's time, and
+// writes only its own diff.
 type slotDiffer struct {
 	*jobIndex
 	id store.SlotID
@@ -163,7 +170,8 @@ func (d *slotDiffer) whyUnwanted() pb.Intent_Stop {
 	return pb.Intent_no_stop
 }
 
-// isDropped reports whether the current version of a service or a system job has no such slot, whether or not the job is stopped.
+// isDropped reports whether the current version of a service or a system job has no such slot,
+// whether or not the job is stopped.
 func (d *slotDiffer) isDropped() bool {
 	switch {
 	case d.id.Run != "":
@@ -209,7 +217,8 @@ func (d *slotDiffer) diffHomes() {
 	}
 }
 
-// collectEndedAllocs deletes the ended allocs that the slot no longer needs. What it leaves of a run's slot goes with the run.
+// collectEndedAllocs deletes the ended allocs that the slot no longer needs. What it leaves of a
+// run's slot goes with the run.
 func (d *slotDiffer) collectEndedAllocs() {
 	dropped := d.isDropped()
 	var origin *store.Alloc
@@ -223,15 +232,17 @@ func (d *slotDiffer) collectEndedAllocs() {
 			continue
 		}
 		ended++
-		switch {
-		case ended > keepEndedAllocs, dropped && d.hasCome(lastTransition(a).Add(keepDroppedSlotFor)):
+		tooMany := ended > keepEndedAllocs
+		tooOld := !tooMany && dropped && d.hasCome(lastTransition(a).Add(keepDroppedSlotFor))
+		if tooMany || tooOld {
 			d.diff.collect = append(d.diff.collect, a.ID)
 		}
 	}
 }
 
-// neededOrigin returns the slot's last alloc that was started, if that must be kept, or else nil.
-// It has the slot's sticky disk, perhaps the fallback's. For a run it shows that the work has started, and where.
+// neededOrigin returns the slot's last alloc that was started, if that must be kept, or else
+// nil. It has the slot's sticky disk, perhaps the fallback's. For a run it shows that the work
+// has started, and where.
 func (d *slotDiffer) neededOrigin() *store.Alloc {
 	g := d.group
 	if g == nil {
@@ -277,7 +288,8 @@ func failedByItself(a *store.Alloc) bool {
 	return a != nil && a.State() == pb.Alloc_failed && a.Intent.GetStop() == pb.Intent_no_stop
 }
 
-// fillableState returns the state of a slot that may be filled now. A per-node slot has to wait if its own node has no room.
+// fillableState returns the state of a slot that may be filled now. A per-node slot has to wait if
+// its own node has no room.
 func (d *slotDiffer) fillableState() slotState {
 	if d.id.Node == "" {
 		return slotEmpty
@@ -292,7 +304,8 @@ func (d *slotDiffer) fillableState() slotState {
 	return slotNoRoomOnNode
 }
 
-// takesPerNodeWork reports whether this per-node job can expect to start on a node, which may be nil.
+// takesPerNodeWork reports whether this per-node job can expect to start on a
+// node, which may be nil.
 func (ix *jobIndex) takesPerNodeWork(n *store.Node) bool {
 	if n == nil || !n.Ready() || n.Record.Drain != nil {
 		return false

@@ -32,7 +32,8 @@ func (d *slotDiffer) diffBatchSlot(copies []*store.Alloc) {
 	}
 }
 
-// recordSuccess returns the slot's record, which may be nil. If an alloc has completed and the record does not say so, it updates it.
+// recordSuccess returns the slot's record, which may be nil. If an alloc has completed and the
+// record does not say so, it updates it.
 func (d *slotDiffer) recordSuccess() *pb.SlotRecord {
 	done := completedAlloc(d.slot)
 	if done == nil || d.slot.Record.GetOutcome() == pb.Run_succeeded {
@@ -40,12 +41,18 @@ func (d *slotDiffer) recordSuccess() *pb.SlotRecord {
 	}
 
 	last := d.slot.Last()
-	record := &pb.SlotRecord{Attempt: last.Placed.Attempt, Node: done.Placed.Node, Outcome: pb.Run_succeeded, Starts: last.Starts()}
+	record := &pb.SlotRecord{
+		Attempt: last.Placed.Attempt,
+		Node:    done.Placed.Node,
+		Outcome: pb.Run_succeeded,
+		Starts:  last.Starts(),
+	}
 	d.setRecord(record)
 	return record
 }
 
-// diffNextAttempt decides whether and when a slot whose work is neither done nor under way gets an alloc.
+// diffNextAttempt decides whether and when a slot whose work is neither done nor
+// under way gets an alloc.
 func (d *slotDiffer) diffNextAttempt() {
 	record := d.recordFailedAttempt()
 	switch {
@@ -62,7 +69,8 @@ func (d *slotDiffer) diffNextAttempt() {
 	}
 }
 
-// recordFailedAttempt returns the slot's record, which may be nil, with the end of its last attempt counted.
+// recordFailedAttempt returns the slot's record, which may be nil, with the end of its
+// last attempt counted.
 func (d *slotDiffer) recordFailedAttempt() *pb.SlotRecord {
 	// An attempt that was never claimed never started, and does not count.
 	last := d.slot.Last()
@@ -90,7 +98,8 @@ func (d *slotDiffer) nodeTakesRun() bool {
 	return d.takesPerNodeWork(n) && d.group.request.Suits(n)
 }
 
-// diffSealed gives up a slot of a run that was live in restored state, as its work may have been done since the backup.
+// diffSealed gives up a slot of a run that was live in restored state, as its work may have been
+// done since the backup.
 func (d *slotDiffer) diffSealed(record *pb.SlotRecord) {
 	if record != nil || d.id.Node == "" {
 		d.diff.state = slotGaveUp

@@ -8,7 +8,8 @@ import (
 	"muster/store"
 )
 
-// diffServiceSlot diffs a wanted slot of a service or a system job. copies are its wanted allocs, oldest first.
+// diffServiceSlot diffs a wanted slot of a service or a system job. copies are its wanted
+// allocs, oldest first.
 func (d *slotDiffer) diffServiceSlot(copies []*store.Alloc) {
 	remaining := d.leaveFlappingNode(slices.Clone(copies))
 	remaining = d.resolveDuplicates(remaining)
@@ -36,7 +37,8 @@ func (d *slotDiffer) diffServiceSlot(copies []*store.Alloc) {
 // diffFilledSlot diffs a slot that has wanted allocs on nodes that are in touch:
 // its primary, and perhaps others that are to take over from it.
 func (d *slotDiffer) diffFilledSlot(allocs []*store.Alloc) {
-	// The oldest alloc is the primary, unless it is a canary beside which an older version was started later.
+	// The oldest alloc is the primary, unless it is a canary beside which an older
+	// version was started later.
 	if len(allocs) > 1 && d.isUnpromotedCanary(allocs[0]) && allocs[1].Version() < allocs[0].Version() {
 		allocs[0], allocs[1] = allocs[1], allocs[0]
 	}
@@ -58,7 +60,8 @@ func (d *slotDiffer) diffFilledSlot(allocs []*store.Alloc) {
 	}
 }
 
-// chooseCanary returns the newest of the extra allocs that may take over from the primary, or nil. It stops the others.
+// chooseCanary returns the newest of the extra allocs that may take over from the primary, or nil.
+// It stops the others.
 func (d *slotDiffer) chooseCanary(primary *store.Alloc, extras []*store.Alloc) *store.Alloc {
 	var canary *store.Alloc
 	for _, a := range slices.Backward(extras) {
@@ -139,7 +142,8 @@ func (d *slotDiffer) judgeHealth(a *store.Alloc) bool {
 	}
 
 	// Any later version comes from a scale during the rollout. A move has the node judge an
-	// alloc anew unless it is healthy, and a scale must not put the verdict off. So only a healthy alloc moves.
+	// alloc anew unless it is healthy, and a scale must not put the verdict off. So only a
+	// healthy alloc moves.
 	health := a.Health()
 	if health == pb.Status_healthy && a.Version() != d.job.Record.Version {
 		d.diff.moves = append(d.diff.moves, a)
@@ -195,7 +199,8 @@ func (d *slotDiffer) diffVacantSlot() {
 func (d *slotDiffer) diffAfterFailure(last *store.Alloc) {
 	g := d.group
 
-	// The failures of an old version are no reason to keep a new one waiting. Under a guard the slot may get the old one again.
+	// The failures of an old version are no reason to keep a new one waiting. Under a guard the
+	// slot may get the old one again.
 	superseded := d.superseded(g, last)
 	if superseded && !g.guarded {
 		return
@@ -224,15 +229,19 @@ func (d *slotDiffer) failureEndsDeployment(failed *store.Alloc) bool {
 		return true
 	}
 
-	// The alloc is from before the deployment, and its tasks have worked. It counts only if there is no hope for the slot.
-	unstartable := slices.ContainsFunc(failed.Status.Tasks, func(t *pb.TaskStatus) bool { return t.State == pb.TaskStatus_unstartable })
+	// The alloc is from before the deployment, and its tasks have worked. It counts only if there
+	// is no hope for the slot.
+	unstartable := slices.ContainsFunc(failed.Status.Tasks, func(t *pb.TaskStatus) bool {
+		return t.State == pb.TaskStatus_unstartable
+	})
 	noDeadline := d.group.spec().Update.ProgressDeadline.AsDuration() == 0
 	return d.diff.state == slotGaveUp || unstartable || noDeadline
 }
 
 // setFlags sets the flags of a service's slot, once the rest of its diff is known.
 func (d *slotDiffer) setFlags(copies []*store.Alloc) {
-	// No other node can stand in for a per-node slot's. So one that waits for its node holds up no other slot.
+	// No other node can stand in for a per-node slot's. So one that waits for its node
+	// holds up no other slot.
 	state := d.diff.state
 	awaitsOwnNode := state == slotAwaitingNode && d.id.Node != ""
 	if state == slotUnwanted || state == slotNoRoomOnNode || awaitsOwnNode {

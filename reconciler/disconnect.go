@@ -46,7 +46,8 @@ func (d *slotDiffer) followNode(a *store.Alloc) bool {
 	return true
 }
 
-// followSilentNode marks an alloc as unknown, and at its deadline as lost. It reports whether the alloc is still live.
+// followSilentNode marks an alloc as unknown, and at its deadline as lost. It reports whether the
+// alloc is still live.
 func (d *slotDiffer) followSilentNode(a *store.Alloc, n *store.Node) bool {
 	deadline, stored := d.lossDeadline(a, n)
 	if !d.hasCome(deadline) {
@@ -56,14 +57,16 @@ func (d *slotDiffer) followSilentNode(a *store.Alloc, n *store.Node) bool {
 		return true
 	}
 
-	// If it matters whether the alloc is really gone, it stays in its node's set until the node says so.
+	// If it matters whether the alloc is really gone, it stays in its node's set
+	// until the node says so.
 	groupExclusive := d.group != nil && d.group.exclusive()
 	mayRun := a.Claimed() || a.Group().Exclusive() || groupExclusive
 	d.diff.stops = append(d.diff.stops, store.Stop{Alloc: store.RefOf(a), Why: pb.Intent_node_down, MayRun: mayRun})
 	return false
 }
 
-// lossDeadline returns when an alloc on a silent node is lost, and whether its intent already has a deadline that can stay.
+// lossDeadline returns when an alloc on a silent node is lost, and whether its intent already has a
+// deadline that can stay.
 func (d *slotDiffer) lossDeadline(a *store.Alloc, n *store.Node) (deadline time.Time, stored bool) {
 	unknownUntil := a.Intent.GetUnknownUntil()
 	if selfStop := d.selfStopTime(a); !selfStop.IsZero() {
@@ -93,8 +96,9 @@ func (ix *jobIndex) selfStopTime(a *store.Alloc) time.Time {
 	return pb.AsTime(ix.state.Node(a.Placed.Node).Record.SilentSince).Add(after)
 }
 
-// waitForOldCopy reports whether a copy that may still be running keeps a vacant slot from being
-// filled. If so, it returns slotAwaitingStop for a copy on a node that is in touch, or else slotAwaitingNode.
+// waitForOldCopy reports whether a copy that may still be running keeps a vacant slot from
+// being filled. If so, it returns slotAwaitingStop for a copy on a node that is in touch, or
+// else slotAwaitingNode.
 func (d *slotDiffer) waitForOldCopy() (state slotState, blocked bool) {
 	awaitsNode := d.mayHaveOrphan()
 
@@ -132,12 +136,14 @@ func (d *slotDiffer) mayHaveOrphan() bool {
 	return d.state.Orphaned(d.job.Key, d.id) || !d.hasCome(d.restoreGraceEnd())
 }
 
-// restoreGraceEnd returns the time by which the nodes of a restored cluster have reported what they run.
+// restoreGraceEnd returns the time by which the nodes of a restored cluster have
+// reported what they run.
 func (ix *jobIndex) restoreGraceEnd() time.Time {
 	return pb.AsTime(ix.state.Cluster.GetRestoredAt()).Add(store.RestoreGrace)
 }
 
-// forbidsSecondCopy reports whether an alloc may be running, and either its own version or the slot's next one must not run twice.
+// forbidsSecondCopy reports whether an alloc may be running, and either its own version or the
+// slot's next one must not run twice.
 func (d *slotDiffer) forbidsSecondCopy(a *store.Alloc) bool {
 	if !a.Assigned() {
 		return false
@@ -145,7 +151,8 @@ func (d *slotDiffer) forbidsSecondCopy(a *store.Alloc) bool {
 	return d.group.exclusive() || a.Group().Exclusive()
 }
 
-// mayReplaceSilent reports whether another alloc may start in place of one that forbids a second copy, and whose node is silent.
+// mayReplaceSilent reports whether another alloc may start in place of one that forbids a second
+// copy, and whose node is silent.
 func (d *slotDiffer) mayReplaceSilent(a *store.Alloc) bool {
 	g := d.group
 	if !g.replacesSilent() {
@@ -162,7 +169,8 @@ func (d *slotDiffer) mayReplaceSilent(a *store.Alloc) bool {
 		return false
 	}
 
-	// The alloc may have been claimed and not begun. Until its loss is on record, a node that came back would start it.
+	// The alloc may have been claimed and not begun. Until its loss is on record, a node that came
+	// back would start it.
 	lossUnrecorded := a.Wanted() && !selfStop.IsZero()
 	return !lossUnrecorded
 }

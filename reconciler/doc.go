@@ -39,8 +39,8 @@
 // updates, launches the runs that are due, fills their slots, oldest run first,
 // and deletes old ones.
 //
-// A pass never changes the state of a slot in the index. Its commit comes back
-// as a change, which marks those slots and brings the next pass. Package
+// A pass does not apply its own writes to the index. Its commit comes back
+// through the watch, which marks those slots and brings the next pass. Package
 // placement chooses the nodes, against a ledger that the passes of one plan share.
 //
 // # The rules that guard a service

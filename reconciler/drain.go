@@ -34,7 +34,8 @@ func (ix *jobIndex) drainOf(a *store.Alloc) *pb.Drain {
 	return ix.state.Node(a.Placed.Node).Record.Drain
 }
 
-// pastDrainDeadline reports whether an alloc has outlasted the deadline of a drain. A system job's has none, as it stops last.
+// pastDrainDeadline reports whether an alloc has outlasted the deadline of a drain. A system job's
+// has none, as it stops last.
 func (d *slotDiffer) pastDrainDeadline(a *store.Alloc) bool {
 	deadline := d.drainOf(a).GetDeadline()
 	return deadline != nil && !a.Resident() && d.hasCome(deadline.AsTime())
@@ -70,7 +71,8 @@ func (d *slotDiffer) diffDrain(primary *store.Alloc, extras []*store.Alloc) (*st
 	return primary, extras
 }
 
-// diffSuccessor stops the primary if its successor is available, and returns the one of the two that fills the slot.
+// diffSuccessor stops the primary if its successor is available, and returns the one of the two
+// that fills the slot.
 func (d *slotDiffer) diffSuccessor(primary, successor *store.Alloc) *store.Alloc {
 	if available(successor) {
 		d.stop(primary, pb.Intent_drained)
@@ -95,7 +97,8 @@ func (d *slotDiffer) successorHasWrongVersion(primary, successor *store.Alloc) b
 		return true
 	}
 
-	// It is outdated, and the rollout may go on. Under a guard, one that this change placed was given the fallback on purpose.
+	// It is outdated, and the rollout may go on. Under a guard, one that this change placed was
+	// given the fallback on purpose.
 	meantAsFallback := g.guarded && successor.Placed.Change >= d.inputs.change
 	return d.outdated(g, successor) && !d.rolloutHeld(g) && !meantAsFallback
 }
@@ -133,7 +136,8 @@ func (p *pass) migrate(g *groupIndex) {
 	}
 }
 
-// migrateSlot starts a successor beside a slot's alloc. Where two copies cannot run side by side, it stops the old one first.
+// migrateSlot starts a successor beside a slot's alloc. Where two copies cannot run side by side,
+// it stops the old one first.
 func (p *pass) migrateSlot(g *groupIndex, id store.SlotID, warmingPeers int) migrationResult {
 	old := p.diffSlot(id).primary
 	req := g.requestOfSlot(id)

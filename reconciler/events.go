@@ -116,7 +116,8 @@ func (p *pass) logPlacements() {
 	logSlots(p.change, "placed", slots, "")
 }
 
-// slotsByCause holds slots, as people read them, by why something has happened to them. Its zero value is empty.
+// slotsByCause holds slots, as people read them, by why something has happened to them. Its
+// zero value is empty.
 type slotsByCause map[string][]string
 
 func (s *slotsByCause) add(a *store.Alloc, cause string) {

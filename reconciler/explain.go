@@ -93,7 +93,8 @@ func (e explainer) explainNoRoom(note *pb.Waiting, req *placement.Request) []*pb
 	return append(explained, w)
 }
 
-// hasItsAlloc reports whether the per-node slot of a note's group on a node has an alloc, or in a run has had its attempt.
+// hasItsAlloc reports whether the per-node slot of a note's group on a node has an alloc, or in a
+// run has had its attempt.
 func (e explainer) hasItsAlloc(note *pb.Waiting, n *store.Node) bool {
 	if e.ledger.AddsCopy(e.job, note.Group, n) {
 		return true

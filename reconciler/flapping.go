@@ -10,7 +10,8 @@ import (
 // This file handles a node that keeps falling silent. Its work would be replaced
 // and taken back each time, so it is replaced once, for good.
 
-// flappingWait is how long the work of a flapping node waits for it, if the job always keeps the original.
+// flappingWait is how long the work of a flapping node waits for it, if the job
+// always keeps the original.
 const flappingWait = time.Minute
 
 func (ix *jobIndex) onFlappingNode(a *store.Alloc) bool {
@@ -40,7 +41,8 @@ func (d *slotDiffer) leaveFlappingNode(copies []*store.Alloc) []*store.Alloc {
 		d.stopSurplus(original, pb.Intent_not_flapping)
 		return copies[1:]
 	case replacement.Status.GetHealth() == pb.Status_undecided:
-		// Both run until the replacement has its verdict. It is left out so that no other rule stops it.
+		// Both run until the replacement has its verdict. It is left out so that no
+		// other rule stops it.
 		return copies[:1]
 	}
 	return copies

@@ -38,7 +38,8 @@ type groupIndex struct {
 	// firstFresh is an index below which no slot is fresh.
 	firstFresh uint32
 
-	// toMigrate holds the slots on drained nodes that need a successor, and migrating those whose successor is not healthy yet.
+	// toMigrate holds the slots on drained nodes that need a successor, and migrating those whose
+	// successor is not healthy yet.
 	toMigrate orderedSet[store.SlotID]
 	migrating orderedSet[store.SlotID]
 	// These hold the slots whose diffs have the field of that name set.
@@ -54,14 +55,16 @@ type groupIndex struct {
 
 	// noRoomToFill is the request for which an empty slot found no room.
 	noRoomToFill *placement.Request
-	// noRoomToUpdate says why the next alloc of an outdated slot fits nowhere, and noRoomToMigrate why that of a drained one does.
+	// noRoomToUpdate says why the next alloc of an outdated slot fits nowhere, and noRoomToMigrate
+	// why that of a drained one does.
 	noRoomToUpdate  *pb.Waiting
 	noRoomToMigrate *pb.Waiting
 	// noRoomForFallback says that a slot in needsFallback found no room.
 	noRoomForFallback bool
 	// rolloutBlocked says that no outdated slot is left to try.
 	rolloutBlocked bool
-	// unmetToFill is the room that would help an empty slot, and unmetToReplace the room that would help one with an alloc.
+	// unmetToFill is the room that would help an empty slot, and unmetToReplace the room that would
+	// help one with an alloc.
 	unmetToFill    unmetRequests
 	unmetToReplace unmetRequests
 }
@@ -137,7 +140,8 @@ func (g *groupIndex) unblockFor(id store.SlotID, diff *slotDiff) {
 		return
 	}
 	g.unblockReplacing()
-	// The slot may be the one that found no room, or may have given up quota that an empty slot can use.
+	// The slot may be the one that found no room, or may have given up quota that
+	// an empty slot can use.
 	if old.state == slotEmpty || old.flags[flagUsesQuota] {
 		g.unblockFilling()
 	}
@@ -228,12 +232,14 @@ func (g *groupIndex) countWanted() int {
 	return n
 }
 
-// countOutdated returns how many slots an outdated alloc still fills, with or without a canary beside it.
+// countOutdated returns how many slots an outdated alloc still fills, with or
+// without a canary beside it.
 func (g *groupIndex) countOutdated() int {
 	return g.count(slotOutdatedDown, slotOutdatedWarming, slotOutdatedHealthy, slotCanaryStarting, slotCanaryHealthy)
 }
 
-// slotsIn yields the slots of each state in turn: those with an entry in order, and then the fresh ones.
+// slotsIn yields the slots of each state in turn: those with an entry in order, and
+// then the fresh ones.
 func (g *groupIndex) slotsIn(states ...slotState) iter.Seq[store.SlotID] {
 	return func(yield func(store.SlotID) bool) {
 		for _, state := range states {

@@ -18,12 +18,14 @@ import (
 // fallback, which is the last version that worked. A group in which nothing was
 // working has no fallback, and so is not guarded.
 
-// versionGuard says how far a group's current version is trusted. It is fixed for the life of an index.
+// versionGuard says how far a group's current version is trusted. It is fixed for
+// the life of an index.
 type versionGuard struct {
 	proof pb.GroupProgress_Proof
 	// fallbackVersion is nil if the group has no fallback.
 	fallbackVersion *uint32
-	// fallback is the request of that version. It is nil unless that differs from the current one in its tasks or checks.
+	// fallback is the request of that version. It is nil unless that differs from the current one
+	// in its tasks or checks.
 	fallback *placement.Request
 	guarded  bool
 	// keepOnlyServing says that the version has failed and the count has been lowered, which may
@@ -46,7 +48,8 @@ func (ix *jobIndex) guardOf(g *groupIndex) versionGuard {
 	guard.fallback = ix.requestFor(ix.job.Versions[*version], name)
 	guard.guarded = proof != pb.GroupProgress_proven || ix.inputs.deploymentFailed
 
-	// A slot with data never goes back, as what the new version has written may be of no use to the old one.
+	// A slot with data never goes back, as what the new version has written may be of
+	// no use to the old one.
 	if ix.inputs.deploymentFailed && !g.perNode() && !g.request.Anchored() {
 		submittedCount := ix.job.Versions[ix.job.BaseVersion()].GetSpec().Group(name).GetCount()
 		guard.keepOnlyServing = g.size < max(submittedCount, guard.fallback.Group.Count)
@@ -54,8 +57,9 @@ func (ix *jobIndex) guardOf(g *groupIndex) versionGuard {
 	return guard
 }
 
-// proofAndFallback returns the proof of a group's current version, and its fallback or nil. It takes them
-// from the deployment of the current change. Until that is stored, it works them out from the deployment before.
+// proofAndFallback returns the proof of a group's current version, and its fallback or nil. It
+// takes them from the deployment of the current change. Until that is stored, it works them out
+// from the deployment before.
 func (ix *jobIndex) proofAndFallback(group string) (pb.GroupProgress_Proof, *uint32) {
 	d := ix.job.Deployment
 	proof, fallback := storedProofAndFallback(d, group)
@@ -67,7 +71,8 @@ func (ix *jobIndex) proofAndFallback(group string) (pb.GroupProgress_Proof, *uin
 	if d.GetState() == pb.Deployment_failed && fallback != nil {
 		proof = pb.GroupProgress_unproven
 	}
-	// A stop, a start, a restart or a change in place leaves the same tasks as far along as they were.
+	// A stop, a start, a restart or a change in place leaves the same tasks as
+	// far along as they were.
 	sameTasks := proof != pb.GroupProgress_no_proof && !ix.healthMayDiffer(d.Version, group)
 	if proof == pb.GroupProgress_proven && !sameTasks {
 		fallback = new(d.Version)
@@ -137,7 +142,8 @@ func isBetterFallback(a, b *store.Alloc) bool {
 	return a.Version() > b.Version()
 }
 
-// isBroken reports whether an alloc does not serve, and for a worse reason than that it is starting.
+// isBroken reports whether an alloc does not serve, and for a worse reason than
+// that it is starting.
 func isBroken(a *store.Alloc) bool {
 	if a.Serving() {
 		return false
@@ -165,7 +171,8 @@ func (ix *jobIndex) rolloutHeld(g *groupIndex) bool {
 	return !onlyChecksDiffer
 }
 
-// needsPromotion reports whether the group asks for canaries, and the current change has not been promoted.
+// needsPromotion reports whether the group asks for canaries, and the current change
+// has not been promoted.
 func (ix *jobIndex) needsPromotion(g *groupIndex) bool {
 	return !ix.inputs.promoted && g.spec().Update.GetCanary() > 0
 }
@@ -206,7 +213,8 @@ func (ix *jobIndex) isOnNewVersion(g *groupIndex, primary, last *store.Alloc) bo
 		return false
 	}
 
-	// An older alloc may have come back from a silent node, and filled the slot after the last one had ended.
+	// An older alloc may have come back from a silent node, and filled the slot after
+	// the last one had ended.
 	filledSince := func(a *store.Alloc) bool {
 		endedOtherwise := !a.Wanted() && a.Intent.GetStop() != pb.Intent_replaced
 		return ix.isOldVersion(g, a.Version()) && endedOtherwise && lastTransition(a).After(lastTransition(last))
@@ -214,14 +222,16 @@ func (ix *jobIndex) isOnNewVersion(g *groupIndex, primary, last *store.Alloc) bo
 	return !slices.ContainsFunc(ix.job.Slots[last.Slot()].Allocs, filledSince)
 }
 
-// usesQuota reports whether the slot counts against the quota of a guarded version. It needs flagOnNewVersion to have been set.
+// usesQuota reports whether the slot counts against the quota of a guarded version. It needs
+// flagOnNewVersion to have been set.
 func (d *slotDiffer) usesQuota(copies []*store.Alloc) bool {
 	g := d.group
 	if !g.guarded {
 		return false
 	}
 
-	// Where two copies must not overlap, the old one is stopped first to make way for the new version.
+	// Where two copies must not overlap, the old one is stopped first to make way
+	// for the new version.
 	last := d.slot.Last()
 	makingWay := d.diff.primary == nil && last != nil && last.Intent.GetStop() == pb.Intent_replaced && !d.rolloutHeld(g)
 
@@ -229,7 +239,8 @@ func (d *slotDiffer) usesQuota(copies []*store.Alloc) bool {
 	return d.diff.flags[flagOnNewVersion] || makingWay || slices.ContainsFunc(copies, staysOnNewVersion)
 }
 
-// requestOfSlot returns the request of the version that a slot runs, unless the rollout takes it further.
+// requestOfSlot returns the request of the version that a slot runs, unless the
+// rollout takes it further.
 func (g *groupIndex) requestOfSlot(id store.SlotID) *placement.Request {
 	if g.guarded && !g.summary(id).flags[flagOnNewVersion] {
 		return g.fallback
@@ -256,7 +267,8 @@ func (g *groupIndex) exclusive() bool {
 	return g.guarded && g.fallback.Group.Exclusive()
 }
 
-// replacesSilent reports whether every version that a slot may be given lets another alloc stand in for one on a silent node.
+// replacesSilent reports whether every version that a slot may be given lets another alloc stand in
+// for one on a silent node.
 func (g *groupIndex) replacesSilent() bool {
 	if !g.spec().Disconnect.Replace {
 		return false
@@ -264,7 +276,8 @@ func (g *groupIndex) replacesSilent() bool {
 	return !g.guarded || g.fallback.Group.Disconnect.Replace
 }
 
-// remainingQuota returns how many more slots the current version may be given. It is negative if that has too many already.
+// remainingQuota returns how many more slots the current version may be given. It is negative if
+// that has too many already.
 func (p *pass) remainingQuota(g *groupIndex) int {
 	maxParallel := int(g.spec().Update.GetMaxParallel())
 	switch {

@@ -13,7 +13,8 @@ import (
 // This file keeps slots with their data. The node that holds a slot's data is its
 // home, and the store knows which that is.
 
-// homeOf returns the home that a slot must start on to run a request's version, or nil if it is free to go anywhere.
+// homeOf returns the home that a slot must start on to run a request's version, or nil if it is
+// free to go anywhere.
 func homeOf(state *store.State, req *placement.Request, id store.SlotID) *pb.Home {
 	if !req.Anchored() {
 		return nil
@@ -25,7 +26,8 @@ func (ix *jobIndex) homeOf(req *placement.Request, id store.SlotID) *pb.Home {
 	return homeOf(ix.state, req, id)
 }
 
-// spotAtHome returns the one spot that a slot with a home can have, or false if that node is gone or cannot take it.
+// spotAtHome returns the one spot that a slot with a home can have, or false if that node is
+// gone or cannot take it.
 func (p *pass) spotAtHome(req *placement.Request, home *pb.Home) (placement.Spot, bool) {
 	n := p.state.HomeNode(home)
 	if n == nil {
@@ -34,7 +36,8 @@ func (p *pass) spotAtHome(req *placement.Request, home *pb.Home) (placement.Spot
 	return p.ledger.SpotOn(req, n, placement.WithEviction)
 }
 
-// stickyDiskOwner returns the id of the alloc whose sticky disk a slot's new alloc on that node takes over, or "".
+// stickyDiskOwner returns the id of the alloc whose sticky disk a slot's new alloc on that
+// node takes over, or "".
 func (ix *jobIndex) stickyDiskOwner(id store.SlotID, n *store.Node) string {
 	if origin := ix.job.Slots[id].Origin(); origin != nil && origin.Placed.Node == n.Name {
 		return origin.ID
@@ -42,8 +45,9 @@ func (ix *jobIndex) stickyDiskOwner(id store.SlotID, n *store.Node) string {
 	return ""
 }
 
-// formerGroupNames returns the names under which a group that must not run twice may still be
-// running. They are those of groups that the job no longer has, from an earlier version or from before a purge.
+// formerGroupNames returns the names under which a group that must not run twice may still
+// be running. They are those of groups that the job no longer has, from an earlier version
+// or from before a purge.
 func (ix *jobIndex) formerGroupNames(g *groupIndex) []string {
 	spec := g.spec()
 	if !spec.Exclusive() || g.perNode() {
@@ -68,7 +72,8 @@ func (ix *jobIndex) formerGroupNames(g *groupIndex) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(names)), stillInJob)
 }
 
-// copyUnderFormerName returns an alloc that may still run a slot's work under a former name of its group, or nil.
+// copyUnderFormerName returns an alloc that may still run a slot's work under a former name
+// of its group, or nil.
 func (ix *jobIndex) copyUnderFormerName(g *groupIndex, id store.SlotID) *store.Alloc {
 	for _, name := range g.formerNames {
 		if a := firstAssigned(ix.storedSlot(store.SlotID{Group: name, Index: id.Index})); a != nil {
@@ -88,7 +93,8 @@ func firstAssigned(slot *store.Slot) *store.Alloc {
 	return nil
 }
 
-// hasInheritableHome reports whether a slot of a dropped group has a home that one of the job's groups may yet take over.
+// hasInheritableHome reports whether a slot of a dropped group has a home that one of the job's
+// groups may yet take over.
 func (ix *jobIndex) hasInheritableHome(id store.SlotID) bool {
 	if !ix.hasVolumes || id.Run != "" {
 		return false
@@ -113,7 +119,8 @@ func (ix *jobIndex) renamedSlots(id store.SlotID) []store.SlotID {
 	return slots
 }
 
-// slotsWithHome returns, in order, the slots of a request's group that have a home. run is "" for a service.
+// slotsWithHome returns, in order, the slots of a request's group that have a home. run
+// is "" for a service.
 func slotsWithHome(state *store.State, req *placement.Request, run string) []store.SlotID {
 	if !req.Anchored() {
 		return nil
@@ -125,7 +132,8 @@ func slotsWithHome(state *store.State, req *placement.Request, run string) []sto
 		count = job.Spec().Group(group).GetCount() // The request may be the fallback's, with another count.
 	}
 
-	// A home may be on record under another group's name, so each index that has one is a candidate.
+	// A home may be on record under another group's name, so each index that
+	// has one is a candidate.
 	candidates := store.Set[store.SlotID]{}
 	for id := range job.Slots {
 		if id.Run == run && id.Group == group {
@@ -156,7 +164,8 @@ func slotsWaitingForHome(state *store.State, req *placement.Request, run string)
 	})
 }
 
-// explainHome says why a slot cannot be filled on the node that it must stay on, and what can be done.
+// explainHome says why a slot cannot be filled on the node that it must stay on,
+// and what can be done.
 func explainHome(ledger *placement.Ledger, state *store.State, req *placement.Request, id store.SlotID) *pb.Waiting {
 	job := req.Job
 	home := homeOf(state, req, id)

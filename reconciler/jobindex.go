@@ -30,7 +30,8 @@ type jobIndex struct {
 
 	groups map[groupID]*groupIndex
 
-	// unindexed holds slots that have yet to be diffed. There may be very many, so a refresh takes a bounded number.
+	// unindexed holds slots that have yet to be diffed. There may be very many, so a refresh
+	// takes a bounded number.
 	unindexed []store.SlotID
 	// dirtySlots holds the slots that the next refresh must diff again.
 	dirtySlots store.Set[store.SlotID]
@@ -39,9 +40,11 @@ type jobIndex struct {
 	pendingUpdates orderedSet[store.SlotID]
 	// failingDeployment holds the slots that fail the deployment.
 	failingDeployment orderedSet[store.SlotID]
-	// retained holds the slots that the job no longer has, and whose allocs serve on until others do.
+	// retained holds the slots that the job no longer has, and whose allocs
+	// serve on until others do.
 	retained orderedSet[store.SlotID]
-	// inheritableHomes holds the slots of dropped groups whose homes another group may yet take over. Each refresh diffs them.
+	// inheritableHomes holds the slots of dropped groups whose homes another group may yet take
+	// over. Each refresh diffs them.
 	inheritableHomes orderedSet[store.SlotID]
 
 	// blocked holds the groups that the last pass found no room for.
@@ -49,7 +52,8 @@ type jobIndex struct {
 	// blockedPerNode holds the groups that have a slot in the state slotNoRoomOnNode.
 	blockedPerNode store.Set[*groupIndex]
 
-	// These are only for a batch job. periodic is nil if it has no schedule, and upstreamJobs are those in its after block.
+	// These are only for a batch job. periodic is nil if it has no schedule, and upstreamJobs are
+	// those in its after block.
 	periodic     *schedule.Periodic
 	upstreamJobs []store.JobKey
 	backlog
@@ -59,13 +63,15 @@ type jobIndex struct {
 	versionDiffs map[groupVersion]versionDiff
 }
 
-// indexInputs is what the diff of every slot of a job depends on. When it changes, the index is built anew.
+// indexInputs is what the diff of every slot of a job depends on. When it changes, the
+// index is built anew.
 type indexInputs struct {
 	jobID    string
 	change   uint32
 	version  uint32
 	promoted bool
-	// keptVersions counts the job's versions, because an alloc whose version has been pruned counts as outdated.
+	// keptVersions counts the job's versions, because an alloc whose version has been
+	// pruned counts as outdated.
 	keptVersions int
 
 	// The rest describe the deployment of this change.
@@ -132,7 +138,8 @@ func (ix *jobIndex) initService() {
 		g.versionGuard = ix.guardOf(g)
 	}
 
-	// A slot that has no alloc on record is still not fresh if it has a home, an orphan or a remnant.
+	// A slot that has no alloc on record is still not fresh if it has a home, an
+	// orphan or a remnant.
 	ix.unindexed = slices.AppendSeq(ix.unindexed, ix.state.HomeSlots(job.Key))
 	for id := range ix.state.UntrackedSlots(job.Key) {
 		if id.Run == "" {
@@ -175,7 +182,8 @@ func (ix *jobIndex) addGroup(run *runIndex, version *pb.Version, group *pb.Group
 	return g
 }
 
-// validFor reports whether the index can be brought up to date with the job by diffing the slots that have changed.
+// validFor reports whether the index can be brought up to date with the job by diffing the
+// slots that have changed.
 func (ix *jobIndex) validFor(job *store.Job) bool {
 	return !ix.invalid && ix.inputs == indexInputsOf(job)
 }
@@ -282,7 +290,8 @@ func (ix *jobIndex) indexNewSlots(limit int, setAlarm alarmFunc) bool {
 	}
 }
 
-// indexFreshSlots updates the state of the fresh slots: those of a run once, when it is opened, and those of a service each time.
+// indexFreshSlots updates the state of the fresh slots: those of a run once, when it is opened, and
+// those of a service each time.
 func (ix *jobIndex) indexFreshSlots(setAlarm alarmFunc) {
 	if !ix.job.Spec().Batch() {
 		for _, g := range ix.groups {

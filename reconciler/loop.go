@@ -113,5 +113,6 @@ func (r *reconciler) logFailure(plan Plan, err error) {
 	r.lastErrorLog = time.Now()
 }
 
-// wallClock drops a time's monotonic reading, which would hide from the planner that the clock has been set.
+// wallClock drops a time's monotonic reading, which would hide from the planner that
+// the clock has been set.
 func wallClock(t time.Time) time.Time { return t.Round(0) }

@@ -149,7 +149,8 @@ func (o *observer) retryAllWaiting() {
 
 // offerFreedRoom wakes the jobs that may fit on the nodes where room has been given up.
 func (o *observer) offerFreedRoom() {
-	// A job whose index is still being built is on no wait list yet, but may have found slots with no room.
+	// A job whose index is still being built is on no wait list yet, but may have
+	// found slots with no room.
 	for job := range o.perNodeJobs {
 		if ix := o.indexes[job]; len(ix.unindexed) > 0 {
 			for node := range o.delta.Freed {

@@ -17,9 +17,11 @@ import (
 const (
 	// maxStartWait is the longest that any run waits before it is reported.
 	maxStartWait = time.Hour
-	// minScheduledWait is the shortest for a scheduled run, so that an election does not get a frequent schedule reported.
+	// minScheduledWait is the shortest for a scheduled run, so that an election does not get a
+	// frequent schedule reported.
 	minScheduledWait = 5 * time.Second
-	// minUnscheduledWait is the shortest for any other run, which may have been launched just before a due time.
+	// minUnscheduledWait is the shortest for any other run, which may have been launched
+	// just before a due time.
 	minUnscheduledWait = time.Minute
 )
 
@@ -28,7 +30,8 @@ func (p *pass) reportOverdue() {
 	reasons := map[*placement.Request]string{}
 	reportedAny := false
 	for _, run := range p.runsToCheckForOverdue() {
-		// A run that a wrong clock has launched is not due yet, and must not hold up the reports of the others.
+		// A run that a wrong clock has launched is not due yet, and must not hold up the
+		// reports of the others.
 		if !tooFarAhead(run.Due.AsTime(), p.now, pb.LaunchLead) {
 			deadline, deadlineText := p.startDeadline(run)
 			if deadline.After(p.now) {
@@ -45,14 +48,16 @@ func (p *pass) reportOverdue() {
 			}
 		}
 
-		// The index does not move past a report, as its commit may fail. The schedule's record does that.
+		// The index does not move past a report, as its commit may fail. The
+		// schedule's record does that.
 		if !reportedAny {
 			p.overdueCheckedThrough = run.Number
 		}
 	}
 }
 
-// runsToCheckForOverdue returns the live runs that have been neither reported nor found to need no report.
+// runsToCheckForOverdue returns the live runs that have been neither reported nor
+// found to need no report.
 func (p *pass) runsToCheckForOverdue() []*store.Run {
 	live := p.job.LiveRuns()
 	checkedThrough := max(p.overdueCheckedThrough, p.job.Schedule.GetOverdueThrough())
@@ -74,7 +79,8 @@ func (p *pass) startDeadline(run *store.Run) (time.Time, string) {
 
 		nextDue := p.periodic.Next(waitingSince.Add(-offset))
 		deadline := nextDue.Add(offset)
-		// With overlap = "replace" the next run cancels this one at that very time, so the report cannot wait.
+		// With overlap = "replace" the next run cancels this one at that very time, so
+		// the report cannot wait.
 		if p.job.Spec().Periodic.Overlap != pb.Periodic_replace {
 			deadline = latest(deadline, waitingSince.Add(minWait))
 		}
@@ -101,7 +107,8 @@ func hasStarted(run *store.Run) bool {
 	return false
 }
 
-// whyNotStarted says what a run waits for. reasons caches why requests fit nowhere, as each of those costs a look at every node.
+// whyNotStarted says what a run waits for. reasons caches why requests fit nowhere, as each of
+// those costs a look at every node.
 func (p *pass) whyNotStarted(run *store.Run, reasons map[*placement.Request]string) string {
 	if oldest := p.job.LiveRuns()[0]; p.runsOneAtATime() && oldest.Id != run.Id {
 		return fmt.Sprintf("it waits for run %.8s to end", oldest.Id)
@@ -123,7 +130,8 @@ func (p *pass) whyNotStarted(run *store.Run, reasons map[*placement.Request]stri
 	return "it waits behind older runs"
 }
 
-// firstAttempt returns the newest alloc of a run's first slot, if its node is to start it or has tried to. Otherwise it returns nil.
+// firstAttempt returns the newest alloc of a run's first slot, if its node is to start it or has
+// tried to. Otherwise it returns nil.
 func (p *pass) firstAttempt(run *store.Run) *store.Alloc {
 	slots := slices.SortedFunc(run.Slots(), store.SlotID.Compare)
 	if len(slots) == 0 {

@@ -23,7 +23,8 @@ type pass struct {
 	preview bool
 
 	change *store.Change
-	// deployment is the record as this pass will leave it. It is nil if the job has none, and gets none.
+	// deployment is the record as this pass will leave it. It is nil if the job has
+	// none, and gets none.
 	deployment *pb.Deployment
 	pickers    map[*placement.Request]*placement.Picker
 
@@ -31,7 +32,8 @@ type pass struct {
 	quotaUsed map[*groupIndex]int
 	// takenDown counts, by group, the slots that it makes unavailable.
 	takenDown map[*groupIndex]int
-	// disrupted holds the slots whose allocs it replaces, moves or restarts under the disruption budget.
+	// disrupted holds the slots whose allocs it replaces, moves or restarts under
+	// the disruption budget.
 	disrupted store.Set[store.SlotID]
 	// evicted holds the allocs of other jobs that it preempts.
 	evicted []*store.Alloc
@@ -44,7 +46,8 @@ type pass struct {
 	waiting []*pb.Waiting
 	// wakeTime is when the job needs its next pass even if nothing changes. It is zero for never.
 	wakeTime time.Time
-	// lostRoom says that the plan has taken room which the index counted on, so another pass is needed.
+	// lostRoom says that the plan has taken room which the index counted on, so
+	// another pass is needed.
 	lostRoom bool
 }
 
@@ -129,7 +132,8 @@ func (p *pass) changeOf(job store.JobKey) *store.Change {
 	return p.changes[job]
 }
 
-// keys returns about how many keys the pass has written. Evictions are in the changes of other jobs, so they are counted apart.
+// keys returns about how many keys the pass has written. Evictions are in the changes of other
+// jobs, so they are counted apart.
 func (p *pass) keys() int {
 	const keysPerEviction = 2
 	return p.change.Weight() + keysPerEviction*len(p.evicted)
@@ -140,7 +144,8 @@ func (p *pass) full() bool { return p.keys() >= p.keyLimit }
 // wakeAt has the job get another pass no later than a time.
 func (p *pass) wakeAt(at time.Time) { p.wakeTime = earliest(p.wakeTime, at) }
 
-// neededVersions returns the versions that must not be pruned because a slot may yet be given them, even if none has them now.
+// neededVersions returns the versions that must not be pruned because a slot may yet be given them,
+// even if none has them now.
 func (p *pass) neededVersions() []uint32 {
 	if p.job.Spec().Batch() {
 		return nil
@@ -158,7 +163,8 @@ func (p *pass) neededVersions() []uint32 {
 	return versions
 }
 
-// writePendingUpdates adds the slots' pending updates to the change, and reports whether they all fitted in.
+// writePendingUpdates adds the slots' pending updates to the change, and reports
+// whether they all fitted in.
 func (p *pass) writePendingUpdates() bool {
 	for id := range p.pendingUpdates.all {
 		if p.full() {

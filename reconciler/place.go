@@ -10,7 +10,8 @@ import (
 	"muster/store"
 )
 
-// This file gives slots their allocs: it chooses the version, has package placement find a node, and writes the record.
+// This file gives slots their allocs: it chooses the version, has package placement find a node,
+// and writes the record.
 
 // fillEmptySlots gives each of a group's empty slots an alloc, for as long as there is room.
 func (p *pass) fillEmptySlots(g *groupIndex) {
@@ -37,7 +38,8 @@ func (p *pass) fillEmptySlots(g *groupIndex) {
 	}
 }
 
-// fillSlot gives an empty slot an alloc of the best version that it may have and that fits. It reports whether one did.
+// fillSlot gives an empty slot an alloc of the best version that it may have and that fits. It
+// reports whether one did.
 func (p *pass) fillSlot(g *groupIndex, id store.SlotID) bool {
 	usual := g.requestOfSlot(id)
 	onFallback := usual != g.request
@@ -45,19 +47,23 @@ func (p *pass) fillSlot(g *groupIndex, id store.SlotID) bool {
 	// An empty slot is the best one to try a new version on, as no alloc has to stop for it.
 	triesNewVersion := onFallback && p.hasQuotaFor(g, id)
 	if triesNewVersion {
-		if placed := p.tryFill(g, g.request, id, pb.Placed_no_purpose); placed {
+		placed := p.tryFill(g, g.request, id, pb.Placed_no_purpose)
+		if placed {
 			p.useQuota(g, id)
 			return true
 		}
 	}
 
-	if placed := p.tryFill(g, usual, id, pb.Placed_no_purpose); placed {
+	placed := p.tryFill(g, usual, id, pb.Placed_no_purpose)
+	if placed {
 		return true
 	}
 
-	// With no room for the fallback there may be no old alloc to start a canary beside, so one starts alone.
+	// With no room for the fallback there may be no old alloc to start a canary beside,
+	// so one starts alone.
 	if onFallback && p.missingCanaries(g) > 0 {
-		if placed := p.tryFill(g, g.request, id, pb.Placed_canary); placed {
+		placed = p.tryFill(g, g.request, id, pb.Placed_canary)
+		if placed {
 			p.useQuota(g, id)
 			return true
 		}
@@ -67,7 +73,8 @@ func (p *pass) fillSlot(g *groupIndex, id store.SlotID) bool {
 	case id.Node == "":
 		g.noRoomToFill = cmp.Or(g.noRoomToFill, usual)
 	case triesNewVersion || len(p.perNodeRequests(g, id)) == 1:
-		// The slot's diff found room for a version that has just been tried, so this plan has taken that room.
+		// The slot's diff found room for a version that has just been tried, so this plan
+		// has taken that room.
 		p.dirtySlots.Add(id)
 		p.lostRoom = true
 	}
@@ -76,7 +83,8 @@ func (p *pass) fillSlot(g *groupIndex, id store.SlotID) bool {
 
 // tryFill places an alloc in an empty slot, and reports whether there was room.
 func (p *pass) tryFill(g *groupIndex, req *placement.Request, id store.SlotID, purpose pb.Placed_Purpose) bool {
-	// If another slot has found no room on any node, nor will this one. A slot with a home is tested by itself.
+	// If another slot has found no room on any node, nor will this one. A slot with a home
+	// is tested by itself.
 	if slices.Contains(g.unmetToFill.anywhere, req) && p.homeOf(req, id) == nil {
 		return false
 	}
@@ -99,7 +107,8 @@ func (p *pass) tryFill(g *groupIndex, req *placement.Request, id store.SlotID, p
 	return true
 }
 
-// findSpot finds a spot for a slot's next alloc. last is the alloc that it follows, or nil if that is to have no bearing.
+// findSpot finds a spot for a slot's next alloc. last is the alloc that it follows, or nil if that
+// is to have no bearing.
 func (p *pass) findSpot(req *placement.Request, id store.SlotID, last *store.Alloc) (placement.Spot, bool) {
 	if id.Node != "" {
 		return p.ledger.SpotOn(req, p.state.Node(id.Node), placement.WithEviction)
@@ -131,7 +140,8 @@ func (p *pass) findSpot(req *placement.Request, id store.SlotID, last *store.All
 	return p.pickers[req].Pick(avoid)
 }
 
-// freeSpotOnNodeOf returns a spot that needs no eviction on the node of an alloc. It returns false if a is nil, or its node is gone.
+// freeSpotOnNodeOf returns a spot that needs no eviction on the node of an alloc. It returns false
+// if a is nil, or its node is gone.
 func (p *pass) freeSpotOnNodeOf(req *placement.Request, a *store.Alloc) (placement.Spot, bool) {
 	if a == nil {
 		return placement.Spot{}, false
@@ -174,8 +184,8 @@ func (p *pass) place(req *placement.Request, id store.SlotID, spot placement.Spo
 	}
 }
 
-// attemptsSoFar returns the number of a slot's last attempt, and for a run's slot how often its work
-// has been started. Either the slot's record or its last alloc may be the one that knows.
+// attemptsSoFar returns the number of a slot's last attempt, and for a run's slot how often its
+// work has been started. Either the slot's record or its last alloc may be the one that knows.
 func (ix *jobIndex) attemptsSoFar(id store.SlotID) (attempts, starts uint32) {
 	slot := ix.storedSlot(id)
 	attempts, starts = slot.Record.GetAttempt(), slot.Record.GetStarts()
@@ -218,7 +228,8 @@ func (p *pass) replace(g *groupIndex, req *placement.Request, id store.SlotID, o
 	return true
 }
 
-// findReplacementSpot finds a spot for the alloc that replaces old, on the same node if it can. The ledger must have old released.
+// findReplacementSpot finds a spot for the alloc that replaces old, on the same node if it can. The
+// ledger must have old released.
 func (p *pass) findReplacementSpot(req *placement.Request, id store.SlotID, old *store.Alloc) (placement.Spot, bool) {
 	if p.homeOf(req, id) == nil {
 		if spot, fits := p.freeSpotOnNodeOf(req, old); fits {
@@ -232,7 +243,8 @@ func (p *pass) findReplacementSpot(req *placement.Request, id store.SlotID, old 
 	return p.findSpot(req, id, nil)
 }
 
-// mayOverlap reports whether an alloc for a request may run while an old one of its slot still does.
+// mayOverlap reports whether an alloc for a request may run while an old one of
+// its slot still does.
 func mayOverlap(req *placement.Request, old *store.Alloc) bool {
 	return !req.Group.Exclusive() && !old.Group().Exclusive()
 }

@@ -46,7 +46,8 @@ type Planner struct {
 	waiters map[string]*nodeWaiters
 
 	indexes map[store.JobKey]*jobIndex
-	// perNodeJobs holds the jobs that want a slot on each node now, and so must hear of every change to one.
+	// perNodeJobs holds the jobs that want a slot on each node now, and so must hear of
+	// every change to one.
 	perNodeJobs store.Set[store.JobKey]
 	// dependents holds, for each job, the jobs whose after blocks name it.
 	dependents map[store.JobKey]store.Set[store.JobKey]
@@ -55,7 +56,8 @@ type Planner struct {
 
 	// isolated holds the jobs whose changes could not be committed.
 	isolated map[store.JobKey]isolation
-	// retryingConflict says that the last plan was stale, and is being made again with the same limits.
+	// retryingConflict says that the last plan was stale, and is being made again
+	// with the same limits.
 	retryingConflict bool
 	// maxWriters is how many jobs the next plan may change.
 	maxWriters int
@@ -63,7 +65,8 @@ type Planner struct {
 	// planLimit and jobLimit are keysPerPlan and keysPerJob, unless a test lowers them.
 	planLimit int
 	jobLimit  int
-	// requestsTested counts the requests that wakeWaiters has tested against a node. Tests of its cost read it.
+	// requestsTested counts the requests that wakeWaiters has tested against a node. Tests
+	// of its cost read it.
 	requestsTested int
 }
 
@@ -102,7 +105,8 @@ func (p *Planner) Plan(state *store.State, delta *store.Delta, now time.Time, rn
 	return b.finish()
 }
 
-// Next returns when to plan again if nothing changes, or false for never. The zero time means at once.
+// Next returns when to plan again if nothing changes, or false for never. The
+// zero time means at once.
 func (p *Planner) Next() (time.Time, bool) {
 	if p.queue.len() > 0 {
 		return time.Time{}, true
@@ -122,7 +126,8 @@ type planBuilder struct {
 	// closed says that the plan is to take no further job, however many keys are left.
 	closed bool
 
-	// These jobs go back into the queue once the plan is made: at the front, at their own places, and at the back.
+	// These jobs go back into the queue once the plan is made: at the front, at their own
+	// places, and at the back.
 	requeueFront []queueItem
 	requeue      []queueItem
 	requeueBack  []queueItem
@@ -183,7 +188,8 @@ func (b *planBuilder) refreshIndex(job *store.Job, keyLimit int) (ix *jobIndex, 
 	return ix, complete
 }
 
-// runPass runs a job's pass and returns its change. It queues the job again if the pass has left work to do.
+// runPass runs a job's pass and returns its change. It queues the job again if the pass
+// has left work to do.
 func (b *planBuilder) runPass(item queueItem, ix *jobIndex, keyLimit int) *store.Change {
 	protectsVictims := b.draft.ledger.ProtectsVictims()
 	pass := newPass(ix, b.draft, keyLimit)

@@ -99,7 +99,8 @@ func Warnings(state *store.State, job *store.Job) []string {
 	return warnings
 }
 
-// canaryWarnings warns of each group whose canaries would find no room beside the allocs of the stored job.
+// canaryWarnings warns of each group whose canaries would find no room beside the
+// allocs of the stored job.
 func canaryWarnings(state *store.State, stored, job *store.Job) []string {
 	var warnings []string
 	ledger := placement.NewLedger(state)

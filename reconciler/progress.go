@@ -31,7 +31,8 @@ type deploymentStatus struct {
 	groupsIn [numPhases]int
 	// needsManualPromotion says that a group which awaits promotion does not have auto_promote.
 	needsManualPromotion bool
-	// guardLifted says that a group has just been proven, and that slots have been waiting for that.
+	// guardLifted says that a group has just been proven, and that slots have
+	// been waiting for that.
 	guardLifted bool
 }
 
@@ -55,7 +56,8 @@ func (p *pass) updateProgress() deploymentStatus {
 	return status
 }
 
-// countExpected returns how many slots a deployment waits for. It does not wait for those that wait for one certain node.
+// countExpected returns how many slots a deployment waits for. It does not wait for those that wait
+// for one certain node.
 func (g *groupIndex) countExpected() int {
 	return g.countWanted() - g.count(slotNoRoomOnNode, slotAwaitingNode)
 }
@@ -77,9 +79,11 @@ func (p *pass) updateGroupProgress(g *groupIndex, progress *pb.GroupProgress) ph
 	return current
 }
 
-// phaseOf returns a group's phase. onlyCanaries says that its rollout may not go beyond its canaries yet.
+// phaseOf returns a group's phase. onlyCanaries says that its rollout may not go
+// beyond its canaries yet.
 func (p *pass) phaseOf(g *groupIndex, progress *pb.GroupProgress, onlyCanaries bool) phase {
-	// A guarded version does not get through by the loss of all of its slots, nor past its promotion by the loss of the old allocs.
+	// A guarded version does not get through by the loss of all of its slots, nor past its
+	// promotion by the loss of the old allocs.
 	if g.guarded && g.size == 0 && slices.Contains(p.job.Record.ScaledGroups, progress.Name) {
 		return phasePaused
 	}
@@ -105,7 +109,8 @@ func (p *pass) phaseOf(g *groupIndex, progress *pb.GroupProgress, onlyCanaries b
 	return phaseRolling
 }
 
-// canariesHealthy reports whether the group has all the healthy canaries that it needs, or has slots for, and at least one.
+// canariesHealthy reports whether the group has all the healthy canaries that it needs, or has
+// slots for, and at least one.
 func (g *groupIndex) canariesHealthy(progress *pb.GroupProgress) bool {
 	healthy := g.count(slotCanaryHealthy)
 	if g.guarded {

@@ -18,7 +18,8 @@ type queueItem struct {
 	job      store.JobKey
 }
 
-// queueItemOf returns a job's place. Its age is that of its oldest live run, or else that of its current version.
+// queueItemOf returns a job's place. Its age is that of its oldest live run, or else that of
+// its current version.
 func queueItemOf(job *store.Job) queueItem {
 	item := queueItem{priority: job.Spec().Priority, since: job.Current().Time.AsTime(), job: job.Key}
 	if runs := job.LiveRuns(); len(runs) > 0 {

@@ -8,7 +8,8 @@ import (
 	"muster/store"
 )
 
-// This file decides which copy of a slot stays when a silent node is back, and its alloc has been replaced meanwhile.
+// This file decides which copy of a slot stays when a silent node is back, and its alloc has
+// been replaced meanwhile.
 
 // resolveDuplicates makes one decision among all of a slot's copies, if the node of one has
 // just come back. It returns the copies that stay: the winner, and any canary that waits.
@@ -42,7 +43,8 @@ func (d *slotDiffer) stopSurplus(a *store.Alloc, verdict pb.Intent_Verdict) {
 	d.diff.stops = append(d.diff.stops, store.Stop{Alloc: store.RefOf(a), Why: pb.Intent_surplus, Verdict: verdict})
 }
 
-// isWaitingCanary reports whether an alloc is a canary of a rollout that is held, and so is meant to be a second copy.
+// isWaitingCanary reports whether an alloc is a canary of a rollout that is held, and so is meant
+// to be a second copy.
 func (d *slotDiffer) isWaitingCanary(a *store.Alloc) bool {
 	return a.Placed.Purpose == pb.Placed_canary && d.rolloutHeld(d.group) && !d.outdated(d.group, a)
 }
@@ -57,7 +59,8 @@ func (d *slotDiffer) servesUntilTakeover(old, next *store.Alloc) bool {
 
 // compareCopies orders two copies with the one to keep first, and says what told them apart.
 func (d *slotDiffer) compareCopies(a, b *store.Alloc) (int, pb.Intent_Verdict) {
-	// A policy that names the copy to keep outranks health, but only between two copies of one version.
+	// A policy that names the copy to keep outranks health, but only between two
+	// copies of one version.
 	policy := d.group.spec().Disconnect.Reconcile
 	namesCopy := policy == pb.Disconnect_keep_original || policy == pb.Disconnect_keep_replacement
 	healthCounts := !namesCopy || d.outdated(d.group, a) != d.outdated(d.group, b)
@@ -70,7 +73,7 @@ func (d *slotDiffer) compareCopies(a, b *store.Alloc) (int, pb.Intent_Verdict) {
 		{verdict: pb.Intent_in_touch, holds: func(c *store.Alloc) bool { return !d.onSilentNode(c) }},
 		{verdict: pb.Intent_already_healthy, holds: func(c *store.Alloc) bool { return healthCounts && available(c) }},
 		{verdict: pb.Intent_current_version, holds: func(c *store.Alloc) bool { return !d.outdated(d.group, c) }},
-		{verdict: pb.Intent_already_running, holds: func(c *store.Alloc) bool { return c.Status.GetState() == pb.Status_running }},
+		{verdict: pb.Intent_already_running, holds: reportedRunning},
 		{verdict: pb.Intent_not_draining, holds: func(c *store.Alloc) bool { return d.drainOf(c) == nil }},
 	}
 	for _, rule := range rules {
@@ -102,5 +105,7 @@ func compareByPolicy(policy pb.Disconnect_Reconcile, a, b *store.Alloc) (int, pb
 		return cmp.Compare(b.Placed.Score, a.Placed.Score), pb.Intent_best_score
 	}
 }
+
+func reportedRunning(a *store.Alloc) bool { return a.Status.GetState() == pb.Status_running }
 
 func originalFirst(a, b *store.Alloc) int { return cmp.Compare(a.Placed.Attempt, b.Placed.Attempt) }

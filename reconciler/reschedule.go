@@ -8,9 +8,11 @@ import (
 	"muster/store"
 )
 
-// This file applies a group's reschedule block: whether and when a slot gets another alloc after one has failed.
+// This file applies a group's reschedule block: whether and when a slot gets another alloc
+// after one has failed.
 
-// recordFailure returns the record of a service's slot with the failure of its last alloc counted, and writes it if that is new.
+// recordFailure returns the record of a service's slot with the failure of its last alloc counted,
+// and writes it if that is new.
 func (d *slotDiffer) recordFailure() *pb.SlotRecord {
 	last := d.slot.Last()
 	if d.slot.Record.GetAttempt() == last.Placed.Attempt {
@@ -22,7 +24,8 @@ func (d *slotDiffer) recordFailure() *pb.SlotRecord {
 	return record
 }
 
-// mayRetry reports whether the record of a service's slot allows another attempt now. One from an earlier change has lapsed, and does.
+// mayRetry reports whether the record of a service's slot allows another attempt now. One from an
+// earlier change has lapsed, and does.
 func (d *slotDiffer) mayRetry(record *pb.SlotRecord) bool {
 	if record.Change != d.inputs.change {
 		return true

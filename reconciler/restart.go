@@ -15,8 +15,8 @@ import (
 // tasks once the alloc's intent grants that. It then judges the alloc's health
 // anew, so the slot is unavailable from the grant until it has recovered.
 
-// diffRestarts handles the requests to restart that a slot's copies have made.
-// Only the copy that serves must wait for the disruption budget. The slot loses nothing by the others.
+// diffRestarts handles the requests to restart that a slot's copies have made. Only the copy that
+// serves must wait for the disruption budget. The slot loses nothing by the others.
 func (d *slotDiffer) diffRestarts(copies []*store.Alloc) {
 	for _, a := range copies {
 		if !a.WantsRestart() || d.diff.stopsAlloc(a) || d.onSilentNode(a) {
@@ -38,8 +38,8 @@ func restartGrant(a *store.Alloc) store.Grant {
 	return store.Grant{Alloc: store.RefOf(a), Number: a.Status.InputRestart.Number}
 }
 
-// unrecoveredAlloc returns the alloc that did not come back from a restart for a changed
-// input. It returns nil if there is none, or if a later alloc has been healthy or has asked to restart.
+// unrecoveredAlloc returns the alloc that did not come back from a restart for a changed input. It
+// returns nil if there is none, or if a later alloc has been healthy or has asked to restart.
 func unrecoveredAlloc(slot *store.Slot) *store.Alloc {
 	for _, a := range slices.Backward(slot.Allocs) {
 		restart := a.Status.GetInputRestart()
@@ -85,7 +85,8 @@ func (p *pass) grantRestartsIn(g *groupIndex, slots *orderedSet[store.SlotID]) {
 	}
 }
 
-// updateRestartsHalted records in the deployment whether the group's restarts have stopped, and logs that once.
+// updateRestartsHalted records in the deployment whether the group's restarts have
+// stopped, and logs that once.
 func (p *pass) updateRestartsHalted(g *groupIndex, grantedAny bool) {
 	progress := p.deployment.Group(g.name())
 	if progress == nil {
@@ -102,14 +103,16 @@ func (p *pass) updateRestartsHalted(g *groupIndex, grantedAny bool) {
 	}
 }
 
-// whyRestartsHalted says why the allocs that wait to restart will not get to soon, or returns "" if they may.
+// whyRestartsHalted says why the allocs that wait to restart will not get to soon, or
+// returns "" if they may.
 func (p *pass) whyRestartsHalted(g *groupIndex) string {
 	if id, ok := g.unrecovered.first(); ok {
 		cause := cmp.Or(unrecoveredAlloc(p.job.Slots[id]).Cause(), "it is unhealthy")
 		return fmt.Sprintf("%s did not recover from its restart: %s", p.job.SlotName(id), cause)
 	}
 
-	// Otherwise they have stopped if the whole budget goes to slots that will stay down for a while.
+	// Otherwise they have stopped if the whole budget goes to slots that will
+	// stay down for a while.
 	lastingStates := []slotState{slotGaveUp, slotBackingOff, slotAwaitingNode}
 	down := g.count(lastingStates...)
 	if g.noRoomToFill != nil {

@@ -33,8 +33,9 @@ func (d *slotDiffer) mayRetain(a *store.Alloc) bool {
 	return available(a) && d.isOldVersion(g, a.Version())
 }
 
-// hasUnprovenReplacement reports whether a group that may take the place of an alloc's dropped
-// group has yet to work. One that was there beside it, in the alloc's own version, does not take its place.
+// hasUnprovenReplacement reports whether a group that may take the place of an alloc's
+// dropped group has yet to work. One that was there beside it, in the alloc's own version,
+// does not take its place.
 func (ix *jobIndex) hasUnprovenReplacement(a *store.Alloc) bool {
 	oldSpec := ix.job.Versions[a.Version()].Spec
 	for _, g := range ix.groups {
@@ -74,7 +75,8 @@ func (p *pass) stopRetained() {
 	}
 }
 
-// needsRetainedRoom reports whether a group that retained allocs may be waiting for has no room, and could fit if it had more.
+// needsRetainedRoom reports whether a group that retained allocs may be waiting for has no room,
+// and could fit if it had more.
 func (p *pass) needsRetainedRoom(g *groupIndex) bool {
 	awaited := g.hasYetToWork() || g.guarded
 	if !awaited || g.noRoomToFill == nil {

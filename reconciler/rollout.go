@@ -5,7 +5,8 @@ import (
 	"muster/store"
 )
 
-// This file takes a group's outdated allocs to the current version: first canaries, if it has any, and then the rest.
+// This file takes a group's outdated allocs to the current version: first canaries, if it has
+// any, and then the rest.
 
 // advanceRollout takes the next step that the group's rollout allows.
 func (p *pass) advanceRollout(g *groupIndex) {
@@ -20,7 +21,8 @@ func (p *pass) advanceRollout(g *groupIndex) {
 	}
 }
 
-// missingCanaries counts the canaries that the deployment lacks. One with no old alloc beside it still counts as there.
+// missingCanaries counts the canaries that the deployment lacks. One with no old alloc beside it
+// still counts as there.
 func (p *pass) missingCanaries(g *groupIndex) int {
 	if !p.deployment.Active() || !p.rolloutHeld(g) {
 		return 0
@@ -31,7 +33,8 @@ func (p *pass) missingCanaries(g *groupIndex) int {
 
 // startCanaries starts the new version beside the old, in as many slots as the deployment asks.
 func (p *pass) startCanaries(g *groupIndex) {
-	// A canary on a silent node is replaced in its own slot, so that its return does not make one too many.
+	// A canary on a silent node is replaced in its own slot, so that its return does
+	// not make one too many.
 	silentCanaries := g.countFlag(flagUsesQuota) - g.countFlag(flagOnNewVersion) - g.count(slotCanaryStarting, slotCanaryHealthy)
 
 	for id := range g.slotsIn(slotOutdatedHealthy, slotOutdatedWarming, slotOutdatedDown) {
@@ -74,7 +77,8 @@ func (p *pass) startFallbacks(g *groupIndex) {
 	}
 }
 
-// updateOutdated updates outdated allocs, as fast as the disruption budget and the version guard allow.
+// updateOutdated updates outdated allocs, as fast as the disruption budget and the
+// version guard allow.
 //
 // An alloc that is down serves nobody, so it goes first, and waits for neither
 // the budget nor the stagger. One on a drained node is left to its migration.
@@ -106,7 +110,8 @@ func (p *pass) updateOutdated(g *groupIndex) {
 	g.rolloutBlocked = g.noRoomToUpdate != nil
 }
 
-// updateSlot takes a slot's alloc to the current version, in place if only its checks differ. It reports false if there is no room.
+// updateSlot takes a slot's alloc to the current version, in place if only its checks differ. It
+// reports false if there is no room.
 func (p *pass) updateSlot(g *groupIndex, id store.SlotID) bool {
 	old := p.diffSlot(id).primary
 	if p.mustReplace(g, old) {

@@ -13,7 +13,8 @@ import (
 const (
 	// keepAllocsOfRuns is how many ended runs keep their allocs, and so their whole logs.
 	keepAllocsOfRuns = 10
-	// followGrace is how long nothing of an ended run is deleted, so that those who follow it see its end.
+	// followGrace is how long nothing of an ended run is deleted, so that those who
+	// follow it see its end.
 	followGrace = 5 * time.Second
 )
 
@@ -44,7 +45,8 @@ func (p *pass) pruneRun(run *store.Run, dropRecord bool) {
 		return
 	}
 
-	// A run that seems to have ended in the future was ended by a clock that was ahead, and gets no grace.
+	// A run that seems to have ended in the future was ended by a clock that was
+	// ahead, and gets no grace.
 	graceEnd := pb.AsTime(run.Ended).Add(followGrace)
 	if graceEnd.After(p.now) && graceEnd.Sub(p.now) <= followGrace {
 		p.wakeAt(graceEnd)
@@ -61,7 +63,8 @@ func (p *pass) pruneRun(run *store.Run, dropRecord bool) {
 	}
 }
 
-// awaitedPolicy says what to do about a run that has an alloc whose result may yet come in, as a lost one's may.
+// awaitedPolicy says what to do about a run that has an alloc whose result may yet come in,
+// as a lost one's may.
 type awaitedPolicy int
 
 const (
@@ -69,7 +72,8 @@ const (
 	dropAwaited
 )
 
-// collectRun deletes a run's allocs and slot records, as many as fit in the pass, and reports whether that was all of them.
+// collectRun deletes a run's allocs and slot records, as many as fit in the pass, and reports
+// whether that was all of them.
 func (p *pass) collectRun(run *store.Run, policy awaitedPolicy) bool {
 	var ids []store.SlotID
 	all := true

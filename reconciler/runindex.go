@@ -15,7 +15,8 @@ import (
 // order, as the runs ahead of them get under way. The open runs that have had no
 // alloc yet are the lookahead.
 
-// lookaheadTarget is about how many groups the lookahead holds, or for a per-node job how many slots. It is enough to fill a pass.
+// lookaheadTarget is about how many groups the lookahead holds, or for a per-node job how many
+// slots. It is enough to fill a pass.
 const lookaheadTarget = keysPerJob
 
 // runIndex is one live run in a job's index.
@@ -23,7 +24,8 @@ type runIndex struct {
 	*store.Run
 	// groups is nil until the run is opened.
 	groups []*groupIndex
-	// lookaheadShare is what the run adds to backlog.lookaheadSize. It is zero if the run is not in the lookahead.
+	// lookaheadShare is what the run adds to backlog.lookaheadSize. It is zero if the run is
+	// not in the lookahead.
 	lookaheadShare int
 }
 
@@ -46,11 +48,13 @@ type backlog struct {
 
 	// cancelThrough is the schedule's field of that name, as the index last saw it.
 	cancelThrough uint32
-	// overdueCheckedThrough is the number of a run up to which none needs to be reported as overdue.
+	// overdueCheckedThrough is the number of a run up to which none needs to be
+	// reported as overdue.
 	overdueCheckedThrough uint32
 }
 
-// isRunRecord reports whether an id stands for a run's own record, and not for one of its slots. Such ids come in a delta.
+// isRunRecord reports whether an id stands for a run's own record, and not for one of its slots.
+// Such ids come in a delta.
 func isRunRecord(id store.SlotID) bool { return id.Group == "" }
 
 func (ix *jobIndex) addRun(run *store.Run) {
@@ -102,7 +106,8 @@ func (ix *jobIndex) versionForRun(run *store.Run, group string) *pb.Version {
 	return ix.job.Current()
 }
 
-// openNextRuns opens the oldest runs until the lookahead is large enough both to fill a pass and to explain why runs wait.
+// openNextRuns opens the oldest runs until the lookahead is large enough both to fill a pass and to
+// explain why runs wait.
 func (ix *jobIndex) openNextRuns() {
 	for ix.lookaheadSize < lookaheadTarget || ix.lookaheadRuns < explainedRuns {
 		r, ok := ix.unopenedRuns.first()
@@ -134,7 +139,8 @@ func (ix *jobIndex) updateUnplaced(r *runIndex) {
 	ix.unplacedRuns.setMember(r, slices.ContainsFunc(r.groups, waits))
 }
 
-// reloadChangedRuns indexes anew the runs whose records have changed, and those that the schedule has cancelled.
+// reloadChangedRuns indexes anew the runs whose records have changed, and those that the
+// schedule has cancelled.
 func (ix *jobIndex) reloadChangedRuns() {
 	changed := store.Set[string]{}
 	for id := range ix.dirtySlots {

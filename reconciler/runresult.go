@@ -45,7 +45,8 @@ func setStarted(record *pb.Run, run *store.Run) {
 	}
 }
 
-// setResults counts the slots that have a result and those that have succeeded, and keeps the worst results.
+// setResults counts the slots that have a result and those that have succeeded, and
+// keeps the worst results.
 func setResults(record *pb.Run, run *store.Run) {
 	record.Slots = 0
 	record.SlotsSucceeded = 0
@@ -99,7 +100,8 @@ func severity(state pb.Run_State) int {
 func setOutcome(record *pb.Run, run *store.Run) {
 	spec := run.Job.Versions[run.Version].GetSpec()
 
-	// The slots of a sealed run that have no result may have been done since the backup. They have no records, but are counted.
+	// The slots of a sealed run that have no result may have been done since the backup. They have
+	// no records, but are counted.
 	attempted := record.Slots
 	if run.Sealed && !spec.PerNode() {
 		record.Slots = max(attempted, spec.Slots(), run.Run.Slots)
@@ -134,7 +136,8 @@ func describeWorstResult(record *pb.Run) string {
 	if record.Slots == 1 {
 		return worst.Cause
 	}
-	return fmt.Sprintf("%d of %d did not succeed; %s: %s", record.Slots-record.SlotsSucceeded, record.Slots, worst.Slot, worst.Cause)
+	unsuccessful := record.Slots - record.SlotsSucceeded
+	return fmt.Sprintf("%d of %d did not succeed; %s: %s", unsuccessful, record.Slots, worst.Slot, worst.Cause)
 }
 
 // resultOf returns how a slot's work last ended, or nil if it never began.
@@ -148,8 +151,8 @@ func resultOf(slot *store.Slot) *pb.Result {
 	return nil
 }
 
-// decidingAlloc returns the alloc that has a slot's result: the one that completed,
-// or else the last that was claimed. It returns nil if that one has been collected, or there is none.
+// decidingAlloc returns the alloc that has a slot's result: the one that completed, or else the
+// last that was claimed. It returns nil if that one has been collected, or there is none.
 func decidingAlloc(slot *store.Slot) *store.Alloc {
 	if a := completedAlloc(slot); a != nil {
 		return a

@@ -82,7 +82,8 @@ func (p *pass) endRuns() {
 	}
 }
 
-// endRunIfOver ends a run that has all its results, or corrects one that was lost. It reports whether the run needs either.
+// endRunIfOver ends a run that has all its results, or corrects one that was lost. It reports
+// whether the run needs either.
 func (p *pass) endRunIfOver(id string) bool {
 	run := p.state.Run(id)
 	if run == nil || !p.hasAllResults(run) {
@@ -106,7 +107,8 @@ func (p *pass) endRunIfOver(id string) bool {
 	return true
 }
 
-// hasAllResults reports whether a live run has nothing left to do, or a lost one may have had a result come in late.
+// hasAllResults reports whether a live run has nothing left to do, or a lost one may have had a
+// result come in late.
 func (p *pass) hasAllResults(run *store.Run) bool {
 	if !run.Live() {
 		return run.State == pb.Run_lost && run.HasSlots()
@@ -117,14 +119,15 @@ func (p *pass) hasAllResults(run *store.Run) bool {
 	return !p.unopenedRuns.has(r) && !slices.ContainsFunc(r.groups, unfinished)
 }
 
-// mayTakeBack reports whether a run was called off before its due time, and can go without
-// leaving a record. It cannot if any of its work has begun, or the job's schedule has gone on meanwhile.
+// mayTakeBack reports whether a run was called off before its due time, and can go without leaving
+// a record. It cannot if any of its work has begun, or the job's schedule has gone on meanwhile.
 func (p *pass) mayTakeBack(run *store.Run, record *pb.Run) bool {
 	neverBegan := run.Live() && run.Withdrawn && record.Slots == 0
 	return neverBegan && p.launchesSuspended() && run.Due.AsTime().Equal(p.job.Schedule.GetSettled().AsTime())
 }
 
-// takeBack deletes a run, and makes its due time one that has not had a run. That may take several passes.
+// takeBack deletes a run, and makes its due time one that has not had a run. That may
+// take several passes.
 func (p *pass) takeBack(run *store.Run) {
 	collected := p.collectRun(run, keepAwaited)
 	if collected {

@@ -93,7 +93,8 @@ func (p *pass) catchUp(settled, next, until time.Time) {
 	tooLate := until.Add(-lateLimit - time.Nanosecond) // This is the last instant that is beyond the limit.
 	keep := catchUpLimit(spec.CatchUp)
 
-	// After the clock has been set back, later due times may have had their runs. That leaves nothing to catch up.
+	// After the clock has been set back, later due times may have had their runs. That leaves
+	// nothing to catch up.
 	if spent := p.firstSpentAfter(next); !spent.IsZero() && !spent.After(until) {
 		until = spent.Add(-time.Millisecond)
 		tooLate = earliest(tooLate, until)
@@ -142,7 +143,8 @@ func (p *pass) settleSpan(settled time.Time, span schedule.Span, whyMissed strin
 	return settled
 }
 
-// recordUnlaunched completes and writes the one record that stands for a span's older due times. run has its state already.
+// recordUnlaunched completes and writes the one record that stands for a span's older due times.
+// run has its state already.
 func (p *pass) recordUnlaunched(span schedule.Span, run *pb.Run, why string) {
 	run.Trigger = pb.Run_schedule
 	run.Cause = describeOlder(span) + " passed " + why

@@ -46,14 +46,17 @@ type slotFlag int
 const (
 	// flagUnavailable marks a slot that counts against the disruption budget.
 	flagUnavailable slotFlag = iota
-	// flagWarming marks a slot that is unavailable although its alloc serves, as it has yet to do so for min_healthy_time.
+	// flagWarming marks a slot that is unavailable although its alloc serves, as it has yet to do
+	// so for min_healthy_time.
 	flagWarming
-	// flagOnNewVersion marks a slot that has been given over to a guarded version, and keeps that version.
+	// flagOnNewVersion marks a slot that has been given over to a guarded version,
+	// and keeps that version.
 	flagOnNewVersion
 	// flagUsesQuota marks a slot that counts against the quota of a guarded version. It is on
 	// that version, is about to be, or has an alloc of it beside an old one.
 	flagUsesQuota
-	// flagUnsettled marks a slot that waits for an alloc, or for the first verdict on its alloc's health.
+	// flagUnsettled marks a slot that waits for an alloc, or for the first verdict
+	// on its alloc's health.
 	flagUnsettled
 
 	numSlotFlags

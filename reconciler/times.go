@@ -23,7 +23,8 @@ func latest(a, b time.Time) time.Time {
 	return b
 }
 
-// earliest returns the earlier of a deadline so far, which is zero if there is none yet, and another.
+// earliest returns the earlier of a deadline so far, which is zero if there is
+// none yet, and another.
 func earliest(soFar, other time.Time) time.Time {
 	if soFar.IsZero() || other.Before(soFar) {
 		return other

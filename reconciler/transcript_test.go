@@ -16,372 +16,456 @@ import (
 	"muster/store"
 )
 
-// TestTranscripts runs the stories in testdata. Each command is followed by what
-// the planner did about it; -rewrite writes that anew. The clock starts on
+// TestTranscripts runs the transcripts in testdata. Each command is followed by what
+// the planner did about it, and -rewrite writes that anew. The clock starts on
 // Monday 2030-01-07 at 09:00 UTC, and times are shown from the current one.
 //
-//	nodes NAME... [memory=] [dc=] [LABEL=]   join, or change
-//	run JOB [type=] [count=] [memory=] [cmd=] [groups=]
-//	                                          lines below go in each group, or after "job:" in the job, or after "task:" make the task
-//	equip NODE [drivers=] [allow=] [volumes=] [networks=] [cores=]
-//	holds JOB                                 what each alloc has been given
-//	stop|start|restart|promote|purge|pause|resume|trigger|why|runs|status JOB
-//	abandon JOB                               as start --abandon-data does
-//	revert JOB N, scale JOB N, cancel JOB N, preemption on|off, keep-versions N, keep-runs N
-//	silence|heal|flap|steady|cordon|undrain|remove NODE, drain NODE [deadline=]
-//	agents [SLOT...]                          do as they were told, once
-//	settle                                    the same, until nothing is left to do
-//	fail|finish|sicken|release SLOT[@NODE]
-//	begin SLOT, crash SLOT                    it runs and has no verdict yet; it is down and about to restart
-//	input JOB|SLOT                            a template has changed
-//	wait D, outage D, set-clock D, elect, collect JOB
+// Commands for jobs:
 //
-// Any command takes `quietly`, and purge, remove and release take `abandon-data`.
+//	run JOB [type=] [count=] [memory=] [cmd=] [groups=]
+//	        The lines below it go in each group. Those that begin with "job:" go
+//	        in the job, and those that begin with "task:" make the task.
+//	stop|start|restart|promote|purge|pause|resume|trigger JOB
+//	revert JOB VERSION, scale JOB COUNT, cancel JOB RUN
+//	abandon JOB                 Do as start --abandon-data does.
+//	collect JOB                 Delete every alloc that has ended.
+//	why|runs|status JOB
+//	holds JOB                   Show what each alloc has been given.
+//
+// For nodes:
+//
+//	nodes NAME... [memory=] [dc=] [LABEL=]
+//	                            Join, or change.
+//	equip NODE... [drivers=] [allow=] [volumes=] [networks=] [cores=]
+//	silence|heal NODE...        Disconnect, or come back.
+//	flap|steady NODE...         Begin or cease to count as flapping.
+//	cordon|undrain|remove NODE..., drain NODE... [deadline=]
+//
+// For allocs, which are named SLOT or SLOT@NODE:
+//
+//	agents [ALLOC...]           The agents do as they were told, once.
+//	settle                      They do that until nothing is left to do.
+//	begin ALLOC...              It runs, and its health has no verdict yet.
+//	sicken ALLOC...             It runs, and is unhealthy.
+//	crash ALLOC...              It is down, and about to restart.
+//	fail|finish ALLOC...        It has ended.
+//	release ALLOC...            Do as alloc stop does.
+//	input JOB|ALLOC...          A template has changed.
+//
+// For the cluster:
+//
+//	reset                       Begin again with an empty cluster.
+//	wait DURATION               Time passes, and the planner sees each of its alarms.
+//	outage DURATION             Time passes with no leader.
+//	set-clock DURATION          The leader's clock jumps.
+//	elect
+//	preemption on|off, keep-versions N, keep-runs N
+//
+// Any command takes `quietly`, which hides its output. purge, remove and release
+// take `abandon-data`.
 func TestTranscripts(t *testing.T) {
 	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
-		var s *story
+		var tc *testCluster
 		datadriven.RunTest(t, path, func(t *testing.T, d *datadriven.TestData) string {
-			if s == nil || d.Cmd == "reset" {
-				s = &story{world: newWorld(t)}
-				s.seen = func(plan Plan) { s.out = append(s.out, s.describe(plan)...) }
+			if tc == nil || d.Cmd == "reset" {
+				tc = newTestCluster(t)
 			}
-			s.t, s.out, s.words, s.options = t, nil, nil, map[string]string{}
-			s.abandon = d.HasArg("abandon-data")
-			for _, arg := range d.CmdArgs {
-				if len(arg.Vals) > 0 {
-					s.options[arg.Key] = strings.Join(arg.Vals, ",")
-				} else if arg.Key != "quietly" && arg.Key != "abandon-data" {
-					s.words = append(s.words, arg.Key)
-				}
-			}
-			if err := s.do(d.Cmd, d.Input); err != nil {
+			tc.t = t
+			cmd := parseCommand(tc, d)
+			tc.beforeCommit = func(plan Plan) { cmd.out = append(cmd.out, tc.describePlan(plan)...) }
+
+			if err := cmd.run(); err != nil {
 				return "error: " + err.Error()
 			}
-			s.reconcile()
-			if s.checkAtRest(); d.HasArg("quietly") {
+			tc.reconcile()
+			tc.checkAtRest()
+
+			if d.HasArg("quietly") {
 				return ""
 			}
-			return strings.Join(s.out, "\n")
+			return strings.Join(cmd.out, "\n")
 		})
 	})
 }
 
-type story struct {
-	*world
-	words   []string
-	options map[string]string
-	abandon bool
-	out     []string
+// command is one command of a transcript.
+type command struct {
+	*testCluster
+	name string
+	args []string
+	// options holds the arguments of the form KEY=VALUE that have not been used yet.
+	options     map[string]string
+	abandonData bool
+	input       string
+	out         lines
 }
 
-func (s *story) say(format string, args ...any) { s.out = append(s.out, fmt.Sprintf(format, args...)) }
-
-func (s *story) option(name, fallback string) string {
-	defer delete(s.options, name)
-	return cmp.Or(s.options[name], fallback)
+func parseCommand(tc *testCluster, d *datadriven.TestData) *command {
+	cmd := &command{testCluster: tc, name: d.Cmd, options: map[string]string{}, input: d.Input}
+	for _, arg := range d.CmdArgs {
+		switch {
+		case len(arg.Vals) > 0:
+			cmd.options[arg.Key] = strings.Join(arg.Vals, ",")
+		case arg.Key == "abandon-data":
+			cmd.abandonData = true
+		case arg.Key != "quietly":
+			cmd.args = append(cmd.args, arg.Key)
+		}
+	}
+	return cmd
 }
 
-func (s *story) number(text string) int {
-	n, err := strconv.Atoi(text)
-	s.must(err)
-	return n
+// takeOption removes an option and returns its value.
+func (cmd *command) takeOption(name, byDefault string) string {
+	value := cmd.options[name]
+	delete(cmd.options, name)
+	return cmp.Or(value, byDefault)
 }
 
-func (s *story) duration(text string) time.Duration {
+func (cmd *command) takeList(name, byDefault string) []string {
+	return strings.FieldsFunc(cmd.takeOption(name, byDefault), func(r rune) bool { return r == ',' })
+}
+
+func (cmd *command) number(text string) uint32 {
+	n, err := strconv.ParseUint(text, 10, 32)
+	cmd.must(err)
+	return uint32(n)
+}
+
+func (cmd *command) duration(text string) time.Duration {
 	d, err := time.ParseDuration(text)
-	s.must(err)
+	cmd.must(err)
 	return d
 }
 
-func is(name string) func(*store.Alloc) bool {
-	return func(a *store.Alloc) bool {
-		slot := a.Job.SlotName(a.Slot())
-		return name == slot || name == slot+"@"+a.Placed.Node
+// run carries out the command. It returns the error that a user would be shown, if any.
+func (cmd *command) run() error {
+	if action := cmd.jobAction(); action != nil {
+		return cmd.changeJob(cmd.args[0], action)
 	}
+	if apply := cmd.nodeAction(); apply != nil {
+		return cmd.forEachArg(apply)
+	}
+	if apply := cmd.allocAction(); apply != nil {
+		return cmd.forEachArg(apply)
+	}
+
+	switch cmd.name {
+	case "run":
+		return cmd.submitJob()
+	case "why":
+		cmd.showWaiting()
+	case "holds":
+		cmd.showResources()
+	case "runs":
+		cmd.showRuns()
+	case "status":
+		cmd.showStatus()
+	case "agents":
+		cmd.runAgents(func(a *store.Alloc) bool {
+			return len(cmd.args) == 0 || slices.ContainsFunc(cmd.args, func(name string) bool { return isNamed(a, name) })
+		})
+	case "settle":
+		cmd.settle()
+	case "wait":
+		cmd.wait(cmd.duration(cmd.args[0]))
+	case "set-clock":
+		cmd.now = cmd.now.Add(cmd.duration(cmd.args[0]))
+	case "outage":
+		cmd.now = cmd.now.Add(cmd.duration(cmd.args[0]))
+		cmd.elect()
+	case "elect":
+		cmd.elect()
+	case "preemption":
+		cmd.must(cmd.UpdateSettings(&pb.Settings{Preemption: new(cmd.args[0] == "on")}))
+	case "keep-versions":
+		cmd.must(cmd.UpdateSettings(&pb.Settings{KeepVersions: cmd.number(cmd.args[0])}))
+	case "keep-runs":
+		cmd.must(cmd.UpdateSettings(&pb.Settings{KeepRuns: cmd.number(cmd.args[0])}))
+	case "reset":
+		// The caller has made a new cluster.
+	default:
+		cmd.t.Fatalf("there is no command %q", cmd.name)
+	}
+	return nil
 }
 
-// find returns the newest alloc of that name that is in its node's set.
-func (s *story) find(name string) (newest *store.Alloc) {
-	for _, a := range s.allocs() {
-		if is(name)(a) && a.Assigned() && (newest == nil || cmp.Or(a.Placed.Time.AsTime().Compare(newest.Placed.Time.AsTime()), cmp.Compare(a.Placed.Attempt, newest.Placed.Attempt)) > 0) {
-			newest = a
+func (cmd *command) forEachArg(apply func(name string) error) error {
+	for _, name := range cmd.args {
+		if err := apply(name); err != nil {
+			return err
 		}
 	}
-	if newest == nil {
-		s.t.Fatalf("there is no live alloc %s", name)
-	}
-	return newest
+	return nil
 }
 
-func (s *story) do(command, input string) error {
-	if act, ok := map[string]func(*store.Change) (pb.Receipt_Effect, error){
-		"stop": (*store.Change).StopJob, "start": (*store.Change).Start, "restart": (*store.Change).Restart,
+// Commands for jobs.
+
+// jobAction returns what the command does to the job that it names, or nil if
+// it is not such a command.
+func (cmd *command) jobAction() jobAction {
+	return map[string]jobAction{
+		"stop":    (*store.Change).StopJob,
+		"start":   (*store.Change).Start,
+		"restart": (*store.Change).Restart,
 		"promote": (*store.Change).Promote,
-		"purge":   func(c *store.Change) (pb.Receipt_Effect, error) { return c.PurgeJob(s.abandon) },
-		"scale":   func(c *store.Change) (pb.Receipt_Effect, error) { return c.Scale("", uint32(s.number(s.words[1]))) },
-		"abandon": func(c *store.Change) (pb.Receipt_Effect, error) {
-			for _, warning := range AbandonData(c) {
-				s.say("%s", warning)
-			}
-			return c.Start()
-		},
+		"purge":   func(c *store.Change) (pb.Receipt_Effect, error) { return c.PurgeJob(cmd.abandonData) },
 		"pause":   func(c *store.Change) (pb.Receipt_Effect, error) { return c.Pause(true) },
 		"resume":  func(c *store.Change) (pb.Receipt_Effect, error) { return c.Pause(false) },
 		"trigger": func(c *store.Change) (pb.Receipt_Effect, error) { return c.Trigger(&pb.Run{Trigger: pb.Run_manual}) },
-		"revert": func(c *store.Change) (pb.Receipt_Effect, error) {
-			return c.Revert(s.Job(c.Key).Versions[uint32(s.number(s.words[1]))])
-		},
-		"cancel": func(c *store.Change) (pb.Receipt_Effect, error) {
-			runs := slices.Collect(s.Job(c.Key).NewestRuns())
-			return c.Cancel(runs[slices.IndexFunc(runs, func(r *store.Run) bool { return int(r.Number) == s.number(s.words[1]) })])
-		},
-		"collect": s.collectAll,
-	}[command]; ok {
-		return s.change(s.words[0], act)
-	}
-	switch command {
-	case "reset":
-	case "run":
-		return s.run(input)
-	case "equip":
-		s.editNode(s.words[0], func(r *pb.NodeRecord) { s.equip(r.Info) })
-	case "why", "runs", "status", "holds":
-		s.show(command, s.Job(keyOf(s.words[0])))
-	case "preemption":
-		s.must(s.UpdateSettings(&pb.Settings{Preemption: new(s.words[0] == "on")}))
-	case "keep-versions":
-		s.must(s.UpdateSettings(&pb.Settings{KeepVersions: uint32(s.number(s.words[0]))}))
-	case "keep-runs":
-		s.must(s.UpdateSettings(&pb.Settings{KeepRuns: uint32(s.number(s.words[0]))}))
-	case "wait":
-		s.wait(s.duration(s.words[0]))
-	case "set-clock":
-		s.now = s.now.Add(s.duration(s.words[0]))
-	case "outage":
-		s.now = s.now.Add(s.duration(s.words[0]))
-		s.elect()
-	case "elect":
-		s.elect()
-	case "settle":
-		s.settle()
-	case "agents":
-		s.obey(func(a *store.Alloc) bool {
-			return len(s.words) == 0 || slices.ContainsFunc(s.words, func(name string) bool { return is(name)(a) })
-		})
-	default:
-		memory, datacenter, deadline := s.number(s.option("memory", "1000")), s.option("dc", "dc1"), s.option("deadline", "1h")
-		for _, name := range s.words {
-			if err := s.doTo(name, command, uint32(memory), datacenter, s.duration(deadline)); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+		"scale":   func(c *store.Change) (pb.Receipt_Effect, error) { return c.Scale("", cmd.number(cmd.args[1])) },
+		"revert":  cmd.revert,
+		"cancel":  cmd.cancelRun,
+		"abandon": cmd.startAbandoningData,
+		"collect": cmd.collectEnded,
+	}[cmd.name]
 }
 
-func (s *story) equip(info *pb.NodeInfo) {
-	list := func(name, fallback string) []string {
-		return strings.FieldsFunc(s.option(name, fallback), func(r rune) bool { return r == ',' })
-	}
-	info.Drivers, info.Consents = list("drivers", "raw_exec,exec,docker"), list("allow", "")
-	info.Cores = info.Cores[:s.number(s.option("cores", "4"))]
-	info.HostVolumes, info.HostNetworks = map[string]*pb.HostVolume{}, map[string]string{}
-	for _, volume := range list("volumes", "") {
-		name, readOnly := strings.CutSuffix(volume, ":ro")
-		info.HostVolumes[name] = &pb.HostVolume{ReadOnly: readOnly}
-	}
-	for _, network := range list("networks", "") {
-		name, address, _ := strings.Cut(network, ":")
-		info.HostNetworks[name] = address
-	}
+// job returns the job that the command names.
+func (cmd *command) job() *store.Job { return cmd.Job(keyOf(cmd.args[0])) }
+
+func (cmd *command) revert(c *store.Change) (pb.Receipt_Effect, error) {
+	return c.Revert(cmd.job().Versions[cmd.number(cmd.args[1])])
 }
 
-func (s *story) doTo(name, command string, memory uint32, datacenter string, deadline time.Duration) error {
-	switch command {
-	case "nodes":
-		s.join(name, memory, datacenter, s.options)
-	case "silence":
-		s.silence(name)
-	case "heal":
-		s.heal(name)
-	case "cordon":
-		s.editNode(name, func(r *pb.NodeRecord) { r.Cordoned = true })
-	case "drain":
-		s.editNode(name, func(r *pb.NodeRecord) {
-			r.Drain = &pb.Drain{Began: pb.Time(s.now), Deadline: pb.Time(s.now.Add(deadline))}
-		})
-	case "undrain":
-		s.editNode(name, func(r *pb.NodeRecord) { r.Drain, r.Cordoned = nil, false })
-	case "remove":
-		return s.RemoveNode(name, s.now, store.Removal{Force: true, AbandonData: s.abandon})
-	case "fail":
-		s.report(s.find(name), pb.Status_failed, pb.Status_undecided)
-	case "finish":
-		s.report(s.find(name), pb.Status_complete, pb.Status_undecided)
-	case "sicken":
-		s.report(s.find(name), pb.Status_running, pb.Status_unhealthy)
-	case "release":
-		all := slices.DeleteFunc(s.allocs(), func(a *store.Alloc) bool { return !is(name)(a) })
-		a := slices.MaxFunc(all, func(a, b *store.Alloc) int { return cmp.Compare(a.Placed.Attempt, b.Placed.Attempt) })
-		if slices.ContainsFunc(all, (*store.Alloc).Assigned) {
-			a = s.find(name)
+func (cmd *command) cancelRun(c *store.Change) (pb.Receipt_Effect, error) {
+	for run := range cmd.job().NewestRuns() {
+		if run.Number == cmd.number(cmd.args[1]) {
+			return c.Cancel(run)
 		}
-		return s.change(a.Job.Key.Name, func(c *store.Change) (pb.Receipt_Effect, error) { return c.StopAlloc(a, s.abandon) })
-	case "flap", "steady":
-		s.editNode(name, func(r *pb.NodeRecord) { r.Flapping = command == "flap" })
-	case "crash":
-		s.report(s.find(name), pb.Status_pending, s.find(name).Status.Health)
-	case "begin":
-		s.report(s.find(name), pb.Status_running, pb.Status_undecided)
-	case "input":
-		for _, a := range s.allocs() {
-			if a.Wanted() && a.State() == pb.Alloc_running && (a.Job.Key.Name == name || is(name)(a)) {
-				s.changeInput(a)
-			}
-		}
-	default:
-		s.t.Fatalf("there is no command %q", command)
 	}
-	return nil
+	return pb.Receipt_no_effect, fmt.Errorf("there is no run %s", cmd.args[1])
 }
 
-func (s *story) run(input string) error {
-	j := jobFile{
-		name: s.words[0], kind: s.option("type", "service"), command: s.option("cmd", "first"),
-		count: s.number(s.option("count", "1")), memory: s.number(s.option("memory", "100")), groups: strings.Split(s.option("groups", "app"), ","),
-	}
-	for line := range strings.Lines(input + "\n") {
-		line = strings.NewReplacer("{ ", "{\n", " }", "\n}", "; ", "\n").Replace(line) // a block may have several settings on a line
-		if rest, ok := strings.CutPrefix(line, "job:"); ok {
-			j.job += rest
-		} else if rest, ok := strings.CutPrefix(line, "task:"); ok {
-			j.task += rest
-		} else {
-			j.group += line
-		}
-	}
-	warnings, err := s.submit(j)
-	for _, warning := range warnings {
-		s.say("warning: %s", warning)
-	}
-	return err
+func (cmd *command) startAbandoningData(c *store.Change) (pb.Receipt_Effect, error) {
+	cmd.out = append(cmd.out, AbandonData(c)...)
+	return c.Start()
 }
 
-// collectAll deletes every ended alloc, as a far more eager collector would.
-func (s *story) collectAll(c *store.Change) (pb.Receipt_Effect, error) {
-	for _, a := range s.allocs() {
+// collectEnded deletes every ended alloc, as a far more eager collector would.
+func (cmd *command) collectEnded(c *store.Change) (pb.Receipt_Effect, error) {
+	for _, a := range cmd.allocs() {
 		if a.Job.Key == c.Key && a.Ended() {
 			c.Collect = append(c.Collect, a.ID)
 		}
 	}
-	s.say("collected %s", textfmt.Count(len(c.Collect), "alloc"))
+	cmd.out.addf("collected %s", textfmt.Count(len(c.Collect), "alloc"))
 	return pb.Receipt_no_effect, nil
 }
 
-func (s *story) show(what string, job *store.Job) {
-	switch what {
-	case "why":
-		for _, w := range Explain(s.State, job) {
-			s.say("%d %s: %s", w.Count, w.Kind, w.Reason)
+func (cmd *command) submitJob() error {
+	j := jobFile{
+		name:    cmd.args[0],
+		kind:    cmd.takeOption("type", "service"),
+		groups:  cmd.takeList("groups", "app"),
+		count:   int(cmd.number(cmd.takeOption("count", "1"))),
+		command: cmd.takeOption("cmd", "first"),
+		memory:  int(cmd.number(cmd.takeOption("memory", "100"))),
+	}
+
+	// A transcript may put several settings of a block on one line, which HCL does not allow.
+	splitSettings := strings.NewReplacer("{ ", "{\n", " }", "\n}", "; ", "\n")
+	for line := range strings.Lines(cmd.input + "\n") {
+		line = splitSettings.Replace(line)
+		switch prefix, rest, _ := strings.Cut(line, ":"); prefix {
+		case "job":
+			j.jobHCL += rest
+		case "task":
+			j.taskHCL += rest
+		default:
+			j.groupHCL += line
 		}
-	case "holds":
-		for _, a := range s.allocs() {
-			if p := a.Placed; a.Job == job && a.Wanted() {
-				s.say("%s: %d MHz, %d MiB, cores %v, addresses %v", describeSlotOn(job, a.Slot(), p.Node), p.Cpu, p.Memory, p.Cores, p.Addresses)
-			}
+	}
+
+	warnings, err := cmd.submit(j)
+	for _, warning := range warnings {
+		cmd.out.addf("warning: %s", warning)
+	}
+	return err
+}
+
+func (cmd *command) showWaiting() {
+	for _, w := range Explain(cmd.State, cmd.job()) {
+		cmd.out.addf("%d %s: %s", w.Count, w.Kind, w.Reason)
+	}
+}
+
+func (cmd *command) showResources() {
+	for _, a := range cmd.allocs() {
+		if p := a.Placed; a.Job == cmd.job() && a.Wanted() {
+			cmd.out.addf("%s: %d MHz, %d MiB, cores %v, addresses %v", describeAlloc(a), p.Cpu, p.Memory, p.Cores, p.Addresses)
 		}
-		slices.Sort(s.out)
-	case "runs":
-		for r := range job.NewestRuns() {
-			s.out = append(s.out, s.describeRun(job.Key, r.Run))
+	}
+	slices.Sort(cmd.out)
+}
+
+func (cmd *command) showRuns() {
+	job := cmd.job()
+	for run := range job.NewestRuns() {
+		cmd.out = append(cmd.out, describeRun(job.Key, run.Run))
+	}
+}
+
+func (cmd *command) showStatus() {
+	job := cmd.job()
+	for _, a := range cmd.allocs() {
+		if a.Job == job && a.Assigned() {
+			line := fmt.Sprintf("%s on %s v%d %s %s", job.SlotName(a.Slot()), a.Placed.Node, a.Version(), a.State(), a.Cause())
+			cmd.out = append(cmd.out, strings.TrimSpace(line))
 		}
-	case "status":
-		for _, a := range s.allocs() {
-			if a.Job == job && a.Assigned() {
-				s.out = append(s.out, strings.TrimSpace(fmt.Sprintf("%s on %s v%d %s %s", job.SlotName(a.Slot()), a.Placed.Node, a.Version(), a.State(), a.Cause())))
-			}
+	}
+	slices.Sort(cmd.out)
+
+	if d := job.Deployment; d != nil {
+		cmd.out.addf("deployment of v%d %s", d.Version, d.State)
+	}
+}
+
+// Commands for nodes.
+
+// nodeAction returns what the command does to each node that it names, or nil if it
+// is not such a command.
+func (cmd *command) nodeAction() func(node string) error {
+	editing := func(edit func(*pb.NodeRecord)) func(string) error {
+		return infallible(func(node string) { cmd.editNode(node, edit) })
+	}
+
+	switch cmd.name {
+	case "nodes":
+		memory := cmd.number(cmd.takeOption("memory", "1000"))
+		datacenter := cmd.takeOption("dc", "dc1")
+		labels := cmd.options
+		return infallible(func(node string) { cmd.join(node, memory, datacenter, labels) })
+	case "equip":
+		return editing(cmd.takeOffers())
+	case "silence":
+		return infallible(cmd.disconnect)
+	case "heal":
+		return infallible(cmd.reconnect)
+	case "flap", "steady":
+		return editing(func(r *pb.NodeRecord) { r.Flapping = cmd.name == "flap" })
+	case "cordon":
+		return editing(func(r *pb.NodeRecord) { r.Cordoned = true })
+	case "drain":
+		deadline := cmd.now.Add(cmd.duration(cmd.takeOption("deadline", "1h")))
+		return editing(func(r *pb.NodeRecord) { r.Drain = &pb.Drain{Began: pb.Time(cmd.now), Deadline: pb.Time(deadline)} })
+	case "undrain":
+		return editing(func(r *pb.NodeRecord) {
+			r.Drain = nil
+			r.Cordoned = false
+		})
+	case "remove":
+		return func(node string) error {
+			return cmd.RemoveNode(node, cmd.now, store.Removal{Force: true, AbandonData: cmd.abandonData})
 		}
-		slices.Sort(s.out)
-		if d := job.Deployment; d != nil {
-			s.say("deployment of v%d %s", d.Version, d.State)
+	}
+	return nil
+}
+
+// infallible adapts an action that cannot be refused.
+func infallible(action func(name string)) func(string) error {
+	return func(name string) error {
+		action(name)
+		return nil
+	}
+}
+
+// takeOffers returns an edit that sets what a node offers, as the options of equip say.
+func (cmd *command) takeOffers() func(*pb.NodeRecord) {
+	drivers := cmd.takeList("drivers", "raw_exec,exec,docker")
+	consents := cmd.takeList("allow", "")
+	cores := cmd.number(cmd.takeOption("cores", "4"))
+
+	volumes := map[string]*pb.HostVolume{}
+	for _, volume := range cmd.takeList("volumes", "") {
+		name, readOnly := strings.CutSuffix(volume, ":ro")
+		volumes[name] = &pb.HostVolume{ReadOnly: readOnly}
+	}
+	networks := map[string]string{}
+	for _, network := range cmd.takeList("networks", "") {
+		name, address, _ := strings.Cut(network, ":")
+		networks[name] = address
+	}
+
+	return func(r *pb.NodeRecord) {
+		r.Info.Drivers = drivers
+		r.Info.Consents = consents
+		r.Info.Cores = r.Info.Cores[:cores]
+		r.Info.HostVolumes = volumes
+		r.Info.HostNetworks = networks
+	}
+}
+
+// Commands for allocs.
+
+// allocAction returns what the command does to each alloc that it names, or nil if it
+// is not such a command.
+func (cmd *command) allocAction() func(name string) error {
+	reporting := func(state pb.Status_State, health pb.Status_Health) func(string) error {
+		return infallible(func(name string) { cmd.report(cmd.assignedAlloc(name), state, health) })
+	}
+
+	switch cmd.name {
+	case "begin":
+		return reporting(pb.Status_running, pb.Status_undecided)
+	case "sicken":
+		return reporting(pb.Status_running, pb.Status_unhealthy)
+	case "fail":
+		return reporting(pb.Status_failed, pb.Status_undecided)
+	case "finish":
+		return reporting(pb.Status_complete, pb.Status_undecided)
+	case "crash":
+		return infallible(cmd.crash)
+	case "input":
+		return infallible(cmd.changeInputs)
+	case "release":
+		return cmd.stopAlloc
+	}
+	return nil
+}
+
+func (cmd *command) crash(name string) {
+	a := cmd.assignedAlloc(name)
+	cmd.report(a, pb.Status_pending, a.Status.Health)
+}
+
+// changeInputs changes a template of the running allocs of a job or a slot.
+func (cmd *command) changeInputs(name string) {
+	for _, a := range cmd.allocs() {
+		selected := a.Job.Key.Name == name || isNamed(a, name)
+		if selected && a.Wanted() && a.State() == pb.Alloc_running {
+			cmd.changeInput(a)
 		}
 	}
 }
 
-func (w *world) from(t time.Time) string {
-	return "+" + textfmt.Duration(t.Sub(w.now).Round(time.Second))
+// stopAlloc stops the named alloc that is in its node's set, or if there is none the last attempt.
+func (cmd *command) stopAlloc(name string) error {
+	named := cmd.allocsWhere(func(a *store.Alloc) bool { return isNamed(a, name) })
+	a := slices.MaxFunc(named, byAttempt)
+	if slices.ContainsFunc(named, (*store.Alloc).Assigned) {
+		a = cmd.assignedAlloc(name)
+	}
+	return cmd.changeJob(a.Job.Key.Name, func(c *store.Change) (pb.Receipt_Effect, error) {
+		return c.StopAlloc(a, cmd.abandonData)
+	})
 }
 
-func (w *world) describeRun(job store.JobKey, r *pb.Run) string {
-	text := fmt.Sprintf("%s run %d due %s %s", job.Name, r.Number, r.Due.AsTime().Format("Jan 2 15:04:05"), r.State)
-	if len(r.Results) > 0 && r.Results[0].Attempts > 1 {
-		text += fmt.Sprintf(" after %d starts", r.Results[0].Attempts)
+// assignedAlloc returns the newest alloc of that name that is in its node's set.
+func (cmd *command) assignedAlloc(name string) *store.Alloc {
+	named := cmd.allocsWhere(func(a *store.Alloc) bool { return isNamed(a, name) && a.Assigned() })
+	if len(named) == 0 {
+		cmd.t.Fatalf("there is no live alloc %s", name)
 	}
-	if r.Cause != "" {
-		text += ": " + r.Cause
-	}
-	return text
+	return slices.MaxFunc(named, func(a, b *store.Alloc) int {
+		return cmp.Or(a.Placed.Time.AsTime().Compare(b.Placed.Time.AsTime()), byAttempt(a, b))
+	})
 }
 
-// describe is called before the plan is committed.
-func (w *world) describe(plan Plan) (lines []string) {
-	say := func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) }
-	for _, c := range plan.Changes {
-		job := c.Preview()
-		at := func(ref store.AllocRef) string {
-			a := w.Alloc(ref.ID)
-			return describeSlotOn(a.Job, a.Slot(), a.Placed.Node)
-		}
-		for _, s := range c.Slots {
-			if r := s.Record; r.GetRetryAt() != nil {
-				say("retry %s at %s", job.SlotName(s.Slot), w.from(r.RetryAt.AsTime()))
-			} else if r != nil && r.Outcome != pb.Run_succeeded {
-				say("give up on %s", job.SlotName(s.Slot))
-			}
-		}
-		for _, u := range c.Unknown {
-			say("unknown %s until %s", at(u.Alloc), w.from(u.Until))
-		}
-		for _, r := range c.Return {
-			if r.Verdict == pb.Intent_no_verdict {
-				say("back %s", at(r.Alloc))
-			} else {
-				say("keep %s: %s", at(r.Alloc), r.Verdict)
-			}
-		}
-		for _, s := range c.Stop {
-			say("stop %s: %s", at(s.Alloc), s.Why)
-		}
-		for _, p := range c.Preempt {
-			say("preempt %s for %s", at(p.Alloc), p.For.Name)
-		}
-		for _, m := range c.Move {
-			say("move %s to v%d", at(m.Alloc), m.Version.Version)
-		}
-		for _, g := range c.Grant {
-			say("restart %s", at(g.Alloc))
-		}
-		for _, r := range c.Runs {
-			if r.Record != nil {
-				say("%s", w.describeRun(c.Key, r.Record))
-			}
-		}
-		for _, p := range c.Place {
-			purpose := strings.TrimSuffix(" as "+p.Placed.Purpose.String(), " as no_purpose")
-			if p.Placed.Previous != "" {
-				purpose += fmt.Sprintf(" with the disk of attempt %d", w.Alloc(p.Placed.Previous).Placed.Attempt)
-			}
-			say("place %s v%d%s", describeSlotOn(job, store.SlotOf(p.Placed), p.Placed.Node), p.Placed.Version, purpose)
-		}
-		for _, e := range c.Events {
-			notable := func(phrase string) bool { return strings.Contains(e.Message, phrase) }
-			if e.Kind == pb.Event_deployment || slices.ContainsFunc([]string{"rolled back", "overdue", "set back", "have stopped"}, notable) {
-				say("%s", e.Message)
-			}
-		}
-		for _, n := range c.Notices {
-			say("notify %s", n.Url)
-		}
-	}
-	return lines
+func byAttempt(a, b *store.Alloc) int { return cmp.Compare(a.Placed.Attempt, b.Placed.Attempt) }
+
+// isNamed reports whether name is the alloc's SLOT or SLOT@NODE.
+func isNamed(a *store.Alloc, name string) bool {
+	slot := a.Job.SlotName(a.Slot())
+	return name == slot || name == slot+"@"+a.Placed.Node
 }

@@ -67,7 +67,8 @@ func (ix *jobIndex) tasksDiffer(version uint32, group string) bool {
 	return ix.diffVersion(version, group).tasks
 }
 
-// healthMayDiffer reports whether an alloc that was healthy on that version might not be on the current one.
+// healthMayDiffer reports whether an alloc that was healthy on that version might not
+// be on the current one.
 func (ix *jobIndex) healthMayDiffer(version uint32, group string) bool {
 	diff := ix.diffVersion(version, group)
 	return diff.tasks || diff.checks
@@ -99,7 +100,8 @@ func (ix *jobIndex) mustReplace(g *groupIndex, a *store.Alloc) bool {
 	return n != nil && !g.request.Suits(n)
 }
 
-// superseded reports whether a later restart or version has outdated the alloc. Unlike outdated, it ignores the alloc's node.
+// superseded reports whether a later restart or version has outdated the alloc. Unlike outdated, it
+// ignores the alloc's node.
 func (ix *jobIndex) superseded(g *groupIndex, a *store.Alloc) bool {
 	return ix.predatesRestart(a) || ix.isOldVersion(g, a.Version())
 }

@@ -62,7 +62,8 @@ func (p *pass) addWaiting(g *groupIndex, kind pb.Waiting_Kind, slots int, reason
 	return w
 }
 
-// noteNoRoom notes the slots that wait for room. filled is how many of the group's empty slots this pass has filled.
+// noteNoRoom notes the slots that wait for room. filled is how many of the group's empty slots
+// this pass has filled.
 func (p *pass) noteNoRoom(g *groupIndex, filled int) {
 	switch {
 	case g.noRoomToFill != nil:
@@ -87,7 +88,8 @@ func (p *pass) noteNoRoom(g *groupIndex, filled int) {
 	}
 }
 
-// noteFailedSlots notes the slots that back off, and those of a service that get no further attempt.
+// noteFailedSlots notes the slots that back off, and those of a service that
+// get no further attempt.
 func (p *pass) noteFailedSlots(g *groupIndex) {
 	// A record that this pass writes is not in the state yet. The next pass notes it.
 	if id, ok := g.firstIn(slotBackingOff); ok && p.job.Slots[id].Record != nil {
@@ -120,12 +122,13 @@ func (p *pass) noteHeldRestarts(g *groupIndex) {
 	}
 }
 
-// whyAwaitingNode says which copy a slot in the state slotAwaitingNode waits for, and what a person can do about it.
+// whyAwaitingNode says which copy a slot in the state slotAwaitingNode waits for, and what a
+// person can do about it.
 func (p *pass) whyAwaitingNode(g *groupIndex, id store.SlotID) (pb.Waiting_Kind, string) {
 	slotName := p.job.SlotName(id)
 	mayStillRun := func(node, allocID, flags string) string {
-		return fmt.Sprintf("node %s is silent and may still run %s; if you know that it does not, say so with `muster alloc stop %.8s%s`",
-			node, slotName, allocID, flags)
+		return fmt.Sprintf("node %s is silent and may still run %s; "+
+			"if you know that it does not, say so with `muster alloc stop %.8s%s`", node, slotName, allocID, flags)
 	}
 
 	differ := p.newSlotDiffer(id)
@@ -142,11 +145,13 @@ func (p *pass) whyAwaitingNode(g *groupIndex, id store.SlotID) (pb.Waiting_Kind,
 
 	a := firstAssigned(p.storedSlot(id))
 	if a == nil {
-		reason := fmt.Sprintf("a copy of %s from before the restore may still run; `muster cluster status` lists any orphans", slotName)
+		reason := fmt.Sprintf("a copy of %s from before the restore may still run; "+
+			"`muster cluster status` lists any orphans", slotName)
 		return pb.Waiting_node_silent, reason
 	}
 	if home := p.state.Home(p.job, id); home != nil {
-		reason := fmt.Sprintf("node %s is silent, and holds %s of %s; bring it back, or if you know that it no longer runs that, "+
+		reason := fmt.Sprintf("node %s is silent, and holds %s of %s; "+
+			"bring it back, or if you know that it no longer runs that, "+
 			"start it elsewhere without its data with `muster alloc stop %.8s --abandon-data`",
 			a.Placed.Node, store.Volumes(home), slotName, a.ID)
 		return pb.Waiting_node_silent, reason

@@ -15,7 +15,8 @@ import (
 type waitLists struct {
 	byShape map[string]*waitList
 	byJob   map[store.JobKey]waitListEntry
-	// byGeneration holds a reference to each list, which finds those that have changed since some time.
+	// byGeneration holds a reference to each list, which finds those that have
+	// changed since some time.
 	byGeneration   orderedSet[waitListRef]
 	lastGeneration uint64
 }

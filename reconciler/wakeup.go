@@ -47,7 +47,8 @@ func (p *pass) addUnmet(unmet *unmetRequests, req *placement.Request, id store.S
 	unmet.add(req, cmp.Or(id.Node, p.homeOf(req, id).GetNode(), anyNode))
 }
 
-// unmetOn returns the requests for which the job waits to find room on a node. They may include anyRoom.
+// unmetOn returns the requests for which the job waits to find room on a node. They
+// may include anyRoom.
 func (ix *jobIndex) unmetOn(node string) []*placement.Request {
 	var requests []*placement.Request
 	for _, g := range ix.blocked {
@@ -70,7 +71,8 @@ func (ix *jobIndex) waitShape() string {
 	for _, g := range ix.blocked {
 		shape.WriteString(g.request.Shape())
 
-		// Where a service fits depends on its own allocs if it is replacing some, or has several versions in use.
+		// Where a service fits depends on its own allocs if it is replacing some, or has
+		// several versions in use.
 		replacing := g.noRoomToFill == nil
 		severalVersions := len(ix.requests) > len(ix.groups)
 		dependsOnOwnAllocs := replacing || severalVersions

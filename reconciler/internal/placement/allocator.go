@@ -79,7 +79,8 @@ func (a *allocator) takeRandom(rng *rand.Rand, preferred func(number uint32) boo
 	return a.takeNext(position, +1)
 }
 
-// takeHighest takes the count highest free numbers, or all if there are fewer, and returns them in ascending order.
+// takeHighest takes the count highest free numbers, or all if there are fewer, and returns
+// them in ascending order.
 func (a *allocator) takeHighest(count int) []uint32 {
 	var numbers []uint32
 	for range count {

@@ -57,7 +57,8 @@ func (c *evictionCost) add(size store.Size, n *store.Node) {
 // maxVictimPriority returns the highest priority that the request may evict.
 func (r *Request) maxVictimPriority() int { return r.size.Priority - priorityGap }
 
-// mayEvictAny reports whether preemption is on, and the cluster has any alloc of a priority that the request may evict.
+// mayEvictAny reports whether preemption is on, and the cluster has any alloc of a priority that
+// the request may evict.
 func (l *Ledger) mayEvictAny(req *Request) bool { return l.state.MayEvict(req.maxVictimPriority()) }
 
 // mayEvict reports whether the request may evict the alloc. No job evicts its
@@ -66,14 +67,15 @@ func (l *Ledger) mayEvict(req *Request, a *store.Alloc) bool {
 	return a.Wanted() && a.Priority() <= req.maxVictimPriority() && a.Job.Key != req.Job.Key && !l.changed.Has(a)
 }
 
-// ProtectsVictims returns a test of whether the plan, as it is at this call, protects an
-// alloc that a request could evict once the plan is committed. Such a request is worth trying again then.
+// ProtectsVictims returns a test of whether the plan, as it is at this call, protects an alloc that
+// a request could evict once the plan is committed. Such a request is worth trying again then.
 func (l *Ledger) ProtectsVictims() func(*Request) bool {
 	lowest := l.lowestProtected
 	return func(req *Request) bool { return lowest <= req.maxVictimPriority() }
 }
 
-// fit returns what must be evicted for an alloc to fit on a node, or false if it cannot be made to fit.
+// fit returns what must be evicted for an alloc to fit on a node, or false if it
+// cannot be made to fit.
 func (l *Ledger) fit(req *Request, n *store.Node, mode EvictionMode) (eviction, bool) {
 	o := l.obstacle(req, n)
 	if o.kind == noObstacle {
@@ -85,7 +87,8 @@ func (l *Ledger) fit(req *Request, n *store.Node, mode EvictionMode) (eviction, 
 	return l.planEviction(req, n)
 }
 
-// planEviction evicts the holders of the request's static ports, and then whatever else it takes to make room.
+// planEviction evicts the holders of the request's static ports, and then whatever else
+// it takes to make room.
 func (l *Ledger) planEviction(req *Request, n *store.Node) (eviction, bool) {
 	portHolders, ok := l.portHoldersToEvict(req, n)
 	if !ok {
@@ -207,7 +210,8 @@ func lowestPrioritySizes(evictable map[store.Size]int, short store.Usage, n *sto
 	return sizes, !lacksAny(short)
 }
 
-// mostUsefulSize returns the first of the candidates that makes up the most of the shortfall, among those that have an alloc left.
+// mostUsefulSize returns the first of the candidates that makes up the most of the shortfall, among
+// those that have an alloc left.
 func mostUsefulSize(candidates []store.Size, evictable map[store.Size]int, short store.Usage, n *store.Node) store.Size {
 	var best store.Size
 	var bestGain float64
@@ -225,7 +229,8 @@ func mostUsefulSize(candidates []store.Size, evictable map[store.Size]int, short
 	return best
 }
 
-// victims picks the allocs for an eviction. Among those of one size it takes the youngest, which have the least to lose.
+// victims picks the allocs for an eviction. Among those of one size it takes the youngest, which
+// have the least to lose.
 func (l *Ledger) victims(req *Request, n *store.Node, e eviction) []*store.Alloc {
 	victims := e.portHolders
 	for _, size := range e.sizes {

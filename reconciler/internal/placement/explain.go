@@ -61,7 +61,8 @@ func (l *Ledger) describeObstacle(req *Request, o obstacle, nodes []*store.Node)
 		which = "node " + nodes[0].Name
 	}
 
-	// lack fills in a format with the amount that is needed, and the most that one of the nodes has free.
+	// lack fills in a format with the amount that is needed, and the most that one
+	// of the nodes has free.
 	lack := func(format string, amount func(store.Usage) int64) string {
 		free := func(n *store.Node) int64 { return amount(l.free(n)) }
 		roomiest := slices.MaxFunc(nodes, func(a, b *store.Node) int { return cmp.Compare(free(a), free(b)) })

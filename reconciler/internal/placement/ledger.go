@@ -13,20 +13,24 @@ import (
 type Ledger struct {
 	state    *store.State
 	overlays map[*store.Node]*overlay
-	// copies holds, for each group, how many copies the plan adds to each node. A stop counts as -1.
+	// copies holds, for each group, how many copies the plan adds to each node.
+	// A stop counts as -1.
 	copies map[jobGroup]counts[*store.Node]
-	// valueCounts caches the results of copiesByValue, by group and attribute. They are kept up to date as the plan grows.
+	// valueCounts caches the results of copiesByValue, by group and attribute. They are kept up to
+	// date as the plan grows.
 	valueCounts map[jobGroup]map[string]counts[string]
 	// changed holds the allocs that this plan already stops or moves. One plan
 	// may write an alloc only once, so these cannot also be evicted.
 	changed store.Set[*store.Alloc]
 	// assignedPorts holds the ports that the plan has given out, on any node.
 	assignedPorts store.Set[uint32]
-	// lowestProtected is the lowest priority among the allocs that the plan places or changes, none of which it can evict.
+	// lowestProtected is the lowest priority among the allocs that the plan places or changes, none
+	// of which it can evict.
 	lowestProtected int
 }
 
-// overlay is what a plan does to one node. A placement adds to its usage, ports, endpoints and cores, and a stop subtracts.
+// overlay is what a plan does to one node. A placement adds to its usage, ports, endpoints and
+// cores, and a stop subtracts.
 type overlay struct {
 	used      store.Usage
 	ports     counts[uint32]

@@ -12,7 +12,8 @@ import (
 // obstacle is why a node cannot take an alloc. The zero value says that it can.
 type obstacle struct {
 	kind obstacleKind
-	// index says which of the request's requirements, constraints or distinct constraints is in the way.
+	// index says which of the request's requirements, constraints or distinct
+	// constraints is in the way.
 	index int
 }
 
@@ -44,7 +45,8 @@ const (
 	lacksPort
 )
 
-// lacksRoom reports whether other allocs are in the way. No other obstacle can be cleared by evicting.
+// lacksRoom reports whether other allocs are in the way. No other obstacle can be
+// cleared by evicting.
 func (o obstacle) lacksRoom() bool { return o.kind >= lacksMemory }
 
 // obstacle is the one test of whether a node can take an alloc now, with no eviction.
@@ -66,7 +68,8 @@ func (l *Ledger) obstacle(req *Request, n *store.Node) obstacle {
 	return obstacle{kind: l.whyNoRoom(req, n)}
 }
 
-// Suits reports whether the group may run on the node at all, whatever room it has and whether or not it is open for work.
+// Suits reports whether the group may run on the node at all, whatever room it has and whether or
+// not it is open for work.
 func (r *Request) Suits(n *store.Node) bool { return r.whyUnsuited(n).kind == noObstacle }
 
 func (r *Request) whyUnsuited(n *store.Node) obstacle {

@@ -24,7 +24,8 @@ type Picker struct {
 	mode EvictionMode
 	// needsRebuild says that a node which is not on top may have gained room.
 	needsRebuild bool
-	// valueCounts holds, for each of the group's spreads, how many values the nodes in the buckets have.
+	// valueCounts holds, for each of the group's spreads, how many values the nodes
+	// in the buckets have.
 	valueCounts []int
 	buckets     minHeap[*bucket]
 }

@@ -82,7 +82,8 @@ func (l *Ledger) hasDynamicPorts(req *Request, n *store.Node) bool {
 	return wanted == 0 || n.PortsHeld()+len(l.overlay(n).ports)+wanted <= dynamicPortCount
 }
 
-// assignPorts returns the number of each of an alloc's ports by its name, on a node where the alloc fits.
+// assignPorts returns the number of each of an alloc's ports by its name, on a node
+// where the alloc fits.
 func (l *Ledger) assignPorts(req *Request, n *store.Node, rng *rand.Rand) map[string]uint32 {
 	if len(req.Group.Ports) == 0 {
 		return nil
@@ -96,7 +97,8 @@ func (l *Ledger) assignPorts(req *Request, n *store.Node, rng *rand.Rand) map[st
 		}
 	}
 
-	// A port that no node uses is preferred, because several nodes may share one host's address, as in `muster dev`.
+	// A port that no node uses is preferred, because several nodes may share one host's
+	// address, as in `muster dev`.
 	unusedInCluster := func(port uint32) bool { return !l.state.PortTaken(port) && !l.assignedPorts.Has(port) }
 	byName := map[string]uint32{}
 	for _, port := range req.Group.Ports {
@@ -110,7 +112,8 @@ func (l *Ledger) assignPorts(req *Request, n *store.Node, rng *rand.Rand) map[st
 	return byName
 }
 
-// portAddresses returns the node's address for each port that has a host network, by the port's name.
+// portAddresses returns the node's address for each port that has a host
+// network, by the port's name.
 func portAddresses(req *Request, n *store.Node) map[string]string {
 	var byName map[string]string
 	for _, port := range req.Group.Ports {

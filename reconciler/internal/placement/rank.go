@@ -58,7 +58,8 @@ func roundPreference(preference float64) float64 {
 	return math.Round(preference*steps) / steps
 }
 
-// rank returns a node's rank without the weight of spreads, which one placement changes for many nodes at once.
+// rank returns a node's rank without the weight of spreads, which one placement changes
+// for many nodes at once.
 func (l *Ledger) rank(req *Request, n *store.Node, cost evictionCost) rank {
 	free := l.free(n)
 	r := rank{
@@ -76,8 +77,8 @@ func (l *Ledger) rank(req *Request, n *store.Node, cost evictionCost) rank {
 	return r
 }
 
-// spreadWeight returns the weight that a node earns from the group's spreads. It is the
-// higher the further the node's values are below their targets, and falls with each copy that they get.
+// spreadWeight returns the weight that a node earns from the group's spreads. It is the higher the
+// further the node's values are below their targets, and falls with each copy that they get.
 //
 // valueCounts says how many values each spread has to choose from. If it is
 // nil, the values that have had a copy are taken to be all that there are.
@@ -85,7 +86,8 @@ func (l *Ledger) spreadWeight(req *Request, n *store.Node, valueCounts []int) fl
 	const (
 		// A target below this is zero, but for the error of its arithmetic.
 		minTarget = 1e-9
-		// A node that is to get no copy loses this many times the weight, so it is taken only when no other is left.
+		// A node that is to get no copy loses this many times the weight, so it is taken only
+		// when no other is left.
 		lastResort = 1e4
 	)
 
@@ -108,7 +110,8 @@ func (l *Ledger) spreadWeight(req *Request, n *store.Node, valueCounts []int) fl
 	return weight
 }
 
-// spreadTarget returns how many of a group's copies the nodes with a value have, and how many they should have.
+// spreadTarget returns how many of a group's copies the nodes with a value have, and how
+// many they should have.
 func spreadTarget(spread *pb.Spread, count uint32, copies counts[string], values int, value string) (actual, target float64) {
 	total := float64(max(1, count))
 	if len(spread.Targets) == 0 {

@@ -76,8 +76,9 @@ func priorityOf(job *store.Job, version *pb.Version) int {
 	return int(min(version.Spec.Priority, job.Spec().GetPriority()))
 }
 
-// compileConstraints prepares the group's constraints and affinities for testing. It ignores
-// errors: the job was validated when it was submitted, and a test that does not compile passes no node.
+// compileConstraints prepares the group's constraints and affinities for testing. It
+// ignores errors: the job was validated when it was submitted, and a test that does not
+// compile passes no node.
 func (r *Request) compileConstraints() {
 	for _, c := range r.Group.Constraints {
 		if !constraint.Counts(c) {
@@ -100,14 +101,16 @@ func (r *Request) compileConstraints() {
 	}
 }
 
-// HasDistinctConstraint reports whether where an alloc fits depends on where the job's other allocs are.
+// HasDistinctConstraint reports whether where an alloc fits depends on where the
+// job's other allocs are.
 func (r *Request) HasDistinctConstraint() bool { return len(r.distinct) > 0 }
 
 // HasData reports whether the group keeps data on its node, so that where an
 // alloc goes depends on where its slot has run before.
 func (r *Request) HasData() bool { return r.hasData }
 
-// Anchored reports whether a slot must stay on the node that holds its data. If it is false, that node is only preferred.
+// Anchored reports whether a slot must stay on the node that holds its data. If it is false, that
+// node is only preferred.
 func (r *Request) Anchored() bool { return r.anchored }
 
 // Shape returns a key that two requests share only if each fits wherever the other does.
@@ -124,7 +127,8 @@ func (r *Request) Shape() string {
 		fmt.Fprintf(&shape, " %d%q", port.Static, port.HostNetwork)
 	}
 
-	// In these cases the job's own allocs bear on where it fits, so no other job has the same shape.
+	// In these cases the job's own allocs bear on where it fits, so no other
+	// job has the same shape.
 	if r.HasDistinctConstraint() || r.hasData || r.hasLowerPriorityVersion() {
 		fmt.Fprintf(&shape, " %s %q", r.Job.Record.Id, r.Group.Name)
 	}
@@ -142,7 +146,8 @@ func (r *Request) hasLowerPriorityVersion() bool {
 	return false
 }
 
-// usageOn returns what an alloc takes from a node. Each reserved core also counts as its share of the node's MHz.
+// usageOn returns what an alloc takes from a node. Each reserved core also counts as its
+// share of the node's MHz.
 func (r *Request) usageOn(n *store.Node) store.Usage {
 	usage := r.size.Usage
 	if usage.Cores > 0 {

@@ -16,7 +16,8 @@ type requirement struct {
 	metBy func(*pb.NodeInfo) bool
 }
 
-// requirements is a list with no duplicates. A node is reported under the first one that it does not meet.
+// requirements is a list with no duplicates. A node is reported under the first one
+// that it does not meet.
 type requirements []requirement
 
 // requirementsOf returns what a group needs its node to offer, apart from room
@@ -89,7 +90,8 @@ func (r *requirements) addConsents(group *pb.Group) {
 	}
 }
 
-// addExecConsents requires the flags that a bare command needs only on the nodes that run it under exec.
+// addExecConsents requires the flags that a bare command needs only on the nodes
+// that run it under exec.
 func (r *requirements) addExecConsents(task *pb.Task) {
 	underExec := task.On(nil)
 	for _, consent := range underExec.Consents() {

@@ -12,9 +12,11 @@ import (
 // The zero value stands for none. A Threshold is valid for as long as the
 // node's record and the cluster's settings do not change.
 type Threshold struct {
-	// minNeeds holds, by priority, the smallest need for each resource among the requests that lack that resource.
+	// minNeeds holds, by priority, the smallest need for each resource among the requests
+	// that lack that resource.
 	minNeeds map[int]store.Usage
-	// portHolders holds the allocs whose static ports are wanted, each with the priority that it had.
+	// portHolders holds the allocs whose static ports are wanted, each with the
+	// priority that it had.
 	portHolders map[*store.Alloc]int
 }
 
@@ -93,7 +95,8 @@ func (t *Threshold) Reached(l *Ledger, n *store.Node) bool {
 	return false
 }
 
-// obtainable returns the most room that work of a priority could have on a node, by evicting all that it may.
+// obtainable returns the most room that work of a priority could have on a node, by
+// evicting all that it may.
 func (l *Ledger) obtainable(priority int, n *store.Node) store.Usage {
 	room := l.free(n)
 	maxVictimPriority := priority - priorityGap

@@ -21,7 +21,8 @@ func lacksAny(short store.Usage) bool {
 	return max(short.CPU, short.Memory, short.Disk, short.Cores) > 0
 }
 
-// shareOf makes one number of a usage: the sum of the fractions that it is of each of the node's resources.
+// shareOf makes one number of a usage: the sum of the fractions that it is of each of
+// the node's resources.
 func shareOf(u store.Usage, n *store.Node) float64 {
 	c := n.Capacity()
 	fraction := func(amount, whole int64) float64 { return float64(amount) / float64(max(1, whole)) }
