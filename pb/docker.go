@@ -13,7 +13,9 @@ func (driver *Task_Docker) addConsents(_ *Task, needed consentList) consentList 
 	}
 
 	addsCapability := slices.ContainsFunc(config.CapAdd, func(c string) bool { return !slices.Contains(DefaultCapabilities, c) })
-	loosensSecurity := slices.ContainsFunc(config.SecurityOpt, func(o string) bool { return !strings.HasPrefix(o, "no-new-privileges") })
+	loosensSecurity := slices.ContainsFunc(config.SecurityOpt, func(o string) bool {
+		return !strings.HasPrefix(o, "no-new-privileges")
+	})
 	mayJoinContainer := strings.HasPrefix(config.NetworkMode, "container:") || strings.Contains(config.NetworkMode, "${")
 	sharesIPC := !slices.Contains([]string{"", "none", "private", "shareable"}, config.IpcMode)
 	needed = needed.

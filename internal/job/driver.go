@@ -63,11 +63,11 @@ func (s scope) completeDriver(g *pb.Group, t *pb.Task) {
 	}
 
 	config := s.child(t.DriverName(), t.DriverConfig())
-	driver := driverOf(t)
+	driver := driverOfConfig(config.message)
 	if c, ok := config.message.(commandConfig); ok && !driver.container {
 		config.checkCommand(c.GetCommand())
 	}
-	if c, ok := config.message.(workDirConfig); ok && config.isSet("work_dir") && !isAbsolute(c.GetWorkDir()) {
+	if c, ok := config.message.(workDirConfig); ok && !isAbsolute(c.GetWorkDir()) && config.isSet("work_dir") {
 		config.errorf("work_dir", "work_dir must be an absolute path")
 	}
 	if c, ok := config.message.(capConfig); ok {
@@ -80,7 +80,7 @@ func (s scope) completeDriver(g *pb.Group, t *pb.Task) {
 }
 
 func (s scope) checkCommand(command string) {
-	if s.require("command") && strings.TrimSpace(command) == "" {
+	if strings.TrimSpace(command) == "" && s.require("command") {
 		s.errorf("command", "command is empty; name the program to run")
 	}
 }

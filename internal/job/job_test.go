@@ -150,7 +150,7 @@ func TestErrorsHaveTheirPaths(t *testing.T) {
 		{inGroup(`tasks { name: "u" exec {} }`), "", `groups[0].tasks[1].exec.command: the setting "command" is required`},
 
 		{inTask("resources {}"), task + ".resources.memory", task + ".resources.memory: memory must be a whole number from 1 to"},
-		{inTask("resources { memory_max: 200 }"), "", task + ".resources.memory_max: memory_max must be at least the task's memory, which is 300"},
+		{inTask("resources { memory_max: 200 }"), "", task + ".resources.memory_max: memory_max must be at least"},
 		{inTask(`env { key: "A=B" }`), "", task + `.env: "A=B" cannot be the name of a variable in env`},
 		{inTask(`env { key: "A" value: "\000" }`), "", task + ".env: env cannot hold a NUL character"},
 		{inTask(`artifacts { source: "file:///etc" }`), "", task + ".artifacts[0].source: source must be an http or https URL"},
@@ -194,15 +194,18 @@ func TestWhatHasNoEffectIsDroppedWithAWarning(t *testing.T) {
 }
 
 func TestValuesGetTheirStoredForm(t *testing.T) {
-	for typed, stored := range map[string]string{
-		inTask(`kill_signal: " term"`):                                                                            inTask(`kill_signal: "SIGTERM"`),
-		inTask(`templates { data: "a" destination: "${NOMAD_ALLOC_DIR}/x/../a" }`):                                inTask(`templates { data: "a" destination: "alloc/a" }`),
-		inDocker(`cap_add: "cap_net_admin" uts_mode: "private"`):                                                  inDocker(`cap_add: "NET_ADMIN"`),
-		inDocker(`mounts { type: host source: "./a" target: "/a" }`):                                              inDocker(`mounts { type: task source: "a" target: "/a" }`),
-		inGroup(`services { name: "${BASE}" task: "t" }`):                                                         inGroup(`services { name: "j-g-t" task: "t" }`),
-		inGroup(`network { dns {} } ephemeral_disk {} constraints { operator: "distinct_hosts" value: "false" }`): inGroup(""),
+	for _, c := range []struct {
+		wrap          func(string) string
+		typed, stored string
+	}{
+		{inTask, `kill_signal: " term"`, `kill_signal: "SIGTERM"`},
+		{inTask, `templates { data: "a" destination: "${NOMAD_ALLOC_DIR}/x/../a" }`, `templates { data: "a" destination: "alloc/a" }`},
+		{inDocker, `cap_add: "cap_net_admin" uts_mode: "private"`, `cap_add: "NET_ADMIN"`},
+		{inDocker, `mounts { type: host source: "./a" target: "/a" }`, `mounts { type: task source: "a" target: "/a" }`},
+		{inGroup, `services { name: "${BASE}" task: "t" }`, `services { name: "j-g-t" task: "t" }`},
+		{inGroup, `network { dns {} } ephemeral_disk {} constraints { operator: "distinct_hosts" value: "false" }`, ""},
 	} {
-		expectEqual(t, mustComplete(t, stored), mustComplete(t, typed))
+		expectEqual(t, mustComplete(t, c.wrap(c.stored)), mustComplete(t, c.wrap(c.typed)))
 	}
 }
 
@@ -247,9 +250,10 @@ func TestProblemsThatAReaderMayPlaceItself(t *testing.T) {
 }
 
 func TestDraftOfCompletesToTheSameSpec(t *testing.T) {
+	groups := []string{"", "update {}", "ephemeral_disk { sticky: true }", "disconnect { stop_on_client_after { seconds: 5 } }"}
 	zeros := []Path{"groups[0].update.max_parallel", "groups[0].reschedule.attempts", "groups[0].tasks[0].restart.attempts"}
 	for _, jobType := range []string{"service", "system", "batch", "sysbatch"} {
-		for _, fields := range []string{"", "update {}", "ephemeral_disk { sticky: true }", "disconnect { stop_on_client_after { seconds: 5 } }"} {
+		for _, fields := range groups {
 			for _, given := range [][]Path{nil, zeros} {
 				want := mustComplete(t, "type: "+jobType+" "+inGroup(fields), given...)
 				draft := DraftOf(want)

@@ -41,8 +41,8 @@ func (s scope) checkNetworkOfTasks(g *pb.Group) {
 		switch {
 		case t.Driver == nil:
 		case g.Network.Bridge && !driver.container:
-			network.errorf("bridge", `mode = "bridge" is for groups of docker tasks, and %q uses %s; use mode = "host", or run it in a container`,
-				t.Name, t.DriverName())
+			network.errorf("bridge", `mode = "bridge" is for groups of docker tasks, and %q uses %s; `+
+				`use mode = "host", or run it in a container`, t.Name, t.DriverName())
 		case g.Network.Dns != nil && !driver.ownFiles:
 			network.warnf(self, "dns has no effect on the task %q: %s uses the host's resolver", t.Name, t.DriverName())
 		}

@@ -187,7 +187,8 @@ func (s scope) completeDisconnect(g *pb.Group, askedToReschedule bool) {
 			"to allow one, add disconnect { replace = true }", data)
 		dropCanary(g.Update)
 	case saysReplace && !d.Replace && keepsReplacement:
-		disconnect.errorf("reconcile", "there is no replacement to keep, as %s forbids one; remove reconcile", disconnect.place("replace"))
+		disconnect.errorf("reconcile", "there is no replacement to keep, as %s forbids one; remove reconcile",
+			disconnect.place("replace"))
 	case s.spec.Type == pb.JobSpec_sysbatch && d.Replace:
 		disconnect.errorf("replace", "no other node can stand in for one that a sysbatch job has lost; remove this")
 	case g.Exclusive() && hasCanary:
@@ -195,7 +196,8 @@ func (s scope) completeDisconnect(g *pb.Group, askedToReschedule bool) {
 		if stops {
 			field = "stop_on_client_after"
 		}
-		disconnect.errorf(field, "this forbids two copies of one slot, and a canary is a second copy; remove canary from the update block")
+		disconnect.errorf(field, "this forbids two copies of one slot, and a canary is a second copy; "+
+			"remove canary from the update block")
 	case saysReconcile && neverTwoCopies:
 		disconnect.warnf("reconcile", "reconcile has no effect: this group never has two copies to choose between")
 	}

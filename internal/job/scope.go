@@ -81,10 +81,13 @@ func (s scope) isMentioned(field string) bool {
 // require reports a field as missing unless it is mentioned. It returns whether
 // the field has a value to check.
 func (s scope) require(field string) bool {
+	if s.isSet(field) {
+		return true
+	}
 	if !s.isMentioned(field) {
 		s.missing(field)
 	}
-	return s.isSet(field)
+	return false
 }
 
 func (s scope) missing(field string) {

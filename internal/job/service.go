@@ -114,7 +114,8 @@ func (s scope) completeCheck(g *pb.Group, svc *pb.Service, c *pb.Check) {
 		}
 	}
 
-	s.dropIneffective("path", "method", "body", "headers", "grpc_service", "command", "args", "tls", "tls_skip_verify", "tls_server_name")
+	s.dropIneffective("path", "method", "body", "headers", "grpc_service", "command", "args")
+	s.dropIneffective("tls", "tls_skip_verify", "tls_server_name")
 	switch c.Type {
 	case pb.Check_http:
 		s.completeHTTPCheck(c)

@@ -64,7 +64,9 @@ func (s scope) completeResources(r *pb.Resources) {
 		s.errorf("cores", "give either cpu or cores")
 	}
 	r.Memory = cmp.Or(r.Memory, defaultMemory)
-	s.check("memory_max", CheckMemoryMax(r, s.name("memory_max"), r.MemoryMax))
+	if r.MemoryMax > 0 {
+		s.check("memory_max", CheckMemoryMax(r, s.name("memory_max"), r.MemoryMax))
+	}
 }
 
 // CheckMemoryMax says whether a task with those resources may have that limit on
@@ -104,7 +106,8 @@ func (s scope) completeLifecycle(t *pb.Task) {
 func (s scope) signal(field, typed string) string {
 	name := "SIG" + strings.TrimPrefix(strings.ToUpper(strings.TrimSpace(typed)), "SIG")
 	if !slices.Contains(signals, name) {
-		s.errorf(field, "%s is not a signal that a task can be sent%s", name, textfmt.Suggest(name, signals, `; use a name such as "SIGTERM"`))
+		hint := textfmt.Suggest(name, signals, `; use a name such as "SIGTERM"`)
+		s.errorf(field, "%s is not a signal that a task can be sent%s", name, hint)
 	}
 	return name
 }

@@ -20,7 +20,8 @@ func (s scope) completeTemplates(t *pb.Task) {
 
 		same := func(other *pb.Template) bool { return other.Destination == template.Destination }
 		if slices.ContainsFunc(t.Templates[:i], same) {
-			inner.errorf("destination", "another template of the task is written to %s; give this one its own destination", template.Destination)
+			inner.errorf("destination", "another template of the task is written to %s; give this one its own destination",
+				template.Destination)
 		}
 	}
 }

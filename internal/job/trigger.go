@@ -104,11 +104,15 @@ func (s scope) completeParameterized(p *pb.Parameterized) {
 // checkPayloadFile checks where a task is given the payload of its run.
 func (s scope) checkPayloadFile(t *pb.Task) {
 	const field = "payload_file"
+	if !s.isMentioned(field) {
+		return
+	}
+
 	inside := filepath.IsLocal(t.PayloadFile) && path.Clean(t.PayloadFile) != "."
 	if s.isSet(field) && !inside {
 		s.errorf(field, `%s must lie inside the task's local directory, as "input.json" does`, s.name(field))
 	}
-	if s.isMentioned(field) && s.spec.Parameterized == nil {
+	if s.spec.Parameterized == nil {
 		s.report.addError(Problem{
 			Path:    s.pathOf(field),
 			Kind:    NotAllowed,

@@ -123,7 +123,8 @@ func (r *reader) assign(line int, name, value string) {
 	switch name {
 	case "MAILTO", "MAILFROM":
 		if value != "" {
-			r.Problemf(line, "%s is left out: Muster sends no mail, and keeps output as logs; a notify block reports results to a webhook", name)
+			r.Problemf(line, "%s is left out: Muster sends no mail, and keeps output as logs; "+
+				"a notify block reports results to a webhook", name)
 		}
 	case "RANDOM_DELAY":
 		r.Problemf(line, "RANDOM_DELAY is left out; set jitter in the periodic block of the jobs below")
@@ -198,7 +199,8 @@ func (r *reader) jobOf(line int, when, rest string) (*imported.Job, error) {
 		j.Comments = append(j.Comments, "The last argument is standard input: in the crontab it followed a %.")
 	}
 	if weekdays != nil {
-		j.Comments = append(j.Comments, fmt.Sprintf("For %q cron wants both day fields to match, so the command checks the weekday.", when))
+		comment := fmt.Sprintf("For %q cron wants both day fields to match, so the command checks the weekday.", when)
+		j.Comments = append(j.Comments, comment)
 	}
 	return j, nil
 }

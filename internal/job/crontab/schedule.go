@@ -24,7 +24,8 @@ func (r *reader) translateSchedule(line int, when, seed string) (cron string, we
 	}
 	if strings.HasPrefix(when, "@") {
 		if _, err := schedule.Check(when); err != nil {
-			return "", nil, fmt.Errorf("%.40q is not a schedule of cron; use five fields, @yearly, @monthly, @weekly, @daily or @hourly", when)
+			return "", nil, fmt.Errorf("%.40q is not a schedule of cron; "+
+				"use five fields, @yearly, @monthly, @weekly, @daily or @hourly", when)
 		}
 		return when, nil, nil
 	}

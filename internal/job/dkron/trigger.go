@@ -77,7 +77,8 @@ func (c converter) convertUnscheduled(t trigger, parent string) *refusal {
 		return t.parent.refusef("it is its own parent_job")
 	case parent != "" && t.disabled:
 		c.Problemf(t.parent.line,
-			"%s is disabled, so it will run only by hand; to enable it, replace parameterized with: after { jobs = [%.40q] }", c.job.Name, parent)
+			"%s is disabled, so it will run only by hand; to enable it, replace parameterized with: after { jobs = [%.40q] }",
+			c.job.Name, parent)
 	default:
 		c.job.Parent = parent
 	}

@@ -134,7 +134,8 @@ func (j *Job) task(comments jobspec.Comments) *pb.Task {
 	}
 	if escaper.used {
 		t.Meta[escaper.key] = "$"
-		comments[taskPath.Field("meta").Field(escaper.key)] = []string{"Stands for the $ of each ${name} below that the node must leave alone."}
+		path := taskPath.Field("meta").Field(escaper.key)
+		comments[path] = []string{"Stands for the $ of each ${name} below that the node must leave alone."}
 	}
 	return t
 }

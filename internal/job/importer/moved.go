@@ -7,10 +7,12 @@ import (
 	"muster/internal/job/imported"
 )
 
-// These belong to package imported.
 type (
-	File    = imported.File
+	// File belongs to package imported.
+	File = imported.File
+	// Problem belongs to package imported.
 	Problem = imported.Problem
+	// Options belongs to package imported.
 	Options = imported.Options
 )
 

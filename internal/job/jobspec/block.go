@@ -33,8 +33,16 @@ func (b *block) newChild(kind string, at hcl.Range, body *hclsyntax.Body) *block
 
 // attribute returns a setting, or nil, and notes that the block may have it.
 func (b *block) attribute(name string) *hclsyntax.Attribute {
-	b.askedSettings = append(b.askedSettings, name)
+	b.askedSettings = appendName(b.askedSettings, name)
 	return b.body.Attributes[name]
+}
+
+// appendName is append for a list of names, which it starts with room for what most blocks need.
+func appendName(names []string, name string) []string {
+	if names == nil {
+		names = make([]string, 0, 16)
+	}
+	return append(names, name)
 }
 
 // has reports whether the block has a setting, whatever its value.
@@ -63,7 +71,7 @@ func (b *block) require(name string) {
 
 // children returns the inner blocks of a kind, each of which must have that many labels.
 func (b *block) children(kind string, labels int) []*block {
-	b.askedBlocks = append(b.askedBlocks, kind)
+	b.askedBlocks = appendName(b.askedBlocks, kind)
 	var found []*block
 	for _, syntax := range b.body.Blocks {
 		switch {

@@ -57,10 +57,12 @@ func sizeOf(v cty.Value, limit int) int {
 	case !v.IsKnown() || v.IsNull():
 	case v.Type() == cty.String:
 		return overhead + len(v.AsString())
-	case v.Type() == cty.Number && hasTooManyDigits(v):
-		return maxExpansion + 1
 	case v.Type() == cty.Number:
-		return overhead + binaryDigits(v)/3
+		digits := binaryDigits(v)
+		if digits > maxBinaryDigits {
+			return maxExpansion + 1
+		}
+		return overhead + digits/3
 	case v.CanIterateElements():
 		n := overhead
 		for it := v.ElementIterator(); n <= limit && it.Next(); {
@@ -78,9 +80,9 @@ func binaryDigits(number cty.Value) int {
 	return max(exponent, -exponent)
 }
 
-// hasTooManyDigits reports whether a number has more than about a thousand decimal
-// digits. Writing out one such as 1e600000000 would take hours.
-func hasTooManyDigits(number cty.Value) bool { return binaryDigits(number) > 3000 }
+// maxBinaryDigits comes to about a thousand decimal digits. Writing out a number
+// such as 1e600000000 would take hours.
+const maxBinaryDigits = 3000
 
 // outOfRange reports whether a value holds a number that cannot be written as HCL.
 func outOfRange(value cty.Value) bool {
@@ -88,7 +90,7 @@ func outOfRange(value cty.Value) bool {
 		if v.Type() != cty.Number || !v.IsKnown() || v.IsNull() {
 			continue
 		}
-		if v.AsBigFloat().IsInf() || hasTooManyDigits(v) {
+		if v.AsBigFloat().IsInf() || binaryDigits(v) > maxBinaryDigits {
 			return true
 		}
 	}

@@ -38,7 +38,7 @@ func (d decoder) decodeGroup(g *pb.Group, fromJob jobDefaults) {
 		d.decodeServices(b, b.label)
 		b.done()
 	}
-	d.doneLast()
+	d.doneOrIncomplete()
 }
 
 // group returns the message of a decoder that reads a group.
@@ -134,17 +134,17 @@ func (d decoder) decodePolicies(fromJob jobDefaults) {
 	}
 
 	update, migrate, reschedule := d.optional("update"), d.optional("migrate"), d.optional("reschedule")
-	if d.effective("update", fromJob.update, update) {
+	if d.hasEffect("update", fromJob.update, update) {
 		for _, policy := range d.inherited("update", fromJob.update, update) {
 			policy.readAll()
 		}
 	}
-	if d.effective("migrate", fromJob.migrate, migrate) {
+	if d.hasEffect("migrate", fromJob.migrate, migrate) {
 		for _, policy := range d.inherited("migrate", fromJob.migrate, migrate) {
 			policy.readAll()
 		}
 	}
-	if d.effective("reschedule", fromJob.reschedule, reschedule) {
+	if d.hasEffect("reschedule", fromJob.reschedule, reschedule) {
 		for _, policy := range d.inherited("reschedule", fromJob.reschedule, reschedule) {
 			policy.decodeReschedule()
 		}

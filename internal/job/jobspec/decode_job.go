@@ -53,11 +53,13 @@ func (r *reader) decodeJob(b *block) origins {
 		g := &pb.Group{Name: child.label}
 		d.element(child, "groups", g).decodeGroup(g, defaults)
 	}
-	d.doneLast()
+	d.doneOrIncomplete()
 	return d.origins
 }
 
 func (d decoder) decodeIdentity(spec *pb.JobSpec) {
+	// The label names the job, unless id does. The setting called name never does.
+	d.derive("id", "name", job.Given)
 	d.readAs("id", "name")
 	if name, ok := d.text("name"); ok && name != spec.Name {
 		d.warnf(d.rangeOf("name"), "name has no effect: the job is called %q everywhere", spec.Name)
@@ -125,10 +127,9 @@ func (d decoder) decodePeriodic(p *pb.Periodic) {
 	if err != nil {
 		zone = time.UTC // Package job reports it.
 	}
-	startsAt, _ := d.timestamp("starts_at", zone)
-	expiresAt, _ := d.timestamp("expires_at", zone)
-	p.StartsAt, p.ExpiresAt = pb.Time(startsAt), pb.Time(expiresAt)
-	d.doneLast()
+	p.StartsAt = pb.Time(d.timestamp("starts_at", zone))
+	p.ExpiresAt = pb.Time(d.timestamp("expires_at", zone))
+	d.doneOrIncomplete()
 
 	for _, name := range []string{"cron", "crons", "expires_at"} {
 		if d.has(name) {

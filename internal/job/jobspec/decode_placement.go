@@ -55,7 +55,7 @@ func (b *block) decodeRules() []rule {
 	if b.kind != "task" {
 		spreads = b.unlabelled("spread")
 	}
-	if why := job.NoEffect(b.spec, &pb.Group{}, "affinities"); why != "" {
+	if why := job.NoEffect(b.spec, (*pb.Group)(nil), "affinities"); why != "" {
 		ignoreBlocks(why, slices.Concat(affinities, spreads)...)
 		return rules
 	}

@@ -93,15 +93,18 @@ func (d decoder) decodeTemplate(t *pb.Template) {
 	d.ignore("vault_grace", "Muster does not have Vault")
 
 	d.read("change_mode", "change_signal", "splay")
-	if b := d.optional("change_script"); d.effective("change_script", b) && b != nil {
+	script := d.optional("change_script")
+	wantsScript := d.hasEffect("change_script", script)
+	if wantsScript && script != nil {
 		t.ChangeScript = &pb.ChangeScript{}
-		d.child(b, "change_script", t.ChangeScript).readAll()
+		d.child(script, "change_script", t.ChangeScript).readAll()
 	}
 
 	if b := d.optional("wait"); b != nil {
 		wait := d.from(b)
 		// Even an empty block asks for the default waits.
 		wait.derive("min", "wait_min", job.NoValue)
+		wait.derive("max", "wait_max", job.NoValue)
 		wait.readAs("min", "wait_min")
 		wait.readAs("max", "wait_max")
 		b.done()

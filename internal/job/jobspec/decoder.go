@@ -80,8 +80,8 @@ func (d decoder) limited(field string, blocks []*block) []*block {
 	return d.atMost(int(job.LimitOf(fieldOf(d.message, field)).Max), blocks)
 }
 
-// effective reports whether a field has an effect. If not, it warns of each of the blocks that give it.
-func (d decoder) effective(field string, blocks ...*block) bool {
+// hasEffect reports whether a field has an effect. If not, it warns of each of the blocks that give it.
+func (d decoder) hasEffect(field string, blocks ...*block) bool {
 	why := job.NoEffect(d.spec, d.message, field)
 	if why != "" {
 		ignoreBlocks(why, blocks...)
@@ -92,22 +92,28 @@ func (d decoder) effective(field string, blocks ...*block) bool {
 // read reads each field from the setting that spells it.
 func (d decoder) read(fields ...string) {
 	for _, name := range fields {
-		field := fieldOf(d.message, name)
-		switch {
-		case field.IsMap():
-			d.readMap(field)
-		case isBlock(field):
-			d.readObjects(field)
-		default:
-			d.readSetting(settingName(field), field)
-		}
+		d.readField(fieldOf(d.message, name))
 	}
 }
 
 // readAll reads all the fields of the message, and is then done with the block.
 func (d decoder) readAll() {
-	d.read(fieldsExcept(d.message)...)
+	fields := d.message.ProtoReflect().Descriptor().Fields()
+	for i := range fields.Len() {
+		d.readField(fields.Get(i))
+	}
 	d.done()
+}
+
+func (d decoder) readField(field protoreflect.FieldDescriptor) {
+	switch {
+	case field.IsMap():
+		d.readMap(field)
+	case isBlock(field):
+		d.readObjects(field)
+	default:
+		d.readSetting(settingName(field), field)
+	}
 }
 
 // readAs reads a field from the setting of that name, and reports whether it had a value.
@@ -191,8 +197,8 @@ func (d decoder) decodeWord(name string, words []word) (protoreflect.Value, bool
 
 // readMap reads a map of strings.
 func (d decoder) readMap(field protoreflect.FieldDescriptor) {
-	entries := d.message.ProtoReflect().Mutable(field).Map()
 	for key, value := range d.textMap(settingName(field), nil) {
+		entries := d.message.ProtoReflect().Mutable(field).Map()
 		entries.Set(protoreflect.ValueOfString(key).MapKey(), protoreflect.ValueOfString(value))
 	}
 }
@@ -215,8 +221,8 @@ func (d decoder) readObjects(field protoreflect.FieldDescriptor) {
 // need not have. hasValue says that the setting gave the field a value.
 func (d decoder) record(name, field string, hasValue bool) {
 	present := d.has(name)
-	if !present && !d.inherits && name == field {
-		return // This is what origins.find assumes.
+	if !present && !d.inherits {
+		return
 	}
 
 	path := d.path.Field(field)
@@ -228,8 +234,8 @@ func (d decoder) record(name, field string, hasValue bool) {
 		// A value from an outer block, or from another spelling, still stands.
 		o = origin{block: d.block, name: name, presence: cmp.Or(o.presence, job.NoValue)}
 	case !known:
-		o = origin{block: d.block, name: name}
-	case d.inherits:
+		return
+	default:
 		// A problem with an inherited value is shown at the innermost block, which can override it.
 		o.block = d.block
 		o.inherited = true
@@ -252,8 +258,9 @@ func (d decoder) markIncomplete(path job.Path) {
 	d.origins[path] = o
 }
 
-// doneLast is done for a block with rules that apply only if all is well so far.
-func (d decoder) doneLast() {
+// doneOrIncomplete is done, and then marks the message as incomplete if the file has
+// any error so far. It is for a block with a rule that would most often echo that error.
+func (d decoder) doneOrIncomplete() {
 	d.done()
 	if len(d.errors) > 0 {
 		d.markIncomplete(d.path)

@@ -69,6 +69,7 @@ func (d decoder) decodeDocker(g *pb.Group, t *pb.Task) {
 	config.Dns = &pb.Dns{}
 	dns := d.child(d.block, "dns", config.Dns)
 	for _, setting := range dockerDNSSettings {
+		dns.derive(setting.name, setting.field, job.Absent)
 		dns.readAs(setting.name, setting.field)
 	}
 

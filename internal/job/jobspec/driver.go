@@ -32,15 +32,11 @@ func (d decoder) decodeDriver(g *pb.Group, t *pb.Task) {
 		names[i] = string(fields.Get(i).Name())
 	}
 	driver, known := d.oneOf("driver", names...)
-	d.record("driver", "driver", known)
-
 	b := d.optional("config")
-	if !known {
-		return
-	}
-	if b == nil {
+	if !known || b == nil {
+		d.record("driver", "driver", false)
 		// If config is written as a setting, done says so.
-		if !d.has("config") {
+		if known && !d.has("config") {
 			d.errorf(d.at, `the task needs a config block, such as: config { command = "/bin/date" }`)
 		}
 		return

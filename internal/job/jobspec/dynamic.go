@@ -150,7 +150,8 @@ func (b *block) object(kind string) *block { return b.atMostOne(b.objects(kind))
 func bodyOf(object cty.Value, at hcl.Range) *hclsyntax.Body {
 	body := &hclsyntax.Body{Attributes: hclsyntax.Attributes{}}
 	for name, member := range object.AsValueMap() {
-		body.Attributes[name] = &hclsyntax.Attribute{Name: name, NameRange: at, Expr: &hclsyntax.LiteralValueExpr{Val: member, SrcRange: at}}
+		literal := &hclsyntax.LiteralValueExpr{Val: member, SrcRange: at}
+		body.Attributes[name] = &hclsyntax.Attribute{Name: name, NameRange: at, Expr: literal}
 	}
 	return body
 }

@@ -39,6 +39,10 @@ func (r *reader) prepare(body *hclsyntax.Body, iterators ...string) {
 }
 
 func (r *reader) prepareExpr(expr hclsyntax.Expression, iterators ...string) {
+	if template, ok := expr.(*hclsyntax.TemplateExpr); ok && isPlainString(template) {
+		return
+	}
+
 	// Variables leaves out the names that a `for` binds.
 	unbound := map[hcl.Range]bool{}
 	for _, traversal := range expr.Variables() {
@@ -189,8 +193,17 @@ func (r *reader) evaluate(expr hclsyntax.Expression) (cty.Value, bool) {
 
 func (r *reader) evaluateIn(scope *hcl.EvalContext, expr hclsyntax.Expression) (cty.Value, bool) {
 	metered := r.meter(expr, 0)
+	// Most expressions are a string alone, which its template would only copy.
+	if template, ok := expr.(*hclsyntax.TemplateExpr); ok && isPlainString(template) {
+		metered.Expression = template.Parts[0]
+	}
 	r.evaluating.Store(&metered.SrcRange)
 	value, diags := metered.Value(scope)
 	// An unknown value comes of an error that has been reported where it arose.
 	return value, r.checkDiagnostics(diags) && r.budget >= 0 && value.IsWhollyKnown()
+}
+
+// isPlainString reports whether a template is literal text, with nothing to put in.
+func isPlainString(template *hclsyntax.TemplateExpr) bool {
+	return template.IsStringLiteral() && template.Parts[0].(*hclsyntax.LiteralValueExpr).Val.Type() == cty.String
 }

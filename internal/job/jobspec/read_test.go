@@ -59,7 +59,8 @@ func TestExamplesReadTheSameHoweverTheyAreSaved(t *testing.T) {
 
 func TestTextReadsTheSameHoweverItIsSaved(t *testing.T) {
 	const data = "# größe\nname = \"café\"\n\tport = {{ env \"NOMAD_PORT_http\" }}\n"
-	clean := inTask("  meta { owner = \"Zoë\" } # ¿qué?\n  template {\n    destination = \"local/é\"\n    data = <<EOF\n" + data + "EOF\n  }")
+	clean := inTask("  meta { owner = \"Zoë\" } # ¿qué?\n" +
+		"  template {\n    destination = \"local/é\"\n    data = <<EOF\n" + data + "EOF\n  }")
 	want := mustRead(t, clean, Inputs{}).Spec
 	if task := want.Groups[0].Tasks[0]; task.Templates[0].Data != data || task.Meta["owner"] != "Zoë" {
 		t.Errorf("got %v", task)
@@ -112,7 +113,8 @@ func TestVariablesAndFilesStayText(t *testing.T) {
 	dir := t.TempDir()
 	for _, word := range specialTexts {
 		expect.NoError(t, os.WriteFile(filepath.Join(dir, "f"), []byte(word), 0o600))
-		file := mustRead(t, "variable \"v\" {}\n"+inTask(`env = { V = var.v, F = file("f") }`), Inputs{Dir: dir, Vars: []string{"v=" + word}})
+		text := "variable \"v\" {}\n" + inTask(`env = { V = var.v, F = file("f") }`)
+		file := mustRead(t, text, Inputs{Dir: dir, Vars: []string{"v=" + word}})
 		if env := file.Spec.Groups[0].Tasks[0].Env; env["V"] != word || env["F"] != word {
 			t.Errorf("%q became %q", word, env)
 		}

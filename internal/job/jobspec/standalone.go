@@ -256,13 +256,10 @@ func (e *editor) inlineFiles(files map[string]string) {
 // literalFile returns the content of the file whose path an expression spells out.
 func literalFile(expr hclsyntax.Expression, files map[string]string) (string, bool) {
 	template, ok := expr.(*hclsyntax.TemplateExpr)
-	if !ok || !template.IsStringLiteral() {
+	if !ok || !isPlainString(template) {
 		return "", false
 	}
 	path := template.Parts[0].(*hclsyntax.LiteralValueExpr).Val
-	if path.Type() != cty.String {
-		return "", false
-	}
 	content, ok := files[path.AsString()]
 	return content, ok
 }

@@ -69,9 +69,10 @@ func TestStandaloneLeavesCountsThatItCanSeeAreRight(t *testing.T) {
 
 func TestStandaloneDoesNotRepeatAFileWithoutBound(t *testing.T) {
 	content := strings.Repeat("x", job.MaxSize/2)
+	calls := inJob("region = [" + strings.Repeat(`file("f"),`, 100) + "file()]")
 	text, err := Standalone(&pb.Version{
 		Spec:   &pb.JobSpec{Namespace: job.DefaultNamespace},
-		Source: &pb.Source{Text: inJob("region = [" + strings.Repeat(`file("f"),`, 100) + "file()]"), Files: map[string]string{"f": content}},
+		Source: &pb.Source{Text: calls, Files: map[string]string{"f": content}},
 	})
 	expect.NoError(t, err)
 	if len(text) > 2*job.MaxSize {

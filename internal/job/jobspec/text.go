@@ -49,7 +49,8 @@ func Text(file string, content []byte) (string, error) {
 		return "", fileError(file, 0, "this is a binary file, not text; give one that was saved as UTF-8")
 	}
 
-	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(content))
+	text := strings.ReplaceAll(string(content), "\r\n", "\n")
+	text = strings.ReplaceAll(text, "\r", "\n")
 	if !utf8.ValidString(text) {
 		for i, line := range strings.Split(text, "\n") {
 			if !utf8.ValidString(line) {
@@ -109,15 +110,37 @@ func looksLikeJSON(text string) bool { return strings.HasPrefix(strings.TrimSpac
 
 // parseHCL returns the syntax of any HCL file, or nil if it has errors.
 func (r *reader) parseHCL(file, text string) *hclsyntax.Body {
-	if !r.checkTokens(file, text) {
+	// Checking the tokens lexes the text a second time. If they cannot be over a
+	// limit, that is needed only to explain a syntax error.
+	checkFirst := mayExceedTokenLimits(text)
+	if checkFirst && !r.checkTokens(file, text) {
 		return nil
 	}
 	parsed, diags := hclsyntax.ParseConfig([]byte(text), file, hcl.InitialPos)
+	if !checkFirst && diags.HasErrors() && !r.checkTokens(file, text) {
+		return nil
+	}
+
 	// Only the first syntax error is reported, since the rest mostly follow from it.
 	if !r.checkDiagnostics(diags[:min(len(diags), 1)]) {
 		return nil
 	}
 	return parsed.Body.(*hclsyntax.Body)
+}
+
+// mayExceedTokenLimits reports whether a text has enough brackets, or enough
+// characters of operators, to be over a limit. It counts those in strings too.
+func mayExceedTokenLimits(text string) bool {
+	var brackets, operators int
+	for i := range len(text) {
+		switch text[i] {
+		case '{', '[', '(':
+			brackets++
+		case '!', '-', '+', '*', '/', '%', '?', '&', '|', '=', '<', '>':
+			operators++
+		}
+	}
+	return brackets > maxNesting || operators > maxOperators
 }
 
 // checkTokens bounds the parser's recursion before the parser runs, and reports whether it may.
@@ -127,7 +150,8 @@ func (r *reader) checkTokens(file, text string) bool {
 	for i, token := range tokens {
 		// HCL's own message for this speaks of an invalid expression, and hides the cause.
 		if i > 0 && token.Type == hclsyntax.TokenLessThan && tokens[i-1].Type == hclsyntax.TokenLessThan {
-			r.errorf(token.Range, "a heredoc opens with <<NAME or <<-NAME at the very end of a line; remove any spaces or quotes around the name")
+			r.errorf(token.Range, "a heredoc opens with <<NAME or <<-NAME at the very end of a line; "+
+				"remove any spaces or quotes around the name")
 			return false
 		}
 

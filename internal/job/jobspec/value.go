@@ -31,7 +31,8 @@ func (b *block) value(name string, want cty.Type, expected string) (cty.Value, b
 
 func (b *block) convert(attr *hclsyntax.Attribute, want cty.Type, expected string) (cty.Value, bool) {
 	if isBareWord(attr.Expr) {
-		b.errorf(attr.NameRange, "%s must be %s; if %s is meant as text, put it in quotes", attr.Name, expected, hcl.ExprAsKeyword(attr.Expr))
+		b.errorf(attr.NameRange, "%s must be %s; if %s is meant as text, put it in quotes",
+			attr.Name, expected, hcl.ExprAsKeyword(attr.Expr))
 		return cty.NilVal, false
 	}
 	value, ok := b.evaluateIn(b.scope, attr.Expr)
@@ -39,7 +40,11 @@ func (b *block) convert(attr *hclsyntax.Attribute, want cty.Type, expected strin
 		return cty.NilVal, false
 	}
 
-	// This is a shortcut, because cty takes 25 µs to turn a number into a string.
+	// These two are shortcuts. Most values need no conversion, and cty takes 25 µs
+	// to turn a number into a string.
+	if needsNoConversion(value, want) {
+		return value, true
+	}
 	if want == cty.String && value.Type() == cty.Number {
 		if n, exact := wholeNumber(value); exact {
 			return cty.StringVal(strconv.FormatInt(n, 10)), true
@@ -58,6 +63,23 @@ func (b *block) convert(attr *hclsyntax.Attribute, want cty.Type, expected strin
 		}
 	}
 	return value, true
+}
+
+// needsNoConversion reports whether a value that is not null is valid and can be
+// used as the wanted type. A tuple of strings serves as a list of them.
+func needsNoConversion(v cty.Value, want cty.Type) bool {
+	if want.IsPrimitiveType() {
+		return v.Type() == want && !hasNUL(v)
+	}
+	if !want.IsListType() || !v.Type().IsTupleType() {
+		return false
+	}
+	for _, element := range v.AsValueSlice() {
+		if element.IsNull() || !needsNoConversion(element, want.ElementType()) {
+			return false
+		}
+	}
+	return true
 }
 
 func hasNUL(v cty.Value) bool { return v.Type() == cty.String && strings.ContainsRune(v.AsString(), 0) }
@@ -140,21 +162,22 @@ func (b *block) duration(name string, limit job.Limit) (time.Duration, bool) {
 	return d, b.check(b.rangeOf(name), limit.CheckDuration(name, d))
 }
 
-// timestamp reads a time, which is in the zone unless it has an offset.
-func (b *block) timestamp(name string, zone *time.Location) (time.Time, bool) {
+// timestamp reads a time, which is in the zone unless it has an offset. In place
+// of false it returns the zero time.
+func (b *block) timestamp(name string, zone *time.Location) time.Time {
 	text, ok := b.text(name)
 	if !ok {
-		return time.Time{}, false
+		return time.Time{}
 	}
 
 	cleaned := strings.Replace(strings.ToUpper(strings.TrimSpace(text)), " ", "T", 1)
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
 		if t, err := time.ParseInLocation(layout, cleaned, zone); err == nil && t.Year() >= 1970 && t.Year() < 9999 {
-			return t, true
+			return t
 		}
 	}
 	b.errorf(b.rangeOf(name), `%s must be a time such as "2030-01-31T09:00:00Z", not %q`, name, text)
-	return time.Time{}, false
+	return time.Time{}
 }
 
 // oneOf reads a setting that is one of a few words, in any case.
