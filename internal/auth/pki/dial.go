@@ -19,7 +19,8 @@ import (
 // other's certificate expired or not yet valid. The cause is usually a wrong clock.
 var ErrCertificateDates = errors.New("a certificate has expired or is not yet valid")
 
-// DialOptions returns the options for one gRPC client connection over TLS.
+// DialOptions returns the options for one gRPC client connection over TLS. They hold
+// that connection's state, so each grpc.NewClient needs its own.
 //
 // gRPC keeps only the text of a failed handshake. With these options, the error of a
 // call that fails for want of a connection also wraps that of the last handshake, so
