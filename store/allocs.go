@@ -64,9 +64,28 @@ func (s *State) setPlaced(key *keyParts, record *pb.Placed, _ int64, d *Delta) {
 		}
 		a.Placed = record
 		if record != nil {
+			s.shareNames(record, j)
 			s.linkAlloc(a, j)
 		}
 	})
+}
+
+// shareNames has a placement that was just decoded use the strings that the state
+// already has. That pays for most of the indexes' memory, and two strings that
+// share their bytes are compared without reading them.
+func (s *State) shareNames(p *pb.Placed, j *Job) {
+	share := func(name *string, known string) {
+		if *name == known {
+			*name = known
+		}
+	}
+	if n := s.nodes[p.Node]; n != nil {
+		share(&p.Node, n.Name)
+	}
+	share(&p.JobId, j.lastPlaced.GetJobId())
+	share(&p.Group, j.lastPlaced.GetGroup())
+	share(&p.Run, j.lastPlaced.GetRun())
+	j.lastPlaced = p
 }
 
 func (s *State) setIntent(key *keyParts, record *pb.Intent, revision int64, d *Delta) {

@@ -27,6 +27,7 @@ type Job struct {
 
 	revision         int64 // at which Record was written
 	scheduleRevision int64
+	lastPlaced       *pb.Placed // whose strings the next placement can share
 
 	stopping     int
 	stateCounts  map[pb.Alloc_State]int
