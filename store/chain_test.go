@@ -106,7 +106,8 @@ func TestARevertThatClosesALongCycleIsRefusedBriefly(t *testing.T) {
 		expect.NoError(t, err)
 	}
 	_, err = m.Change(link(0), time.Now(), "tester").Revert(m.Job(link(0)).Versions[0])
-	expect.Contains(t, fmt.Sprint(err), "itself: job-0 after job-99 after job-98", "job-95 after 89 more jobs after job-5", "job-1 after job-0")
+	expect.Contains(t, fmt.Sprint(err),
+		"itself: job-0 after job-99 after job-98", "job-95 after 89 more jobs after job-5", "job-1 after job-0")
 }
 
 // The two submits are for different jobs, and neither names the other's.

@@ -165,7 +165,9 @@ func TestARepeatedRequestTakesEffectOnce(t *testing.T) {
 		count, want uint32
 	}{{"first", 1, 0}, {"second", 2, 1}, {"first", 1, 0}, {"third", 1, 2}} {
 		c := m.Change(web, time.Now(), "tester")
-		receipt, err := c.Once(step.request, func() (pb.Receipt_Effect, error) { return c.Submit("id", specOf(web, step.count), nil) })
+		receipt, err := c.Once(step.request, func() (pb.Receipt_Effect, error) {
+			return c.Submit("id", specOf(web, step.count), nil)
+		})
 		err = errors.Join(err, m.Commit(c))
 		if err != nil || receipt.Version != step.want {
 			t.Errorf("request %s gave %v and %v, want version %d", step.request, receipt, err, step.want)

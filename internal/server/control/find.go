@@ -153,7 +153,10 @@ func (c *Console) FindNodes(ctx context.Context, req *pb.FindRequest) (*pb.Found
 
 func searchableFields(n *store.Node) []string {
 	info := n.Record.GetInfo()
-	fields := []string{n.Name, n.Record.State.String(), n.Record.Role.String(), info.GetAddress(), info.GetDatacenter(), info.GetClass()}
+	fields := []string{
+		n.Name, n.Record.State.String(), n.Record.Role.String(),
+		info.GetAddress(), info.GetDatacenter(), info.GetClass(),
+	}
 	for key, value := range info.GetLabels() {
 		fields = append(fields, key+"="+value)
 	}

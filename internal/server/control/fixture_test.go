@@ -119,10 +119,11 @@ func (f *fixture) addBatchJob(key store.JobKey) {
 
 // fillSlots gives each slot one or two allocs, in any state.
 func (f *fixture) fillSlots(key store.JobKey, run string, count int) {
+	restarting := []*pb.TaskStatus{{Name: "main", State: pb.TaskStatus_restarting}}
 	statuses := []*pb.Status{
 		nil,
 		{State: pb.Status_running, Health: pb.Status_healthy},
-		{State: pb.Status_running, Health: pb.Status_healthy, Tasks: []*pb.TaskStatus{{Name: "main", State: pb.TaskStatus_restarting}}},
+		{State: pb.Status_running, Health: pb.Status_healthy, Tasks: restarting},
 		{State: pb.Status_running, Health: pb.Status_unhealthy},
 		{State: pb.Status_failed, Cause: "it crashed"},
 		{State: pb.Status_complete},

@@ -74,7 +74,10 @@ func (f *fixture) testPages(t *testing.T) {
 		"all allocs":    {f.allocLister(nil, ""), f.sortedIDsWhere(func(*store.Alloc) bool { return true })},
 		"a large job's": {f.allocLister(refOf(large), ""), f.sortedIDsWhere(func(a *store.Alloc) bool { return a.Job.Key == large })},
 		"a small job's": {f.allocLister(refOf(batch), ""), f.sortedIDsWhere(func(a *store.Alloc) bool { return a.Job.Key == batch })},
-		"a node's":      {f.allocLister(nil, "node-3"), f.sortedIDsWhere(func(a *store.Alloc) bool { return a.Placed.Node == "node-3" })},
+		"a node's": {
+			f.allocLister(nil, "node-3"),
+			f.sortedIDsWhere(func(a *store.Alloc) bool { return a.Placed.Node == "node-3" }),
+		},
 		"a namespace's": {
 			f.allocLister(&pb.JobRef{Namespace: "team"}, ""),
 			f.sortedIDsWhere(func(a *store.Alloc) bool { return a.Job.Key.Namespace == "team" }),
@@ -117,7 +120,8 @@ func (f *fixture) testStatusLimit(t *testing.T) {
 			expect.NoError(t, err)
 			got := mapSlice(job.Allocs, (*pb.Alloc).GetId)
 			if !slices.Equal(got, want) || int(job.AllocsOmitted) != len(allocs)-len(want) {
-				t.Errorf("%s with at most %d allocs shows %d and omits %d, or the wrong ones", key, limit, len(got), job.AllocsOmitted)
+				t.Errorf("%s with at most %d allocs shows %d and omits %d, or the wrong ones",
+					key, limit, len(got), job.AllocsOmitted)
 			}
 		}
 	}

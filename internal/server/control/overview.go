@@ -236,7 +236,11 @@ func tileOf(state *store.State, n *store.Node) *pb.NodeTile {
 
 	jobs := slices.SortedFunc(maps.Keys(shares), func(a, b *store.Job) int {
 		x, y := shares[a], shares[b]
-		return cmp.Or(cmp.Compare(y.Troubled, x.Troubled), cmp.Compare(y.Running+y.Changing, x.Running+x.Changing), a.Key.Compare(b.Key))
+		return cmp.Or(
+			cmp.Compare(y.Troubled, x.Troubled),
+			cmp.Compare(y.Running+y.Changing, x.Running+x.Changing),
+			a.Key.Compare(b.Key),
+		)
 	})
 	return &pb.NodeTile{
 		Node:        nodeView(state, n),

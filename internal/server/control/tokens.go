@@ -102,7 +102,15 @@ func (s *Server) deriveSecret(t *pb.Token, requestID string) (err error) {
 }
 
 func tokenView(t store.Token) *pb.TokenInfo {
-	return &pb.TokenInfo{Id: t.ID, Name: t.Name, Role: t.Role, Namespace: t.Namespace, Created: t.Created, By: t.By, Expires: t.Expires}
+	return &pb.TokenInfo{
+		Id:        t.ID,
+		Name:      t.Name,
+		Role:      t.Role,
+		Namespace: t.Namespace,
+		Created:   t.Created,
+		By:        t.By,
+		Expires:   t.Expires,
+	}
 }
 
 // tokenTimeDigits is how much of a token's page key is its time, in hexadecimal milliseconds. Its id follows.

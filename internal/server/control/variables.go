@@ -78,7 +78,9 @@ func (s *Server) PutVariable(ctx context.Context, req *pb.PutVariableRequest) (*
 }
 
 // mergeVariable lays a request over a variable's old record, which may be nil.
-func (s *Server) mergeVariable(key store.VariableKey, old *pb.VariableRecord, req *pb.PutVariableRequest) (*pb.VariableRecord, error) {
+func (s *Server) mergeVariable(
+	key store.VariableKey, old *pb.VariableRecord, req *pb.PutVariableRequest,
+) (*pb.VariableRecord, error) {
 	secret := keyring.Key(s.Credentials.SecretKey)
 	items := map[string]string{}
 	if old != nil {
