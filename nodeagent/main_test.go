@@ -17,6 +17,7 @@ import (
 	"muster/internal/testing/expect"
 	"muster/internal/testing/rig"
 	"muster/nodeagent"
+	"muster/nodeagent/internal/driver"
 	"muster/nodeagent/internal/keeper"
 	"muster/pb"
 )
@@ -30,19 +31,26 @@ func TestMain(m *testing.M) {
 		}
 		return
 	}
-	os.Setenv("GORACE", "atexit_sleep_ms=0") // or each keeper lingers for a second
+	os.Setenv("GORACE", "atexit_sleep_ms=0") // without this, each keeper lingers for a second
 	rig.Main(m)
 }
 
-// runAgent runs an agent, whose tasks end with it, until stop is called or the test ends.
+// runAgent runs an agent that offers raw_exec, until stop is called or the test ends. Its tasks end with it.
 func runAgent(t *testing.T, config nodeagent.Config, leader *grpc.ClientConn) (stop func()) {
-	config.Ephemeral, config.Log = true, slog.New(slog.NewTextHandler(t.Output(), nil))
+	return runAgentWith(t, config, leader, nodeagent.Registry, "raw_exec")
+}
+
+// runAgentWith is runAgent with other drivers.
+func runAgentWith(t *testing.T, config nodeagent.Config, leader *grpc.ClientConn, registry driver.Registry, offered ...string) (stop func()) {
+	config.Ephemeral = true
+	config.Log = slog.New(slog.NewTextHandler(t.Output(), nil))
 	config.Leader = func(context.Context) (*grpc.ClientConn, error) { return leader, nil }
-	config.Info = &pb.NodeInfo{Address: "127.0.0.1:7460", Datacenter: "dc1", Drivers: []string{"raw_exec"}, Timeout: durationpb.New(expect.Patience)}
+	config.Info = &pb.NodeInfo{Address: "127.0.0.1:7460", Datacenter: "dc1", Drivers: offered, Timeout: durationpb.New(expect.Patience)}
 	nodeagent.Describe(config.Info)
+
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan error)
-	go func() { ended <- nodeagent.Run(ctx, config) }()
+	go func() { ended <- nodeagent.RunWithRegistry(ctx, config, registry) }()
 	stop = sync.OnceFunc(func() {
 		cancel()
 		expect.NoError(t, errors.Join(<-ended, keeper.Sweep(config.DataDir)))
@@ -51,29 +59,31 @@ func runAgent(t *testing.T, config nodeagent.Config, leader *grpc.ClientConn) (s
 	return stop
 }
 
-// tally is a file to which a task adds a line each time that it starts.
-type tally string
+// startCounter is a file to which a task adds a line each time that it starts.
+type startCounter string
 
-func newTally(t *testing.T) tally { return tally(filepath.Join(rig.TempDir(t), "starts")) }
+func newStartCounter(t *testing.T) startCounter {
+	return startCounter(filepath.Join(rig.TempDir(t), "starts"))
+}
 
-// job returns a job file whose task marks the tally, and then runs script.
-func (f tally) job(name, kind, group, script string) string {
+// job returns a job file whose task counts its start, and then runs script. group holds more settings of its group.
+func (c startCounter) job(name, jobType, group, script string) string {
 	return fmt.Sprintf(`job %q {
-type = %q
-group "app" {
-%s
-task "main" {
-driver = "raw_exec"
-config {
-command = "sh"
-args = ["-c", %q]
-}
-}
-}
-}`, name, kind, group, fmt.Sprintf("echo >>%s; %s", f, script))
+		type = %q
+		group "app" {
+			%s
+			task "main" {
+				driver = "raw_exec"
+				config {
+					command = "sh"
+					args = ["-c", %q]
+				}
+			}
+		}
+	}`, name, jobType, group, fmt.Sprintf("echo >>%s; %s", c, script))
 }
 
-func (f tally) starts() int {
-	content, _ := os.ReadFile(string(f))
+func (c startCounter) starts() int {
+	content, _ := os.ReadFile(string(c))
 	return strings.Count(string(content), "\n")
 }

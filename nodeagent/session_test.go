@@ -23,8 +23,9 @@ import (
 	"muster/pb"
 )
 
-// standIn returns a real leader that runs no tasks, and what it takes to be the agent of its other node.
-func standIn(t *testing.T, options ...grpc.DialOption) (*rig.Cluster, nodeagent.Config, *grpc.ClientConn) {
+// startRealLeader starts a cluster of two, whose leader runs no tasks. It stops the other
+// node, and returns the config and the connection with which a test can take that one's place.
+func startRealLeader(t *testing.T, options ...grpc.DialOption) (*rig.Cluster, nodeagent.Config, *grpc.ClientConn) {
 	c := rig.Start(t, 2)
 	leader, n := c.Nodes[0], c.Nodes[1]
 	c.Run("node", "cordon", leader.Name).Exits(0)
@@ -35,8 +36,9 @@ func standIn(t *testing.T, options ...grpc.DialOption) (*rig.Cluster, nodeagent.
 	expect.NoError(t, errors.Join(err, protojson.Unmarshal(content, &id)))
 	config, err := pki.NodeTLS(id.Key, id.GetCredentials)
 	expect.NoError(t, err)
-	conn, err := grpc.NewClient("passthrough:///"+leader.Address(),
-		append(options, grpc.WithNoProxy(), grpc.WithTransportCredentials(credentials.NewTLS(config)))...)
+
+	options = append(options, grpc.WithNoProxy(), grpc.WithTransportCredentials(credentials.NewTLS(config)))
+	conn, err := grpc.NewClient("passthrough:///"+leader.Address(), options...)
 	expect.NoError(t, err)
 	t.Cleanup(func() { conn.Close() })
 	return c, nodeagent.Config{DataDir: rig.TempDir(t), Name: n.Name, ClusterID: pki.ID(id.Credentials.Ca)}, conn
@@ -56,85 +58,105 @@ const (
 	startCommitted
 	exit
 	exitCommitted
-	steps
+	stepCount
 )
 
-func (s step) String() string {
-	return [...]string{"no step", "assign", "confirm", "claim", "claim committed", "grant", "start", "start committed", "exit", "exit committed"}[s]
+var stepNames = [stepCount]string{
+	"no step", "assign", "confirm", "claim", "claim committed", "grant", "start", "start committed", "exit", "exit committed",
 }
 
-// cutter breaks an agent's stream once at a step, with that message lost or passed on.
-type cutter struct {
+func (s step) String() string { return stepNames[s] }
+
+// streamCutter breaks an agent's stream once at a step, with that message lost or passed on.
+type streamCutter struct {
 	mu   sync.Mutex // guards the fields below
 	at   step       // noStep once it has cut
 	lose bool
-	// The steps that the next confirmation, and the next word of a commit, are.
-	confirming, committing step
+	// These are the steps that the agent's next acknowledgement, and the leader's next commit, stand for.
+	nextAck, nextCommit step
 }
 
-func (c *cutter) arm(at step, lose bool) {
+func (c *streamCutter) arm(at step, lose bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.at, c.lose = at, lose
+	c.at = at
+	c.lose = lose
 }
 
-func (c *cutter) hasCut() bool {
+func (c *streamCutter) hasCut() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.at == noStep
 }
 
-func (c *cutter) judge(message any) (cut, lose bool) {
+// shouldCut reports whether the stream is to be cut at a message, and whether that is lost.
+func (c *streamCutter) shouldCut(message any) (cut, lose bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if is := c.classify(message); is == noStep || is != c.at {
+
+	current := noStep
+	switch m := message.(type) {
+	case *pb.LeaderMessage:
+		current = c.leaderStep(m)
+	case *pb.AgentMessage:
+		current = c.agentStep(m)
+	}
+	if current == noStep || current != c.at {
 		return false, false
 	}
 	c.at = noStep
 	return true, c.lose
 }
 
-func (c *cutter) classify(message any) (is step) {
-	switch m := message.(type) {
-	case *pb.LeaderMessage:
-		put := m.GetUpdate().GetPut()
-		switch {
-		case m.GetCommitted() > 0:
-			is, c.committing = c.committing, noStep
-		case slices.ContainsFunc(put, (*pb.Assignment).GetClaimed):
-			is = grant
-		case len(put) > 0:
-			is, c.confirming = assign, confirm
-		}
-	case *pb.AgentMessage:
-		if m.GetApplied() > 0 {
-			is, c.confirming = c.confirming, noStep
-		}
-		for _, status := range m.GetReport().GetStatuses() {
-			switch {
-			case status.Ended():
-				is, c.committing = exit, exitCommitted
-			case running(status):
-				is, c.committing = start, startCommitted
-			case status.Claimed:
-				is, c.committing = claim, claimCommitted
-			}
-		}
+func (c *streamCutter) leaderStep(m *pb.LeaderMessage) step {
+	put := m.GetUpdate().GetPut()
+	switch {
+	case m.GetCommitted() > 0:
+		committed := c.nextCommit
+		c.nextCommit = noStep
+		return committed
+	case slices.ContainsFunc(put, (*pb.Assignment).GetClaimed):
+		return grant
+	case len(put) > 0:
+		c.nextAck = confirm
+		return assign
 	}
-	return is
+	return noStep
 }
 
-func (c *cutter) intercept(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string,
+func (c *streamCutter) agentStep(m *pb.AgentMessage) step {
+	current := noStep
+	if m.GetApplied() > 0 {
+		current = c.nextAck
+		c.nextAck = noStep
+	}
+	for _, status := range m.GetReport().GetStatuses() {
+		switch {
+		case status.Ended():
+			current = exit
+			c.nextCommit = exitCommitted
+		case running(status):
+			current = start
+			c.nextCommit = startCommitted
+		case status.Claimed:
+			current = claim
+			c.nextCommit = claimCommitted
+		}
+	}
+	return current
+}
+
+func (c *streamCutter) intercept(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string,
 	open grpc.Streamer, options ...grpc.CallOption,
 ) (grpc.ClientStream, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	stream, err := open(ctx, desc, conn, method, options...)
-	return &cutStream{stream, c, cancel}, err
+	return &cutStream{ClientStream: stream, cutter: c, cancel: cancel}, err
 }
 
 type cutStream struct {
 	grpc.ClientStream
-	cutter *cutter
+	cutter *streamCutter
 	cancel context.CancelFunc
 }
 
@@ -142,7 +164,8 @@ var errCut = errors.New("the stream was cut")
 
 // SendMsg passes a message on by closing the stream after it. Cancelling might overtake it.
 func (s *cutStream) SendMsg(message any) error {
-	switch cut, lose := s.cutter.judge(message); {
+	cut, lose := s.cutter.shouldCut(message)
+	switch {
 	case lose:
 		return errCut
 	case cut:
@@ -155,7 +178,7 @@ func (s *cutStream) RecvMsg(message any) error {
 	if err := s.ClientStream.RecvMsg(message); err != nil {
 		return err
 	}
-	cut, lose := s.cutter.judge(message)
+	cut, lose := s.cutter.shouldCut(message)
 	if cut {
 		s.cancel()
 	}
@@ -167,26 +190,28 @@ func (s *cutStream) RecvMsg(message any) error {
 
 func TestAnAttemptStartsOnceWhereverTheStreamIsCut(t *testing.T) {
 	t.Parallel()
-	var knife cutter
-	c, config, conn := standIn(t, grpc.WithStreamInterceptor(knife.intercept))
+	var cutter streamCutter
+	c, config, conn := startRealLeader(t, grpc.WithStreamInterceptor(cutter.intercept))
 	runAgent(t, config, conn)
 
-	var tallies []tally
-	for at := assign; at < steps; at++ {
+	var counters []startCounter
+	for at := assign; at < stepCount; at++ {
 		for _, lose := range []bool{true, false} {
 			t.Logf("cutting at %q; the message is lost: %t", at, lose)
-			starts, name := newTally(t), fmt.Sprint("work-", len(tallies))
-			tallies = append(tallies, starts)
-			knife.arm(at, lose)
-			// The task outlasts the cut, unless that needs its end. Were it retried, the tally would show it.
-			gate := string(starts) + ".gate"
+			name := fmt.Sprint("work-", len(counters))
+			counter := newStartCounter(t)
+			counters = append(counters, counter)
+			cutter.arm(at, lose)
+
+			// The task outlasts the cut, unless that needs its end. Were it retried, the counter would show it.
+			gate := string(counter) + ".gate"
 			script := fmt.Sprintf("while [ ! -e %s ]; do sleep 0.02; done; echo result of %s", gate, name)
-			c.Submit(starts.job(name, "batch", "", script), "--detach").Exits(0)
+			c.Submit(counter.job(name, "batch", "", script), "--detach").Exits(0)
 			if at < exit {
-				expect.Eventually(t, "the cut", knife.hasCut)
+				expect.Eventually(t, "the cut", cutter.hasCut)
 			}
 			expect.NoError(t, os.WriteFile(gate, nil, 0o644))
-			expect.Eventually(t, "the cut", knife.hasCut)
+			expect.Eventually(t, "the cut", cutter.hasCut)
 
 			status := c.AwaitJob(name, "its end", func(s *pb.JobStatus) bool { return len(s.Runs) == 1 && !s.Runs[0].Live() })
 			var runs pb.ListRunsResponse
@@ -197,41 +222,50 @@ func TestAnAttemptStartsOnceWhereverTheStreamIsCut(t *testing.T) {
 			expect.Contains(t, runs.Runs[0].Results[0].Output, "result of "+name)
 		}
 	}
-	for i, starts := range tallies {
-		if n := starts.starts(); n != 1 {
+
+	for i, counter := range counters {
+		if n := counter.starts(); n != 1 {
 			t.Errorf("work-%d started %d times", i, n)
 		}
 	}
 }
 
-// The leader counts a tether from when it found the node silent, for as long as the node is not ready.
+// Until a node has reported, the leader counts a stop_on_client_after from when it found the
+// node silent. A lease before then would let tasks run that the leader takes for stopped.
 func TestNoLeaseIsGivenBeforeANodeHasReported(t *testing.T) {
 	t.Parallel()
-	_, _, conn := standIn(t)
+	_, _, conn := startRealLeader(t)
 	ctx, cancel := context.WithTimeout(t.Context(), expect.Patience)
 	defer cancel()
 	stream, err := pb.NewDispatcherClient(conn).Session(ctx)
 	expect.NoError(t, err)
+
 	receive := func() *pb.LeaderMessage {
 		message, err := stream.Recv()
 		expect.NoError(t, err)
 		return message
 	}
-	report := func(number uint64, more bool) {
-		expect.NoError(t, stream.Send(&pb.AgentMessage{Message: &pb.AgentMessage_Report{Report: &pb.Report{Number: number, More: more}}}))
+	sendReport := func(number uint64, more bool) {
+		report := &pb.Report{Number: number, More: more}
+		expect.NoError(t, stream.Send(&pb.AgentMessage{Message: &pb.AgentMessage_Report{Report: report}}))
 		for message := receive(); message.GetCommitted() != number; message = receive() {
 			if message.GetHeartbeat().GetLease() != 0 {
 				t.Fatalf("a lease came before report %d was in", number)
 			}
 		}
 	}
+
 	hello := &pb.Hello{Info: &pb.NodeInfo{Timeout: durationpb.New(time.Minute)}}
 	expect.NoError(t, stream.Send(&pb.AgentMessage{Message: &pb.AgentMessage_Hello{Hello: hello}}))
 	expect.NoError(t, stream.Send(&pb.AgentMessage{Message: &pb.AgentMessage_Heartbeat{Heartbeat: &pb.Heartbeat{Lease: 1}}}))
 	for number := uint64(1); number <= 20; number++ {
-		report(number, number < 20)
+		sendReport(number, number < 20)
 	}
-	for message := receive(); message.GetHeartbeat().GetLease() != 1; {
-		message = receive()
+
+	// The lease comes now. If it does not, receive fails at the deadline.
+	for {
+		if message := receive(); message.GetHeartbeat().GetLease() == 1 {
+			return
+		}
 	}
 }

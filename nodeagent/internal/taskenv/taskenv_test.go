@@ -1,0 +1,108 @@
+package taskenv
+
+import (
+	"slices"
+	"testing"
+
+	"google.golang.org/protobuf/proto"
+
+	"muster/internal/job/constraint"
+	"muster/nodeagent/internal/allocdir"
+	"muster/nodeagent/internal/driver"
+	"muster/pb"
+)
+
+func params() Params {
+	return Params{
+		Node: constraint.Node{Name: "a", Info: &pb.NodeInfo{Address: "192.0.2.1:7460", Datacenter: "dc1"}},
+		Assignment: &pb.Assignment{
+			Alloc:  "0123456789ab",
+			Placed: &pb.Placed{Index: 2, Ports: map[string]uint32{"web-ui": 20080}, Run: "r1", Starts: 3},
+			Run:    &pb.RunInput{Meta: map[string]string{"given": "${NOMAD_DC}"}},
+		},
+		Job:   &pb.JobSpec{Name: "shop", Namespace: "default"},
+		Group: &pb.Group{Name: "app", Ports: []*pb.Port{{Name: "web-ui", To: 80}}},
+		Task: &pb.Task{
+			Name:      "main",
+			Resources: &pb.Resources{Memory: 64},
+			Meta:      map[string]string{"site": "in ${NOMAD_DC}"},
+			Env:       map[string]string{"URL": "http://${NOMAD_ADDR_web-ui}/?key=${KEY}", "OTHER": "${URL}"},
+		},
+		Attempt: 1,
+		Dir:     allocdir.For("/data", "0123456789ab").Task("main"),
+	}
+}
+
+func wantVariables(t *testing.T, env *Env, want ...string) {
+	t.Helper()
+	for _, variable := range want {
+		if !slices.Contains(env.List(), variable) {
+			t.Errorf("%s is missing from %q", variable, env.List())
+		}
+	}
+}
+
+func TestATaskGetsItsVariables(t *testing.T) {
+	wantVariables(t, New(params()),
+		"NOMAD_ALLOC_NAME=shop.app[2]",
+		"MUSTER_SHORT_ALLOC_ID=01234567",
+		"NOMAD_PORT_web_ui=80",
+		"NOMAD_HOST_PORT_web_ui=20080",
+		"NOMAD_ATTEMPT=4",
+		"NOMAD_META_SITE=in dc1",
+		"NOMAD_META_given=${NOMAD_DC}",
+		"URL=http://192.0.2.1:20080/?key=${KEY}",
+		"OTHER=${URL}", // entries of the env block do not see each other
+	)
+}
+
+func TestPathsDependOnTheDriversFilesystem(t *testing.T) {
+	for filesystem, want := range map[driver.Filesystem]struct {
+		taskDir string
+		hasPath bool
+	}{
+		driver.HostFilesystem:    {"/data/allocs/0123456789ab/main/local", true},
+		driver.OverlayFilesystem: {"/local", true},
+		driver.ImageFilesystem:   {"/local", false},
+	} {
+		p := params()
+		p.Filesystem = filesystem
+		env := New(p)
+		wantVariables(t, env, "NOMAD_TASK_DIR="+want.taskDir)
+		if _, hasPath := env.Lookup("PATH"); hasPath != want.hasPath {
+			t.Errorf("with filesystem %d, the task has a PATH: %t", filesystem, hasPath)
+		}
+	}
+}
+
+func TestResolveExpandsACopy(t *testing.T) {
+	spec := &pb.Docker{
+		Args:   []string{"${node.unique.name}", "${unknown}"},
+		Labels: map[string]string{"${NOMAD_JOB_NAME}": "${NOMAD_DC}"},
+		Mounts: []*pb.Mount{{Source: "${NOMAD_TASK_NAME}"}},
+	}
+	original := proto.CloneOf(spec)
+	want := &pb.Docker{Args: []string{"a", "${unknown}"}, Labels: map[string]string{"shop": "dc1"}, Mounts: []*pb.Mount{{Source: "main"}}}
+	if got := Resolve(New(params()), spec); !proto.Equal(got, want) || !proto.Equal(spec, original) {
+		t.Errorf("got %v, and the spec is now %v", got, spec)
+	}
+}
+
+func TestSecretsReachTheTaskAndAreRedacted(t *testing.T) {
+	plain := New(params())
+	env := plain.WithSecrets(map[string]string{"KEY": "open sesame", "LONG": `open sesame "twice"`, "N": "1"})
+	wantVariables(t, env, "KEY=open sesame", "URL=http://192.0.2.1:20080/?key=open sesame")
+	wantVariables(t, plain, "URL=http://192.0.2.1:20080/?key=${KEY}")
+
+	for text, want := range map[string]string{
+		"1 try with open sesame":          "1 try with ${KEY}",
+		`it is open sesame "twice"`:       "it is ${LONG}",
+		`it is "open sesame \"twice\""`:   `it is "${LONG}"`,
+		`open sesame, open sesame "twi…`:  "${KEY}, ${LONG}…",
+		"nothing secret was clipped off…": "nothing secret was clipped off…",
+	} {
+		if got := env.Redact(text); got != want {
+			t.Errorf("%q became %q, want %q", text, got, want)
+		}
+	}
+}
