@@ -18,38 +18,36 @@ import (
 	"muster/pb"
 )
 
-var allDrivers = []string{rawExec, exec, docker}
-
-// conformance is what every driver must do.
+// conformance is what every driver must do. Each case is given the driver's name.
 var conformance = map[string]func(*testing.T, *rig.Cluster, string){
-	"a result, output and environment": resultAndOutput,
-	"a missing program":                missingProgram,
-	"a restart":                        restart,
-	"a stop":                           stop,
-	"a signal":                         signal,
-	"the memory limit":                 memoryLimit,
-	"a user and cores":                 userAndCores,
-	"directories":                      directories,
-	"commands":                         commands,
-	"a terminal":                       terminal,
-	"script checks":                    scriptChecks,
-	"a port and usage":                 portAndUsage,
-	"hooks":                            hooks,
+	"a result, output and environment": testResultAndOutput,
+	"a missing program":                testMissingProgram,
+	"a restart":                        testRestart,
+	"a stop":                           testStop,
+	"a signal":                         testSignal,
+	"the memory limit":                 testMemoryLimit,
+	"a user and cores":                 testUserAndCores,
+	"directories":                      testDirectories,
+	"commands":                         testCommands,
+	"a terminal":                       testTerminal,
+	"script checks":                    testScriptChecks,
+	"a port and usage":                 testPortAndUsage,
+	"the lifecycle order":              testLifecycleOrder,
 }
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	c := rig.StartWithEngine(t, 1)
-	for name, test := range conformance {
-		for _, driver := range allDrivers {
-			parallel(t, name+"/"+driver, func(t *testing.T) { test(t, c, driver) })
+	for _, driver := range drivers {
+		for name, test := range conformance {
+			parallel(t, driver.name+"/"+name, func(t *testing.T) { test(t, c, driver.name) })
 		}
 	}
 }
 
-func resultAndOutput(t *testing.T, c *rig.Cluster, driver string) {
-	r := once(t, c, "", task{
-		driver: driver, more: "env {\nGREETING = \"héllo ${NOMAD_TASK_NAME}\"\n}",
+func testResultAndOutput(t *testing.T, c *rig.Cluster, driver string) {
+	r := runBatch(t, c, "", task{
+		driver: driver, settings: "env {\nGREETING = \"héllo ${NOMAD_TASK_NAME}\"\n}",
 		script: `echo "$GREETING, $MUSTER_GROUP_NAME$DOCKER_HOST"; echo trouble >&2; printf 'no end'; exit 3`,
 	}).Exits(3)
 	if r.Stdout != "héllo main, app\nno end\n" || !strings.Contains(r.Stderr, "trouble\n") {
@@ -57,29 +55,30 @@ func resultAndOutput(t *testing.T, c *rig.Cluster, driver string) {
 	}
 }
 
-func missingProgram(t *testing.T, c *rig.Cluster, driver string) {
-	once(t, c, "", task{driver: driver, config: `command = "no-such-program"`}).Exits(125, "no-such-program", "not found")
+func testMissingProgram(t *testing.T, c *rig.Cluster, driver string) {
+	runBatch(t, c, "", task{driver: driver, config: `command = "no-such-program"`}).Exits(125, "no-such-program", "not found")
 }
 
-func restart(t *testing.T, c *rig.Cluster, driver string) {
-	r := once(t, c, "restart {\nattempts = 2\ndelay = \"0s\"\n}", task{
-		driver: driver, script: `echo $MUSTER_ATTEMPT >> $NOMAD_TASK_DIR/tries; [ $MUSTER_ATTEMPT = 3 ] && cat $NOMAD_TASK_DIR/tries`,
+func testRestart(t *testing.T, c *rig.Cluster, driver string) {
+	r := runBatch(t, c, "restart {\nattempts = 2\ndelay = \"0s\"\n}", task{
+		driver: driver,
+		script: `echo $MUSTER_ATTEMPT >> $NOMAD_TASK_DIR/tries; [ $MUSTER_ATTEMPT = 3 ] && cat $NOMAD_TASK_DIR/tries`,
 	}).Exits(0)
 	if r.Stdout != "1\n2\n3\n" {
 		t.Errorf("the attempts were %q", r.Stdout)
 	}
 }
 
-func stop(t *testing.T, c *rig.Cluster, driver string) {
-	j := serve(t, c, "", task{
-		name: "deaf", driver: driver, more: `kill_timeout = "100ms"`, script: `trap '' INT TERM; echo deaf; sleep 900`,
+func testStop(t *testing.T, c *rig.Cluster, driver string) {
+	j := runService(t, c, "", task{
+		name: "deaf", driver: driver, settings: `kill_timeout = "100ms"`, script: `trap '' INT TERM; echo deaf; sleep 900`,
 	}, task{
-		name: "polite", driver: driver, more: "kill_signal = \"SIGUSR2\"\nkill_timeout = \"30s\"",
+		name: "polite", driver: driver, settings: "kill_signal = \"SIGUSR2\"\nkill_timeout = \"30s\"",
 		script: `trap 'echo farewell; exit' USR2; echo polite; sleep 900 & wait`,
 	})
 	j.awaitLog("deaf")
 	j.awaitLog("polite")
-	a := j.running()
+	a := j.awaitRunning()
 	j.stop()
 	expect.Contains(t, j.logs(), "farewell")
 	for _, task := range a.Tasks {
@@ -89,36 +88,42 @@ func stop(t *testing.T, c *rig.Cluster, driver string) {
 	}
 }
 
-func signal(t *testing.T, c *rig.Cluster, driver string) {
+func testSignal(t *testing.T, c *rig.Cluster, driver string) {
 	j := newJob(t, c, "service", "", task{
-		driver: driver, script: `trap 'echo "told of $(cat $NOMAD_TASK_DIR/conf)"' HUP; trap exit INT TERM; echo ready; while :; do sleep 900 & wait; done`,
-		more: "template {\ndata = <<E\n{{ with nomadVar (print \"nomad/jobs/\" (env \"NOMAD_JOB_NAME\")) }}{{ .word }}{{ end }}\nE\n" +
+		driver: driver,
+		script: `trap 'echo "told of $(cat $NOMAD_TASK_DIR/conf)"' HUP; trap exit INT TERM
+			echo ready; while :; do sleep 900 & wait; done`,
+		settings: "template {\ndata = <<E\n{{ with nomadVar (print \"nomad/jobs/\" (env \"NOMAD_JOB_NAME\")) }}{{ .word }}{{ end }}\nE\n" +
 			"destination = \"local/conf\"\nchange_mode = \"signal\"\nchange_signal = \"SIGHUP\"\nsplay = \"0s\"\n}",
 	})
 	j.Run("var", "put", "nomad/jobs/"+j.name, "word=one").Exits(0)
-	j.detach().awaitLog("ready")
+	j.submitDetached().awaitLog("ready")
 	j.Run("var", "put", "nomad/jobs/"+j.name, "word=two").Exits(0)
 	j.awaitLog("told of two")
 	j.stop()
 }
 
-func memoryLimit(t *testing.T, c *rig.Cluster, driver string) {
-	const takes = `dd if=/dev/zero of=/dev/null count=1 bs=%dM`
-	limit := "resources {\nmemory = 16\nmemory_max = 64\n}"
-	once(t, c, "", task{driver: driver, more: limit, script: fmt.Sprintf(takes, 32) + " && echo $NOMAD_MEMORY_MAX_LIMIT"}).Exits(0, "64\n")
-	once(t, c, "", task{driver: driver, more: limit, script: "exec " + fmt.Sprintf(takes, 128)}).Exits(137, "out of memory: killed at its limit of 64 MiB")
+func testMemoryLimit(t *testing.T, c *rig.Cluster, driver string) {
+	allocate := func(mib int) string { return fmt.Sprintf("dd if=/dev/zero of=/dev/null count=1 bs=%dM", mib) }
+	const limit = "resources {\nmemory = 16\nmemory_max = 64\n}"
+
+	within := task{driver: driver, settings: limit, script: allocate(32) + " && echo $NOMAD_MEMORY_MAX_LIMIT"}
+	runBatch(t, c, "", within).Exits(0, "64\n")
+	beyond := task{driver: driver, settings: limit, script: "exec " + allocate(128)}
+	runBatch(t, c, "", beyond).Exits(137, "out of memory: killed at its limit of 64 MiB")
 }
 
-func userAndCores(t *testing.T, c *rig.Cluster, driver string) {
-	once(t, c, "", task{
-		driver: driver, more: "user = \"1234:5678\"\nresources {\ncores = 1\n}",
+func testUserAndCores(t *testing.T, c *rig.Cluster, driver string) {
+	runBatch(t, c, "", task{
+		driver:   driver,
+		settings: "user = \"1234:5678\"\nresources {\ncores = 1\n}",
 		script: `touch $NOMAD_ALLOC_DIR/data/a $NOMAD_TASK_DIR/a $NOMAD_SECRETS_DIR/a && id -u && id -G &&
 			grep -x "Cpus_allowed_list:.$NOMAD_CPU_CORES" /proc/self/status`,
 	}).Exits(0, "1234\n5678\n")
 }
 
 // The first attempt leaves links where the agent is about to write, and where it reads.
-func directories(t *testing.T, c *rig.Cluster, driver string) {
+func testDirectories(t *testing.T, c *rig.Cluster, driver string) {
 	outside := rig.TempDir(t)
 	precious := filepath.Join(outside, "precious")
 	expect.NoError(t, os.WriteFile(precious, []byte("not for tasks\n"), 0o600))
@@ -127,18 +132,22 @@ func directories(t *testing.T, c *rig.Cluster, driver string) {
 			ln -s %[1]s tmp.done; rmdir tmp; ln -s %[1]s tmp; ln -s %[2]s logs/main.stdout.0; ln -s %[2]s logs/other.stdout.0
 			exit 1
 		fi
-		echo hush > $NOMAD_SECRETS_DIR/key; echo second; `+idle, outside, precious)})
-	j.detach().awaitLog("second")
-	dir := filepath.Join(c.Nodes[0].Dir, "allocs", j.running().Id)
+		echo hush > $NOMAD_SECRETS_DIR/key; echo second; `+idleScript, outside, precious)})
+	j.submitDetached().awaitLog("second")
+	dir := filepath.Join(c.Nodes[0].Dir, "allocs", j.awaitRunning().Id)
+
+	info, err := os.Stat(outside)
+	expect.NoError(t, err)
 	content, _ := os.ReadFile(precious)
-	if info, err := os.Stat(outside); err != nil || info.Mode().Perm() != 0o755 || string(content) != "not for tasks\n" || strings.Contains(j.logs(), "not for") {
+	if info.Mode().Perm() != 0o755 || string(content) != "not for tasks\n" || strings.Contains(j.logs(), "not for") {
 		t.Errorf("a link was followed: %v, %q, %q", info.Mode(), content, j.logs())
 	}
 	if info, err := os.Stat(dir); err != nil || info.Mode().Perm() != 0o700 {
 		t.Errorf("the alloc's directory is open to others: %v, %v", info, err)
 	}
+
 	key := filepath.Join(dir, "main", "secrets", "key")
-	_, err := os.Stat(key)
+	_, err = os.Stat(key)
 	expect.NoError(t, err)
 	j.stop()
 	expect.Eventually(t, "the secrets to go", func() bool {
@@ -147,20 +156,23 @@ func directories(t *testing.T, c *rig.Cluster, driver string) {
 	})
 }
 
-func commands(t *testing.T, c *rig.Cluster, driver string) {
-	j := serve(t, c, "", task{driver: driver, script: "echo mine > $NOMAD_TASK_DIR/file; echo ready; " + idle})
+func testCommands(t *testing.T, c *rig.Cluster, driver string) {
+	j := runService(t, c, "", task{driver: driver, script: "echo mine > $NOMAD_TASK_DIR/file; echo ready; " + idleScript})
 	j.awaitLog("ready")
-	if r := j.sh(`cat $NOMAD_TASK_DIR/file; echo aside >&2; exit 7`).Exits(7); r.Stdout != "mine\n" || r.Stderr != "aside\n" {
+	r := j.sh(`cat $NOMAD_TASK_DIR/file; echo aside >&2; exit 7`).Exits(7)
+	if r.Stdout != "mine\n" || r.Stderr != "aside\n" {
 		t.Errorf("it printed %q and said %q", r.Stdout, r.Stderr)
 	}
-	if r := j.Run("exec", j.name, "--", "no-such-program"); r.Code < 125 || !strings.Contains(r.Stdout+r.Stderr, "not found") {
+	r = j.Run("exec", j.name, "--", "no-such-program")
+	if r.Code < 125 || !strings.Contains(r.Stdout+r.Stderr, "not found") {
 		t.Errorf("a missing program gave %+v", r)
 	}
 
 	input := strings.Repeat("\x00\xff0123456789\r\n", 200_000)
-	cmd := c.Nodes[0].Command("exec", j.running().Id[:6], "--", "cat")
+	cmd := c.Nodes[0].Command("exec", j.awaitRunning().Id[:6], "--", "cat")
 	cmd.Stdin = strings.NewReader(input)
-	if got := rig.Spawn(t, cmd).Wait().Exits(0).Stdout; got != input {
+	got := rig.Spawn(t, cmd).Wait().Exits(0).Stdout
+	if got != input {
 		t.Errorf("%d bytes went in, and %d came back", len(input), len(got))
 	}
 
@@ -173,17 +185,18 @@ func commands(t *testing.T, c *rig.Cluster, driver string) {
 	j.sh("true").Exits(1, "has no running alloc")
 }
 
-func terminal(t *testing.T, c *rig.Cluster, driver string) {
-	j := serve(t, c, "", task{driver: driver, script: idle})
+func testTerminal(t *testing.T, c *rig.Cluster, driver string) {
+	j := runService(t, c, "", task{driver: driver, script: idleScript})
 	cmd := c.Nodes[0].Command("exec", j.name, "--", "sh")
 	cmd.Env = append(cmd.Env, "TERM=vt220")
 	screen, err := pty.StartWithSize(cmd, &pty.Winsize{Rows: 30, Cols: 100})
 	expect.NoError(t, err)
 	defer screen.Close()
 	defer func() { _ = cmd.Process.Kill() }()
-	var shown lockedText
+
+	var shown syncBuffer
 	go func() { _, _ = io.Copy(&shown, screen) }()
-	// It types again and again, as a shell drops what comes before it is ready.
+	// converse types again and again until the answer shows, because a shell drops what comes before it is ready.
 	converse := func(typed, answer string) {
 		t.Helper()
 		expect.Eventually(t, "the terminal to show "+answer, func() bool {
@@ -191,6 +204,7 @@ func terminal(t *testing.T, c *rig.Cluster, driver string) {
 			return strings.Contains(shown.String(), answer)
 		})
 	}
+
 	converse("", "task main, on a")
 	converse("echo $TERM $(stty size)\r", "vt220 30 100")
 	expect.NoError(t, pty.Setsize(screen, &pty.Winsize{Rows: 40, Cols: 120}))
@@ -202,31 +216,37 @@ func terminal(t *testing.T, c *rig.Cluster, driver string) {
 		_, _ = screen.WriteString("exit 9\r")
 		return !rig.Alive(cmd.Process.Pid)
 	})
-	if _ = cmd.Wait(); cmd.ProcessState.ExitCode() != 9 {
+	_ = cmd.Wait() // its state says how it ended
+	if cmd.ProcessState.ExitCode() != 9 {
 		t.Errorf("it ended with %s:\n%s", cmd.ProcessState, shown.String())
 	}
 	j.stop()
 }
 
-type lockedText struct {
+// syncBuffer is text that one goroutine writes while another reads.
+type syncBuffer struct {
 	mu   sync.Mutex
 	text strings.Builder
 }
 
-func (l *lockedText) Write(p []byte) (int, error) {
+func (l *syncBuffer) Write(p []byte) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.text.Write(p)
 }
 
-func (l *lockedText) String() string {
+func (l *syncBuffer) String() string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.text.String()
 }
 
-func scriptChecks(t *testing.T, c *rig.Cluster, driver string) {
-	j := newJob(t, c, "service", "", task{driver: driver, script: idle, more: fmt.Sprintf(`service {
+func testScriptChecks(t *testing.T, c *rig.Cluster, driver string) {
+	// What the check does depends on files that the test makes.
+	const check = `cd $NOMAD_TASK_DIR
+		[ -e hang ] && { sleep 900 & echo $! > child; wait; }
+		[ -e good ] || { echo "not yet, $NOMAD_TASK_NAME"; exit 2; }`
+	j := newJob(t, c, "service", "", task{driver: driver, script: idleScript, settings: fmt.Sprintf(`service {
 		check {
 			type = "script"
 			command = "sh"
@@ -234,37 +254,47 @@ func scriptChecks(t *testing.T, c *rig.Cluster, driver string) {
 			interval = "1s"
 			timeout = "1s"
 		}
-	}`, quote(`cd $NOMAD_TASK_DIR; [ -e hang ] && { sleep 900 & echo $! > child; wait; }; [ -e good ] || { echo "not yet, $NOMAD_TASK_NAME"; exit 2; }`))})
-	j.detach().awaitCause("exit status 2: not yet, main")
+	}`, quote(check))})
+	j.submitDetached().awaitCause("exit status 2: not yet, main")
+
 	j.sh("touch $NOMAD_TASK_DIR/good").Exits(0)
-	j.await("health", func(a *pb.Alloc) bool { return a.Health == pb.Status_healthy })
+	j.awaitAlloc("health", func(a *pb.Alloc) bool { return a.Health == pb.Status_healthy })
+
 	j.sh("touch $NOMAD_TASK_DIR/hang").Exits(0)
 	j.awaitCause("no answer within 1s")
 	child := strings.TrimSpace(j.sh("cd $NOMAD_TASK_DIR; rm hang; cat child").Exits(0).Stdout)
-	expect.Eventually(t, "the script's child to be killed", func() bool { return j.sh("grep -q '^State:.S' /proc/"+child+"/status").Code != 0 })
+	expect.Eventually(t, "the script's child to be killed", func() bool {
+		return j.sh("grep -q '^State:.S' /proc/"+child+"/status").Code != 0
+	})
 	j.stop()
 }
 
-func portAndUsage(t *testing.T, c *rig.Cluster, driver string) {
-	web := task{driver: driver, more: "resources {\nmemory = 100\n}", script: "dd if=/dev/zero of=/dev/null bs=20M count=100000 & " + web("$NOMAD_PORT_http", driver)}
-	if driver == docker {
-		web.config = `ports = ["http"]`
-	}
-	j := serve(t, c, "network {\nport \"http\" {}\n}", web)
-	a := j.running()
-	if got := fetch(t, c, a.Ports["http"]); got != driver {
+func testPortAndUsage(t *testing.T, c *rig.Cluster, driver string) {
+	j := runService(t, c, "network {\nport \"http\" {}\n}", task{
+		driver:   driver,
+		config:   profileOf(driver).portConfig,
+		settings: "resources {\nmemory = 100\n}",
+		script:   "dd if=/dev/zero of=/dev/null bs=20M count=100000 & " + httpScript("$NOMAD_PORT_http", driver),
+	})
+	a := j.awaitRunning()
+	if got := httpGet(t, c, a.Ports["http"]); got != driver {
 		t.Errorf("the port answers %q", got)
 	}
 	expect.Eventually(t, "the task's usage to show", func() bool {
 		var s pb.AllocStatus
 		j.Read(&s, "alloc", "status", a.Id)
-		return len(s.Usage) == 1 && s.Usage[0].CpuPercent > 0 && s.Usage[0].CpuMhz > 0 && s.Usage[0].MemoryMib >= 20 && s.Usage[0].MemoryMib < 100
+		if len(s.Usage) != 1 {
+			return false
+		}
+		usage := s.Usage[0]
+		return usage.CpuPercent > 0 && usage.CpuMhz > 0 && usage.MemoryMib >= 20 && usage.MemoryMib < 100
 	})
 	j.Run("alloc", "status", a.Id).Exits(0, " of 100 MiB", " MHz)")
 	j.stop()
 }
 
-func hooks(t *testing.T, c *rig.Cluster, driver string) {
+// Each task adds words to one file, which the last one prints.
+func testLifecycleOrder(t *testing.T, c *rig.Cluster, driver string) {
 	const story = "$NOMAD_ALLOC_DIR/data/story"
 	tell := func(word string) string { return fmt.Sprintf("(umask 0; echo %s >> %s); ", word, story) }
 	after := func(word string) string {
@@ -276,13 +306,13 @@ func hooks(t *testing.T, c *rig.Cluster, driver string) {
 	hook := func(name string, sidecar bool) string {
 		return fmt.Sprintf("lifecycle {\nhook = %q\nsidecar = %t\n}", name, sidecar)
 	}
-	r := once(t, c, "",
-		task{name: "last", driver: driver, more: hook("poststop", false), script: "cat " + story},
-		task{name: "side", driver: driver, more: hook("prestart", true), script: stays("side")},
+	r := runBatch(t, c, "",
+		task{name: "last", driver: driver, settings: hook("poststop", false), script: "cat " + story},
+		task{name: "side", driver: driver, settings: hook("prestart", true), script: stays("side")},
 		task{name: "follower", driver: driver, script: stays("follower")},
-		task{name: "boss", driver: driver, more: "leader = true", script: after("poststart") + tell("boss-ends")},
-		task{name: "post", driver: driver, more: hook("poststart", false), script: after("follower") + tell("poststart")},
-		task{name: "first", driver: driver, more: hook("prestart", false), script: after("side") + tell("prestart")},
+		task{name: "boss", driver: driver, settings: "leader = true", script: after("poststart") + tell("boss-ends")},
+		task{name: "post", driver: driver, settings: hook("poststart", false), script: after("follower") + tell("poststart")},
+		task{name: "first", driver: driver, settings: hook("prestart", false), script: after("side") + tell("prestart")},
 	).Exits(0)
 	var told []string
 	for line := range strings.Lines(r.Stdout) {
@@ -294,95 +324,142 @@ func hooks(t *testing.T, c *rig.Cluster, driver string) {
 	}
 }
 
-// The rest of the suite kills the agent, so it has a node to itself.
+// localFile returns the path of a file in the local directory of an alloc's task.
+func localFile(n *rig.Node, a *pb.Alloc, name string) string {
+	return filepath.Join(n.Dir, "allocs", a.Id, "main", "local", name)
+}
+
+const (
+	// countScript prints each number on both outputs, and keeps the latest in a file.
+	countScript = `trap exit INT TERM; i=0
+		while :; do i=$((i+1)); echo $i; echo e$i >&2; echo $i > $NOMAD_TASK_DIR/at; [ $((i%20)) = 0 ] && sleep 0.05; done`
+	// gatedScript exits once the test has made a file.
+	gatedScript = `echo started; until [ -e $NOMAD_TASK_DIR/gate ]; do sleep 0.02; done; echo unseen; exit 4`
+)
+
+// awaitCounting waits until a task with countScript has gone on for a while, and returns a number that it has passed.
+func awaitCounting(t *testing.T, n *rig.Node, a *pb.Alloc) int {
+	t.Helper()
+	latest := func() int {
+		content, _ := os.ReadFile(localFile(n, a, "at"))
+		number, _ := strconv.Atoi(strings.TrimSpace(string(content)))
+		return number
+	}
+
+	var from int
+	expect.Eventually(t, "the task to count", func() bool {
+		from = latest()
+		return from > 0
+	})
+	expect.Eventually(t, "the task to go on", func() bool { return latest() > from+30 })
+	return from + 30
+}
+
+// expectEachNumberOnce checks that the logs of countScript have no gap and no repeat, and go at least as far as last.
+func expectEachNumberOnce(t *testing.T, driver, logs string, last int) {
+	t.Helper()
+	logs = strings.ReplaceAll(logs, "Terminated", "") // a shell says this of its child
+	nextOut, nextErr := 1, 1
+	for line := range strings.FieldsSeq(logs) {
+		next := &nextOut
+		number, onStderr := strings.CutPrefix(line, "e")
+		if onStderr {
+			next = &nextErr
+		}
+		if number != strconv.Itoa(*next) {
+			t.Fatalf("%s: %q came in place of %d", driver, line, *next)
+		}
+		*next++
+	}
+	if min(nextOut, nextErr) < last {
+		t.Errorf("%s: the logs end at %d and %d, before %d", driver, nextOut, nextErr, last)
+	}
+}
+
+// This test kills the agent, so it has a node to itself.
 func TestConformanceOverRestartsOfTheAgent(t *testing.T) {
 	t.Parallel()
 	c := rig.StartWithEngine(t, 1)
 	n := c.Nodes[0]
-	const count = `trap exit INT TERM; i=0; while :; do i=$((i+1)); echo $i; echo e$i >&2; echo $i > $NOMAD_TASK_DIR/at; [ $((i%20)) = 0 ] && sleep 0.05; done`
-	const gated = `echo started; until [ -e $NOMAD_TASK_DIR/gate ]; do sleep 0.02; done; echo unseen; exit 4`
-	var services, batches []*job
-	var before, waiting []*pb.Alloc
-	for _, driver := range allDrivers {
-		services = append(services, serve(t, c, "", task{driver: driver, script: count}))
-		batches = append(batches, newJob(t, c, "batch", "", task{driver: driver, script: gated}).detach())
+
+	type subject struct {
+		driver                   string
+		service, batch           *job
+		serviceAlloc, batchAlloc *pb.Alloc
+		counted                  int
 	}
-	for i := range allDrivers {
-		before, waiting = append(before, services[i].running()), append(waiting, batches[i].running())
+	var subjects []*subject
+	for _, driver := range drivers {
+		subjects = append(subjects, &subject{
+			driver:  driver.name,
+			service: runService(t, c, "", task{driver: driver.name, script: countScript}),
+			batch:   newJob(t, c, "batch", "", task{driver: driver.name, script: gatedScript}).submitDetached(),
+		})
 	}
-	local := func(a *pb.Alloc, name string) string {
-		return filepath.Join(n.Dir, "allocs", a.Id, "main", "local", name)
+	for _, s := range subjects {
+		s.serviceAlloc = s.service.awaitRunning()
+		s.batchAlloc = s.batch.awaitRunning()
 	}
-	reached := func(a *pb.Alloc) int {
-		content, _ := os.ReadFile(local(a, "at"))
-		at, _ := strconv.Atoi(strings.TrimSpace(string(content)))
-		return at
-	}
-	goOn := func() (at []int) {
-		for _, a := range before {
-			var from int
-			expect.Eventually(t, "the task to count", func() bool { from = reached(a); return from > 0 })
-			expect.Eventually(t, "the task to go on", func() bool { return reached(a) > from+30 })
-			at = append(at, from+30)
+	awaitAllCounting := func() {
+		for _, s := range subjects {
+			s.counted = awaitCounting(t, n, s.serviceAlloc)
 		}
-		return at
 	}
 
-	for round, end := range []func(){n.Agent.Kill, n.Stop, func() { n.Agent.Signal(syscall.SIGKILL); n.Agent.Wait() }} {
-		end()
-		for _, a := range waiting[:len(waiting)*(round/2)] {
-			expect.NoError(t, os.WriteFile(local(a, "gate"), nil, 0o644))
-			expect.Eventually(t, "the batch task to end", func() bool { return !rig.Alive(pid(a)) })
+	// The last of these ways to end the agent also ends the batch work while there is none.
+	killAndEndBatches := func() {
+		n.Agent.Signal(syscall.SIGKILL)
+		n.Agent.Wait()
+		for _, s := range subjects {
+			expect.NoError(t, os.WriteFile(localFile(n, s.batchAlloc, "gate"), nil, 0o644))
+			expect.Eventually(t, "the batch task to end", func() bool { return !rig.Alive(pid(s.batchAlloc)) })
 		}
-		goOn()
+	}
+	for _, endAgent := range []func(){n.Agent.Kill, n.Stop, killAndEndBatches} {
+		endAgent()
+		awaitAllCounting()
 		n.Start()
-		goOn()
+		awaitAllCounting()
 	}
 
-	at := goOn()
-	for i, driver := range allDrivers {
-		if now := services[i].running(); pid(now) != pid(before[i]) || now.Tasks[0].Restarts > 0 {
-			t.Errorf("%s: the task was restarted: %s", driver, now)
+	awaitAllCounting()
+	for _, s := range subjects {
+		if now := s.service.awaitRunning(); pid(now) != pid(s.serviceAlloc) || now.Tasks[0].Restarts > 0 {
+			t.Errorf("%s: the task was restarted: %s", s.driver, now)
 		}
-		services[i].stop()
-		next := map[bool]int{false: 1, true: 1}
-		for line := range strings.FieldsSeq(strings.ReplaceAll(services[i].logs(), "Terminated", "")) { // as a shell says of its child
-			number, stderr := strings.CutPrefix(line, "e")
-			if number != strconv.Itoa(next[stderr]) {
-				t.Fatalf("%s: %q came in place of %d", driver, line, next[stderr])
-			}
-			next[stderr]++
-		}
-		if min(next[false], next[true]) < at[i] {
-			t.Errorf("%s: the logs end at %v, before %d", driver, next, at[i])
-		}
-		batches[i].awaitCause("exited with code 4")
-		if got := batches[i].logs(); got != "started\nunseen\n" {
-			t.Errorf("%s: the batch task's output is %q", driver, got)
+		s.service.stop()
+		expectEachNumberOnce(t, s.driver, s.service.logs(), s.counted)
+
+		s.batch.awaitCause("exited with code 4")
+		if got := s.batch.logs(); got != "started\nunseen\n" {
+			t.Errorf("%s: the batch task's output is %q", s.driver, got)
 		}
 	}
 }
 
-// With the agent frozen, it is the keeper that stops them.
-func TestConformanceOfTethers(t *testing.T) {
+// With the agent and the engine frozen, it is the keeper that must stop the tasks.
+func TestConformanceOfStopOnClientAfter(t *testing.T) {
 	t.Parallel()
 	c := rig.StartWithEngine(t, 1)
-	var all []*job
+	const disconnect = "disconnect {\nstop_on_client_after = \"5s\"\n}"
+	var jobs []*job
+	for _, driver := range drivers {
+		jobs = append(jobs, newJob(t, c, "service", disconnect, task{driver: driver.name, script: idleScript}).submitDetached())
+	}
 	var allocs []*pb.Alloc
-	for _, driver := range allDrivers {
-		all = append(all, newJob(t, c, "service", "disconnect {\nstop_on_client_after = \"5s\"\n}", task{driver: driver, script: idle}).detach())
+	for _, j := range jobs {
+		allocs = append(allocs, j.awaitRunning())
 	}
-	for _, j := range all {
-		allocs = append(allocs, j.running())
-	}
+
 	thaw := c.Engine.Freeze()
 	c.Nodes[0].Agent.Signal(syscall.SIGSTOP)
 	for _, a := range allocs {
 		expect.Eventually(t, "the task to be stopped", func() bool { return !rig.Alive(pid(a)) })
 	}
+
 	thaw()
 	c.Nodes[0].Agent.Signal(syscall.SIGCONT)
-	for _, j := range all {
+	for _, j := range jobs {
 		j.awaitCause("stop_on_client_after")
 	}
 }

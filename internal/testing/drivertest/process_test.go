@@ -16,12 +16,14 @@ import (
 	"muster/pb"
 )
 
-func namespace(t *testing.T, kind string) string {
+// ownNamespace returns the name of the test's namespace of that kind, as in "pid:[4026531836]".
+func ownNamespace(t *testing.T, kind string) string {
 	own, err := os.Readlink("/proc/self/ns/" + kind)
 	expect.NoError(t, err)
 	return own
 }
 
+// mountShared mounts a small file system whose own mounts propagate, until the test ends.
 func mountShared(t *testing.T, dir string) {
 	t.Helper()
 	expect.NoError(t, errors.Join(os.MkdirAll(dir, 0o755), unix.Mount("muster-rig", dir, "tmpfs", 0, "size=1m,mode=777")))
@@ -44,9 +46,19 @@ func TestExecKeepsATaskApart(t *testing.T) {
 	n.Start()
 	expect.NoError(t, os.Chmod(data, 0o755))
 
-	j := serve(t, c, "volume \"v\" {\ntype = \"host\"\nsource = \"store\"\n}\nnetwork {\ndns {\nservers = [\"127.0.0.9\"]\n}\n}", task{
-		driver: exec, script: "echo by name > /dev/stdout; exec sleep 900", config: "work_dir = \"/local\"\ncap_add = [\"net_bind_service\"]",
-		more: `
+	const group = `
+		volume "v" {
+			type = "host"
+			source = "store"
+		}
+		network {
+			dns { servers = ["127.0.0.9"] }
+		}`
+	j := runService(t, c, group, task{
+		driver: exec,
+		script: "echo by name > /dev/stdout; exec sleep 900",
+		config: "work_dir = \"/local\"\ncap_add = [\"net_bind_service\"]",
+		settings: `
 			kill_timeout = "30s"
 			template {
 				data = "its own"
@@ -64,7 +76,7 @@ func TestExecKeepsATaskApart(t *testing.T) {
 			}`,
 	})
 	j.awaitLog("by name")
-	sights := map[string]string{
+	views := map[string]string{
 		"id -u; pwd":       "65534\n/local\n",
 		"cat /proc/1/comm": "sleep\n",
 		"grep -e CapEff -e CapBnd /proc/1/status":                     "CapEff:\t0000000000000400\nCapBnd:\t0000000000000400",
@@ -80,16 +92,21 @@ func TestExecKeepsATaskApart(t *testing.T) {
 		"touch /view/y":                                               "Read-only",
 		"touch /tmp/a /dev/shm/a /alloc/a /secrets/a /a && echo fine": "fine",
 	}
-	j.shows(sights)
+	j.expectOutputs(views)
+
+	// A later mount on the host shows only where the propagation asks for it.
 	mountShared(t, filepath.Join(volume, "later"))
-	j.shows(map[string]string{"grep -c /later /proc/self/mountinfo": "1\n", "grep /later /proc/self/mountinfo": " /view/later "})
+	j.expectOutputs(map[string]string{"grep -c /later /proc/self/mountinfo": "1\n", "grep /later /proc/self/mountinfo": " /view/later "})
 	for _, kind := range []string{"mnt", "pid", "ipc"} {
-		if got := j.sh("readlink /proc/self/ns/" + kind + " /proc/1/ns/" + kind).Exits(0).Stdout; strings.Contains(got, namespace(t, kind)) || got[:len(got)/2] != got[len(got)/2:] {
+		got := j.sh("readlink /proc/self/ns/" + kind + " /proc/1/ns/" + kind).Exits(0).Stdout
+		ofCommand, ofTask := got[:len(got)/2], got[len(got)/2:]
+		if ofCommand != ofTask || strings.Contains(got, ownNamespace(t, kind)) {
 			t.Errorf("the command and the task are in %s", got)
 		}
 	}
+
 	// The task is the keeper's own child, with no helper between.
-	a := j.running()
+	a := j.awaitRunning()
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid(a)))
 	expect.NoError(t, err)
 	expect.Contains(t, string(status), "Name:\tsleep\n", fmt.Sprintf("PPid:\t%d\n", n.Keeper()))
@@ -98,9 +115,10 @@ func TestExecKeepsATaskApart(t *testing.T) {
 	task, err := os.FindProcess(pid(a))
 	expect.NoError(t, err)
 	expect.NoError(t, task.Kill())
-	j.await("a restart", func(a *pb.Alloc) bool { return a.Tasks[0].Restarts == 1 && a.Tasks[0].Pid != 0 })
+	j.awaitAlloc("a restart", func(a *pb.Alloc) bool { return a.Tasks[0].Restarts == 1 && a.Tasks[0].Pid != 0 })
 	j.awaitLog("by name\nby name")
-	j.shows(sights)
+	j.expectOutputs(views)
+
 	// As the first process of its namespace, sleep would sit out the kill_timeout.
 	j.Run("stop", j.name, "--timeout", "25s").Exits(0)
 }
@@ -110,21 +128,28 @@ func TestWhatANodeAllows(t *testing.T) {
 	needRoot(t)
 	c := rig.Start(t, 1)
 	n := c.Nodes[0]
-	once(t, c, "", task{driver: exec, script: "true", more: `user = "no-such-user"`}).Exits(125, `this node has no user "no-such-user"`)
-	once(t, c, "", task{driver: exec, script: "true", more: `user = "00"`}).Exits(125, "is root, which needs a node with --allow privileged")
-	once(t, c, "", task{driver: exec, script: "true", more: `user = "nobody:disk"`}).Exits(125, "would have a group of this node's")
-	once(t, c, "", task{driver: rawExec, more: `user = "nobody"`, script: "id -un; echo [$(ls " + n.Dir + ")]"}).Exits(0, "nobody\n[allocs]")
+	for user, cause := range map[string]string{
+		"no-such-user": `this node has no user "no-such-user"`,
+		"00":           "is root, which needs a node with --allow privileged",
+		"nobody:disk":  "would have a group of this node's",
+	} {
+		runBatch(t, c, "", task{driver: exec, script: "true", settings: fmt.Sprintf("user = %q", user)}).Exits(125, cause)
+	}
+	asNobody := task{driver: rawExec, settings: `user = "nobody"`, script: "id -un; echo [$(ls " + n.Dir + ")]"}
+	runBatch(t, c, "", asNobody).Exits(0, "nobody\n[allocs]")
 
-	open := newJob(t, c, "batch", "", task{
-		driver: exec, more: `user = "root"`, config: "pid_mode = \"host\"\nipc_mode = \"host\"\ncap_drop = [\"all\"]\ncap_add = [\"chown\"]",
-		script: "id -u; readlink /proc/self/ns/pid /proc/self/ns/ipc; grep CapEff /proc/self/status",
+	privileged := newJob(t, c, "batch", "", task{
+		driver:   exec,
+		settings: `user = "root"`,
+		config:   "pid_mode = \"host\"\nipc_mode = \"host\"\ncap_drop = [\"all\"]\ncap_add = [\"chown\"]",
+		script:   "id -u; readlink /proc/self/ns/pid /proc/self/ns/ipc; grep CapEff /proc/self/status",
 	})
-	open.Submit(open.file).Exits(3, "--allow privileged")
+	privileged.Submit(privileged.file).Exits(3, "--allow privileged")
 	n.Stop()
 	n.Flags = []string{"--allow", "privileged", "--disable-driver", "raw_exec"}
 	n.Start()
-	open.awaitLog(fmt.Sprintf("0\n%s\n%s\nCapEff:\t0000000000000001\n", namespace(t, "pid"), namespace(t, "ipc")))
-	once(t, c, "", task{driver: rawExec, script: "true"}).Exits(3, "raw_exec")
+	privileged.awaitLog(fmt.Sprintf("0\n%s\n%s\nCapEff:\t0000000000000001\n", ownNamespace(t, "pid"), ownNamespace(t, "ipc")))
+	runBatch(t, c, "", task{driver: rawExec, script: "true"}).Exits(3, "raw_exec")
 	c.Run("run", "--name", "plain", "--type", "batch", "--", "id", "-u").Exits(0, "65534")
 
 	for flag, cause := range map[string]string{
@@ -138,18 +163,19 @@ func TestWhatANodeAllows(t *testing.T) {
 	}
 }
 
-func TestHooksOfAService(t *testing.T) {
+func TestLifecycleTasksOfAService(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 1)
 	hook := func(name, script string) task {
-		return task{name: name, driver: rawExec, script: script, more: fmt.Sprintf("lifecycle {\nhook = %q\n}", name)}
+		return task{name: name, driver: rawExec, script: script, settings: fmt.Sprintf("lifecycle {\nhook = %q\n}", name)}
 	}
-	j := serve(t, c, "", task{driver: rawExec, script: idle}, hook("prestart", "echo before"), hook("poststart", "echo after"), hook("poststop", "echo at last"))
-	a := j.await("the end of the hooks", func(a *pb.Alloc) bool { return a.Tasks[2].State == pb.TaskStatus_complete })
+	j := runService(t, c, "", task{driver: rawExec, script: idleScript},
+		hook("prestart", "echo before"), hook("poststart", "echo after"), hook("poststop", "echo at last"))
+	a := j.awaitAlloc("the end of the hooks", func(a *pb.Alloc) bool { return a.Tasks[2].State == pb.TaskStatus_complete })
 	c.Nodes[0].Agent.Kill()
 	c.Nodes[0].Start()
 	c.AwaitConnected(c.Nodes[0])
-	if now := j.running(); pid(now) != pid(a) || now.Health != pb.Status_healthy {
+	if now := j.awaitRunning(); pid(now) != pid(a) || now.Health != pb.Status_healthy {
 		t.Errorf("after a restart of the agent there is %s", now)
 	}
 	j.stop()
@@ -157,8 +183,9 @@ func TestHooksOfAService(t *testing.T) {
 		t.Errorf("the hooks printed %q", got)
 	}
 
-	r := once(t, c, "", task{driver: rawExec, script: "echo main"}, hook("prestart", "exit 6"), hook("poststop", "echo tidied"))
-	if r.Code == 0 || !strings.Contains(r.Stderr, "task prestart: exited with code 6") || !strings.Contains(r.Stdout, "tidied") || strings.Contains(r.Stdout, "main") {
+	r := runBatch(t, c, "", task{driver: rawExec, script: "echo main"}, hook("prestart", "exit 6"), hook("poststop", "echo tidied"))
+	failed := r.Code != 0 && strings.Contains(r.Stderr, "task prestart: exited with code 6")
+	if !failed || !strings.Contains(r.Stdout, "tidied") || strings.Contains(r.Stdout, "main") {
 		t.Errorf("with a prestart task that fails: %+v", r)
 	}
 }
@@ -166,11 +193,13 @@ func TestHooksOfAService(t *testing.T) {
 func TestAStickyDiskGoesToTheNextAlloc(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 1)
-	j := serve(t, c, "ephemeral_disk {\nsticky = true\n}", task{
-		driver: rawExec, script: "for dir in local ../alloc/data secrets tmp; do echo one >> $dir/count; done; echo $(cat local/count ../alloc/data/count secrets/count tmp/count | wc -l) lines; " + idle,
+	j := runService(t, c, "ephemeral_disk {\nsticky = true\n}", task{
+		driver: rawExec,
+		script: `for dir in local ../alloc/data secrets tmp; do echo one >> $dir/count; done
+			echo $(cat local/count ../alloc/data/count secrets/count tmp/count | wc -l) lines; ` + idleScript,
 	})
 	j.awaitLog("4 lines")
-	first := j.running()
+	first := j.awaitRunning()
 	j.Submit(strings.Replace(j.file, "echo one", "echo two", 1)).Exits(0)
 	j.awaitLog("6 lines")
 	if _, err := os.Stat(filepath.Join(c.Nodes[0].Dir, "allocs", first.Id, "main", "local")); err == nil {
@@ -182,10 +211,23 @@ func TestOnUpdateSaysWhatHealthAsksOfACheck(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 1)
 	check := func(name, onUpdate string, code int) string {
-		return fmt.Sprintf("check {\nname = %q\ntype = \"script\"\ncommand = \"sh\"\nargs = [\"-c\", \"exit %d\"]\ninterval = \"1s\"\ntimeout = \"30s\"\non_update = %q\n}\n", name, code, onUpdate)
+		return fmt.Sprintf(`
+			check {
+				name = %q
+				type = "script"
+				command = "sh"
+				args = ["-c", "exit %d"]
+				interval = "1s"
+				timeout = "30s"
+				on_update = %q
+			}`, name, code, onUpdate)
 	}
-	serve(t, c, "", task{driver: rawExec, script: idle, more: "service {\n" + check("warns", "ignore_warnings", 1) + check("fails", "ignore", 2) + "}"})
-	serve(t, c, "", task{driver: rawExec, script: idle, more: `service {
+	withChecks := func(checks ...string) task {
+		return task{driver: rawExec, script: idleScript, settings: "service {" + strings.Join(checks, "") + "\n}"}
+	}
+
+	runService(t, c, "", withChecks(check("warns", "ignore_warnings", 1), check("fails", "ignore", 2)))
+	runService(t, c, "", task{driver: rawExec, script: idleScript, settings: `service {
 		check {
 			type = "script"
 			command = "sleep"
@@ -195,7 +237,8 @@ func TestOnUpdateSaysWhatHealthAsksOfACheck(t *testing.T) {
 			initial_status = "passing"
 		}
 	}`})
-	j := newJob(t, c, "service", "", task{driver: rawExec, script: idle, more: "service {\n" + check("fails", "ignore_warnings", 2) + "}"}).detach()
+
+	j := newJob(t, c, "service", "", withChecks(check("fails", "ignore_warnings", 2))).submitDetached()
 	if a := j.awaitCause("exit status 2"); a.Health == pb.Status_healthy {
 		t.Errorf("a failure was taken for a warning: %s", a)
 	}
@@ -204,21 +247,23 @@ func TestOnUpdateSaysWhatHealthAsksOfACheck(t *testing.T) {
 func TestCommandsGoThroughAnyNodeAndNeedAnOperator(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 2)
-	j := serve(t, c, "constraint {\nattribute = \"${node.unique.name}\"\nvalue = \"b\"\n}", task{driver: rawExec, script: idle})
+	j := runService(t, c, "constraint {\nattribute = \"${node.unique.name}\"\nvalue = \"b\"\n}", task{driver: rawExec, script: idleScript})
 	c.Node("b").Run("exec", j.name, "--", "sh", "-c", "echo $NOMAD_TASK_NAME; exit 3").Exits(3, "main")
 	j.Run("exec", j.name).Exits(2, "the form is")
 	j.sh("true", "--task", "mian").Exits(1, `has no task "mian"`, "main")
-	as := func(flags ...string) rig.Result {
+
+	execAs := func(flags ...string) rig.Result {
 		token := c.Run(append([]string{"token", "create", "--role"}, flags...)...).Exits(0).Stdout
-		cmd := rig.Command(t, "exec", j.running().Id, "--", "echo", "inside")
+		cmd := rig.Command(t, "exec", j.awaitRunning().Id, "--", "echo", "inside")
 		cmd.Env = append(cmd.Env, "MUSTER_TOKEN="+strings.TrimSpace(token))
 		return rig.Spawn(t, cmd).Wait()
 	}
-	as("operator").Exits(0, "inside")
-	as("viewer").Exits(1, "role operator")
-	as("operator", "--namespace", "other").Exits(1, "there is no job")
+	execAs("operator").Exits(0, "inside")
+	execAs("viewer").Exits(1, "role operator")
+	execAs("operator", "--namespace", "other").Exits(1, "there is no job")
 
-	a := j.running()
+	// A command ends with its node's agent, and its user is told.
+	a := j.awaitRunning()
 	cut := rig.Spawn(t, c.Node("a").Command("exec", j.name, "--", "sh", "-c", "echo $$; exec sleep 900"))
 	expect.Eventually(t, "the command to start", func() bool { return strings.HasSuffix(cut.Stdout(), "\n") })
 	c.Node("b").Agent.Kill()
