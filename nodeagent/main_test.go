@@ -41,7 +41,9 @@ func runAgent(t *testing.T, config nodeagent.Config, leader *grpc.ClientConn) (s
 }
 
 // runAgentWith is runAgent with other drivers.
-func runAgentWith(t *testing.T, config nodeagent.Config, leader *grpc.ClientConn, registry driver.Registry, offered ...string) (stop func()) {
+func runAgentWith(
+	t *testing.T, config nodeagent.Config, leader *grpc.ClientConn, registry driver.Registry, offered ...string,
+) (stop func()) {
 	config.Ephemeral = true
 	config.Log = slog.New(slog.NewTextHandler(t.Output(), nil))
 	config.Leader = func(context.Context) (*grpc.ClientConn, error) { return leader, nil }

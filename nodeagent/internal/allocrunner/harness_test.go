@@ -42,9 +42,11 @@ func test(t *testing.T, body func(*node)) {
 		n := &node{t: t, clock: clock, driver: fake.New(clock), agent: newFakeAgent()}
 
 		info := &pb.NodeInfo{Address: "192.0.2.1:7460", Datacenter: "dc1", Drivers: []string{"docker", "raw_exec"}}
+		processes := driver.Capabilities{Filesystem: driver.HostFilesystem, FastStart: true, Parent: "its parent"}
+		containers := driver.Capabilities{Filesystem: driver.ImageFilesystem, ForgetEarly: true}
 		registry := driver.Registry{
-			n.driver.Plugin(driver.Kind{Name: "raw_exec", Capabilities: driver.Capabilities{FastStart: true, Parent: "its parent"}}),
-			n.driver.Plugin(driver.Kind{Name: "docker", Capabilities: driver.Capabilities{Filesystem: driver.ImageFilesystem, ForgetEarly: true}}),
+			n.driver.Plugin(driver.Kind{Name: "raw_exec", Capabilities: processes}),
+			n.driver.Plugin(driver.Kind{Name: "docker", Capabilities: containers}),
 		}
 		drivers, err := registry.Open(driver.Config{}, info.Drivers)
 		expect.NoError(t, err)

@@ -250,9 +250,10 @@ func (n *node) path(allocID, name string) string {
 	return filepath.Join(string(n.config.dir(allocID)), name)
 }
 
-func (n *node) write(allocID, name, content string) {
+// write writes a file in the directory of the alloc "aa".
+func (n *node) write(name, content string) {
 	n.t.Helper()
-	expect.NoError(n.t, os.WriteFile(n.path(allocID, name), []byte(content), 0o644))
+	expect.NoError(n.t, os.WriteFile(n.path("aa", name), []byte(content), 0o644))
 }
 
 // wantFile checks a file's content. An empty one stands for no file.
@@ -282,7 +283,7 @@ func TestATasksFilesAreInPlaceBeforeItsDriverPrepares(t *testing.T) {
 		n.wantCalls("prepare", "main")
 
 		// The secrets are still there when the output is read, and are gone after that.
-		n.write("aa", "alloc/logs/main.stdout.0", "the token is hush-hush\n")
+		n.write("alloc/logs/main.stdout.0", "the token is hush-hush\n")
 		r.exit("main", 0)
 		expect.Contains(n.t, r.status().Output, "the token is ${TOKEN}")
 		n.wantFile("aa", "main/secrets/env", "")
@@ -310,7 +311,7 @@ func TestInputsAreNotFetchedOrRenderedAgainAfterARestore(t *testing.T) {
 		expect.NoError(n.t, errors.Join(notes.Create(), notes.Mark(fetchedNote, 0)))
 		r := n.start(alloc)
 		n.wantFile("aa", "main/local/conf", "rendered")
-		n.write("aa", "main/local/conf", "edited by the task")
+		n.write("main/local/conf", "edited by the task")
 
 		r = r.restartAgent()
 		r.exit("main", 1)
@@ -329,8 +330,8 @@ func TestAStickyDiskPassesThroughAnAllocThatNeverStarts(t *testing.T) {
 			return alloc
 		}
 		first := n.start(successor("aa", ""))
-		n.write("aa", "alloc/data/db", "shared")
-		n.write("aa", "main/local/cache", "own")
+		n.write("alloc/data/db", "shared")
+		n.write("main/local/cache", "own")
 		first.stop()
 
 		second := successor("bb", "aa")

@@ -5,6 +5,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"muster/pb"
 )
 
@@ -116,7 +118,8 @@ func TestUsageIsTakenOverASpan(t *testing.T) {
 		n.advance(measureSpan)
 
 		usage := <-result
-		if len(usage) != 1 || usage[0].CpuPercent != 50 || usage[0].CpuMhz != 500 || usage[0].MemoryMib != 10 || usage[0].MemoryLimitMib != 64 {
+		want := &pb.TaskUsage{Task: "main", CpuPercent: 50, CpuMhz: 500, MemoryMib: 10, MemoryLimitMib: 64}
+		if len(usage) != 1 || !proto.Equal(usage[0], want) {
 			n.t.Errorf("the usage is %v", usage)
 		}
 

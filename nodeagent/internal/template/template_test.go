@@ -129,7 +129,8 @@ func connect(t *testing.T, l *leader) *watch.Client {
 	t.Cleanup(server.Stop)
 
 	dial := func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }
-	conn, err := grpc.NewClient("passthrough:///leader", grpc.WithContextDialer(dial), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	conn, err := grpc.NewClient("passthrough:///leader",
+		grpc.WithContextDialer(dial), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	expect.NoError(t, err)
 	t.Cleanup(func() { conn.Close() })
 

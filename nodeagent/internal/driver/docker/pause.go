@@ -109,7 +109,8 @@ func (d *Driver) ensurePauseImage(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	body, err := d.engine.ImageImport(ctx, client.ImageImportSource{Source: archive, SourceName: "-"}, pauseImage, client.ImageImportOptions{})
+	source := client.ImageImportSource{Source: archive, SourceName: "-"}
+	body, err := d.engine.ImageImport(ctx, source, pauseImage, client.ImageImportOptions{})
 	if err != nil {
 		return err
 	}
