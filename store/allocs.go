@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"encoding/binary"
 	"iter"
 	"slices"
 	"strings"
@@ -20,19 +21,47 @@ func (s *State) Alloc(id string) *Alloc {
 }
 
 // Allocs returns a snapshot of every alloc, in order of id.
-func (s *State) Allocs() iter.Seq[*Alloc] { return s.allocsByID.all() }
+func (s *State) Allocs() iter.Seq[*Alloc] { return allocsOf(s.allocsByID.all()) }
 
 // AllocsFrom is Allocs for those whose id is not before first.
 func (s *State) AllocsFrom(first string) iter.Seq[*Alloc] {
-	return s.allocsByID.from(&Alloc{ID: first})
+	return allocsOf(s.allocsByID.from(entryOf(&Alloc{ID: first})))
 }
 
 // NodeAllocsFrom is AllocsFrom for those that were placed on one node, ended or not.
 func (s *State) NodeAllocsFrom(node, first string) iter.Seq[*Alloc] {
-	return s.allocsByNode[node].from(&Alloc{ID: first})
+	return allocsOf(s.allocsByNode[node].from(entryOf(&Alloc{ID: first})))
 }
 
-func compareAllocIDs(a, b *Alloc) int { return strings.Compare(a.ID, b.ID) }
+// allocEntry is an alloc in an index by id. Ids are random, so every step of a
+// search would miss the CPU's cache if it had to read the alloc and then its id.
+type allocEntry struct {
+	idStart uint64 // the first eight bytes of the id, which nearly always decide
+	alloc   *Alloc
+}
+
+func entryOf(a *Alloc) allocEntry {
+	var start [8]byte
+	copy(start[:], a.ID)
+	return allocEntry{idStart: binary.BigEndian.Uint64(start[:]), alloc: a}
+}
+
+func compareAllocEntries(a, b allocEntry) int {
+	if a.idStart != b.idStart {
+		return cmp.Compare(a.idStart, b.idStart)
+	}
+	return strings.Compare(a.alloc.ID, b.alloc.ID)
+}
+
+func allocsOf(entries iter.Seq[allocEntry]) iter.Seq[*Alloc] {
+	return func(yield func(*Alloc) bool) {
+		for entry := range entries {
+			if !yield(entry.alloc) {
+				return
+			}
+		}
+	}
+}
 
 // PortTaken reports whether a wanted alloc on any node holds the port.
 func (s *State) PortTaken(port uint32) bool { return s.ports[port] > 0 }
@@ -172,13 +201,13 @@ func (s *State) unlinkAlloc(a *Alloc, d *Delta) {
 }
 
 func (s *State) indexAlloc(a *Alloc, present bool) {
-	s.allocsByID.set(a, present)
-	node := a.Placed.Node
-	setOrDelete(s.allocsByNode, node, setSparse(s.allocsByNode[node], compareAllocIDs, a, present))
+	entry, node := entryOf(a), a.Placed.Node
+	s.allocsByID.set(entry, present)
+	setOrDelete(s.allocsByNode, node, setSparse(s.allocsByNode[node], compareAllocEntries, entry, present))
 }
 
 func compareAttempts(a, b *Alloc) int {
-	return cmp.Or(cmp.Compare(a.Placed.Attempt, b.Placed.Attempt), compareAllocIDs(a, b))
+	return cmp.Or(cmp.Compare(a.Placed.Attempt, b.Placed.Attempt), strings.Compare(a.ID, b.ID))
 }
 
 // countAlloc enters an alloc in every sum (sign = +1) or takes it out (sign = -1).

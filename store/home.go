@@ -246,7 +246,7 @@ func (s *State) DataOn(node string) []Data {
 	candidates := Set[jobSlot]{}
 	maps.Copy(candidates, s.homesByNode[node])
 	hasVolumes := map[*Job]bool{}
-	for a := range s.allocsByNode[node].all() {
+	for a := range allocsOf(s.allocsByNode[node].all()) {
 		if _, known := hasVolumes[a.Job]; !known {
 			hasVolumes[a.Job] = a.Job.HasVolumes()
 		}

@@ -35,9 +35,9 @@ type State struct {
 	generation      uint64                 // the last one that a job was given
 
 	allocs       map[string]*Alloc
-	allocsByID   *index[*Alloc]
-	allocsByNode map[string]*index[*Alloc] // by id, ended ones included
-	ports        map[uint32]int            // how many wanted allocs hold each port, on any node
+	allocsByID   *index[allocEntry]
+	allocsByNode map[string]*index[allocEntry] // by id, ended ones included
+	ports        map[uint32]int                // how many wanted allocs hold each port, on any node
 	priorities   priorityCounts
 
 	nodes       map[string]*Node
@@ -80,8 +80,8 @@ func newState() *State {
 		followers:       map[JobKey]Set[string]{},
 
 		allocs:       map[string]*Alloc{},
-		allocsByID:   newIndex(compareAllocIDs),
-		allocsByNode: map[string]*index[*Alloc]{},
+		allocsByID:   newIndex(compareAllocEntries),
+		allocsByNode: map[string]*index[allocEntry]{},
 		ports:        map[uint32]int{},
 		priorities:   priorityCounts{},
 
