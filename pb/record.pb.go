@@ -73,7 +73,7 @@ func (x NodeRecord_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NodeRecord_State.Descriptor instead.
 func (NodeRecord_State) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{3, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{4, 0}
 }
 
 type NodeRecord_Role int32
@@ -129,7 +129,7 @@ func (x NodeRecord_Role) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NodeRecord_Role.Descriptor instead.
 func (NodeRecord_Role) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{3, 1}
+	return file_pb_record_proto_rawDescGZIP(), []int{4, 1}
 }
 
 type Transition_Kind int32
@@ -187,7 +187,7 @@ func (x Transition_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Transition_Kind.Descriptor instead.
 func (Transition_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{10, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{11, 0}
 }
 
 type Receipt_Effect int32
@@ -269,7 +269,7 @@ func (x Receipt_Effect) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Receipt_Effect.Descriptor instead.
 func (Receipt_Effect) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{11, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{12, 0}
 }
 
 // Purpose is why an alloc was placed beside one that already filled its slot.
@@ -320,7 +320,7 @@ func (x Placed_Purpose) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Placed_Purpose.Descriptor instead.
 func (Placed_Purpose) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{13, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{15, 0}
 }
 
 type Intent_Stop int32
@@ -406,7 +406,7 @@ func (x Intent_Stop) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Intent_Stop.Descriptor instead.
 func (Intent_Stop) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{14, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{16, 0}
 }
 
 // Verdict is what decided among the copies of a slot when a node came back.
@@ -483,7 +483,7 @@ func (x Intent_Verdict) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Intent_Verdict.Descriptor instead.
 func (Intent_Verdict) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{14, 1}
+	return file_pb_record_proto_rawDescGZIP(), []int{16, 1}
 }
 
 type Status_State int32
@@ -545,7 +545,7 @@ func (x Status_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Status_State.Descriptor instead.
 func (Status_State) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{15, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{17, 0}
 }
 
 // Health is decided for each version that the alloc runs, and after each restart
@@ -596,7 +596,7 @@ func (x Status_Health) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Status_Health.Descriptor instead.
 func (Status_Health) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{15, 1}
+	return file_pb_record_proto_rawDescGZIP(), []int{17, 1}
 }
 
 type TaskStatus_State int32
@@ -665,7 +665,7 @@ func (x TaskStatus_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TaskStatus_State.Descriptor instead.
 func (TaskStatus_State) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{18, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{20, 0}
 }
 
 type Run_State int32
@@ -733,7 +733,7 @@ func (x Run_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Run_State.Descriptor instead.
 func (Run_State) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{23, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{25, 0}
 }
 
 type Run_Trigger int32
@@ -788,7 +788,7 @@ func (x Run_Trigger) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Run_Trigger.Descriptor instead.
 func (Run_Trigger) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{23, 1}
+	return file_pb_record_proto_rawDescGZIP(), []int{25, 1}
 }
 
 type Deployment_State int32
@@ -846,7 +846,7 @@ func (x Deployment_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Deployment_State.Descriptor instead.
 func (Deployment_State) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{29, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{31, 0}
 }
 
 // Proof says whether the new version has had a healthy alloc, and been promoted if it has canaries.
@@ -896,7 +896,7 @@ func (x GroupProgress_Proof) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use GroupProgress_Proof.Descriptor instead.
 func (GroupProgress_Proof) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{31, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{33, 0}
 }
 
 type Event_Kind int32
@@ -957,7 +957,7 @@ func (x Event_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Event_Kind.Descriptor instead.
 func (Event_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{32, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{34, 0}
 }
 
 type TokenRecord_Role int32
@@ -1017,7 +1017,7 @@ func (x TokenRecord_Role) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TokenRecord_Role.Descriptor instead.
 func (TokenRecord_Role) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{33, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{35, 0}
 }
 
 // ClusterRecord is the value of `cluster`.
@@ -1162,6 +1162,44 @@ func (x *Settings) GetReplaceMemberAfter() *durationpb.Duration {
 	return nil
 }
 
+// FeatureRecord is the value of `features/<name>`. It is written with the first record
+// that uses the feature. A build that lacks the feature then refuses to open the store.
+type FeatureRecord struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FeatureRecord) Reset() {
+	*x = FeatureRecord{}
+	mi := &file_pb_record_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FeatureRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FeatureRecord) ProtoMessage() {}
+
+func (x *FeatureRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_record_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FeatureRecord.ProtoReflect.Descriptor instead.
+func (*FeatureRecord) Descriptor() ([]byte, []int) {
+	return file_pb_record_proto_rawDescGZIP(), []int{2}
+}
+
 // LeaderRecord is the value of `leader`.
 type LeaderRecord struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1174,7 +1212,7 @@ type LeaderRecord struct {
 
 func (x *LeaderRecord) Reset() {
 	*x = LeaderRecord{}
-	mi := &file_pb_record_proto_msgTypes[2]
+	mi := &file_pb_record_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1186,7 +1224,7 @@ func (x *LeaderRecord) String() string {
 func (*LeaderRecord) ProtoMessage() {}
 
 func (x *LeaderRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[2]
+	mi := &file_pb_record_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1199,7 +1237,7 @@ func (x *LeaderRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaderRecord.ProtoReflect.Descriptor instead.
 func (*LeaderRecord) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{2}
+	return file_pb_record_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *LeaderRecord) GetNode() string {
@@ -1254,7 +1292,7 @@ type NodeRecord struct {
 
 func (x *NodeRecord) Reset() {
 	*x = NodeRecord{}
-	mi := &file_pb_record_proto_msgTypes[3]
+	mi := &file_pb_record_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1266,7 +1304,7 @@ func (x *NodeRecord) String() string {
 func (*NodeRecord) ProtoMessage() {}
 
 func (x *NodeRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[3]
+	mi := &file_pb_record_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1279,7 +1317,7 @@ func (x *NodeRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeRecord.ProtoReflect.Descriptor instead.
 func (*NodeRecord) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{3}
+	return file_pb_record_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *NodeRecord) GetId() string {
@@ -1395,7 +1433,7 @@ type Orphan struct {
 
 func (x *Orphan) Reset() {
 	*x = Orphan{}
-	mi := &file_pb_record_proto_msgTypes[4]
+	mi := &file_pb_record_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1407,7 +1445,7 @@ func (x *Orphan) String() string {
 func (*Orphan) ProtoMessage() {}
 
 func (x *Orphan) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[4]
+	mi := &file_pb_record_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1420,7 +1458,7 @@ func (x *Orphan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Orphan.ProtoReflect.Descriptor instead.
 func (*Orphan) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{4}
+	return file_pb_record_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Orphan) GetAlloc() string {
@@ -1469,7 +1507,7 @@ type Removal struct {
 
 func (x *Removal) Reset() {
 	*x = Removal{}
-	mi := &file_pb_record_proto_msgTypes[5]
+	mi := &file_pb_record_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1481,7 +1519,7 @@ func (x *Removal) String() string {
 func (*Removal) ProtoMessage() {}
 
 func (x *Removal) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[5]
+	mi := &file_pb_record_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1494,7 +1532,7 @@ func (x *Removal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Removal.ProtoReflect.Descriptor instead.
 func (*Removal) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{5}
+	return file_pb_record_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Removal) GetName() string {
@@ -1522,7 +1560,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_pb_record_proto_msgTypes[6]
+	mi := &file_pb_record_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1534,7 +1572,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[6]
+	mi := &file_pb_record_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1547,7 +1585,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{6}
+	return file_pb_record_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Drain) GetBegan() *timestamppb.Timestamp {
@@ -1587,14 +1625,18 @@ type NodeInfo struct {
 	// MiB: the size of the file system that holds the allocs' directories.
 	Disk uint32 `protobuf:"varint,14,opt,name=disk,proto3" json:"disk,omitempty"`
 	// Where the node serves HTTP, as in https://10.0.0.5:7480. Empty if it does not.
-	HttpUrl       string `protobuf:"bytes,15,opt,name=http_url,json=httpUrl,proto3" json:"http_url,omitempty"`
+	HttpUrl string `protobuf:"bytes,15,opt,name=http_url,json=httpUrl,proto3" json:"http_url,omitempty"`
+	// The node's build, as in 0.1.0+1a2b3c4d. It is for people: decisions go by features.
+	Version string `protobuf:"bytes,16,opt,name=version,proto3" json:"version,omitempty"`
+	// The names of the features that the build has. A build that reports none has none.
+	Features      []string `protobuf:"bytes,17,rep,name=features,proto3" json:"features,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NodeInfo) Reset() {
 	*x = NodeInfo{}
-	mi := &file_pb_record_proto_msgTypes[7]
+	mi := &file_pb_record_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1606,7 +1648,7 @@ func (x *NodeInfo) String() string {
 func (*NodeInfo) ProtoMessage() {}
 
 func (x *NodeInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[7]
+	mi := &file_pb_record_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1619,7 +1661,7 @@ func (x *NodeInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeInfo.ProtoReflect.Descriptor instead.
 func (*NodeInfo) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{7}
+	return file_pb_record_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *NodeInfo) GetAddress() string {
@@ -1727,6 +1769,20 @@ func (x *NodeInfo) GetHttpUrl() string {
 	return ""
 }
 
+func (x *NodeInfo) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *NodeInfo) GetFeatures() []string {
+	if x != nil {
+		return x.Features
+	}
+	return nil
+}
+
 type HostVolume struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -1737,7 +1793,7 @@ type HostVolume struct {
 
 func (x *HostVolume) Reset() {
 	*x = HostVolume{}
-	mi := &file_pb_record_proto_msgTypes[8]
+	mi := &file_pb_record_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1749,7 +1805,7 @@ func (x *HostVolume) String() string {
 func (*HostVolume) ProtoMessage() {}
 
 func (x *HostVolume) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[8]
+	mi := &file_pb_record_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1762,7 +1818,7 @@ func (x *HostVolume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostVolume.ProtoReflect.Descriptor instead.
 func (*HostVolume) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{8}
+	return file_pb_record_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *HostVolume) GetPath() string {
@@ -1811,7 +1867,7 @@ type JobRecord struct {
 
 func (x *JobRecord) Reset() {
 	*x = JobRecord{}
-	mi := &file_pb_record_proto_msgTypes[9]
+	mi := &file_pb_record_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1823,7 +1879,7 @@ func (x *JobRecord) String() string {
 func (*JobRecord) ProtoMessage() {}
 
 func (x *JobRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[9]
+	mi := &file_pb_record_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1836,7 +1892,7 @@ func (x *JobRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobRecord.ProtoReflect.Descriptor instead.
 func (*JobRecord) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{9}
+	return file_pb_record_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *JobRecord) GetId() string {
@@ -1943,7 +1999,7 @@ type Transition struct {
 
 func (x *Transition) Reset() {
 	*x = Transition{}
-	mi := &file_pb_record_proto_msgTypes[10]
+	mi := &file_pb_record_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1955,7 +2011,7 @@ func (x *Transition) String() string {
 func (*Transition) ProtoMessage() {}
 
 func (x *Transition) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[10]
+	mi := &file_pb_record_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1968,7 +2024,7 @@ func (x *Transition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transition.ProtoReflect.Descriptor instead.
 func (*Transition) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{10}
+	return file_pb_record_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Transition) GetKind() Transition_Kind {
@@ -2016,7 +2072,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_pb_record_proto_msgTypes[11]
+	mi := &file_pb_record_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2028,7 +2084,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[11]
+	mi := &file_pb_record_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2041,7 +2097,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{11}
+	return file_pb_record_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Receipt) GetRequest() string {
@@ -2093,16 +2149,19 @@ type Version struct {
 	Time    *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
 	By      string                 `protobuf:"bytes,3,opt,name=by,proto3" json:"by,omitempty"`
 	// How the version came about, if not by a submitted file.
-	Note          string   `protobuf:"bytes,4,opt,name=note,proto3" json:"note,omitempty"`
-	Spec          *JobSpec `protobuf:"bytes,5,opt,name=spec,proto3" json:"spec,omitempty"`
-	Source        *Source  `protobuf:"bytes,6,opt,name=source,proto3" json:"source,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Note   string   `protobuf:"bytes,4,opt,name=note,proto3" json:"note,omitempty"`
+	Spec   *JobSpec `protobuf:"bytes,5,opt,name=spec,proto3" json:"spec,omitempty"`
+	Source *Source  `protobuf:"bytes,6,opt,name=source,proto3" json:"source,omitempty"`
+	// What a node must report to be given each group. The build that accepts a
+	// spec works this out, so an upgrade never adds to what stored work requires.
+	RequiredFeatures []*RequiredFeature `protobuf:"bytes,7,rep,name=required_features,json=requiredFeatures,proto3" json:"required_features,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Version) Reset() {
 	*x = Version{}
-	mi := &file_pb_record_proto_msgTypes[12]
+	mi := &file_pb_record_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2114,7 +2173,7 @@ func (x *Version) String() string {
 func (*Version) ProtoMessage() {}
 
 func (x *Version) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[12]
+	mi := &file_pb_record_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2127,7 +2186,7 @@ func (x *Version) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Version.ProtoReflect.Descriptor instead.
 func (*Version) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{12}
+	return file_pb_record_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Version) GetVersion() uint32 {
@@ -2172,6 +2231,65 @@ func (x *Version) GetSource() *Source {
 	return nil
 }
 
+func (x *Version) GetRequiredFeatures() []*RequiredFeature {
+	if x != nil {
+		return x.RequiredFeatures
+	}
+	return nil
+}
+
+type RequiredFeature struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Feature       string                 `protobuf:"bytes,2,opt,name=feature,proto3" json:"feature,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RequiredFeature) Reset() {
+	*x = RequiredFeature{}
+	mi := &file_pb_record_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RequiredFeature) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RequiredFeature) ProtoMessage() {}
+
+func (x *RequiredFeature) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_record_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RequiredFeature.ProtoReflect.Descriptor instead.
+func (*RequiredFeature) Descriptor() ([]byte, []int) {
+	return file_pb_record_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *RequiredFeature) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *RequiredFeature) GetFeature() string {
+	if x != nil {
+		return x.Feature
+	}
+	return ""
+}
+
 // Placed is the value of `allocs/<ns>/<job>/<alloc>/placed`. It never changes.
 type Placed struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2213,7 +2331,7 @@ type Placed struct {
 
 func (x *Placed) Reset() {
 	*x = Placed{}
-	mi := &file_pb_record_proto_msgTypes[13]
+	mi := &file_pb_record_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2225,7 +2343,7 @@ func (x *Placed) String() string {
 func (*Placed) ProtoMessage() {}
 
 func (x *Placed) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[13]
+	mi := &file_pb_record_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2238,7 +2356,7 @@ func (x *Placed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placed.ProtoReflect.Descriptor instead.
 func (*Placed) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{13}
+	return file_pb_record_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Placed) GetJobId() string {
@@ -2421,7 +2539,7 @@ type Intent struct {
 
 func (x *Intent) Reset() {
 	*x = Intent{}
-	mi := &file_pb_record_proto_msgTypes[14]
+	mi := &file_pb_record_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2433,7 +2551,7 @@ func (x *Intent) String() string {
 func (*Intent) ProtoMessage() {}
 
 func (x *Intent) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[14]
+	mi := &file_pb_record_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2446,7 +2564,7 @@ func (x *Intent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Intent.ProtoReflect.Descriptor instead.
 func (*Intent) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{14}
+	return file_pb_record_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Intent) GetStop() Intent_Stop {
@@ -2544,7 +2662,7 @@ type Status struct {
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_pb_record_proto_msgTypes[15]
+	mi := &file_pb_record_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2556,7 +2674,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[15]
+	mi := &file_pb_record_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2569,7 +2687,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{15}
+	return file_pb_record_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Status) GetState() Status_State {
@@ -2664,7 +2782,7 @@ type InputRestart struct {
 
 func (x *InputRestart) Reset() {
 	*x = InputRestart{}
-	mi := &file_pb_record_proto_msgTypes[16]
+	mi := &file_pb_record_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2676,7 +2794,7 @@ func (x *InputRestart) String() string {
 func (*InputRestart) ProtoMessage() {}
 
 func (x *InputRestart) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[16]
+	mi := &file_pb_record_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2689,7 +2807,7 @@ func (x *InputRestart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InputRestart.ProtoReflect.Descriptor instead.
 func (*InputRestart) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{16}
+	return file_pb_record_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *InputRestart) GetNumber() uint32 {
@@ -2728,7 +2846,7 @@ type Offer struct {
 
 func (x *Offer) Reset() {
 	*x = Offer{}
-	mi := &file_pb_record_proto_msgTypes[17]
+	mi := &file_pb_record_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2740,7 +2858,7 @@ func (x *Offer) String() string {
 func (*Offer) ProtoMessage() {}
 
 func (x *Offer) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[17]
+	mi := &file_pb_record_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2753,7 +2871,7 @@ func (x *Offer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offer.ProtoReflect.Descriptor instead.
 func (*Offer) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{17}
+	return file_pb_record_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Offer) GetIndex() uint32 {
@@ -2803,7 +2921,7 @@ type TaskStatus struct {
 
 func (x *TaskStatus) Reset() {
 	*x = TaskStatus{}
-	mi := &file_pb_record_proto_msgTypes[18]
+	mi := &file_pb_record_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2815,7 +2933,7 @@ func (x *TaskStatus) String() string {
 func (*TaskStatus) ProtoMessage() {}
 
 func (x *TaskStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[18]
+	mi := &file_pb_record_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2828,7 +2946,7 @@ func (x *TaskStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskStatus.ProtoReflect.Descriptor instead.
 func (*TaskStatus) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{18}
+	return file_pb_record_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *TaskStatus) GetName() string {
@@ -2901,7 +3019,7 @@ type CheckStatus struct {
 
 func (x *CheckStatus) Reset() {
 	*x = CheckStatus{}
-	mi := &file_pb_record_proto_msgTypes[19]
+	mi := &file_pb_record_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2913,7 +3031,7 @@ func (x *CheckStatus) String() string {
 func (*CheckStatus) ProtoMessage() {}
 
 func (x *CheckStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[19]
+	mi := &file_pb_record_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2926,7 +3044,7 @@ func (x *CheckStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckStatus.ProtoReflect.Descriptor instead.
 func (*CheckStatus) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{19}
+	return file_pb_record_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CheckStatus) GetName() string {
@@ -2982,7 +3100,7 @@ type SlotRecord struct {
 
 func (x *SlotRecord) Reset() {
 	*x = SlotRecord{}
-	mi := &file_pb_record_proto_msgTypes[20]
+	mi := &file_pb_record_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2994,7 +3112,7 @@ func (x *SlotRecord) String() string {
 func (*SlotRecord) ProtoMessage() {}
 
 func (x *SlotRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[20]
+	mi := &file_pb_record_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3007,7 +3125,7 @@ func (x *SlotRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SlotRecord.ProtoReflect.Descriptor instead.
 func (*SlotRecord) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{20}
+	return file_pb_record_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *SlotRecord) GetChange() uint32 {
@@ -3088,7 +3206,7 @@ type Home struct {
 
 func (x *Home) Reset() {
 	*x = Home{}
-	mi := &file_pb_record_proto_msgTypes[21]
+	mi := &file_pb_record_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3100,7 +3218,7 @@ func (x *Home) String() string {
 func (*Home) ProtoMessage() {}
 
 func (x *Home) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[21]
+	mi := &file_pb_record_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3113,7 +3231,7 @@ func (x *Home) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Home.ProtoReflect.Descriptor instead.
 func (*Home) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{21}
+	return file_pb_record_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Home) GetNode() string {
@@ -3152,7 +3270,7 @@ type Remnant struct {
 
 func (x *Remnant) Reset() {
 	*x = Remnant{}
-	mi := &file_pb_record_proto_msgTypes[22]
+	mi := &file_pb_record_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3164,7 +3282,7 @@ func (x *Remnant) String() string {
 func (*Remnant) ProtoMessage() {}
 
 func (x *Remnant) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[22]
+	mi := &file_pb_record_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3177,7 +3295,7 @@ func (x *Remnant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Remnant.ProtoReflect.Descriptor instead.
 func (*Remnant) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{22}
+	return file_pb_record_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Remnant) GetGroup() string {
@@ -3252,7 +3370,7 @@ type Run struct {
 
 func (x *Run) Reset() {
 	*x = Run{}
-	mi := &file_pb_record_proto_msgTypes[23]
+	mi := &file_pb_record_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3264,7 +3382,7 @@ func (x *Run) String() string {
 func (*Run) ProtoMessage() {}
 
 func (x *Run) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[23]
+	mi := &file_pb_record_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3277,7 +3395,7 @@ func (x *Run) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Run.ProtoReflect.Descriptor instead.
 func (*Run) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{23}
+	return file_pb_record_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Run) GetId() string {
@@ -3458,7 +3576,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_pb_record_proto_msgTypes[24]
+	mi := &file_pb_record_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3470,7 +3588,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[24]
+	mi := &file_pb_record_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3483,7 +3601,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{24}
+	return file_pb_record_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Result) GetSlot() string {
@@ -3568,7 +3686,7 @@ type ScheduleRecord struct {
 
 func (x *ScheduleRecord) Reset() {
 	*x = ScheduleRecord{}
-	mi := &file_pb_record_proto_msgTypes[25]
+	mi := &file_pb_record_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3580,7 +3698,7 @@ func (x *ScheduleRecord) String() string {
 func (*ScheduleRecord) ProtoMessage() {}
 
 func (x *ScheduleRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[25]
+	mi := &file_pb_record_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3593,7 +3711,7 @@ func (x *ScheduleRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleRecord.ProtoReflect.Descriptor instead.
 func (*ScheduleRecord) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{25}
+	return file_pb_record_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ScheduleRecord) GetSettled() *timestamppb.Timestamp {
@@ -3663,7 +3781,7 @@ type TimeSpan struct {
 
 func (x *TimeSpan) Reset() {
 	*x = TimeSpan{}
-	mi := &file_pb_record_proto_msgTypes[26]
+	mi := &file_pb_record_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3675,7 +3793,7 @@ func (x *TimeSpan) String() string {
 func (*TimeSpan) ProtoMessage() {}
 
 func (x *TimeSpan) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[26]
+	mi := &file_pb_record_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3688,7 +3806,7 @@ func (x *TimeSpan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimeSpan.ProtoReflect.Descriptor instead.
 func (*TimeSpan) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{26}
+	return file_pb_record_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *TimeSpan) GetStart() *timestamppb.Timestamp {
@@ -3716,7 +3834,7 @@ type Notice struct {
 
 func (x *Notice) Reset() {
 	*x = Notice{}
-	mi := &file_pb_record_proto_msgTypes[27]
+	mi := &file_pb_record_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3728,7 +3846,7 @@ func (x *Notice) String() string {
 func (*Notice) ProtoMessage() {}
 
 func (x *Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[27]
+	mi := &file_pb_record_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3741,7 +3859,7 @@ func (x *Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notice.ProtoReflect.Descriptor instead.
 func (*Notice) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{27}
+	return file_pb_record_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Notice) GetUrl() string {
@@ -3775,7 +3893,7 @@ type Notification struct {
 
 func (x *Notification) Reset() {
 	*x = Notification{}
-	mi := &file_pb_record_proto_msgTypes[28]
+	mi := &file_pb_record_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3787,7 +3905,7 @@ func (x *Notification) String() string {
 func (*Notification) ProtoMessage() {}
 
 func (x *Notification) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[28]
+	mi := &file_pb_record_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3800,7 +3918,7 @@ func (x *Notification) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notification.ProtoReflect.Descriptor instead.
 func (*Notification) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{28}
+	return file_pb_record_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Notification) GetId() string {
@@ -3866,7 +3984,7 @@ type Deployment struct {
 
 func (x *Deployment) Reset() {
 	*x = Deployment{}
-	mi := &file_pb_record_proto_msgTypes[29]
+	mi := &file_pb_record_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3878,7 +3996,7 @@ func (x *Deployment) String() string {
 func (*Deployment) ProtoMessage() {}
 
 func (x *Deployment) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[29]
+	mi := &file_pb_record_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3891,7 +4009,7 @@ func (x *Deployment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deployment.ProtoReflect.Descriptor instead.
 func (*Deployment) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{29}
+	return file_pb_record_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Deployment) GetChange() uint32 {
@@ -3963,7 +4081,7 @@ type Rollback struct {
 
 func (x *Rollback) Reset() {
 	*x = Rollback{}
-	mi := &file_pb_record_proto_msgTypes[30]
+	mi := &file_pb_record_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3975,7 +4093,7 @@ func (x *Rollback) String() string {
 func (*Rollback) ProtoMessage() {}
 
 func (x *Rollback) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[30]
+	mi := &file_pb_record_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3988,7 +4106,7 @@ func (x *Rollback) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollback.ProtoReflect.Descriptor instead.
 func (*Rollback) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{30}
+	return file_pb_record_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Rollback) GetChange() uint32 {
@@ -4049,7 +4167,7 @@ type GroupProgress struct {
 
 func (x *GroupProgress) Reset() {
 	*x = GroupProgress{}
-	mi := &file_pb_record_proto_msgTypes[31]
+	mi := &file_pb_record_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4061,7 +4179,7 @@ func (x *GroupProgress) String() string {
 func (*GroupProgress) ProtoMessage() {}
 
 func (x *GroupProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[31]
+	mi := &file_pb_record_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4074,7 +4192,7 @@ func (x *GroupProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupProgress.ProtoReflect.Descriptor instead.
 func (*GroupProgress) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{31}
+	return file_pb_record_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *GroupProgress) GetName() string {
@@ -4181,7 +4299,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_pb_record_proto_msgTypes[32]
+	mi := &file_pb_record_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4193,7 +4311,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[32]
+	mi := &file_pb_record_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4206,7 +4324,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{32}
+	return file_pb_record_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -4255,7 +4373,7 @@ type TokenRecord struct {
 
 func (x *TokenRecord) Reset() {
 	*x = TokenRecord{}
-	mi := &file_pb_record_proto_msgTypes[33]
+	mi := &file_pb_record_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4267,7 +4385,7 @@ func (x *TokenRecord) String() string {
 func (*TokenRecord) ProtoMessage() {}
 
 func (x *TokenRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[33]
+	mi := &file_pb_record_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4280,7 +4398,7 @@ func (x *TokenRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenRecord.ProtoReflect.Descriptor instead.
 func (*TokenRecord) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{33}
+	return file_pb_record_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *TokenRecord) GetRole() TokenRecord_Role {
@@ -4347,7 +4465,7 @@ type VariableRecord struct {
 
 func (x *VariableRecord) Reset() {
 	*x = VariableRecord{}
-	mi := &file_pb_record_proto_msgTypes[34]
+	mi := &file_pb_record_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4359,7 +4477,7 @@ func (x *VariableRecord) String() string {
 func (*VariableRecord) ProtoMessage() {}
 
 func (x *VariableRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[34]
+	mi := &file_pb_record_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4372,7 +4490,7 @@ func (x *VariableRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VariableRecord.ProtoReflect.Descriptor instead.
 func (*VariableRecord) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{34}
+	return file_pb_record_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *VariableRecord) GetSealed() []byte {
@@ -4412,7 +4530,7 @@ type Items struct {
 
 func (x *Items) Reset() {
 	*x = Items{}
-	mi := &file_pb_record_proto_msgTypes[35]
+	mi := &file_pb_record_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4424,7 +4542,7 @@ func (x *Items) String() string {
 func (*Items) ProtoMessage() {}
 
 func (x *Items) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[35]
+	mi := &file_pb_record_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4437,7 +4555,7 @@ func (x *Items) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Items.ProtoReflect.Descriptor instead.
 func (*Items) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{35}
+	return file_pb_record_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Items) GetItems() map[string]string {
@@ -4465,7 +4583,8 @@ const file_pb_record_proto_rawDesc = "" +
 	"preemption\x18\x03 \x01(\bH\x00R\n" +
 	"preemption\x88\x01\x01\x12K\n" +
 	"\x14replace_member_after\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x12replaceMemberAfterB\r\n" +
-	"\v_preemption\"U\n" +
+	"\v_preemption\"\x0f\n" +
+	"\rFeatureRecord\"U\n" +
 	"\fLeaderRecord\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x17\n" +
@@ -4512,7 +4631,7 @@ const file_pb_record_proto_rawDesc = "" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"q\n" +
 	"\x05Drain\x120\n" +
 	"\x05began\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05began\x126\n" +
-	"\bdeadline\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\"\xfd\x06\n" +
+	"\bdeadline\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\"\xb3\a\n" +
 	"\bNodeInfo\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x1e\n" +
 	"\n" +
@@ -4533,7 +4652,9 @@ const file_pb_record_proto_rawDesc = "" +
 	"\rhost_networks\x18\f \x03(\v2%.muster.v1.NodeInfo.HostNetworksEntryR\fhostNetworks\x12\x14\n" +
 	"\x05cores\x18\r \x03(\rR\x05cores\x12\x12\n" +
 	"\x04disk\x18\x0e \x01(\rR\x04disk\x12\x19\n" +
-	"\bhttp_url\x18\x0f \x01(\tR\ahttpUrl\x1a9\n" +
+	"\bhttp_url\x18\x0f \x01(\tR\ahttpUrl\x12\x18\n" +
+	"\aversion\x18\x10 \x01(\tR\aversion\x12\x1a\n" +
+	"\bfeatures\x18\x11 \x03(\tR\bfeatures\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a=\n" +
@@ -4609,14 +4730,18 @@ const file_pb_record_proto_rawDesc = "" +
 	"\x12\f\n" +
 	"\blaunched\x10\v\x12\r\n" +
 	"\tcancelled\x10\f\x12\x11\n" +
-	"\ralloc_stopped\x10\r\"\xca\x01\n" +
+	"\ralloc_stopped\x10\r\"\x93\x02\n" +
 	"\aVersion\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x0e\n" +
 	"\x02by\x18\x03 \x01(\tR\x02by\x12\x12\n" +
 	"\x04note\x18\x04 \x01(\tR\x04note\x12&\n" +
 	"\x04spec\x18\x05 \x01(\v2\x12.muster.v1.JobSpecR\x04spec\x12)\n" +
-	"\x06source\x18\x06 \x01(\v2\x11.muster.v1.SourceR\x06source\"\xaf\x06\n" +
+	"\x06source\x18\x06 \x01(\v2\x11.muster.v1.SourceR\x06source\x12G\n" +
+	"\x11required_features\x18\a \x03(\v2\x1a.muster.v1.RequiredFeatureR\x10requiredFeatures\"A\n" +
+	"\x0fRequiredFeature\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
+	"\afeature\x18\x02 \x01(\tR\afeature\"\xaf\x06\n" +
 	"\x06Placed\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x14\n" +
@@ -4975,7 +5100,7 @@ func file_pb_record_proto_rawDescGZIP() []byte {
 }
 
 var file_pb_record_proto_enumTypes = make([]protoimpl.EnumInfo, 16)
-var file_pb_record_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
+var file_pb_record_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
 var file_pb_record_proto_goTypes = []any{
 	(NodeRecord_State)(0),         // 0: muster.v1.NodeRecord.State
 	(NodeRecord_Role)(0),          // 1: muster.v1.NodeRecord.Role
@@ -4995,146 +5120,149 @@ var file_pb_record_proto_goTypes = []any{
 	(TokenRecord_Role)(0),         // 15: muster.v1.TokenRecord.Role
 	(*ClusterRecord)(nil),         // 16: muster.v1.ClusterRecord
 	(*Settings)(nil),              // 17: muster.v1.Settings
-	(*LeaderRecord)(nil),          // 18: muster.v1.LeaderRecord
-	(*NodeRecord)(nil),            // 19: muster.v1.NodeRecord
-	(*Orphan)(nil),                // 20: muster.v1.Orphan
-	(*Removal)(nil),               // 21: muster.v1.Removal
-	(*Drain)(nil),                 // 22: muster.v1.Drain
-	(*NodeInfo)(nil),              // 23: muster.v1.NodeInfo
-	(*HostVolume)(nil),            // 24: muster.v1.HostVolume
-	(*JobRecord)(nil),             // 25: muster.v1.JobRecord
-	(*Transition)(nil),            // 26: muster.v1.Transition
-	(*Receipt)(nil),               // 27: muster.v1.Receipt
-	(*Version)(nil),               // 28: muster.v1.Version
-	(*Placed)(nil),                // 29: muster.v1.Placed
-	(*Intent)(nil),                // 30: muster.v1.Intent
-	(*Status)(nil),                // 31: muster.v1.Status
-	(*InputRestart)(nil),          // 32: muster.v1.InputRestart
-	(*Offer)(nil),                 // 33: muster.v1.Offer
-	(*TaskStatus)(nil),            // 34: muster.v1.TaskStatus
-	(*CheckStatus)(nil),           // 35: muster.v1.CheckStatus
-	(*SlotRecord)(nil),            // 36: muster.v1.SlotRecord
-	(*Home)(nil),                  // 37: muster.v1.Home
-	(*Remnant)(nil),               // 38: muster.v1.Remnant
-	(*Run)(nil),                   // 39: muster.v1.Run
-	(*Result)(nil),                // 40: muster.v1.Result
-	(*ScheduleRecord)(nil),        // 41: muster.v1.ScheduleRecord
-	(*TimeSpan)(nil),              // 42: muster.v1.TimeSpan
-	(*Notice)(nil),                // 43: muster.v1.Notice
-	(*Notification)(nil),          // 44: muster.v1.Notification
-	(*Deployment)(nil),            // 45: muster.v1.Deployment
-	(*Rollback)(nil),              // 46: muster.v1.Rollback
-	(*GroupProgress)(nil),         // 47: muster.v1.GroupProgress
-	(*Event)(nil),                 // 48: muster.v1.Event
-	(*TokenRecord)(nil),           // 49: muster.v1.TokenRecord
-	(*VariableRecord)(nil),        // 50: muster.v1.VariableRecord
-	(*Items)(nil),                 // 51: muster.v1.Items
-	nil,                           // 52: muster.v1.NodeInfo.LabelsEntry
-	nil,                           // 53: muster.v1.NodeInfo.AttributesEntry
-	nil,                           // 54: muster.v1.NodeInfo.HostVolumesEntry
-	nil,                           // 55: muster.v1.NodeInfo.HostNetworksEntry
-	nil,                           // 56: muster.v1.JobRecord.TagsEntry
-	nil,                           // 57: muster.v1.Placed.PortsEntry
-	nil,                           // 58: muster.v1.Placed.AddressesEntry
-	nil,                           // 59: muster.v1.Run.MetaEntry
-	nil,                           // 60: muster.v1.Items.ItemsEntry
-	(*timestamppb.Timestamp)(nil), // 61: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 62: google.protobuf.Duration
-	(*Resources)(nil),             // 63: muster.v1.Resources
-	(*JobSpec)(nil),               // 64: muster.v1.JobSpec
-	(*Source)(nil),                // 65: muster.v1.Source
-	(*Service)(nil),               // 66: muster.v1.Service
+	(*FeatureRecord)(nil),         // 18: muster.v1.FeatureRecord
+	(*LeaderRecord)(nil),          // 19: muster.v1.LeaderRecord
+	(*NodeRecord)(nil),            // 20: muster.v1.NodeRecord
+	(*Orphan)(nil),                // 21: muster.v1.Orphan
+	(*Removal)(nil),               // 22: muster.v1.Removal
+	(*Drain)(nil),                 // 23: muster.v1.Drain
+	(*NodeInfo)(nil),              // 24: muster.v1.NodeInfo
+	(*HostVolume)(nil),            // 25: muster.v1.HostVolume
+	(*JobRecord)(nil),             // 26: muster.v1.JobRecord
+	(*Transition)(nil),            // 27: muster.v1.Transition
+	(*Receipt)(nil),               // 28: muster.v1.Receipt
+	(*Version)(nil),               // 29: muster.v1.Version
+	(*RequiredFeature)(nil),       // 30: muster.v1.RequiredFeature
+	(*Placed)(nil),                // 31: muster.v1.Placed
+	(*Intent)(nil),                // 32: muster.v1.Intent
+	(*Status)(nil),                // 33: muster.v1.Status
+	(*InputRestart)(nil),          // 34: muster.v1.InputRestart
+	(*Offer)(nil),                 // 35: muster.v1.Offer
+	(*TaskStatus)(nil),            // 36: muster.v1.TaskStatus
+	(*CheckStatus)(nil),           // 37: muster.v1.CheckStatus
+	(*SlotRecord)(nil),            // 38: muster.v1.SlotRecord
+	(*Home)(nil),                  // 39: muster.v1.Home
+	(*Remnant)(nil),               // 40: muster.v1.Remnant
+	(*Run)(nil),                   // 41: muster.v1.Run
+	(*Result)(nil),                // 42: muster.v1.Result
+	(*ScheduleRecord)(nil),        // 43: muster.v1.ScheduleRecord
+	(*TimeSpan)(nil),              // 44: muster.v1.TimeSpan
+	(*Notice)(nil),                // 45: muster.v1.Notice
+	(*Notification)(nil),          // 46: muster.v1.Notification
+	(*Deployment)(nil),            // 47: muster.v1.Deployment
+	(*Rollback)(nil),              // 48: muster.v1.Rollback
+	(*GroupProgress)(nil),         // 49: muster.v1.GroupProgress
+	(*Event)(nil),                 // 50: muster.v1.Event
+	(*TokenRecord)(nil),           // 51: muster.v1.TokenRecord
+	(*VariableRecord)(nil),        // 52: muster.v1.VariableRecord
+	(*Items)(nil),                 // 53: muster.v1.Items
+	nil,                           // 54: muster.v1.NodeInfo.LabelsEntry
+	nil,                           // 55: muster.v1.NodeInfo.AttributesEntry
+	nil,                           // 56: muster.v1.NodeInfo.HostVolumesEntry
+	nil,                           // 57: muster.v1.NodeInfo.HostNetworksEntry
+	nil,                           // 58: muster.v1.JobRecord.TagsEntry
+	nil,                           // 59: muster.v1.Placed.PortsEntry
+	nil,                           // 60: muster.v1.Placed.AddressesEntry
+	nil,                           // 61: muster.v1.Run.MetaEntry
+	nil,                           // 62: muster.v1.Items.ItemsEntry
+	(*timestamppb.Timestamp)(nil), // 63: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 64: google.protobuf.Duration
+	(*Resources)(nil),             // 65: muster.v1.Resources
+	(*JobSpec)(nil),               // 66: muster.v1.JobSpec
+	(*Source)(nil),                // 67: muster.v1.Source
+	(*Service)(nil),               // 68: muster.v1.Service
 }
 var file_pb_record_proto_depIdxs = []int32{
-	61, // 0: muster.v1.ClusterRecord.restored_at:type_name -> google.protobuf.Timestamp
-	62, // 1: muster.v1.Settings.replace_member_after:type_name -> google.protobuf.Duration
+	63, // 0: muster.v1.ClusterRecord.restored_at:type_name -> google.protobuf.Timestamp
+	64, // 1: muster.v1.Settings.replace_member_after:type_name -> google.protobuf.Duration
 	0,  // 2: muster.v1.NodeRecord.state:type_name -> muster.v1.NodeRecord.State
 	1,  // 3: muster.v1.NodeRecord.role:type_name -> muster.v1.NodeRecord.Role
-	61, // 4: muster.v1.NodeRecord.away_until:type_name -> google.protobuf.Timestamp
-	23, // 5: muster.v1.NodeRecord.info:type_name -> muster.v1.NodeInfo
-	61, // 6: muster.v1.NodeRecord.silent_since:type_name -> google.protobuf.Timestamp
-	61, // 7: muster.v1.NodeRecord.down_at:type_name -> google.protobuf.Timestamp
-	22, // 8: muster.v1.NodeRecord.drain:type_name -> muster.v1.Drain
-	20, // 9: muster.v1.NodeRecord.orphans:type_name -> muster.v1.Orphan
-	61, // 10: muster.v1.NodeRecord.back_since:type_name -> google.protobuf.Timestamp
-	29, // 11: muster.v1.Orphan.placed:type_name -> muster.v1.Placed
-	61, // 12: muster.v1.Removal.time:type_name -> google.protobuf.Timestamp
-	61, // 13: muster.v1.Drain.began:type_name -> google.protobuf.Timestamp
-	61, // 14: muster.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
-	52, // 15: muster.v1.NodeInfo.labels:type_name -> muster.v1.NodeInfo.LabelsEntry
-	53, // 16: muster.v1.NodeInfo.attributes:type_name -> muster.v1.NodeInfo.AttributesEntry
-	63, // 17: muster.v1.NodeInfo.capacity:type_name -> muster.v1.Resources
-	62, // 18: muster.v1.NodeInfo.timeout:type_name -> google.protobuf.Duration
-	54, // 19: muster.v1.NodeInfo.host_volumes:type_name -> muster.v1.NodeInfo.HostVolumesEntry
-	55, // 20: muster.v1.NodeInfo.host_networks:type_name -> muster.v1.NodeInfo.HostNetworksEntry
-	56, // 21: muster.v1.JobRecord.tags:type_name -> muster.v1.JobRecord.TagsEntry
-	26, // 22: muster.v1.JobRecord.transitions:type_name -> muster.v1.Transition
-	27, // 23: muster.v1.JobRecord.receipts:type_name -> muster.v1.Receipt
+	63, // 4: muster.v1.NodeRecord.away_until:type_name -> google.protobuf.Timestamp
+	24, // 5: muster.v1.NodeRecord.info:type_name -> muster.v1.NodeInfo
+	63, // 6: muster.v1.NodeRecord.silent_since:type_name -> google.protobuf.Timestamp
+	63, // 7: muster.v1.NodeRecord.down_at:type_name -> google.protobuf.Timestamp
+	23, // 8: muster.v1.NodeRecord.drain:type_name -> muster.v1.Drain
+	21, // 9: muster.v1.NodeRecord.orphans:type_name -> muster.v1.Orphan
+	63, // 10: muster.v1.NodeRecord.back_since:type_name -> google.protobuf.Timestamp
+	31, // 11: muster.v1.Orphan.placed:type_name -> muster.v1.Placed
+	63, // 12: muster.v1.Removal.time:type_name -> google.protobuf.Timestamp
+	63, // 13: muster.v1.Drain.began:type_name -> google.protobuf.Timestamp
+	63, // 14: muster.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
+	54, // 15: muster.v1.NodeInfo.labels:type_name -> muster.v1.NodeInfo.LabelsEntry
+	55, // 16: muster.v1.NodeInfo.attributes:type_name -> muster.v1.NodeInfo.AttributesEntry
+	65, // 17: muster.v1.NodeInfo.capacity:type_name -> muster.v1.Resources
+	64, // 18: muster.v1.NodeInfo.timeout:type_name -> google.protobuf.Duration
+	56, // 19: muster.v1.NodeInfo.host_volumes:type_name -> muster.v1.NodeInfo.HostVolumesEntry
+	57, // 20: muster.v1.NodeInfo.host_networks:type_name -> muster.v1.NodeInfo.HostNetworksEntry
+	58, // 21: muster.v1.JobRecord.tags:type_name -> muster.v1.JobRecord.TagsEntry
+	27, // 22: muster.v1.JobRecord.transitions:type_name -> muster.v1.Transition
+	28, // 23: muster.v1.JobRecord.receipts:type_name -> muster.v1.Receipt
 	2,  // 24: muster.v1.Transition.kind:type_name -> muster.v1.Transition.Kind
-	61, // 25: muster.v1.Transition.time:type_name -> google.protobuf.Timestamp
+	63, // 25: muster.v1.Transition.time:type_name -> google.protobuf.Timestamp
 	3,  // 26: muster.v1.Receipt.effect:type_name -> muster.v1.Receipt.Effect
-	61, // 27: muster.v1.Version.time:type_name -> google.protobuf.Timestamp
-	64, // 28: muster.v1.Version.spec:type_name -> muster.v1.JobSpec
-	65, // 29: muster.v1.Version.source:type_name -> muster.v1.Source
-	57, // 30: muster.v1.Placed.ports:type_name -> muster.v1.Placed.PortsEntry
-	61, // 31: muster.v1.Placed.time:type_name -> google.protobuf.Timestamp
-	4,  // 32: muster.v1.Placed.purpose:type_name -> muster.v1.Placed.Purpose
-	58, // 33: muster.v1.Placed.addresses:type_name -> muster.v1.Placed.AddressesEntry
-	5,  // 34: muster.v1.Intent.stop:type_name -> muster.v1.Intent.Stop
-	61, // 35: muster.v1.Intent.unknown_until:type_name -> google.protobuf.Timestamp
-	6,  // 36: muster.v1.Intent.verdict:type_name -> muster.v1.Intent.Verdict
-	7,  // 37: muster.v1.Status.state:type_name -> muster.v1.Status.State
-	8,  // 38: muster.v1.Status.health:type_name -> muster.v1.Status.Health
-	34, // 39: muster.v1.Status.tasks:type_name -> muster.v1.TaskStatus
-	35, // 40: muster.v1.Status.checks:type_name -> muster.v1.CheckStatus
-	61, // 41: muster.v1.Status.started:type_name -> google.protobuf.Timestamp
-	33, // 42: muster.v1.Status.services:type_name -> muster.v1.Offer
-	32, // 43: muster.v1.Status.input_restart:type_name -> muster.v1.InputRestart
-	66, // 44: muster.v1.Offer.resolved:type_name -> muster.v1.Service
-	9,  // 45: muster.v1.TaskStatus.state:type_name -> muster.v1.TaskStatus.State
-	61, // 46: muster.v1.TaskStatus.since:type_name -> google.protobuf.Timestamp
-	61, // 47: muster.v1.SlotRecord.recent:type_name -> google.protobuf.Timestamp
-	61, // 48: muster.v1.SlotRecord.retry_at:type_name -> google.protobuf.Timestamp
-	10, // 49: muster.v1.SlotRecord.outcome:type_name -> muster.v1.Run.State
-	62, // 50: muster.v1.Remnant.stops_after:type_name -> google.protobuf.Duration
-	61, // 51: muster.v1.Run.due:type_name -> google.protobuf.Timestamp
-	10, // 52: muster.v1.Run.state:type_name -> muster.v1.Run.State
-	11, // 53: muster.v1.Run.trigger:type_name -> muster.v1.Run.Trigger
-	59, // 54: muster.v1.Run.meta:type_name -> muster.v1.Run.MetaEntry
-	61, // 55: muster.v1.Run.started:type_name -> google.protobuf.Timestamp
-	61, // 56: muster.v1.Run.ended:type_name -> google.protobuf.Timestamp
-	40, // 57: muster.v1.Run.results:type_name -> muster.v1.Result
-	61, // 58: muster.v1.Run.last_due:type_name -> google.protobuf.Timestamp
-	61, // 59: muster.v1.Run.not_before:type_name -> google.protobuf.Timestamp
-	61, // 60: muster.v1.Run.launched:type_name -> google.protobuf.Timestamp
-	10, // 61: muster.v1.Result.state:type_name -> muster.v1.Run.State
-	61, // 62: muster.v1.ScheduleRecord.settled:type_name -> google.protobuf.Timestamp
-	42, // 63: muster.v1.ScheduleRecord.spent:type_name -> muster.v1.TimeSpan
-	61, // 64: muster.v1.TimeSpan.start:type_name -> google.protobuf.Timestamp
-	61, // 65: muster.v1.TimeSpan.end:type_name -> google.protobuf.Timestamp
-	44, // 66: muster.v1.Notice.body:type_name -> muster.v1.Notification
-	61, // 67: muster.v1.Notification.time:type_name -> google.protobuf.Timestamp
-	39, // 68: muster.v1.Notification.run:type_name -> muster.v1.Run
-	45, // 69: muster.v1.Notification.deployment:type_name -> muster.v1.Deployment
-	12, // 70: muster.v1.Deployment.state:type_name -> muster.v1.Deployment.State
-	47, // 71: muster.v1.Deployment.groups:type_name -> muster.v1.GroupProgress
-	46, // 72: muster.v1.Deployment.rollback:type_name -> muster.v1.Rollback
-	61, // 73: muster.v1.GroupProgress.deadline:type_name -> google.protobuf.Timestamp
-	61, // 74: muster.v1.GroupProgress.next_batch:type_name -> google.protobuf.Timestamp
-	13, // 75: muster.v1.GroupProgress.proof:type_name -> muster.v1.GroupProgress.Proof
-	61, // 76: muster.v1.Event.time:type_name -> google.protobuf.Timestamp
-	14, // 77: muster.v1.Event.kind:type_name -> muster.v1.Event.Kind
-	15, // 78: muster.v1.TokenRecord.role:type_name -> muster.v1.TokenRecord.Role
-	61, // 79: muster.v1.TokenRecord.expires:type_name -> google.protobuf.Timestamp
-	61, // 80: muster.v1.TokenRecord.created:type_name -> google.protobuf.Timestamp
-	61, // 81: muster.v1.VariableRecord.time:type_name -> google.protobuf.Timestamp
-	60, // 82: muster.v1.Items.items:type_name -> muster.v1.Items.ItemsEntry
-	24, // 83: muster.v1.NodeInfo.HostVolumesEntry.value:type_name -> muster.v1.HostVolume
-	84, // [84:84] is the sub-list for method output_type
-	84, // [84:84] is the sub-list for method input_type
-	84, // [84:84] is the sub-list for extension type_name
-	84, // [84:84] is the sub-list for extension extendee
-	0,  // [0:84] is the sub-list for field type_name
+	63, // 27: muster.v1.Version.time:type_name -> google.protobuf.Timestamp
+	66, // 28: muster.v1.Version.spec:type_name -> muster.v1.JobSpec
+	67, // 29: muster.v1.Version.source:type_name -> muster.v1.Source
+	30, // 30: muster.v1.Version.required_features:type_name -> muster.v1.RequiredFeature
+	59, // 31: muster.v1.Placed.ports:type_name -> muster.v1.Placed.PortsEntry
+	63, // 32: muster.v1.Placed.time:type_name -> google.protobuf.Timestamp
+	4,  // 33: muster.v1.Placed.purpose:type_name -> muster.v1.Placed.Purpose
+	60, // 34: muster.v1.Placed.addresses:type_name -> muster.v1.Placed.AddressesEntry
+	5,  // 35: muster.v1.Intent.stop:type_name -> muster.v1.Intent.Stop
+	63, // 36: muster.v1.Intent.unknown_until:type_name -> google.protobuf.Timestamp
+	6,  // 37: muster.v1.Intent.verdict:type_name -> muster.v1.Intent.Verdict
+	7,  // 38: muster.v1.Status.state:type_name -> muster.v1.Status.State
+	8,  // 39: muster.v1.Status.health:type_name -> muster.v1.Status.Health
+	36, // 40: muster.v1.Status.tasks:type_name -> muster.v1.TaskStatus
+	37, // 41: muster.v1.Status.checks:type_name -> muster.v1.CheckStatus
+	63, // 42: muster.v1.Status.started:type_name -> google.protobuf.Timestamp
+	35, // 43: muster.v1.Status.services:type_name -> muster.v1.Offer
+	34, // 44: muster.v1.Status.input_restart:type_name -> muster.v1.InputRestart
+	68, // 45: muster.v1.Offer.resolved:type_name -> muster.v1.Service
+	9,  // 46: muster.v1.TaskStatus.state:type_name -> muster.v1.TaskStatus.State
+	63, // 47: muster.v1.TaskStatus.since:type_name -> google.protobuf.Timestamp
+	63, // 48: muster.v1.SlotRecord.recent:type_name -> google.protobuf.Timestamp
+	63, // 49: muster.v1.SlotRecord.retry_at:type_name -> google.protobuf.Timestamp
+	10, // 50: muster.v1.SlotRecord.outcome:type_name -> muster.v1.Run.State
+	64, // 51: muster.v1.Remnant.stops_after:type_name -> google.protobuf.Duration
+	63, // 52: muster.v1.Run.due:type_name -> google.protobuf.Timestamp
+	10, // 53: muster.v1.Run.state:type_name -> muster.v1.Run.State
+	11, // 54: muster.v1.Run.trigger:type_name -> muster.v1.Run.Trigger
+	61, // 55: muster.v1.Run.meta:type_name -> muster.v1.Run.MetaEntry
+	63, // 56: muster.v1.Run.started:type_name -> google.protobuf.Timestamp
+	63, // 57: muster.v1.Run.ended:type_name -> google.protobuf.Timestamp
+	42, // 58: muster.v1.Run.results:type_name -> muster.v1.Result
+	63, // 59: muster.v1.Run.last_due:type_name -> google.protobuf.Timestamp
+	63, // 60: muster.v1.Run.not_before:type_name -> google.protobuf.Timestamp
+	63, // 61: muster.v1.Run.launched:type_name -> google.protobuf.Timestamp
+	10, // 62: muster.v1.Result.state:type_name -> muster.v1.Run.State
+	63, // 63: muster.v1.ScheduleRecord.settled:type_name -> google.protobuf.Timestamp
+	44, // 64: muster.v1.ScheduleRecord.spent:type_name -> muster.v1.TimeSpan
+	63, // 65: muster.v1.TimeSpan.start:type_name -> google.protobuf.Timestamp
+	63, // 66: muster.v1.TimeSpan.end:type_name -> google.protobuf.Timestamp
+	46, // 67: muster.v1.Notice.body:type_name -> muster.v1.Notification
+	63, // 68: muster.v1.Notification.time:type_name -> google.protobuf.Timestamp
+	41, // 69: muster.v1.Notification.run:type_name -> muster.v1.Run
+	47, // 70: muster.v1.Notification.deployment:type_name -> muster.v1.Deployment
+	12, // 71: muster.v1.Deployment.state:type_name -> muster.v1.Deployment.State
+	49, // 72: muster.v1.Deployment.groups:type_name -> muster.v1.GroupProgress
+	48, // 73: muster.v1.Deployment.rollback:type_name -> muster.v1.Rollback
+	63, // 74: muster.v1.GroupProgress.deadline:type_name -> google.protobuf.Timestamp
+	63, // 75: muster.v1.GroupProgress.next_batch:type_name -> google.protobuf.Timestamp
+	13, // 76: muster.v1.GroupProgress.proof:type_name -> muster.v1.GroupProgress.Proof
+	63, // 77: muster.v1.Event.time:type_name -> google.protobuf.Timestamp
+	14, // 78: muster.v1.Event.kind:type_name -> muster.v1.Event.Kind
+	15, // 79: muster.v1.TokenRecord.role:type_name -> muster.v1.TokenRecord.Role
+	63, // 80: muster.v1.TokenRecord.expires:type_name -> google.protobuf.Timestamp
+	63, // 81: muster.v1.TokenRecord.created:type_name -> google.protobuf.Timestamp
+	63, // 82: muster.v1.VariableRecord.time:type_name -> google.protobuf.Timestamp
+	62, // 83: muster.v1.Items.items:type_name -> muster.v1.Items.ItemsEntry
+	25, // 84: muster.v1.NodeInfo.HostVolumesEntry.value:type_name -> muster.v1.HostVolume
+	85, // [85:85] is the sub-list for method output_type
+	85, // [85:85] is the sub-list for method input_type
+	85, // [85:85] is the sub-list for extension type_name
+	85, // [85:85] is the sub-list for extension extendee
+	0,  // [0:85] is the sub-list for field type_name
 }
 
 func init() { file_pb_record_proto_init() }
@@ -5144,18 +5272,18 @@ func file_pb_record_proto_init() {
 	}
 	file_pb_spec_proto_init()
 	file_pb_record_proto_msgTypes[1].OneofWrappers = []any{}
-	file_pb_record_proto_msgTypes[9].OneofWrappers = []any{}
-	file_pb_record_proto_msgTypes[14].OneofWrappers = []any{}
-	file_pb_record_proto_msgTypes[18].OneofWrappers = []any{}
-	file_pb_record_proto_msgTypes[24].OneofWrappers = []any{}
-	file_pb_record_proto_msgTypes[31].OneofWrappers = []any{}
+	file_pb_record_proto_msgTypes[10].OneofWrappers = []any{}
+	file_pb_record_proto_msgTypes[16].OneofWrappers = []any{}
+	file_pb_record_proto_msgTypes[20].OneofWrappers = []any{}
+	file_pb_record_proto_msgTypes[26].OneofWrappers = []any{}
+	file_pb_record_proto_msgTypes[33].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pb_record_proto_rawDesc), len(file_pb_record_proto_rawDesc)),
 			NumEnums:      16,
-			NumMessages:   45,
+			NumMessages:   47,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

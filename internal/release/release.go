@@ -29,3 +29,13 @@ func Commit() (id string, modified bool) {
 	}
 	return id, modified
 }
+
+// Build returns the version with the start of the commit, as in 0.1.0+1a2b3c4d.
+// It tells apart builds that share a version.
+func Build() string {
+	id, _ := Commit()
+	if id == "" {
+		return Version
+	}
+	return Version + "+" + id[:min(len(id), 8)]
+}

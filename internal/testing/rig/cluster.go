@@ -19,7 +19,10 @@ type Cluster struct {
 	Nodes []*Node
 	// Engine is the one that the nodes share, if they have one.
 	Engine *Engine
-	tb     testing.TB
+	// Program, if set, is what the nodes that are added run in place of the built binary.
+	Program string
+
+	tb testing.TB
 }
 
 // Empty returns a cluster that has no nodes yet.
@@ -32,16 +35,25 @@ func Start(tb testing.TB, n int, flags ...string) *Cluster {
 	return (&Cluster{tb: tb}).start(n, flags)
 }
 
+// StartReleased is Start for nodes of the last release.
+func StartReleased(tb testing.TB, n int, flags ...string) *Cluster {
+	tb.Helper()
+	return (&Cluster{tb: tb, Program: ReleasedBinary(tb)}).start(n, flags)
+}
+
 func (c *Cluster) start(n int, flags []string) *Cluster {
 	c.tb.Helper()
 	for range n {
 		c.Add(flags...)
 	}
 	if n > 0 {
-		c.AwaitVoters(min(5, n-1+n%2))
+		c.AwaitVoters(votersAmong(n))
 	}
 	return c
 }
+
+// votersAmong returns how many of n members become voters: an odd number, five at most.
+func votersAmong(n int) int { return min(5, n-1+n%2) }
 
 // AwaitVoters waits until there are that many, and all of them are alive. It returns them.
 func (c *Cluster) AwaitVoters(n int) (voters []*Node) {
@@ -51,11 +63,13 @@ func (c *Cluster) AwaitVoters(n int) (voters []*Node) {
 		_ = protojson.Unmarshal([]byte(c.Run("cluster", "status", "--json").Stdout), &status) // with no leader yet, it has no members
 		voters = nil
 		for _, m := range status.Members {
-			if m.Role == pb.NodeRecord_voter && !m.Alive {
-				return false
-			} else if m.Role == pb.NodeRecord_voter {
-				voters = append(voters, c.Node(m.Name))
+			if m.Role != pb.NodeRecord_voter {
+				continue
 			}
+			if !m.Alive {
+				return false
+			}
+			voters = append(voters, c.Node(m.Name))
 		}
 		return len(voters) == n
 	})
@@ -78,8 +92,9 @@ func (c *Cluster) Add(flags ...string) *Node {
 func (c *Cluster) Next(flags ...string) *Node {
 	c.tb.Helper()
 	n := NewNode(c.tb, string(rune('a'+len(c.Nodes))), flags...)
+	n.Program = c.Program
 	if c.Engine != nil {
-		c.Engine.house(n)
+		c.Engine.attach(n)
 	}
 	c.Nodes = append(c.Nodes, n)
 	return n
@@ -194,7 +209,8 @@ func (c *Cluster) Leader() (leader *Node) {
 // Running returns the allocs that are wanted, and all of whose tasks run.
 func Running(s *pb.JobStatus) []*pb.Alloc {
 	return slices.DeleteFunc(slices.Clone(s.Allocs), func(a *pb.Alloc) bool {
-		return a.State != pb.Alloc_running || a.Stopping || slices.ContainsFunc(a.Tasks, func(t *pb.TaskStatus) bool { return t.Pid == 0 })
+		lacksProcess := slices.ContainsFunc(a.Tasks, func(t *pb.TaskStatus) bool { return t.Pid == 0 })
+		return a.State != pb.Alloc_running || a.Stopping || lacksProcess
 	})
 }
 
@@ -209,7 +225,7 @@ func Pids(allocs []*pb.Alloc) map[string]int {
 
 // In returns the cluster for use in a subtest, whose failures are then its own.
 func (c *Cluster) In(tb testing.TB) *Cluster {
-	inner := &Cluster{Nodes: c.Nodes, tb: tb}
+	inner := &Cluster{Nodes: c.Nodes, Program: c.Program, tb: tb}
 	if c.Engine != nil {
 		inner.Engine = new(*c.Engine)
 		inner.Engine.tb = tb

@@ -30,7 +30,8 @@ func (n *Node) FillDisk() (free func()) {
 	ballast, err := os.Create(filepath.Join(n.Dir, "ballast"))
 	expect.NoError(n.tb, err)
 	defer ballast.Close()
-	for block := make([]byte, 1<<20); err == nil; {
+	block := make([]byte, 1<<20)
+	for err == nil {
 		_, err = ballast.Write(block)
 	}
 	if !errors.Is(err, unix.ENOSPC) {
@@ -51,7 +52,8 @@ func (n *Node) Supervise() {
 	if !n.mounted || n.full || n.Agent.Running() {
 		return
 	}
-	if end := n.Agent.Wait(); end.Code == 1 && strings.Contains(end.Stderr, unix.ENOSPC.Error()) {
+	end := n.Agent.Wait()
+	if end.Code == 1 && strings.Contains(end.Stderr, unix.ENOSPC.Error()) {
 		n.Start()
 	}
 }

@@ -12,7 +12,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -20,7 +19,6 @@ import (
 
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
-	"golang.org/x/sys/unix"
 
 	"muster/internal/base/textfmt"
 	"muster/internal/testing/expect"
@@ -29,7 +27,7 @@ import (
 // Engine is a Docker engine of a test's own, in a network namespace that no
 // packet can leave. Its nodes run in that namespace, where containers can reach them.
 type Engine struct {
-	// Client is for looking behind Muster's back.
+	// Client lets a test use the engine directly.
 	Client *client.Client
 	// ClientDir is where the nodes look for Docker's config.json.
 	ClientDir string
@@ -39,7 +37,7 @@ type Engine struct {
 	tb        testing.TB
 	dir       string
 	namespace *namespace
-	housed    int
+	attached  int // how many nodes use the engine
 }
 
 // StartWithEngine is Start for nodes that share an engine, which has Image.
@@ -57,17 +55,17 @@ func NewEngine(tb testing.TB) *Engine {
 		_, err := exec.LookPath(program)
 		expect.Machine(tb, err == nil, "the program "+program)
 	}
-	e := &Engine{tb: tb, dir: ownDir(tb), ClientDir: TempDir(tb), namespace: newNamespace(tb)}
+	e := &Engine{tb: tb, dir: strictTempDir(tb), ClientDir: TempDir(tb), namespace: newNamespace(tb)}
 	e.namespace.run("link set lo up", "ip", "-batch", "-")
 	config := fmt.Sprintf(`{"deprecated-key-path": %q}`, e.path("key.json"))
 	if version, _ := exec.Command("dockerd", "--version").Output(); !bytes.Contains(version, []byte("version 20.")) {
-		config = "{}" // a later one writes no key to /etc
+		config = "{}" // only version 20 has to be kept from writing a key to /etc
 	}
 	expect.NoError(tb, errors.Join(os.Mkdir(e.path("run"), 0o755), os.WriteFile(e.path("daemon.json"), []byte(config), 0o644)))
 	var err error
 	e.Client, err = client.New(client.WithHost(e.Host()))
 	expect.NoError(tb, err)
-	tb.Cleanup(e.dismantle)
+	tb.Cleanup(e.cleanUp)
 	return e
 }
 
@@ -77,9 +75,12 @@ func (e *Engine) Cluster(n int, flags ...string) *Cluster {
 	return (&Cluster{tb: e.tb, Engine: e}).start(n, flags)
 }
 
-func (e *Engine) house(n *Node) {
-	e.housed++
-	n.engine, n.namespace, n.Host = e, e.namespace, fmt.Sprintf("192.0.2.%d", e.housed)
+// attach gives a node the engine, and an address in the engine's namespace.
+func (e *Engine) attach(n *Node) {
+	e.attached++
+	n.engine = e
+	n.namespace = e.namespace
+	n.Host = fmt.Sprintf("192.0.2.%d", e.attached)
 	e.namespace.run(fmt.Sprintf("address add %s/32 dev lo", n.Host), "ip", "-batch", "-")
 }
 
@@ -93,14 +94,15 @@ func (e *Engine) Host() string { return "unix://" + e.path("docker.sock") }
 // Start starts the engine, and waits until it has Image.
 func (e *Engine) Start() {
 	e.tb.Helper()
-	// The last one's containerd may be a zombie, which dockerd would wait for.
+	// The previous engine's containerd may be a zombie, which dockerd would wait for.
 	_ = os.Remove(e.path("run/docker/containerd/containerd.pid"))
 	// With a /run of its own it finds none of the machine's daemons, and keeps its mounts to itself.
-	cmd := e.namespace.enter(exec.Command("unshare", "--mount", "--", "sh", "-c", `mount --bind "$0" /run && mount --make-rshared / && exec "$@"`, e.path("run"),
+	const withOwnRun = `mount --bind "$0" /run && mount --make-rshared / && exec "$@"`
+	cmd := e.namespace.enter(exec.Command("unshare", "--mount", "--", "sh", "-c", withOwnRun, e.path("run"),
 		"dockerd", "--host", e.Host(), "--config-file", e.path("daemon.json"), "--data-root", e.path("data"), "--exec-root", "/run/docker",
 		"--pidfile", e.path("pid"), "--cgroup-parent", "/"+e.cgroup(), "--exec-opt", "native.cgroupdriver=cgroupfs", "--log-level", "warn"))
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH")}
-	e.Daemon = spawn(e.tb, cmd, syscall.SIGTERM) // on which it ends its containers
+	e.Daemon = spawn(e.tb, cmd, syscall.SIGTERM) // on SIGTERM, dockerd ends its containers
 	expect.Eventually(e.tb, "the Docker engine to start", func() bool {
 		if !e.Daemon.Running() {
 			e.tb.Fatalf("the Docker engine exited:\n%s", e.Daemon.Stderr())
@@ -148,7 +150,8 @@ func (e *Engine) Containers() []container.Summary {
 	return list.Items
 }
 
-func (e *Engine) dismantle() {
+// cleanUp removes the containers, stops the engine and removes its cgroups.
+func (e *Engine) cleanUp() {
 	defer e.Client.Close()
 	if e.Daemon == nil {
 		return
@@ -157,7 +160,8 @@ func (e *Engine) dismantle() {
 		e.Start()
 	}
 	for _, c := range e.Containers() {
-		_, _ = e.Client.ContainerRemove(context.Background(), c.ID, client.ContainerRemoveOptions{Force: true}) // else its removal is under way
+		// This fails for a container whose removal is already under way.
+		_, _ = e.Client.ContainerRemove(context.Background(), c.ID, client.ContainerRemoveOptions{Force: true})
 	}
 	e.Stop()
 	if e.tb.Failed() {
@@ -182,33 +186,9 @@ func (e *Engine) dismantle() {
 	}
 }
 
-// inside calls open in the engine's namespace, where the socket that it makes then stays.
-func inside[T any](e *Engine, open func() (T, error)) (socket T, err error) {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	home, err := os.Open("/proc/thread-self/ns/net")
-	if err != nil {
-		return socket, err
-	}
-	defer home.Close()
-	there, err := os.Open(e.namespace.path)
-	if err != nil {
-		return socket, err
-	}
-	defer there.Close()
-	if err := unix.Setns(int(there.Fd()), unix.CLONE_NEWNET); err != nil {
-		return socket, err
-	}
-	socket, err = open()
-	if err := unix.Setns(int(home.Fd()), unix.CLONE_NEWNET); err != nil {
-		panic(fmt.Errorf("a thread is stranded in a network namespace: %w", err))
-	}
-	return socket, err
-}
-
 // Dial connects to an IP address and port in the engine's namespace.
 func (e *Engine) Dial(ctx context.Context, network, address string) (net.Conn, error) {
-	return inside(e, func() (net.Conn, error) { return new(net.Dialer).DialContext(ctx, network, address) })
+	return inNamespace(e.namespace, func() (net.Conn, error) { return new(net.Dialer).DialContext(ctx, network, address) })
 }
 
 // HTTP returns a client for the engine's namespace.
@@ -219,7 +199,7 @@ func (e *Engine) HTTP() *http.Client {
 // Serve serves at an address in the engine's namespace until the test ends.
 func (e *Engine) Serve(address string, handler http.Handler) {
 	e.tb.Helper()
-	listener, err := inside(e, func() (net.Listener, error) { return net.Listen("tcp", address) })
+	listener, err := inNamespace(e.namespace, func() (net.Listener, error) { return net.Listen("tcp", address) })
 	expect.NoError(e.tb, err)
 	server := &http.Server{Handler: handler}
 	go func() { _ = server.Serve(listener) }()

@@ -1,16 +1,11 @@
 package rig
 
 import (
-	"errors"
 	"fmt"
-	"os"
 	"os/exec"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
-
-	"golang.org/x/sys/unix"
 
 	"muster/internal/testing/expect"
 )
@@ -25,7 +20,7 @@ type Network struct {
 	drops []*drop
 }
 
-// drop is a rule on what comes in to a node, so that the sender learns nothing.
+// drop is a firewall rule. It is applied where packets arrive, so that their sender gets no error.
 type drop struct {
 	at    *Node
 	match string
@@ -44,7 +39,7 @@ func StartNetwork(tb testing.TB, n int, flags ...string) *Network {
 		w.Add(flags...)
 	}
 	if n > 0 {
-		w.AwaitVoters(min(5, n-1+n%2))
+		w.AwaitVoters(votersAmong(n))
 	}
 	return w
 }
@@ -65,7 +60,8 @@ func (w *Network) NewNode(flags ...string) *Node {
 		flags = append(slices.Clone(flags), "--join", w.Token())
 	}
 	n := w.Next(flags...)
-	n.namespace, n.Host = newNamespace(w.tb), fmt.Sprintf("192.0.2.%d", len(w.Nodes))
+	n.namespace = newNamespace(w.tb)
+	n.Host = fmt.Sprintf("192.0.2.%d", len(w.Nodes))
 	w.hub.run(fmt.Sprintf("link add name to-%s up master hub type veth peer name eth0 netns %s", n.Name, n.namespace.path), "ip", "-batch", "-")
 	n.namespace.run(fmt.Sprintf("address add %s/24 dev eth0\nlink set eth0 up\nlink set lo up", n.Host), "ip", "-batch", "-")
 	return n
@@ -99,16 +95,17 @@ func (w *Network) BlockCalls(from []*Node, to *Node) (heal func()) {
 	return w.impose(drops)
 }
 
+// between returns the drops that stop packets from each node of from to each node of to.
 func between(from, to []*Node) (drops []*drop) {
 	for _, sender := range from {
 		for _, receiver := range to {
-			drops = append(drops, &drop{receiver, "ip saddr " + sender.Host})
+			drops = append(drops, &drop{at: receiver, match: "ip saddr " + sender.Host})
 		}
 	}
 	return drops
 }
 
-// impose returns a function that lifts these drops, and leaves any others in force.
+// impose puts drops in force. It returns a function that lifts these, and leaves any others.
 func (w *Network) impose(drops []*drop) (lift func()) {
 	w.tb.Helper()
 	w.drops = append(w.drops, drops...)
@@ -120,7 +117,7 @@ func (w *Network) impose(drops []*drop) (lift func()) {
 	}
 }
 
-// rewrite replaces the rules of each node that changed drops are at, in one step.
+// rewrite atomically replaces the firewall rules of each node whose drops have changed.
 func (w *Network) rewrite(changed []*drop) {
 	w.tb.Helper()
 	for _, n := range w.Nodes {
@@ -134,59 +131,5 @@ func (w *Network) rewrite(changed []*drop) {
 			}
 		}
 		n.namespace.run(strings.Join(rules, "\n"), "nft", "-f", "-")
-	}
-}
-
-// namespace is a network namespace with no name. It is held by a descriptor
-// and by the processes in it, so it goes when they do.
-type namespace struct {
-	tb   testing.TB
-	path string
-}
-
-func newNamespace(tb testing.TB) *namespace {
-	tb.Helper()
-	file, err := unshare()
-	expect.Machine(tb, !errors.Is(err, os.ErrPermission), "root, to make network namespaces")
-	expect.NoError(tb, err)
-	tb.Cleanup(func() { file.Close() })
-	return &namespace{tb, fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), file.Fd())}
-}
-
-// unshare takes its thread into a new namespace and back. Letting the thread
-// end there would kill the processes that it has started, by their Pdeathsig.
-func unshare() (*os.File, error) {
-	const own = "/proc/thread-self/ns/net"
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	home, err := os.Open(own)
-	if err != nil {
-		return nil, err
-	}
-	defer home.Close()
-	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
-		return nil, err
-	}
-	file, err := os.Open(own)
-	if err := unix.Setns(int(home.Fd()), unix.CLONE_NEWNET); err != nil {
-		panic(fmt.Errorf("a thread is stranded in a network namespace: %w", err))
-	}
-	return file, err
-}
-
-// enter makes cmd run in the namespace, under the pid that it starts with.
-// `ip netns exec` would hide the cgroup mounts from it.
-func (ns *namespace) enter(cmd *exec.Cmd) *exec.Cmd {
-	inside := exec.Command("nsenter", append([]string{"--net=" + ns.path, "--", cmd.Path}, cmd.Args[1:]...)...)
-	inside.Env, inside.SysProcAttr = cmd.Env, cmd.SysProcAttr
-	return inside
-}
-
-func (ns *namespace) run(input, program string, args ...string) {
-	ns.tb.Helper()
-	cmd := ns.enter(exec.Command(program, args...))
-	cmd.Stdin = strings.NewReader(input + "\n")
-	if out, err := cmd.CombinedOutput(); err != nil {
-		ns.tb.Fatalf("%s: %v\n%s\n%s", cmd, err, input, out)
 	}
 }

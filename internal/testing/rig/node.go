@@ -24,7 +24,7 @@ import (
 	"muster/pb"
 )
 
-// port is the first of each node's two.
+// port is where each node takes calls. Its etcd uses the next one.
 const port = "7460"
 
 // Node is one `muster agent` with its data directory.
@@ -40,17 +40,17 @@ type Node struct {
 	Agent *Process
 
 	tb        testing.TB
-	log       strings.Builder // of the agents before it
-	namespace *namespace      // nil for the host's
-	engine    *Engine         // nil for none
+	log       strings.Builder // the output of the node's earlier agents
+	namespace *namespace      // nil if the node is on the host's network
+	engine    *Engine         // nil if the node has no Docker engine
 	mounted   bool            // Dir is a file system of its own
-	full      bool            // and has been filled
+	full      bool            // that file system has been filled
 }
 
 // NewNode returns a node that has not been started.
 func NewNode(tb testing.TB, name string, flags ...string) *Node {
 	tb.Helper()
-	n := &Node{tb: tb, Name: name, Dir: ownDir(tb), Flags: flags, Host: NewHost()}
+	n := &Node{tb: tb, Name: name, Dir: strictTempDir(tb), Flags: flags, Host: NewHost()}
 	tb.Cleanup(n.unmount)
 	tb.Cleanup(func() {
 		if n.Agent == nil {
@@ -58,7 +58,7 @@ func NewNode(tb testing.TB, name string, flags ...string) *Node {
 		}
 		n.Crash()
 		log := n.Log()
-		if strings.Contains(log, "goroutine ") { // which the report of a data race has too
+		if strings.Contains(log, "goroutine ") { // a panic and the report of a data race both say this
 			tb.Errorf("node %s panicked", name)
 		}
 		if tb.Failed() {
@@ -129,6 +129,14 @@ func (n *Node) Stop() {
 	n.Agent.Wait().Exits(0)
 }
 
+// Upgrade restarts the agent as the built binary, as an operator would.
+func (n *Node) Upgrade() {
+	n.tb.Helper()
+	n.Stop()
+	n.Program = ""
+	n.Start()
+}
+
 // Keeper returns the pid of the node's keeper, or 0.
 func (n *Node) Keeper() int { return unixsock.Listener(filepath.Join(n.Dir, "keeper.sock")) }
 
@@ -149,7 +157,8 @@ func (n *Node) Crash() {
 	})
 }
 
-// keepers also finds one that is only just starting, and has no socket yet.
+// keepers finds the node's keepers by their command lines, so that it
+// also finds one that is only just starting and has no socket yet.
 func (n *Node) keepers() (pids []int) {
 	commands, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 	for _, path := range commands {
@@ -182,28 +191,4 @@ func (n *Node) Control() pb.ControlClient {
 	expect.NoError(n.tb, err)
 	n.tb.Cleanup(func() { conn.Close() })
 	return pb.NewControlClient(conn)
-}
-
-// Alive reports whether a process exists and is no zombie.
-func Alive(pid int) bool {
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	return err == nil && !strings.Contains(string(stat), ") Z ")
-}
-
-// Descendants returns a process's children, theirs, and so on.
-func Descendants(pid int) (all []int) {
-	children := map[string][]int{}
-	stats, _ := filepath.Glob("/proc/[0-9]*/stat")
-	for _, path := range stats {
-		stat, _ := os.ReadFile(path)
-		if fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:])); len(fields) > 1 {
-			child, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
-			children[fields[1]] = append(children[fields[1]], child)
-		}
-	}
-	all = children[strconv.Itoa(pid)]
-	for i := 0; i < len(all); i++ {
-		all = append(all, children[strconv.Itoa(all[i])]...)
-	}
-	return all
 }

@@ -64,7 +64,7 @@ func addFile(tb testing.TB, w *tar.Writer, name string, content []byte) {
 
 // Registry serves one image, of busybox, under any tag of the repository `app`.
 type Registry struct {
-	// Open has it ask for no password.
+	// Open makes the registry ask for no password.
 	Open atomic.Bool
 	// Manifests counts the pulls.
 	Manifests atomic.Int32
@@ -75,7 +75,7 @@ type Registry struct {
 	blobs    map[string][]byte
 }
 
-// What a registry asks for.
+// The credentials that a Registry asks for.
 const (
 	RegistryUser     = "builder"
 	RegistryPassword = "pass:wörd"
@@ -113,9 +113,12 @@ func (r *Registry) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	}
 	repository, rest, _ := strings.Cut(strings.TrimPrefix(req.URL.Path, "/v2/"), "/")
 	user, password, _ := req.BasicAuth()
-	switch blob := r.blobs[path.Base(rest)]; {
-	case repository == "" && r.Open.Load():
-	case !r.Open.Load() && (user != RegistryUser || password != RegistryPassword):
+	open := r.Open.Load()
+	authenticated := user == RegistryUser && password == RegistryPassword
+	blob := r.blobs[path.Base(rest)]
+	switch {
+	case open && repository == "": // the engine's first call asks whether it needs to sign in
+	case !open && !authenticated:
 		refuse(http.StatusUnauthorized, "UNAUTHORIZED", "authentication required")
 	case repository != "app":
 		refuse(http.StatusNotFound, "MANIFEST_UNKNOWN", "manifest unknown")

@@ -1,0 +1,99 @@
+package pb
+
+import (
+	"slices"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+// A Feature is something that this build can do and an earlier one cannot.
+// Nodes report theirs by name, which is how a cluster of mixed builds gives
+// each node only what it understands. A feature can ask two things:
+//
+//   - If it has Fields, it stores something new, which an older leader would
+//     drop. The store refuses to write those fields until every member reports
+//     the feature. It then notes that the feature is in use, and from then on
+//     no build that lacks it holds the state.
+//   - If it has NeededBy, an older agent would run a group wrongly. Such a group
+//     is placed only on nodes that report the feature.
+type Feature struct {
+	// Name is stored and sent, so it never changes.
+	Name string
+	// Use is what a person does to use the feature. It can begin a sentence.
+	Use string
+	// Fields are the stored fields that only this feature sets.
+	Fields []protoreflect.FullName
+	// NeededBy reports whether a group's node must have the feature. It may be nil.
+	NeededBy func(*JobSpec, *Group) bool
+}
+
+// Features lists the features of this build. One is never removed, since its
+// name may be stored. A test fails if a stored field has been added without one.
+var Features = []Feature{
+	{
+		Name:   "abandon-data",
+		Use:    "moving a slot with --abandon-data",
+		Fields: []protoreflect.FullName{"muster.v1.Intent.abandoned_in"},
+	},
+	{
+		Name:   "scale-in-rollout",
+		Use:    "scaling a job during its rollout",
+		Fields: []protoreflect.FullName{"muster.v1.JobRecord.scaled_from", "muster.v1.JobRecord.scaled_groups"},
+	},
+	{
+		Name:     "paced-restarts",
+		Use:      "restarting copies in turn when a template changes",
+		NeededBy: restartsInTurn,
+	},
+}
+
+// restartsInTurn reports whether a changed template restarts the group's copies
+// a few at a time. An agent that does not ask for its turn would restart at once.
+func restartsInTurn(spec *JobSpec, g *Group) bool {
+	parallel := g.GetUpdate().GetMaxParallel()
+	if spec.Type != JobSpec_service || parallel == 0 || parallel >= g.Count {
+		return false
+	}
+	for _, task := range g.Tasks {
+		for _, template := range task.Templates {
+			if template.ChangeMode == Template_restart && !template.Once {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// FeatureNames returns what a node of this build reports.
+func FeatureNames() []string {
+	names := make([]string, len(Features))
+	for i, f := range Features {
+		names[i] = f.Name
+	}
+	return names
+}
+
+// FindFeature returns the feature of that name, or nil if this build lacks it.
+func FindFeature(name string) *Feature {
+	i := slices.IndexFunc(Features, func(f Feature) bool { return f.Name == name })
+	if i < 0 {
+		return nil
+	}
+	return &Features[i]
+}
+
+// HasFeature reports whether the node has said that it has a feature.
+func (n *NodeInfo) HasFeature(name string) bool { return slices.Contains(n.GetFeatures(), name) }
+
+// RequiredFeatures returns what the spec's groups require of their nodes.
+func (s *JobSpec) RequiredFeatures() []*RequiredFeature {
+	var required []*RequiredFeature
+	for _, g := range s.Groups {
+		for _, f := range Features {
+			if f.NeededBy != nil && f.NeededBy(s, g) {
+				required = append(required, &RequiredFeature{Group: g.Name, Feature: f.Name})
+			}
+		}
+	}
+	return required
+}
