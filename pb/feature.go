@@ -10,10 +10,10 @@ import (
 // Nodes report theirs by name, which is how a cluster of mixed builds gives
 // each node only what it understands. A feature can ask two things:
 //
-//   - If it has Fields, it stores something new, which an older leader would
-//     drop. The store refuses to write those fields until every member reports
-//     the feature. It then notes that the feature is in use, and from then on
-//     no build that lacks it holds the state.
+//   - If it Stores something new, an older leader would drop that. So the store
+//     refuses to write it until every member reports the feature. It then notes
+//     that the feature is in use, and from then on no build that lacks it is
+//     given a copy of the state.
 //   - If it has NeededBy, an older agent would run a group wrongly. Such a group
 //     is placed only on nodes that report the feature.
 type Feature struct {
@@ -21,8 +21,8 @@ type Feature struct {
 	Name string
 	// Use is what a person does to use the feature. It can begin a sentence.
 	Use string
-	// Fields are the stored fields that only this feature sets.
-	Fields []protoreflect.FullName
+	// Stores names the messages, fields and enum values that only this feature writes.
+	Stores []protoreflect.FullName
 	// NeededBy reports whether a group's node must have the feature. It may be nil.
 	NeededBy func(*JobSpec, *Group) bool
 }
@@ -33,12 +33,18 @@ var Features = []Feature{
 	{
 		Name:   "abandon-data",
 		Use:    "moving a slot with --abandon-data",
-		Fields: []protoreflect.FullName{"muster.v1.Intent.abandoned_in"},
+		Stores: []protoreflect.FullName{"muster.v1.Intent.abandoned_in"},
 	},
 	{
-		Name:   "scale-in-rollout",
-		Use:    "scaling a job during its rollout",
-		Fields: []protoreflect.FullName{"muster.v1.JobRecord.scaled_from", "muster.v1.JobRecord.scaled_groups"},
+		Name: "scale-in-rollout",
+		Use:  "scaling a job during its rollout",
+		Stores: []protoreflect.FullName{
+			"muster.v1.JobRecord.scaled_from",
+			"muster.v1.JobRecord.scaled_groups",
+			"muster.v1.Receipt.within_rollout",
+			"muster.v1.Deployment.scaled_version",
+			"muster.v1.GroupProgress.unsettled",
+		},
 	},
 	{
 		Name:     "paced-restarts",
