@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"muster/internal/release"
 	"muster/pb"
 )
 
@@ -21,7 +22,7 @@ const DefaultTimeout = 5 * time.Second
 const assumedMHz = 2000
 
 // Describe completes a node's description from its host: what info leaves unset, its
-// cores and its attributes. It reads local files only.
+// build, its cores and its attributes. It reads local files only.
 func Describe(info *pb.NodeInfo) {
 	// These two calls fail only on a bad pointer.
 	var system unix.Sysinfo_t
@@ -38,6 +39,8 @@ func Describe(info *pb.NodeInfo) {
 		Memory: cmp.Or(info.Capacity.GetMemory(), uint32(memory>>20)),
 	}
 	info.Timeout = cmp.Or(info.Timeout, durationpb.New(DefaultTimeout))
+	info.Version = release.Build()
+	info.Features = pb.FeatureNames()
 	info.Cores = usableCores()
 	info.Attributes = map[string]string{
 		"kernel.name":               runtime.GOOS,

@@ -373,7 +373,9 @@ type MemberReport struct {
 	// No majority said which of those copies is right.
 	Disputed bool `protobuf:"varint,12,opt,name=disputed,proto3" json:"disputed,omitempty"`
 	// The time of this report, by the member's clock.
-	Time          *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=time,proto3" json:"time,omitempty"`
+	Time *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=time,proto3" json:"time,omitempty"`
+	// As in NodeInfo. A member with no seat reports these too.
+	Features      []string `protobuf:"bytes,14,rep,name=features,proto3" json:"features,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -495,6 +497,13 @@ func (x *MemberReport) GetDisputed() bool {
 func (x *MemberReport) GetTime() *timestamppb.Timestamp {
 	if x != nil {
 		return x.Time
+	}
+	return nil
+}
+
+func (x *MemberReport) GetFeatures() []string {
+	if x != nil {
+		return x.Features
 	}
 	return nil
 }
@@ -821,7 +830,7 @@ const file_pb_cluster_proto_rawDesc = "" +
 	"\apeer_ca\x18\x04 \x01(\fR\x06peerCa\x12\x1e\n" +
 	"\vpeer_ca_key\x18\x05 \x01(\fR\tpeerCaKey\x12\x1d\n" +
 	"\n" +
-	"secret_key\x18\x06 \x01(\fR\tsecretKey\"\xb1\x03\n" +
+	"secret_key\x18\x06 \x01(\fR\tsecretKey\"\xcd\x03\n" +
 	"\fMemberReport\x12\x19\n" +
 	"\bpeer_url\x18\x01 \x01(\tR\apeerUrl\x12\x17\n" +
 	"\aetcd_id\x18\x02 \x01(\x04R\x06etcdId\x12\x14\n" +
@@ -836,7 +845,8 @@ const file_pb_cluster_proto_rawDesc = "" +
 	" \x01(\bR\adamaged\x12!\n" +
 	"\fdiffers_from\x18\v \x03(\x04R\vdiffersFrom\x12\x1a\n" +
 	"\bdisputed\x18\f \x01(\bR\bdisputed\x12.\n" +
-	"\x04time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"\x86\x01\n" +
+	"\x04time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1a\n" +
+	"\bfeatures\x18\x0e \x03(\tR\bfeatures\"\x86\x01\n" +
 	"\vMemberOrder\x12'\n" +
 	"\x0finitial_cluster\x18\x01 \x01(\tR\x0einitialCluster\x12\x14\n" +
 	"\x05leave\x18\x02 \x01(\bR\x05leave\x12\x1e\n" +

@@ -103,3 +103,14 @@ func (s *JobSpec) RequiredFeatures() []*RequiredFeature {
 	}
 	return required
 }
+
+// FeaturesOf returns the names of the features that a group of the version requires of its node.
+func (v *Version) FeaturesOf(group string) []string {
+	var names []string
+	for _, r := range v.RequiredFeatures {
+		if r.Group == group {
+			names = append(names, r.Feature)
+		}
+	}
+	return names
+}

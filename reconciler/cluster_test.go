@@ -184,6 +184,7 @@ func (tc *testCluster) join(name string, memory uint32, datacenter string, label
 			Datacenter:  datacenter,
 			Labels:      labels,
 			Drivers:     []string{"raw_exec"},
+			Features:    pb.FeatureNames(),
 			Capacity:    &pb.Resources{Cpu: 100_000, Memory: memory},
 			Disk:        1000,
 			Cores:       []uint32{0, 1, 2, 3},

@@ -36,7 +36,7 @@ import (
 //
 //	nodes NAME... [memory=] [dc=] [LABEL=]
 //	                            Join, or change.
-//	equip NODE... [drivers=] [allow=] [volumes=] [networks=] [cores=]
+//	equip NODE... [drivers=] [allow=] [volumes=] [networks=] [cores=] [features=]
 //	silence|heal NODE...        Disconnect, or come back.
 //	flap|steady NODE...         Begin or cease to count as flapping.
 //	cordon|undrain|remove NODE..., drain NODE... [deadline=]
@@ -374,6 +374,7 @@ func infallible(action func(name string)) func(string) error {
 func (cmd *command) takeOffers() func(*pb.NodeRecord) {
 	drivers := cmd.takeList("drivers", "raw_exec,exec,docker")
 	consents := cmd.takeList("allow", "")
+	features := cmd.takeList("features", strings.Join(pb.FeatureNames(), ","))
 	cores := cmd.number(cmd.takeOption("cores", "4"))
 
 	volumes := map[string]*pb.HostVolume{}
@@ -390,6 +391,7 @@ func (cmd *command) takeOffers() func(*pb.NodeRecord) {
 	return func(r *pb.NodeRecord) {
 		r.Info.Drivers = drivers
 		r.Info.Consents = consents
+		r.Info.Features = features
 		r.Info.Cores = r.Info.Cores[:cores]
 		r.Info.HostVolumes = volumes
 		r.Info.HostNetworks = networks

@@ -97,7 +97,12 @@ func (ix *jobIndex) mustReplace(g *groupIndex, a *store.Alloc) bool {
 		return true
 	}
 	n := ix.state.Node(a.Placed.Node)
-	return n != nil && !g.request.Suits(n)
+	if n == nil {
+		return false
+	}
+	// A move in place would hand the node a version that it does not understand.
+	cannotMove := a.Version() != g.request.Version.Version && !g.request.UnderstoodBy(n)
+	return cannotMove || !g.request.Suits(n)
 }
 
 // superseded reports whether a later restart or version has outdated the alloc. Unlike outdated, it

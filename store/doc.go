@@ -8,7 +8,8 @@
 // key's pattern, the message, the function that puts a record in the State, and
 // how purges, restores, locks and the quota treat it. A key that matches no
 // pattern is ignored, though a backup keeps it. A field that this build does not
-// know is dropped as the record is decoded.
+// know is dropped as the record is decoded. So a new field belongs to a feature,
+// and is not written while a member's build lacks that (feature.go).
 //
 // # Fencing
 //

@@ -17,7 +17,8 @@ import (
 // A purge deletes a job's kinds in this order, so that its allocs leave the
 // State before the versions and runs that they refer to.
 var (
-	formatKind   = define(kind{pattern: "format", check: checkFormat})
+	formatKind   = define(kind{pattern: "format", check: func(_ *keyParts, value []byte) error { return checkFormat(value) }})
+	featureKind  = define(kind{pattern: "features/ID", record: mirrored((*State).setFeature), check: checkFeature})
 	clusterKind  = define(kind{pattern: "cluster", record: mirrored((*State).setCluster), notRestored: true})
 	settingsKind = define(kind{pattern: "settings", record: mirrored((*State).setSettings)})
 	leaderKind   = define(kind{pattern: "leader", record: mirrored((*State).setLeader), notRestored: true})
@@ -76,8 +77,8 @@ type kind struct {
 	pattern string
 	// record says how the mirror holds the kind. It is nil for a kind that the mirror does not hold.
 	record *recordType
-	// check, if it is set, refuses a value that this build cannot work with.
-	check func(value []byte) error
+	// check, if it is set, refuses a record that this build cannot work with.
+	check func(key *keyParts, value []byte) error
 	// owner says whose purge or removal deletes these records.
 	owner owner
 	// quota says how full the database may be when a record is created. The zero value is no limit.
@@ -162,7 +163,7 @@ func decode(kv keyValue) (edit, error) {
 
 	e := edit{kind: k, key: parts, revision: kv.revision}
 	if k.check != nil {
-		err = k.check(kv.value)
+		err = k.check(&e.key, kv.value)
 	}
 	if err == nil && k.record != nil && kv.value != nil {
 		e.record = k.record.newMessage()

@@ -70,7 +70,7 @@ func (c *Change) Submit(id string, spec *pb.JobSpec, source *pb.Source) (pb.Rece
 	}
 	if c.job == nil {
 		c.Record = &pb.JobRecord{Id: id, Change: 1}
-		c.Version = &pb.Version{Time: pb.Time(c.now), By: c.by, Spec: spec, Source: source}
+		c.Version = c.newVersion(0, spec, source, "")
 		c.scheduleFromNow(spec)
 		c.Log(pb.Event_job, "version 0 submitted")
 		return pb.Receipt_new_version, nil
@@ -218,7 +218,7 @@ func (c *Change) addVersion(spec *pb.JobSpec, source *pb.Source, note string) {
 func (c *Change) putVersion(spec *pb.JobSpec, source *pb.Source, note string) {
 	record := c.editRecord()
 	record.Version++
-	c.Version = &pb.Version{Version: record.Version, Time: pb.Time(c.now), By: c.by, Note: note, Spec: spec, Source: source}
+	c.Version = c.newVersion(record.Version, spec, source, note)
 	if !sameDueTimes(c.job.Spec(), spec) {
 		c.scheduleFromNow(spec)
 	}
@@ -226,6 +226,18 @@ func (c *Change) putVersion(spec *pb.JobSpec, source *pb.Source, note string) {
 		c.Log(pb.Event_job, "version %d submitted", record.Version)
 	} else {
 		c.Log(pb.Event_job, "version %d: %s", record.Version, note)
+	}
+}
+
+func (c *Change) newVersion(number uint32, spec *pb.JobSpec, source *pb.Source, note string) *pb.Version {
+	return &pb.Version{
+		Version:          number,
+		Time:             pb.Time(c.now),
+		By:               c.by,
+		Note:             note,
+		Spec:             spec,
+		Source:           source,
+		RequiredFeatures: requiredFeatures(c.job, spec),
 	}
 }
 

@@ -27,6 +27,8 @@ type State struct {
 	leaderRevision   int64
 	settingsRevision int64
 
+	features map[string]*pb.FeatureRecord // those in use, by name
+
 	jobs            map[JobKey]*Job
 	jobsByKey       *index[*Job]
 	jobsByName      *index[*Job]
@@ -73,6 +75,8 @@ type State struct {
 // newState returns the state of an empty store.
 func newState() *State {
 	return &State{
+		features: map[string]*pb.FeatureRecord{},
+
 		jobs:            map[JobKey]*Job{},
 		jobsByKey:       newIndex(compareJobKeys),
 		jobsByName:      newIndex(compareJobNames),

@@ -119,6 +119,13 @@ func (s *Store) send(t *txn) error {
 	if t.err != nil || len(t.writes) == 0 {
 		return t.err
 	}
+	if len(t.features) > 0 {
+		var err error
+		s.View(func(state *State) { err = state.admitFeatures(t) })
+		if err != nil {
+			return err
+		}
+	}
 	if s.Committed != nil {
 		began := time.Now()
 		defer func() { s.Committed(time.Since(began)) }()

@@ -7,6 +7,8 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/protobuf/proto"
+
+	"muster/pb"
 )
 
 // txn is a transaction as plain data, which etcd or a Memory can apply.
@@ -21,6 +23,8 @@ type txn struct {
 	// quotaShare is how much of its quota the database may have in use for this
 	// to be written. Zero is for what must be written however full it is.
 	quotaShare float64
+	// features holds the features that the records use.
+	features []*pb.Feature
 	// locks names the key locks that are needed besides those that the guards imply.
 	locks []string
 	// histories holds the event ids of each history that has been added to, as the transaction leaves it.
@@ -57,6 +61,11 @@ func (t *txn) put(key string, record proto.Message) {
 		t.err = errors.Join(t.err, fmt.Errorf("encoding %s: %w", key, err))
 	}
 	t.putText(key, value)
+	for _, f := range pb.FeaturesUsedBy(record) {
+		if !slices.Contains(t.features, f) {
+			t.features = append(t.features, f)
+		}
+	}
 }
 
 func (t *txn) putText(key, value string) {

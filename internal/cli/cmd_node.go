@@ -33,7 +33,7 @@ func listNodes(in *invocation, c *client) (*pb.ListNodesResponse, error) {
 }
 
 func (in *invocation) printNodes(list *pb.ListNodesResponse) {
-	t := newTable("NODE", "STATE", "ROLE", "ADDRESS", "DATACENTER", "CPU", "MEMORY", "ALLOCS", "NOTE")
+	t := newTable("NODE", "STATE", "ROLE", "ADDRESS", "DATACENTER", "CPU", "MEMORY", "ALLOCS", "VERSION", "NOTE")
 	for _, n := range list.Nodes {
 		// A warning has its reason after a colon, and a row has no room for that.
 		shortWarning, _, _ := strings.Cut(strings.Join(n.Info.GetWarnings(), ", "), ":")
@@ -46,6 +46,7 @@ func (in *invocation) printNodes(list *pb.ListNodesResponse) {
 			formatNodeCPU(n),
 			formatNodeMemory(n),
 			formatUint(n.Allocs),
+			describeNodeVersion(n),
 			cmp.Or(describeNodeProblem(n), shortWarning),
 		)
 	}
@@ -85,6 +86,8 @@ func (in *invocation) printNode(s *pb.NodeStatus) {
 		t.addField("Waiting", holdup)
 	}
 	t.addField("Role", describeNodeRole(n))
+	t.addField("Version", describeNodeVersion(n))
+	t.addField("Features", strings.Join(info.GetFeatures(), ", "))
 	t.addField("Address", info.GetAddress())
 	t.addField("Datacenter", info.GetDatacenter())
 	t.addField("Class", info.GetClass())
@@ -112,6 +115,9 @@ func (in *invocation) printNode(s *pb.NodeStatus) {
 	}
 	orphans.writeSection(in.stdout)
 }
+
+// describeNodeVersion says "unknown" of a node that has not connected yet, or whose build reports no version.
+func describeNodeVersion(n *pb.Node) string { return cmp.Or(n.Info.GetVersion(), "unknown") }
 
 func describeNodeRole(n *pb.Node) string { return n.Role.String() + textIf(n.Leader, ", leader") }
 

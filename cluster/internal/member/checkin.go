@@ -24,7 +24,7 @@ const firstCheckInPause = 10 * time.Millisecond
 // Report returns what the member tells the leader at a check-in. r is nil for a standby.
 func (m *Member) Report(r *Replica) *pb.MemberReport {
 	// Every member reports these fields, whether or not it runs etcd.
-	report := &pb.MemberReport{PeerUrl: m.Addresses.PeerURL.String()}
+	report := &pb.MemberReport{PeerUrl: m.Addresses.PeerURL.String(), Features: pb.FeatureNames()}
 	if r == nil {
 		return report
 	}

@@ -15,6 +15,7 @@ import (
 	"muster/cluster/internal/etcdnode"
 	"muster/cluster/internal/identity"
 	"muster/cluster/internal/leaderconn"
+	"muster/cluster/internal/membership"
 	"muster/cluster/internal/transport"
 	"muster/cluster/internal/verify"
 	"muster/internal/base/loop"
@@ -154,7 +155,7 @@ func (m *Member) runEtcd(ctx context.Context, initialCluster string) error {
 			return errLeftEtcd
 		case <-ctx.Done():
 			if !m.Ephemeral {
-				etcd.TransferLeadership(etcd.Voters())
+				m.handOver(etcd)
 			}
 			return nil
 		default:
@@ -169,6 +170,15 @@ func (m *Member) runEtcd(ctx context.Context, initialCluster string) error {
 			return err
 		}
 	}
+}
+
+// handOver offers raft's leadership to the other voters, as the node stops.
+func (m *Member) handOver(etcd *etcdnode.Server) {
+	candidates := etcd.Voters()
+	if r := m.Replica(); r != nil {
+		candidates = membership.NewestFirst(etcd, r.Mirror, candidates)
+	}
+	etcd.TransferLeadership(candidates)
 }
 
 func (m *Member) startEtcd(initialCluster string) (*etcdnode.Server, error) {

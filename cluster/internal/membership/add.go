@@ -14,9 +14,12 @@ import (
 )
 
 // awaitVacancy holds a standby's check-in until it has been added to etcd.
-func (m *Manager) awaitVacancy(ctx context.Context, node, peerURL string) (*pb.MemberOrder, error) {
+func (m *Manager) awaitVacancy(ctx context.Context, node string, report *pb.MemberReport) (*pb.MemberOrder, error) {
 	for {
-		initialCluster, retry, err := m.tryAdd(ctx, node, peerURL)
+		if err := m.checkFeatures(report); err != nil {
+			return nil, err
+		}
+		initialCluster, retry, err := m.tryAdd(ctx, node, report.PeerUrl)
 		if err != nil {
 			return nil, status.Error(codes.Unavailable, err.Error())
 		}

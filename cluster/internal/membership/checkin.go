@@ -18,7 +18,7 @@ func (m *Manager) CheckIn(ctx context.Context, report *pb.MemberReport) (*pb.Mem
 		return nil, err
 	}
 	if report.EtcdId == 0 {
-		return m.awaitVacancy(ctx, who.Node, report.PeerUrl)
+		return m.awaitVacancy(ctx, who.Node, report)
 	}
 
 	list := m.list()

@@ -27,7 +27,7 @@ func (m *Manager) grantDefragment(list memberList, report *pb.MemberReport) bool
 	}
 
 	if m.isLeadersTurnToDefragment(list) {
-		m.etcd.TransferLeadership(voters.ids())
+		m.transferLeadership(voters)
 	}
 	return false
 }

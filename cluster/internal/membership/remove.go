@@ -52,7 +52,7 @@ func (m *Manager) handOver(ctx context.Context, list memberList) error {
 			"node "+m.config.NodeName+" is the only member that is up, so the cluster would end with it; join another first")
 	}
 
-	m.etcd.TransferLeadership(successors.ids())
+	m.transferLeadership(successors)
 	return status.Error(codes.Unavailable, "the lead is being handed over")
 }
 

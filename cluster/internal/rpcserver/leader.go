@@ -15,6 +15,7 @@ import (
 	"muster/internal/auth/caller"
 	"muster/internal/base/loop"
 	"muster/internal/server/control"
+	"muster/pb"
 	"muster/store"
 )
 
@@ -44,6 +45,9 @@ func (h *LeaderHandler) Serve(call authz.Call, stream grpc.ServerStream) error {
 	}
 	if call.Rule.Audience == authz.Users {
 		<-h.ready
+	}
+	if call.Rule.Role > pb.TokenRecord_viewer {
+		stream = strictStream{ServerStream: stream}
 	}
 
 	ctx, cancel := context.WithCancelCause(caller.With(stream.Context(), who))

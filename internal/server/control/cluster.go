@@ -40,8 +40,8 @@ func (s *Server) GetCluster(ctx context.Context, _ *pb.GetClusterRequest) (*pb.C
 	}
 
 	var inTouch int
-	var silent, orphans []string
-	scanAll(s, nodes, func(_ *store.State, n *store.Node) {
+	var silent, orphans, outdated []string
+	scanAll(s, nodes, func(state *store.State, n *store.Node) {
 		switch n.Record.Role {
 		case pb.NodeRecord_standby:
 			c.Standbys++
@@ -52,6 +52,10 @@ func (s *Server) GetCluster(ctx context.Context, _ *pb.GetClusterRequest) (*pb.C
 			inTouch++
 		} else {
 			silent = append(silent, n.Name)
+		}
+		isMember := n.Record.Role != pb.NodeRecord_worker
+		if isMember && n.Described() && len(state.FeaturesMissingFrom(n.Record.Info.Features)) > 0 {
+			outdated = append(outdated, n.Name)
 		}
 		for _, o := range n.Record.Orphans {
 			orphans = append(orphans, fmt.Sprintf("%.8s of %s on %s", o.Alloc, o.Job, n.Name))
@@ -69,6 +73,13 @@ func (s *Server) GetCluster(ctx context.Context, _ *pb.GetClusterRequest) (*pb.C
 			Problem: fmt.Sprintf("%s from before the restore, which no job knows: %s",
 				textfmt.Count(len(orphans), "orphan"), textfmt.Some(orphans, 5)),
 			Cure: "submit their jobs again, and end each with `muster alloc stop ALLOC`; `muster node status NODE` lists them all",
+		})
+	}
+	if len(outdated) > 0 {
+		c.Warnings = append(c.Warnings, &pb.Warning{
+			Problem: fmt.Sprintf("%s too old to hold the cluster's data: %s",
+				textfmt.Count(len(outdated), "member"), textfmt.Some(outdated, 5)),
+			Cure: "upgrade each; `muster node list` shows their versions",
 		})
 	}
 	c.Warnings = append(c.Warnings, clockWarnings(s.Dispatcher.WrongClocks(), c.Leader, inTouch)...)

@@ -20,8 +20,8 @@ type everySecondJobs struct {
 	files map[string]string // by job
 }
 
-func startEverySecondJobs(t *testing.T, flags ...string) *everySecondJobs {
-	jobs := &everySecondJobs{t: t, c: rig.Start(t, 3, flags...), files: map[string]string{}}
+func startEverySecondJobs(t *testing.T, c *rig.Cluster) *everySecondJobs {
+	jobs := &everySecondJobs{t: t, c: c, files: map[string]string{}}
 	jobs.c.Run("cluster", "set", "keep_runs=10000").Exits(0)
 	// The slow one always has a task alive when something is killed.
 	for name, rest := range map[string]string{"quick": "true", "slow": "sleep 1.2"} {
@@ -82,7 +82,7 @@ func (jobs *everySecondJobs) checkRuns() (unsuccessful []*pb.Run) {
 
 func TestEveryDueTimeRunsOnceWhileAgentsAreKilled(t *testing.T) {
 	t.Parallel()
-	jobs := startEverySecondJobs(t)
+	jobs := startEverySecondJobs(t, rig.Start(t, 3))
 	for round := range 4 {
 		jobs.awaitNextRun()
 		leader := jobs.c.Leader()
@@ -104,7 +104,7 @@ func TestEveryDueTimeRunsOnceWhileAgentsAreKilled(t *testing.T) {
 
 func TestNoDueTimeRunsTwiceWhileLeadersDieWithTheirTasks(t *testing.T) {
 	t.Parallel()
-	jobs := startEverySecondJobs(t)
+	jobs := startEverySecondJobs(t, rig.Start(t, 3))
 	for range 3 {
 		jobs.awaitNextRun()
 		leader := jobs.c.Leader()

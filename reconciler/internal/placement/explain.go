@@ -84,6 +84,8 @@ func (l *Ledger) describeObstacle(req *Request, o obstacle, nodes []*store.Node)
 		return which + " cordoned"
 	case nodeDiskPressure:
 		return which + " short of disk"
+	case lacksFeature:
+		return describeMissingFeature(req.features[o.index], nodes)
 	case tooManyCopies:
 		return fmt.Sprintf("%s rules out %s", constraint.Describe(req.distinct[o.index].Constraint), which)
 	case lacksMemory:
@@ -101,4 +103,17 @@ func (l *Ledger) describeObstacle(req *Request, o obstacle, nodes []*store.Node)
 		return "no dynamic port is free on " + which
 	}
 	return which
+}
+
+// describeMissingFeature names the nodes, since each of them has to be upgraded.
+func describeMissingFeature(name string, nodes []*store.Node) string {
+	use := "the feature " + name // A newer leader may have accepted the job.
+	if f := pb.FindFeature(name); f != nil {
+		use = f.Use
+	}
+	names := make([]string, len(nodes))
+	for i, n := range nodes {
+		names[i] = n.Name
+	}
+	return fmt.Sprintf("%s needs a newer muster; upgrade %s", use, textfmt.Some(names, 5))
 }

@@ -12,8 +12,8 @@ import (
 // obstacle is why a node cannot take an alloc. The zero value says that it can.
 type obstacle struct {
 	kind obstacleKind
-	// index says which of the request's requirements, constraints or distinct
-	// constraints is in the way.
+	// index says which of the request's requirements, features, constraints or
+	// distinct constraints is in the way.
 	index int
 }
 
@@ -33,6 +33,9 @@ const (
 	nodeDraining
 	nodeCordoned
 	nodeDiskPressure
+
+	// The node's build lacks a feature. Unlike a node that does not suit, it keeps the allocs that it has.
+	lacksFeature
 
 	// One more copy would break a distinct constraint.
 	tooManyCopies
@@ -59,6 +62,9 @@ func (l *Ledger) obstacle(req *Request, n *store.Node) obstacle {
 	}
 	if kind := req.whyClosed(n); kind != noObstacle {
 		return obstacle{kind: kind}
+	}
+	if i := req.missingFeature(n); i >= 0 {
+		return obstacle{kind: lacksFeature, index: i}
 	}
 	for i, c := range req.distinct {
 		if l.breaksDistinct(req, c, n) {
@@ -88,6 +94,14 @@ func (r *Request) whyUnsuited(n *store.Node) obstacle {
 		}
 	}
 	return obstacle{}
+}
+
+// UnderstoodBy reports whether the node's build has every feature that the group requires.
+func (r *Request) UnderstoodBy(n *store.Node) bool { return r.missingFeature(n) < 0 }
+
+// missingFeature returns the index of the first required feature that the node lacks, or -1.
+func (r *Request) missingFeature(n *store.Node) int {
+	return slices.IndexFunc(r.features, func(name string) bool { return !n.Record.GetInfo().HasFeature(name) })
 }
 
 func (r *Request) allowsDatacenter(datacenter string) bool {

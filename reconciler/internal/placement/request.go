@@ -20,8 +20,10 @@ type Request struct {
 	hasData      bool
 	anchored     bool
 	requirements requirements
-	constraints  []nodeConstraint
-	distinct     []distinctConstraint
+	// features holds the names of the features that the node's build must have.
+	features    []string
+	constraints []nodeConstraint
+	distinct    []distinctConstraint
 	// affinities holds a test for each of Group.Affinities, in the same order.
 	affinities []constraint.Test
 }
@@ -60,6 +62,7 @@ func NewRequest(job *store.Job, version *pb.Version, groupName string) *Request 
 		hasData:      group.Data() != "",
 		anchored:     group.Anchored(),
 		requirements: requirementsOf(group),
+		features:     version.FeaturesOf(groupName),
 	}
 	req.compileConstraints()
 	return req
@@ -116,7 +119,7 @@ func (r *Request) Anchored() bool { return r.anchored }
 // Shape returns a key that two requests share only if each fits wherever the other does.
 func (r *Request) Shape() string {
 	var shape strings.Builder
-	fmt.Fprintf(&shape, "%v %q %s", r.size, r.Version.Spec.Datacenters, r.Version.Spec.Type)
+	fmt.Fprintf(&shape, "%v %q %s %q", r.size, r.Version.Spec.Datacenters, r.Version.Spec.Type, r.features)
 	for _, required := range r.requirements {
 		shape.WriteString(required.unmet)
 	}
