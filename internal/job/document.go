@@ -16,8 +16,11 @@ const (
 	Absent Presence = iota
 	// Given means that the field's value stands, even if it is zero.
 	Given
-	// NoValue means that the document mentions the field and gives it no value:
-	// a null, or one that the reader has reported as wrong. The field gets its
+	// Null means that the document mentions the field, and says that it has no
+	// value. The field gets its default, or is reported as missing.
+	Null
+	// NoValue means that the document mentions the field, and the reader has no
+	// value for it, as when it has reported that as wrong. The field gets its
 	// default, and is not reported as missing.
 	NoValue
 )

@@ -56,7 +56,7 @@ type (
 // completeDriver checks a task's driver and its config. Its scope is the task.
 func (s scope) completeDriver(g *pb.Group, t *pb.Task) {
 	if t.Driver == nil {
-		if s.setting("driver").Presence == Absent {
+		if s.setting("driver").Presence != NoValue {
 			s.missing("driver")
 		}
 		return

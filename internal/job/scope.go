@@ -78,13 +78,13 @@ func (s scope) isMentioned(field string) bool {
 	return !s.isZero(field) || s.setting(field).Presence != Absent
 }
 
-// require reports a field as missing unless it is mentioned. It returns whether
-// the field has a value to check.
+// require reports a field that has no value as missing, unless the reader has
+// objected to it already. It returns whether the field has a value to check.
 func (s scope) require(field string) bool {
 	if s.isSet(field) {
 		return true
 	}
-	if !s.isMentioned(field) {
+	if s.setting(field).Presence != NoValue {
 		s.missing(field)
 	}
 	return false

@@ -25,6 +25,8 @@ type block struct {
 	scope *hcl.EvalContext
 
 	askedSettings, askedBlocks []string
+	// nulls holds the names of the settings that have been found to be null.
+	nulls []string
 }
 
 func (b *block) newChild(kind string, at hcl.Range, body *hclsyntax.Body) *block {
@@ -64,6 +66,9 @@ func (b *block) rangeOf(name string) hcl.Range {
 // require objects if the block lacks a setting. A misspelling of it is left to
 // done, which reports it once, with a suggestion.
 func (b *block) require(name string) {
+	if slices.Contains(b.nulls, name) {
+		b.errorf(b.body.Attributes[name].NameRange, "%s is null, and %s needs a value for it", name, b.description)
+	}
 	if !b.has(name) && textfmt.Nearest(name, slices.Collect(maps.Keys(b.body.Attributes))) == "" {
 		b.errorf(b.at, "%s needs the setting %q", b.description, name)
 	}

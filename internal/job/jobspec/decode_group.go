@@ -155,7 +155,7 @@ func (d decoder) decodeReschedule() {
 	// An outer block that counts attempts has turned unlimited off, and a null does not turn it on again.
 	turnedOff := d.presence("attempts") != job.Absent && d.presence("unlimited") == job.Absent
 	d.readAll()
-	if turnedOff && d.presence("unlimited") == job.NoValue {
+	if turnedOff && d.presence("unlimited") == job.Null {
 		d.derive("unlimited", "unlimited", job.Given)
 	}
 }

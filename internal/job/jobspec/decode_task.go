@@ -40,9 +40,9 @@ func (d decoder) decodeTask(group decoder, t *pb.Task, defaults groupDefaults) {
 	d.ignoreConsul()
 
 	if b := d.optional("dispatch_payload"); b != nil {
-		b.require("file")
 		d.from(b).derive("file", "payload_file", job.NoValue)
 		d.from(b).readAs("file", "payload_file")
+		b.require("file")
 		b.done()
 	}
 	if b := d.optional("logs"); b != nil {
@@ -114,9 +114,12 @@ func (d decoder) decodeTemplate(t *pb.Template) {
 
 // decodeOwner reads a template's uid or gid. It returns nil for the task's own, which -1 also means.
 func (d decoder) decodeOwner(field string) *uint32 {
-	if d.isMinusOne(field) || !d.has(field) {
+	if d.isMinusOne(field) {
 		return nil
 	}
-	id, _ := d.number(field, job.LimitOf(fieldOf(d.message, field)))
+	id, ok := d.number(field, job.LimitOf(fieldOf(d.message, field)))
+	if !ok {
+		return nil
+	}
 	return new(uint32(id))
 }

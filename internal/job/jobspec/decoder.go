@@ -231,8 +231,12 @@ func (d decoder) record(name, field string, hasValue bool) {
 	case present && hasValue:
 		o = origin{block: d.block, name: name, presence: job.Given}
 	case present:
+		presence := job.NoValue
+		if slices.Contains(d.nulls, name) {
+			presence = job.Null
+		}
 		// A value from an outer block, or from another spelling, still stands.
-		o = origin{block: d.block, name: name, presence: cmp.Or(o.presence, job.NoValue)}
+		o = origin{block: d.block, name: name, presence: cmp.Or(o.presence, presence)}
 	case !known:
 		return
 	default:

@@ -36,7 +36,11 @@ func (b *block) convert(attr *hclsyntax.Attribute, want cty.Type, expected strin
 		return cty.NilVal, false
 	}
 	value, ok := b.evaluateIn(b.scope, attr.Expr)
-	if !ok || value.IsNull() {
+	if !ok {
+		return cty.NilVal, false
+	}
+	if value.IsNull() {
+		b.nulls = appendName(b.nulls, attr.Name)
 		return cty.NilVal, false
 	}
 
