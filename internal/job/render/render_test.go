@@ -118,6 +118,7 @@ func TestFunctions(t *testing.T) {
 		},
 
 		{portsOf(`service "api"`), "81 82 84 "},
+		{`{{ print (service "api") | contains "10.0.0.2" }} {{ nomadServices }}`, "true [&{api [v1 v2]}]"},
 		{portsOf(`nomadService "api"`), "81 82 "},
 		{portsOf(`service "v2.API"`) + portsOf(`service "api@dc1"`), "82 81 "},
 		{portsOf(`service "api|any"`), "81 82 83 84 "},

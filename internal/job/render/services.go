@@ -3,6 +3,7 @@ package render
 import (
 	"bytes"
 	"crypto/sha256"
+	"fmt"
 	"net/url"
 	"slices"
 	"strings"
@@ -35,6 +36,10 @@ type instance struct {
 
 func (i *instance) NodeAddress() string { return i.Address }
 
+// String keeps a list of instances from printing as addresses in memory, which
+// would differ at each rendering, and so restart the task for no change.
+func (i *instance) String() string { return fmt.Sprintf("&%v", *i) }
+
 func newInstance(from *pb.Instance) *instance {
 	i := &instance{
 		ID:          from.Id,
@@ -63,6 +68,9 @@ type summary struct {
 	Name string
 	Tags []string
 }
+
+// String is there for the same reason as an instance's.
+func (s *summary) String() string { return fmt.Sprintf("&%v", *s) }
 
 // serviceQuery selects instances of a service. An empty tag, namespace or datacenter matches any.
 type serviceQuery struct {
