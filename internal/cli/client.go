@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"strings"
 	"sync/atomic"
@@ -126,8 +127,7 @@ func (c *client) retry(ctx context.Context, try func(progress func()) error) err
 			tries = 0
 		}
 
-		// Of an error in the handshake, gRPC keeps only the text.
-		otherCluster := strings.Contains(err.Error(), pki.ErrOtherCluster.Error())
+		otherCluster := errors.Is(err, pki.ErrOtherCluster)
 		// Waiting does not cure a token of another cluster, so one round is enough.
 		hopeless := otherCluster && tries == len(c.conns)
 		timedOut := tries >= len(c.conns) && time.Since(since) > leaderTimeout
@@ -156,7 +156,7 @@ func (c *client) explainUnavailable(err error, otherCluster bool) error {
 	switch {
 	case c.dataDir != "":
 		return fmt.Errorf("the agent in %s does not answer; see that it is running", c.dataDir)
-	case pki.IsDateError(err):
+	case errors.Is(err, pki.ErrCertificateDates):
 		return fmt.Errorf("the certificate of the member at %s has expired or is not yet valid by this machine's clock; "+
 			"set the clock that is wrong", strings.Join(addresses, " or "))
 	case otherCluster:

@@ -15,7 +15,6 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
 
 	"muster/internal/auth/caller"
@@ -155,13 +154,13 @@ func dialMembers(tokenText string, addresses []string) (*client, error) {
 	}
 
 	options := append(dialOptions(memberConnectTimeout),
-		grpc.WithTransportCredentials(credentials.NewTLS(pki.PinnedTLS(parsed.CaHash))),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: leaderTimeout}),
 	)
 	c := newClient(caller.TokenHeader, "Bearer "+tokenText)
 	for _, address := range addresses {
 		address = memberAddress(address)
-		conn, err := grpc.NewClient(passthroughScheme+address, options...)
+		tlsOptions := pki.DialOptions(pki.PinnedTLS(parsed.CaHash))
+		conn, err := grpc.NewClient(passthroughScheme+address, append(tlsOptions, options...)...)
 		if err != nil || !hasPort(address) {
 			return nil, exitf(exitUsage, "MUSTER_ADDR: %q is not HOST:PORT, as in a member's --listen", address)
 		}
