@@ -39,7 +39,7 @@ func (in *invocation) nodeConfig() (cluster.Config, error) {
 		}
 	}
 	if err := in.readOffer(config.Info); err != nil {
-		return cluster.Config{}, offerFlagError(err)
+		return cluster.Config{}, err
 	}
 	return config, nil
 }

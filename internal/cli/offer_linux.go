@@ -50,13 +50,13 @@ func (in *invocation) readDrivers(info *pb.NodeInfo) error {
 	allowable := slices.Concat(unconfined, []string{pb.AllowPrivileged, pb.AllowHostPaths})
 	for _, value := range allowed {
 		if !slices.Contains(allowable, value) {
-			return exitf(exitUsage, "--allow takes %s, not %q", listChoices(allowable, "and"), value)
+			return flagErrorf("allow", "takes %s, not %q", listChoices(allowable, "and"), value)
 		}
 	}
 	disabled := splitList(in.StringSlice("disable-driver"), "")
 	for _, value := range disabled {
 		if !slices.Contains(names, value) {
-			return exitf(exitUsage, "--disable-driver takes %s, not %q", listChoices(names, "or"), value)
+			return flagErrorf("disable-driver", "takes %s, not %q", listChoices(names, "or"), value)
 		}
 	}
 
@@ -93,14 +93,14 @@ func (in *invocation) readHostVolumes(info *pb.NodeInfo) error {
 		name, path, _ := strings.Cut(text, "=")
 		path, readOnly := strings.CutSuffix(strings.TrimSuffix(path, ":rw"), ":ro")
 		if name == "" || !filepath.IsAbs(path) || !utf8.ValidString(text) {
-			return exitf(exitUsage, "--host-volume must be NAME=PATH or NAME=PATH:ro, with an absolute path, not %q", text)
+			return flagErrorf("host-volume", "must be NAME=PATH or NAME=PATH:ro, with an absolute path, not %q", text)
 		}
 		if info.HostVolumes[name] != nil {
-			return exitf(exitUsage, "--host-volume names %q twice", name)
+			return flagErrorf("host-volume", "names %q twice", name)
 		}
 		// Making the directory here would hide a disk that has failed to mount.
 		if _, err := os.Stat(path); err != nil {
-			return exitf(exitUsage, "--host-volume %s: %v; make the directory first", name, err)
+			return flagErrorf("host-volume", "%s: %v; make the directory first", name, err)
 		}
 		info.HostVolumes[name] = &pb.HostVolume{Path: filepath.Clean(path), ReadOnly: readOnly}
 	}
@@ -115,7 +115,7 @@ func (in *invocation) readHostNetworks(info *pb.NodeInfo) error {
 		name, cidr, _ := strings.Cut(text, "=")
 		network, err := netip.ParsePrefix(cidr)
 		if name == "" || err != nil || !utf8.ValidString(name) {
-			return exitf(exitUsage, "--host-network must be NAME=CIDR, as in private=10.0.0.0/8, not %q", text)
+			return flagErrorf("host-network", "must be NAME=CIDR, as in private=10.0.0.0/8, not %q", text)
 		}
 		if info.HostNetworks[name] != "" {
 			continue
