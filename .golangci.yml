@@ -6,6 +6,7 @@ linters:
     - bodyclose
     - depguard
     - errorlint
+    - forbidigo
     - gocritic
     - misspell
     - nolintlint
@@ -13,6 +14,10 @@ linters:
     - unconvert
     - unparam
   settings:
+    forbidigo:
+      forbid:
+        - { pattern: '\.GetDocker$', msg: go by what the driver can do }
+        - { pattern: '^rapid\.Check$', msg: property.Check has a fixed seed }
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -97,9 +102,14 @@ linters:
     generated: strict
     presets: [std-error-handling]
     rules:
+      - linters: [forbidigo]
+        text: GetDocker
+        path: nodeagent/internal/driver/docker/
+      - linters: [forbidigo]
+        path: internal/testing/property/
       - linters: [revive]
         text: "exported: exported method"
-        path: (internal/server/control|nodeagent/internal/(keeper|driver/.*|process|docker))/ # they implement the documented calls in pb/, or the agent's taskDriver
+        path: (internal/server/control|nodeagent/internal/(keeper|driver/.*))/ # they implement the documented calls in pb/, or driver.Driver
 
 formatters:
   enable: [gofmt, goimports]

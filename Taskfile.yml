@@ -15,32 +15,54 @@ tasks:
     cmd: go test ./...
 
   race:
-    desc: Run every test under the race detector; with MUSTER_TEST_RACE=1 the built binary has it too
-    cmd: go test -race -count 1 -timeout 60m {{.CLI_ARGS | default "./..."}}
+    desc: Run the tests of the concurrent packages under the race detector; `task race -- ./...` runs all
+    env: { CGO_ENABLED: "1" }
+    vars:
+      CONCURRENT: >-
+        ./cluster/... ./dispatcher/... ./nodeagent/... ./store/... ./internal/auth/... ./internal/base/...
+        ./internal/discovery/... ./internal/job/schedule/... ./internal/server/...
+    cmd: go test -race -timeout 60m {{.CLI_ARGS | default .CONCURRENT}}
 
   lint:
-    desc: Lint and vet all code, and check that the protos keep to those of the last release
+    desc: Lint and vet all code, and check the protos against the last release and against the generated code
     cmds:
       - golangci-lint run
       - go vet ./...
       - buf lint
       - buf breaking --against pb/released.binpb
+      - go mod tidy -diff
+      - task: generated
+
+  generated:
+    desc: Check that the generated files are those that pb/ gives
+    vars:
+      FRESH: { sh: mktemp -d }
+    cmds:
+      - defer: rm -rf {{.FRESH}}
+      - buf generate --output {{.FRESH}}
+      - |
+        for file in $(cd {{.FRESH}} && find . -type f); do
+          cmp "{{.FRESH}}/$file" "$file" || { echo "$file is out of date; run task generate" >&2; exit 1; }
+        done
 
   generate:
     desc: Generate the Go code, the HTTP routes and the OpenAPI file from pb/
     cmd: buf generate
 
   sim:
-    desc: Simulate 10,000 histories of faults; `task sim -- -seed 7` replays one
-    cmd: go test ./dispatcher -run 'TestSimulation$' -timeout 60m -seeds 10000 {{.CLI_ARGS}}
+    desc: Simulate 10,000 new histories of faults; `task sim -- -seed 7` replays one
+    cmd: go test ./dispatcher -run 'TestSimulation$' -v -timeout 60m -seeds 10000 -new-seeds {{.CLI_ARGS}}
 
   explore:
-    desc: Plan 20,000 new random histories, and check each commit; a failure prints its seed
-    cmd: go test ./reconciler -run AnyHistory -timeout 60m -rapid.checks 20000 {{.CLI_ARGS}}
+    desc: Run each property test on 20,000 new random cases; a failure prints its seed
+    env: { RAPID_SEED: "0", RAPID_CHECKS: "20000" }
+    vars:
+      PACKAGES: { sh: "git grep -l property.Check -- '*_test.go' | xargs dirname | sort -u | sed 's,^,./,' | xargs" }
+    cmd: go test -count 1 -timeout 60m {{.CLI_ARGS | default .PACKAGES}}
 
   chaos:
-    desc: Bring ten minutes of real faults on five nodes; needs root, nftables and iproute2
-    cmd: go test ./internal/testing/chaos -run Chaos -v -timeout 30m -chaos.length 10m {{.CLI_ARGS}}
+    desc: Bring ten minutes of new, real faults on five nodes; needs root, nftables and iproute2
+    cmd: go test ./internal/testing/chaos -run Chaos -v -timeout 30m -chaos.length 10m -chaos.seed 0 {{.CLI_ARGS}}
 
   bench:
     desc: Measure the built binary; `task bench -- Submit` picks benchmarks by name

@@ -8,6 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"muster/internal/testing/property"
 	"muster/pb"
 	"muster/store"
 )
@@ -18,7 +19,7 @@ import (
 //
 // The histories are the same in each run. `task explore` looks for new ones.
 func TestAnyHistoryIsSafeAtEveryCommitAndComesToRest(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		tc := newTestCluster(t)
 		tc.planLimit = oneOf(t, "limit", 1, 3, 1000)
 		tc.beforeCommit = func(plan Plan) {

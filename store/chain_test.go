@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"muster/internal/testing/expect"
+	"muster/internal/testing/property"
 	"muster/pb"
 )
 
@@ -58,7 +59,7 @@ func TestAChainCostsInProportionToItsLength(t *testing.T) {
 }
 
 func TestExactlyTheSubmitsThatCloseACycleAreRefused(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		m, model := NewMemory(), map[string][]string{}
 		var reaches func(from []string, to string) bool
 		reaches = func(from []string, to string) bool {

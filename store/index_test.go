@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"muster/internal/testing/expect"
+	"muster/internal/testing/property"
 	"muster/pb"
 )
 
@@ -43,7 +44,7 @@ func TestAJobsRanksAreRightWhateverOrderItsKeysComeIn(t *testing.T) {
 		}
 	}
 
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		m := NewMemory()
 		for range 80 {
 			var write txn

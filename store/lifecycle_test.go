@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"pgregory.net/rapid"
 
+	"muster/internal/testing/property"
 	"muster/pb"
 )
 
@@ -126,7 +127,7 @@ func randomVersionStep(t *rapid.T, c *Change, j *modelJob, action string) (refus
 
 func TestAnyLifeOfJobsWithOverlappingNamesAgreesWithAModel(t *testing.T) {
 	const keep = 2
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		m, jobs, now := NewMemory(), map[JobKey]*modelJob{}, time.Unix(1e9, 0)
 		for range rapid.IntRange(20, 150).Draw(t, "steps") {
 			c := m.Change(rapid.SampledFrom(overlapping).Draw(t, "job"), now, "tester")

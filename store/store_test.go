@@ -3,9 +3,7 @@ package store
 import (
 	"context"
 	"errors"
-	"flag"
 	"net/url"
-	"os"
 	"slices"
 	"sync"
 	"testing"
@@ -22,14 +20,6 @@ import (
 )
 
 var web = JobKey{Namespace: "default", Name: "web"}
-
-// TestMain gives the random tests a fixed seed, unless RAPID_SEED or -rapid.seed chooses another.
-func TestMain(m *testing.M) {
-	if os.Getenv("RAPID_SEED") == "" {
-		_ = flag.Set("rapid.seed", "1")
-	}
-	m.Run()
-}
 
 func startEtcd(t testing.TB) *clientv3.Client {
 	t.Helper()

@@ -1,8 +1,6 @@
 package membership
 
 import (
-	"flag"
-	"log"
 	"slices"
 	"strings"
 	"testing"
@@ -10,15 +8,8 @@ import (
 	"pgregory.net/rapid"
 
 	"muster/cluster/internal/etcdnode"
+	"muster/internal/testing/property"
 )
-
-// TestMain fixes the seed of the random tests. With -rapid.seed=0 they choose a new one.
-func TestMain(m *testing.M) {
-	if err := flag.Set("rapid.seed", "1"); err != nil {
-		log.Fatal(err)
-	}
-	m.Run()
-}
 
 // parseList reads V as a voter and L as a learner. A letter is in lower case if the member is
 // dead. It is followed by ! if overdue, by ? if starting and by * if damaged. The first member leads.
@@ -139,7 +130,7 @@ func TestTheVotersComeToRest(t *testing.T) {
 }
 
 func TestNoStepCostsQuorum(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		voters := rapid.SliceOfN(rapid.SampledFrom([]string{"V", "V", "V*", "v", "v!"}), 0, 4).Draw(t, "voters")
 		learners := rapid.SliceOfN(rapid.SampledFrom([]string{"L", "L", "L*", "l", "l!"}), 0, 4).Draw(t, "learners")
 		list := parseList("V" + strings.Join(voters, "") + strings.Join(learners, ""))

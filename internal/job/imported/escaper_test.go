@@ -1,8 +1,6 @@
 package imported_test
 
 import (
-	"flag"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -11,15 +9,8 @@ import (
 
 	"muster/internal/job/imported"
 	"muster/internal/job/imported/importtest"
+	"muster/internal/testing/property"
 )
-
-// TestMain fixes the seed of the random tests. With -rapid.seed=0 they choose a new one.
-func TestMain(m *testing.M) {
-	if err := flag.Set("rapid.seed", "1"); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
 
 func TestTextArrivesUnchanged(t *testing.T) {
 	pieces := []string{
@@ -27,7 +18,7 @@ func TestTextArrivesUnchanged(t *testing.T) {
 		`\`, `"`, "\n", "\r", "\t", "~", "é", "\u200b", "😀",
 	}
 	text := rapid.Map(rapid.SliceOf(rapid.SampledFrom(pieces)), func(s []string) string { return strings.Join(s, "") })
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		j := &imported.Job{Name: "j", Argv: []string{"echo", text.Draw(t, "arg")}, Env: map[string]string{"A": text.Draw(t, "env")}}
 		var r imported.Result
 		if err := r.Add(1, j); err != nil {

@@ -1,8 +1,6 @@
 package schedule
 
 import (
-	"flag"
-	"log"
 	"runtime"
 	"strings"
 	"sync"
@@ -11,14 +9,6 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 )
-
-// TestMain fixes the seed of the random tests. With -rapid.seed=0 they choose a new one.
-func TestMain(m *testing.M) {
-	if err := flag.Set("rapid.seed", "1"); err != nil {
-		log.Fatal(err)
-	}
-	m.Run()
-}
 
 // failer is a test, a benchmark or a *rapid.T.
 type failer interface{ Fatal(...any) }

@@ -6,6 +6,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
+
+	"muster/internal/testing/property"
 )
 
 // allByNext returns the due times in (after, until], found one by one.
@@ -33,7 +35,7 @@ func summarize(times []time.Time, keep int) Span {
 
 func TestBetweenAgainstNext(t *testing.T) {
 	exprs := []string{"* * 2 * * * *", "*/5 * * * * * *", "@every 7s", "30 2 * * *", "@hourly", "@at 2026-10-25T02:30:00"}
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		s := mustNew(t, berlinRepeat.zone, rapid.SliceOfN(rapid.SampledFrom(exprs), 1, 2).Draw(t, "exprs")...)
 		shift := rapid.IntRange(0, 1e7).Draw(t, "shift")
 		seconds := rapid.SampledFrom([]int{-1, 0, 1, 60, 4000, 90_000, 200_000}).Draw(t, "seconds")

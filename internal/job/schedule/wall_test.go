@@ -10,6 +10,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
+
+	"muster/internal/testing/property"
 )
 
 // A clockChange is a zone that changes its clocks, and a moment shortly before it.
@@ -113,7 +115,7 @@ func drawField(t *rapid.T, n int) (values []int, text string) {
 }
 
 func TestWallRuleAgainstANaiveOne(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		c := rapid.SampledFrom([]clockChange{
 			newYorkGap, newYorkRepeat, berlinGap, berlinRepeat, lordHoweGap, lordHoweRepeat,
 			havanaGap, havanaRepeat, santiagoRepeat, apiaGap,

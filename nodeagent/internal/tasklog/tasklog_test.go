@@ -2,7 +2,6 @@ package tasklog
 
 import (
 	"bytes"
-	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -14,16 +13,9 @@ import (
 	"pgregory.net/rapid"
 
 	"muster/internal/testing/expect"
+	"muster/internal/testing/property"
 	"muster/pb"
 )
-
-// TestMain fixes the seed of the random tests. With -rapid.seed=0 they choose a new one.
-func TestMain(m *testing.M) {
-	if err := flag.Set("rapid.seed", "1"); err != nil {
-		panic(err)
-	}
-	m.Run()
-}
 
 var stdout = Stream{Task: "web.v1", Kind: pb.LogCursor_stdout}
 
@@ -185,7 +177,7 @@ func TestLogNotesOutputThatWasDropped(t *testing.T) {
 // This test compares random histories with a model, which is the text of all that was written.
 func TestAnyHistoryReadsBackAsWritten(t *testing.T) {
 	root := t.TempDir()
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		dir, err := os.MkdirTemp(root, "")
 		if err != nil {
 			t.Fatal(err)

@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"muster/internal/testing/property"
 )
 
 func among(numbers ...uint32) func(uint32) bool {
@@ -81,7 +83,7 @@ func TestTakeRandomFollowsFromItsSeed(t *testing.T) {
 }
 
 func TestAnAllocatorHandsOutEachFreeNumberExactlyOnce(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		someNumbers := rapid.SliceOfDistinct(rapid.Uint32Range(0, 40), rapid.ID)
 		numbers := slices.Sorted(slices.Values(someNumbers.Draw(t, "pool")))
 		inUse := among(someNumbers.Draw(t, "in use")...)

@@ -5,11 +5,12 @@ import (
 
 	"pgregory.net/rapid"
 
+	"muster/internal/testing/property"
 	"muster/pb"
 )
 
 func TestWorkIsNotUnsuitedWhileANodeHasYetToSayWhatItOffers(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		cluster, _ := randomCluster(t)
 		req := submit(t, cluster, "huge", 1, 100_000, "")
 		unsuited := func() bool { return NewLedger(cluster.State).Explain(req, cluster.Nodes()).Unsuited }

@@ -4,10 +4,12 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"muster/internal/testing/property"
 )
 
 func TestAnAllocThatWasReleasedForAWhileCanStillBeEvicted(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		cluster, _ := randomCluster(t)
 		req := submit(t, cluster, "web", 1, 500, "")
 		ledger := NewLedger(cluster.State)

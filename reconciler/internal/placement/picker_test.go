@@ -7,11 +7,12 @@ import (
 
 	"pgregory.net/rapid"
 
+	"muster/internal/testing/property"
 	"muster/store"
 )
 
 func TestThePickerAgreesWithANaiveScan(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		cluster, model := randomCluster(t)
 		count := rapid.IntRange(1, 30).Draw(t, "count")
 		model.memory = rapid.SampledFrom([]uint32{100, 300, 700}).Draw(t, "memory")

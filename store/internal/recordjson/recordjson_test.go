@@ -1,8 +1,6 @@
 package recordjson
 
 import (
-	"flag"
-	"os"
 	"testing"
 	"time"
 
@@ -13,16 +11,9 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 	"pgregory.net/rapid"
 
+	"muster/internal/testing/property"
 	"muster/pb"
 )
-
-// TestMain gives the random tests a fixed seed, unless RAPID_SEED or -rapid.seed chooses another.
-func TestMain(m *testing.M) {
-	if os.Getenv("RAPID_SEED") == "" {
-		_ = flag.Set("rapid.seed", "1")
-	}
-	m.Run()
-}
 
 // fill sets some of a message's fields at random.
 func fill(t *rapid.T, m protoreflect.Message) {
@@ -85,7 +76,7 @@ func TestRecordsAreWrittenAndReadAsProtojsonWould(t *testing.T) {
 		&pb.Placed{}, &pb.Intent{}, &pb.Status{}, &pb.Run{}, &pb.NodeRecord{},
 		&pb.JobRecord{}, &pb.ScheduleRecord{}, &pb.Version{}, &pb.LeaderRecord{},
 	}
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		for _, kind := range kinds {
 			record, read := kind.ProtoReflect().New().Interface(), kind.ProtoReflect().New().Interface()
 			fill(t, record.ProtoReflect())
