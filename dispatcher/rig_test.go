@@ -22,6 +22,7 @@ import (
 	"muster/internal/auth/caller"
 	"muster/internal/auth/keyring"
 	"muster/internal/base/freeport"
+	"muster/internal/job"
 	"muster/internal/job/jobspec"
 	"muster/internal/testing/expect"
 	"muster/pb"
@@ -142,7 +143,7 @@ func (l *testLeader) allocStatus(alloc string) (status *pb.Status) {
 }
 
 func jobKey(name string) store.JobKey {
-	return store.JobKey{Namespace: jobspec.DefaultNamespace, Name: name}
+	return store.JobKey{Namespace: job.DefaultNamespace, Name: name}
 }
 
 // jobRequest is something that a user asks of a job.

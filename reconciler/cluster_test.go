@@ -12,6 +12,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"muster/internal/job"
 	"muster/internal/job/jobspec"
 	"muster/pb"
 	"muster/store"
@@ -61,7 +62,7 @@ func (tc *testCluster) must(err error) {
 }
 
 func keyOf(name string) store.JobKey {
-	return store.JobKey{Namespace: jobspec.DefaultNamespace, Name: name}
+	return store.JobKey{Namespace: job.DefaultNamespace, Name: name}
 }
 
 // allocs returns every alloc, in a fixed order.

@@ -8,6 +8,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"muster/internal/base/textfmt"
+	"muster/internal/job/crontab"
+	"muster/internal/job/dkron"
 	"muster/internal/job/importer"
 	"muster/internal/job/schedule"
 )
@@ -20,7 +22,7 @@ func importCommand() *command {
 			summary: "Read a crontab",
 			example: "crontab -l | muster import crontab - --out jobs",
 			flags:   importFlags(boolFlag("system", "each line names a user, as in /etc/crontab")),
-			run:     func(in *invocation) error { return in.importJobs(importer.Crontab) },
+			run:     func(in *invocation) error { return in.importJobs(crontab.Import) },
 		},
 		&command{
 			name:    "dkron",
@@ -28,7 +30,7 @@ func importCommand() *command {
 			summary: "Read the JSON of one Dkron job, or of a list of them",
 			example: "muster import dkron jobs.json --out jobs",
 			flags:   importFlags(),
-			run:     func(in *invocation) error { return in.importJobs(importer.Dkron) },
+			run:     func(in *invocation) error { return in.importJobs(dkron.Import) },
 		},
 	)
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/text/unicode/norm"
 
 	"muster/internal/base/textfmt"
+	"muster/internal/job"
 	"muster/internal/job/jobspec"
 	"muster/pb"
 )
@@ -179,8 +180,8 @@ func (in *invocation) readCommandFlags() (jobspec.Command, error) {
 	if err != nil {
 		return c, err
 	}
-	if c.Retries > jobspec.MaxAttempts {
-		return c, flagErrorf("retries", "can be at most %d", jobspec.MaxAttempts)
+	if c.Retries > job.MaxAttempts {
+		return c, flagErrorf("retries", "can be at most %d", job.MaxAttempts)
 	}
 	return c, nil
 }

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"muster/internal/job/jobspec"
+	"muster/internal/job"
 	"muster/pb"
 )
 
@@ -40,7 +40,7 @@ func (in *invocation) printJobs(list *pb.ListJobsResponse) {
 		return
 	}
 
-	showNamespace := slices.ContainsFunc(list.Jobs, func(job *pb.Job) bool { return job.Namespace != jobspec.DefaultNamespace })
+	showNamespace := slices.ContainsFunc(list.Jobs, func(j *pb.Job) bool { return j.Namespace != job.DefaultNamespace })
 	t := newTable("JOB", "NAMESPACE", "TYPE", "VERSION", "STATE", "RUNNING", "CHANGED")
 	for _, job := range list.Jobs {
 		t.addRow(
@@ -65,28 +65,28 @@ func getJob(in *invocation, c *client) (*pb.JobStatus, error) {
 }
 
 func (in *invocation) printJob(s *pb.JobStatus) {
-	job := s.Job
+	j := s.Job
 	t := newTable()
-	t.addField("Job", job.Name)
-	t.addField("Namespace", formatNamespace(job.Namespace))
-	t.addField("Type", job.Type.String())
-	t.addField("Version", formatUint(job.Version))
-	if job.Priority != jobspec.DefaultPriority {
-		t.addField("Priority", formatUint(job.Priority))
+	t.addField("Job", j.Name)
+	t.addField("Namespace", formatNamespace(j.Namespace))
+	t.addField("Type", j.Type.String())
+	t.addField("Version", formatUint(j.Version))
+	if j.Priority != job.DefaultPriority {
+		t.addField("Priority", formatUint(j.Priority))
 	}
-	t.addField("State", describeJobState(job))
-	if job.Paused {
-		t.addField("Schedule", "paused until `muster resume "+job.Name+"`")
+	t.addField("State", describeJobState(j))
+	if j.Paused {
+		t.addField("Schedule", "paused until `muster resume "+j.Name+"`")
 	}
 	t.addField("Next due", formatDueTimes(s.NextDue, s.TimeZone))
-	if d := s.Deployment; d != nil && job.State != pb.Job_stopped {
-		t.addField("Deployment", describeDeployment(job, d))
+	if d := s.Deployment; d != nil && j.State != pb.Job_stopped {
+		t.addField("Deployment", describeDeployment(j, d))
 		if d.Rollback != nil {
 			t.addField("Rolled back", fmt.Sprintf("version %d failed: %s", d.Rollback.Version, d.Rollback.Cause))
 		}
 	}
 	for _, w := range s.Waiting {
-		t.addField("Waiting", describeWaiting(job.Name, w))
+		t.addField("Waiting", describeWaiting(j.Name, w))
 	}
 	t.write(in.stdout)
 

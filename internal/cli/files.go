@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/term"
 
+	"muster/internal/job"
 	"muster/internal/job/jobspec"
 )
 
@@ -59,7 +60,7 @@ func (in *invocation) readTextFile(path string) (name, text string, err error) {
 	if err != nil {
 		return "", "", err
 	}
-	if len(content) > jobspec.MaxSize {
+	if len(content) > job.MaxSize {
 		return "", "", exitf(exitUsage, "%s is larger than the limit of 1 MiB; split it", name)
 	}
 	text, err = jobspec.Text(name, content)

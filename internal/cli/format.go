@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"muster/internal/base/textfmt"
-	"muster/internal/job/jobspec"
+	"muster/internal/job"
 )
 
 // textIf returns text if the condition holds, and otherwise "".
@@ -52,5 +52,5 @@ func formatPairs(m map[string]string) string {
 
 // formatNamespace returns "" for the default namespace, which goes without saying.
 func formatNamespace(namespace string) string {
-	return textIf(namespace != jobspec.DefaultNamespace, namespace)
+	return textIf(namespace != job.DefaultNamespace, namespace)
 }

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/job/imported"
+	"muster/internal/job/importer"
 	"muster/pb"
 )
 
@@ -26,7 +26,7 @@ var (
 
 // reader is the state of reading one crontab, in which a setting applies to the lines below it.
 type reader struct {
-	imported.Result
+	importer.Result
 	hasUserColumn bool
 	env           map[string]string
 	// comments are those directly above the current line.
@@ -36,8 +36,8 @@ type reader struct {
 }
 
 // Import makes a job of each entry of a crontab. It fails if the text has no entry.
-func Import(text string, o imported.Options) ([]imported.File, []imported.Problem, error) {
-	zone, err := imported.ZoneName(o.Zone)
+func Import(text string, o importer.Options) ([]importer.File, []importer.Problem, error) {
+	zone, err := importer.ZoneName(o.Zone)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -129,9 +129,9 @@ func (r *reader) assign(line int, name, value string) {
 	case "RANDOM_DELAY":
 		r.Problemf(line, "RANDOM_DELAY is left out; set jitter in the periodic block of the jobs below")
 	case "CRON_TZ":
-		r.cronZone, zoneErr = imported.ZoneName(value)
+		r.cronZone, zoneErr = importer.ZoneName(value)
 	case "TZ":
-		r.envZone, zoneErr = imported.ZoneName(strings.TrimPrefix(value, ":"))
+		r.envZone, zoneErr = importer.ZoneName(strings.TrimPrefix(value, ":"))
 		r.env[name] = value
 	default:
 		r.env[name] = value
@@ -155,7 +155,7 @@ func (r *reader) addEntry(line int, when, rest string) error {
 }
 
 // jobOf returns the job of an entry, given its schedule and the rest of its line.
-func (r *reader) jobOf(line int, when, rest string) (*imported.Job, error) {
+func (r *reader) jobOf(line int, when, rest string) (*importer.Job, error) {
 	user := "root"
 	if r.hasUserColumn {
 		user, rest = cutWord(rest)
@@ -175,7 +175,7 @@ func (r *reader) jobOf(line int, when, rest string) (*imported.Job, error) {
 		return nil, err
 	}
 
-	j := &imported.Job{
+	j := &importer.Job{
 		Name:     r.ReserveName(guessName(cmd.script)),
 		Comments: r.comments,
 		Env:      r.env,

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"muster/internal/job/imported"
-	"muster/internal/job/imported/importtest"
+	"muster/internal/job/importer"
+	"muster/internal/job/importer/importtest"
 )
 
 func TestTranscripts(t *testing.T) { importtest.RunTranscripts(t, Import) }
@@ -48,7 +48,7 @@ func TestWeekdayIsChecked(t *testing.T) {
 }
 
 func TestHugeJobIsLeftOut(t *testing.T) {
-	files, problems, err := Import("@daily echo "+strings.Repeat(`"`, 600_000), imported.Options{})
+	files, problems, err := Import("@daily echo "+strings.Repeat(`"`, 600_000), importer.Options{})
 	if err != nil || len(files) != 0 || len(problems) != 1 {
 		t.Errorf("got %d files, %v, %v", len(files), problems, err)
 	}

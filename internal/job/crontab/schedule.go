@@ -6,14 +6,14 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/job/imported"
+	"muster/internal/job/importer"
 	"muster/internal/job/schedule"
 )
 
 // The positions of the two day fields in an entry, which has no seconds.
 const (
-	dayField     = imported.DayField - imported.MinuteField
-	weekdayField = imported.WeekdayField - imported.MinuteField
+	dayField     = importer.DayField - importer.MinuteField
+	weekdayField = importer.WeekdayField - importer.MinuteField
 )
 
 // translateSchedule returns Muster's form of an entry's schedule. If it also returns
@@ -31,7 +31,7 @@ func (r *reader) translateSchedule(line int, when, seed string) (cron string, we
 	}
 
 	typed := strings.FieldsFunc(when, func(c rune) bool { return c == ' ' || c == '\t' })
-	fields := r.TranslateFields(line, typed, imported.MinuteField, seed)
+	fields := r.TranslateFields(line, typed, importer.MinuteField, seed)
 	if _, err := schedule.Check(strings.Join(fields, " ")); err != nil {
 		return "", nil, err
 	}

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"muster/internal/job"
-	"muster/internal/job/imported"
+	"muster/internal/job/importer"
 )
 
 // historyKeys are what an export says about a job's past, or repeats from elsewhere.
@@ -17,15 +17,15 @@ var historyKeys = []string{"id", "status", "next", "success_count", "error_count
 // converter turns the object of one Dkron job into a job of Muster's.
 type converter struct {
 	object
-	job *imported.Job
+	job *importer.Job
 	// oldName is the job's name in Dkron.
 	oldName *value
 }
 
 // Import makes a job of each one in Dkron's JSON: an object, an array of them, or
 // several of either in a row. It fails if the text is not JSON or has no job.
-func Import(text string, o imported.Options) ([]imported.File, []imported.Problem, error) {
-	zone, err := imported.ZoneName(o.Zone)
+func Import(text string, o importer.Options) ([]importer.File, []importer.Problem, error) {
+	zone, err := importer.ZoneName(o.Zone)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -34,7 +34,7 @@ func Import(text string, o imported.Options) ([]imported.File, []imported.Proble
 		return nil, nil, err
 	}
 
-	r := &imported.Result{}
+	r := &importer.Result{}
 	converters := findJobs(r, values)
 	if len(converters) == 0 {
 		line := 1
@@ -59,7 +59,7 @@ func Import(text string, o imported.Options) ([]imported.File, []imported.Proble
 	return r.Files, r.SortedProblems(), nil
 }
 
-func findJobs(r *imported.Result, values []*value) []converter {
+func findJobs(r *importer.Result, values []*value) []converter {
 	var converters []converter
 	for _, v := range values {
 		items := []*value{v}
@@ -73,7 +73,7 @@ func findJobs(r *imported.Result, values []*value) []converter {
 				r.Problemf(item.line, `this is left out: a job is an object with a "name"`)
 				continue
 			}
-			converters = append(converters, converter{object: o, job: &imported.Job{}, oldName: name})
+			converters = append(converters, converter{object: o, job: &importer.Job{}, oldName: name})
 		}
 	}
 	return converters
@@ -81,7 +81,7 @@ func findJobs(r *imported.Result, values []*value) []converter {
 
 // nameJobs gives each job its name, and returns the new names by the old. If
 // several jobs had the same name, it stands for the first.
-func nameJobs(r *imported.Result, converters []converter) map[string]string {
+func nameJobs(r *importer.Result, converters []converter) map[string]string {
 	newNames := map[string]string{}
 	for _, c := range converters {
 		old := c.oldName.text
@@ -94,7 +94,7 @@ func nameJobs(r *imported.Result, converters []converter) map[string]string {
 	return newNames
 }
 
-func reportMissingParents(r *imported.Result, converters []converter) {
+func reportMissingParents(r *importer.Result, converters []converter) {
 	written := map[string]bool{}
 	for _, f := range r.Files {
 		written[f.Name] = true
@@ -171,7 +171,7 @@ func (c converter) convertMetadata() {
 	j.Meta = map[string]string{}
 	for _, entry := range c.entries("metadata") {
 		j.Meta[entry.key] = entry.text
-		if ref := imported.FindNodeReference(entry.text); ref != "" {
+		if ref := importer.FindNodeReference(entry.text); ref != "" {
 			c.Problemf(entry.line, "the node will expand %.40s in the metadata %.40q when it hands that to a task", ref, entry.key)
 		}
 	}

@@ -12,8 +12,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"muster/internal/job/imported"
-	"muster/internal/job/imported/importtest"
+	"muster/internal/job/importer"
+	"muster/internal/job/importer/importtest"
 )
 
 func TestTranscripts(t *testing.T) { importtest.RunTranscripts(t, Import) }
@@ -54,7 +54,7 @@ func TestRequestsWithRealCurl(t *testing.T) {
 }
 
 func TestDeepJSONIsRefused(t *testing.T) {
-	_, _, err := Import(strings.Repeat("[", 1<<20), imported.Options{})
+	_, _, err := Import(strings.Repeat("[", 1<<20), importer.Options{})
 	if err == nil || !strings.Contains(err.Error(), "nested") {
 		t.Errorf("got %v", err)
 	}

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/job/imported"
+	"muster/internal/job/importer"
 )
 
 func (c converter) convertExecutor() *refusal {
@@ -22,7 +22,7 @@ func (c converter) convertExecutor() *refusal {
 	return name.refusef(`%s has the executor %.40q; only "shell" and "http" can be imported`, c.job.Name, name.text)
 }
 
-func convertShell(config object, j *imported.Job) *refusal {
+func convertShell(config object, j *importer.Job) *refusal {
 	command := config.scalar("command")
 	j.Argv = []string{"/bin/sh", "-c", command.text}
 	if !config.boolean("shell") {

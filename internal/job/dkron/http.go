@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"muster/internal/job/imported"
+	"muster/internal/job/importer"
 )
 
 // This file turns a job of the http executor into a call of curl.
@@ -27,7 +27,7 @@ const defaultTimeoutSeconds = 30
 const expectStatusScript = `out=$(curl "$@" --write-out '\nHTTP status %%{http_code}') || exit; ` +
 	`printf '%%s\n' "$out"; case $out in %s) ;; *) exit 1;; esac`
 
-func convertHTTP(config object, j *imported.Job) *refusal {
+func convertHTTP(config object, j *importer.Job) *refusal {
 	url := config.scalar("url")
 	if !httpURL.MatchString(url.text) {
 		return url.refusef("its url %.40q does not start with http:// or https://", url.text)

@@ -6,18 +6,18 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/job/imported"
+	"muster/internal/job/importer"
 )
 
 // object hands out the members of a JSON object. It notes a problem for each that
 // is of the wrong type, or that nothing asked for.
 type object struct {
-	*imported.Result
+	*importer.Result
 	value *value
 	asked map[string]bool
 }
 
-func newObject(r *imported.Result, v *value) object {
+func newObject(r *importer.Result, v *value) object {
 	return object{Result: r, value: v, asked: map[string]bool{}}
 }
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/job/imported"
+	"muster/internal/job/importer"
 	"muster/internal/job/schedule"
 	"muster/pb"
 )
@@ -45,7 +45,7 @@ func (c converter) convertTrigger(zone string, newNames map[string]string) *refu
 }
 
 func (c converter) convertScheduled(t trigger, defaultZone string) *refusal {
-	zone, err := imported.ZoneName(cmp.Or(t.timezone.text, defaultZone))
+	zone, err := importer.ZoneName(cmp.Or(t.timezone.text, defaultZone))
 	if err != nil {
 		return t.timezone.refusef("%w", err)
 	}
@@ -103,9 +103,9 @@ func (c converter) translateSchedule(v *value) (string, error) {
 	case len(fields) != 6:
 		return "", fmt.Errorf("the schedule %.40q has %d fields, and Dkron's have six, with seconds first", v.text, len(fields))
 	default:
-		fields = append(c.TranslateFields(v.line, fields, imported.SecondField, c.oldName.text), "*")
+		fields = append(c.TranslateFields(v.line, fields, importer.SecondField, c.oldName.text), "*")
 		// To Dkron */1 is a star. To Muster it would be a restriction that every day meets.
-		for _, i := range []int{imported.DayField, imported.WeekdayField} {
+		for _, i := range []int{importer.DayField, importer.WeekdayField} {
 			if fields[i] == "*/1" {
 				fields[i] = "*"
 			}

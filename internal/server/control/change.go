@@ -6,7 +6,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"muster/internal/job/jobspec"
+	"muster/internal/job"
 	"muster/pb"
 	"muster/reconciler"
 	"muster/store"
@@ -40,8 +40,8 @@ func (s *Server) ScaleJob(ctx context.Context, req *pb.ScaleJobRequest) (*pb.Job
 	if req.Count == nil {
 		return nil, status.Error(codes.InvalidArgument, "give a count")
 	}
-	if *req.Count > jobspec.MaxCount {
-		return nil, status.Errorf(codes.InvalidArgument, "a count can be at most %d", jobspec.MaxCount)
+	if *req.Count > job.MaxCount {
+		return nil, status.Errorf(codes.InvalidArgument, "a count can be at most %d", job.MaxCount)
 	}
 	return s.changeJob(ctx, req.Job, req.RequestId, func(c *store.Change) (pb.Receipt_Effect, error) {
 		return c.Scale(req.Group, *req.Count)
@@ -62,7 +62,7 @@ func (s *Server) TagVersion(ctx context.Context, req *pb.TagVersionRequest) (*pb
 	if req.Stable == (req.Tag != "") {
 		return nil, status.Error(codes.InvalidArgument, "give either a tag or stable")
 	}
-	if err := jobspec.CheckName(req.Tag); err != nil && !req.Stable {
+	if err := job.CheckName(req.Tag); err != nil && !req.Stable {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
 	return s.changeJob(ctx, req.Job, req.RequestId, func(c *store.Change) (pb.Receipt_Effect, error) {

@@ -17,7 +17,7 @@ import (
 
 	"muster/internal/auth/caller"
 	"muster/internal/base/textfmt"
-	"muster/internal/job/jobspec"
+	"muster/internal/job"
 	"muster/pb"
 	"muster/reconciler"
 	"muster/store"
@@ -40,7 +40,7 @@ func (s *Server) TriggerJob(ctx context.Context, req *pb.TriggerJobRequest) (*pb
 			if err != nil {
 				return err
 			}
-			if err := checkInputs(job, req); err != nil {
+			if err := checkInputs(job.Spec(), req); err != nil {
 				return status.Error(codes.InvalidArgument, err.Error())
 			}
 			return nil
@@ -53,8 +53,8 @@ func (s *Server) TriggerJob(ctx context.Context, req *pb.TriggerJobRequest) (*pb
 }
 
 // checkInputs refuses meta or a payload that the job's parameterized block does not allow.
-func checkInputs(job *store.Job, req *pb.TriggerJobRequest) error {
-	name, takes := job.Key.Name, job.Spec().Parameterized
+func checkInputs(spec *pb.JobSpec, req *pb.TriggerJobRequest) error {
+	name, takes := spec.Name, spec.Parameterized
 	hasPayload := len(req.Payload) > 0
 	hasInputs := hasPayload || len(req.Meta) > 0
 	switch {
@@ -64,9 +64,9 @@ func checkInputs(job *store.Job, req *pb.TriggerJobRequest) error {
 		return fmt.Errorf("job %s takes no payload", name)
 	case !hasPayload && takes.GetPayload() == pb.Parameterized_required:
 		return fmt.Errorf("job %s needs a payload; give one with --payload FILE", name)
-	case len(req.Payload) > jobspec.MaxPayload || proto.Size(&pb.Run{Meta: req.Meta}) > jobspec.MaxPayload:
+	case len(req.Payload) > job.MaxPayload || proto.Size(&pb.Run{Meta: req.Meta}) > job.MaxPayload:
 		return fmt.Errorf("the payload, and the meta, can each be at most %d KiB; pass a path or a URL instead",
-			jobspec.MaxPayload>>10)
+			job.MaxPayload>>10)
 	}
 
 	known := slices.Concat(takes.GetMetaRequired(), takes.GetMetaOptional())

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"muster/internal/auth/caller"
-	"muster/internal/job/jobspec"
+	"muster/internal/job"
 	"muster/pb"
 	"muster/reconciler"
 	"muster/store"
@@ -73,7 +73,7 @@ func (s *Server) purgeHomes(
 	if err != nil {
 		return err
 	}
-	key := store.JobKey{Namespace: cmp.Or(namespace, jobspec.DefaultNamespace), Name: req.Job.GetName()}
+	key := store.JobKey{Namespace: cmp.Or(namespace, job.DefaultNamespace), Name: req.Job.GetName()}
 	answer.Job = refOf(key)
 	answer.Receipt = &pb.Receipt{Request: req.RequestId, Effect: pb.Receipt_purged}
 	return Status(s.Store.Purge(ctx, key, request, answer, func(state *store.State) (*store.Change, error) {

@@ -16,7 +16,7 @@ import (
 	"muster/internal/auth/pki"
 	"muster/internal/auth/token"
 	"muster/internal/base/textfmt"
-	"muster/internal/job/jobspec"
+	"muster/internal/job"
 	"muster/pb"
 	"muster/store"
 )
@@ -46,7 +46,7 @@ func checkTokenRequest(req *pb.CreateTokenRequest) error {
 		return status.Error(codes.InvalidArgument, "only the token of a viewer or an operator can be kept to a namespace")
 	}
 	for _, name := range []string{req.Name, req.Namespace} {
-		if err := jobspec.CheckName(name); err != nil && name != "" {
+		if err := job.CheckName(name); err != nil && name != "" {
 			return status.Error(codes.InvalidArgument, err.Error())
 		}
 	}

@@ -17,7 +17,7 @@ import (
 
 	"muster/internal/auth/keyring"
 	"muster/internal/base/textfmt"
-	"muster/internal/job/jobspec"
+	"muster/internal/job"
 	"muster/pb"
 	"muster/store"
 )
@@ -33,8 +33,8 @@ func variableKey(ctx context.Context, ref *pb.VariableRef) (store.VariableKey, e
 	if err != nil {
 		return store.VariableKey{}, err
 	}
-	key := store.VariableKey{Namespace: cmp.Or(namespace, jobspec.DefaultNamespace), Path: strings.Trim(ref.GetPath(), "/ ")}
-	if err := jobspec.CheckName(key.Namespace); err != nil {
+	key := store.VariableKey{Namespace: cmp.Or(namespace, job.DefaultNamespace), Path: strings.Trim(ref.GetPath(), "/ ")}
+	if err := job.CheckName(key.Namespace); err != nil {
 		return store.VariableKey{}, status.Error(codes.InvalidArgument, err.Error())
 	}
 	if !validVariablePath(key.Path) {

@@ -16,7 +16,7 @@ import (
 
 	"muster/internal/base/loop"
 	"muster/internal/base/textfmt"
-	"muster/internal/job/jobspec"
+	"muster/internal/job"
 	"muster/pb"
 )
 
@@ -104,7 +104,7 @@ func readNomadQuery(r *http.Request, own ...string) (nomadQuery, error) {
 		return nomadQuery{}, err
 	}
 
-	namespace := cmp.Or(q.Get("namespace"), jobspec.DefaultNamespace)
+	namespace := cmp.Or(q.Get("namespace"), job.DefaultNamespace)
 	if namespace == "*" {
 		namespace = ""
 	}

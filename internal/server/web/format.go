@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"muster/internal/base/textfmt"
-	"muster/internal/job/jobspec"
+	"muster/internal/job"
 	"muster/pb"
 )
 
@@ -57,7 +57,7 @@ func templateFuncs(staticPath string) template.FuncMap {
 
 // qualifiedName returns a name with its namespace, unless that is the default one.
 func qualifiedName(namespace, name string) string {
-	if namespace == "" || namespace == jobspec.DefaultNamespace {
+	if namespace == "" || namespace == job.DefaultNamespace {
 		return name
 	}
 	return namespace + "/" + name

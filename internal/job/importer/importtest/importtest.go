@@ -12,22 +12,22 @@ import (
 	"testing"
 
 	"github.com/cockroachdb/datadriven"
-	"github.com/hashicorp/hcl/v2"
+	hashihcl "github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
-	"muster/internal/job/imported"
+	"muster/internal/job/importer"
 	"muster/internal/job/jobspec"
 )
 
 // Importer is the Import function of a format.
-type Importer func(text string, o imported.Options) ([]imported.File, []imported.Problem, error)
+type Importer func(text string, o importer.Options) ([]importer.File, []importer.Problem, error)
 
 // Fataler is the part of a test that these helpers need, which a property test has too.
 type Fataler interface{ Fatalf(string, ...any) }
 
 // Parse returns the syntax of a file, which must be valid HCL.
-func Parse(t Fataler, f imported.File) *hclsyntax.Body {
-	file, diags := hclsyntax.ParseConfig([]byte(f.Text), f.Name, hcl.InitialPos)
+func Parse(t Fataler, f importer.File) *hclsyntax.Body {
+	file, diags := hclsyntax.ParseConfig([]byte(f.Text), f.Name, hashihcl.InitialPos)
 	if diags.HasErrors() {
 		t.Fatalf("%v in:\n%s", diags, f.Text)
 	}
@@ -36,18 +36,18 @@ func Parse(t Fataler, f imported.File) *hclsyntax.Body {
 
 // RunTranscripts runs the files in testdata. A command takes the arguments system
 // and zone=NAME. With only=(a,b), each file is cut down to the settings so named.
-func RunTranscripts(t *testing.T, importer Importer) {
+func RunTranscripts(t *testing.T, convert Importer) {
 	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
-		datadriven.RunTest(t, path, func(t *testing.T, d *datadriven.TestData) string { return runCommand(t, d, importer) })
+		datadriven.RunTest(t, path, func(t *testing.T, d *datadriven.TestData) string { return runCommand(t, d, convert) })
 	})
 }
 
-func runCommand(t *testing.T, d *datadriven.TestData, importer Importer) string {
-	options := imported.Options{System: d.HasArg("system")}
+func runCommand(t *testing.T, d *datadriven.TestData, convert Importer) string {
+	options := importer.Options{System: d.HasArg("system")}
 	d.MaybeScanArgs(t, "zone", &options.Zone)
 	var only []string
 	d.MaybeScanArgs(t, "only", &only)
-	files, problems, err := importer(d.Input, options)
+	files, problems, err := convert(d.Input, options)
 	if err != nil {
 		return "error: " + err.Error()
 	}
@@ -70,7 +70,7 @@ func runCommand(t *testing.T, d *datadriven.TestData, importer Importer) string 
 }
 
 // summarize returns a line with a file's name and its settings of those names.
-func summarize(t *testing.T, f imported.File, names []string) string {
+func summarize(t *testing.T, f importer.File, names []string) string {
 	body := Parse(t, f)
 	line := f.Name + ":"
 	for _, name := range names {
@@ -96,7 +96,7 @@ func findSettings(body *hclsyntax.Body, name string) []*hclsyntax.Attribute {
 
 // Process returns what a node would hand to the process of a file's job. Meta, env
 // and the config are expanded in turn, each once, against what came before.
-func Process(t Fataler, f imported.File) (argv []string, env map[string]string) {
+func Process(t Fataler, f importer.File) (argv []string, env map[string]string) {
 	read, err := jobspec.Read(f.Name, []byte(f.Text), jobspec.Inputs{})
 	if err != nil {
 		t.Fatalf("%v in:\n%s", err, f.Text)
@@ -132,9 +132,9 @@ func Process(t Fataler, f imported.File) (argv []string, env map[string]string) 
 }
 
 // Run imports a text that has one job and no problem, runs the job, and returns its output.
-func Run(t *testing.T, importer Importer, text string) (string, error) {
+func Run(t *testing.T, convert Importer, text string) (string, error) {
 	t.Helper()
-	files, problems, err := importer(text, imported.Options{})
+	files, problems, err := convert(text, importer.Options{})
 	if err != nil || len(files) != 1 || len(problems) != 0 {
 		t.Fatalf("%d files, %v, %v", len(files), problems, err)
 	}
@@ -149,9 +149,9 @@ func Run(t *testing.T, importer Importer, text string) (string, error) {
 }
 
 // Fuzz checks that whatever an importer writes is valid HCL.
-func Fuzz(f *testing.F, importer Importer) {
+func Fuzz(f *testing.F, convert Importer) {
 	f.Fuzz(func(t *testing.T, text string) {
-		files, _, _ := importer(strings.ToValidUTF8(text, "?"), imported.Options{})
+		files, _, _ := convert(strings.ToValidUTF8(text, "?"), importer.Options{})
 		for _, file := range files {
 			Parse(t, file)
 		}

@@ -1,4 +1,4 @@
-package imported_test
+package importer_test
 
 import (
 	"slices"
@@ -7,8 +7,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"muster/internal/job/imported"
-	"muster/internal/job/imported/importtest"
+	"muster/internal/job/importer"
+	"muster/internal/job/importer/importtest"
 	"muster/internal/testing/property"
 )
 
@@ -19,8 +19,8 @@ func TestTextArrivesUnchanged(t *testing.T) {
 	}
 	text := rapid.Map(rapid.SliceOf(rapid.SampledFrom(pieces)), func(s []string) string { return strings.Join(s, "") })
 	property.Check(t, func(t *rapid.T) {
-		j := &imported.Job{Name: "j", Argv: []string{"echo", text.Draw(t, "arg")}, Env: map[string]string{"A": text.Draw(t, "env")}}
-		var r imported.Result
+		j := &importer.Job{Name: "j", Argv: []string{"echo", text.Draw(t, "arg")}, Env: map[string]string{"A": text.Draw(t, "env")}}
+		var r importer.Result
 		if err := r.Add(1, j); err != nil {
 			t.Fatal(err)
 		}
