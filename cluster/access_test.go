@@ -100,7 +100,7 @@ type testCaller struct {
 
 // call sends an empty request to a method of any kind, and returns the first answer's error.
 func (c testCaller) call(t *testing.T, method string) error {
-	ctx, cancel := context.WithTimeout(t.Context(), expect.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), expect.Timeout)
 	defer cancel()
 	if c.token != "" {
 		ctx = metadata.AppendToOutgoingContext(ctx, caller.TokenHeader, "Bearer "+c.token)
@@ -215,7 +215,7 @@ func TestPeerPortTakesOnlyAPeersCertificate(t *testing.T) {
 		"another cluster's": configs.otherCluster,
 		"no":                configs.anonymous,
 	} {
-		client := http.Client{Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}, Timeout: expect.Patience}
+		client := http.Client{Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}, Timeout: expect.Timeout}
 		response, err := client.Get(url)
 		if err == nil {
 			response.Body.Close()

@@ -14,7 +14,7 @@ const DefaultQuota = 8 << 30
 // These bound the lifetime of a node's certificate, which is renewed half way.
 const (
 	DefaultCertLifetime = 90 * 24 * time.Hour
-	MaxCertLifetime     = store.CertificateLimit
+	MaxCertLifetime     = store.MaxCertificateTTL
 )
 
 // Config says how a node is to run.

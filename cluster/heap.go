@@ -21,7 +21,7 @@ const (
 func trimHeap(ctx context.Context) {
 	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
 	var atLastSample, atLastTrim uint64 // the total allocation at those times
-	for loop.Sleep(ctx, loop.Beat(time.Second)) {
+	for loop.Sleep(ctx, loop.UntilNextTick(time.Second)) {
 		metrics.Read(samples)
 		total := samples[0].Value.Uint64()
 		live := samples[1].Value.Uint64()

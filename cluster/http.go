@@ -31,10 +31,10 @@ func (n *node) serveHTTP(ctx context.Context) error {
 }
 
 // readMetrics is called at each scrape.
-func (n *node) readMetrics() metrics.Reading {
+func (n *node) readMetrics() metrics.NodeStats {
 	leader, _ := n.tracker.Get()
 	_, expires := pki.Validity(n.identity.Credentials().Certificate)
-	reading := metrics.Reading{SeesLeader: leader.Conn != nil, CertificateExpires: expires}
+	reading := metrics.NodeStats{SeesLeader: leader.Conn != nil, CertificateExpires: expires}
 
 	if replica := n.member.Replica(); replica != nil {
 		reading.Etcd = n.member.Report(replica)

@@ -65,7 +65,7 @@ func (n *node) lead(ctx context.Context, replica *member.Replica) member.Leaders
 
 	controllers := []controller{
 		{name: "leader key", run: st.AwaitSuccessor},
-		{name: "compaction", run: st.Compact},
+		{name: "compaction", run: st.RunCompactor},
 		{name: "membership", run: members.Run},
 		{name: "beckoner", run: beckoner.Run},
 		{name: "webhooks", run: func() error { return notify.Run(st, log) }},
@@ -73,7 +73,7 @@ func (n *node) lead(ctx context.Context, replica *member.Replica) member.Leaders
 		{name: "reconciler", run: func() error { return reconciler.Run(st, n.meter, log) }},
 	}
 
-	l := newLeadership(st, n.identity.Name(), services, api.Census)
+	l := newLeadership(st, n.identity.Name(), services, api.ClusterStats)
 	for _, c := range controllers {
 		l.start(ctx, c, log)
 	}
@@ -91,12 +91,12 @@ type membershipServer struct {
 func (n *node) claim(ctx context.Context, replica *member.Replica) *store.Store {
 	etcd := replica.Etcd
 	record := &pb.LeaderRecord{Node: n.identity.Name(), Address: n.ports.addresses.Advertised, EtcdId: etcd.ID()}
-	st, err := store.Claim(ctx, replica.Mirror, record, n.identity.ClusterID(), claimTimeout)
+	st, err := store.Lead(ctx, replica.Mirror, record, n.identity.ClusterID(), claimTimeout)
 	if err != nil {
 		return nil
 	}
-	st.Committed = n.meter.Committed
-	st.Limit(n.config.Quota, etcd.SizeInUse, etcd.Flush)
+	st.OnCommit = n.meter.ObserveCommit
+	st.SetQuota(n.config.Quota, etcd.SizeInUse, etcd.Flush)
 
 	err = n.writeFirstRecords(st)
 	if err == nil {
@@ -118,7 +118,7 @@ func (n *node) claim(ctx context.Context, replica *member.Replica) *store.Store 
 
 // writeFirstRecords makes the writes that must come before any controller's.
 func (n *node) writeFirstRecords(st *store.Store) error {
-	if err := st.TakeStock(n.identity.Name(), n.identity.NodeID(), time.Now()); err != nil {
+	if err := st.FinishRestore(n.identity.Name(), n.identity.NodeID(), time.Now()); err != nil {
 		return err
 	}
 	// A founder never joined, so this is where it gets its record.

@@ -30,12 +30,12 @@ type controller struct {
 type leadership struct {
 	store      *store.Store
 	handler    *rpcserver.LeaderHandler
-	census     func() *metrics.Census
+	census     func() *metrics.ClusterStats
 	goroutines sync.WaitGroup
 }
 
 // newLeadership returns a leadership of the named node that serves the given services, and has no controllers yet.
-func newLeadership(st *store.Store, nodeName string, services rpcserver.Services, census func() *metrics.Census) *leadership {
+func newLeadership(st *store.Store, nodeName string, services rpcserver.Services, census func() *metrics.ClusterStats) *leadership {
 	ready := make(chan struct{})
 	l := &leadership{store: st, handler: rpcserver.NewLeaderHandler(st, services, ready), census: census}
 	l.goroutines.Go(func() {
@@ -48,12 +48,12 @@ func newLeadership(st *store.Store, nodeName string, services rpcserver.Services
 // awaitDescribed waits until a founder has said what it offers. Until then the
 // cluster has no node, and would tell users that none suits their work.
 func (l *leadership) awaitDescribed(nodeName string) {
-	ctx, cancel := context.WithTimeout(l.store.Term(), founderTimeout)
+	ctx, cancel := context.WithTimeout(l.store.Context(), founderTimeout)
 	defer cancel()
 	// After a timeout commands are served anyway, because they can show what is wrong.
 	_ = l.store.Await(ctx, func(state *store.State) bool {
 		node := state.Node(nodeName)
-		return node == nil || node.Described()
+		return node == nil || node.HasInfo()
 	})
 }
 
@@ -72,7 +72,7 @@ func (l *leadership) Serve(call authz.Call, stream grpc.ServerStream) error {
 	return l.handler.Serve(call, stream)
 }
 
-func (l *leadership) Done() <-chan struct{} { return l.store.Term().Done() }
+func (l *leadership) Done() <-chan struct{} { return l.store.Context().Done() }
 
 func (l *leadership) End() {
 	l.store.Resign()

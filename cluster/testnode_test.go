@@ -67,10 +67,10 @@ func startNode(t *testing.T, name, joinToken string) *testNode {
 		Quota:        DefaultQuota,
 		CertLifetime: DefaultCertLifetime,
 		Ephemeral:    true,
-		Info:         &pb.NodeInfo{Timeout: durationpb.New(expect.Patience)},
+		Info:         &pb.NodeInfo{Timeout: durationpb.New(expect.Timeout)},
 		Log:          slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})),
 	}}
-	n.socket, err = unixsock.NewClient(datadir.Socket(n.DataDir))
+	n.socket, err = unixsock.NewClient(datadir.SocketPath(n.DataDir))
 	expect.NoError(t, err)
 	n.control = pb.NewControlClient(n.socket)
 

@@ -55,7 +55,7 @@ func (s *sentSet) advance(state *store.State, node string, forget []string) []*p
 	for a := range changed {
 		s.put(&update, state, a)
 	}
-	s.removeEnded(&update, state.LiveOn(node))
+	s.removeEnded(&update, state.AssignedTo(node))
 	// The agent drops the same versions, without being told.
 	maps.DeleteFunc(s.versions, func(_ versionID, users int) bool { return users == 0 })
 

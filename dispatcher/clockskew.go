@@ -44,8 +44,8 @@ func (t *nodeTracker) clockSkews() map[string]time.Duration {
 	return skews
 }
 
-// WrongClocks returns, by node, how far ahead of the leader's clock each
+// ClockSkews returns, by node, how far ahead of the leader's clock each
 // connected node's is. It leaves out the clocks that agree with the leader's.
-func (d *Dispatcher) WrongClocks() map[string]time.Duration {
+func (d *Dispatcher) ClockSkews() map[string]time.Duration {
 	return d.tracker.clockSkews()
 }

@@ -15,7 +15,7 @@ func TestAWrongClockIsToldFromASlowHeartbeat(t *testing.T) {
 			a.sendHeartbeat(&pb.Heartbeat{Time: pb.Time(time.Now().Add(offset))})
 		}
 		a.report(nil) // Its answer comes after the heartbeats have been handled.
-		return l.dispatcher.WrongClocks()["a"].Round(time.Hour)
+		return l.dispatcher.ClockSkews()["a"].Round(time.Hour)
 	}
 
 	got := skewAfter(-5*time.Hour, -5*time.Hour)

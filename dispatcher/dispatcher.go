@@ -32,7 +32,7 @@ type Dispatcher struct {
 	publisher *discovery.Publisher
 
 	// These let the writes of many sessions share a transaction.
-	statuses  groupcommit.Batcher[store.Report]
+	statuses  groupcommit.Batcher[store.StatusReport]
 	nodeEdits groupcommit.Batcher[nodeEdit]
 
 	mu             sync.Mutex // guards the fields below
@@ -54,7 +54,7 @@ func New(st *store.Store, self string, secretKey keyring.Key, leaderMetrics *met
 		reverseStreams: map[string]*reverseStream{},
 	}
 	d.statuses.Flush = d.commitStatuses
-	d.statuses.Enough = maxStatusesPerTxn / 2
+	d.statuses.FullAt = maxStatusesPerTxn / 2
 	d.nodeEdits.Flush = d.commitNodeEdits
 	return d
 }
@@ -62,7 +62,7 @@ func New(st *store.Store, self string, secretKey keyring.Key, leaderMetrics *met
 // Run serves until the leadership ends. predecessor names the last leader's
 // node. It has probably failed, so Run does not wait for it to reconnect.
 func (d *Dispatcher) Run(predecessor string) error {
-	leadership := d.store.Term()
+	leadership := d.store.Context()
 	feed := d.store.Feed()
 	defer feed.Close()
 
@@ -113,11 +113,11 @@ func (d *Dispatcher) enforceDeadlines() time.Time {
 	d.store.View(func(state *store.State) { due = d.tracker.checkDeadlines(state, time.Now()) })
 
 	if len(due.takeBack) > 0 {
-		d.store.Note(store.NoteUnheard(due.takeBack...))
+		d.store.Note(store.NoteUnacknowledged(due.takeBack...))
 	}
 	if len(due.edits) > 0 {
 		err := d.nodeEdits.Do(due.edits...)
-		if err != nil && d.store.Term().Err() == nil {
+		if err != nil && d.store.Context().Err() == nil {
 			d.log.Error("cannot record that nodes are silent", "error", err)
 		}
 	}

@@ -94,7 +94,7 @@ func awayUntil(record *pb.NodeRecord, now time.Time) time.Time {
 // when the last of its allocs is lost.
 func downAfter(node *store.Node) time.Duration {
 	var longest time.Duration
-	for _, a := range node.Live {
+	for _, a := range node.Assigned {
 		longest = max(longest, a.Group().GetDisconnect().GetLostAfter().AsDuration())
 	}
 	return cmp.Or(longest, idleDownAfter)
@@ -147,7 +147,7 @@ func (t *nodeTracker) takeBackUnacked(state *store.State, nodes []readyNode, now
 			node.session = nil
 		}
 		t.markOnlineDirty(ready.name)
-		for id, a := range state.LiveOn(ready.name) {
+		for id, a := range state.AssignedTo(ready.name) {
 			if a.Status == nil {
 				allocs = append(allocs, id)
 			}

@@ -110,7 +110,7 @@ func TestTimesOfAClockThatWasAheadDoNotKeepANodeUp(t *testing.T) {
 
 func TestARemovedNodeIsNoLongerTracked(t *testing.T) {
 	n := newSingleNode(t)
-	expect.NoError(t, n.RemoveNode("a", n.now, store.Removal{}))
+	expect.NoError(t, n.RemoveNode("a", n.now, store.RemovalOptions{}))
 	n.tracker.applyDelta(n.State, n.Take(), n.now)
 	n.tracker.detach(n.session)
 	n.staySilent(time.Second)

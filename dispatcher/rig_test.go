@@ -23,7 +23,7 @@ import (
 	"muster/internal/auth/keyring"
 	"muster/internal/base/freeport"
 	"muster/internal/job"
-	"muster/internal/job/jobspec"
+	"muster/internal/job/hcl"
 	"muster/internal/testing/expect"
 	"muster/pb"
 	"muster/reconciler"
@@ -53,7 +53,7 @@ func startLeader(t *testing.T) *testLeader {
 	mirror, err := store.Load(t.Context(), etcd)
 	expect.NoError(t, err)
 	running.Go(func() { _ = mirror.Run(t.Context()) })
-	st, err := store.Claim(t.Context(), mirror, &pb.LeaderRecord{Node: "leader"}, "cluster", expect.Patience)
+	st, err := store.Lead(t.Context(), mirror, &pb.LeaderRecord{Node: "leader"}, "cluster", expect.Timeout)
 	expect.NoError(t, err)
 
 	log := slog.New(slog.DiscardHandler)
@@ -101,7 +101,7 @@ func startEtcd(t *testing.T) *clientv3.Client {
 // contextAs returns a context for calls as the node with a name and an id.
 func (l *testLeader) contextAs(name, id string) (context.Context, context.CancelFunc) {
 	ctx := metadata.AppendToOutgoingContext(l.t.Context(), "node", name, "node-id", id)
-	ctx, cancel := context.WithTimeout(ctx, expect.Patience)
+	ctx, cancel := context.WithTimeout(ctx, expect.Timeout)
 	l.t.Cleanup(cancel)
 	return ctx, cancel
 }
@@ -177,7 +177,7 @@ const testJobFile = `job %q {
 
 // submit adds a job whose id is its name with "-id", and launches it if it is a batch job.
 func (l *testLeader) submit(name, kind string, count int) {
-	file, err := jobspec.Read("job.hcl", fmt.Appendf(nil, testJobFile, name, kind, count), jobspec.Inputs{})
+	file, err := hcl.Read("job.hcl", fmt.Appendf(nil, testJobFile, name, kind, count), hcl.Inputs{})
 	expect.NoError(l.t, err)
 	l.changeJob(name, func(c *store.Change) (pb.Receipt_Effect, error) {
 		effect, err := c.Submit(name+"-id", file.Spec, nil)

@@ -68,7 +68,7 @@ func (d *Dispatcher) Session(stream pb.Dispatcher_SessionServer) error {
 		return status.Errorf(codes.PermissionDenied, "the cluster has no node %q with this certificate", who.Node)
 	}
 
-	stop := context.AfterFunc(d.store.Term(), func() { end(store.ErrDeposed) })
+	stop := context.AfterFunc(d.store.Context(), func() { end(store.ErrDeposed) })
 	defer stop()
 	d.addSession(s)
 	defer d.removeSession(s)
@@ -124,7 +124,7 @@ func (s *session) receiveLoop() error {
 		}
 		lag := s.d.tracker.recordMessage(s.state, message.GetApplied(), time.Now())
 		if lag > 0 {
-			s.d.metrics.Delivered(lag)
+			s.d.metrics.ObserveDelivery(lag)
 		}
 
 		switch m := message.Message.(type) {
@@ -214,7 +214,7 @@ func (s *session) sendLoop(timeout time.Duration) error {
 // sendUpdates sends what the node lacks of its set, and returns how long to
 // wait before sending more.
 func (s *session) sendUpdates() (delay time.Duration, err error) {
-	throttle.Queue()
+	throttle.Yield()
 	var updates []*pb.SetUpdate
 	s.d.store.View(func(state *store.State) { updates = s.d.tracker.nextUpdates(s.state, state, time.Now()) })
 

@@ -158,7 +158,7 @@ func TestAReturningNodeReportsBeforeItGetsWorkOrALease(t *testing.T) {
 		a.receive()
 	}
 	l.await("the original to be the only alloc", func(s *store.State) bool {
-		return s.Node("a").Online && s.Alloc(web).State() == pb.Alloc_running && s.Job(jobKey("web")).Live() == 1
+		return s.Node("a").Online && s.Alloc(web).State() == pb.Alloc_running && s.Job(jobKey("web")).LiveCount() == 1
 	})
 }
 
@@ -184,7 +184,7 @@ func TestANodeSpeaksOnlyForItself(t *testing.T) {
 		t.Errorf("its own node left the alloc with the status %v", l.allocStatus(web))
 	}
 
-	expect.NoError(t, l.RemoveNode(t.Context(), "a", store.Act{}, store.Removal{Force: true}, "", nil))
+	expect.NoError(t, l.RemoveNode(t.Context(), "a", store.Attribution{}, store.RemovalOptions{Force: true}, "", nil))
 	expect.Contains(t, a.awaitEnd().Error(), errRemoved.Error())
 }
 

@@ -60,7 +60,7 @@ func (s *sim) convergenceProblem() string {
 		return "a remnant of " + remnant.Job.Name + " is left"
 	}
 
-	plan := reconciler.NewPlanner().Plan(s.store.State, s.store.Everything(), s.now, s.rng)
+	plan := reconciler.NewPlanner().Plan(s.store.State, s.store.FullDelta(), s.now, s.rng)
 	if len(plan.Changes) > 0 {
 		return fmt.Sprintf("a new leader would make the change %+v", *plan.Changes[0])
 	}
@@ -120,9 +120,9 @@ func (s *sim) serviceProblem(job *store.Job, processes map[jobSlot]int) string {
 			return fmt.Sprintf("%s has %d copies; waiting: %v", job.SlotName(id), n, reconciler.Explain(s.store.State, job))
 		}
 	}
-	if job.Live() != len(slots) || job.Deployment.Active() {
+	if job.LiveCount() != len(slots) || job.Deployment.Active() {
 		return fmt.Sprintf("%s has %d allocs for %d slots, and its deployment is %s",
-			name, job.Live(), len(slots), job.Deployment.GetState())
+			name, job.LiveCount(), len(slots), job.Deployment.GetState())
 	}
 
 	// Restarts for an input may rightly wait while a slot is unhealthy.

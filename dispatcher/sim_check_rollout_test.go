@@ -123,7 +123,7 @@ func (s *sim) checkAvailability(plan reconciler.Plan) {
 // the highest max_parallel that applies to them.
 func (s *sim) disruptions(c *store.Change, group *pb.Group) (allocs store.Set[string], maxParallel uint32) {
 	allocs = store.Set[string]{}
-	for _, grant := range c.Grant {
+	for _, grant := range c.GrantRestart {
 		allocs.Add(grant.Alloc.ID)
 		maxParallel = group.Update.MaxParallel
 	}

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"muster/internal/job/jobspec"
+	"muster/internal/job/hcl"
 	"muster/pb"
 )
 
@@ -191,7 +191,7 @@ func (s *sim) randomVersion(j simJob) *pb.JobSpec {
 
 	spec, cached := specCache.Load(text)
 	if !cached {
-		file, err := jobspec.Read("job.hcl", []byte(text), jobspec.Inputs{})
+		file, err := hcl.Read("job.hcl", []byte(text), hcl.Inputs{})
 		s.must(err)
 		spec, _ = specCache.LoadOrStore(text, file.Spec)
 	}

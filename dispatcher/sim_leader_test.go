@@ -59,12 +59,12 @@ func (s *sim) elect() {
 		tracker:      newNodeTracker(node, s.now, slog.New(slog.DiscardHandler)),
 		awaited:      nodesToAwait(s.store.State, predecessor),
 		planner:      reconciler.NewPlanner(),
-		plannerDelta: s.store.Everything(),
+		plannerDelta: s.store.FullDelta(),
 	}
 	s.leader = l
 	l.afterIfLeading(reconnectTimeout, func() {
 		clear(l.awaited)
-		loop.Poke(l.tracker.onlineChanged)
+		loop.Notify(l.tracker.onlineChanged)
 	})
 	l.afterIfLeading(0, l.enforceDeadlines)
 }
@@ -110,7 +110,7 @@ func (l *simLeader) react() {
 	l.seenRevision = l.store.Revision
 	l.unseenNote = false
 
-	delta := l.store.Share(l.plannerDelta)
+	delta := l.store.TakeShared(l.plannerDelta)
 	l.tracker.applyDelta(l.store.State, delta, l.now)
 	for _, session := range l.sessions {
 		if session.opened && tryReceive(session.state.setChanged) {
@@ -133,7 +133,7 @@ func tryReceive(c <-chan struct{}) bool {
 func (l *simLeader) enforceDeadlines() {
 	due := l.tracker.checkDeadlines(l.store.State, l.now)
 	if len(due.takeBack) > 0 {
-		l.note(store.NoteUnheard(due.takeBack...))
+		l.note(store.NoteUnacknowledged(due.takeBack...))
 	}
 	scheduleNext := func() { l.afterIfLeading(due.nextCheck.Sub(l.now), l.enforceDeadlines) }
 	if len(due.edits) == 0 {
@@ -217,7 +217,7 @@ func (l *simLeader) writeTime() time.Duration {
 // write prepares a transaction now, and applies it after a delay, whoever leads
 // by then. It calls done only if this leader still does.
 func (l *simLeader) write(delay time.Duration, prepare func() error, done func(error)) {
-	apply := l.store.Delay(prepare)
+	apply := l.store.Prepare(prepare)
 	l.after(delay, func() {
 		err := apply()
 		switch {
@@ -273,7 +273,7 @@ func (l *simLeader) editNodes(edits []nodeEdit, done func()) {
 	})
 }
 
-func (l *simLeader) putStatuses(reports []store.Report, done func()) {
+func (l *simLeader) putStatuses(reports []store.StatusReport, done func()) {
 	l.enqueue(&l.statuses, queuedWrite{
 		prepare: func() error { return l.store.PutStatuses(reports) },
 		done:    done,

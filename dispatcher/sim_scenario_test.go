@@ -108,7 +108,7 @@ func (s *sim) uncordon(a *simAgent) {
 
 // replaceNode removes a node and adds another, unless the removal is refused.
 func (s *sim) replaceNode(a *simAgent) {
-	removal := store.Removal{Force: true, AbandonData: s.oneIn(2)}
+	removal := store.RemovalOptions{Force: true, AbandonData: s.oneIn(2)}
 	err := s.store.RemoveNode(a.name, s.now, removal)
 	if isRefusal(err) {
 		return

@@ -106,9 +106,9 @@ func (s *simSession) onApplied(number uint64) {
 
 func (s *simSession) onReport(statuses map[string]*pb.Status, opening bool) {
 	s.server.tracker.recordMessage(s.state, 0, s.now)
-	var reports []store.Report
+	var reports []store.StatusReport
 	for _, id := range slices.Sorted(maps.Keys(statuses)) {
-		reports = append(reports, store.Report{Node: s.agent.name, Alloc: id, Status: statuses[id]})
+		reports = append(reports, store.StatusReport{Node: s.agent.name, Alloc: id, Status: statuses[id]})
 	}
 	s.server.putStatuses(reports, func() {
 		if !s.ended {
@@ -123,7 +123,7 @@ func (s *simSession) onReport(statuses map[string]*pb.Status, opening bool) {
 func (s *simSession) finishOpening(statuses map[string]*pb.Status) {
 	live := store.Set[string]{}
 	addLive(live, statuses)
-	ended := s.store.Vanished(s.agent.name, live)
+	ended := s.store.EndedRemnants(s.agent.name, live)
 
 	commitReady := func() { s.server.editNodes([]nodeEdit{markReady(s.agent.name, s.hello, s.now)}, s.onOpened) }
 	if len(ended) == 0 {
@@ -136,7 +136,7 @@ func (s *simSession) finishOpening(statuses map[string]*pb.Status) {
 func (s *simSession) onOpened() {
 	s.opened = true
 	s.openingIntents = map[string]*pb.Intent{}
-	for id, a := range s.store.LiveOn(s.agent.name) {
+	for id, a := range s.store.AssignedTo(s.agent.name) {
 		s.openingIntents[id] = a.Intent
 	}
 	s.sendUpdates()

@@ -30,7 +30,7 @@ func (s *session) commitLoop(hello *pb.Hello) error {
 		select {
 		case message = <-s.toCommit:
 		case heartbeat := <-leases:
-			if err := s.d.store.Confirm(s.ctx); err != nil {
+			if err := s.d.store.ConfirmLeadership(s.ctx); err != nil {
 				return err
 			}
 			s.enqueueHeartbeat(heartbeat)
@@ -83,8 +83,8 @@ func addLive(live store.Set[string], statuses map[string]*pb.Status) {
 // finishOpening commits what follows from the opening reports being complete:
 // the end of what the node no longer has, and then that the node is ready.
 func (s *session) finishOpening(hello *pb.Hello, live store.Set[string]) error {
-	var ended []store.Report
-	s.d.store.View(func(state *store.State) { ended = state.Vanished(s.state.node, live) })
+	var ended []store.StatusReport
+	s.d.store.View(func(state *store.State) { ended = state.EndedRemnants(s.state.node, live) })
 	if len(ended) > 0 {
 		if err := s.d.statuses.Do(ended...); err != nil {
 			return err
@@ -95,22 +95,22 @@ func (s *session) finishOpening(hello *pb.Hello, live store.Set[string]) error {
 
 // commitReport writes a report's statuses, and only then acknowledges it.
 func (s *session) commitReport(report *pb.Report) error {
-	var reports []store.Report
+	var reports []store.StatusReport
 	for id, status := range report.Statuses {
-		reports = append(reports, store.Report{Node: s.state.node, Alloc: id, Status: status})
+		reports = append(reports, store.StatusReport{Node: s.state.node, Alloc: id, Status: status})
 	}
 	if err := s.d.statuses.Do(reports...); err != nil {
 		return err
 	}
 
 	// All the sessions that shared the transaction have woken together.
-	throttle.Queue()
+	throttle.Yield()
 	s.enqueue(&pb.LeaderMessage{Message: &pb.LeaderMessage_Committed{Committed: report.Number}})
 	return nil
 }
 
 // commitStatuses writes the reports of several sessions, in as few transactions as they fit.
-func (d *Dispatcher) commitStatuses(reports []store.Report) error {
+func (d *Dispatcher) commitStatuses(reports []store.StatusReport) error {
 	for len(reports) > 0 {
 		n, size := 0, 0
 		for n < min(len(reports), maxStatusesPerTxn) && size < maxStatusBytesPerTxn {

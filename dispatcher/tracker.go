@@ -220,16 +220,16 @@ func (t *nodeTracker) applyDelta(state *store.State, delta *store.Delta, now tim
 		case stored == nil:
 			node.session.end(errRemoved)
 		case len(stored.Record.Orphans) > 0: // One of them may have been told to stop.
-			loop.Poke(node.session.setChanged)
+			loop.Notify(node.session.setChanged)
 		}
 	}
 
-	for name, deleted := range delta.Hosts {
+	for name, deleted := range delta.AllocNodes {
 		node := t.track(name, now)
 		node.markUnacked(now)
 		if node.session != nil {
 			node.session.forget = append(node.session.forget, deleted...)
-			loop.Poke(node.session.setChanged)
+			loop.Notify(node.session.setChanged)
 		}
 	}
 }
@@ -271,5 +271,5 @@ func (t *nodeTracker) takeOnlineNotes(awaited store.Set[string]) []store.Note {
 // markOnlineDirty has the store told whether a node is online. The caller holds t.mu.
 func (t *nodeTracker) markOnlineDirty(name string) {
 	t.onlineDirty.Add(name)
-	loop.Poke(t.onlineChanged)
+	loop.Notify(t.onlineChanged)
 }

@@ -25,7 +25,7 @@ type watchStream struct {
 func (d *Dispatcher) Watch(stream pb.Dispatcher_WatchServer) error {
 	ctx, end := context.WithCancelCause(stream.Context())
 	defer end(nil)
-	stop := context.AfterFunc(d.store.Term(), func() { end(store.ErrDeposed) })
+	stop := context.AfterFunc(d.store.Context(), func() { end(store.ErrDeposed) })
 	defer stop()
 
 	w := &watchStream{d: d, caller: caller.Of(ctx), stream: stream, watcher: d.publisher.NewWatcher()}

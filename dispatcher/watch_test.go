@@ -120,7 +120,7 @@ func TestAWithdrawalWaitsUntilEveryWatcherKnows(t *testing.T) {
 		t.Errorf("before the watcher has acknowledged, got %v", err)
 	}
 	w.ack()
-	expect.NoError(t, await(expect.Patience))
+	expect.NoError(t, await(expect.Timeout))
 }
 
 func (l *testLeader) putVariable(namespace, path, value string, readers ...string) {
@@ -130,7 +130,7 @@ func (l *testLeader) putVariable(namespace, path, value string, readers ...strin
 	edit := func(*pb.VariableRecord) (*pb.VariableRecord, error) {
 		return &pb.VariableRecord{Sealed: sealed, Readers: readers}, nil
 	}
-	_, err = l.PutVariable(l.t.Context(), key, store.Act{Time: time.Now()}, "", edit)
+	_, err = l.PutVariable(l.t.Context(), key, store.Attribution{Time: time.Now()}, "", edit)
 	expect.NoError(l.t, err)
 }
 

@@ -111,7 +111,7 @@ func (a *agent) serve(ctx context.Context, watcher *watch.Client) error {
 	defer cancel()
 	workers.Go(func() { watcher.Run(ctx) })
 
-	starts := &groupcommit.Rush{}
+	starts := &groupcommit.PriorityGate{}
 	launch := func(r *allocrunner.Runner, predecessors []*allocrunner.Runner) {
 		workers.Go(func() { r.Run(ctx, predecessors) })
 	}
@@ -119,7 +119,7 @@ func (a *agent) serve(ctx context.Context, watcher *watch.Client) error {
 	if err := a.allocs.restore(a.runnerConfig(watcher, starts), launch); err != nil {
 		return err
 	}
-	a.drivers.Watch(func() { loop.Poke(a.driversChanged) })
+	a.drivers.Watch(func() { loop.Notify(a.driversChanged) })
 
 	gc := &collector{dataDir: a.DataDir, allocs: a.allocs, drivers: a.drivers, starts: starts, clock: a.Clock, log: a.Log}
 	workers.Go(func() { gc.run(ctx) })
@@ -129,7 +129,7 @@ func (a *agent) serve(ctx context.Context, watcher *watch.Client) error {
 	return nil
 }
 
-func (a *agent) runnerConfig(watcher *watch.Client, starts *groupcommit.Rush) *allocrunner.Config {
+func (a *agent) runnerConfig(watcher *watch.Client, starts *groupcommit.PriorityGate) *allocrunner.Config {
 	return &allocrunner.Config{
 		Node:     constraint.Node{Name: a.Name, ID: a.NodeID, Info: a.Info},
 		DataDir:  a.DataDir,
@@ -181,7 +181,7 @@ func (h runnerHost) HasEnded(allocID string) bool {
 
 func (h runnerHost) LeaseAge() time.Duration { return h.agent.lease.age() }
 
-func (h runnerHost) RequestLease() { loop.Poke(h.agent.heartbeatNow) }
+func (h runnerHost) RequestLease() { loop.Notify(h.agent.heartbeatNow) }
 
 // AwaitWithdrawal gives up on any error, since a task must stop with or without a leader.
 func (h runnerHost) AwaitWithdrawal(ctx context.Context, withdrawal *pb.Withdrawal) {

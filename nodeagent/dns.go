@@ -33,7 +33,7 @@ func startDNS(address string, watcher *watch.Client, log *slog.Logger) (*dnsServ
 		return nil, nil
 	}
 
-	services := watcher.Interest()
+	services := watcher.NewInterest()
 	instances := func(ctx context.Context, name string) ([]*pb.Instance, error) {
 		if services.Len() >= maxFollowedServices {
 			services.Sweep()

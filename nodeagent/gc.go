@@ -30,7 +30,7 @@ type collector struct {
 	dataDir string
 	allocs  *allocSet
 	drivers *driver.Set
-	starts  *groupcommit.Rush
+	starts  *groupcommit.PriorityGate
 	clock   clockwork.Clock
 	log     *slog.Logger
 }

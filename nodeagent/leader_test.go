@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc"
 
 	"muster/internal/base/unixsock"
-	"muster/internal/job/jobspec"
+	"muster/internal/job/hcl"
 	"muster/internal/testing/expect"
 	"muster/internal/testing/rig"
 	"muster/nodeagent"
@@ -91,7 +91,7 @@ func (l *fakeLeader) accept() *session {
 		s.hello = s.next().GetHello()
 		s.next()
 		return s
-	case <-time.After(expect.Patience):
+	case <-time.After(expect.Timeout):
 		l.t.Fatal("the agent opened no session")
 		return nil
 	}
@@ -146,7 +146,7 @@ func stamp(epoch uint32, revision int64) *pb.SetStamp {
 
 // setOf returns a full set with one alloc, of the group "app" in a job file.
 func setOf(t *testing.T, at *pb.SetStamp, alloc, file string) *pb.SetUpdate {
-	job, err := jobspec.Parse(&pb.Source{Filename: "job.hcl", Text: file})
+	job, err := hcl.Parse(&pb.Source{Filename: "job.hcl", Text: file})
 	expect.NoError(t, err)
 	return &pb.SetUpdate{
 		Number:   1,

@@ -47,7 +47,7 @@ func runAgentWith(
 	config.Ephemeral = true
 	config.Log = slog.New(slog.NewTextHandler(t.Output(), nil))
 	config.Leader = func(context.Context) (*grpc.ClientConn, error) { return leader, nil }
-	config.Info = &pb.NodeInfo{Address: "127.0.0.1:7460", Datacenter: "dc1", Drivers: offered, Timeout: durationpb.New(expect.Patience)}
+	config.Info = &pb.NodeInfo{Address: "127.0.0.1:7460", Datacenter: "dc1", Drivers: offered, Timeout: durationpb.New(expect.Timeout)}
 	nodeagent.Describe(config.Info)
 
 	ctx, cancel := context.WithCancel(context.Background())
@@ -55,7 +55,7 @@ func runAgentWith(
 	go func() { ended <- nodeagent.RunWithRegistry(ctx, config, registry) }()
 	stop = sync.OnceFunc(func() {
 		cancel()
-		expect.NoError(t, errors.Join(<-ended, keeper.Sweep(config.DataDir)))
+		expect.NoError(t, errors.Join(<-ended, keeper.KillLeftovers(config.DataDir)))
 	})
 	t.Cleanup(stop)
 	return stop

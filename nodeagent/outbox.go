@@ -21,7 +21,7 @@ func (s *allocSet) setStatus(id string, status *pb.Status) {
 	entry.status = status
 	if status.Ended() {
 		entry.runner = nil
-		loop.Poke(s.collectable)
+		loop.Notify(s.collectable)
 	}
 	s.queueStatus(id, status)
 }
@@ -30,7 +30,7 @@ func (s *allocSet) setStatus(id string, status *pb.Status) {
 func (s *allocSet) queueStatus(id string, status *pb.Status) {
 	if s.unsent != nil {
 		s.unsent[id] = status
-		loop.Poke(s.hasUnsent)
+		loop.Notify(s.hasUnsent)
 	}
 }
 

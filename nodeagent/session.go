@@ -136,7 +136,7 @@ func (s *session) handle(message *pb.LeaderMessage) error {
 			s.lease.renew(request)
 		}
 	case *pb.LeaderMessage_Committed:
-		loop.Poke(s.committed)
+		loop.Notify(s.committed)
 	case *pb.LeaderMessage_Logs:
 		s.helpers.Go(func() { s.sendLogs(s.stream.Context(), s.client, m.Logs) })
 	case *pb.LeaderMessage_Visit:
@@ -169,7 +169,7 @@ func (s *session) handleUpdate(chunk *pb.SetUpdate) error {
 	s.partial = nil
 	s.hasFullSet = true
 	if orphansChanged {
-		loop.Poke(s.heartbeatNow) // the node's condition goes out with a heartbeat
+		loop.Notify(s.heartbeatNow) // the node's condition goes out with a heartbeat
 	}
 
 	select {
@@ -185,7 +185,7 @@ func (s *session) send(ctx context.Context) error {
 	hello := &pb.Hello{Info: s.description(), Condition: s.condition(nil), Kept: s.allocs.openOutbox()}
 	defer s.allocs.closeOutbox()
 	if s.lease.shortestLimit() > 0 {
-		loop.Poke(s.heartbeatNow)
+		loop.Notify(s.heartbeatNow)
 	}
 	if err := s.stream.Send(&pb.AgentMessage{Message: &pb.AgentMessage_Hello{Hello: hello}}); err != nil {
 		return err
@@ -213,7 +213,7 @@ func (s *session) heartbeatDelay() time.Duration {
 	if limit := s.lease.shortestLimit(); limit > 0 {
 		timeout = min(timeout, limit)
 	}
-	return loop.Beat(timeout / heartbeatsPerTimeout)
+	return loop.UntilNextTick(timeout / heartbeatsPerTimeout)
 }
 
 // sender is the state of a session's sending goroutine.

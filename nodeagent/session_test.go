@@ -235,7 +235,7 @@ func TestAnAttemptStartsOnceWhereverTheStreamIsCut(t *testing.T) {
 func TestNoLeaseIsGivenBeforeANodeHasReported(t *testing.T) {
 	t.Parallel()
 	_, _, conn := startRealLeader(t)
-	ctx, cancel := context.WithTimeout(t.Context(), expect.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), expect.Timeout)
 	defer cancel()
 	stream, err := pb.NewDispatcherClient(conn).Session(ctx)
 	expect.NoError(t, err)

@@ -82,7 +82,7 @@ func (s *allocSet) restore(config *allocrunner.Config, launch launchFunc) error 
 	}
 	s.launchAll(runners)
 	s.mu.Unlock()
-	loop.Poke(s.collectable)
+	loop.Notify(s.collectable)
 
 	for _, r := range runners {
 		<-r.Adopted()
@@ -132,7 +132,7 @@ func (s *allocSet) apply(update *pb.SetUpdate, full bool) (orphansChanged bool, 
 	}
 	s.launchAll(added)
 	s.markReady()
-	loop.Poke(s.collectable)
+	loop.Notify(s.collectable)
 	return orphansChanged, nil
 }
 

@@ -40,7 +40,7 @@ func (d *stallDetector) run(ctx context.Context) {
 		d.mu.Lock()
 		d.tick()
 		d.mu.Unlock()
-		if !sleep(ctx, d.clock, loop.Beat(min(d.limit/2, time.Second))) {
+		if !sleep(ctx, d.clock, loop.UntilNextTick(min(d.limit/2, time.Second))) {
 			return
 		}
 	}

@@ -22,10 +22,10 @@ func RunSandbox(join bool) { sandbox.Main(join) }
 // Sweep ends all that a node has left, once its keeper, which must be ephemeral or dead,
 // is gone. engine is the address of its container engine, or empty for the environment's.
 func Sweep(dataDir, engine string) error {
-	return errors.Join(keeper.Sweep(dataDir), registry.Sweep(dataDir, engine))
+	return errors.Join(keeper.KillLeftovers(dataDir), registry.Sweep(dataDir, engine))
 }
 
 // Dismiss ends the keeper and the tasks of a node that has left its cluster.
 func Dismiss(dataDir string) error {
-	return errors.Join(keeper.Dismiss(dataDir), registry.Sweep(dataDir, ""))
+	return errors.Join(keeper.Shutdown(dataDir), registry.Sweep(dataDir, ""))
 }

@@ -54,9 +54,9 @@ func (t *Task) DriverConfig() proto.Message {
 	return nil
 }
 
-// On returns the task as that node runs it: with exec in place of raw_exec, if
+// ForNode returns the task as that node runs it: with exec in place of raw_exec, if
 // the task allows that and the node does not offer raw_exec.
-func (t *Task) On(node *NodeInfo) *Task {
+func (t *Task) ForNode(node *NodeInfo) *Task {
 	raw := t.GetRawExec()
 	if !raw.GetOrExec() || slices.Contains(node.GetDrivers(), "raw_exec") {
 		return t

@@ -2853,7 +2853,7 @@ type RawExec struct {
 	Command string                 `protobuf:"bytes,1,opt,name=command,proto3" json:"command,omitempty"`
 	Args    []string               `protobuf:"bytes,2,rep,name=args,proto3" json:"args,omitempty"`
 	WorkDir string                 `protobuf:"bytes,3,opt,name=work_dir,json=workDir,proto3" json:"work_dir,omitempty"`
-	// A node that does not offer raw_exec runs the task with exec. See Task.On.
+	// A node that does not offer raw_exec runs the task with exec. See Task.ForNode.
 	OrExec        bool `protobuf:"varint,4,opt,name=or_exec,json=orExec,proto3" json:"or_exec,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -25,7 +25,7 @@ func (p *pass) launchAfter() {
 	for range launches {
 		p.change.Launch(&pb.Run{Trigger: pb.Run_after, Due: pb.Time(p.now)})
 	}
-	p.change.Answer(p.state.Revision)
+	p.change.MarkAfterHandled(p.state.Revision)
 }
 
 // countAfterLaunches returns how many runs to launch. With one upstream job, that is one for each

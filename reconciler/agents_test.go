@@ -38,7 +38,7 @@ func (tc *testCluster) runAgents(selected func(*store.Alloc) bool) (acted bool) 
 	byID := func(a, b *store.Remnant) int { return strings.Compare(a.ID, b.ID) }
 	for _, r := range slices.SortedFunc(tc.Remnants(), byID) {
 		if tc.isReady(r.Node) {
-			tc.must(tc.PutStatuses(tc.Vanished(r.Node, nil)))
+			tc.must(tc.PutStatuses(tc.EndedRemnants(r.Node, nil)))
 			acted = true
 		}
 	}
@@ -115,5 +115,5 @@ func (tc *testCluster) changeInput(a *store.Alloc) {
 }
 
 func (tc *testCluster) putStatus(a *store.Alloc, status *pb.Status) {
-	tc.must(tc.PutStatuses([]store.Report{{Node: a.Placed.Node, Alloc: a.ID, Status: status}}))
+	tc.must(tc.PutStatuses([]store.StatusReport{{Node: a.Placed.Node, Alloc: a.ID, Status: status}}))
 }

@@ -12,7 +12,7 @@ import (
 func benchmarkNewLeader(b *testing.B, tc *testCluster) {
 	b.ReportAllocs()
 	for b.Loop() {
-		NewPlanner().Plan(tc.State, tc.Everything(), tc.now, tc.rng)
+		NewPlanner().Plan(tc.State, tc.FullDelta(), tc.now, tc.rng)
 	}
 }
 

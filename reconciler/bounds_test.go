@@ -127,7 +127,7 @@ func TestHugeJobsDoNotHoldUpASmallOne(t *testing.T) {
 	tc.now = tc.now.Add(time.Second)
 	tc.mustSubmit(simpleJob("small", 2))
 	tc.must(tc.Commit(tc.plan().Changes...))
-	if tc.Job(keyOf("small")).Live() != 2 {
+	if tc.Job(keyOf("small")).LiveCount() != 2 {
 		t.Error("the small job was not in the very next plan")
 	}
 }
@@ -156,7 +156,7 @@ func TestRoomThatIsFreedWhileAnIndexIsBeingBuiltIsNotMissed(t *testing.T) {
 		tc.report(a, pb.Status_failed, pb.Status_undecided)
 	}
 	tc.reconcile()
-	if placed := tc.Job(keyOf("probe")).Live(); placed != nodes {
+	if placed := tc.Job(keyOf("probe")).LiveCount(); placed != nodes {
 		t.Errorf("probe is on %d of %d nodes", placed, nodes)
 	}
 }

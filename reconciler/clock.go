@@ -52,9 +52,9 @@ func (p *pass) setScheduleBack() {
 		}
 	}
 
-	p.change.Rewind(to)
+	p.change.RewindSchedule(to)
 	p.change.Log(pb.Event_job, "the schedule was %s ahead of the leader's clock, and is set back; "+
-		"due times that have had their runs do not run again", textfmt.Roughly(ahead))
+		"due times that have had their runs do not run again", textfmt.CoarseDuration(ahead))
 }
 
 // shortenMissedRun has the record of missed due times stand only for those that have really passed.
@@ -62,7 +62,7 @@ func (p *pass) shortenMissedRun(run *store.Run) {
 	passed := p.periodic.Between(run.Due.AsTime().Add(-time.Millisecond), p.now, 0)
 
 	record := proto.CloneOf(run.Run)
-	record.LastDue = pb.Time(passed.Last)
+	record.LastDue = pb.Time(passed.LastOlder)
 	record.DueTimes = uint32(passed.Older)
 	record.Cause = describeOlder(passed) + " passed while the leader's clock was wrong"
 	p.change.AmendRun(run, record)
@@ -73,7 +73,7 @@ func (p *pass) shortenMissedRun(run *store.Run) {
 func (p *pass) nextUnspent(from time.Time) (settled, next time.Time) {
 	settled = from
 	next = p.periodic.Next(from)
-	for _, span := range p.job.Spent() {
+	for _, span := range p.job.SpentSpans() {
 		start, end := pb.AsTime(span.Start), span.End.AsTime()
 		if !next.IsZero() && end.After(settled) && !next.Before(start) {
 			settled = end
@@ -85,7 +85,7 @@ func (p *pass) nextUnspent(from time.Time) (settled, next time.Time) {
 
 // firstSpentAfter returns the start of the first spent span after a time, or zero if there is none.
 func (p *pass) firstSpentAfter(t time.Time) time.Time {
-	for _, span := range p.job.Spent() {
+	for _, span := range p.job.SpentSpans() {
 		if start := pb.AsTime(span.Start); start.After(t) {
 			return start
 		}

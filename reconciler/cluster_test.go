@@ -13,7 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"muster/internal/job"
-	"muster/internal/job/jobspec"
+	"muster/internal/job/hcl"
 	"muster/pb"
 	"muster/store"
 )
@@ -119,7 +119,7 @@ func (tc *testCluster) reconcileUnchecked() (passes, keys int) {
 		tc.commit(plan)
 		passes += len(plan.planned)
 		for _, c := range plan.Changes {
-			keys += c.Size()
+			keys += c.KeyCount()
 		}
 		if len(plan.Changes) == 0 && tc.planner.queue.len() == 0 {
 			return passes, keys
@@ -161,7 +161,7 @@ func (tc *testCluster) elect() {
 	}
 	tc.Take()
 	tc.planner = NewPlanner()
-	tc.planner.observe(tc.State, tc.Everything(), tc.now)
+	tc.planner.observe(tc.State, tc.FullDelta(), tc.now)
 }
 
 // Nodes.
@@ -257,7 +257,7 @@ func (j jobFile) read() (*pb.JobSpec, *pb.Source, error) {
 	}
 	text := fmt.Sprintf("job %q {\ntype = %q\n%s\n%s}\n", j.name, j.kind, j.jobHCL, groups)
 
-	file, err := jobspec.Read("job.hcl", []byte(text), jobspec.Inputs{})
+	file, err := hcl.Read("job.hcl", []byte(text), hcl.Inputs{})
 	if err != nil {
 		return nil, nil, err
 	}

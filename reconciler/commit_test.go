@@ -39,8 +39,8 @@ func TestAPlanThatNamesACollectedAllocFailsWholeAndIsMadeAgain(t *testing.T) {
 	tc.planner.Done(plan, store.ErrConflict, tc.now)
 	tc.settle()
 	for name, count := range map[string]int{"web": 2, "other": 1} {
-		if job := tc.Job(keyOf(name)); job.Live() != count || job.Deployment.State != pb.Deployment_succeeded {
-			t.Errorf("%s has %d allocs, and its deployment is %s", name, job.Live(), job.Deployment.State)
+		if job := tc.Job(keyOf(name)); job.LiveCount() != count || job.Deployment.State != pb.Deployment_succeeded {
+			t.Errorf("%s has %d allocs, and its deployment is %s", name, job.LiveCount(), job.Deployment.State)
 		}
 	}
 }
@@ -57,7 +57,7 @@ func TestAChangeThatIsRefusedAsTooLargeIsMadeInSmallerParts(t *testing.T) {
 		tc.planner.Done(plan, err, tc.now)
 		tc.now = tc.now.Add(100 * time.Millisecond)
 	}
-	if placed := tc.Job(keyOf("web")).Live(); placed != 500 {
+	if placed := tc.Job(keyOf("web")).LiveCount(); placed != 500 {
 		t.Errorf("%d of 500 allocs are placed", placed)
 	}
 }
@@ -87,7 +87,7 @@ func TestAJobWhoseCommitsFailHoldsUpNoOther(t *testing.T) {
 			}
 
 			tc.wait(maxPause)
-			if tc.Job(keyOf("failing")).Live() != 1 {
+			if tc.Job(keyOf("failing")).LiveCount() != 1 {
 				t.Error("the job is not placed once its commits go through")
 			}
 		})

@@ -93,7 +93,7 @@ func TestABacklogCostsNoWritesAndIsServedInOrder(t *testing.T) {
 
 	var order []string
 	for range 4 {
-		for _, a := range tc.Node("a").Live {
+		for _, a := range tc.Node("a").Assigned {
 			order = append(order, a.Job.Key.Name)
 			tc.report(a, pb.Status_complete, pb.Status_undecided)
 		}
@@ -194,7 +194,7 @@ func (tc *testCluster) completeOneRun(job string) int {
 	tc.trigger(job, 1, "")
 	placing, _ := tc.reconcileUnchecked()
 
-	for _, a := range tc.Node("a").Live {
+	for _, a := range tc.Node("a").Assigned {
 		if a.Placed.Run != "" {
 			tc.report(a, pb.Status_complete, pb.Status_undecided)
 		}

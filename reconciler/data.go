@@ -64,7 +64,7 @@ func canRunAtHome(ledger *placement.Ledger, state *store.State, req *placement.R
 
 	// An alloc that can run on as it is needs no room, so a cordon is no reason
 	// to give up its data.
-	if n.Ready() && n.Record.Drain == nil && req.Suits(n) && !specdiff.Replaces(last.Group(), req.Group) {
+	if n.Ready() && n.Record.Drain == nil && req.Suits(n) && !specdiff.NeedsReplacement(last.Group(), req.Group) {
 		return true
 	}
 	var fits bool
@@ -77,13 +77,13 @@ func DescribeHomes(state *store.State, job *store.Job, slots ...store.SlotID) st
 	names := make([]string, len(slots))
 	for i, id := range slots[:min(len(slots), maxNamedSlots)] {
 		home := state.Home(job, id)
-		names[i] = fmt.Sprintf("%s of %s on node %s", store.Volumes(home), job.SlotName(id), home.Node)
+		names[i] = fmt.Sprintf("%s of %s on node %s", store.DescribeVolumes(home), job.SlotName(id), home.Node)
 	}
-	return textfmt.Some(names, maxNamedSlots)
+	return textfmt.JoinFirst(names, maxNamedSlots)
 }
 
-// DataOf names the data that a service has on its nodes, or returns "" if it has none.
-func DataOf(state *store.State, job *store.Job) string {
+// DescribeData names the data that a service has on its nodes, or returns "" if it has none.
+func DescribeData(state *store.State, job *store.Job) string {
 	return describeGroupData(state, job, job.Spec().Groups)
 }
 

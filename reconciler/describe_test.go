@@ -60,7 +60,7 @@ func (tc *testCluster) describeIntents(out *lines, c *store.Change) {
 	for _, u := range c.Unknown {
 		out.addf("unknown %s until %s", name(u.Alloc), tc.fromNow(u.Until))
 	}
-	for _, r := range c.Return {
+	for _, r := range c.Reconnect {
 		if r.Verdict == pb.Intent_no_verdict {
 			out.addf("back %s", name(r.Alloc))
 		} else {
@@ -76,7 +76,7 @@ func (tc *testCluster) describeIntents(out *lines, c *store.Change) {
 	for _, m := range c.Move {
 		out.addf("move %s to v%d", name(m.Alloc), m.Version.Version)
 	}
-	for _, g := range c.Grant {
+	for _, g := range c.GrantRestart {
 		out.addf("restart %s", name(g.Alloc))
 	}
 }

@@ -55,8 +55,8 @@ type slotUpdates struct {
 	// moves holds the allocs that go to the group's version in place.
 	moves   []*store.Alloc
 	unknown []store.Unknown
-	returns []store.Return
-	grants  []store.Grant
+	returns []store.Reconnect
+	grants  []store.RestartGrant
 	homes   []store.HomeChange
 	record  *store.SlotChange
 	// collect holds the ids of ended allocs to delete.
@@ -135,7 +135,7 @@ func (d *slotDiffer) hasCome(at time.Time) bool {
 }
 
 func (d *slotDiffer) stop(a *store.Alloc, why pb.Intent_Stop) {
-	d.diff.stops = append(d.diff.stops, store.Stop{Alloc: store.RefOf(a), Why: why})
+	d.diff.stops = append(d.diff.stops, store.Stop{Alloc: store.AllocRefOf(a), Why: why})
 }
 
 func (d *slotDiffer) setRecord(record *pb.SlotRecord) {
@@ -145,7 +145,7 @@ func (d *slotDiffer) setRecord(record *pb.SlotRecord) {
 // whyUnwanted says why the job does not want the slot, or returns no_stop if it does.
 func (d *slotDiffer) whyUnwanted() pb.Intent_Stop {
 	if d.id.Run != "" {
-		if d.group == nil || d.group.run.Cancelled() != "" {
+		if d.group == nil || d.group.run.CancelCause() != "" {
 			return pb.Intent_cancelled
 		}
 		return pb.Intent_no_stop // Work that has begun may finish where it is.
@@ -164,7 +164,7 @@ func (d *slotDiffer) whyUnwanted() pb.Intent_Stop {
 	switch {
 	case !d.group.request.Suits(n) && !d.keepsRuledOutNode():
 		return pb.Intent_node_ineligible
-	case n.Vacated():
+	case n.Drained():
 		return pb.Intent_drained
 	}
 	return pb.Intent_no_stop
@@ -249,7 +249,7 @@ func (d *slotDiffer) neededOrigin() *store.Alloc {
 		return nil
 	}
 	if g.request.HasData() || g.guarded || d.id.Run != "" {
-		return d.slot.Origin()
+		return d.slot.LastStarted()
 	}
 	return nil
 }

@@ -25,7 +25,7 @@ func (d *slotDiffer) diffBatchSlot(copies []*store.Alloc) {
 		d.diff.state = slotWorking
 	case succeeded:
 		d.diff.state = slotSucceeded
-	case d.group.run.Cancelled() != "":
+	case d.group.run.CancelCause() != "":
 		d.diff.state = slotUnwanted
 	default:
 		d.diffNextAttempt()

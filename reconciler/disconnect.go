@@ -30,7 +30,7 @@ func (d *slotDiffer) followNode(a *store.Alloc) bool {
 	}
 
 	// An alloc that its node has not taken up is taken back at once.
-	unacknowledged := a.Unheard && a.Status == nil
+	unacknowledged := a.Unacknowledged && a.Status == nil
 	unclaimed := a.Placed.Claim && !a.Claimed() && !n.Ready()
 	if unacknowledged || unclaimed {
 		d.stop(a, pb.Intent_unacknowledged)
@@ -41,7 +41,7 @@ func (d *slotDiffer) followNode(a *store.Alloc) bool {
 		return d.followSilentNode(a, n)
 	}
 	if a.Intent.GetUnknownUntil() != nil {
-		d.diff.returns = append(d.diff.returns, store.Return{Alloc: store.RefOf(a)})
+		d.diff.returns = append(d.diff.returns, store.Reconnect{Alloc: store.AllocRefOf(a)})
 	}
 	return true
 }
@@ -52,7 +52,7 @@ func (d *slotDiffer) followSilentNode(a *store.Alloc, n *store.Node) bool {
 	deadline, stored := d.lossDeadline(a, n)
 	if !d.hasCome(deadline) {
 		if !stored {
-			d.diff.unknown = append(d.diff.unknown, store.Unknown{Alloc: store.RefOf(a), Until: deadline})
+			d.diff.unknown = append(d.diff.unknown, store.Unknown{Alloc: store.AllocRefOf(a), Until: deadline})
 		}
 		return true
 	}
@@ -61,7 +61,7 @@ func (d *slotDiffer) followSilentNode(a *store.Alloc, n *store.Node) bool {
 	// until the node says so.
 	groupExclusive := d.group != nil && d.group.exclusive()
 	mayRun := a.Claimed() || a.Group().Exclusive() || groupExclusive
-	d.diff.stops = append(d.diff.stops, store.Stop{Alloc: store.RefOf(a), Why: pb.Intent_node_down, MayRun: mayRun})
+	d.diff.stops = append(d.diff.stops, store.Stop{Alloc: store.AllocRefOf(a), Why: pb.Intent_node_down, MayRun: mayRun})
 	return false
 }
 

@@ -38,13 +38,13 @@ func (ix *jobIndex) drainOf(a *store.Alloc) *pb.Drain {
 // has none, as it stops last.
 func (d *slotDiffer) pastDrainDeadline(a *store.Alloc) bool {
 	deadline := d.drainOf(a).GetDeadline()
-	return deadline != nil && !a.Resident() && d.hasCome(deadline.AsTime())
+	return deadline != nil && !a.IsSystem() && d.hasCome(deadline.AsTime())
 }
 
 // diffDrain hands a slot over from a primary on a drained node to its successor.
 // It returns the primary after that, and those of the extra allocs that it leaves to other rules.
 func (d *slotDiffer) diffDrain(primary *store.Alloc, extras []*store.Alloc) (*store.Alloc, []*store.Alloc) {
-	if primary.Resident() || d.drainOf(primary) == nil {
+	if primary.IsSystem() || d.drainOf(primary) == nil {
 		return primary, extras
 	}
 	held := d.group.guarded && d.rolloutHeld(d.group)

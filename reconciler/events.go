@@ -45,7 +45,7 @@ func (p *pass) logFailures() {
 
 func (p *pass) logRestarts() {
 	var restarted slotsByCause
-	for _, grant := range p.change.Grant {
+	for _, grant := range p.change.GrantRestart {
 		a := p.state.Alloc(grant.Alloc.ID)
 		restarted.add(a, a.Status.InputRestart.Cause)
 	}
@@ -63,7 +63,7 @@ func (p *pass) logDisconnects() {
 
 func (p *pass) logReconnects() {
 	var kept slotsByCause
-	for _, r := range p.change.Return {
+	for _, r := range p.change.Reconnect {
 		if r.Verdict != pb.Intent_no_verdict {
 			kept.add(p.state.Alloc(r.Alloc.ID), store.VerdictCause(r.Verdict))
 		}
@@ -141,7 +141,7 @@ func (s *slotsByCause) log(c *store.Change, verb string) {
 // logSlots adds one event about some slots, unless there are none. cause may be empty.
 func logSlots(c *store.Change, verb string, slots []string, cause string) {
 	if len(slots) > 0 {
-		c.Log(pb.Event_alloc, "%s %s%s", verb, textfmt.Some(slots, maxNamedSlots), causeSuffix(cause))
+		c.Log(pb.Event_alloc, "%s %s%s", verb, textfmt.JoinFirst(slots, maxNamedSlots), causeSuffix(cause))
 	}
 }
 

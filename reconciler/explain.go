@@ -48,7 +48,7 @@ func (e explainer) versionOf(note *pb.Waiting) *pb.Version {
 	current := e.job.Current()
 	if run := e.state.Run(note.Run); run != nil && run.Live() {
 		launchedBy := e.job.Versions[run.Version]
-		if specdiff.Replaces(launchedBy.Spec.Group(note.Group), current.Spec.Group(note.Group)) {
+		if specdiff.NeedsReplacement(launchedBy.Spec.Group(note.Group), current.Spec.Group(note.Group)) {
 			return launchedBy
 		}
 	}

@@ -27,8 +27,8 @@ func TestPerNodeWorkThatHasJustBeenPlacedNoLongerWaits(t *testing.T) {
 
 			tc.Note(store.NoteOnline(true, "a"))
 			tc.must(tc.Commit(tc.plan().Changes...))
-			if waiting := Explain(tc.State, job); job.Live() != 1 || len(waiting) > 0 {
-				t.Errorf("with %d live allocs, the job waits for %v", job.Live(), waiting)
+			if waiting := Explain(tc.State, job); job.LiveCount() != 1 || len(waiting) > 0 {
+				t.Errorf("with %d live allocs, the job waits for %v", job.LiveCount(), waiting)
 			}
 		})
 	}

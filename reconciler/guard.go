@@ -113,7 +113,7 @@ func storedProofAndFallback(d *pb.Deployment, group string) (pb.GroupProgress_Pr
 // bestOldAlloc returns an alloc of an earlier version that works, or failing
 // that one that still may. It returns nil if the group is wholly down.
 func (ix *jobIndex) bestOldAlloc(group string) *store.Alloc {
-	if ix.job.Stopped() || len(ix.job.Copies(group)) == 0 || len(ix.job.Versions) == 1 {
+	if ix.job.Stopped() || len(ix.job.CopiesByNode(group)) == 0 || len(ix.job.Versions) == 1 {
 		return nil
 	}
 

@@ -39,7 +39,7 @@ func (p *pass) spotAtHome(req *placement.Request, home *pb.Home) (placement.Spot
 // stickyDiskOwner returns the id of the alloc whose sticky disk a slot's new alloc on that
 // node takes over, or "".
 func (ix *jobIndex) stickyDiskOwner(id store.SlotID, n *store.Node) string {
-	if origin := ix.job.Slots[id].Origin(); origin != nil && origin.Placed.Node == n.Name {
+	if origin := ix.job.Slots[id].LastStarted(); origin != nil && origin.Placed.Node == n.Name {
 		return origin.ID
 	}
 	return ""
@@ -182,7 +182,7 @@ func explainHome(ledger *placement.Ledger, state *store.State, req *placement.Re
 		command = fmt.Sprintf("muster alloc stop %.8s --abandon-data", last.ID)
 	}
 	w.Reason = fmt.Sprintf("%s; %s stays on node %s for %s, unless `%s` lets it start elsewhere without its data",
-		w.Reason, job.SlotName(id), home.Node, store.Volumes(home), command)
+		w.Reason, job.SlotName(id), home.Node, store.DescribeVolumes(home), command)
 	w.Obstacles = nil // They would be shown in place of the reason.
 	return w
 }

@@ -20,7 +20,7 @@ import (
 // checkAtRest has a new planner look at everything. It must find nothing to do.
 func (tc *testCluster) checkAtRest() {
 	tc.t.Helper()
-	plan := NewPlanner().Plan(tc.State, tc.Everything(), tc.now, tc.rng)
+	plan := NewPlanner().Plan(tc.State, tc.FullDelta(), tc.now, tc.rng)
 	if len(plan.Changes) > 0 {
 		tc.t.Fatalf("a second pass is not empty:\n%s\n%+v", strings.Join(tc.describePlan(plan), "\n"), *plan.Changes[0])
 	}
@@ -83,7 +83,7 @@ func lastStarted(slot *store.Slot) *store.Alloc {
 // dataAbandoned reports whether an alloc's data was given up, by itself or with its node. Another
 // node may have that name now.
 func (tc *testCluster) dataAbandoned(a *store.Alloc) bool {
-	nodeRemoved := pb.AsTime(tc.Removed(a.Placed.Node).GetTime()).After(a.Placed.Time.AsTime())
+	nodeRemoved := pb.AsTime(tc.NodeRemoval(a.Placed.Node).GetTime()).After(a.Placed.Time.AsTime())
 	return nodeRemoved || a.Intent.GetAbandonedIn() != 0 || a.Intent.GetStop() == pb.Intent_node_removed
 }
 
@@ -216,7 +216,7 @@ func (f fitCheck) overcommits(neighbours []*pb.Placed) bool {
 // breaks reports whether the alloc breaks a constraint, given the other allocs in the cluster.
 func (f fitCheck) breaks(c *pb.Constraint, others []*store.Alloc) bool {
 	attributes := func(n *store.Node) constraint.Node { return constraint.Node{Name: n.Name, Info: n.Record.Info} }
-	if !constraint.Counts(c) {
+	if !constraint.CountsAllocs(c) {
 		passes, _ := constraint.Compile(c)
 		return !passes(attributes(f.node))
 	}
@@ -225,7 +225,7 @@ func (f fitCheck) breaks(c *pb.Constraint, others []*store.Alloc) bool {
 		if c.Operator == constraint.DistinctHosts {
 			return n.Name, true
 		}
-		return attributes(n).Value(c.Attribute)
+		return attributes(n).Resolve(c.Attribute)
 	}
 	value, known := valueOn(f.node)
 
@@ -266,7 +266,7 @@ func (tc *testCluster) specThatWaits(job *store.Job, note *pb.Waiting) *pb.JobSp
 	}
 	if run := tc.Run(note.Run); run != nil {
 		launchedBy := job.Versions[run.Version].Spec
-		if specdiff.Replaces(launchedBy.Group(note.Group), job.Spec().Group(note.Group)) {
+		if specdiff.NeedsReplacement(launchedBy.Group(note.Group), job.Spec().Group(note.Group)) {
 			return launchedBy
 		}
 	}
@@ -325,7 +325,7 @@ func slotWaits(job *store.Job, id store.SlotID, note *pb.Waiting) bool {
 	// A slot that the new version has had waits with that one, and any other with the fallback.
 	last := slot.Last()
 	hadNewVersion := last != nil &&
-		!specdiff.Replaces(last.Group(), job.Spec().Group(id.Group)) &&
+		!specdiff.NeedsReplacement(last.Group(), job.Spec().Group(id.Group)) &&
 		last.Intent.GetStop() != pb.Intent_scaled_down
 	return hadNewVersion == (note.KeptVersion == nil)
 }
@@ -338,5 +338,5 @@ func hasTwoVersions(job *store.Job, group string) bool {
 		return false
 	}
 	trusted := progress.Proof == pb.GroupProgress_proven && job.Deployment.State != pb.Deployment_failed
-	return !trusted && specdiff.Replaces(job.Versions[*progress.FallbackVersion].Spec.Group(group), job.Spec().Group(group))
+	return !trusted && specdiff.NeedsReplacement(job.Versions[*progress.FallbackVersion].Spec.Group(group), job.Spec().Group(group))
 }

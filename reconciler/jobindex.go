@@ -151,7 +151,7 @@ func (ix *jobIndex) initService() {
 // initBatch adds the schedule and the live runs of a batch job.
 func (ix *jobIndex) initBatch() {
 	job := ix.job
-	ix.periodic = schedule.Of(job.Spec().Periodic)
+	ix.periodic = schedule.NewPeriodic(job.Spec().Periodic)
 	for _, name := range job.Spec().After.GetJobs() {
 		ix.upstreamJobs = append(ix.upstreamJobs, store.JobKey{Namespace: job.Key.Namespace, Name: name})
 	}

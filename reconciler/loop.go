@@ -40,7 +40,7 @@ func Run(st *store.Store, meter *metrics.Leader, log *slog.Logger) error {
 	crand.Read(seed[:])
 
 	r := &reconciler{store: st, meter: meter, log: log, planner: NewPlanner(), rng: rand.New(rand.NewChaCha8(seed))}
-	return r.run(st.Term())
+	return r.run(st.Context())
 }
 
 func (r *reconciler) run(ctx context.Context) error {
@@ -73,7 +73,7 @@ func (r *reconciler) plan(feed *store.Feed) Plan {
 	feed.Take(func(state *store.State, delta *store.Delta) {
 		start := time.Now()
 		plan = r.planner.Plan(state, delta, wallClock(start), r.rng)
-		r.meter.Planned(time.Since(start))
+		r.meter.ObservePlan(time.Since(start))
 	})
 	return plan
 }
@@ -93,7 +93,7 @@ func (r *reconciler) commit(ctx context.Context, plan Plan) error {
 	case errors.Is(err, store.ErrDeposed):
 		return err
 	case errors.Is(err, store.ErrConflict):
-		r.meter.Stale()
+		r.meter.CountStalePlan()
 	case errors.Is(err, store.ErrFull):
 		r.logFailure(plan, err)
 		// The changes that only end or delete work still go through, and make room.

@@ -25,8 +25,8 @@ func countEndedRuns(meter *metrics.Leader, st *store.Store, changes []*store.Cha
 
 // countEndedRun counts one run. job is nil if it has been purged since.
 func countEndedRun(meter *metrics.Leader, job *store.Job, run *pb.Run) {
-	meter.Ended(run)
+	meter.CountEndedRun(run)
 	if run.Trigger == pb.Run_schedule && run.Started != nil && job != nil {
-		meter.Late(run.Started.AsTime().Sub(run.Due.AsTime()) - scheduleOffset(job))
+		meter.ObserveLateness(run.Started.AsTime().Sub(run.Due.AsTime()) - scheduleOffset(job))
 	}
 }

@@ -84,15 +84,15 @@ func (o *observer) markAllocsOnChangedNodes() {
 		o.markAllocsOn(node)
 	}
 	// System jobs leave a drained node once all other allocs have.
-	for node := range o.delta.Hosts {
-		if n := o.state.Node(node); n != nil && n.Vacated() {
+	for node := range o.delta.AllocNodes {
+		if n := o.state.Node(node); n != nil && n.Drained() {
 			o.markAllocsOn(node)
 		}
 	}
 }
 
 func (o *observer) markAllocsOn(node string) {
-	for _, a := range o.state.LiveOn(node) {
+	for _, a := range o.state.AssignedTo(node) {
 		o.mark(a.Job.Key, a.Slot())
 	}
 }

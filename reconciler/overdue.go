@@ -93,7 +93,7 @@ func (p *pass) startDeadline(run *store.Run) (time.Time, string) {
 
 // waitsToStart reports whether a live run has not started, and is still meant to.
 func (p *pass) waitsToStart(run *store.Run) bool {
-	return run.Cancelled() == "" && !p.endedRuns.Has(run.Id) && !hasStarted(run)
+	return run.CancelCause() == "" && !p.endedRuns.Has(run.Id) && !hasStarted(run)
 }
 
 func hasStarted(run *store.Run) bool {

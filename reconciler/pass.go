@@ -185,10 +185,10 @@ func (p *pass) writeUpdates(id store.SlotID, u *slotUpdates) {
 	}
 
 	c := p.change
-	c.Grant = append(c.Grant, u.grants...)
-	c.KeepHomes(u.homes)
+	c.GrantRestart = append(c.GrantRestart, u.grants...)
+	c.WriteHomes(u.homes)
 	c.Unknown = append(c.Unknown, u.unknown...)
-	c.Return = append(c.Return, u.returns...)
+	c.Reconnect = append(c.Reconnect, u.returns...)
 	c.Collect = append(c.Collect, u.collect...)
 
 	// The last record of a run that ends in this pass already has the slot's result.
@@ -208,7 +208,7 @@ func (p *pass) stop(stop store.Stop) {
 // moveInPlace takes an alloc to another version without restarting it.
 func (p *pass) moveInPlace(a *store.Alloc, to *pb.Version) {
 	p.ledger.Protect(a)
-	p.change.Move = append(p.change.Move, store.Move{Alloc: store.RefOf(a), Version: to})
+	p.change.Move = append(p.change.Move, store.Move{Alloc: store.AllocRefOf(a), Version: to})
 }
 
 // updateBlockedGroups brings the index's list of the groups that wait for room up to date.

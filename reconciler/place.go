@@ -119,7 +119,7 @@ func (p *pass) findSpot(req *placement.Request, id store.SlotID, last *store.All
 
 	// A node that has the slot's data, but is not its home, is only preferred.
 	if req.HasData() {
-		if spot, fits := p.freeSpotOnNodeOf(req, p.job.Slots[id].Origin()); fits {
+		if spot, fits := p.freeSpotOnNodeOf(req, p.job.Slots[id].LastStarted()); fits {
 			return spot, true
 		}
 	}
@@ -179,7 +179,7 @@ func (p *pass) place(req *placement.Request, id store.SlotID, spot placement.Spo
 
 	for _, victim := range spot.Evict {
 		c := p.changeOf(victim.Job.Key)
-		c.Preempt = append(c.Preempt, store.Preemption{Alloc: store.RefOf(victim), By: allocID, For: p.job.Key})
+		c.Preempt = append(c.Preempt, store.Preemption{Alloc: store.AllocRefOf(victim), By: allocID, For: p.job.Key})
 		p.evicted = append(p.evicted, victim)
 	}
 }
@@ -217,7 +217,7 @@ func (p *pass) replace(g *groupIndex, req *placement.Request, id store.SlotID, o
 		return false
 	}
 
-	p.stop(store.Stop{Alloc: store.RefOf(old), Why: why})
+	p.stop(store.Stop{Alloc: store.AllocRefOf(old), Why: why})
 	if p.preview || mayOverlap(req, old) {
 		purpose := pb.Placed_no_purpose
 		if why == pb.Intent_drained {

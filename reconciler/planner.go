@@ -169,7 +169,7 @@ func (b *planBuilder) addJob(item queueItem) {
 	}
 
 	change := b.runPass(item, ix, keyLimit)
-	if change.Size() > 0 {
+	if change.KeyCount() > 0 {
 		b.plan.writers = append(b.plan.writers, item)
 		// A new version holds a whole spec, which can be large.
 		b.closed = isolated || change.Version != nil
@@ -248,7 +248,7 @@ func (b *planBuilder) finish() Plan {
 	}
 
 	for _, key := range slices.SortedFunc(maps.Keys(b.draft.changes), compareJobKeys) {
-		if c := b.draft.changes[key]; c.Size() > 0 {
+		if c := b.draft.changes[key]; c.KeyCount() > 0 {
 			b.plan.Changes = append(b.plan.Changes, c)
 		}
 	}

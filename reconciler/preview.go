@@ -93,7 +93,7 @@ func Warnings(state *store.State, job *store.Job) []string {
 		warnings = append(warnings,
 			"this version no longer mounts "+data+"; the data stays, and a version that mounts it again goes back there")
 	}
-	if stored.Live() > 0 {
+	if stored.LiveCount() > 0 {
 		warnings = append(warnings, canaryWarnings(state, stored, job)...)
 	}
 	return warnings
@@ -105,8 +105,8 @@ func canaryWarnings(state *store.State, stored, job *store.Job) []string {
 	var warnings []string
 	ledger := placement.NewLedger(state)
 	for _, group := range job.Spec().Groups {
-		hasAllocs := len(stored.Copies(group.Name)) > 0
-		if group.Update.GetCanary() == 0 || !hasAllocs || !specdiff.Replaces(stored.Spec().Group(group.Name), group) {
+		hasAllocs := len(stored.CopiesByNode(group.Name)) > 0
+		if group.Update.GetCanary() == 0 || !hasAllocs || !specdiff.NeedsReplacement(stored.Spec().Group(group.Name), group) {
 			continue
 		}
 

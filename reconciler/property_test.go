@@ -183,7 +183,7 @@ func (tc *testCluster) randomNodeChange(t *rapid.T, node string) {
 	case "remove":
 		// The removal has an instant of its own, which tells this machine's allocs from those of
 		// the next with its name.
-		tc.must(tc.RemoveNode(node, tc.now.Add(time.Millisecond), store.Removal{Force: true, AbandonData: true}))
+		tc.must(tc.RemoveNode(node, tc.now.Add(time.Millisecond), store.RemovalOptions{Force: true, AbandonData: true}))
 		tc.now = tc.now.Add(2 * time.Millisecond)
 	default:
 		// Each of the others undoes the rest of them.

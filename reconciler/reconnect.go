@@ -33,14 +33,14 @@ func (d *slotDiffer) resolveDuplicates(copies []*store.Alloc) []*store.Alloc {
 		d.stopSurplus(loser, verdict)
 	}
 	_, verdict := d.compareCopies(winner, losers[0])
-	d.diff.returns = append(d.diff.returns, store.Return{Alloc: store.RefOf(winner), Verdict: verdict})
+	d.diff.returns = append(d.diff.returns, store.Reconnect{Alloc: store.AllocRefOf(winner), Verdict: verdict})
 
 	return slices.DeleteFunc(copies, func(a *store.Alloc) bool { return a != winner && !d.isWaitingCanary(a) })
 }
 
 // stopSurplus stops a copy because another is kept, and records what decided between them.
 func (d *slotDiffer) stopSurplus(a *store.Alloc, verdict pb.Intent_Verdict) {
-	d.diff.stops = append(d.diff.stops, store.Stop{Alloc: store.RefOf(a), Why: pb.Intent_surplus, Verdict: verdict})
+	d.diff.stops = append(d.diff.stops, store.Stop{Alloc: store.AllocRefOf(a), Why: pb.Intent_surplus, Verdict: verdict})
 }
 
 // isWaitingCanary reports whether an alloc is a canary of a rollout that is held, and so is meant

@@ -34,8 +34,8 @@ func (d *slotDiffer) diffRestarts(copies []*store.Alloc) {
 	}
 }
 
-func restartGrant(a *store.Alloc) store.Grant {
-	return store.Grant{Alloc: store.RefOf(a), Number: a.Status.InputRestart.Number}
+func restartGrant(a *store.Alloc) store.RestartGrant {
+	return store.RestartGrant{Alloc: store.AllocRefOf(a), Number: a.Status.InputRestart.Number}
 }
 
 // unrecoveredAlloc returns the alloc that did not come back from a restart for a changed input. It
@@ -57,7 +57,7 @@ func unrecoveredAlloc(slot *store.Slot) *store.Alloc {
 
 // grantRestarts lets the allocs that wait for it restart, as fast as the update block allows.
 func (p *pass) grantRestarts(g *groupIndex) {
-	grantsBefore := len(p.change.Grant)
+	grantsBefore := len(p.change.GrantRestart)
 	if g.needsRestart.len() > 0 && g.unrecovered.len() == 0 {
 		staggering := p.waitForStagger(g)
 		if !staggering {
@@ -66,7 +66,7 @@ func (p *pass) grantRestarts(g *groupIndex) {
 			p.grantRestartsIn(g, &g.needsRestart)
 		}
 	}
-	p.updateRestartsHalted(g, len(p.change.Grant) > grantsBefore)
+	p.updateRestartsHalted(g, len(p.change.GrantRestart) > grantsBefore)
 }
 
 func (p *pass) grantRestartsIn(g *groupIndex, slots *orderedSet[store.SlotID]) {
@@ -79,7 +79,7 @@ func (p *pass) grantRestartsIn(g *groupIndex, slots *orderedSet[store.SlotID]) {
 		}
 
 		diff := p.diffSlot(id)
-		p.change.Grant = append(p.change.Grant, restartGrant(diff.servingAlloc()))
+		p.change.GrantRestart = append(p.change.GrantRestart, restartGrant(diff.servingAlloc()))
 		p.takeDown(g, id)
 		p.startStagger(g)
 	}

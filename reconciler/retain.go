@@ -69,7 +69,7 @@ func (p *pass) stopRetained() {
 				return
 			}
 			if a.Wanted() && !diff.stopsAlloc(a) {
-				p.stop(store.Stop{Alloc: store.RefOf(a), Why: pb.Intent_scaled_down})
+				p.stop(store.Stop{Alloc: store.AllocRefOf(a), Why: pb.Intent_scaled_down})
 			}
 		}
 	}

@@ -63,7 +63,7 @@ func (ix *jobIndex) addRun(run *store.Run) {
 	switch {
 	case run.HasSlots():
 		ix.openRun(r)
-	case run.Cancelled() != "":
+	case run.CancelCause() != "":
 		ix.dirtyRuns.Add(run.Id) // It ends without being opened.
 	default:
 		ix.unopenedRuns.add(r)

@@ -20,8 +20,8 @@ const keepResults = 5
 // unfinishedAtRestore is the cause of a sealed run's loss.
 const unfinishedAtRestore = "it was unfinished in the state that was restored, and may have run since"
 
-// SumUp returns a run's record as it would be if the run ended now.
-func SumUp(run *store.Run, now time.Time) *pb.Run {
+// SummarizeRun returns a run's record as it would be if the run ended now.
+func SummarizeRun(run *store.Run, now time.Time) *pb.Run {
 	record := proto.CloneOf(run.Run)
 	record.Ended = pb.Time(now)
 	setStarted(record, run)
@@ -109,7 +109,7 @@ func setOutcome(record *pb.Run, run *store.Run) {
 	someUnknown := record.Slots > attempted
 
 	// A run that is cancelled too late to stop any of its work has succeeded.
-	cancelCause := run.Cancelled()
+	cancelCause := run.CancelCause()
 	mayHaveWorkLeft := record.SlotsSucceeded < spec.Slots() || spec.PerNode()
 
 	switch {

@@ -90,7 +90,7 @@ func (p *pass) endRunIfOver(id string) bool {
 		return false
 	}
 
-	record := SumUp(run, p.now)
+	record := SummarizeRun(run, p.now)
 	if p.mayTakeBack(run, record) {
 		p.takeBack(run)
 		return true
@@ -132,6 +132,6 @@ func (p *pass) takeBack(run *store.Run) {
 	collected := p.collectRun(run, keepAwaited)
 	if collected {
 		p.change.DropRun(run)
-		p.change.Unspend(run.Due.AsTime())
+		p.change.UnmarkSpent(run.Due.AsTime())
 	}
 }

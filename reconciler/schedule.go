@@ -53,7 +53,7 @@ func (p *pass) launchScheduled() {
 	if restored := pb.AsTime(p.state.Cluster.GetRestoredAt()); !next.After(restored) {
 		span := p.periodic.Between(settled, restored, 0)
 		p.recordUnlaunched(span, &pb.Run{State: pb.Run_lost, Sealed: true}, "before the cluster was restored, and may have run")
-		p.change.Spend(settled, span.Last)
+		p.change.MarkSpent(settled, span.LastOlder)
 		return
 	}
 
@@ -79,7 +79,7 @@ func (p *pass) launchScheduled() {
 		p.wakeAt(start.Add(-lead))
 	case start.After(p.now):
 		p.change.Launch(&pb.Run{Trigger: pb.Run_schedule, Due: pb.Time(next), NotBefore: pb.Time(start)})
-		p.change.Spend(settled, next)
+		p.change.MarkSpent(settled, next)
 	default:
 		p.catchUp(settled, next, p.now.Add(-offset))
 	}
@@ -127,8 +127,8 @@ func catchUpLimit(policy pb.Periodic_CatchUp) int {
 func (p *pass) settleSpan(settled time.Time, span schedule.Span, whyMissed string) time.Time {
 	if span.Older > 0 {
 		p.recordUnlaunched(span, &pb.Run{State: pb.Run_missed}, whyMissed)
-		p.change.Settle(span.Last)
-		settled = span.Last
+		p.change.MarkSettled(span.LastOlder)
+		settled = span.LastOlder
 	}
 
 	for _, due := range span.Newest {
@@ -137,7 +137,7 @@ func (p *pass) settleSpan(settled time.Time, span schedule.Span, whyMissed strin
 			run.Launched = pb.Time(p.now)
 		}
 		p.change.Launch(run)
-		p.change.Spend(settled, due)
+		p.change.MarkSpent(settled, due)
 		settled = due
 	}
 	return settled
@@ -148,15 +148,15 @@ func (p *pass) settleSpan(settled time.Time, span schedule.Span, whyMissed strin
 func (p *pass) recordUnlaunched(span schedule.Span, run *pb.Run, why string) {
 	run.Trigger = pb.Run_schedule
 	run.Cause = describeOlder(span) + " passed " + why
-	run.Due = pb.Time(span.First)
-	run.LastDue = pb.Time(span.Last)
+	run.Due = pb.Time(span.FirstOlder)
+	run.LastDue = pb.Time(span.LastOlder)
 	run.DueTimes = uint32(span.Older)
 	p.change.Launch(run)
 }
 
 // describeOlder says how many older due times a span has.
 func describeOlder(span schedule.Span) string {
-	if span.AtLeast {
+	if span.OlderCapped {
 		return "at least " + textfmt.Count(span.Older, "due time")
 	}
 	return textfmt.Count(span.Older, "due time")

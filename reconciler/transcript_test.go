@@ -356,7 +356,7 @@ func (cmd *command) nodeAction() func(node string) error {
 		})
 	case "remove":
 		return func(node string) error {
-			return cmd.RemoveNode(node, cmd.now, store.Removal{Force: true, AbandonData: cmd.abandonData})
+			return cmd.RemoveNode(node, cmd.now, store.RemovalOptions{Force: true, AbandonData: cmd.abandonData})
 		}
 	}
 	return nil

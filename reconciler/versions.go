@@ -56,7 +56,7 @@ func (ix *jobIndex) diffVersion(version uint32, group string) versionDiff {
 	if !ok {
 		old := ix.job.Versions[version].GetSpec().Group(group)
 		current := ix.job.Spec().Group(group)
-		diff = versionDiff{tasks: specdiff.Replaces(old, current), checks: !old.SameChecks(current)}
+		diff = versionDiff{tasks: specdiff.NeedsReplacement(old, current), checks: !old.SameChecks(current)}
 		ix.versionDiffs[key] = diff
 	}
 	return diff

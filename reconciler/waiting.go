@@ -153,7 +153,7 @@ func (p *pass) whyAwaitingNode(g *groupIndex, id store.SlotID) (pb.Waiting_Kind,
 		reason := fmt.Sprintf("node %s is silent, and holds %s of %s; "+
 			"bring it back, or if you know that it no longer runs that, "+
 			"start it elsewhere without its data with `muster alloc stop %.8s --abandon-data`",
-			a.Placed.Node, store.Volumes(home), slotName, a.ID)
+			a.Placed.Node, store.DescribeVolumes(home), slotName, a.ID)
 		return pb.Waiting_node_silent, reason
 	}
 	return pb.Waiting_node_silent, mayStillRun(a.Placed.Node, a.ID, "")

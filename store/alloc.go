@@ -15,9 +15,9 @@ type Alloc struct {
 	Placed *pb.Placed
 	Intent *pb.Intent // nil until the leader has more to say
 	Status *pb.Status // nil until the agent reports
-	// Unheard says that the node did not acknowledge the alloc in time. Only
+	// Unacknowledged says that the node did not acknowledge the alloc in time. Only
 	// the leader knows, until the reconciler has taken the alloc back.
-	Unheard bool
+	Unacknowledged bool
 
 	// These say where the alloc is in its job's allocIndex. They fill the
 	// padding after the field above, so that they cost no memory.
@@ -94,8 +94,8 @@ func (a *Alloc) Started() bool {
 	return a.Status != nil
 }
 
-// Resident reports whether the alloc is a system job's, and so stays for as long as its node does.
-func (a *Alloc) Resident() bool { return a.Placed.PerNode && a.Placed.Run == "" }
+// IsSystem reports whether the alloc is a system job's, and so stays for as long as its node does.
+func (a *Alloc) IsSystem() bool { return a.Placed.PerNode && a.Placed.Run == "" }
 
 // Version returns the number of the version that the alloc is to run.
 func (a *Alloc) Version() uint32 {
@@ -118,8 +118,8 @@ func (a *Alloc) Slot() SlotID { return SlotOf(a.Placed) }
 // Usage returns what the alloc takes from its node.
 func (a *Alloc) Usage() Usage { return UsageOf(a.Placed) }
 
-// Size returns the alloc's priority and usage.
-func (a *Alloc) Size() Size { return Size{Priority: a.Priority(), Usage: a.Usage()} }
+// SizeClass returns the alloc's priority and usage.
+func (a *Alloc) SizeClass() SizeClass { return SizeClass{Priority: a.Priority(), Usage: a.Usage()} }
 
 // Starts returns how often the work of a run's slot has been started, up to and with this alloc.
 func (a *Alloc) Starts() uint32 {

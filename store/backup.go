@@ -54,7 +54,7 @@ func firstChunk(kvs []keyValue) []*pb.Entry {
 
 // Export is the function of that name for a running cluster. It holds off compaction while there is room.
 func (s *Store) Export(ctx context.Context, send func([]*pb.Entry) error) error {
-	if err := s.Confirm(ctx); err != nil {
+	if err := s.ConfirmLeadership(ctx); err != nil {
 		return err
 	}
 	s.compactor.pauseFor(exportTimeout)

@@ -55,7 +55,7 @@ func commitInBatch[R any](ctx context.Context, s *Store, key string, request R, 
 			continue
 		case result.err == nil && !result.wrote:
 			// With no write to prove it, the outcome may be that of a deposed leader.
-			return s.Confirm(ctx)
+			return s.ConfirmLeadership(ctx)
 		}
 		return result.err
 	}

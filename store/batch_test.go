@@ -48,7 +48,7 @@ func trigger(ctx context.Context, st *Store, run *pb.Run) (*pb.Receipt, error) {
 // appendToVariable adds text to what a variable holds, and is refused if there is none.
 func appendToVariable(ctx context.Context, st *Store, path string, request RequestID, add string) error {
 	key := VariableKey{Namespace: "default", Path: path}
-	_, err := st.PutVariable(ctx, key, Act{Time: time.Now()}, request, func(old *pb.VariableRecord) (*pb.VariableRecord, error) {
+	_, err := st.PutVariable(ctx, key, Attribution{Time: time.Now()}, request, func(old *pb.VariableRecord) (*pb.VariableRecord, error) {
 		if add == "" {
 			return nil, Refusal("there is nothing to add")
 		}
@@ -59,7 +59,7 @@ func appendToVariable(ctx context.Context, st *Store, path string, request Reque
 
 func countCommits(st *Store) *atomic.Int64 {
 	var commits atomic.Int64
-	st.Committed = func(time.Duration) { commits.Add(1) }
+	st.OnCommit = func(time.Duration) { commits.Add(1) }
 	return &commits
 }
 
@@ -161,7 +161,7 @@ func testOverlapInBatch(t *testing.T, st *Store) {
 		var states []string
 		st.View(func(s *State) {
 			for _, receipt := range receipts {
-				if run := s.Run(receipt.Run); run.Live() && run.Cancelled() != "" {
+				if run := s.Run(receipt.Run); run.Live() && run.CancelCause() != "" {
 					states = append(states, "replaced")
 				} else {
 					states = append(states, run.State.String())
@@ -189,7 +189,7 @@ func testVariableOutcomes(t *testing.T, st *Store) {
 	commits := countCommits(st)
 	key := VariableKey{Namespace: "default", Path: "v"}
 	remove := func(request RequestID) error {
-		return st.DeleteVariable(t.Context(), key, Act{Time: time.Now()}, request)
+		return st.DeleteVariable(t.Context(), key, Attribution{Time: time.Now()}, request)
 	}
 	steps := []func() error{
 		func() error { return appendToVariable(t.Context(), st, "v", "1", "a") },
@@ -262,7 +262,9 @@ func testAbandonedRequests(t *testing.T, st *Store) {
 		}},
 		{etlLock, func(ctx context.Context) error { return submitSpec(ctx, st, batchSpec(etl, "other")) }},
 		{clusterHistoryLock, func(ctx context.Context) error { return appendToVariable(ctx, st, "v", "", "x") }},
-		{clusterHistoryLock, func(ctx context.Context) error { return st.UpdateSettings(ctx, Act{}, &pb.Settings{KeepRuns: 1}) }},
+		{clusterHistoryLock, func(ctx context.Context) error {
+			return st.UpdateSettings(ctx, Attribution{}, &pb.Settings{KeepRuns: 1})
+		}},
 		{nodeKey("a"), func(ctx context.Context) error { return st.EditNode(ctx, time.Now(), "a", cordon) }},
 	} {
 		holder := st.locks.enqueue(nil, kind.key)
@@ -283,12 +285,12 @@ func testAbandonedRequests(t *testing.T, st *Store) {
 
 func testFullStore(t *testing.T, st *Store) {
 	expect.NoError(t, appendToVariable(t.Context(), st, "old", "put", "x"))
-	st.Limit(1, func() int64 { return 2 }, func() {})
+	st.SetQuota(1, func() int64 { return 2 }, func() {})
 	steps := []func() error{
 		func() error { return appendToVariable(t.Context(), st, "new", "", "x") },
 		func() error { return appendToVariable(t.Context(), st, "old", "put", "x") },
 		func() error {
-			return st.DeleteVariable(t.Context(), VariableKey{Namespace: "default", Path: "old"}, Act{}, "")
+			return st.DeleteVariable(t.Context(), VariableKey{Namespace: "default", Path: "old"}, Attribution{}, "")
 		},
 	}
 	errs := queueUp(t, st, clusterHistoryLock, len(steps), func(i int) error { return steps[i]() })

@@ -49,7 +49,7 @@ func startAllocs(b *testing.B, st *Store, first int, ids *rand.Rand) {
 		Health: pb.Status_healthy,
 		Tasks:  []*pb.TaskStatus{{Name: "main", State: pb.TaskStatus_running, Pid: 12345, Since: now}},
 	}
-	var reports []Report
+	var reports []StatusReport
 	plan := draft(st, web, func(_ *State, c *Change) {
 		for i := first; i < first+allocsPerCommit; i++ {
 			id, node := fmt.Sprintf("%016x", ids.Uint64()), fmt.Sprintf("node-%04d", i%1000)
@@ -58,7 +58,7 @@ func startAllocs(b *testing.B, st *Store, first int, ids *rand.Rand) {
 				Change: 1, Cpu: 100, Memory: 64, Disk: 300, Time: now, Priority: 50, Score: 731,
 			}
 			c.Place = append(c.Place, Placement{Alloc: id, Placed: placed})
-			reports = append(reports, Report{Node: node, Alloc: id, Status: running})
+			reports = append(reports, StatusReport{Node: node, Alloc: id, Status: running})
 		}
 	})
 	expect.NoError(b, st.Commit(plan))

@@ -25,20 +25,20 @@ type Change struct {
 	Deployment *pb.Deployment
 	Schedule   *pb.ScheduleRecord
 
-	Place   []Placement
-	Stop    []Stop
-	Preempt []Preemption
-	Move    []Move
-	Unknown []Unknown
-	Return  []Return
-	Grant   []Grant
-	Slots   []SlotChange
-	Homes   []HomeChange
-	Collect []string // ids of ended allocs to delete
-	Prune   []uint32 // versions to delete
-	Runs    []RunChange
-	Notices []*pb.Notice
-	Events  []*pb.Event
+	Place        []Placement
+	Stop         []Stop
+	Preempt      []Preemption
+	Move         []Move
+	Unknown      []Unknown
+	Reconnect    []Reconnect
+	GrantRestart []RestartGrant
+	Slots        []SlotChange
+	Homes        []HomeChange
+	Collect      []string // ids of ended allocs to delete
+	Prune        []uint32 // versions to delete
+	Runs         []RunChange
+	Notices      []*pb.Notice
+	Events       []*pb.Event
 	// Purge deletes the job, in place of all of the above but Homes.
 	Purge bool
 

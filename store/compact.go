@@ -35,8 +35,8 @@ func (c *compactor) paused() bool {
 	return until != nil && until.After(time.Now())
 }
 
-// Compact drops old revisions, by age and by size, until the leadership ends.
-func (s *Store) Compact() error {
+// RunCompactor drops old revisions, by age and by size, until the leadership ends.
+func (s *Store) RunCompactor() error {
 	tick := time.NewTicker(time.Second)
 	defer tick.Stop()
 

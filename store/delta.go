@@ -10,8 +10,8 @@ type Delta struct {
 	Jobs map[JobKey]Set[SlotID]
 	// Nodes holds the nodes whose record or session changed.
 	Nodes Set[string]
-	// Hosts holds the nodes whose allocs changed, with the ids of any that are gone.
-	Hosts map[string][]string
+	// AllocNodes holds the nodes whose allocs changed, with the ids of any that are gone.
+	AllocNodes map[string][]string
 	// Freed holds the nodes on which an alloc has given up room, or become easier to evict. It may be nil.
 	Freed Set[string]
 	// Settings says that the cluster's settings changed.
@@ -22,11 +22,11 @@ type Delta struct {
 
 // NewDelta returns a Delta that names nothing.
 func NewDelta() *Delta {
-	return &Delta{Jobs: map[JobKey]Set[SlotID]{}, Nodes: Set[string]{}, Hosts: map[string][]string{}}
+	return &Delta{Jobs: map[JobKey]Set[SlotID]{}, Nodes: Set[string]{}, AllocNodes: map[string][]string{}}
 }
 
-// Everything returns a delta that names every job and node.
-func (s *State) Everything() *Delta {
+// FullDelta returns a delta that names every job and node.
+func (s *State) FullDelta() *Delta {
 	d := NewDelta()
 	for j := range s.Jobs() {
 		d.markJob(j.Key)
@@ -43,7 +43,7 @@ func (d *Delta) merge(from *Delta) {
 		maps.Copy(d.Jobs[job], slots)
 	}
 	maps.Copy(d.Nodes, from.Nodes)
-	for node, gone := range from.Hosts {
+	for node, gone := range from.AllocNodes {
 		d.markAllocsOn(node, gone...)
 	}
 	for node := range from.Freed {
@@ -79,7 +79,7 @@ func (d *Delta) markNode(name string) {
 
 func (d *Delta) markAllocsOn(node string, gone ...string) {
 	if d != nil {
-		d.Hosts[node] = append(d.Hosts[node], gone...)
+		d.AllocNodes[node] = append(d.AllocNodes[node], gone...)
 	}
 }
 

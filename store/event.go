@@ -19,8 +19,8 @@ type Event struct {
 	Revision int64
 }
 
-// Act says when something is done to the cluster, and by whom. By is empty for the cluster itself.
-type Act struct {
+// Attribution says when something is done to the cluster, and by whom. By is empty for the cluster itself.
+type Attribution struct {
 	Time time.Time
 	By   string
 }
@@ -197,14 +197,14 @@ func withEvent(events []Event, e Event) []Event {
 }
 
 // Log adds an event to the cluster's own history.
-func (s *Store) Log(act Act, format string, args ...any) error {
+func (s *Store) Log(act Attribution, format string, args ...any) error {
 	return s.update(s.ctx, func(state *State, t *txn) error {
 		state.logCluster(t, act, format, args...)
 		return nil
 	})
 }
 
-func (s *State) logCluster(t *txn, act Act, format string, args ...any) {
+func (s *State) logCluster(t *txn, act Attribution, format string, args ...any) {
 	event := &pb.Event{Time: pb.Time(act.Time), Kind: pb.Event_cluster, Message: fmt.Sprintf(format, args...), By: act.By}
 	t.lock(clusterHistoryLock)
 	t.log(clusterHistory, s.Events, act.Time, event)

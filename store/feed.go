@@ -14,7 +14,7 @@ type Feed struct {
 func (m *Mirror) Feed() *Feed {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	f := &Feed{mirror: m, wake: make(chan struct{}, 1), pending: m.state.Everything()}
+	f := &Feed{mirror: m, wake: make(chan struct{}, 1), pending: m.state.FullDelta()}
 	f.wake <- struct{}{}
 	m.feeds.Add(f)
 	return f

@@ -91,7 +91,7 @@ func (s *State) storedHome(job JobKey, id SlotID) *pb.Home {
 // currentHome returns the slot's record, brought up to date with its allocs.
 func (s *State) currentHome(job *Job, id SlotID) *pb.Home {
 	stored := s.storedHome(job.Key, id)
-	origin := job.Slots[id].Origin()
+	origin := job.Slots[id].LastStarted()
 	if origin == nil || id.Node != "" || s.dataAbandoned(origin) {
 		return stored
 	}
@@ -143,7 +143,7 @@ func (s *State) formerSlot(job *Job, id SlotID) (SlotID, bool) {
 	if len(homes) == 0 || !id.canHaveHomeRecord() || homes[id.Group][id.Index] != nil {
 		return SlotID{}, false
 	}
-	if origin := job.Slots[id].Origin(); origin != nil && origin.Assigned() {
+	if origin := job.Slots[id].LastStarted(); origin != nil && origin.Assigned() {
 		return SlotID{}, false
 	}
 	spec := job.Spec()
@@ -214,15 +214,15 @@ func (c *Change) AbandonData(id SlotID) {
 		if c.state.storedHome(c.Key, id) != nil {
 			c.Homes = append(c.Homes, HomeChange{Slot: id})
 		}
-		if origin := job.Slots[id].Origin(); origin != nil {
-			c.abandoned = append(c.abandoned, abandonment{alloc: RefOf(origin), change: record.Change})
+		if origin := job.Slots[id].LastStarted(); origin != nil {
+			c.abandoned = append(c.abandoned, abandonment{alloc: AllocRefOf(origin), change: record.Change})
 		}
 	}
-	c.Log(pb.Event_job, "%s abandons %s on node %s", job.SlotName(id), Volumes(home), home.Node)
+	c.Log(pb.Event_job, "%s abandons %s on node %s", job.SlotName(id), DescribeVolumes(home), home.Node)
 }
 
-// Volumes puts a home's volumes into words.
-func Volumes(home *pb.Home) string {
+// DescribeVolumes puts a home's volumes into words.
+func DescribeVolumes(home *pb.Home) string {
 	switch n := len(home.Volumes); n {
 	case 1:
 		return home.Volumes[0]
@@ -233,15 +233,15 @@ func Volumes(home *pb.Home) string {
 	}
 }
 
-// Data is one slot's data on a node.
-type Data struct {
+// SlotData is one slot's data on a node.
+type SlotData struct {
 	Job  JobKey
 	Slot SlotID
 	Home *pb.Home
 }
 
 // DataOn returns the data that a node holds, in order. Some may be of jobs that have been purged.
-func (s *State) DataOn(node string) []Data {
+func (s *State) DataOn(node string) []SlotData {
 	// A run's slots have no records, and a service's records lag behind its allocs.
 	candidates := Set[jobSlot]{}
 	maps.Copy(candidates, s.homesByNode[node])
@@ -255,13 +255,13 @@ func (s *State) DataOn(node string) []Data {
 		}
 	}
 
-	var found []Data
+	var found []SlotData
 	for at := range candidates {
 		if home := s.dataOf(at); home.GetNode() == node && s.HomeNode(home) != nil {
-			found = append(found, Data{Job: at.job, Slot: at.slot, Home: home})
+			found = append(found, SlotData{Job: at.job, Slot: at.slot, Home: home})
 		}
 	}
-	slices.SortFunc(found, func(a, b Data) int {
+	slices.SortFunc(found, func(a, b SlotData) int {
 		return cmp.Or(cmp.Compare(a.Job.String(), b.Job.String()), a.Slot.Compare(b.Slot))
 	})
 	return found
@@ -323,8 +323,8 @@ func (s *State) setHome(key *keyParts, record *pb.Home, _ int64, d *Delta) {
 	d.markSlot(at.job, at.slot)
 }
 
-// KeepHomes adds what HomeChanges returned to the change.
-func (c *Change) KeepHomes(changes []HomeChange) {
+// WriteHomes adds what HomeChanges returned to the change.
+func (c *Change) WriteHomes(changes []HomeChange) {
 	for _, change := range changes {
 		// A node that is removed meanwhile takes its homes with it, and must not be left with this one.
 		if change.Home != nil && c.state.Node(change.Home.Node) != nil {

@@ -20,8 +20,8 @@ type AllocRef struct {
 	statusRevision int64
 }
 
-// RefOf returns the reference to an alloc.
-func RefOf(a *Alloc) AllocRef {
+// AllocRefOf returns the reference to an alloc.
+func AllocRefOf(a *Alloc) AllocRef {
 	return AllocRef{ID: a.ID, intent: a.Intent, intentRevision: a.intentRevision, statusRevision: a.statusRevision}
 }
 
@@ -54,14 +54,14 @@ type Unknown struct {
 	Until time.Time
 }
 
-// Return records that an alloc's node is back. Verdict says why the alloc was kept, if its slot had another copy.
-type Return struct {
+// Reconnect records that an alloc's node is back. Verdict says why the alloc was kept, if its slot had another copy.
+type Reconnect struct {
 	Alloc   AllocRef
 	Verdict pb.Intent_Verdict
 }
 
-// Grant lets an alloc restart for a changed input.
-type Grant struct {
+// RestartGrant lets an alloc restart for a changed input.
+type RestartGrant struct {
 	Alloc  AllocRef
 	Number uint32 // of the InputRestart
 }
@@ -113,12 +113,12 @@ func (c *Change) addIntentsTo(t *txn) {
 		intent.UnknownUntil = pb.Time(u.Until)
 		intent.Verdict = pb.Intent_no_verdict
 	}
-	for _, r := range c.Return {
+	for _, r := range c.Reconnect {
 		intent := e.edit(r.Alloc)
 		intent.UnknownUntil = nil
 		intent.Verdict = r.Verdict
 	}
-	for _, g := range c.Grant {
+	for _, g := range c.GrantRestart {
 		e.edit(g.Alloc).RestartGranted = g.Number
 	}
 	for _, a := range c.abandoned {

@@ -19,8 +19,8 @@ type Job struct {
 	// Waiting explains the slots that have no alloc. Only the leader knows, and
 	// it is never stored.
 	Waiting []*pb.Waiting
-	// Touch rises with any change to the job or to what belongs to it.
-	Touch uint64
+	// Generation rises with any change to the job or to what belongs to it.
+	Generation uint64
 
 	runIndex
 	allocIndex
@@ -114,16 +114,16 @@ func (j *Job) VersionNumbers() []uint32 { return sortedKeys(j.Versions) }
 // Count returns how many of the job's allocs are in that state.
 func (j *Job) Count(state pb.Alloc_State) int { return j.stateCounts[state] }
 
-// Live returns how many of the job's allocs have not ended.
-func (j *Job) Live() int {
+// LiveCount returns how many of the job's allocs have not ended.
+func (j *Job) LiveCount() int {
 	return j.Count(pb.Alloc_pending) + j.Count(pb.Alloc_running) + j.Count(pb.Alloc_unknown)
 }
 
-// Stopping returns how many of the job's allocs are to stop, on nodes that can hear it.
-func (j *Job) Stopping() int { return j.stopping }
+// StoppingCount returns how many of the job's allocs are to stop, on nodes that can hear it.
+func (j *Job) StoppingCount() int { return j.stopping }
 
-// HasPriority reports whether one of the job's wanted allocs has at most that priority.
-func (j *Job) HasPriority(limit int) bool { return j.priorities.anyAtMost(limit) }
+// HasPriorityAtMost reports whether one of the job's wanted allocs has at most that priority.
+func (j *Job) HasPriorityAtMost(limit int) bool { return j.priorities.anyAtMost(limit) }
 
-// Copies returns how many wanted allocs of a group each node has. The caller must not change the map.
-func (j *Job) Copies(group string) map[string]int { return j.copies[group] }
+// CopiesByNode returns how many wanted allocs of a group each node has. The caller must not change the map.
+func (j *Job) CopiesByNode(group string) map[string]int { return j.copies[group] }

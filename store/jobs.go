@@ -83,7 +83,7 @@ func (s *State) jobChanged(j *Job, d *Delta) {
 
 func (s *State) nextGeneration(j *Job) {
 	s.generation++
-	j.Touch = s.generation
+	j.Generation = s.generation
 }
 
 func (s *State) setJobRecord(key *keyParts, record *pb.JobRecord, revision int64, d *Delta) {

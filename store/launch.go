@@ -197,7 +197,7 @@ func (c *Change) Trigger(run *pb.Run) (pb.Receipt_Effect, error) {
 // Cancel has a live run end.
 func (c *Change) Cancel(r *Run) (pb.Receipt_Effect, error) {
 	c.receiptRun = r.Id
-	beingCancelled := r.Live() && r.Cancelled() != ""
+	beingCancelled := r.Live() && r.CancelCause() != ""
 	if beingCancelled || r.State == pb.Run_cancelled {
 		return pb.Receipt_cancelled, nil
 	}

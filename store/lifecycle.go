@@ -32,9 +32,9 @@ func refuse(format string, args ...any) (pb.Receipt_Effect, error) {
 	return pb.Receipt_no_effect, refusef(format, args...)
 }
 
-// Once calls apply unless the request with that id has already taken effect, and
+// ApplyOnce calls apply unless the request with that id has already taken effect, and
 // returns the request's receipt either way.
-func (c *Change) Once(request string, apply func() (pb.Receipt_Effect, error)) (*pb.Receipt, error) {
+func (c *Change) ApplyOnce(request string, apply func() (pb.Receipt_Effect, error)) (*pb.Receipt, error) {
 	if c.job != nil {
 		for _, receipt := range c.job.Record.Receipts {
 			if receipt.Request == request {
@@ -307,7 +307,7 @@ func (c *Change) StopAlloc(a *Alloc, abandonData bool) (pb.Receipt_Effect, error
 	}
 
 	c.editRecord() // which fails a plan that was made without this
-	c.Stop = append(c.Stop, Stop{Alloc: RefOf(a), Why: why})
+	c.Stop = append(c.Stop, Stop{Alloc: AllocRefOf(a), Why: why})
 	c.Log(pb.Event_alloc, "ending %s on %s: %s", c.job.SlotName(slot), a.Placed.Node, StopCause(why, a.Placed.Node))
 	return pb.Receipt_alloc_stopped, nil
 }
@@ -321,7 +321,7 @@ func (c *Change) checkCanGoHome(a *Alloc, home *pb.Home) error {
 	}
 	return refusef("%s could not start again, as %s is on node %s, which %s, "+
 		"or start it elsewhere without its data with `muster alloc stop %.8s --abandon-data`",
-		c.job.SlotName(a.Slot()), Volumes(home), home.Node, obstacle, a.ID)
+		c.job.SlotName(a.Slot()), DescribeVolumes(home), home.Node, obstacle, a.ID)
 }
 
 // Restart replaces the job's allocs by its update policy, without canaries.

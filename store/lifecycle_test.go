@@ -133,9 +133,9 @@ func TestAnyLifeOfJobsWithOverlappingNamesAgreesWithAModel(t *testing.T) {
 			c := m.Change(rapid.SampledFrom(overlapping).Draw(t, "job"), now, "tester")
 			refused, err := randomStep(t, c, jobs)
 			_, isRefusal := errors.AsType[Refusal](err)
-			wroteAnyway := refused && c.Size() > 0
+			wroteAnyway := refused && c.KeyCount() > 0
 			if isRefusal != refused || wroteAnyway {
-				t.Fatalf("got %v and %d writes, where the model refuses: %t", err, c.Size(), refused)
+				t.Fatalf("got %v and %d writes, where the model refuses: %t", err, c.KeyCount(), refused)
 			}
 			err = m.Commit(c)
 			if jobs[c.Key] != nil {
@@ -166,7 +166,7 @@ func TestARepeatedRequestTakesEffectOnce(t *testing.T) {
 		count, want uint32
 	}{{"first", 1, 0}, {"second", 2, 1}, {"first", 1, 0}, {"third", 1, 2}} {
 		c := m.Change(web, time.Now(), "tester")
-		receipt, err := c.Once(step.request, func() (pb.Receipt_Effect, error) {
+		receipt, err := c.ApplyOnce(step.request, func() (pb.Receipt_Effect, error) {
 			return c.Submit("id", specOf(web, step.count), nil)
 		})
 		err = errors.Join(err, m.Commit(c))

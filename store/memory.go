@@ -42,16 +42,16 @@ func (m *Memory) EditNodes(now time.Time, edits map[string]NodeEdit) error {
 }
 
 // PutStatuses is Store.PutStatuses.
-func (m *Memory) PutStatuses(reports []Report) error {
+func (m *Memory) PutStatuses(reports []StatusReport) error {
 	var t txn
 	m.putStatuses(&t, reports)
 	return m.commit(&t)
 }
 
 // RemoveNode is Store.RemoveNode.
-func (m *Memory) RemoveNode(name string, now time.Time, how Removal) error {
+func (m *Memory) RemoveNode(name string, now time.Time, how RemovalOptions) error {
 	var t txn
-	if err := m.removeNode(&t, name, Act{Time: now}, how); err != nil {
+	if err := m.removeNode(&t, name, Attribution{Time: now}, how); err != nil {
 		return err
 	}
 	return m.commit(&t)
@@ -60,7 +60,7 @@ func (m *Memory) RemoveNode(name string, now time.Time, how Removal) error {
 // UpdateSettings is Store.UpdateSettings.
 func (m *Memory) UpdateSettings(changed *pb.Settings) error {
 	var t txn
-	m.updateSettings(&t, Act{Time: time.Unix(0, 0)}, changed)
+	m.updateSettings(&t, Attribution{Time: time.Unix(0, 0)}, changed)
 	return m.commit(&t)
 }
 
@@ -85,15 +85,15 @@ func (m *Memory) Take() *Delta {
 	return delta
 }
 
-// Share is Take with a second reader, for whom the changes also pile up in pending.
-func (m *Memory) Share(pending *Delta) *Delta {
+// TakeShared is Take with a second reader, for whom the changes also pile up in pending.
+func (m *Memory) TakeShared(pending *Delta) *Delta {
 	pending.merge(m.delta)
 	return m.Take()
 }
 
-// Delay holds back the one transaction that write makes, and returns the function
+// Prepare holds back the one transaction that write makes, and returns the function
 // that applies it. Like a Store's, it is fenced by the leader key as that is now.
-func (m *Memory) Delay(write func() error) (apply func() error) {
+func (m *Memory) Prepare(write func() error) (apply func() error) {
 	t, fence := &txn{}, m.leaderRevision
 	m.captured = t
 	t.err = write()

@@ -13,15 +13,15 @@ type Node struct {
 	// Online says that the node has a live session. Only the leader knows, and
 	// it is never stored.
 	Online bool
-	// Live is the node's assignment set, by id.
-	Live map[string]*Alloc
+	// Assigned is the node's assignment set, by id.
+	Assigned map[string]*Alloc
 	// Used sums the wanted allocs and the orphans. One that was told to stop is not
 	// counted, because the agent holds a newcomer back until the room is really free.
 	Used Usage
-	// Sizes counts the wanted allocs, so that what could be evicted is known
+	// SizeClasses counts the wanted allocs, so that what could be evicted is known
 	// without looking at them.
-	Sizes  map[Size]int
-	Events []Event
+	SizeClasses map[SizeClass]int
+	Events      []Event
 
 	revision int64 // at which Record was written
 	movable  int   // assigned allocs that are not of system jobs
@@ -42,8 +42,8 @@ type Usage struct {
 	Cores  int64
 }
 
-// Size is all that matters of an alloc when one is chosen to be evicted.
-type Size struct {
+// SizeClass is all that matters of an alloc when one is chosen to be evicted.
+type SizeClass struct {
 	Priority int
 	Usage
 }
@@ -82,8 +82,8 @@ func (n *Node) Free() Usage { return n.Capacity().Plus(-1, n.Used) }
 // Ready reports whether the leader has heard from the node within its timeout.
 func (n *Node) Ready() bool { return n.Record.State == pb.NodeRecord_ready }
 
-// Described reports whether the node has said what it offers. One that has only just joined has not.
-func (n *Node) Described() bool { return n.Record.Info.GetTimeout() != nil }
+// HasInfo reports whether the node has said what it offers. One that has only just joined has not.
+func (n *Node) HasInfo() bool { return n.Record.Info.GetTimeout() != nil }
 
 // PortHolders returns the node's wanted allocs that hold the port.
 func (n *Node) PortHolders(port uint32) []*Alloc { return n.ports[port] }
@@ -91,8 +91,8 @@ func (n *Node) PortHolders(port uint32) []*Alloc { return n.ports[port] }
 // PortsHeld returns how many ports the node's wanted allocs hold.
 func (n *Node) PortsHeld() int { return len(n.ports) }
 
-// Vacated reports whether the node is set to drain, and all but its system jobs have left.
-func (n *Node) Vacated() bool { return n.Record.Drain != nil && n.movable == 0 }
+// Drained reports whether the node is set to drain, and all but its system jobs have left.
+func (n *Node) Drained() bool { return n.Record.Drain != nil && n.movable == 0 }
 
 // closedToWork reports whether a person has cordoned or drained the node.
 func (n *Node) closedToWork() bool { return n.Record.Drain != nil || n.Record.Cordoned }
@@ -104,13 +104,13 @@ func (n *Node) countAssigned(a *Alloc, sign int) {
 	} else {
 		n.removeAssigned(a)
 	}
-	if !a.Resident() {
+	if !a.IsSystem() {
 		n.movable += sign
 	}
 }
 
 func (n *Node) addAssigned(a *Alloc) {
-	n.Live[a.ID] = a
+	n.Assigned[a.ID] = a
 	n.changeSeq++
 	a.changeSeq = n.changeSeq
 
@@ -122,7 +122,7 @@ func (n *Node) addAssigned(a *Alloc) {
 }
 
 func (n *Node) removeAssigned(a *Alloc) {
-	delete(n.Live, a.ID)
+	delete(n.Assigned, a.ID)
 	if a.older != nil {
 		a.older.newer = a.newer
 	}
@@ -137,7 +137,7 @@ func (n *Node) removeAssigned(a *Alloc) {
 // countWanted adds an alloc's room and ports to the node's (sign = +1) or takes them out (sign = -1).
 func (n *Node) countWanted(a *Alloc, sign int) {
 	n.Used = n.Used.Plus(int64(sign), a.Usage())
-	addCount(n.Sizes, a.Size(), sign)
+	addCount(n.SizeClasses, a.SizeClass(), sign)
 	for _, port := range a.Placed.Ports {
 		if sign > 0 {
 			n.ports[port] = append(n.ports[port], a)

@@ -48,11 +48,11 @@ func compareNodeIDs(a, b nodeID) int {
 	return cmp.Or(strings.Compare(a.id, b.id), strings.Compare(a.name, b.name))
 }
 
-// LiveOn returns a node's assignment set, by id, even if the node has no record
+// AssignedTo returns a node's assignment set, by id, even if the node has no record
 // any more. The caller must not change the map.
-func (s *State) LiveOn(node string) map[string]*Alloc {
+func (s *State) AssignedTo(node string) map[string]*Alloc {
 	if n := s.nodes[node]; n != nil {
-		return n.Live
+		return n.Assigned
 	}
 	return nil
 }
@@ -86,7 +86,7 @@ func (s *State) OrphanedRun(job JobKey) bool { return s.Orphaned(job, SlotID{}) 
 func (s *State) nodeEntry(name string) *Node {
 	n := s.nodes[name]
 	if n == nil {
-		n = &Node{Name: name, Live: map[string]*Alloc{}, Sizes: map[Size]int{}, ports: map[uint32][]*Alloc{}}
+		n = &Node{Name: name, Assigned: map[string]*Alloc{}, SizeClasses: map[SizeClass]int{}, ports: map[uint32][]*Alloc{}}
 		s.nodes[name] = n
 	}
 	return n
@@ -94,7 +94,7 @@ func (s *State) nodeEntry(name string) *Node {
 
 // dropNodeIfEmpty forgets a node that has been removed, once nothing is left on it.
 func (s *State) dropNodeIfEmpty(n *Node) {
-	if n.Record == nil && len(n.Live) == 0 && len(n.Events) == 0 {
+	if n.Record == nil && len(n.Assigned) == 0 && len(n.Events) == 0 {
 		delete(s.nodes, n.Name)
 	}
 }

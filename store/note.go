@@ -15,16 +15,16 @@ func NoteOnline(online bool, nodes ...string) Note {
 	}
 }
 
-// NoteUnheard says that allocs were not acknowledged in time. Their nodes go
+// NoteUnacknowledged says that allocs were not acknowledged in time. Their nodes go
 // offline with that, or the work would go straight back to them.
-func NoteUnheard(ids ...string) Note {
+func NoteUnacknowledged(ids ...string) Note {
 	return func(s *State, d *Delta) {
 		for _, id := range ids {
 			a := s.Alloc(id)
 			if a == nil || a.Status != nil {
 				continue
 			}
-			a.Unheard = true
+			a.Unacknowledged = true
 			s.setOnline(a.Placed.Node, false, d)
 			d.markSlot(a.Job.Key, a.Slot())
 		}
@@ -52,8 +52,8 @@ func (s *State) setOnline(node string, online bool, d *Delta) {
 func (s *State) forgetNotes() {
 	for _, n := range s.nodes {
 		n.Online = false
-		for _, a := range n.Live {
-			a.Unheard = false
+		for _, a := range n.Assigned {
+			a.Unacknowledged = false
 		}
 	}
 	for _, j := range s.jobs {

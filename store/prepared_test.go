@@ -28,7 +28,7 @@ func failPlan(t *testing.T, st *Store) {
 }
 
 func testStalePlan(t *testing.T, st *Store) {
-	st.reservation.timeout = expect.Patience
+	st.reservation.timeout = expect.Timeout
 	failPlan(t, st)
 
 	var receipt *pb.Receipt

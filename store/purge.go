@@ -33,7 +33,7 @@ func (c *Change) PurgeJob(abandonData bool) (pb.Receipt_Effect, error) {
 	c.allocsAsOf = c.state.Revision
 	for _, id := range slices.SortedFunc(maps.Keys(c.job.Slots), SlotID.Compare) {
 		if !abandonData {
-			c.KeepHomes(c.state.HomeChanges(c.job, id))
+			c.WriteHomes(c.state.HomeChanges(c.job, id))
 		}
 		for _, a := range c.job.Slots[id].Allocs {
 			mayRun := a.Assigned() && a.Started() && c.state.Node(a.Placed.Node) != nil

@@ -33,9 +33,9 @@ type quota struct {
 	flush func()
 }
 
-// Limit gives the store a quota, in bytes, and must come before any write.
+// SetQuota gives the store a quota, in bytes, and must come before any write.
 // inUse returns the database's size as of its last flush, and flush forces one.
-func (s *Store) Limit(bytes int64, inUse func() int64, flush func()) {
+func (s *Store) SetQuota(bytes int64, inUse func() int64, flush func()) {
 	s.quota = quota{bytes: bytes, inUse: inUse, flush: flush}
 }
 

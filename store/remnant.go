@@ -56,13 +56,13 @@ func (s *State) remnantsOn(node string) []*Remnant {
 	return found
 }
 
-// Vanished returns a report of the end of each of a node's remnants that is not
+// EndedRemnants returns a report of the end of each of a node's remnants that is not
 // among the live allocs with which the node has opened its session.
-func (s *State) Vanished(node string, live Set[string]) []Report {
-	var reports []Report
+func (s *State) EndedRemnants(node string, live Set[string]) []StatusReport {
+	var reports []StatusReport
 	for _, r := range s.remnantsOn(node) {
 		if !live.Has(r.ID) {
-			reports = append(reports, Report{Node: node, Alloc: r.ID, Status: &pb.Status{State: pb.Status_stopped}})
+			reports = append(reports, StatusReport{Node: node, Alloc: r.ID, Status: &pb.Status{State: pb.Status_stopped}})
 		}
 	}
 	return reports

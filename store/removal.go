@@ -11,8 +11,8 @@ import (
 
 // This file takes a node out of the cluster.
 
-// CertificateLimit is the longest that a node's certificate may last, and so how long its removal is remembered.
-const CertificateLimit = 366 * 24 * time.Hour
+// MaxCertificateTTL is the longest that a node's certificate may last, and so how long its removal is remembered.
+const MaxCertificateTTL = 366 * 24 * time.Hour
 
 const (
 	// maxDataNamed is how many slots' data a refusal names.
@@ -24,16 +24,16 @@ const (
 	maxRemovalsDropped = 100
 )
 
-// Removal says what a person who removes a node is willing to give up.
-type Removal struct {
+// RemovalOptions says what a person who removes a node is willing to give up.
+type RemovalOptions struct {
 	// Force gives up the allocs that the node may be running.
 	Force bool
 	// AbandonData lets the slots whose data it holds start elsewhere.
 	AbandonData bool
 }
 
-// Removed returns the removal of the node with that id, or nil.
-func (s *State) Removed(id string) *pb.Removal { return s.removals[id] }
+// NodeRemoval returns the removal of the node with that id, or nil.
+func (s *State) NodeRemoval(id string) *pb.Removal { return s.removals[id] }
 
 func (s *State) setRemoval(key *keyParts, record *pb.Removal, _ int64, _ *Delta) {
 	setOrDelete(s.removals, key.id, record)
@@ -50,7 +50,7 @@ func (s *State) removedSince(name string, since time.Time) bool {
 }
 
 // CheckRemoval refuses to give up more with a node than the removal says.
-func (s *State) CheckRemoval(n *Node, how Removal) error {
+func (s *State) CheckRemoval(n *Node, how RemovalOptions) error {
 	if data := s.DataOn(n.Name); len(data) > 0 && !how.AbandonData {
 		keep := "Keep the node"
 		if n.closedToWork() {
@@ -74,7 +74,7 @@ func (s *State) CheckRemoval(n *Node, how Removal) error {
 // mayBeRunning counts the allocs that removing a node would give up.
 func (s *State) mayBeRunning(n *Node) int {
 	count := len(n.Record.Orphans) + len(s.remnantsOn(n.Name))
-	for _, a := range n.Live {
+	for _, a := range n.Assigned {
 		holdsBackSuccessor := a.Group().Exclusive() && a.Placed.Run == ""
 		if !a.Ended() || holdsBackSuccessor {
 			count++
@@ -84,14 +84,14 @@ func (s *State) mayBeRunning(n *Node) int {
 }
 
 // DescribeData names the data of a few slots, and counts the rest.
-func (s *State) DescribeData(data []Data) string {
+func (s *State) DescribeData(data []SlotData) string {
 	var parts []string
 	for _, d := range data[:min(len(data), maxDataNamed)] {
 		owner := "the purged job " + d.Job.Name
 		if job := s.Job(d.Job); job != nil {
 			owner = job.SlotName(d.Slot)
 		}
-		parts = append(parts, fmt.Sprintf("%s of %s", Volumes(d.Home), owner))
+		parts = append(parts, fmt.Sprintf("%s of %s", DescribeVolumes(d.Home), owner))
 	}
 	if more := len(data) - maxDataNamed; more > 0 {
 		parts = append(parts, fmt.Sprintf("and the data of %d more", more))
@@ -102,14 +102,14 @@ func (s *State) DescribeData(data []Data) string {
 // RemoveNode deletes a node's record and all that belongs to it, and records that its certificate is void.
 // The answer is remembered for a retry of the request.
 func (s *Store) RemoveNode(
-	ctx context.Context, name string, act Act, how Removal, request RequestID, answer *pb.RemoveNodeResponse,
+	ctx context.Context, name string, act Attribution, how RemovalOptions, request RequestID, answer *pb.RemoveNodeResponse,
 ) error {
 	return s.updateOnce(ctx, nodeKey(name), request, answer, func(state *State, t *txn) error {
 		return state.removeNode(t, name, act, how)
 	})
 }
 
-func (s *State) removeNode(t *txn, name string, act Act, how Removal) error {
+func (s *State) removeNode(t *txn, name string, act Attribution, how RemovalOptions) error {
 	n := s.Node(name)
 	if n == nil {
 		return nil
@@ -132,9 +132,9 @@ func (s *State) removeNode(t *txn, name string, act Act, how Removal) error {
 }
 
 // deleteNode deletes a node's records and remnants, but not its homes, and records the removal.
-func (s *State) deleteNode(t *txn, n *Node, act Act) {
+func (s *State) deleteNode(t *txn, n *Node, act Attribution) {
 	for id, old := range s.removals {
-		if len(t.writes) < maxRemovalsDropped && act.Time.Sub(old.Time.AsTime()) > CertificateLimit {
+		if len(t.writes) < maxRemovalsDropped && act.Time.Sub(old.Time.AsTime()) > MaxCertificateTTL {
 			t.delete(removalKind.key(keyParts{id: id}))
 		}
 	}

@@ -47,7 +47,7 @@ func TestARemovedNodeLeavesNothingInTheState(t *testing.T) {
 			_, err := c.PurgeJob(false)
 			return errors.Join(err, m.Commit(c))
 		}
-		remove := func() error { return m.RemoveNode("a", time.Now(), Removal{Force: true}) }
+		remove := func() error { return m.RemoveNode("a", time.Now(), RemovalOptions{Force: true}) }
 		if !purgeFirst {
 			purge, remove = remove, purge
 		}

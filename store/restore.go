@@ -19,11 +19,11 @@ const (
 	maxSealWeight         = 1000
 )
 
-// TakeStock is the first thing that the leader of a restored cluster does. It
+// FinishRestore is the first thing that the leader of a restored cluster does. It
 // does nothing in any other cluster, and goes on where it was cut short. The
 // world has moved on from the restored state, so whatever might have run since is
 // never started. self and selfID are the leader's node.
-func (s *Store) TakeStock(self, selfID string, now time.Time) error {
+func (s *Store) FinishRestore(self, selfID string, now time.Time) error {
 	var cluster *pb.ClusterRecord
 	var seals []*Change
 	var nodes []string
@@ -64,10 +64,10 @@ func (s *Store) TakeStock(self, selfID string, now time.Time) error {
 		if n := state.Node(self); n != nil && n.Record.Id != selfID {
 			// This machine takes the name of one that is gone. The old one's
 			// homes stay, so that no slot mistakes this disk for that one.
-			state.deleteNode(t, n, Act{Time: now})
+			state.deleteNode(t, n, Attribution{Time: now})
 		}
 		t.put(clusterKey, cluster)
-		state.logCluster(t, Act{Time: now.Add(time.Millisecond)}, "restored on node %s", self)
+		state.logCluster(t, Attribution{Time: now.Add(time.Millisecond)}, "restored on node %s", self)
 		return nil
 	})
 }
@@ -93,7 +93,7 @@ func (s *State) sealRuns(job *Job, now time.Time) []*Change {
 	var changes []*Change
 	if job.Spec().After != nil {
 		c := s.Change(job.Key, now, "")
-		c.Answer(s.Revision)
+		c.MarkAfterHandled(s.Revision)
 		changes = append(changes, c)
 	}
 

@@ -21,8 +21,8 @@ type Run struct {
 // exists holds also if the record has been written again since. State.Run returns the newest.
 func (r *Run) exists() bool { return r.Job.runsByID[r.Id] != nil }
 
-// Cancelled returns why a live run is to end, or "" if it is not.
-func (r *Run) Cancelled() string {
+// CancelCause returns why a live run is to end, or "" if it is not.
+func (r *Run) CancelCause() string {
 	if schedule := r.Job.Schedule; r.Cause == "" && r.Number <= schedule.GetCancelThrough() {
 		return schedule.CancelCause
 	}

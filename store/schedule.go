@@ -17,8 +17,8 @@ import (
 // one. So a due time may wrongly count as spent, but never the other way round.
 const maxSpentSpans = 8
 
-// Spent returns the spans of time whose due times have had their runs, oldest first.
-func (j *Job) Spent() []*pb.TimeSpan { return spentOf(j.Schedule) }
+// SpentSpans returns the spans of time whose due times have had their runs, oldest first.
+func (j *Job) SpentSpans() []*pb.TimeSpan { return spentOf(j.Schedule) }
 
 // spentOf returns a record's spent spans. One that lists none has spent all that it has settled.
 func spentOf(s *pb.ScheduleRecord) []*pb.TimeSpan {
@@ -57,12 +57,12 @@ func (c *Change) scheduleFromNow(spec *pb.JobSpec) {
 	s.Skipping = false
 }
 
-// Settle moves the schedule on to a time, past due times that get no run.
-func (c *Change) Settle(to time.Time) { c.editSchedule().Settled = pb.Time(to) }
+// MarkSettled moves the schedule on to a time, past due times that get no run.
+func (c *Change) MarkSettled(to time.Time) { c.editSchedule().Settled = pb.Time(to) }
 
-// Spend moves the schedule on from one time to a later one, past due times that are never to run again.
-func (c *Change) Spend(from, to time.Time) {
-	c.Settle(to)
+// MarkSpent moves the schedule on from one time to a later one, past due times that are never to run again.
+func (c *Change) MarkSpent(from, to time.Time) {
+	c.MarkSettled(to)
 	for _, span := range c.Schedule.Spent {
 		if span.End.AsTime().Equal(from) {
 			span.End = pb.Time(to)
@@ -72,10 +72,10 @@ func (c *Change) Spend(from, to time.Time) {
 	c.addSpent(from.Add(time.Millisecond), to)
 }
 
-// Unspend takes back the last due time, whose run was called off before it began.
-func (c *Change) Unspend(due time.Time) {
+// UnmarkSpent takes back the last due time, whose run was called off before it began.
+func (c *Change) UnmarkSpent(due time.Time) {
 	before := due.Add(-time.Millisecond)
-	c.Settle(before)
+	c.MarkSettled(before)
 	for _, span := range c.Schedule.Spent {
 		if span.End.AsTime().Equal(due) {
 			span.End = pb.Time(before)
@@ -83,10 +83,10 @@ func (c *Change) Unspend(due time.Time) {
 	}
 }
 
-// Rewind sets the schedule back, because the clock has gone back. A span marks
+// RewindSchedule sets the schedule back, because the clock has gone back. A span marks
 // how far the schedule had come. If it is the clock's new time that is wrong,
 // its correction then brings no runs for the past.
-func (c *Change) Rewind(to time.Time) {
+func (c *Change) RewindSchedule(to time.Time) {
 	s := c.editSchedule()
 	settled := s.Settled.AsTime()
 	spentUntil := s.Spent[len(s.Spent)-1].End.AsTime()
@@ -94,7 +94,7 @@ func (c *Change) Rewind(to time.Time) {
 		mark := settled.Add(time.Millisecond)
 		c.addSpent(mark, mark)
 	}
-	c.Settle(to)
+	c.MarkSettled(to)
 }
 
 func (c *Change) addSpent(start, end time.Time) {
@@ -107,8 +107,8 @@ func (c *Change) addSpent(start, end time.Time) {
 	}
 }
 
-// Answer records that the job's after block has been applied to the runs of other jobs that ended up to a revision.
-func (c *Change) Answer(revision int64) { c.editSchedule().AfterRevision = revision }
+// MarkAfterHandled records that the job's after block has been applied to the runs of other jobs that ended up to a revision.
+func (c *Change) MarkAfterHandled(revision int64) { c.editSchedule().AfterRevision = revision }
 
 // ReportOverdue logs a run that has not started, and sends the webhooks of a failure. Runs are reported in order.
 func (c *Change) ReportOverdue(r *Run, cause string) {

@@ -52,14 +52,14 @@ func (s *State) setSettings(_ *keyParts, record *pb.Settings, revision int64, d 
 }
 
 // UpdateSettings writes the settings that are set in changed.
-func (s *Store) UpdateSettings(ctx context.Context, act Act, changed *pb.Settings) error {
+func (s *Store) UpdateSettings(ctx context.Context, act Attribution, changed *pb.Settings) error {
 	return s.update(ctx, func(state *State, t *txn) error {
 		state.updateSettings(t, act, changed)
 		return nil
 	})
 }
 
-func (s *State) updateSettings(t *txn, act Act, changed *pb.Settings) {
+func (s *State) updateSettings(t *txn, act Attribution, changed *pb.Settings) {
 	settings := &pb.Settings{}
 	proto.Merge(settings, s.Settings)
 	if changed.ReplaceMemberAfter != nil {

@@ -61,8 +61,8 @@ func (s *Slot) Last() *Alloc {
 	return s.Allocs[len(s.Allocs)-1]
 }
 
-// Origin returns the newest alloc that may have started, and so may have left data on its node, or nil.
-func (s *Slot) Origin() *Alloc {
+// LastStarted returns the newest alloc that may have started, and so may have left data on its node, or nil.
+func (s *Slot) LastStarted() *Alloc {
 	if s == nil {
 		return nil
 	}

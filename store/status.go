@@ -8,8 +8,8 @@ import (
 	"muster/pb"
 )
 
-// Report is what a node says of one alloc.
-type Report struct {
+// StatusReport is what a node says of one alloc.
+type StatusReport struct {
 	Node   string
 	Alloc  string
 	Status *pb.Status
@@ -20,14 +20,14 @@ type Report struct {
 // alloc's end, or is about an alloc that is gone or is another node's. A claim
 // is granted only while the alloc is wanted, and then for good. The end of a
 // remnant deletes it.
-func (s *Store) PutStatuses(reports []Report) error {
+func (s *Store) PutStatuses(reports []StatusReport) error {
 	return s.update(s.ctx, func(state *State, t *txn) error {
 		state.putStatuses(t, reports)
 		return nil
 	})
 }
 
-func (s *State) putStatuses(t *txn, reports []Report) {
+func (s *State) putStatuses(t *txn, reports []StatusReport) {
 	seen := Set[string]{}
 	for _, r := range slices.Backward(reports) {
 		if remnant := s.remnants[r.Alloc]; remnant != nil && remnant.Node == r.Node && r.Status.Ended() {

@@ -36,8 +36,8 @@ var (
 // leader key that began the leadership, and returns once the mirror shows it.
 type Store struct {
 	*Mirror
-	// Committed, if it is set before the first write, is called with how long each transaction took.
-	Committed func(time.Duration)
+	// OnCommit, if it is set before the first write, is called with how long each transaction took.
+	OnCommit func(time.Duration)
 
 	fence  int64           // the revision at which this leader wrote the leader key
 	ctx    context.Context // ends with the leadership
@@ -50,11 +50,11 @@ type Store struct {
 	requests    *requestLog // nil until it is first needed
 }
 
-// Claim begins a leadership, which lasts until ctx ends at the latest. It writes
+// Lead begins a leadership, which lasts until ctx ends at the latest. It writes
 // the leader key, which fences off every earlier leader, and returns when the
 // mirror has caught up with that write. The cluster's first leader also writes
 // the format and the cluster's id. The timeout is for that one write.
-func Claim(ctx context.Context, m *Mirror, leader *pb.LeaderRecord, clusterID string, timeout time.Duration) (*Store, error) {
+func Lead(ctx context.Context, m *Mirror, leader *pb.LeaderRecord, clusterID string, timeout time.Duration) (*Store, error) {
 	var bootstrap, takeOver txn
 	bootstrap.putText(formatKey, strconv.Itoa(Format))
 	bootstrap.put(clusterKey, &pb.ClusterRecord{Id: clusterID})
@@ -82,8 +82,8 @@ func Claim(ctx context.Context, m *Mirror, leader *pb.LeaderRecord, clusterID st
 	return s, nil
 }
 
-// Term returns a context that ends with the leadership, when the Store can write no more.
-func (s *Store) Term() context.Context { return s.ctx }
+// Context returns a context that ends with the leadership, when the Store can write no more.
+func (s *Store) Context() context.Context { return s.ctx }
 
 // Resign ends the leadership.
 func (s *Store) Resign() { s.cancel(ErrDeposed) }
@@ -96,9 +96,9 @@ func (s *Store) AwaitSuccessor() error {
 	return cmp.Or(err, ErrDeposed)
 }
 
-// Confirm checks with a quorum that this is still the leader, so that what is
+// ConfirmLeadership checks with a quorum that this is still the leader, so that what is
 // read from the mirror afterwards is current.
-func (s *Store) Confirm(ctx context.Context) error {
+func (s *Store) ConfirmLeadership(ctx context.Context) error {
 	response, err := s.client.Get(ctx, leaderKey)
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrDeposed, err)
@@ -126,9 +126,9 @@ func (s *Store) send(t *txn) error {
 			return err
 		}
 	}
-	if s.Committed != nil {
+	if s.OnCommit != nil {
 		began := time.Now()
-		defer func() { s.Committed(time.Since(began)) }()
+		defer func() { s.OnCommit(time.Since(began)) }()
 	}
 
 	fence := clientv3.Compare(clientv3.ModRevision(leaderKey), "=", s.fence)

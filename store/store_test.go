@@ -53,7 +53,7 @@ func lead(t testing.TB, client *clientv3.Client, node string) *Store {
 	var following sync.WaitGroup
 	following.Go(func() { _ = m.Run(t.Context()) })
 	t.Cleanup(following.Wait)
-	st, err := Claim(t.Context(), m, &pb.LeaderRecord{Node: node}, "cluster", expect.Patience)
+	st, err := Lead(t.Context(), m, &pb.LeaderRecord{Node: node}, "cluster", expect.Timeout)
 	expect.NoError(t, err)
 	return st
 }
@@ -66,7 +66,7 @@ func specOf(key JobKey, count uint32) *pb.JobSpec {
 func submit(st *Store, key JobKey, count uint32) (receipt *pb.Receipt, err error) {
 	err = st.ChangeJob(func(s *State) (c *Change, err error) {
 		c = s.Change(key, time.Now(), "tester")
-		receipt, err = c.Once("", func() (pb.Receipt_Effect, error) { return c.Submit("id", specOf(key, count), nil) })
+		receipt, err = c.ApplyOnce("", func() (pb.Receipt_Effect, error) { return c.Submit("id", specOf(key, count), nil) })
 		return c, err
 	})
 	return receipt, err
@@ -90,8 +90,8 @@ func place(st *Store, ids ...string) error {
 }
 
 // claimOf returns the report in which node a asks to start an alloc.
-func claimOf(alloc string) []Report {
-	return []Report{{Node: "a", Alloc: alloc, Status: &pb.Status{Claimed: true}}}
+func claimOf(alloc string) []StatusReport {
+	return []StatusReport{{Node: "a", Alloc: alloc, Status: &pb.Status{Claimed: true}}}
 }
 
 func revisionOf(t *testing.T, client *clientv3.Client) int64 {
@@ -107,12 +107,12 @@ func TestADeposedLeadersWriteIsRejected(t *testing.T) {
 	for name, write := range map[string]func(*Store) error{
 		"a placement": func(st *Store) error { return place(st, "late") },
 		"a status":    func(st *Store) error { return st.PutStatuses(claimOf("1")) },
-		"a setting":   func(st *Store) error { return st.UpdateSettings(t.Context(), Act{}, &pb.Settings{KeepRuns: 1}) },
+		"a setting":   func(st *Store) error { return st.UpdateSettings(t.Context(), Attribution{}, &pb.Settings{KeepRuns: 1}) },
 		"a submit": func(st *Store) error {
 			_, err := submit(st, web, 2)
 			return err
 		},
-		"a read": func(st *Store) error { return st.Confirm(t.Context()) },
+		"a read": func(st *Store) error { return st.ConfirmLeadership(t.Context()) },
 	} {
 		old := lead(t, client, "old")
 		_, err := submit(old, web, 1)
@@ -120,8 +120,8 @@ func TestADeposedLeadersWriteIsRejected(t *testing.T) {
 		lead(t, client, "new")
 
 		before := revisionOf(t, client)
-		if err := write(old); !errors.Is(err, ErrDeposed) || old.Term().Err() == nil {
-			t.Errorf("%s gave %v, and the leadership has ended with %v", name, err, old.Term().Err())
+		if err := write(old); !errors.Is(err, ErrDeposed) || old.Context().Err() == nil {
+			t.Errorf("%s gave %v, and the leadership has ended with %v", name, err, old.Context().Err())
 		}
 		if revisionOf(t, client) != before {
 			t.Errorf("%s was applied", name)
@@ -160,7 +160,7 @@ func TestAPlanThatNamesACollectedAllocAppliesNothing(t *testing.T) {
 	_, err := submit(st, web, 2)
 	expect.NoError(t, errors.Join(err, place(st, "1", "2")))
 	plan := draft(st, web, func(s *State, c *Change) {
-		c.Stop = []Stop{{Alloc: RefOf(s.Alloc("1")), Why: pb.Intent_replaced}, {Alloc: RefOf(s.Alloc("2")), Why: pb.Intent_replaced}}
+		c.Stop = []Stop{{Alloc: AllocRefOf(s.Alloc("1")), Why: pb.Intent_replaced}, {Alloc: AllocRefOf(s.Alloc("2")), Why: pb.Intent_replaced}}
 		c.Place = []Placement{{Alloc: "3", Placed: &pb.Placed{Group: "app", Node: "a"}}}
 	})
 	expect.NoError(t, st.Commit(draft(st, web, func(_ *State, c *Change) { c.Collect = []string{"2"} })))
@@ -180,7 +180,7 @@ func TestOfAClaimAndATakeBackOnlyTheFirstCommits(t *testing.T) {
 		var claim, takeBack txn
 		draft(st, web, func(s *State, c *Change) {
 			s.putStatuses(&claim, claimOf(first))
-			c.Stop = []Stop{{Alloc: RefOf(s.Alloc(first)), Why: pb.Intent_unacknowledged}}
+			c.Stop = []Stop{{Alloc: AllocRefOf(s.Alloc(first)), Why: pb.Intent_unacknowledged}}
 			c.addTo(&takeBack)
 		})
 		order := []*txn{&claim, &takeBack}

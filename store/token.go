@@ -75,7 +75,7 @@ func (s *State) setToken(key *keyParts, record *pb.TokenRecord, _ int64, _ *Delt
 func (s *Store) CreateToken(
 	ctx context.Context, request RequestID, id string, record *pb.TokenRecord,
 ) (string, *pb.TokenRecord, error) {
-	act := Act{Time: record.Created.AsTime(), By: record.By}
+	act := Attribution{Time: record.Created.AsTime(), By: record.By}
 	var stored Token
 	err := s.writeCluster(ctx, func(b *clusterBatch) error {
 		var earlier pb.TokenInfo
@@ -112,7 +112,7 @@ func (s *Store) CreateToken(
 // it. A request that has already taken effect gets that answer again. find may
 // be called more than once, and from another goroutine.
 func (s *Store) RevokeToken(
-	ctx context.Context, act Act, request RequestID, find func(*State) (*pb.TokenInfo, error),
+	ctx context.Context, act Attribution, request RequestID, find func(*State) (*pb.TokenInfo, error),
 ) (*pb.TokenInfo, error) {
 	var info *pb.TokenInfo
 	err := s.writeCluster(ctx, func(b *clusterBatch) error {

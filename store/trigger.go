@@ -55,7 +55,7 @@ func (c *Change) triggerAll(triggers iter.Seq[*queuedTrigger]) {
 	for q := range triggers {
 		runsBefore := len(c.Runs)
 		c.by = q.By
-		q.receipt, q.err = c.Once(q.Run.Request, func() (pb.Receipt_Effect, error) { return c.triggerOne(q) })
+		q.receipt, q.err = c.ApplyOnce(q.Run.Request, func() (pb.Receipt_Effect, error) { return c.triggerOne(q) })
 		for _, run := range c.Runs[runsBefore:] {
 			size += proto.Size(run.Record)
 		}

@@ -89,7 +89,7 @@ type VariableEdit func(old *pb.VariableRecord) (*pb.VariableRecord, error)
 // returns the new record. A request that has already taken effect changes
 // nothing, and gets a record with its own time and author and the present readers.
 func (s *Store) PutVariable(
-	ctx context.Context, key VariableKey, act Act, request RequestID, edit VariableEdit,
+	ctx context.Context, key VariableKey, act Attribution, request RequestID, edit VariableEdit,
 ) (*pb.VariableRecord, error) {
 	noRoom := s.makeRoom(variableKind.quota.people)
 	var record *pb.VariableRecord
@@ -124,7 +124,7 @@ func (s *Store) PutVariable(
 }
 
 // DeleteVariable deletes a variable, unless the request has already taken effect.
-func (s *Store) DeleteVariable(ctx context.Context, key VariableKey, act Act, request RequestID) error {
+func (s *Store) DeleteVariable(ctx context.Context, key VariableKey, act Attribution, request RequestID) error {
 	return s.writeCluster(ctx, func(b *clusterBatch) error {
 		if repeated, err := b.lookup(request, &pb.VariableRecord{}); repeated {
 			return err

@@ -15,9 +15,9 @@ const (
 	maxJSONExpansion = 6
 )
 
-// Size returns about how many keys the change writes.
-func (c *Change) Size() int {
-	intents := len(c.Stop) + len(c.Preempt) + len(c.Move) + len(c.Unknown) + len(c.Return) + len(c.Grant) + len(c.abandoned)
+// KeyCount returns about how many keys the change writes.
+func (c *Change) KeyCount() int {
+	intents := len(c.Stop) + len(c.Preempt) + len(c.Move) + len(c.Unknown) + len(c.Reconnect) + len(c.GrantRestart) + len(c.abandoned)
 	remnants := len(c.newRemnants) + len(c.releasedRemnants)
 	n := intents + remnants + len(c.Place) + len(c.Slots) + len(c.Homes) +
 		len(c.Collect) + len(c.Prune) + len(c.Runs) + len(c.Notices) + len(c.Events)
@@ -37,7 +37,7 @@ func (c *Change) Weight() int {
 	s.bytes += measureNew(&s.runs, c.Runs, func(run RunChange) proto.Message { return run.Record })
 	s.bytes += measureNew(&s.notices, c.Notices, func(n *pb.Notice) proto.Message { return n })
 	s.bytes += measureNew(&s.events, c.Events, func(e *pb.Event) proto.Message { return e })
-	return max(c.Size(), s.bytes*maxJSONExpansion/WeightBytes)
+	return max(c.KeyCount(), s.bytes*maxJSONExpansion/WeightBytes)
 }
 
 // recordSizes sums the sizes of a change's records. A change only grows, so each is measured once.

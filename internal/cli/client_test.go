@@ -38,7 +38,7 @@ func startFakeNode(t *testing.T, control pb.ControlServer, options ...grpc.Serve
 	t.Setenv("MUSTER_TOKEN", "")
 	t.Setenv("MUSTER_ADDR", "")
 	dir := t.TempDir()
-	listener, err := unixsock.Listen(datadir.Socket(dir))
+	listener, err := unixsock.Listen(datadir.SocketPath(dir))
 	expect.NoError(t, err)
 
 	server := grpc.NewServer(options...)

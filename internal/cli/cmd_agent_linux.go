@@ -8,7 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"muster/cluster"
-	"muster/internal/job/jobspec"
+	"muster/internal/job/hcl"
 	"muster/nodeagent"
 )
 
@@ -125,10 +125,10 @@ func sandboxCommand() *command {
 
 func evaluateCommand() *command {
 	return &command{
-		name:    jobspec.TrialCommand,
+		name:    hcl.SubprocessCommand,
 		summary: "Evaluate a job file within limits; the leader starts this",
 		hidden:  true,
-		run:     func(in *invocation) error { return jobspec.RunTrial(in.stdin, in.stdout) },
+		run:     func(in *invocation) error { return hcl.RunSubprocess(in.stdin, in.stdout) },
 	}
 }
 

@@ -98,7 +98,7 @@ func clusterSetCommand() *command {
 	return &command{
 		name:    "set",
 		args:    "KEY=VALUE",
-		summary: "Set " + textfmt.Either(clusterSettingNames),
+		summary: "Set " + textfmt.JoinOr(clusterSettingNames),
 		example: "muster cluster set keep_versions=50",
 		flags:   []cli.Flag{dataDirFlag()},
 		run:     withClient(setClusterSetting),

@@ -204,6 +204,6 @@ func (in *invocation) nameCompletions(kind string) []completion {
 		}
 	}
 
-	hasControlCharacters := func(c completion) bool { return textfmt.Printable(c.word, "") != c.word }
+	hasControlCharacters := func(c completion) bool { return textfmt.EscapeControls(c.word, "") != c.word }
 	return slices.DeleteFunc(all, hasControlCharacters)
 }

@@ -20,7 +20,7 @@ import (
 	"muster/internal/base/datadir"
 	"muster/internal/base/freeport"
 	"muster/internal/base/textfmt"
-	"muster/internal/job/jobspec"
+	"muster/internal/job/hcl"
 	"muster/nodeagent"
 	"muster/pb"
 )
@@ -50,7 +50,7 @@ func runDev(in *invocation) error {
 	if err != nil || nodes < 1 || nodes > maxDevNodes {
 		return flagErrorf("nodes", "must be from 1 to %d, not %q", maxDevNodes, in.String("nodes"))
 	}
-	var jobs []*jobspec.Job
+	var jobs []*hcl.File
 	for _, path := range in.Args().Slice() {
 		job, err := in.readJobFile(path)
 		if err != nil {
@@ -103,7 +103,7 @@ type devCluster struct {
 }
 
 // run starts the nodes and the jobs, and prints the jobs' output until the context ends.
-func (d *devCluster) run(nodes int, jobs []*jobspec.Job) error {
+func (d *devCluster) run(nodes int, jobs []*hcl.File) error {
 	if err := d.startNode(1, ""); err != nil {
 		return err
 	}

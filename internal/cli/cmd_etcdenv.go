@@ -25,7 +25,7 @@ func printEtcdEnv(in *invocation) error {
 	if err != nil {
 		return err
 	}
-	content, err := os.ReadFile(datadir.EtcdEndpoint(dir))
+	content, err := os.ReadFile(datadir.EtcdEndpointPath(dir))
 	if err != nil {
 		return err
 	}

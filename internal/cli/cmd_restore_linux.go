@@ -68,7 +68,7 @@ func runRecover(in *invocation) error {
 	return nil
 }
 
-func (in *invocation) printRestoreResult(verb string, result cluster.Revival) {
+func (in *invocation) printRestoreResult(verb string, result cluster.RestoreResult) {
 	in.printf("%s: %s as node %s, the cluster's one member", in.dataDir(), verb, result.Name)
 	if result.SetAside != "" {
 		in.notef("Its etcd data from before is in %s; delete that once all is well.", result.SetAside)

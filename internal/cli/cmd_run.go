@@ -13,7 +13,7 @@ import (
 
 	"muster/internal/base/textfmt"
 	"muster/internal/job"
-	"muster/internal/job/jobspec"
+	"muster/internal/job/hcl"
 	"muster/pb"
 )
 
@@ -28,7 +28,7 @@ func runCommand() *command {
 		&cli.StringFlag{Name: "name", Usage: "the job's `NAME`, for a command"},
 		&cli.StringFlag{
 			Name:        "type",
-			Usage:       "the `TYPE` of a command's job: " + textfmt.Either(jobTypes),
+			Usage:       "the `TYPE` of a command's job: " + textfmt.JoinOr(jobTypes),
 			DefaultText: "service, or with --cron batch",
 		},
 		&cli.StringFlag{Name: "count", Usage: "run `N` copies of a command", DefaultText: "1"},
@@ -71,7 +71,7 @@ func submitJob(in *invocation) error {
 }
 
 // jobToSubmit returns the job of either form of `run`: a job file, or a command.
-func (in *invocation) jobToSubmit() (*jobspec.Job, error) {
+func (in *invocation) jobToSubmit() (*hcl.File, error) {
 	imageOnly := in.IsSet("image") && in.NArg() == 0 // The image has a command of its own.
 	if in.argv != nil || imageOnly {
 		return in.jobFromCommand()
@@ -79,7 +79,7 @@ func (in *invocation) jobToSubmit() (*jobspec.Job, error) {
 	return in.jobFromFile()
 }
 
-func (in *invocation) jobFromFile() (*jobspec.Job, error) {
+func (in *invocation) jobFromFile() (*hcl.File, error) {
 	if in.NArg() == 0 {
 		return nil, in.argsErrorf("a job file or a command is missing")
 	}
@@ -95,7 +95,7 @@ func (in *invocation) jobFromFile() (*jobspec.Job, error) {
 }
 
 // jobFromCommand writes a job file for the command after "--", and reads that.
-func (in *invocation) jobFromCommand() (*jobspec.Job, error) {
+func (in *invocation) jobFromCommand() (*hcl.File, error) {
 	if in.NArg() > 0 {
 		hint := textIf(in.IsSet("cron"), ", or a part of a schedule that needs quotes")
 		return nil, in.argsErrorf("%q is one argument too many%s", in.arg(0), hint)
@@ -113,7 +113,7 @@ func (in *invocation) jobFromCommand() (*jobspec.Job, error) {
 	if err != nil {
 		return nil, err
 	}
-	job, err := jobspec.Read("the command line", []byte(command.File()), jobspec.Inputs{Namespace: in.String("namespace")})
+	job, err := hcl.Read("the command line", []byte(command.Text()), hcl.Inputs{Namespace: in.String("namespace")})
 	if err != nil {
 		return nil, withoutPosition(err)
 	}
@@ -129,15 +129,15 @@ func (in *invocation) jobFromCommand() (*jobspec.Job, error) {
 // withoutPosition returns the first problem of a job file without its line, for
 // a file that the user has never seen.
 func withoutPosition(err error) error {
-	if invalid, ok := errors.AsType[*jobspec.Error](err); ok {
+	if invalid, ok := errors.AsType[*hcl.Error](err); ok {
 		return exitf(exitUsage, "%s", invalid.Problems[0].Message)
 	}
 	return err
 }
 
 // readCommandFlags checks the flags that describe a command's job, and fills in their defaults.
-func (in *invocation) readCommandFlags() (jobspec.Command, error) {
-	c := jobspec.Command{
+func (in *invocation) readCommandFlags() (hcl.Command, error) {
+	c := hcl.Command{
 		Name:  in.String("name"),
 		Type:  strings.ToLower(in.String("type")),
 		Cron:  in.String("cron"),
@@ -198,10 +198,10 @@ func checkArgv(argv []string) error {
 }
 
 // generateJobName returns the name of the program or the image, with a random suffix.
-func generateJobName(c jobspec.Command) string {
+func generateJobName(c hcl.Command) string {
 	program, _, _ := strings.Cut(filepath.Base(c.Image), ":")
 	if len(c.Argv) > 0 {
 		program = filepath.Base(c.Argv[0])
 	}
-	return textfmt.Clip(strings.TrimSpace(program), 40) + "-" + strings.ToLower(rand.Text()[:6])
+	return textfmt.Truncate(strings.TrimSpace(program), 40) + "-" + strings.ToLower(rand.Text()[:6])
 }

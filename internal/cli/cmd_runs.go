@@ -68,7 +68,7 @@ func runTable(runs []*pb.Run) *table {
 			r.State.String(),
 			textIf(r.Slots > 1, fmt.Sprintf("%d/%d", r.SlotsSucceeded, r.Slots)),
 			formatRunDuration(r),
-			textfmt.Some(slices.Compact(nodes), 2),
+			textfmt.JoinFirst(slices.Compact(nodes), 2),
 			formatNonZero(attempts),
 			textIf(exited, strconv.Itoa(code)),
 			r.Cause,

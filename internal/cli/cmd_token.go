@@ -38,7 +38,7 @@ func tokenCreateCommand() *command {
 func createToken(in *invocation, c *client) error {
 	role := strings.ToLower(in.String("role"))
 	if role == "" {
-		return exitf(exitUsage, "a token needs a role; add --role with %s", textfmt.Either(tokenRoles))
+		return exitf(exitUsage, "a token needs a role; add --role with %s", textfmt.JoinOr(tokenRoles))
 	}
 	if err := checkOneOf("--role", role, tokenRoles); err != nil {
 		return err

@@ -47,7 +47,7 @@ func runValidate(in *invocation) error {
 // printUpcoming prints the next few due times of a spec, without asking a cluster.
 func (in *invocation) printUpcoming(spec *pb.JobSpec) {
 	var times []*timestamppb.Timestamp
-	for _, due := range schedule.Of(spec.Periodic).Upcoming(time.Now(), 3) {
+	for _, due := range schedule.NewPeriodic(spec.Periodic).Upcoming(time.Now(), 3) {
 		times = append(times, pb.Time(due))
 	}
 	switch {

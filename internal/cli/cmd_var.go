@@ -139,7 +139,7 @@ func checkHasItems(v *pb.Variable, wanted ...string) error {
 	keys := slices.Sorted(maps.Keys(v.Items))
 	for _, key := range wanted {
 		if !slices.Contains(keys, key) {
-			hint := textfmt.Suggest(key, keys, "; it has "+textfmt.Some(keys, 10))
+			hint := textfmt.Suggest(key, keys, "; it has "+textfmt.JoinFirst(keys, 10))
 			return fmt.Errorf("the variable %s has no item %q%s", v.Path, key, hint)
 		}
 	}

@@ -130,7 +130,7 @@ func suggestCommand(root, parent *command, name string, following []string) stri
 		candidates = append(candidates, "`muster "+following[0]+"`")
 	}
 	if len(candidates) > 0 {
-		return "; did you mean " + textfmt.Either(candidates) + "?"
+		return "; did you mean " + textfmt.JoinOr(candidates) + "?"
 	}
 	return textfmt.Suggest(name, known, "; see `muster --help`")
 }

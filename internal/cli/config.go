@@ -8,7 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"muster/internal/base/textfmt"
-	"muster/internal/job/jobspec"
+	"muster/internal/job/hcl"
 )
 
 func configFlag() cli.Flag {
@@ -40,7 +40,7 @@ func (in *invocation) applyConfig() error {
 	if err != nil {
 		return err
 	}
-	settings, err := jobspec.Settings(file, content)
+	settings, err := hcl.ReadConfig(file, content)
 	if err != nil {
 		return err
 	}

@@ -107,7 +107,7 @@ func devNodeDir(root string, n int) string { return filepath.Join(root, fmt.Spri
 
 // probeSocket returns nil if an agent listens in the data directory.
 func (in *invocation) probeSocket(dir string) error {
-	conn, err := unixsock.Dial(in.ctx, datadir.Socket(dir))
+	conn, err := unixsock.Dial(in.ctx, datadir.SocketPath(dir))
 	if err != nil {
 		return err
 	}
@@ -127,7 +127,7 @@ func dialOptions(connectTimeout time.Duration) []grpc.DialOption {
 
 // dialLocalNode connects to the socket in a node's data directory.
 func dialLocalNode(dir string) (*client, error) {
-	conn, err := unixsock.NewClient(datadir.Socket(dir), dialOptions(leaderTimeout)...)
+	conn, err := unixsock.NewClient(datadir.SocketPath(dir), dialOptions(leaderTimeout)...)
 	if err != nil {
 		return nil, err
 	}

@@ -61,7 +61,7 @@ func waitingHeadline(job string, w *pb.Waiting) string {
 
 	switch w.Kind {
 	case pb.Waiting_backoff:
-		delay := textfmt.Roughly(time.Until(w.RetryAt.AsTime()))
+		delay := textfmt.CoarseDuration(time.Until(w.RetryAt.AsTime()))
 		return fmt.Sprintf("%s failed, next attempt in %s%s:", allocs, delay, textIf(w.Run == "", " or with `muster restart`"))
 	case pb.Waiting_gave_up:
 		return allocs + " failed, with no attempts left until `muster restart`:"

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"muster/internal/job/jobspec"
+	"muster/internal/job/hcl"
 )
 
 // These are the exit codes. The last three are those of timeout(1) and the
@@ -71,7 +71,7 @@ func exitStatus(ctx context.Context, err error) (code int, message string) {
 	if _, ok := errors.AsType[*flagError](err); ok {
 		return exitUsage, err.Error()
 	}
-	if _, ok := errors.AsType[*jobspec.Error](err); ok {
+	if _, ok := errors.AsType[*hcl.Error](err); ok {
 		return exitUsage, err.Error()
 	}
 	if ctx.Err() != nil {

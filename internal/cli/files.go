@@ -11,7 +11,7 @@ import (
 	"golang.org/x/term"
 
 	"muster/internal/job"
-	"muster/internal/job/jobspec"
+	"muster/internal/job/hcl"
 )
 
 // readInterruptibly calls read, but returns at once when ctx ends. The read
@@ -38,10 +38,10 @@ func readInterruptibly(ctx context.Context, read func() ([]byte, error)) ([]byte
 // readFile reads a file, or standard input for "-". The name is what messages call it.
 func (in *invocation) readFile(path string) (name string, content []byte, err error) {
 	name = path
-	read := func() ([]byte, error) { return jobspec.ReadFile(path) }
+	read := func() ([]byte, error) { return hcl.ReadFile(path) }
 	if path == "-" {
 		name = "standard input"
-		read = func() ([]byte, error) { return jobspec.ReadLimited(in.stdin) }
+		read = func() ([]byte, error) { return hcl.ReadLimited(in.stdin) }
 		if term.IsTerminal(int(in.stdin.Fd())) {
 			in.notef("Reading standard input, until Ctrl-D.")
 		}
@@ -63,21 +63,21 @@ func (in *invocation) readTextFile(path string) (name, text string, err error) {
 	if len(content) > job.MaxSize {
 		return "", "", exitf(exitUsage, "%s is larger than the limit of 1 MiB; split it", name)
 	}
-	text, err = jobspec.Text(name, content)
+	text, err = hcl.DecodeText(name, content)
 	return name, text, err
 }
 
 // readJobFile reads a job file with the variables that the flags and the
 // environment give it, and prints its warnings.
-func (in *invocation) readJobFile(path string) (*jobspec.Job, error) {
+func (in *invocation) readJobFile(path string) (*hcl.File, error) {
 	name, content, err := in.readFile(path)
 	if err != nil {
 		return nil, err
 	}
-	job, err := jobspec.Read(name, content, jobspec.Inputs{
+	job, err := hcl.Read(name, content, hcl.Inputs{
 		Namespace: in.String("namespace"),
 		Dir:       filepath.Dir(name),
-		Watch:     true,
+		LimitCost: true,
 		Environ:   os.Environ(),
 		VarFiles:  in.StringSlice("var-file"),
 		Vars:      in.StringSlice("var"),

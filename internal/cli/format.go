@@ -35,7 +35,7 @@ func formatAge(t *timestamppb.Timestamp) string {
 	if t == nil {
 		return ""
 	}
-	return textfmt.Roughly(time.Since(t.AsTime()))
+	return textfmt.CoarseDuration(time.Since(t.AsTime()))
 }
 
 // formatTime returns t in the local time zone.

@@ -51,10 +51,10 @@ func (o *output) size() (columns, rows int) {
 
 // escapeLine spells out control characters, so that text from a job or a task
 // cannot drive the terminal.
-func escapeLine(s string) string { return textfmt.Printable(s, "\t") }
+func escapeLine(s string) string { return textfmt.EscapeControls(s, "\t") }
 
 // escapeLines is escapeLine for text that may have several lines.
-func escapeLines(s string) string { return textfmt.Printable(s, "\t\n") }
+func escapeLines(s string) string { return textfmt.EscapeControls(s, "\t\n") }
 
 // printf writes a line of the command's result to standard output.
 func (in *invocation) printf(format string, args ...any) {

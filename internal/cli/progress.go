@@ -76,7 +76,7 @@ func (p *progressDisplay) show(lines []string, summary string, problems []proble
 	p.clear()
 	for _, line := range lines {
 		// A line is cut to the width, because clear could not erase one that has wrapped.
-		runes := []rune(textfmt.Printable(line, ""))
+		runes := []rune(textfmt.EscapeControls(line, ""))
 		fmt.Fprintln(p.w, string(runes[:min(len(runes), p.width-1)]))
 	}
 	p.linesDrawn = len(lines)

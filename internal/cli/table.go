@@ -28,7 +28,7 @@ func newTable(headings ...string) *table {
 // addRow adds a row, and escapes the control characters in it.
 func (t *table) addRow(cells ...string) {
 	for i, cell := range cells {
-		cells[i] = textfmt.Printable(cell, "")
+		cells[i] = textfmt.EscapeControls(cell, "")
 	}
 	t.rows = append(t.rows, cells)
 }

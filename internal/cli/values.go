@@ -58,7 +58,7 @@ func checkOneOf(what, given string, choices []string) error {
 		return nil
 	}
 	hint := textfmt.Suggest(given, choices, "")
-	return exitf(exitUsage, "%s must be %s, not %q%s", what, textfmt.Either(choices), given, hint)
+	return exitf(exitUsage, "%s must be %s, not %q%s", what, textfmt.JoinOr(choices), given, hint)
 }
 
 // hasPort reports whether address is HOST:PORT with a valid port number.

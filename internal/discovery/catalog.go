@@ -136,7 +136,7 @@ func (c *Catalog) updateNode(state *store.State, name string, change *catalogCha
 		}
 		c.datacenters[name] = datacenter
 	}
-	for _, a := range state.LiveOn(name) {
+	for _, a := range state.AssignedTo(name) {
 		c.updateSlot(state, a.Job.Key, a.Slot(), change)
 	}
 }

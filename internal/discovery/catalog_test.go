@@ -48,7 +48,7 @@ func TestAnInstanceGoesWhenItsAllocStopsServing(t *testing.T) {
 		},
 		"it is told to stop": func(c *testCluster) {
 			c.changeJob("default", func(change *store.Change) {
-				change.Stop = []store.Stop{{Alloc: store.RefOf(c.store.Alloc("a")), Why: pb.Intent_surplus}}
+				change.Stop = []store.Stop{{Alloc: store.AllocRefOf(c.store.Alloc("a")), Why: pb.Intent_surplus}}
 			})
 		},
 		"it offers a service that its group lacks": func(c *testCluster) {

@@ -39,7 +39,7 @@ type Publisher struct {
 // NewPublisher returns a publisher that works until the store's leadership
 // ends. The caller must call Run.
 func NewPublisher(st *store.Store) *Publisher {
-	return newPublisher(st.Term(), func() feed { return st.Feed() })
+	return newPublisher(st.Context(), func() feed { return st.Feed() })
 }
 
 func newPublisher(leadership context.Context, openFeed func() feed) *Publisher {
@@ -138,7 +138,7 @@ func (p *Publisher) refresh() error {
 
 	p.feed = p.openFeed()
 	p.feed.Take(func(state *store.State, _ *store.Delta) { p.catalog = newCatalog(state) })
-	loop.Poke(p.feedOpened)
+	loop.Notify(p.feedOpened)
 	return nil
 }
 

@@ -82,7 +82,7 @@ func (c *testCluster) write(change func() error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	expect.NoError(c.t, change())
-	loop.Poke(c.changed)
+	loop.Notify(c.changed)
 }
 
 func (c *testCluster) editNode(edit func(*pb.NodeRecord)) {
@@ -140,7 +140,9 @@ func (c *testCluster) run(namespace string, service *pb.Service, ids ...string) 
 
 func (c *testCluster) report(alloc string, status *pb.Status) {
 	c.t.Helper()
-	c.write(func() error { return c.store.PutStatuses([]store.Report{{Node: "n", Alloc: alloc, Status: status}}) })
+	c.write(func() error {
+		return c.store.PutStatuses([]store.StatusReport{{Node: "n", Alloc: alloc, Status: status}})
+	})
 }
 
 // offering returns the status of an alloc that offers its service on a port.

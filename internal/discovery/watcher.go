@@ -157,13 +157,13 @@ func (w *Watcher) Ack() {
 		}
 	}
 	clear(w.inFlight)
-	loop.Poke(w.ready)
+	loop.Notify(w.ready)
 }
 
 // markDirty notes that a subscription needs an update. The caller holds Publisher.mu.
 func (w *Watcher) markDirty(sub *subscription) {
 	w.dirty.Add(sub)
-	loop.Poke(w.ready)
+	loop.Notify(w.ready)
 }
 
 // remove drops a subscription, and its topic if that has no other. The caller holds Publisher.mu.

@@ -17,7 +17,7 @@
 // block overrides. Its reader can hold them to the same rules with [LimitOf],
 // [NoEffect] and the Check functions.
 //
-// The packages below this one read the formats (jobspec, crontab and dkron), or
+// The packages below this one read the formats (hcl, crontab and dkron), or
 // interpret one part of a spec (constraint, render, schedule and specdiff).
 //
 // The package has no goroutines and no clock, and its functions are safe for

@@ -16,7 +16,7 @@ func CheckName(name string) error {
 	unprintable := func(r rune) bool { return !unicode.IsPrint(r) || r == unicode.ReplacementChar }
 	if name == "" || len(name) > maxName || strings.TrimSpace(name) != name || strings.ContainsFunc(name, unprintable) {
 		return fmt.Errorf("%q cannot be a name: use 1 to %d bytes of printable text, with no space at either end",
-			textfmt.Clip(name, 40), maxName)
+			textfmt.Truncate(name, 40), maxName)
 	}
 	return nil
 }

@@ -44,7 +44,7 @@ func (s scope) completeConstraint(c *pb.Constraint) bool {
 		return false
 	}
 	c.Operator = cmp.Or(c.Operator, "=")
-	c.JobWide = c.JobWide && constraint.Counts(c)
+	c.JobWide = c.JobWide && constraint.CountsAllocs(c)
 	if !slices.Contains(constraint.Operators, c.Operator) {
 		s.errorf("operator", "there is no operator %q", c.Operator)
 		return false
@@ -70,7 +70,7 @@ func (s scope) completeConstraint(c *pb.Constraint) bool {
 		c.Value = ""
 	default:
 		valueIsOfNode := s.checkComparedValue(c)
-		attributeIsText := c.Attribute != "" && constraint.Reference(c.Attribute) == ""
+		attributeIsText := c.Attribute != "" && constraint.ReferencedName(c.Attribute) == ""
 		if valueIsOfNode && attributeIsText {
 			return true // The comparison is written the other way round.
 		}
@@ -88,7 +88,7 @@ func (s scope) checkComparedValue(c *pb.Constraint) bool {
 		s.check("value", err)
 		return false
 	}
-	if constraint.Reference(c.Value) == "" {
+	if constraint.ReferencedName(c.Value) == "" {
 		return false
 	}
 	s.checkNodeValue("value", c.Value)
@@ -97,7 +97,7 @@ func (s scope) checkComparedValue(c *pb.Constraint) bool {
 
 // checkNodeValue checks that a field names something that a node can have.
 func (s scope) checkNodeValue(field, text string) {
-	name := constraint.Reference(text)
+	name := constraint.ReferencedName(text)
 	family, key, _ := strings.Cut(name, ".")
 	anyKey := family == "attr" || family == "meta"
 	switch {
@@ -107,8 +107,8 @@ func (s scope) checkNodeValue(field, text string) {
 		s.errorf(field, `%s must name a value of the node, as "${attr.kernel.name}", "${meta.rack}" and "${node.class}" do; it is %q`,
 			s.name(field), text)
 	case anyKey && key != "":
-	case !slices.Contains(constraint.Names, name):
-		hint := textfmt.Suggest(name, constraint.Names, "; it has ${attr.*}, ${meta.*} and ${node.*}")
+	case !slices.Contains(constraint.NodeProperties, name):
+		hint := textfmt.Suggest(name, constraint.NodeProperties, "; it has ${attr.*}, ${meta.*} and ${node.*}")
 		s.errorf(field, "a node has no ${%s}%s", name, hint)
 	}
 }
@@ -117,7 +117,7 @@ func (s scope) completeAffinity(a *pb.Affinity) {
 	a.Weight = cmp.Or(a.Weight, defaultWeight)
 	when := ensure(&a.When)
 	s.child("when", when).completeConstraint(when)
-	if constraint.Counts(when) {
+	if constraint.CountsAllocs(when) {
 		s.errorf(self, "an affinity cannot count allocs; use spread, or a constraint")
 	}
 }

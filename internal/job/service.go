@@ -86,7 +86,7 @@ func (s scope) resolvePort(g *pb.Group, task, label string) string {
 // completeCheckName gives a check a name that no other in the group has.
 func (s scope) completeCheckName(svc *pb.Service, c *pb.Check, taken NameSet) {
 	setDefault(s, "name", &c.Name, svc.Name+" "+c.Type.String())
-	base := textfmt.Clip(c.Name, maxName)
+	base := textfmt.Truncate(c.Name, maxName)
 	c.Name = base
 	for n := 2; taken[c.Name]; n++ {
 		c.Name = fmt.Sprintf("%s %d", base, n)

@@ -56,7 +56,7 @@ func (s scope) completePeriodic(p *pb.Periodic) {
 		}
 	}
 
-	if s.isSound() && !p.Disabled && schedule.Of(p).Next(time.Unix(0, 0)).IsZero() {
+	if s.isSound() && !p.Disabled && schedule.NewPeriodic(p).Next(time.Unix(0, 0)).IsZero() {
 		s.errorf(self, "the schedule never fires: it has no due time from starts_at to expires_at")
 	}
 }
@@ -64,7 +64,7 @@ func (s scope) completePeriodic(p *pb.Periodic) {
 // CheckDue refuses a complete spec whose due times have all passed. It is no part
 // of Complete, because a job that has outlived its schedule is still valid.
 func CheckDue(spec *pb.JobSpec, now time.Time) error {
-	if s := schedule.Of(spec.Periodic); s != nil && s.Next(now).IsZero() {
+	if s := schedule.NewPeriodic(spec.Periodic); s != nil && s.Next(now).IsZero() {
 		return errors.New("the schedule never fires again: its due times have all passed")
 	}
 	return nil

@@ -22,7 +22,7 @@ var processPrefixes = []string{
 }
 
 // Gatherer returns all of a node's metrics. It calls read at each scrape.
-func Gatherer(l *Leader, read func() Reading) prometheus.Gatherer {
+func Gatherer(l *Leader, read func() NodeStats) prometheus.Gatherer {
 	// The registry is built at the first scrape, which many nodes never have.
 	registry := sync.OnceValue(func() *prometheus.Registry {
 		r := prometheus.NewRegistry()

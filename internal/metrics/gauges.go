@@ -11,37 +11,37 @@ import (
 	"muster/pb"
 )
 
-// Reading describes a node as it is at a scrape.
-type Reading struct {
+// NodeStats describes a node as it is at a scrape.
+type NodeStats struct {
 	SeesLeader         bool
 	CertificateExpires time.Time
 	// Etcd is nil unless the node is a member of etcd.
 	Etcd *pb.MemberReport
 	// Cluster is nil unless the node leads, so that a sum over all nodes counts nothing twice.
-	Cluster *Census
+	Cluster *ClusterStats
 }
 
-// Census describes the whole cluster in a few numbers.
-type Census struct {
+// ClusterStats describes the whole cluster in a few numbers.
+type ClusterStats struct {
 	Jobs     map[pb.Job_State]int
 	Allocs   map[pb.Alloc_State]int
 	Nodes    map[pb.NodeRecord_State]int
 	Waiting  map[pb.Waiting_Kind]int // slots that want an alloc and have none
 	LiveRuns int
-	Capacity Amounts // what the ready nodes offer
-	Reserved Amounts // what allocs hold on the ready nodes
+	Capacity Resources // what the ready nodes offer
+	Reserved Resources // what allocs hold on the ready nodes
 	Status   *pb.ClusterStatus
 }
 
-// Amounts is a total of CPU, memory and disk.
-type Amounts struct {
+// Resources is a total of CPU, memory and disk.
+type Resources struct {
 	CPU    int64 // MHz
 	Memory int64 // MiB
 	Disk   int64 // MiB
 }
 
 // gaugeCollector is a prometheus.Collector that reads the node at each scrape.
-type gaugeCollector func() Reading
+type gaugeCollector func() NodeStats
 
 // Describe declares nothing, because the series come and go with the node's role.
 func (gaugeCollector) Describe(chan<- *prometheus.Desc) {}
@@ -71,7 +71,7 @@ func (read gaugeCollector) Collect(out chan<- prometheus.Metric) {
 // gaugeWriter sends gauges to a scrape.
 type gaugeWriter chan<- prometheus.Metric
 
-func (w gaugeWriter) cluster(c *Census) {
+func (w gaugeWriter) cluster(c *ClusterStats) {
 	writeByEnum(w, "muster_jobs", "Jobs, by state.", "state", c.Jobs)
 	writeByEnum(w, "muster_allocs", "Allocs on record, by state.", "state", c.Allocs)
 	writeByEnum(w, "muster_nodes", "Nodes, by state.", "state", c.Nodes)
@@ -96,7 +96,7 @@ func (w gaugeWriter) cluster(c *Census) {
 }
 
 // resources writes three gauges in base units. kind is part of their names, and description of their help.
-func (w gaugeWriter) resources(kind, description string, total Amounts) {
+func (w gaugeWriter) resources(kind, description string, total Resources) {
 	w.number("muster_cpu_"+kind+"_hertz", "CPU "+description+".", total.CPU*1e6)
 	w.number("muster_memory_"+kind+"_bytes", "Memory "+description+".", total.Memory<<20)
 	w.number("muster_disk_"+kind+"_bytes", "Disk "+description+".", total.Disk<<20)

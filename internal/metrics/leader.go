@@ -80,43 +80,43 @@ func (l *Leader) collectors() []prometheus.Collector {
 	}
 }
 
-// Planned records how long a plan took to make.
-func (l *Leader) Planned(took time.Duration) {
+// ObservePlan records how long a plan took to make.
+func (l *Leader) ObservePlan(took time.Duration) {
 	if l != nil {
 		l.planDuration.Observe(took.Seconds())
 	}
 }
 
-// Stale counts a plan that failed because the state had changed under it.
-func (l *Leader) Stale() {
+// CountStalePlan counts a plan that failed because the state had changed under it.
+func (l *Leader) CountStalePlan() {
 	if l != nil {
 		l.stalePlans.Inc()
 	}
 }
 
-// Committed records how long a transaction took.
-func (l *Leader) Committed(took time.Duration) {
+// ObserveCommit records how long a transaction took.
+func (l *Leader) ObserveCommit(took time.Duration) {
 	if l != nil {
 		l.commitDuration.Observe(took.Seconds())
 	}
 }
 
-// Delivered records how long a node took to acknowledge a change to its assignments.
-func (l *Leader) Delivered(lag time.Duration) {
+// ObserveDelivery records how long a node took to acknowledge a change to its assignments.
+func (l *Leader) ObserveDelivery(lag time.Duration) {
 	if l != nil {
 		l.deliveryLag.Observe(lag.Seconds())
 	}
 }
 
-// Late records how long after its due time a run started.
-func (l *Leader) Late(late time.Duration) {
+// ObserveLateness records how long after its due time a run started.
+func (l *Leader) ObserveLateness(late time.Duration) {
 	if l != nil {
 		l.cronLateness.Observe(max(0, late).Seconds())
 	}
 }
 
-// Ended counts a run that has ended. A missed run may stand for many due times.
-func (l *Leader) Ended(run *pb.Run) {
+// CountEndedRun counts a run that has ended. A missed run may stand for many due times.
+func (l *Leader) CountEndedRun(run *pb.Run) {
 	if l == nil {
 		return
 	}

@@ -30,7 +30,7 @@ var ErrJoinedSinceBackup = errors.New("the node is not in the state that was res
 type Credentials struct {
 	// Node is from the caller's certificate. For a call on the socket only Worker
 	// is set, and says whether the socket is a worker's.
-	Node pki.Holder
+	Node pki.Subject
 	// OnSocket says that the call came by the node's Unix socket.
 	OnSocket bool
 	// User is who the caller says that it is. Nothing proves it.
@@ -126,7 +126,7 @@ func (c Call) checkCertificate(state *store.State) error {
 	switch {
 	case node != nil && node.Record.Id == c.Caller.NodeID:
 		return nil
-	case state.Removed(c.Caller.NodeID) != nil:
+	case state.NodeRemoval(c.Caller.NodeID) != nil:
 		return RemovedStatus()
 	case node == nil && state.Cluster.RestoredAt != nil && c.Credentials.Token == nil:
 		return ErrJoinedSinceBackup

@@ -25,7 +25,7 @@ func (l *LocalState) RefuseRemoved(who caller.Caller) error {
 	}
 
 	var removed bool
-	mirror.View(func(state *store.State) { removed = state.Removed(who.NodeID) != nil })
+	mirror.View(func(state *store.State) { removed = state.NodeRemoval(who.NodeID) != nil })
 	if removed {
 		return RemovedStatus()
 	}

@@ -43,7 +43,7 @@ func (i *Issuer) Join(_ context.Context, req *pb.JoinRequest) (*pb.JoinResponse,
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
 
-	subject := pki.Holder{Name: req.Name, PublicKey: req.PublicKey, Worker: record.Role == pb.TokenRecord_worker}
+	subject := pki.Subject{Name: req.Name, PublicKey: req.PublicKey, Worker: record.Role == pb.TokenRecord_worker}
 	credentials, err := pki.Issue(i.Keys, subject, i.Lifetime)
 	if err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
@@ -64,7 +64,7 @@ func (i *Issuer) Renew(_ context.Context, req *pb.RenewRequest) (*pb.Credentials
 	nodeID := pki.ID(subject.PublicKey)
 	var removed, known bool
 	i.Store.View(func(state *store.State) {
-		removed = state.Removed(nodeID) != nil
+		removed = state.NodeRemoval(nodeID) != nil
 		node := state.Node(subject.Name)
 		known = node != nil && node.Record.Id == nodeID
 	})
@@ -82,10 +82,10 @@ func (i *Issuer) Renew(_ context.Context, req *pb.RenewRequest) (*pb.Credentials
 
 // Register gives a node its record in the store, unless it has one. It refuses a
 // node that has been removed, and a name that another node has.
-func Register(st *store.Store, node pki.Holder, address string) error {
+func Register(st *store.Store, node pki.Subject, address string) error {
 	nodeID := pki.ID(node.PublicKey)
 	var removed bool
-	st.View(func(state *store.State) { removed = state.Removed(nodeID) != nil })
+	st.View(func(state *store.State) { removed = state.NodeRemoval(nodeID) != nil })
 	if removed {
 		return store.Refusal(authz.ErrRemoved.Error())
 	}

@@ -56,7 +56,7 @@ func (r *Renewer) Run(ctx context.Context) {
 			retry = min(2*retry, checkInterval)
 		}
 
-		if !loop.Sleep(ctx, min(wait, loop.Beat(checkInterval))) {
+		if !loop.Sleep(ctx, min(wait, loop.UntilNextTick(checkInterval))) {
 			return
 		}
 	}

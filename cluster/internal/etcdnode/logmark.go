@@ -51,7 +51,7 @@ func (m logMark) raise(index uint64) error {
 // follow raises the mark as the log grows, until ctx ends.
 func (m logMark) follow(ctx context.Context, server *etcdserver.EtcdServer) {
 	var marked uint64
-	for loop.Sleep(ctx, loop.Beat(markInterval)) {
+	for loop.Sleep(ctx, loop.UntilNextTick(markInterval)) {
 		applied := server.AppliedIndex()
 		if applied <= marked || server.Lead() == 0 {
 			continue

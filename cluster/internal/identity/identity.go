@@ -106,7 +106,7 @@ func (id *Identity) Name() string { return id.name }
 func (id *Identity) Key() []byte { return id.record.Load().Key }
 
 // Subject returns the node's name and public key, as a member's certificate has them.
-func (id *Identity) Subject() pki.Holder { return pki.Holder{Name: id.name, PublicKey: id.publicKey} }
+func (id *Identity) Subject() pki.Subject { return pki.Subject{Name: id.name, PublicKey: id.publicKey} }
 
 // NodeID returns the id that tells this node from any other that has had its name.
 func (id *Identity) NodeID() string { return pki.ID(id.publicKey) }

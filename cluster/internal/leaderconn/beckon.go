@@ -36,7 +36,7 @@ type Beckoner struct {
 
 // Run calls the nodes again and again, until leadership ends.
 func (b *Beckoner) Run() error {
-	ctx := b.Store.Term()
+	ctx := b.Store.Context()
 	pause := firstBeckonPause
 	for loop.Sleep(ctx, pause) {
 		b.beckonAll(ctx)

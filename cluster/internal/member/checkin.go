@@ -101,7 +101,7 @@ func (m *Member) checkInLoop(ctx context.Context, r *Replica) error {
 		}
 
 		select {
-		case <-time.After(loop.Beat(pause)):
+		case <-time.After(loop.UntilNextTick(pause)):
 		case <-leaderChanged:
 			pause = firstCheckInPause
 		case <-ctx.Done():

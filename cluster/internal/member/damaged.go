@@ -80,7 +80,7 @@ func (m *Member) refuseLeadership(ctx context.Context, etcd *etcdnode.Server) er
 
 		select {
 		case <-elected:
-		case <-time.After(loop.Beat(pollWithLeader)):
+		case <-time.After(loop.UntilNextTick(pollWithLeader)):
 		case <-etcd.Stopping():
 			return errLeftEtcd
 		case <-ctx.Done():

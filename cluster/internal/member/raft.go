@@ -108,7 +108,7 @@ func (m *Member) followRaft(ctx context.Context, r *Replica) error {
 		case <-elected:
 		case <-trusted:
 		case <-leadershipOver:
-		case <-time.After(loop.Beat(poll)):
+		case <-time.After(loop.UntilNextTick(poll)):
 		case <-r.Etcd.Stopping():
 			return errLeftEtcd
 		case <-ctx.Done():

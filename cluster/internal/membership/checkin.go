@@ -43,7 +43,7 @@ func (m *Manager) CheckIn(ctx context.Context, report *pb.MemberReport) (*pb.Mem
 func (m *Manager) orderForUnlisted(ctx context.Context, report *pb.MemberReport) (*pb.MemberOrder, error) {
 	var epoch uint32
 	m.store.View(func(state *store.State) { epoch = state.Cluster.Epoch })
-	if err := m.store.Confirm(ctx); err != nil {
+	if err := m.store.ConfirmLeadership(ctx); err != nil {
 		return nil, control.Status(err)
 	}
 	return &pb.MemberOrder{Leave: report.Epoch <= epoch && !m.list().has(report.EtcdId)}, nil

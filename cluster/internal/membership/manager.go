@@ -191,9 +191,9 @@ func (m *Manager) pruneLocked(state *store.State, list memberList) {
 	})
 }
 
-func (m *Manager) wakeRun() { loop.Poke(m.wake) }
+func (m *Manager) wakeRun() { loop.Notify(m.wake) }
 
 // logEvent records an event of the cluster. Nothing depends on it, so a failure is ignored.
 func (m *Manager) logEvent(format string, args ...any) {
-	_ = m.store.Log(store.Act{Time: time.Now()}, format, args...)
+	_ = m.store.Log(store.Attribution{Time: time.Now()}, format, args...)
 }

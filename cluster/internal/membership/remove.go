@@ -10,9 +10,9 @@ import (
 	"muster/store"
 )
 
-// Unseat takes a node that a user removes out of etcd, if it is there, unless the cluster cannot do
+// RemoveMember takes a node that a user removes out of etcd, if it is there, unless the cluster cannot do
 // without it. It first calls forget, which deletes the node's record, so that the node cannot be added again.
-func (m *Manager) Unseat(ctx context.Context, node string, forget func() error) error {
+func (m *Manager) RemoveMember(ctx context.Context, node string, forget func() error) error {
 	m.changeMu.Lock()
 	defer m.changeMu.Unlock()
 	defer m.wakeRun()

@@ -25,7 +25,7 @@ type observation struct {
 
 // Run takes one step after another, and keeps the roles in the nodes' records current, until leadership ends.
 func (m *Manager) Run() error {
-	ctx := m.store.Term()
+	ctx := m.store.Context()
 	last := observation{since: time.Now()}
 	for {
 		pause := CheckInInterval
@@ -35,7 +35,7 @@ func (m *Manager) Run() error {
 		}
 
 		select {
-		case <-time.After(loop.Beat(pause)):
+		case <-time.After(loop.UntilNextTick(pause)):
 		case <-m.wake:
 		case <-ctx.Done():
 			return context.Cause(ctx)
@@ -72,7 +72,7 @@ func (m *Manager) reconcile(ctx context.Context, last *observation) (settled boo
 // takeStep leaves a step that fails to the next round. For example, etcd refuses to promote a learner that lags.
 func (m *Manager) takeStep(ctx context.Context, list memberList, next step) {
 	// etcd would pass a deposed leader's step on to its successor.
-	if err := m.store.Confirm(ctx); err != nil {
+	if err := m.store.ConfirmLeadership(ctx); err != nil {
 		return
 	}
 

@@ -89,7 +89,7 @@ func (m *Manager) clockWarningsLocked(list memberList) []*pb.Warning {
 			direction = "behind"
 		}
 		warnings = append(warnings, &pb.Warning{
-			Problem: fmt.Sprintf("the clock of node %s is %s %s the leader's", entry.name, textfmt.Roughly(skew.Abs()), direction),
+			Problem: fmt.Sprintf("the clock of node %s is %s %s the leader's", entry.name, textfmt.CoarseDuration(skew.Abs()), direction),
 			Cure:    identity.ClockAdvice,
 		})
 	}

@@ -41,7 +41,7 @@ type notifier struct {
 
 // Run delivers webhooks until leadership ends.
 func Run(st *store.Store, log *slog.Logger) error {
-	ctx := st.Term()
+	ctx := st.Context()
 	feed := st.Feed()
 	defer feed.Close()
 	n := &notifier{store: st, log: log, active: store.Set[queue]{}, emptied: make(chan queue)}

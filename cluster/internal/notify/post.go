@@ -47,7 +47,7 @@ func post(ctx context.Context, receiver string, body *pb.Notification) error {
 	}
 	response.Body.Close()
 	if response.StatusCode/100 != 2 {
-		return fmt.Errorf("%s answered %s", req.URL.Host, textfmt.Clip(response.Status, 100))
+		return fmt.Errorf("%s answered %s", req.URL.Host, textfmt.Truncate(response.Status, 100))
 	}
 	return nil
 }

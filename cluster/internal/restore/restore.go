@@ -186,7 +186,7 @@ func (r *restorer) newDialer(keys *pb.Credentials) (transport.Dialer, error) {
 	if err != nil {
 		return transport.Dialer{}, err
 	}
-	issued, err := pki.Issue(keys, pki.Holder{Name: r.identity.Name(), PublicKey: publicKey}, r.config.CertLifetime)
+	issued, err := pki.Issue(keys, pki.Subject{Name: r.identity.Name(), PublicKey: publicKey}, r.config.CertLifetime)
 	if err != nil {
 		return transport.Dialer{}, err
 	}

@@ -23,7 +23,7 @@ type authenticator func(context.Context) authz.Credentials
 func authenticateHeaders(ctx context.Context) authz.Credentials {
 	var shown authz.Credentials
 	if values := metadata.ValueFromIncomingContext(ctx, caller.UserHeader); len(values) > 0 {
-		shown.User = textfmt.Clip(values[0], maxUserLength)
+		shown.User = textfmt.Truncate(values[0], maxUserLength)
 	}
 	if values := metadata.ValueFromIncomingContext(ctx, caller.TokenHeader); len(values) > 0 {
 		shown.Token = new(strings.TrimPrefix(values[0], "Bearer "))

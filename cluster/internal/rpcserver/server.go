@@ -60,7 +60,7 @@ func New(config Config) *Server {
 func (s *Server) Start(socket, port net.Listener, nodeTLS *tls.Config, onFailure func(error)) (stop func()) {
 	socketServer := s.newGRPCServer(s.authenticateSocket)
 	portServer := s.newGRPCServer(authenticateTLS,
-		throttle.Decoding(),
+		throttle.ServerCodec(),
 		grpc.Creds(credentials.NewTLS(nodeTLS)),
 		grpc.ConnectionTimeout(10*time.Second),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second}),

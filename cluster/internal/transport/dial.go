@@ -68,7 +68,7 @@ func (d Dialer) Dial(address string) (*grpc.ClientConn, error) {
 }
 
 // Peer returns the node at the other end of a call over TLS, given the call's context.
-func Peer(ctx context.Context) pki.Holder {
+func Peer(ctx context.Context) pki.Subject {
 	from, _ := peer.FromContext(ctx)
 	return pki.PeerSubject(from.AuthInfo.(credentials.TLSInfo).State)
 }

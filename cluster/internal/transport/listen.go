@@ -70,17 +70,17 @@ func (p portPair) open(port string) (net.Listener, error) {
 // ListenSocket opens the socket in a data directory, and writes the file that tells
 // etcdctl where that is. The path in the file works until release is called.
 func ListenSocket(dataDir string) (listener net.Listener, release func(), err error) {
-	path := datadir.Socket(dataDir)
+	path := datadir.SocketPath(dataDir)
 	listener, err = unixsock.Listen(path)
 	if err != nil {
 		return nil, nil, err
 	}
 
-	shortPath, release, err := unixsock.Short(path)
+	shortPath, release, err := unixsock.ShortPath(path)
 	if err != nil {
 		return nil, nil, errors.Join(err, listener.Close())
 	}
-	if err := os.WriteFile(datadir.EtcdEndpoint(dataDir), []byte("unix://"+shortPath), 0o600); err != nil {
+	if err := os.WriteFile(datadir.EtcdEndpointPath(dataDir), []byte("unix://"+shortPath), 0o600); err != nil {
 		release()
 		return nil, nil, errors.Join(err, listener.Close())
 	}

@@ -85,7 +85,7 @@ func (v *Verifier) IsDisputed() bool {
 }
 
 // CompareSoon has Run compare without waiting for its next turn.
-func (v *Verifier) CompareSoon() { loop.Poke(v.requested) }
+func (v *Verifier) CompareSoon() { loop.Notify(v.requested) }
 
 // Describe adds the last verdict to a report.
 func (v *Verifier) Describe(report *pb.MemberReport) {

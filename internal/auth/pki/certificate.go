@@ -25,8 +25,8 @@ const (
 // a node whose clock is behind accept a new certificate.
 const backdating = 24 * time.Hour
 
-// Holder is the node that a certificate is for.
-type Holder struct {
+// Subject is the node that a certificate is for.
+type Subject struct {
 	Name      string
 	PublicKey []byte
 	Worker    bool
@@ -34,7 +34,7 @@ type Holder struct {
 
 // Issue returns a node's credentials, signed with a member's. A member gets all
 // of the cluster's keys with them, and a worker gets none.
-func Issue(signer *pb.Credentials, subject Holder, lifetime time.Duration) (*pb.Credentials, error) {
+func Issue(signer *pb.Credentials, subject Subject, lifetime time.Duration) (*pb.Credentials, error) {
 	template := newTemplate(subject.Name, lifetime)
 	template.DNSNames = []string{memberName}
 	if subject.Worker {
@@ -54,7 +54,7 @@ func Issue(signer *pb.Credentials, subject Holder, lifetime time.Duration) (*pb.
 }
 
 // IssuePeer returns a certificate for a member's etcd at the given host.
-func IssuePeer(signer *pb.Credentials, subject Holder, host string, lifetime time.Duration) ([]byte, error) {
+func IssuePeer(signer *pb.Credentials, subject Subject, host string, lifetime time.Duration) ([]byte, error) {
 	template := newTemplate(subject.Name, lifetime)
 	addHost(template, host)
 	return sign(template, subject.PublicKey, signer.PeerCa, signer.PeerCaKey)
@@ -71,15 +71,15 @@ func NewRequest(name string, key []byte) ([]byte, error) {
 }
 
 // ParseRequest checks the signature of a request from NewRequest, and returns who made it.
-func ParseRequest(request []byte) (Holder, error) {
+func ParseRequest(request []byte) (Subject, error) {
 	parsed, err := x509.ParseCertificateRequest(request)
 	if err != nil {
-		return Holder{}, err
+		return Subject{}, err
 	}
 	if err := parsed.CheckSignature(); err != nil {
-		return Holder{}, err
+		return Subject{}, err
 	}
-	return Holder{Name: parsed.Subject.CommonName, PublicKey: parsed.RawSubjectPublicKeyInfo}, nil
+	return Subject{Name: parsed.Subject.CommonName, PublicKey: parsed.RawSubjectPublicKeyInfo}, nil
 }
 
 // Validity returns when a certificate was issued and when it expires, or zeros if it is damaged.

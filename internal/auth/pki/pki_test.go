@@ -37,7 +37,7 @@ func newMember(t *testing.T, cluster *pb.Credentials, name string) member {
 	return m
 }
 
-func (m member) subject() Holder { return Holder{Name: m.name, PublicKey: m.publicKey} }
+func (m member) subject() Subject { return Subject{Name: m.name, PublicKey: m.publicKey} }
 
 // tlsWith returns the settings of a node that shows the given certificate, and trusts the given CA.
 func (m member) tlsWith(t *testing.T, certificate, ca []byte) *tls.Config {
@@ -82,7 +82,7 @@ func TestWhoTrustsWhom(t *testing.T) {
 	expect.NoError(t, err)
 	expired, err := Issue(a.Credentials, b.subject(), -time.Hour)
 	expect.NoError(t, err)
-	worker, err := Issue(a.Credentials, Holder{Name: "b", PublicKey: b.publicKey, Worker: true}, time.Hour)
+	worker, err := Issue(a.Credentials, Subject{Name: "b", PublicKey: b.publicKey, Worker: true}, time.Hour)
 	expect.NoError(t, err)
 	if worker.CaKey != nil || worker.PeerCaKey != nil || worker.SecretKey != nil {
 		t.Error("a worker was given a key of the cluster's")
@@ -132,7 +132,7 @@ func TestDamagedInputIsAnError(t *testing.T) {
 	m := newMember(t, nil, "a")
 	junk := []byte("junk")
 
-	_, err := Issue(m.Credentials, Holder{Name: "b", PublicKey: junk}, time.Hour)
+	_, err := Issue(m.Credentials, Subject{Name: "b", PublicKey: junk}, time.Hour)
 	expect.Contains(t, fmt.Sprint(err), "public key")
 	_, err = NodeTLS(junk, func() *pb.Credentials { return m.Credentials })
 	expect.Contains(t, fmt.Sprint(err), "private key")

@@ -109,12 +109,12 @@ func ForHTTP(c *pb.Credentials, key []byte, name string, hosts []string, lifetim
 }
 
 // PeerSubject returns the node at the other end of a connection. It has no name if it gave no certificate.
-func PeerSubject(state tls.ConnectionState) Holder {
+func PeerSubject(state tls.ConnectionState) Subject {
 	if len(state.VerifiedChains) == 0 {
-		return Holder{}
+		return Subject{}
 	}
 	leaf := state.VerifiedChains[0][0]
-	return Holder{
+	return Subject{
 		Name:      leaf.Subject.CommonName,
 		PublicKey: leaf.RawSubjectPublicKeyInfo,
 		Worker:    !slices.Contains(leaf.DNSNames, memberName),

@@ -20,11 +20,11 @@ func Default() string {
 	return filepath.Join(home, ".local", "state", "muster")
 }
 
-// Socket returns the path of the socket on which a node takes commands.
-func Socket(dir string) string { return filepath.Join(dir, "muster.sock") }
+// SocketPath returns the path of the socket on which a node takes commands.
+func SocketPath(dir string) string { return filepath.Join(dir, "muster.sock") }
 
-// EtcdEndpoint returns the path of the file that holds the node's endpoint for etcdctl.
-func EtcdEndpoint(dir string) string { return filepath.Join(dir, "etcd-endpoint") }
+// EtcdEndpointPath returns the path of the file that holds the node's endpoint for etcdctl.
+func EtcdEndpointPath(dir string) string { return filepath.Join(dir, "etcd-endpoint") }
 
 // DevPattern matches the directory that each `muster dev` cluster has in the
 // temporary directory. Its nodes' data directories are inside.

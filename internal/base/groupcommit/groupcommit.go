@@ -10,9 +10,9 @@ import "sync"
 type Batcher[T any] struct {
 	// Flush handles one batch. Its calls run one at a time, in the batches' order.
 	Flush func([]T) error
-	// Enough is the number of items at which a batch takes no more callers, or
+	// FullAt is the number of items at which a batch takes no more callers, or
 	// zero for no limit. One caller's items are never split, so a batch may hold more.
-	Enough int
+	FullAt int
 
 	mu     sync.Mutex // guards newest, and the items and closed of each batch
 	newest *batch[T]
@@ -36,7 +36,7 @@ func (b *Batcher[T]) Do(items ...T) error {
 	}
 	current := b.newest
 	current.items = append(current.items, items...)
-	current.closed = b.Enough > 0 && len(current.items) >= b.Enough
+	current.closed = b.FullAt > 0 && len(current.items) >= b.FullAt
 	b.mu.Unlock()
 
 	if first {

@@ -51,7 +51,7 @@ func TestThoseWhoWaitShareTheNextFlushAndItsError(t *testing.T) {
 func TestABacklogIsFlushedInOrderAndEachCallerLeavesWithItsBatch(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		flushes := make(chan []int)
-		b := Batcher[int]{Enough: 2, Flush: func(items []int) error {
+		b := Batcher[int]{FullAt: 2, Flush: func(items []int) error {
 			flushes <- items
 			return nil
 		}}

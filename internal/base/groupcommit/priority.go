@@ -8,22 +8,22 @@ import (
 // maxYield bounds how long work that can wait is held back.
 const maxYield = time.Second
 
-// Rush lets work that can wait give way to urgent work, such as the start of a
+// PriorityGate lets work that can wait give way to urgent work, such as the start of a
 // task that is due. The zero value is ready to use.
-type Rush struct {
+type PriorityGate struct {
 	mu     sync.Mutex    // guards the fields below
 	urgent int           // how many urgent calls are running
 	idle   chan struct{} // closed when urgent falls to zero; nil unless someone waits for that
 }
 
-// Do runs urgent work. Calls of Yield wait while it does.
-func (g *Rush) Do(work func()) {
+// RunUrgent runs urgent work. Calls of Yield wait while it does.
+func (g *PriorityGate) RunUrgent(work func()) {
 	g.addUrgent(1)
 	defer g.addUrgent(-1)
 	work()
 }
 
-func (g *Rush) addUrgent(n int) {
+func (g *PriorityGate) addUrgent(n int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.urgent += n
@@ -34,7 +34,7 @@ func (g *Rush) addUrgent(n int) {
 }
 
 // Yield waits until no urgent work is running, for a second at most.
-func (g *Rush) Yield() {
+func (g *PriorityGate) Yield() {
 	g.mu.Lock()
 	if g.urgent > 0 && g.idle == nil {
 		g.idle = make(chan struct{})

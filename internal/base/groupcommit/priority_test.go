@@ -8,13 +8,13 @@ import (
 
 func TestYieldWaitsForUrgentWorkForASecondAtMost(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var gate Rush
+		var gate PriorityGate
 		for _, c := range []struct{ urgent, want time.Duration }{
 			{0, 0},
 			{time.Millisecond, time.Millisecond},
 			{time.Hour, maxYield},
 		} {
-			go gate.Do(func() { time.Sleep(c.urgent) })
+			go gate.RunUrgent(func() { time.Sleep(c.urgent) })
 			synctest.Wait()
 
 			began := time.Now()

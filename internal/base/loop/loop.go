@@ -19,18 +19,18 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-// Poke wakes the reader of a channel that has room for one value. It never
+// Notify wakes the reader of a channel that has room for one value. It never
 // blocks: the calls that come before the reader next receives count as one.
-func Poke(c chan<- struct{}) {
+func Notify(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:
 	default:
 	}
 }
 
-// Beat returns the time until the process's age is next a multiple of period.
+// UntilNextTick returns the time until the process's age is next a multiple of period.
 // Loops that sleep for that long wake together. That matters on an idle node,
 // where waking the process costs more than the loops' work does.
-func Beat(period time.Duration) time.Duration {
+func UntilNextTick(period time.Duration) time.Duration {
 	return period - time.Since(processStart)%period
 }

@@ -19,7 +19,7 @@ import (
 )
 
 func open(t *testing.T, path string) *File {
-	f, err := Open(path, expect.Patience)
+	f, err := Open(path, expect.Timeout)
 	expect.NoError(t, err)
 	t.Cleanup(func() { f.Close() })
 	return f

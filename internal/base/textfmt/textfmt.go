@@ -19,16 +19,16 @@ func Count[N ~int | ~uint32](n N, noun string) string {
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
-// Some lists up to limit items and counts the rest, as in "a, b and 3 more".
-func Some(items []string, limit int) string {
+// JoinFirst lists up to limit items and counts the rest, as in "a, b and 3 more".
+func JoinFirst(items []string, limit int) string {
 	if len(items) <= limit {
 		return strings.Join(items, ", ")
 	}
 	return fmt.Sprintf("%s and %d more", strings.Join(items[:limit], ", "), len(items)-limit)
 }
 
-// Either returns "a, b or c".
-func Either(items []string) string {
+// JoinOr returns "a, b or c".
+func JoinOr(items []string) string {
 	if len(items) < 2 {
 		return strings.Join(items, "")
 	}
@@ -47,9 +47,9 @@ func Duration(d time.Duration) string {
 	return s
 }
 
-// Roughly returns a duration in one unit, rounded down, as in "90s" or "3h". The
+// CoarseDuration returns a duration in one unit, rounded down, as in "90s" or "3h". The
 // console's time.js does the same, and must be kept in step.
-func Roughly(d time.Duration) string {
+func CoarseDuration(d time.Duration) string {
 	d = max(0, d)
 	switch {
 	case d < 2*time.Minute:
@@ -62,9 +62,9 @@ func Roughly(d time.Duration) string {
 	return fmt.Sprintf("%dd", d/(24*time.Hour))
 }
 
-// Clip returns s as valid UTF-8. If s is longer than limit bytes, it is cut
+// Truncate returns s as valid UTF-8. If s is longer than limit bytes, it is cut
 // there and ends with an ellipsis.
-func Clip(s string, limit int) string {
+func Truncate(s string, limit int) string {
 	if len(s) > limit {
 		for limit > 0 && !utf8.RuneStart(s[limit]) {
 			limit--
@@ -74,9 +74,9 @@ func Clip(s string, limit int) string {
 	return strings.ToValidUTF8(s, "?")
 }
 
-// Printable replaces the control characters in s with escapes such as \x1b, so
+// EscapeControls replaces the control characters in s with escapes such as \x1b, so
 // that they cannot act on a terminal. It leaves those that are in keep.
-func Printable(s, keep string) string {
+func EscapeControls(s, keep string) string {
 	var b strings.Builder
 	for _, r := range s {
 		isControl := unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)

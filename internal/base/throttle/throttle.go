@@ -20,9 +20,9 @@ const maxHeartbeatBytes = 256
 // The process has one, as it has one scheduler.
 var yielding = make(chan struct{}, 16*runtime.GOMAXPROCS(0))
 
-// Queue lets every other runnable goroutine go first. Only a few callers wait in
+// Yield lets every other runnable goroutine go first. Only a few callers wait in
 // the scheduler's run queue at a time, and the rest sleep, so that queue stays short.
-func Queue() {
+func Yield() {
 	yielding <- struct{}{}
 	runtime.Gosched()
 	<-yielding
@@ -34,13 +34,13 @@ type Listener struct{ net.Listener }
 
 // Accept implements net.Listener.
 func (l Listener) Accept() (net.Conn, error) {
-	Queue()
+	Yield()
 	return l.Listener.Accept()
 }
 
-// Decoding returns the option that has a gRPC server yield before it decodes
+// ServerCodec returns the option that has a gRPC server yield before it decodes
 // each message that is larger than a heartbeat.
-func Decoding() grpc.ServerOption {
+func ServerCodec() grpc.ServerOption {
 	return grpc.ForceServerCodecV2(codec{CodecV2: encoding.GetCodecV2(proto.Name)})
 }
 
@@ -48,7 +48,7 @@ type codec struct{ encoding.CodecV2 }
 
 func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
 	if data.Len() > maxHeartbeatBytes {
-		Queue()
+		Yield()
 	}
 	return c.CodecV2.Unmarshal(data, v)
 }

@@ -21,7 +21,7 @@ func TestAnotherGoroutineWaitsForAFewCallersAndNotForAll(t *testing.T) {
 	}
 	for range count {
 		callers.Go(func() {
-			Queue()
+			Yield()
 			served.Add(1)
 		})
 	}

@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Listener returns the pid of the process that listens on a socket, or 0.
-func Listener(path string) (pid int) {
+// ListenerPID returns the pid of the process that listens on a socket, or 0.
+func ListenerPID(path string) (pid int) {
 	conn, err := Dial(context.Background(), path)
 	if err != nil {
 		return 0

@@ -18,9 +18,9 @@ import (
 // maxPathBytes is the length up to which a path is used as it is.
 const maxPathBytes = 100
 
-// Short returns a path to the same socket that the kernel accepts. Any process
+// ShortPath returns a path to the same socket that the kernel accepts. Any process
 // of this user can use it until release is called.
-func Short(path string) (short string, release func(), err error) {
+func ShortPath(path string) (short string, release func(), err error) {
 	if len(path) <= maxPathBytes {
 		return path, func() {}, nil
 	}
@@ -35,7 +35,7 @@ func Short(path string) (short string, release func(), err error) {
 // Listen replaces any socket at path, so the caller must hold a lock that makes
 // it the only listener. Only this user may connect. Close removes the socket.
 func Listen(path string) (net.Listener, error) {
-	short, release, err := Short(path)
+	short, release, err := ShortPath(path)
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +68,7 @@ func (l *listener) Close() error {
 
 // Dial connects to the socket at path.
 func Dial(ctx context.Context, path string) (net.Conn, error) {
-	short, release, err := Short(path)
+	short, release, err := ShortPath(path)
 	if err != nil {
 		return nil, err
 	}

@@ -27,29 +27,29 @@ var Operators = []string{
 	IsSet, IsNotSet, DistinctHosts, DistinctProperty,
 }
 
-// Counts reports whether the constraint depends on where other allocs are, and
+// CountsAllocs reports whether the constraint depends on where other allocs are, and
 // not on the node alone.
-func Counts(c *pb.Constraint) bool {
+func CountsAllocs(c *pb.Constraint) bool {
 	return c.Operator == DistinctHosts || c.Operator == DistinctProperty
 }
 
-// Test reports whether a node meets a constraint.
-type Test func(Node) bool
+// Predicate reports whether a node meets a constraint.
+type Predicate func(Node) bool
 
 // Compile returns the predicate for a constraint. If the constraint is invalid
 // it also returns an error, and the predicate then matches no node.
-func Compile(c *pb.Constraint) (Test, error) {
+func Compile(c *pb.Constraint) (Predicate, error) {
 	if c.Operator == IsSet || c.Operator == IsNotSet {
 		wantSet := c.Operator == IsSet
 		return func(n Node) bool {
-			_, set := n.Value(c.Attribute)
+			_, set := n.Resolve(c.Attribute)
 			return set == wantSet
 		}, nil
 	}
 
 	// A plain value is parsed once. A reference differs from node to node.
 	var constant matcher
-	if Reference(c.Value) == "" {
+	if ReferencedName(c.Value) == "" {
 		var err error
 		constant, err = newMatcher(c.Operator, c.Value)
 		if err != nil {
@@ -58,8 +58,8 @@ func Compile(c *pb.Constraint) (Test, error) {
 	}
 
 	return func(n Node) bool {
-		left, hasLeft := n.Value(c.Attribute)
-		right, hasRight := n.Value(c.Value)
+		left, hasLeft := n.Resolve(c.Attribute)
+		right, hasRight := n.Resolve(c.Value)
 		if !hasLeft || !hasRight {
 			// What is unset differs from any value, and stands in no other relation.
 			return c.Operator == "!=" && hasLeft != hasRight
@@ -75,7 +75,7 @@ func Compile(c *pb.Constraint) (Test, error) {
 // Describe returns a constraint as one phrase, such as ${meta.rack} = "r1".
 func Describe(c *pb.Constraint) string {
 	operand := func(text string) string {
-		if Reference(text) != "" {
+		if ReferencedName(text) != "" {
 			return text
 		}
 		return strconv.Quote(text)

@@ -84,12 +84,12 @@ func TestABadValueIsAnErrorAndMatchesNothing(t *testing.T) {
 
 func TestANodesOwnNames(t *testing.T) {
 	var got []string
-	for _, name := range Names {
+	for _, name := range NodeProperties {
 		value, _ := node.Lookup(name)
 		got = append(got, value)
 	}
 	if want := []string{"1f", "a", "eu-1", "big", "global", "default"}; !slices.Equal(got, want) {
-		t.Errorf("%q are %q, want %q", Names, got, want)
+		t.Errorf("%q are %q, want %q", NodeProperties, got, want)
 	}
 	for _, name := range []string{"node.colour", "meta", "env.HOME"} {
 		if value, ok := node.Lookup(name); ok {

@@ -12,8 +12,8 @@ type Node struct {
 	Info     *pb.NodeInfo
 }
 
-// Names lists the ${node.*} names that Lookup knows.
-var Names = []string{"node.unique.id", "node.unique.name", "node.datacenter", "node.class", "node.region", "node.pool"}
+// NodeProperties lists the ${node.*} names that Lookup knows.
+var NodeProperties = []string{"node.unique.id", "node.unique.name", "node.datacenter", "node.class", "node.region", "node.pool"}
 
 // Lookup returns what a ${name} stands for on the node.
 func (n Node) Lookup(name string) (value string, ok bool) {
@@ -42,17 +42,17 @@ func (n Node) Lookup(name string) (value string, ok bool) {
 	return value, ok
 }
 
-// Reference returns the name in an operand that is a ${name}, or "" if it is plain text.
-func Reference(operand string) string {
+// ReferencedName returns the name in an operand that is a ${name}, or "" if it is plain text.
+func ReferencedName(operand string) string {
 	if name, ok := strings.CutPrefix(operand, "${"); ok && strings.HasSuffix(name, "}") {
 		return name[:len(name)-1]
 	}
 	return ""
 }
 
-// Value returns an operand's value on the node, or false if the node has none.
-func (n Node) Value(operand string) (string, bool) {
-	if name := Reference(operand); name != "" {
+// Resolve returns an operand's value on the node, or false if the node has none.
+func (n Node) Resolve(operand string) (string, bool) {
+	if name := ReferencedName(operand); name != "" {
 		return n.Lookup(name)
 	}
 	return operand, true

@@ -1,6 +1,6 @@
 // Package importer holds what the importers of other schedulers' jobs have in
 // common. An importer describes each job that it finds as a Job, and adds it to a
-// Result. That builds the job's spec, has package jobspec write it as a file, and
+// Result. That builds the job's spec, has package hcl write it as a file, and
 // collects what could not be carried over.
 package importer
 

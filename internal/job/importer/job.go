@@ -10,7 +10,7 @@ import (
 
 	"muster/internal/job"
 	"muster/internal/job/constraint"
-	"muster/internal/job/jobspec"
+	"muster/internal/job/hcl"
 	"muster/pb"
 )
 
@@ -51,8 +51,8 @@ const (
 	taskPath  job.Path = "groups[0].tasks[0]"
 )
 
-func (j *Job) write() jobspec.Written {
-	comments := jobspec.Comments{"": j.Comments}
+func (j *Job) write() hcl.Written {
+	comments := hcl.Comments{"": j.Comments}
 	task := j.task(comments)
 	group := &pb.Group{Name: "main", Tasks: []*pb.Task{task}}
 	if j.Timeout > 0 {
@@ -66,7 +66,7 @@ func (j *Job) write() jobspec.Written {
 	j.setTrigger(draft.Spec)
 	j.setPlacement(group, draft.Settings)
 	j.setRetries(group, task, draft.Settings)
-	return jobspec.Write(draft, comments)
+	return hcl.Write(draft, comments)
 }
 
 func (j *Job) setTrigger(spec *pb.JobSpec) {
@@ -114,7 +114,7 @@ func (j *Job) setRetries(g *pb.Group, t *pb.Task, settings job.Settings) {
 }
 
 // task returns the job's task, and adds any comment that it needs.
-func (j *Job) task(comments jobspec.Comments) *pb.Task {
+func (j *Job) task(comments hcl.Comments) *pb.Task {
 	escaper := newEscaper(j)
 	config := &pb.RawExec{Command: escaper.escapeConfig(j.Argv[0]), WorkDir: escaper.escapeConfig(j.WorkDir)}
 	for _, arg := range j.Argv[1:] {

@@ -42,8 +42,8 @@ func base64Decoder(encoding *base64.Encoding) func(string) (string, error) {
 func safeParser[T any](expected string, parse func(string) (T, error)) func(string) (T, error) {
 	return func(s string) (T, error) {
 		var zero T
-		if len(s) > MaxSource {
-			return zero, safeErrorf("it reads at most %d MiB", MaxSource>>20)
+		if len(s) > MaxTextBytes {
+			return zero, safeErrorf("it reads at most %d MiB", MaxTextBytes>>20)
 		}
 		s = strings.TrimRight(s, " \r\n")
 		if s == "" {

@@ -59,7 +59,7 @@ func splitError(err error) *Error {
 		return &Error{Cause: err.Error()}
 	}
 	line, _ := strconv.Atoi(m[1]) // The pattern allows only digits.
-	return &Error{Line: line, Cause: textfmt.Clip(m[3], maxCauseBytes)}
+	return &Error{Line: line, Cause: textfmt.Truncate(m[3], maxCauseBytes)}
 }
 
 // redactError puts an error of execution into words that quote no value.

@@ -38,8 +38,8 @@ var undefinedPattern = regexp.MustCompile(`^function "(.*)" not defined$`)
 
 // parse returns a template whose functions are limited, and which calls the hooks as it runs.
 func (r *renderer) parse(text, left, right string) (*template.Template, error) {
-	if len(text) > MaxSource {
-		return nil, &Error{Cause: fmt.Sprintf("it is longer than the limit of %d MiB", MaxSource>>20)}
+	if len(text) > MaxTextBytes {
+		return nil, &Error{Cause: fmt.Sprintf("it is longer than the limit of %d MiB", MaxTextBytes>>20)}
 	}
 	functions := r.functions()
 	limited := template.FuncMap{}

@@ -18,16 +18,16 @@ import (
 	"muster/pb"
 )
 
-// MaxSource bounds a template's text, in bytes.
-const MaxSource = 1 << 20
+// MaxTextBytes bounds a template's text, in bytes.
+const MaxTextBytes = 1 << 20
 
 // Source is all that a template can read.
 type Source struct {
 	Namespace string
 	Job       string
 	Env       func(name string) (string, bool)
-	// Ask waits until the answer to a query is known. Instances come whole, in order of id.
-	Ask func(ctx context.Context, kind pb.Query_Kind, name string) (*pb.Answer, error)
+	// Query waits until the answer to a query is known. Instances come whole, in order of id.
+	Query func(ctx context.Context, kind pb.Query_Kind, name string) (*pb.Answer, error)
 }
 
 // Result is a rendered template.
@@ -126,7 +126,7 @@ func (r *renderer) query(kind pb.Query_Kind, name string) (*pb.Answer, error) {
 
 	// The wait for an answer does not count against the template's time.
 	began := time.Now()
-	answer, err := r.source.Ask(r.ctx, kind, name)
+	answer, err := r.source.Query(r.ctx, kind, name)
 	r.budget.deadline = r.budget.deadline.Add(time.Since(began))
 	if err != nil {
 		return nil, externalError{err}

@@ -43,7 +43,7 @@ var testServices = []*pb.ServiceSummary{
 	{Namespace: "other", Name: "db"},
 }
 
-var testSource = Source{Namespace: "default", Job: "web", Env: lookupTestEnv, Ask: answerTestQuery}
+var testSource = Source{Namespace: "default", Job: "web", Env: lookupTestEnv, Query: answerTestQuery}
 
 func lookupTestEnv(name string) (string, bool) {
 	value, ok := map[string]string{"NOMAD_DC": "dc1", "EMPTY": ""}[name]
@@ -234,7 +234,7 @@ func TestTimeIsLimitedButWaitingIsNot(t *testing.T) {
 			time.Sleep(maxTime + 1)
 			return "", true
 		}
-		slow.Ask = func(context.Context, pb.Query_Kind, string) (*pb.Answer, error) {
+		slow.Query = func(context.Context, pb.Query_Kind, string) (*pb.Answer, error) {
 			time.Sleep(time.Hour)
 			return &pb.Answer{}, nil
 		}

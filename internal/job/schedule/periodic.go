@@ -12,8 +12,8 @@ type Periodic struct {
 	spec     *pb.Periodic
 }
 
-// Of returns the schedule of a periodic block, or nil if the block is missing or disabled.
-func Of(spec *pb.Periodic) *Periodic {
+// NewPeriodic returns the schedule of a periodic block, or nil if the block is missing or disabled.
+func NewPeriodic(spec *pb.Periodic) *Periodic {
 	if spec == nil || spec.Disabled {
 		return nil
 	}

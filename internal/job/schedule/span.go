@@ -10,13 +10,13 @@ const maxOlder = 10_000
 
 // A Span describes the due times in a stretch of time.
 type Span struct {
-	Newest  []time.Time // as many as were asked for, oldest first
-	Older   int         // how many came before those
-	AtLeast bool        // there are more than Older, which stopped counting at 10,000
+	Newest      []time.Time // as many as were asked for, oldest first
+	Older       int         // how many came before those
+	OlderCapped bool        // there are more than Older, which stopped counting at 10,000
 
 	// These bound the older due times, and are exact even when Older is not.
-	First time.Time
-	Last  time.Time
+	FirstOlder time.Time
+	LastOlder  time.Time
 }
 
 // Between returns the due times in (after, until]: the newest keep in full,
@@ -32,17 +32,17 @@ func (s *Schedule) Between(after, until time.Time, keep int) Span {
 		}
 		if span.Older == maxOlder {
 			// Stop counting, and find the rest from the other end.
-			newest := s.lastN(span.Last, until, keep+1)
-			span.AtLeast = true
-			span.Last = newest[0]
+			newest := s.lastN(span.LastOlder, until, keep+1)
+			span.OlderCapped = true
+			span.LastOlder = newest[0]
 			span.Newest = newest[1:]
 			break
 		}
 		if span.Older == 0 {
-			span.First = span.Newest[0]
+			span.FirstOlder = span.Newest[0]
 		}
 		span.Older++
-		span.Last = span.Newest[0]
+		span.LastOlder = span.Newest[0]
 		span.Newest = span.Newest[1:]
 	}
 	if len(span.Newest) == 0 {

@@ -26,9 +26,9 @@ func summarize(times []time.Time, keep int) Span {
 	span.Newest = append(span.Newest, times[older:]...)
 	if older > 0 {
 		span.Older = min(older, maxOlder)
-		span.AtLeast = older > maxOlder
-		span.First = times[0]
-		span.Last = times[older-1]
+		span.OlderCapped = older > maxOlder
+		span.FirstOlder = times[0]
+		span.LastOlder = times[older-1]
 	}
 	return span
 }
@@ -66,8 +66,8 @@ func TestBetweenOverTenYears(t *testing.T) {
 	got := s.Between(mustParseTime(t, "2020-01-01T00:00:00Z"), mustParseTime(t, "2030-01-01T00:00:00Z"), 1)
 	want := Span{
 		Newest: []time.Time{mustParseTime(t, "2029-01-31T23:59:59-05:00")},
-		Older:  maxOlder, AtLeast: true,
-		First: mustParseTime(t, "2020-01-01T00:00:00-05:00"), Last: mustParseTime(t, "2029-01-31T23:59:58-05:00"),
+		Older:  maxOlder, OlderCapped: true,
+		FirstOlder: mustParseTime(t, "2020-01-01T00:00:00-05:00"), LastOlder: mustParseTime(t, "2029-01-31T23:59:58-05:00"),
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)

@@ -10,8 +10,8 @@ import (
 	"muster/pb"
 )
 
-// Replaces reports whether an alloc of old must be replaced to run as next.
-func Replaces(old, next *pb.Group) bool {
+// NeedsReplacement reports whether an alloc of old must be replaced to run as next.
+func NeedsReplacement(old, next *pb.Group) bool {
 	return old == nil || next == nil || !proto.Equal(fixedAtStart(old), fixedAtStart(next))
 }
 
@@ -33,7 +33,7 @@ func fixedAtStart(group *pb.Group) *pb.Group {
 	// The planner checks each alloc's node against the other constraints, and
 	// replaces only the allocs that fail. For a constraint that counts allocs it
 	// cannot tell which one is too many, so a change to that replaces them all.
-	g.Constraints = slices.DeleteFunc(g.Constraints, func(c *pb.Constraint) bool { return !constraint.Counts(c) })
+	g.Constraints = slices.DeleteFunc(g.Constraints, func(c *pb.Constraint) bool { return !constraint.CountsAllocs(c) })
 
 	// The keeper is given stop_on_client_after as it starts a task, along with
 	// how to stop the task when that time is up. Neither can be changed later.

@@ -96,7 +96,7 @@ func TestChangeIsInPlaceOrReplaces(t *testing.T) {
 		if got := describe(Diff(old, next)); got != c.want {
 			t.Errorf("got  %s\nwant %s", got, c.want)
 		}
-		if got := Replaces(old.Groups[0], next.Groups[0]); got != strings.HasSuffix(c.want, "replaces") {
+		if got := NeedsReplacement(old.Groups[0], next.Groups[0]); got != strings.HasSuffix(c.want, "replaces") {
 			t.Errorf("%s: the alloc must be replaced: %t", c.want, got)
 		}
 		if !proto.Equal(old, spec()) {
@@ -120,7 +120,7 @@ func TestKillTimeoutReplacesATaskWithStopOnClientAfter(t *testing.T) {
 	old.Disconnect = &pb.Disconnect{StopOnClientAfter: durationpb.New(time.Minute)}
 	next := proto.CloneOf(old)
 	next.Tasks[0].KillTimeout = durationpb.New(time.Second)
-	if !Replaces(old, next) {
+	if !NeedsReplacement(old, next) {
 		t.Error("the change applies in place")
 	}
 }

@@ -55,12 +55,12 @@ func (l *testLeader) runService(name string, count int, seed uint64) error {
 	}
 	for first := 0; first < count; first += perCommit {
 		var placements []store.Placement
-		var reports []store.Report
+		var reports []store.StatusReport
 		for i := first; i < min(count, first+perCommit); i++ {
 			id, node := fmt.Sprintf("%016x", ids.Uint64()), benchNode(int(seed)+i)
 			placed := &pb.Placed{Group: "app", Index: uint32(i), Node: node, Cpu: 1, Memory: 1}
 			placements = append(placements, store.Placement{Alloc: id, Placed: placed})
-			reports = append(reports, store.Report{Node: node, Alloc: id, Status: running})
+			reports = append(reports, store.StatusReport{Node: node, Alloc: id, Status: running})
 		}
 		if err := l.commitJob(key, pb.JobSpec_service, count, func(c *store.Change) { c.Place = placements }); err != nil {
 			return err
@@ -152,7 +152,7 @@ func BenchmarkLargeCluster(b *testing.B) {
 		})},
 		{"console-search", bind(ctx, console.FindAllocs, &pb.FindRequest{Text: "nothing"})},
 		{"metrics", func() error {
-			l.Census()
+			l.ClusterStats()
 			return nil
 		}},
 	}
@@ -192,7 +192,7 @@ func benchmarkWrites(b *testing.B, l *testLeader) {
 	var times []time.Duration
 	for b.Loop() {
 		began := time.Now()
-		expect.NoError(b, l.Store.Log(store.Act{Time: began}, "written"))
+		expect.NoError(b, l.Store.Log(store.Attribution{Time: began}, "written"))
 		times = append(times, time.Since(began))
 	}
 	slices.Sort(times)

@@ -54,7 +54,7 @@ func (s *Server) GetCluster(ctx context.Context, _ *pb.GetClusterRequest) (*pb.C
 			silent = append(silent, n.Name)
 		}
 		isMember := n.Record.Role != pb.NodeRecord_worker
-		if isMember && n.Described() && len(state.FeaturesMissingFrom(n.Record.Info.Features)) > 0 {
+		if isMember && n.HasInfo() && len(state.FeaturesMissingFrom(n.Record.Info.Features)) > 0 {
 			outdated = append(outdated, n.Name)
 		}
 		for _, o := range n.Record.Orphans {
@@ -64,25 +64,25 @@ func (s *Server) GetCluster(ctx context.Context, _ *pb.GetClusterRequest) (*pb.C
 
 	if len(silent) > 0 {
 		c.Warnings = append(c.Warnings, &pb.Warning{
-			Problem: fmt.Sprintf("%s out of touch: %s", textfmt.Count(len(silent), "node"), textfmt.Some(silent, 5)),
+			Problem: fmt.Sprintf("%s out of touch: %s", textfmt.Count(len(silent), "node"), textfmt.JoinFirst(silent, 5)),
 			Cure:    "start each, or if it is gone for good, run `muster node remove NODE`",
 		})
 	}
 	if len(orphans) > 0 {
 		c.Warnings = append(c.Warnings, &pb.Warning{
 			Problem: fmt.Sprintf("%s from before the restore, which no job knows: %s",
-				textfmt.Count(len(orphans), "orphan"), textfmt.Some(orphans, 5)),
+				textfmt.Count(len(orphans), "orphan"), textfmt.JoinFirst(orphans, 5)),
 			Cure: "submit their jobs again, and end each with `muster alloc stop ALLOC`; `muster node status NODE` lists them all",
 		})
 	}
 	if len(outdated) > 0 {
 		c.Warnings = append(c.Warnings, &pb.Warning{
 			Problem: fmt.Sprintf("%s too old to hold the cluster's data: %s",
-				textfmt.Count(len(outdated), "member"), textfmt.Some(outdated, 5)),
+				textfmt.Count(len(outdated), "member"), textfmt.JoinFirst(outdated, 5)),
 			Cure: "upgrade each; `muster node list` shows their versions",
 		})
 	}
-	c.Warnings = append(c.Warnings, clockWarnings(s.Dispatcher.WrongClocks(), c.Leader, inTouch)...)
+	c.Warnings = append(c.Warnings, clockWarnings(s.Dispatcher.ClockSkews(), c.Leader, inTouch)...)
 	s.Members.Describe(c)
 	return c, nil
 }
@@ -98,11 +98,11 @@ func clockWarnings(wrong map[string]time.Duration, leader string, nodes int) []*
 		if wrong[node] < 0 {
 			direction = "behind"
 		}
-		clocks = append(clocks, fmt.Sprintf("node %s is %s %s", node, textfmt.Roughly(wrong[node].Abs()), direction))
+		clocks = append(clocks, fmt.Sprintf("node %s is %s %s", node, textfmt.CoarseDuration(wrong[node].Abs()), direction))
 	}
 
 	w := &pb.Warning{
-		Problem: fmt.Sprintf("clocks differ from that of the leader, %s: %s", leader, textfmt.Some(clocks, 5)),
+		Problem: fmt.Sprintf("clocks differ from that of the leader, %s: %s", leader, textfmt.JoinFirst(clocks, 5)),
 		Cure:    "keep the clocks in step, with NTP; schedules, deadlines and certificates follow them",
 	}
 	if 2*len(wrong) > nodes {

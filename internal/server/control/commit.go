@@ -41,15 +41,15 @@ func (s *Server) commitChange(
 			return nil, err
 		}
 		c := state.Change(key, time.Now(), caller.Of(ctx).User)
-		receipt, err := c.Once(request, func() (pb.Receipt_Effect, error) { return apply(c) })
+		receipt, err := c.ApplyOnce(request, func() (pb.Receipt_Effect, error) { return apply(c) })
 		result = &pb.JobChange{Job: refOf(key), Receipt: receipt}
-		wrote = c.Size() > 0
+		wrote = c.KeyCount() > 0
 		return c, err
 	})
 
 	// With no write to prove it, this may be the answer of a leader that has been deposed.
 	if !wrote {
-		if err := s.Store.Confirm(ctx); err != nil {
+		if err := s.Store.ConfirmLeadership(ctx); err != nil {
 			return nil, Status(err)
 		}
 	}

@@ -162,7 +162,7 @@ func (c *Console) RedeemSignIn(ctx context.Context, req *pb.RedeemSignInRequest)
 		return &pb.RedeemSignInResponse{Token: grant.token}, nil
 	}
 
-	name := strings.TrimSpace(textfmt.Clip("console-"+textfmt.Printable(grant.who.User, ""), 100))
+	name := strings.TrimSpace(textfmt.Truncate("console-"+textfmt.EscapeControls(grant.who.User, ""), 100))
 	created, err := c.server.CreateToken(caller.With(ctx, grant.who), &pb.CreateTokenRequest{
 		Role: pb.TokenRecord_admin, Name: name, Ttl: durationpb.New(token.SessionLife),
 	})

@@ -101,7 +101,7 @@ func TestTheReconcilerPlacesWorkWhileItsJobIsChangedWithoutPause(t *testing.T) {
 	l.concurrently(maxScales, clients, func(i int) error {
 		var placed bool
 		l.Store.View(func(state *store.State) {
-			placed = state.Job(store.JobKey{Namespace: "default", Name: "etl"}).Live() > 0
+			placed = state.Job(store.JobKey{Namespace: "default", Name: "etl"}).LiveCount() > 0
 		})
 		if placed {
 			return nil

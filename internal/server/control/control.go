@@ -34,13 +34,13 @@ type Members interface {
 	Describe(*pb.ClusterStatus)
 	// Tolerance returns how many failures a cluster of that many members can take, once it has all the voters that it should.
 	Tolerance(members int) int
-	// Unseat calls forget, and takes a node out of etcd if it is a member, unless the cluster cannot do without it.
-	Unseat(ctx context.Context, node string, forget func() error) error
+	// RemoveMember calls forget, and takes a node out of etcd if it is a member, unless the cluster cannot do without it.
+	RemoveMember(ctx context.Context, node string, forget func() error) error
 }
 
 // byCaller attributes something that is done now to the caller.
-func byCaller(ctx context.Context) store.Act {
-	return store.Act{Time: time.Now(), By: caller.Of(ctx).User}
+func byCaller(ctx context.Context) store.Attribution {
+	return store.Attribution{Time: time.Now(), By: caller.Of(ctx).User}
 }
 
 // namespaceFor returns the namespace that a call is about: the one that it names, or else its caller's, if any.
@@ -54,7 +54,7 @@ func namespaceFor(ctx context.Context, named string) (string, error) {
 
 // view confirms the leadership with a quorum, and then calls look inside a view.
 func (s *Server) view(ctx context.Context, look func(*store.State) error) error {
-	err := s.Store.Confirm(ctx)
+	err := s.Store.ConfirmLeadership(ctx)
 	if err == nil {
 		s.Store.View(func(state *store.State) { err = look(state) })
 	}
@@ -106,7 +106,7 @@ func (s *Server) awaitChange(ctx context.Context, changed <-chan struct{}) error
 		return nil
 	case <-ctx.Done():
 		return status.FromContextError(ctx.Err()).Err()
-	case <-s.Store.Term().Done():
+	case <-s.Store.Context().Done():
 		return Status(store.ErrDeposed)
 	}
 }

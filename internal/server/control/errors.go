@@ -7,14 +7,14 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"muster/internal/job/jobspec"
+	"muster/internal/job/hcl"
 	"muster/store"
 )
 
 // Status gives an error from the store or a job file its gRPC code.
 func Status(err error) error {
 	_, refused := errors.AsType[store.Refusal](err)
-	_, badFile := errors.AsType[*jobspec.Error](err)
+	_, badFile := errors.AsType[*hcl.Error](err)
 	switch {
 	case refused:
 		return status.Error(codes.FailedPrecondition, err.Error())

@@ -121,9 +121,9 @@ func execPlaceIn(state *store.State, a *store.Alloc, task string) (*pb.ExecPlace
 
 	switch {
 	case task == "":
-		return nil, status.Errorf(codes.InvalidArgument, "%s has the tasks %s; pick one with --task", slot, textfmt.Some(names, 10))
+		return nil, status.Errorf(codes.InvalidArgument, "%s has the tasks %s; pick one with --task", slot, textfmt.JoinFirst(names, 10))
 	case !slices.Contains(names, task):
-		advice := textfmt.Suggest(task, names, "; it has "+textfmt.Some(names, 10))
+		advice := textfmt.Suggest(task, names, "; it has "+textfmt.JoinFirst(names, 10))
 		return nil, status.Errorf(codes.NotFound, "%s has no task %q%s", slot, task, advice)
 	case a.Ended() || !slices.ContainsFunc(a.Status.GetTasks(), isRunning):
 		return nil, status.Errorf(codes.FailedPrecondition, "task %s of %s is not running", task, slot)

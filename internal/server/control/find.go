@@ -283,7 +283,7 @@ func (c *Console) allocsOfNode(ctx context.Context, name string) (*rankedAllocs,
 
 // assignedTo returns a copy of a node's assignment set, in no order.
 func assignedTo(n *store.Node) iter.Seq[*store.Alloc] {
-	return slices.Values(slices.Collect(maps.Values(n.Live)))
+	return slices.Values(slices.Collect(maps.Values(n.Assigned)))
 }
 
 // sortByRank ranks allocs that no index holds in order. rankOf also says whether to keep each.

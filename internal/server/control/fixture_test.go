@@ -72,7 +72,7 @@ func (f *fixture) addTokenAndVariable(i int) {
 	expect.NoError(f.t, err)
 
 	key := store.VariableKey{Namespace: fixtureNamespaces[i%3], Path: fmt.Sprintf("dir%d/%d", i%4, i)}
-	_, err = f.Store.PutVariable(f.ctx, key, store.Act{Time: f.tick()}, "", func(*pb.VariableRecord) (*pb.VariableRecord, error) {
+	_, err = f.Store.PutVariable(f.ctx, key, store.Attribution{Time: f.tick()}, "", func(*pb.VariableRecord) (*pb.VariableRecord, error) {
 		return &pb.VariableRecord{}, nil
 	})
 	expect.NoError(f.t, err)
@@ -129,13 +129,13 @@ func (f *fixture) fillSlots(key store.JobKey, run string, count int) {
 		{State: pb.Status_complete},
 	}
 	var placements []store.Placement
-	var reports []store.Report
+	var reports []store.StatusReport
 	for index := range uint32(count) {
 		for attempt := range 1 + f.rng.Uint32N(2) {
 			id, node := fmt.Sprintf("%016x", f.rng.Uint64()), fixtureNode(f.rng.IntN(fixtureNodes))
 			placed := &pb.Placed{Group: "app", Run: run, Index: index, Attempt: attempt, Node: node, Cpu: 1, Memory: 2}
 			placements = append(placements, store.Placement{Alloc: id, Placed: placed})
-			reports = append(reports, store.Report{Node: node, Alloc: id, Status: statuses[f.rng.IntN(len(statuses))]})
+			reports = append(reports, store.StatusReport{Node: node, Alloc: id, Status: statuses[f.rng.IntN(len(statuses))]})
 		}
 	}
 	f.change(key, func(c *store.Change) { c.Place = placements })
@@ -143,7 +143,7 @@ func (f *fixture) fillSlots(key store.JobKey, run string, count int) {
 
 	f.change(key, func(c *store.Change) {
 		for _, p := range placements {
-			ref := store.RefOf(c.State().Alloc(p.Alloc))
+			ref := store.AllocRefOf(c.State().Alloc(p.Alloc))
 			switch f.rng.IntN(10) {
 			case 0:
 				c.Stop = append(c.Stop, store.Stop{Alloc: ref, Why: pb.Intent_replaced})

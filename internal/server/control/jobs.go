@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"muster/internal/job/jobspec"
+	"muster/internal/job/hcl"
 	"muster/internal/job/specdiff"
 	"muster/pb"
 	"muster/store"
@@ -66,8 +66,8 @@ func (s *Server) WatchJob(req *pb.GetJobRequest, stream pb.Control_WatchJobServe
 		changed := s.Store.View(func(state *store.State) {
 			job := state.Job(key)
 			purged = job == nil
-			if !purged && job.Touch != sentGeneration {
-				sentGeneration = job.Touch
+			if !purged && job.Generation != sentGeneration {
+				sentGeneration = job.Generation
 				pending = beginJobStatus(state, job, int(req.MaxAllocs))
 			}
 		})
@@ -134,6 +134,6 @@ func (s *Server) GetVersion(ctx context.Context, req *pb.GetVersionRequest) (*pb
 	if err != nil {
 		return nil, err
 	}
-	file, err := jobspec.Standalone(v)
+	file, err := hcl.Standalone(v)
 	return &pb.GetVersionResponse{Version: v, File: file}, Status(err)
 }

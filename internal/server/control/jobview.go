@@ -39,8 +39,8 @@ func jobView(job *store.Job) *pb.Job {
 		AllocsWanted:   allocsWanted(job),
 		AllocsRunning:  uint32(job.Count(pb.Alloc_running)),
 		AllocsUnknown:  uint32(job.Count(pb.Alloc_unknown)),
-		AllocsLive:     uint32(job.Live()),
-		AllocsStopping: uint32(job.Stopping()),
+		AllocsLive:     uint32(job.LiveCount()),
+		AllocsStopping: uint32(job.StoppingCount()),
 		RunsLive:       uint32(len(job.LiveRuns())),
 	}
 	view.State = jobState(job)
@@ -54,7 +54,7 @@ func allocsWanted(job *store.Job) uint32 {
 	if spec := job.Spec(); spec.Type == pb.JobSpec_service {
 		return spec.Slots()
 	}
-	wanted := uint32(job.Live() - job.Stopping())
+	wanted := uint32(job.LiveCount() - job.StoppingCount())
 	for _, w := range job.Waiting {
 		hasAllocs := w.Kind == pb.Waiting_no_room_to_replace || w.Kind == pb.Waiting_restart_held
 		if !hasAllocs {
@@ -92,7 +92,7 @@ func jobState(job *store.Job) pb.Job_State {
 func batchState(job *store.Job) pb.Job_State {
 	lastLaunch := job.Spec().OneOff() || scheduleHasRunOut(job)
 	if len(job.LiveRuns()) > 0 {
-		allWaiting := job.Live() == 0 && len(job.Waiting) > 0
+		allWaiting := job.LiveCount() == 0 && len(job.Waiting) > 0
 		if lastLaunch || allWaiting {
 			return pb.Job_pending
 		}
@@ -124,7 +124,7 @@ func nextDue(job *store.Job, n int) []*timestamppb.Timestamp {
 		return nil
 	}
 	settled := pb.AsTime(job.Schedule.GetSettled())
-	return mapSlice(schedule.Of(job.Spec().Periodic).Upcoming(settled, n), pb.Time)
+	return mapSlice(schedule.NewPeriodic(job.Spec().Periodic).Upcoming(settled, n), pb.Time)
 }
 
 // pendingStatus is a job's status that has been begun inside a view, and is to be finished outside it.

@@ -40,7 +40,9 @@ func (oneMember) Addresses() []string        { return []string{"127.0.0.1:7460"}
 func (oneMember) Tolerance(int) int          { return 0 }
 func (oneMember) Describe(*pb.ClusterStatus) {}
 
-func (oneMember) Unseat(_ context.Context, _ string, forget func() error) error { return forget() }
+func (oneMember) RemoveMember(_ context.Context, _ string, forget func() error) error {
+	return forget()
+}
 
 func startLeader(t testing.TB) *testLeader {
 	t.Helper()
@@ -78,7 +80,7 @@ func elect(t testing.TB, client *clientv3.Client, credentials *pb.Credentials) *
 	var following sync.WaitGroup
 	following.Go(func() { _ = mirror.Run(t.Context()) })
 	t.Cleanup(following.Wait)
-	st, err := store.Claim(t.Context(), mirror, &pb.LeaderRecord{Node: "a"}, "cluster", expect.Patience)
+	st, err := store.Lead(t.Context(), mirror, &pb.LeaderRecord{Node: "a"}, "cluster", expect.Timeout)
 	expect.NoError(t, err)
 	l := &testLeader{
 		Server: &Server{Store: st, Members: oneMember{}, Credentials: credentials},
@@ -86,7 +88,7 @@ func elect(t testing.TB, client *clientv3.Client, credentials *pb.Credentials) *
 		ctx:    caller.With(t.Context(), caller.Caller{User: "tester"}),
 		etcd:   client,
 	}
-	st.Committed = func(time.Duration) { l.commits.Add(1) }
+	st.OnCommit = func(time.Duration) { l.commits.Add(1) }
 	return l
 }
 
@@ -96,7 +98,7 @@ func (l *testLeader) reconcile() {
 		r.Id = "id-of-a"
 		r.State = pb.NodeRecord_ready
 		r.Info = &pb.NodeInfo{
-			Datacenter: "dc1", Drivers: []string{"raw_exec"}, Timeout: durationpb.New(expect.Patience),
+			Datacenter: "dc1", Drivers: []string{"raw_exec"}, Timeout: durationpb.New(expect.Timeout),
 			Capacity: &pb.Resources{Cpu: 1 << 20, Memory: 1 << 20}, Disk: 1 << 30,
 		}
 		return "", nil

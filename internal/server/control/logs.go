@@ -82,7 +82,7 @@ func (r *logReader) loop(ctx context.Context) error {
 	defer requests.Wait()
 	defer cancel()
 
-	leadership := r.server.Store.Term()
+	leadership := r.server.Store.Context()
 	finished := make(chan struct{}, 1)
 	for first := true; ; first = false {
 		began := time.Now()
@@ -143,7 +143,7 @@ func (r *logReader) resolve(ctx context.Context, state *store.State, target *pb.
 	}
 	slices.Sort(tasks)
 	tasks = slices.Compact(tasks)
-	advice := textfmt.Suggest(task, tasks, "; it has "+textfmt.Some(tasks, 10))
+	advice := textfmt.Suggest(task, tasks, "; it has "+textfmt.JoinFirst(tasks, 10))
 	return status.Errorf(codes.NotFound, "job %s has no task %q%s", job.Key.Name, task, advice)
 }
 
@@ -178,7 +178,7 @@ func (r *logReader) findTarget(ctx context.Context, state *store.State, target *
 // readFrom makes one request of one node, and passes on its answers.
 func (r *logReader) readFrom(ctx context.Context, node string, req *pb.LogRequest) {
 	err := r.server.Dispatcher.ReadLogs(ctx, node, req, r.forward)
-	callGoesOn := ctx.Err() == nil && r.server.Store.Term().Err() == nil
+	callGoesOn := ctx.Err() == nil && r.server.Store.Context().Err() == nil
 	if err != nil && callGoesOn {
 		r.sendNotice(err.Error() + ", so its output is missing")
 		for _, id := range req.Allocs {

@@ -167,7 +167,7 @@ func (r *logReader) isHistory(a *store.Alloc, newestRun string) bool {
 		return true
 	}
 	// A slot that was scaled away is history, unless the job was scaled to nothing.
-	scaledToNothing := job.Live() == 0 && !job.Stopped()
+	scaledToNothing := job.LiveCount() == 0 && !job.Stopped()
 	return a.Intent.GetStop() == pb.Intent_scaled_down && !scaledToNothing
 }
 

@@ -42,7 +42,7 @@ func findJob(ctx context.Context, state *store.State, ref *pb.JobRef) (*store.Jo
 		return named[0], nil
 	}
 
-	namespaces := textfmt.Some(mapSlice(named, func(job *store.Job) string { return job.Key.Namespace }), 10)
+	namespaces := textfmt.JoinFirst(mapSlice(named, func(job *store.Job) string { return job.Key.Namespace }), 10)
 	if namespace == "" {
 		return nil, status.Errorf(codes.InvalidArgument,
 			"there is a job %q in the namespaces %s; pick one with --namespace", name, namespaces)
@@ -145,7 +145,7 @@ func findByID[T any](
 }
 
 func ambiguousID(prefix string, ids []string) string {
-	return fmt.Sprintf("%q could be %s; give more of the id", prefix, textfmt.Some(ids, 3))
+	return fmt.Sprintf("%q could be %s; give more of the id", prefix, textfmt.JoinFirst(ids, 3))
 }
 
 // noun is a kind of thing that a caller may name, as a message says it.

@@ -8,9 +8,9 @@ import (
 	"muster/store"
 )
 
-// Census counts the cluster as the mirror has it, for the metrics. It asks no quorum and visits no alloc.
-func (s *Server) Census() *metrics.Census {
-	c := &metrics.Census{
+// ClusterStats counts the cluster as the mirror has it, for the metrics. It asks no quorum and visits no alloc.
+func (s *Server) ClusterStats() *metrics.ClusterStats {
+	c := &metrics.ClusterStats{
 		Jobs:    map[pb.Job_State]int{},
 		Allocs:  map[pb.Alloc_State]int{},
 		Nodes:   map[pb.NodeRecord_State]int{},
@@ -45,8 +45,8 @@ func (s *Server) Census() *metrics.Census {
 			used = used.Plus(1, n.Used)
 		}
 	})
-	c.Capacity = metrics.Amounts{CPU: capacity.CPU, Memory: capacity.Memory, Disk: capacity.Disk}
-	c.Reserved = metrics.Amounts{CPU: used.CPU, Memory: used.Memory, Disk: used.Disk}
+	c.Capacity = metrics.Resources{CPU: capacity.CPU, Memory: capacity.Memory, Disk: capacity.Disk}
+	c.Reserved = metrics.Resources{CPU: used.CPU, Memory: used.Memory, Disk: used.Disk}
 
 	s.Members.Describe(c.Status)
 	return c

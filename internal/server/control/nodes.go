@@ -39,7 +39,7 @@ func (s *Server) GetNode(ctx context.Context, req *pb.GetNodeRequest) (*pb.NodeS
 		if err != nil {
 			return nil, err
 		}
-		allocs = beginAllocs(state, assignedTo(n), len(n.Live))
+		allocs = beginAllocs(state, assignedTo(n), len(n.Assigned))
 		return &pb.NodeStatus{Node: nodeView(state, n), Holdups: drainHoldups(n)}, nil
 	})
 	if err != nil {
@@ -64,7 +64,7 @@ func nodeView(state *store.State, n *store.Node) *pb.Node {
 		Drain:        r.Drain,
 		DiskPressure: r.DiskPressure,
 		Used:         &pb.Resources{Cpu: uint32(n.Used.CPU), Memory: uint32(n.Used.Memory)},
-		Allocs:       uint32(len(n.Live)),
+		Allocs:       uint32(len(n.Assigned)),
 		Orphans:      r.Orphans,
 		Flapping:     r.Flapping,
 	}
@@ -72,7 +72,7 @@ func nodeView(state *store.State, n *store.Node) *pb.Node {
 
 // drainHoldups says what a node's drain waits for, other than successors that are starting.
 func drainHoldups(n *store.Node) []string {
-	if n.Record.Drain == nil || len(n.Live) == 0 {
+	if n.Record.Drain == nil || len(n.Assigned) == 0 {
 		return nil
 	}
 	if !n.Ready() {
@@ -81,8 +81,8 @@ func drainHoldups(n *store.Node) []string {
 
 	holdups := store.Set[string]{}
 	seen := store.Set[*store.Job]{}
-	for _, a := range n.Live {
-		if !a.Wanted() || a.Resident() || seen.Has(a.Job) {
+	for _, a := range n.Assigned {
+		if !a.Wanted() || a.IsSystem() || seen.Has(a.Job) {
 			continue
 		}
 		seen.Add(a.Job)
@@ -168,7 +168,7 @@ func (s *Server) RemoveNode(ctx context.Context, req *pb.RemoveNodeRequest) (*pb
 		return answer, Status(err)
 	}
 
-	how := store.Removal{Force: req.Force, AbandonData: req.AbandonData}
+	how := store.RemovalOptions{Force: req.Force, AbandonData: req.AbandonData}
 	var isMember bool
 	var nodes iter.Seq[*store.Node]
 	n, err := read(ctx, s, func(state *store.State) (*store.Node, error) {
@@ -190,7 +190,7 @@ func (s *Server) RemoveNode(ctx context.Context, req *pb.RemoveNodeRequest) (*pb
 		answer.Warnings = append(answer.Warnings, s.toleranceWarnings(n, nodes)...)
 	}
 
-	err = s.Members.Unseat(ctx, n.Name, func() error {
+	err = s.Members.RemoveMember(ctx, n.Name, func() error {
 		return s.Store.RemoveNode(ctx, n.Name, byCaller(ctx), how, request, answer)
 	})
 	return answer, Status(err)

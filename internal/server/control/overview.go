@@ -151,7 +151,7 @@ func (s *Server) addNodes(o *pb.Overview, all iter.Seq[*store.Node]) {
 			node:     n,
 			ready:    n.Ready(),
 			troubled: nodeInTrouble(n),
-			allocs:   len(n.Live),
+			allocs:   len(n.Assigned),
 			used:     n.Used,
 			capacity: n.Capacity(),
 		}
@@ -218,7 +218,7 @@ func fullest(nodes []*nodeSummary, count int) []*nodeSummary {
 
 func tileOf(state *store.State, n *store.Node) *pb.NodeTile {
 	shares := map[*store.Job]*pb.JobShare{}
-	for _, a := range n.Live {
+	for _, a := range n.Assigned {
 		share := shares[a.Job]
 		if share == nil {
 			share = &pb.JobShare{Job: refOf(a.Job.Key)}

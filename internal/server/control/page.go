@@ -51,7 +51,7 @@ func newPage(req pageRequest) (*page, error) {
 	after, marked := strings.CutPrefix(string(raw), pageTokenMark)
 	if err != nil || !marked {
 		return nil, status.Errorf(codes.InvalidArgument,
-			"page_token %q is not one that a list has given; pass on next_page_token as it is", textfmt.Clip(token, 40))
+			"page_token %q is not one that a list has given; pass on next_page_token as it is", textfmt.Truncate(token, 40))
 	}
 	p.after = after
 	return p, nil

@@ -148,8 +148,8 @@ func (s *Server) WatchRun(req *pb.IdRequest, stream pb.Control_WatchRunServer) e
 		changed := s.Store.View(func(state *store.State) {
 			run := state.Run(found.Id)
 			dropped = run == nil
-			if !dropped && run.Job.Touch != viewGeneration {
-				viewGeneration = run.Job.Touch
+			if !dropped && run.Job.Generation != viewGeneration {
+				viewGeneration = run.Job.Generation
 				view = runStatus(state, run)
 			}
 		})
@@ -190,8 +190,8 @@ func runView(run *store.Run) *pb.Run {
 	if !run.Live() {
 		return run.Run
 	}
-	view := reconciler.SumUp(run, time.Time{})
-	view.Cause = run.Cancelled()
+	view := reconciler.SummarizeRun(run, time.Time{})
+	view.Cause = run.CancelCause()
 	view.Payload = nil
 	view.State = pb.Run_pending
 	if view.Slots > 0 {

@@ -17,7 +17,7 @@ import (
 
 // readCatalog confirms the leadership, and then calls read with the catalog held still.
 func (s *Server) readCatalog(ctx context.Context, read func(*discovery.Catalog)) error {
-	if err := s.Store.Confirm(ctx); err != nil {
+	if err := s.Store.ConfirmLeadership(ctx); err != nil {
 		return Status(err)
 	}
 	return Status(s.Dispatcher.ReadCatalog(read))
@@ -73,7 +73,7 @@ func (s *Server) WatchServices(req *pb.WatchServicesRequest, stream pb.Control_W
 	if err != nil {
 		return err
 	}
-	if err := s.Store.Confirm(ctx); err != nil {
+	if err := s.Store.ConfirmLeadership(ctx); err != nil {
 		return Status(err)
 	}
 

@@ -86,7 +86,7 @@ func (s *Server) purgeHomes(
 }
 
 func purgeWarnings(state *store.State, job *store.Job, abandonData bool) []string {
-	data := reconciler.DataOf(state, job)
+	data := reconciler.DescribeData(state, job)
 	switch {
 	case data == "":
 		return nil

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"muster/internal/auth/caller"
-	"muster/internal/job/jobspec"
+	"muster/internal/job/hcl"
 	"muster/internal/job/specdiff"
 	"muster/pb"
 	"muster/reconciler"
@@ -34,12 +34,12 @@ func newJobID() string {
 }
 
 // parseJob reads a job file, which must be of a namespace that the caller reaches.
-func parseJob(ctx context.Context, source *pb.Source) (*jobspec.Job, error) {
+func parseJob(ctx context.Context, source *pb.Source) (*hcl.File, error) {
 	if source == nil {
 		return nil, status.Error(codes.InvalidArgument, "the request has no source, which holds the job file's text")
 	}
 	source.Namespace = cmp.Or(source.Namespace, caller.Of(ctx).Namespace)
-	file, err := jobspec.ParseUntrusted(ctx, source)
+	file, err := hcl.ParseUntrusted(ctx, source)
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +77,7 @@ func (s *Server) SubmitJob(ctx context.Context, req *pb.SubmitJobRequest) (*pb.J
 }
 
 // submit is all that submitting a file does, for real or in a plan.
-func submit(c *store.Change, id string, file *jobspec.Job) (effect pb.Receipt_Effect, warnings []string, err error) {
+func submit(c *store.Change, id string, file *hcl.File) (effect pb.Receipt_Effect, warnings []string, err error) {
 	state := c.State()
 	// A file whose schedule ran out while it was in the cluster may still be submitted.
 	if old := state.Job(c.Key); old == nil || !proto.Equal(old.Spec().Periodic, file.Spec.Periodic) {
@@ -110,11 +110,11 @@ func appliesInPlace(job *store.Job, spec *pb.JobSpec) bool {
 		return false
 	}
 	run := job.LiveRuns()[len(job.LiveRuns())-1]
-	if run.Cancelled() != "" {
+	if run.CancelCause() != "" {
 		return false
 	}
 	return slices.EqualFunc(job.Versions[run.Version].Spec.Groups, spec.Groups, func(old, next *pb.Group) bool {
-		return old.Count == next.Count && !specdiff.Replaces(old, next)
+		return old.Count == next.Count && !specdiff.NeedsReplacement(old, next)
 	})
 }
 
@@ -140,7 +140,7 @@ func (s *Server) PlanJob(ctx context.Context, req *pb.PlanJobRequest) (*pb.PlanJ
 
 	plan.Diff = specdiff.Diff(old, file.Spec)
 	for _, g := range file.Spec.Groups {
-		if oldGroup := old.Group(g.Name); oldGroup != nil && g.Update != nil && specdiff.Replaces(oldGroup, g) {
+		if oldGroup := old.Group(g.Name); oldGroup != nil && g.Update != nil && specdiff.NeedsReplacement(oldGroup, g) {
 			plan.Updates[g.Name] = g.Update
 		}
 	}
@@ -149,7 +149,7 @@ func (s *Server) PlanJob(ctx context.Context, req *pb.PlanJobRequest) (*pb.PlanJ
 
 // previewSubmit fills in the parts of a plan that depend on the cluster. The
 // planner needs one state throughout, so all of it is inside one view.
-func previewSubmit(plan *pb.PlanJobResponse, state *store.State, file *jobspec.Job) (err error) {
+func previewSubmit(plan *pb.PlanJobResponse, state *store.State, file *hcl.File) (err error) {
 	now := time.Now()
 	c := state.Change(keyOf(file.Spec), now, "")
 	plan.Effect, plan.Warnings, err = submit(c, "", file)

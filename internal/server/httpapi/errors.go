@@ -43,7 +43,7 @@ type errorBody struct {
 // writeError answers with a requestError, or with the error of a gRPC call.
 func writeError(w http.ResponseWriter, err error) {
 	s := status.Convert(err)
-	body := errorBody{Code: s.Code(), Message: textfmt.Clip(s.Message(), maxMessageBytes), Details: []struct{}{}}
+	body := errorBody{Code: s.Code(), Message: textfmt.Truncate(s.Message(), maxMessageBytes), Details: []struct{}{}}
 	if bad, ok := errors.AsType[requestError](err); ok {
 		body.Code = codes.InvalidArgument
 		writeJSON(w, bad.httpStatus, body)

@@ -71,9 +71,9 @@ func handleRoutingError(
 	_ context.Context, _ *runtime.ServeMux, _ runtime.Marshaler, w http.ResponseWriter, r *http.Request, httpStatus int,
 ) {
 	const hint = "/api/v1/openapi.json lists the routes"
-	path := textfmt.Clip(r.URL.Path, 200)
+	path := textfmt.Truncate(r.URL.Path, 200)
 	if httpStatus == http.StatusMethodNotAllowed {
-		writeError(w, requestErrorf(httpStatus, "%s does not take %s; %s", path, textfmt.Clip(r.Method, 20), hint))
+		writeError(w, requestErrorf(httpStatus, "%s does not take %s; %s", path, textfmt.Truncate(r.Method, 20), hint))
 		return
 	}
 	writeError(w, status.Errorf(codes.NotFound, "there is no route %s; %s", path, hint))

@@ -83,7 +83,7 @@ func nonNil[T any](items []T) []T {
 func nomadNotFound(_ http.ResponseWriter, r *http.Request) error {
 	return status.Errorf(codes.NotFound,
 		"there is no route %s: of Nomad's API, Muster has /v1/services, /v1/service/NAME and /v1/event/stream, "+
-			"so Traefik's allowEmptyServices must be off; its own is under /api/v1/", textfmt.Clip(r.URL.Path, 200))
+			"so Traefik's allowEmptyServices must be off; its own is under /api/v1/", textfmt.Truncate(r.URL.Path, 200))
 }
 
 // nomadQuery is the query of a request to Nomad's API.

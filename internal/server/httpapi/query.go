@@ -55,7 +55,7 @@ func (q query) allowOnly(known []string) error {
 		case len(known) == 0:
 			hint = ", nor any other"
 		default:
-			hint = "; it takes " + textfmt.Some(known, 10)
+			hint = "; it takes " + textfmt.JoinFirst(known, 10)
 		}
 		return badRequestf("this route has no parameter %.40q%s", name, textfmt.Suggest(name, known, hint))
 	}

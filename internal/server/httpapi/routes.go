@@ -83,7 +83,7 @@ func onlyGET(next handler) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		if r.Method != http.MethodGet && r.Method != http.MethodHead {
 			w.Header().Set("Allow", "GET, HEAD")
-			return requestErrorf(http.StatusMethodNotAllowed, "%s takes only GET", textfmt.Clip(r.URL.Path, 80))
+			return requestErrorf(http.StatusMethodNotAllowed, "%s takes only GET", textfmt.Truncate(r.URL.Path, 80))
 		}
 		return next(w, r)
 	}

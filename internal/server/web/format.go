@@ -36,8 +36,8 @@ func templateFuncs(staticPath string) template.FuncMap {
 
 		"iso":         func(t *timestamppb.Timestamp) string { return t.AsTime().Format(time.RFC3339Nano) },
 		"utc":         func(t *timestamppb.Timestamp) string { return t.AsTime().Format(time.DateTime) + " UTC" },
-		"since":       func(t *timestamppb.Timestamp) string { return textfmt.Roughly(time.Since(t.AsTime())) },
-		"until":       func(t *timestamppb.Timestamp) string { return textfmt.Roughly(time.Until(t.AsTime())) },
+		"since":       func(t *timestamppb.Timestamp) string { return textfmt.CoarseDuration(time.Since(t.AsTime())) },
+		"until":       func(t *timestamppb.Timestamp) string { return textfmt.CoarseDuration(time.Until(t.AsTime())) },
 		"runDuration": formatRunDuration,
 
 		"totalRestarts": totalRestarts,
@@ -67,7 +67,7 @@ func shortID(id string) string { return id[:min(8, len(id))] }
 
 // printable spells out the control characters in text from a job or a task.
 func printable(text string) string {
-	return textfmt.Printable(strings.ReplaceAll(text, "\r\n", "\n"), "\t\n")
+	return textfmt.EscapeControls(strings.ReplaceAll(text, "\r\n", "\n"), "\t\n")
 }
 
 // textSpan is a part of a sentence, which is either plain text or code.

@@ -39,7 +39,7 @@ func (r *request) listQuery() *pb.FindRequest {
 	// A malformed offset is 0, and a huge one is the largest of 24 bits, so that sums with it cannot overflow.
 	offset, _ := strconv.ParseUint(r.formValue("from"), 10, 24)
 	return &pb.FindRequest{
-		Text:     textfmt.Clip(strings.TrimSpace(r.formValue("q")), maxFilterBytes),
+		Text:     textfmt.Truncate(strings.TrimSpace(r.formValue("q")), maxFilterBytes),
 		Troubled: r.formValue("troubled") != "",
 		Offset:   uint32(offset),
 		Limit:    listLimit,

@@ -124,7 +124,7 @@ func newLogMessage(chunk *pb.LogChunk) logMessage {
 	for line := range strings.Lines(string(chunk.Data)) {
 		line = strings.TrimSuffix(line, "\n")
 		line = strings.TrimSuffix(line, "\r")
-		message.Lines = append(message.Lines, textfmt.Printable(textfmt.Clip(line, maxLogLineBytes), "\t"))
+		message.Lines = append(message.Lines, textfmt.EscapeControls(textfmt.Truncate(line, maxLogLineBytes), "\t"))
 	}
 	return message
 }

@@ -136,7 +136,7 @@ func (f *fleet) await(what string, counter *atomic.Int64, n int) {
 			lastProgress = time.Now()
 		case failure != nil:
 			f.b.Fatalf("a simulated agent lost its session: %v", *failure)
-		case time.Since(lastProgress) > expect.Patience:
+		case time.Since(lastProgress) > expect.Timeout:
 			f.b.Fatalf("stuck at %d of %d %s", seen, n, what)
 		}
 		time.Sleep(2 * time.Millisecond)

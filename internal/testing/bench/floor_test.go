@@ -82,7 +82,7 @@ func withBareEtcd(b *testing.B, members int, use func(*clientv3.Client)) {
 	}
 	select {
 	case <-first.Server.ReadyNotify():
-	case <-time.After(expect.Patience):
+	case <-time.After(expect.Timeout):
 		b.Fatal("etcd elected no leader")
 	}
 	client := v3client.New(first.Server)

@@ -70,7 +70,7 @@ func cpuPercent(span time.Duration, pids ...int) float64 {
 // watchWrites returns a function that lists the keys written since the call, as etcdctl would see them.
 func watchWrites(b *testing.B, node *rig.Node) func() []*mvccpb.KeyValue {
 	b.Helper()
-	conn, err := unixsock.NewClient(datadir.Socket(node.Dir))
+	conn, err := unixsock.NewClient(datadir.SocketPath(node.Dir))
 	expect.NoError(b, err)
 	b.Cleanup(func() { conn.Close() })
 	read := func(req *etcdserverpb.RangeRequest) *etcdserverpb.RangeResponse {

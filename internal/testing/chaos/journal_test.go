@@ -23,7 +23,7 @@ type journal struct {
 
 func newJournal(t *testing.T) *journal {
 	_, err := exec.LookPath("flock")
-	expect.Machine(t, err == nil, "the program flock")
+	expect.SkipUnless(t, err == nil, "the program flock")
 	return &journal{t: t, dir: rig.TempDir(t)}
 }
 

@@ -36,7 +36,7 @@ func newScenario(t *testing.T, nodes int) *scenario {
 
 // callOnce makes one call to a node, which may well be dead or frozen.
 func callOnce[T any](n *rig.Node, timeout time.Duration, do func(context.Context, pb.ControlClient) (*T, error)) (*T, error) {
-	conn, err := unixsock.NewClient(datadir.Socket(n.Dir))
+	conn, err := unixsock.NewClient(datadir.SocketPath(n.Dir))
 	if err != nil {
 		return nil, err
 	}

@@ -48,7 +48,7 @@ func profileOf(driver string) driverProfile {
 
 func imageConfig(image string) string { return fmt.Sprintf("image = %q", image) }
 
-func needRoot(t *testing.T) { expect.Machine(t, os.Geteuid() == 0, "root, to isolate tasks") }
+func needRoot(t *testing.T) { expect.SkipUnless(t, os.Geteuid() == 0, "root, to isolate tasks") }
 
 // parallel runs a subtest beside its siblings.
 func parallel(t *testing.T, name string, test func(*testing.T)) {

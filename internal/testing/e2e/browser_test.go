@@ -23,14 +23,14 @@ type browser struct {
 func newBrowser(t *testing.T) *browser {
 	t.Helper()
 	path, err := exec.LookPath("chromium")
-	expect.Machine(t, err == nil, "the program chromium")
+	expect.SkipUnless(t, err == nil, "the program chromium")
 	home := rig.TempDir(t)
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.ExecPath(path),
 		chromedp.NoSandbox,
 		chromedp.DisableGPU,
 		chromedp.WindowSize(1280, 600),
-		chromedp.StartTimeout(expect.Patience),
+		chromedp.StartTimeout(expect.Timeout),
 		chromedp.Env("HOME="+home, "XDG_CONFIG_HOME="+home, "XDG_CACHE_HOME="+home),
 		chromedp.Flag("disable-background-networking", true),
 		chromedp.Flag("disable-component-update", true),
@@ -65,7 +65,7 @@ func newBrowser(t *testing.T) *browser {
 // do runs actions in the tab.
 func (b *browser) do(steps ...chromedp.Action[chromedp.Void]) {
 	b.t.Helper()
-	ctx, cancel := context.WithTimeout(b.ctx, expect.Patience)
+	ctx, cancel := context.WithTimeout(b.ctx, expect.Timeout)
 	defer cancel()
 	expect.NoError(b.t, chromedp.Do(ctx, steps...))
 }
@@ -98,7 +98,7 @@ func (b *browser) eval(expression string) string {
 }
 
 func (b *browser) tryEval(expression string) (string, error) {
-	ctx, cancel := context.WithTimeout(b.ctx, expect.Patience)
+	ctx, cancel := context.WithTimeout(b.ctx, expect.Timeout)
 	defer cancel()
 	return chromedp.Run(ctx, chromedp.Evaluate[string]("String("+expression+")"))
 }

@@ -24,7 +24,7 @@ func identityIssuedAhead(t *testing.T, signer, n *rig.Node) *pb.Identity {
 	keys := identityOf(t, signer).Credentials
 	public, err := pki.PublicKey(id.Key)
 	expect.NoError(t, err)
-	holder := pki.Holder{Name: n.Name, PublicKey: public, Worker: id.Credentials.CaKey == nil}
+	holder := pki.Subject{Name: n.Name, PublicKey: public, Worker: id.Credentials.CaKey == nil}
 	ahead := time.Now().AddDate(0, 2, 0)
 	// Only the fake clock of this bubble moves ahead.
 	synctest.Test(t, func(t *testing.T) {

@@ -69,7 +69,7 @@ func (s *consoleSession) open(method, path, form string, headers ...string) *htt
 		req.Header.Set(pair[0], pair[1])
 	}
 	client := &http.Client{
-		Timeout:       expect.Patience,
+		Timeout:       expect.Timeout,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 	response, err := client.Do(req)
@@ -228,7 +228,7 @@ func TestPagesOfAllocsMakeUpTheWholeList(t *testing.T) {
 	c.Run("scale", "web", "3").Exits(0)
 	c.Run("run", "--name", "broken", "--type", "batch", "--retries", "0", "--", "false").Exits(1)
 	c.AwaitRunning("web", 3)
-	conn, err := unixsock.NewClient(datadir.Socket(c.Nodes[0].Dir))
+	conn, err := unixsock.NewClient(datadir.SocketPath(c.Nodes[0].Dir))
 	expect.NoError(t, err)
 	defer conn.Close()
 

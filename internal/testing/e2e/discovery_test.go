@@ -25,7 +25,7 @@ func addDNSNode(t *testing.T, c *rig.Cluster) (address string) {
 // srvPorts returns the ports in a name's SRV records, in order.
 func srvPorts(t *testing.T, server, name string) (ports []uint32) {
 	t.Helper()
-	client := dns.Client{Timeout: expect.Patience}
+	client := dns.Client{Timeout: expect.Timeout}
 	reply, _, err := client.Exchange(new(dns.Msg).SetQuestion(name+".", dns.TypeSRV), server)
 	expect.NoError(t, err)
 	for _, record := range reply.Answer {

@@ -149,7 +149,7 @@ func TestTheCommandsInTheDocsWork(t *testing.T) {
 		t.Run(filepath.Base(page), func(t *testing.T) {
 			if strings.Contains(strings.Join(lines, "\n"), "examples/web.hcl") {
 				_, err := exec.LookPath("python3")
-				expect.Machine(t, err == nil, "python3, for an example")
+				expect.SkipUnless(t, err == nil, "python3, for an example")
 			}
 			run := setUpDocsCluster(t)
 			for _, line := range lines {

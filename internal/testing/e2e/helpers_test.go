@@ -26,7 +26,7 @@ import (
 func requireProgram(t *testing.T, name string) string {
 	t.Helper()
 	path, err := exec.LookPath(name)
-	expect.Machine(t, err == nil, name)
+	expect.SkipUnless(t, err == nil, name)
 	return path
 }
 
@@ -158,7 +158,7 @@ func awaitRuns(t *testing.T, c *rig.Cluster, name string, n int, state pb.Run_St
 // dueOf returns a run's due time as its tasks see it in $MUSTER_DUE.
 func dueOf(r *pb.Run) string { return r.Due.AsTime().Format(time.RFC3339) }
 
-var httpClient = http.Client{Timeout: expect.Patience, Transport: &http.Transport{DisableKeepAlives: true}}
+var httpClient = http.Client{Timeout: expect.Timeout, Transport: &http.Transport{DisableKeepAlives: true}}
 
 // answerAt returns the body that a server answers with, or "" if it does not answer with status 200.
 func answerAt(address string) string {

@@ -46,7 +46,7 @@ func (n httpNode) as(token string) httpNode {
 // The body is closed when the test ends.
 func (n httpNode) open(method, path string, body io.Reader, header ...string) (int, http.Header, io.ReadCloser) {
 	n.t.Helper()
-	ctx, cancel := context.WithTimeout(n.t.Context(), expect.Patience)
+	ctx, cancel := context.WithTimeout(n.t.Context(), expect.Timeout)
 	n.t.Cleanup(cancel)
 	req, err := http.NewRequestWithContext(ctx, method, n.url+path, body)
 	expect.NoError(n.t, err)

@@ -122,7 +122,7 @@ func TestAFullDiskBlocksPlacementUntilItIsFreed(t *testing.T) {
 	t.Parallel()
 	disk := rig.TempDir(t)
 	err := syscall.Mount("tmpfs", disk, "tmpfs", 0, "size=64m")
-	expect.Machine(t, err == nil, "the right to mount a tmpfs")
+	expect.SkipUnless(t, err == nil, "the right to mount a tmpfs")
 	t.Cleanup(func() { expect.NoError(t, syscall.Unmount(disk, syscall.MNT_DETACH)) })
 
 	// A sixth node keeps no cluster state, and needs no room for it.

@@ -91,7 +91,7 @@ func TestATaskOverItsMemoryLimitIsKilled(t *testing.T) {
 	c := rig.Start(t, 1)
 	var node pb.NodeStatus
 	c.Read(&node, "node", "status", "a")
-	expect.Machine(t, len(node.Node.Info.Warnings) == 0, "the right to make memory cgroups")
+	expect.SkipUnless(t, len(node.Node.Info.Warnings) == 0, "the right to make memory cgroups")
 	c.Submit(job{
 		name: "greedy", script: `x=0123456789abcdef; for i in $(seq 24); do x=$x$x; done; ` + sleep,
 		group:  "restart {\nattempts = 0\n}",

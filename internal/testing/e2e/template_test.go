@@ -86,7 +86,7 @@ func TestWaitAndSplayHoldAChangeBack(t *testing.T) {
 
 func TestInputsBelongToTheTasksUser(t *testing.T) {
 	t.Parallel()
-	expect.Machine(t, os.Geteuid() == 0, "root")
+	expect.SkipUnless(t, os.Geteuid() == 0, "root")
 	c := rig.Start(t, 1)
 	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	defer server.Close()

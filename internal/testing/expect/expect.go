@@ -8,13 +8,13 @@ import (
 	"time"
 )
 
-// Patience bounds every wait. It is far longer than anything should take, so
+// Timeout bounds every wait. It is far longer than anything should take, so
 // that a busy machine fails no test.
-const Patience = 60 * time.Second
+const Timeout = 60 * time.Second
 
-// Machine skips the test unless this machine is able to run it. In CI it fails
+// SkipUnless skips the test unless this machine is able to run it. In CI it fails
 // the test instead. needs completes the sentence "this test needs".
-func Machine(tb testing.TB, able bool, needs string) {
+func SkipUnless(tb testing.TB, able bool, needs string) {
 	tb.Helper()
 	switch {
 	case able:
@@ -29,7 +29,7 @@ func Machine(tb testing.TB, able bool, needs string) {
 // It polls less and less often, since many conditions start a process to find out.
 func Eventually(tb testing.TB, what string, holds func() bool) {
 	tb.Helper()
-	deadline := time.Now().Add(Patience)
+	deadline := time.Now().Add(Timeout)
 	for pause := time.Millisecond; !holds(); pause = min(2*pause, 200*time.Millisecond) {
 		if time.Now().After(deadline) {
 			tb.Fatalf("timed out waiting for %s", what)

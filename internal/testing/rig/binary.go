@@ -36,7 +36,7 @@ var buildCurrent = sync.OnceValues(func() (string, error) {
 func ReleasedBinary(tb testing.TB) string {
 	tb.Helper()
 	err := exec.Command("git", "cat-file", "-e", LastRelease+"^{commit}").Run()
-	expect.Machine(tb, err == nil, "git, and a clone whose history reaches back to "+LastRelease)
+	expect.SkipUnless(tb, err == nil, "git, and a clone whose history reaches back to "+LastRelease)
 	path, err := buildReleased()
 	expect.NoError(tb, err)
 	return path

@@ -16,7 +16,7 @@ import (
 func (n *Node) OwnDisk(mebibytes int) {
 	n.tb.Helper()
 	err := unix.Mount("muster-rig", n.Dir, "tmpfs", 0, fmt.Sprintf("size=%dm,mode=755", mebibytes))
-	expect.Machine(n.tb, !errors.Is(err, os.ErrPermission), "root, to mount a tmpfs")
+	expect.SkipUnless(n.tb, !errors.Is(err, os.ErrPermission), "root, to mount a tmpfs")
 	expect.NoError(n.tb, err)
 	n.mounted = true
 }

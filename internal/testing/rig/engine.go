@@ -53,7 +53,7 @@ func NewEngine(tb testing.TB) *Engine {
 	tb.Helper()
 	for _, program := range []string{"dockerd", "busybox", "ip", "nsenter", "unshare"} {
 		_, err := exec.LookPath(program)
-		expect.Machine(tb, err == nil, "the program "+program)
+		expect.SkipUnless(tb, err == nil, "the program "+program)
 	}
 	e := &Engine{tb: tb, dir: strictTempDir(tb), ClientDir: TempDir(tb), namespace: newNamespace(tb)}
 	e.namespace.run("link set lo up", "ip", "-batch", "-")
@@ -167,7 +167,7 @@ func (e *Engine) cleanUp() {
 	if e.tb.Failed() {
 		for line := range strings.Lines(e.Daemon.Stderr()) {
 			if strings.Contains(line, "level=error") {
-				e.tb.Log("the Docker engine:", textfmt.Clip(strings.TrimSpace(line), 400))
+				e.tb.Log("the Docker engine:", textfmt.Truncate(strings.TrimSpace(line), 400))
 			}
 		}
 	}
@@ -193,7 +193,7 @@ func (e *Engine) Dial(ctx context.Context, network, address string) (net.Conn, e
 
 // HTTP returns a client for the engine's namespace.
 func (e *Engine) HTTP() *http.Client {
-	return &http.Client{Timeout: expect.Patience, Transport: &http.Transport{DialContext: e.Dial, DisableKeepAlives: true}}
+	return &http.Client{Timeout: expect.Timeout, Transport: &http.Transport{DialContext: e.Dial, DisableKeepAlives: true}}
 }
 
 // Serve serves at an address in the engine's namespace until the test ends.

@@ -32,7 +32,7 @@ func newNamespace(tb testing.TB) *namespace {
 		}
 		return os.Open(threadNamespace)
 	})
-	expect.Machine(tb, !errors.Is(err, os.ErrPermission), "root, to make network namespaces")
+	expect.SkipUnless(tb, !errors.Is(err, os.ErrPermission), "root, to make network namespaces")
 	expect.NoError(tb, err)
 	tb.Cleanup(func() { file.Close() })
 	return &namespace{tb: tb, path: fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), file.Fd())}

@@ -31,7 +31,7 @@ func StartNetwork(tb testing.TB, n int, flags ...string) *Network {
 	tb.Helper()
 	for _, program := range []string{"ip", "nft", "nsenter"} {
 		_, err := exec.LookPath(program)
-		expect.Machine(tb, err == nil, "the program "+program)
+		expect.SkipUnless(tb, err == nil, "the program "+program)
 	}
 	w := &Network{Cluster: &Cluster{tb: tb}, hub: newNamespace(tb)}
 	w.hub.run("link add hub up type bridge", "ip", "-batch", "-")

@@ -118,7 +118,7 @@ func (n *Node) Start() {
 		if !n.Agent.Running() {
 			n.tb.Fatalf("node %s exited", n.Name)
 		}
-		return unixsock.Listener(datadir.Socket(n.Dir)) == n.Agent.Pid()
+		return unixsock.ListenerPID(datadir.SocketPath(n.Dir)) == n.Agent.Pid()
 	})
 }
 
@@ -138,7 +138,7 @@ func (n *Node) Upgrade() {
 }
 
 // Keeper returns the pid of the node's keeper, or 0.
-func (n *Node) Keeper() int { return unixsock.Listener(filepath.Join(n.Dir, "keeper.sock")) }
+func (n *Node) Keeper() int { return unixsock.ListenerPID(filepath.Join(n.Dir, "keeper.sock")) }
 
 // Crash kills the agent, the keeper and the tasks, as losing the machine would.
 func (n *Node) Crash() {
@@ -187,7 +187,7 @@ func (n *Node) Run(args ...string) Result {
 // Control returns a client of the node's API.
 func (n *Node) Control() pb.ControlClient {
 	n.tb.Helper()
-	conn, err := unixsock.NewClient(datadir.Socket(n.Dir), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)))
+	conn, err := unixsock.NewClient(datadir.SocketPath(n.Dir), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)))
 	expect.NoError(n.tb, err)
 	n.tb.Cleanup(func() { conn.Close() })
 	return pb.NewControlClient(conn)

@@ -45,7 +45,7 @@ func Spawn(tb testing.TB, cmd *exec.Cmd) *Process {
 	p := spawn(tb, cmd, syscall.SIGKILL)
 	tb.Cleanup(func() {
 		if !p.awaited && tb.Failed() && !slices.Contains(cmd.Args, "agent") {
-			tb.Logf("%s has said:\n%s%s", cmd, textfmt.Clip(p.Stdout(), 4000), p.Stderr())
+			tb.Logf("%s has said:\n%s%s", cmd, textfmt.Truncate(p.Stdout(), 4000), p.Stderr())
 		}
 		p.Kill()
 	})
@@ -104,7 +104,7 @@ func (p *Process) Wait() Result {
 	p.awaited = true
 	select {
 	case <-p.exited:
-	case <-time.After(expect.Patience):
+	case <-time.After(expect.Timeout):
 		p.tb.Fatalf("%s hangs:\n%s%s", p.cmd, p.Stdout(), p.Stderr())
 	}
 	return Result{tb: p.tb, command: p.cmd.String(), Code: p.cmd.ProcessState.ExitCode(), Stdout: p.Stdout(), Stderr: p.Stderr()}

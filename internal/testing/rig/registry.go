@@ -35,7 +35,7 @@ func busybox(tb testing.TB) []byte {
 	program, err := os.ReadFile(location)
 	expect.NoError(tb, err)
 	file, err := elf.NewFile(bytes.NewReader(program))
-	expect.Machine(tb, err == nil && file.Section(".interp") == nil, "a static busybox")
+	expect.SkipUnless(tb, err == nil && file.Section(".interp") == nil, "a static busybox")
 	applets, err := exec.Command(location, "--list").Output()
 	expect.NoError(tb, err)
 

@@ -70,6 +70,6 @@ func (a *attempt) start(ctx context.Context) (process *pb.Process, err error) {
 	if !a.driver.FastStart {
 		return a.driver.Start(ctx, a.task)
 	}
-	a.config.Starts.Do(func() { process, err = a.driver.Start(ctx, a.task) })
+	a.config.Starts.RunUrgent(func() { process, err = a.driver.Start(ctx, a.task) })
 	return process, err
 }

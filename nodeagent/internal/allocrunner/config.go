@@ -38,7 +38,7 @@ type Config struct {
 	// Ready is closed when tasks may start: the agent has heard from the leader, or waited LeaderTimeout.
 	Ready <-chan struct{}
 	// Starts counts the starts that are under way, so that less urgent work can give way to them.
-	Starts *groupcommit.Rush
+	Starts *groupcommit.PriorityGate
 
 	Clock clockwork.Clock
 	Log   *slog.Logger
@@ -64,7 +64,7 @@ func (c *Config) dir(allocID string) allocdir.Dir { return allocdir.For(c.DataDi
 
 // driverOf returns the driver with which this node runs a task.
 func (c *Config) driverOf(spec *pb.Task) driver.Handle {
-	return c.Drivers.Get(spec.On(c.Node.Info).DriverName())
+	return c.Drivers.Get(spec.ForNode(c.Node.Info).DriverName())
 }
 
 // allows reports whether the node was started with that value of --allow.

@@ -16,7 +16,7 @@ import (
 
 	"muster/internal/base/groupcommit"
 	"muster/internal/job/constraint"
-	"muster/internal/job/jobspec"
+	"muster/internal/job/hcl"
 	"muster/internal/testing/expect"
 	"muster/nodeagent/internal/driver"
 	"muster/nodeagent/internal/driver/fake"
@@ -62,7 +62,7 @@ func test(t *testing.T, body func(*node)) {
 			Drivers:  drivers,
 			Watch:    watch.New(nil), // it is never run, so no query is answered
 			Ready:    ready,
-			Starts:   &groupcommit.Rush{},
+			Starts:   &groupcommit.PriorityGate{},
 			Clock:    clock,
 			Log:      slog.New(slog.NewTextHandler(t.Output(), nil)),
 		}
@@ -95,7 +95,7 @@ func block(name string, settings ...string) string {
 func (n *node) alloc(jobType string, group ...string) *Alloc {
 	n.t.Helper()
 	text := block(`job "job"`, fmt.Sprintf("type = %q", jobType), block(`group "app"`, group...))
-	job, err := jobspec.Parse(&pb.Source{Filename: "job.hcl", Text: text})
+	job, err := hcl.Parse(&pb.Source{Filename: "job.hcl", Text: text})
 	expect.NoError(n.t, err)
 	return &Alloc{
 		Assignment: &pb.Assignment{Alloc: "aa", Placed: &pb.Placed{Group: "app"}},

@@ -176,7 +176,7 @@ func (h *healthTracker) startChecks() {
 			Changed: func(status *pb.CheckStatus) {
 				loop.post(ctx, func() { h.checks[i] = status })
 			},
-			Exhausted: func(output string) {
+			RestartLimitReached: func(output string) {
 				loop.post(ctx, func() { h.restartFor(spec, output) })
 			},
 		}
@@ -200,7 +200,7 @@ func (h *healthTracker) target(unresolved *pb.Check) check.Target {
 	script := func(ctx context.Context, output io.Writer) (int32, error) {
 		return snapshot.exec(ctx, driver.Command{Argv: argv, Stdout: output, Stderr: output})
 	}
-	return check.Target{Spec: spec, Script: script, Conceal: snapshot.redact}
+	return check.Target{Spec: spec, Script: script, Redact: snapshot.redact}
 }
 
 // restartFor restarts a check's task. For a check of the group, it restarts every task that is meant to keep running.

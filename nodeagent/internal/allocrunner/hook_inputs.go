@@ -53,7 +53,7 @@ func (artifactHook) prepareTask(ctx context.Context, a *attempt) error {
 }
 
 func fetchArtifact(ctx context.Context, a *attempt, spec *pb.Artifact, notes allocdir.Notes, index int) error {
-	name := artifact.Name(spec.Source)
+	name := artifact.DisplayName(spec.Source)
 	a.setWaiting("fetching " + name)
 
 	root, destination, err := a.dir.Open(spec.Destination)

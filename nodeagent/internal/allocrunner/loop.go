@@ -94,7 +94,7 @@ func (l *eventLoop) due(at, now time.Time) bool {
 }
 
 // poke has the loop make another pass. Any goroutine may call it.
-func (l *eventLoop) poke() { loop.Poke(l.poked) }
+func (l *eventLoop) poke() { loop.Notify(l.poked) }
 
 // post has the loop run event, unless ctx has ended by then. It is for helpers,
 // and ctx must be l.ctx or derived from it.

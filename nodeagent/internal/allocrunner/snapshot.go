@@ -29,7 +29,7 @@ type taskSnapshot struct {
 
 func (t *taskRunner) snapshot() *taskSnapshot {
 	config, alloc := t.group.config, t.group.alloc
-	spec := t.spec().On(config.Node.Info)
+	spec := t.spec().ForNode(config.Node.Info)
 	s := &taskSnapshot{
 		config: config,
 		alloc:  alloc,

@@ -43,18 +43,18 @@ func Fetch(ctx context.Context, req Request) error {
 	defer cancel()
 	defer os.RemoveAll(req.Scratch)
 	if err := req.fetch(ctx); err != nil {
-		return fmt.Errorf("artifact %s: %w", Name(req.Spec.Source), cmp.Or(context.Cause(ctx), err))
+		return fmt.Errorf("artifact %s: %w", DisplayName(req.Spec.Source), cmp.Or(context.Cause(ctx), err))
 	}
 	return nil
 }
 
-// Name returns a source without its query and its credentials, so that it may be shown.
-func Name(source string) string {
+// DisplayName returns a source without its query and its credentials, so that it may be shown.
+func DisplayName(source string) string {
 	source, _, _ = strings.Cut(source, "?")
 	if scheme, rest, ok := strings.Cut(source, "://"); ok {
 		source = scheme + "://" + rest[strings.LastIndex(rest, "@")+1:]
 	}
-	return textfmt.Clip(source, 120)
+	return textfmt.Truncate(source, 120)
 }
 
 // fetch stages the artifact, and then copies the part that is wanted to its destination.
@@ -97,7 +97,7 @@ func openSubdirectory(staging *os.Root, pattern string) (*os.Root, error) {
 	if err != nil || len(matches) != 1 {
 		top, _ := fs.Glob(staging.FS(), "*")
 		return nil, fmt.Errorf("the subdirectory %q must match one directory, and matches %d; at the top are %s",
-			pattern, len(matches), textfmt.Some(top, 5))
+			pattern, len(matches), textfmt.JoinFirst(top, 5))
 	}
 	dir, err := staging.OpenRoot(matches[0])
 	if err != nil {

@@ -26,7 +26,7 @@ import (
 	"muster/pb"
 )
 
-var testLimits = Limits{Bytes: 1 << 20, Files: 100, Time: expect.Patience, Stall: expect.Patience}
+var testLimits = Limits{Bytes: 1 << 20, Files: 100, Time: expect.Timeout, Stall: expect.Timeout}
 
 // tarOf takes entries as NAME=CONTENT, or NAME>TARGET for a link.
 func tarOf(entries ...string) []byte {
@@ -223,7 +223,7 @@ func TestDownloadFromAStalledServerFails(t *testing.T) {
 
 func TestGitChecksOutTheRefWithItsCredentials(t *testing.T) {
 	program, err := exec.LookPath("git")
-	expect.Machine(t, err == nil, "git")
+	expect.SkipUnless(t, err == nil, "git")
 	dir := t.TempDir()
 	setup := exec.Command("sh", "-ec", `git init -q -b main repo; cd repo; mkdir conf
 		save() { printf $1 >conf/v; git add .; git -c user.name=t -c user.email=t@example.com commit -qm $1; }

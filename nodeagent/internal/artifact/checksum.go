@@ -30,7 +30,7 @@ func (req Request) wantedChecksum(ctx context.Context, name string) (string, err
 	if strings.HasPrefix(req.Spec.Checksum, "file:") {
 		var list strings.Builder
 		if err := req.copyURL(ctx, &list, sum, maxChecksumListSize); err != nil {
-			return "", fmt.Errorf("its checksums at %s: %w", Name(sum), err)
+			return "", fmt.Errorf("its checksums at %s: %w", DisplayName(sum), err)
 		}
 		sum = findChecksum(list.String(), name)
 		if sum == "" {

@@ -125,8 +125,8 @@ func (req Request) runGit(ctx context.Context, dir string, env, args []string) e
 		return errors.New("git is not installed on this node")
 	}
 	text := strings.Join(strings.Fields(string(stderr)), " ")
-	text = strings.ReplaceAll(text, req.Spec.Source, Name(req.Spec.Source))
-	return fmt.Errorf("git %s failed: %s", args[0], textfmt.Clip(cmp.Or(text, err.Error()), 200))
+	text = strings.ReplaceAll(text, req.Spec.Source, DisplayName(req.Spec.Source))
+	return fmt.Errorf("git %s failed: %s", args[0], textfmt.Truncate(cmp.Or(text, err.Error()), 200))
 }
 
 // tailBuffer keeps the last 4 KiB that are written to it.

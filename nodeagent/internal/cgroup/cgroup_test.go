@@ -75,13 +75,13 @@ func TestGroupHoldsAllThatATaskStartsAndNothingElse(t *testing.T) {
 			}
 		})
 	}
-	expect.Machine(t, tested, "a cgroup that it may write to")
+	expect.SkipUnless(t, tested, "a cgroup that it may write to")
 }
 
 func TestMemoryLimitIsEnforced(t *testing.T) {
 	root := Open("muster-test-" + rand.Text())
 	g := newGroup(t, root, 16)
-	expect.Machine(t, root.NoLimits == "", "memory cgroups")
+	expect.SkipUnless(t, root.NoLimits == "", "memory cgroups")
 	for _, c := range []struct {
 		block  string
 		killed bool
@@ -97,7 +97,7 @@ func TestMemoryLimitIsEnforced(t *testing.T) {
 func TestALimitIsSetWhileSignalsArrive(t *testing.T) {
 	root := Open("muster-test-" + rand.Text())
 	g := newGroup(t, root, 16)
-	expect.Machine(t, root.NoLimits == "", "memory cgroups")
+	expect.SkipUnless(t, root.NoLimits == "", "memory cgroups")
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	var done atomic.Bool

@@ -18,8 +18,8 @@ func (g Group) file(name string) string { return filepath.Join(string(g), name) 
 
 func (g Group) isV2() bool { return unix.Access(g.file("cgroup.controllers"), unix.F_OK) == nil }
 
-// Admit moves a process into the group. Children that it has forked already stay where they are.
-func (g Group) Admit(pid int) error {
+// AddProcess moves a process into the group. Children that it has forked already stay where they are.
+func (g Group) AddProcess(pid int) error {
 	if g == "" {
 		return nil
 	}

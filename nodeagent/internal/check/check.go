@@ -29,16 +29,16 @@ type Target struct {
 	Address string
 	// Script runs a script check's command inside its task, and returns the exit code.
 	Script func(ctx context.Context, output io.Writer) (int32, error)
-	// Conceal, if set, takes secrets out of what the script has printed.
-	Conceal func(string) string
+	// Redact, if set, takes secrets out of what the script has printed.
+	Redact func(string) string
 }
 
 // Watcher receives what Watch finds.
 type Watcher struct {
 	// Changed is called with each status that differs from the one before.
 	Changed func(*pb.CheckStatus)
-	// Exhausted is called when the check has failed often enough in a row to reach check_restart's limit.
-	Exhausted func(output string)
+	// RestartLimitReached is called when the check has failed often enough in a row to reach check_restart's limit.
+	RestartLimitReached func(output string)
 }
 
 // warning marks a failure that check_restart can be told to ignore.
@@ -111,7 +111,7 @@ func (t *tracker) recordFailure(err error) {
 		t.setStatus(&pb.CheckStatus{Name: t.spec.Name, Passing: true})
 		return
 	}
-	failing := &pb.CheckStatus{Name: t.spec.Name, Output: textfmt.Clip(err.Error(), maxOutput), Warning: isWarning(err)}
+	failing := &pb.CheckStatus{Name: t.spec.Name, Output: textfmt.Truncate(err.Error(), maxOutput), Warning: isWarning(err)}
 	t.setStatus(failing)
 	t.countTowardsRestart(failing)
 }
@@ -141,6 +141,6 @@ func (t *tracker) countTowardsRestart(failing *pb.CheckStatus) {
 	t.restartFailures++
 	t.lastRestartFailure = now
 	if t.restartFailures == policy.Limit {
-		t.watcher.Exhausted(failing.Output)
+		t.watcher.RestartLimitReached(failing.Output)
 	}
 }

@@ -107,7 +107,7 @@ func watchWithFakeClock(
 					report(s.Output)
 				}
 			},
-			Exhausted: func(output string) { report("restart: " + output) },
+			RestartLimitReached: func(output string) { report("restart: " + output) },
 		})
 	})
 	return strings.Join(reports, ", ")

@@ -160,10 +160,10 @@ func probeScript(ctx context.Context, t Target) error {
 		return err
 	}
 
-	// Clipping one byte short marks output that was cut, so that Conceal also finds a secret of which only the start is left.
-	text := textfmt.Clip(string(output), maxScriptOutput-1)
-	if t.Conceal != nil {
-		text = t.Conceal(text)
+	// Clipping one byte short marks output that was cut, so that Redact also finds a secret of which only the start is left.
+	text := textfmt.Truncate(string(output), maxScriptOutput-1)
+	if t.Redact != nil {
+		text = t.Redact(text)
 	}
 	text = strings.Join(strings.Fields(text), " ")
 

@@ -25,7 +25,7 @@ import (
 // probeOnce returns "pass", or "warn: " or "fail: " with the cause.
 func probeOnce(t *testing.T, target Target) string {
 	if target.Spec.Timeout == nil {
-		target.Spec.Timeout = durationpb.New(expect.Patience)
+		target.Spec.Timeout = durationpb.New(expect.Timeout)
 	}
 	err := probe(t.Context(), target)
 	if isWarning(err) {

@@ -22,7 +22,7 @@ import (
 var ErrNotRunning = errors.New("the task is not running")
 
 // Cause returns an error as a task's status shows it: short, and without the code that gRPC adds to the keeper's errors.
-func Cause(err error) string { return textfmt.Clip(status.Convert(err).Message(), 300) }
+func Cause(err error) string { return textfmt.Truncate(status.Convert(err).Message(), 300) }
 
 // Driver starts and stops tasks. The alloc runner decides when, and a driver
 // only does it. Its tasks outlive the agent, its methods are called from many

@@ -10,13 +10,13 @@ import (
 	"muster/internal/base/unixsock"
 )
 
-// Sweep kills the tasks that a node has left behind, and removes their cgroups.
+// KillLeftovers kills the tasks that a node has left behind, and removes their cgroups.
 // It first waits for the node's keeper to exit, which must be ephemeral or dead.
-func Sweep(dataDir string) error { return adoptAndStop(dataDir, 0) }
+func KillLeftovers(dataDir string) error { return adoptAndStop(dataDir, 0) }
 
-// Dismiss ends the keeper of a node that has left its cluster, and all of its tasks.
-func Dismiss(dataDir string) error {
-	if pid := unixsock.Listener(socketPath(dataDir)); pid > 0 {
+// Shutdown ends the keeper of a node that has left its cluster, and all of its tasks.
+func Shutdown(dataDir string) error {
+	if pid := unixsock.ListenerPID(socketPath(dataDir)); pid > 0 {
 		_ = syscall.Kill(pid, syscall.SIGTERM) // It may have exited by itself.
 	}
 	return adoptAndStop(dataDir, shutdownGrace)

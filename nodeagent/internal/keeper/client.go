@@ -230,5 +230,5 @@ func exitError(state *os.ProcessState, logPath string) error {
 		return fmt.Errorf("%w (%s)", errKeeperGone, state)
 	}
 	logged, _ := os.ReadFile(logPath)
-	return fmt.Errorf("the keeper exited (%s): %s", state, textfmt.Clip(strings.TrimSpace(string(logged)), 500))
+	return fmt.Errorf("the keeper exited (%s): %s", state, textfmt.Truncate(strings.TrimSpace(string(logged)), 500))
 }

@@ -81,7 +81,7 @@ func TestConnectSaysWhyTheKeeperCannotStart(t *testing.T) {
 // connectKillingKeepers calls Connect, and kills the first keepers that it starts.
 // It holds the lock on the records meanwhile, so that none of them can answer first.
 func (n *node) connectKillingKeepers(kills int) error {
-	lock, err := recordfile.Open(recordsPath(n.dir), expect.Patience)
+	lock, err := recordfile.Open(recordsPath(n.dir), expect.Timeout)
 	expect.NoError(n.t, err)
 	result := make(chan error, 1)
 	go func() {

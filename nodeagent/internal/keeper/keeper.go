@@ -49,7 +49,7 @@ type keeper struct {
 	// maybeIdle is signalled when an agent detaches or the last task ends.
 	maybeIdle chan struct{}
 	// starts lets the cleanup after an exit give way to starts that are under way.
-	starts groupcommit.Rush
+	starts groupcommit.PriorityGate
 	// forkSlots is a semaphore for starts. More at once would be no faster, and each would hold a thread.
 	forkSlots chan struct{}
 	// unrecorded is held for reading while an exit status, or output that has been read, exists only in memory.

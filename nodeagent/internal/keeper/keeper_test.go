@@ -94,7 +94,7 @@ func TestUnrelatedProcessWithARecordedPidIsNotAdopted(t *testing.T) {
 			record.Attempt = 1
 			record.Pid = uint32(stat.pid)
 			record.Logs = &pb.Logs{Disabled: true}
-			records, err := recordfile.Open(recordsPath(n.dir), expect.Patience)
+			records, err := recordfile.Open(recordsPath(n.dir), expect.Timeout)
 			expect.NoError(t, err)
 			expect.NoError(t, records.Write(recordfile.Put(driver.KeyOf(n.ref).String(), record)))
 			expect.NoError(t, records.Close())
@@ -146,7 +146,7 @@ func TestStartErrorSaysWhatIsWrong(t *testing.T) {
 
 func TestTaskOverItsMemoryLimitIsReportedAsOutOfMemory(t *testing.T) {
 	n := newConnectedNode(t)
-	expect.Machine(t, n.NoLimits == "", "memory cgroups")
+	expect.SkipUnless(t, n.NoLimits == "", "memory cgroups")
 	n.startScript(1, "exec dd if=/dev/zero of=/dev/null count=1 bs=128M")
 	if p := n.expectExit("{Signal:9}"); !p.Exit.OutOfMemory {
 		t.Errorf("the exit is %v", p.Exit)

@@ -45,7 +45,7 @@ type node struct {
 }
 
 func newNode(t *testing.T) *node {
-	ctx, cancel := context.WithTimeout(t.Context(), expect.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), expect.Timeout)
 	t.Cleanup(cancel)
 	return &node{t: t, ctx: ctx, dir: t.TempDir(), ref: &pb.TaskRef{Alloc: rand.Text(), Task: "main"}}
 }
@@ -66,7 +66,7 @@ func (n *node) connect(ephemeral bool) (disconnect func()) {
 	})
 	n.t.Cleanup(func() {
 		disconnect()
-		expect.NoError(n.t, Sweep(n.dir))
+		expect.NoError(n.t, KillLeftovers(n.dir))
 	})
 	return disconnect
 }
@@ -78,7 +78,7 @@ func newConnectedNode(t *testing.T) *node {
 }
 
 // keeperPid returns zero if there is no keeper.
-func (n *node) keeperPid() int { return unixsock.Listener(socketPath(n.dir)) }
+func (n *node) keeperPid() int { return unixsock.ListenerPID(socketPath(n.dir)) }
 
 func (n *node) killKeeper() {
 	pid := n.keeperPid()

@@ -75,7 +75,7 @@ func (k *keeper) attemptEnded() {
 	idle := k.running == 0
 	k.mu.Unlock()
 	if idle {
-		loop.Poke(k.maybeIdle)
+		loop.Notify(k.maybeIdle)
 	}
 }
 
@@ -85,7 +85,7 @@ func (p *process) run(acquire acquireFunc) {
 	k := p.keeper
 
 	var exit *pb.Exit
-	k.starts.Do(func() { exit = acquire(p) })
+	k.starts.RunUrgent(func() { exit = acquire(p) })
 	if exit != nil {
 		p.finish(exit)
 		close(p.started)

@@ -42,7 +42,7 @@ func (k *keeper) detach() {
 	k.mu.Lock()
 	k.attached--
 	k.mu.Unlock()
-	loop.Poke(k.maybeIdle)
+	loop.Notify(k.maybeIdle)
 }
 
 // Start starts the attempt if it is due, and returns the record of the task's latest attempt.

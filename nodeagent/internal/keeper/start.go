@@ -80,7 +80,7 @@ func (p *process) start(req *pb.StartRequest) *pb.Exit {
 }
 
 func startFailure(err error) *pb.Exit {
-	return &pb.Exit{How: &pb.Exit_StartError{StartError: textfmt.Clip(err.Error(), maxStartError)}}
+	return &pb.Exit{How: &pb.Exit_StartError{StartError: textfmt.Truncate(err.Error(), maxStartError)}}
 }
 
 // spawn forks the main process. It calls releaseSlot before anything that waits for the disk or for a sandbox.
@@ -109,7 +109,7 @@ func (p *process) spawn(req *pb.StartRequest, releaseSlot func()) error {
 	})
 	releaseSlot()
 	if err != nil {
-		return sandbox.Explain(req.Path, err)
+		return sandbox.ExplainExecError(req.Path, err)
 	}
 
 	if err := p.recordChild(pid, pidfd); err != nil {
@@ -141,7 +141,7 @@ func (p *process) spawnSandboxed(req *pb.StartRequest, stdio []uintptr) error {
 		return err
 	}
 
-	joinCgroup := func() error { return p.tree.group.Admit(pid) }
+	joinCgroup := func() error { return p.tree.group.AddProcess(pid) }
 	if err := link.Launch(req, joinCgroup); err != nil {
 		killAndReap(pid)
 		p.pidfd.Close()

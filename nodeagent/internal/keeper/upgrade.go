@@ -53,7 +53,7 @@ func (k *keeper) quiesce() (resume func()) {
 
 // upgradeKeeper has a keeper that is already running become this process's build.
 func (c *Client) upgradeKeeper(ctx context.Context) error {
-	if unixsock.Listener(socketPath(c.dataDir)) == 0 {
+	if unixsock.ListenerPID(socketPath(c.dataDir)) == 0 {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, upgradeTimeout)

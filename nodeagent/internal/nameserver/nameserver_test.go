@@ -45,7 +45,7 @@ func listen(t *testing.T, upstreams func() []netip.AddrPort) netip.AddrPort {
 }
 
 func ask(t *testing.T, network string, server netip.AddrPort, name string, kind uint16) *dns.Msg {
-	client := dns.Client{Net: network, Timeout: expect.Patience}
+	client := dns.Client{Net: network, Timeout: expect.Timeout}
 	reply, _, err := client.Exchange(new(dns.Msg).SetQuestion(name+".", kind), server.String())
 	expect.NoError(t, err)
 	return reply

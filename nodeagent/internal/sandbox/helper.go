@@ -52,14 +52,14 @@ func setUpAndExec(link *os.File, join bool) error {
 		_ = unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0)
 	}
 
-	path, err := Locate(&req)
+	path, err := LookPath(&req)
 	if err != nil {
 		return err
 	}
 	if err := os.Chdir(req.Dir); err != nil {
 		return err
 	}
-	return Explain(path, syscall.Exec(path, req.Argv, req.Env))
+	return ExplainExecError(path, syscall.Exec(path, req.Argv, req.Env))
 }
 
 // setUpFilesystem gives the helper the view of the files that the task is to have.
@@ -76,7 +76,7 @@ func setUpFilesystem(box *pb.Sandbox, join bool) error {
 	}
 }
 
-// joinNamespaces enters the namespaces of the process at joinFD, except for the PID namespace, which Beside sees to.
+// joinNamespaces enters the namespaces of the process at joinFD, except for the PID namespace, which StartInPIDNamespace sees to.
 func joinNamespaces(box *pb.Sandbox) error {
 	defer unix.Close(joinFD)
 	// A thread cannot change its mount namespace while it shares its root and working directory with others.

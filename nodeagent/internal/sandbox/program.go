@@ -14,9 +14,9 @@ import (
 	"muster/pb"
 )
 
-// Locate returns the path of the request's program as this process sees it. It
+// LookPath returns the path of the request's program as this process sees it. It
 // looks in the task's own directories, and then along the task's PATH.
-func Locate(req *pb.StartRequest) (string, error) {
+func LookPath(req *pb.StartRequest) (string, error) {
 	if err := checkWorkDir(req.Dir); err != nil {
 		return "", err
 	}
@@ -78,8 +78,8 @@ func searchDirs(req *pb.StartRequest) (dirs []string, where string) {
 	return dirs, "in the PATH of this node"
 }
 
-// Explain turns the error from the exec of a program that Locate has found into one that a person can act on.
-func Explain(path string, err error) error {
+// ExplainExecError turns the error from the exec of a program that LookPath has found into one that a person can act on.
+func ExplainExecError(path string, err error) error {
 	switch {
 	case errors.Is(err, unix.ENOENT):
 		return fmt.Errorf("cannot run %s: the interpreter that it names is missing "+

@@ -69,9 +69,9 @@ func Supported() error {
 	return unix.Close(tree)
 }
 
-// Beside calls start so that the child which it forks is in the PID namespace of the process with that pidfd.
+// StartInPIDNamespace calls start so that the child which it forks is in the PID namespace of the process with that pidfd.
 // The helper cannot join that namespace itself, because setns moves only the caller's later children into it.
-func Beside(pidfd int, start func() error) error {
+func StartInPIDNamespace(pidfd int, start func() error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	original, err := os.Open("/proc/self/ns/pid")

@@ -155,7 +155,7 @@ func TestLogNotesOutputThatWasDropped(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			full, err := os.OpenFile("/dev/full", os.O_WRONLY, 0)
-			expect.Machine(t, err == nil, "/dev/full")
+			expect.SkipUnless(t, err == nil, "/dev/full")
 			defer full.Close()
 			dir := t.TempDir()
 			w := NewWriter(dir, stdout, 2, 1<<20)

@@ -144,8 +144,8 @@ func (w *Writer) Position() Position {
 	return Position{File: w.number, Offset: w.size}
 }
 
-// Since returns how many bytes follow a position, in the files that are still there.
-func (w *Writer) Since(p Position) (n int64) {
+// BytesSince returns how many bytes follow a position, in the files that are still there.
+func (w *Writer) BytesSince(p Position) (n int64) {
 	for _, number := range List(w.dir)[w.stream] {
 		info, err := os.Lstat(w.stream.path(w.dir, number))
 		if err != nil {

@@ -87,7 +87,7 @@ type Manager struct {
 func NewManager(config Config) *Manager {
 	return &Manager{
 		config:   config,
-		interest: config.Watch.Interest(),
+		interest: config.Watch.NewInterest(),
 		written:  map[int]digest{},
 		notified: map[int]digest{},
 		pending:  map[int]bool{},
@@ -238,7 +238,7 @@ func (m *Manager) renderOne(ctx context.Context, task *Task, index int, starting
 func (m *Manager) evaluate(ctx context.Context, task *Task, spec *pb.Template, mayTimeOut bool) (render.Result, error) {
 	text := spec.Data
 	if spec.Source != "" {
-		content, err := task.Dir.ReadFile(task.Env.Expand(spec.Source), render.MaxSource)
+		content, err := task.Dir.ReadFile(task.Env.Expand(spec.Source), render.MaxTextBytes)
 		if err != nil {
 			return render.Result{}, err
 		}
@@ -248,7 +248,7 @@ func (m *Manager) evaluate(ctx context.Context, task *Task, spec *pb.Template, m
 	interest := m.interest
 	if spec.Once {
 		// Its queries are not followed after this pass.
-		interest = m.config.Watch.Interest()
+		interest = m.config.Watch.NewInterest()
 		defer interest.Close()
 	}
 	ask := func(ctx context.Context, kind pb.Query_Kind, name string) (*pb.Answer, error) {
@@ -264,7 +264,7 @@ func (m *Manager) evaluate(ctx context.Context, task *Task, spec *pb.Template, m
 		return interest.Ask(ctx, query)
 	}
 
-	result, err := render.Render(ctx, text, spec, render.Source{Namespace: task.Namespace, Job: task.Job, Env: task.Env.Lookup, Ask: ask})
+	result, err := render.Render(ctx, text, spec, render.Source{Namespace: task.Namespace, Job: task.Job, Env: task.Env.Lookup, Query: ask})
 	if err == nil && spec.Env {
 		_, err = render.ParseEnv(result.Text)
 	}

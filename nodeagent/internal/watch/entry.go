@@ -41,7 +41,7 @@ func (e *entry) update(answer *pb.Answer) {
 	case changed:
 		e.assembled = nil
 		for interest := range e.interests {
-			loop.Poke(interest.changed)
+			loop.Notify(interest.changed)
 		}
 	}
 }

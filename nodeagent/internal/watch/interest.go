@@ -14,8 +14,8 @@ type Interest struct {
 	held    map[*entry]bool // the value is true if the query was asked since the last Sweep
 }
 
-// Interest returns an Interest that holds nothing yet. It must be closed.
-func (c *Client) Interest() *Interest {
+// NewInterest returns an Interest that holds nothing yet. It must be closed.
+func (c *Client) NewInterest() *Interest {
 	return &Interest{client: c, changed: make(chan struct{}, 1), held: map[*entry]bool{}}
 }
 

@@ -145,5 +145,5 @@ func (c *Client) apply(response *pb.WatchResponse) {
 		}
 	}
 	c.outbox.applied = true
-	loop.Poke(c.wake)
+	loop.Notify(c.wake)
 }

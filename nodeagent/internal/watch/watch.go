@@ -62,7 +62,7 @@ func (c *Client) entryLocked(q Query) *entry {
 	if c.outbox != nil {
 		c.outbox.add[e.id] = e
 	}
-	loop.Poke(c.wake)
+	loop.Notify(c.wake)
 	return e
 }
 
@@ -76,6 +76,6 @@ func (c *Client) dropIfUnusedLocked(e *entry) {
 	if c.outbox != nil {
 		delete(c.outbox.add, e.id)
 		c.outbox.drop = append(c.outbox.drop, e.id)
-		loop.Poke(c.wake)
+		loop.Notify(c.wake)
 	}
 }

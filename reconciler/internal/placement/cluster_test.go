@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"pgregory.net/rapid"
 
-	"muster/internal/job/jobspec"
+	"muster/internal/job/hcl"
 	"muster/pb"
 	"muster/store"
 )
@@ -46,7 +46,7 @@ func submit(t *rapid.T, m *store.Memory, name string, count int, memory uint32, 
 			}
 		}
 	}`, name, count, groupHCL, allocCPU, memory)
-	file, err := jobspec.Read("job.hcl", text, jobspec.Inputs{})
+	file, err := hcl.Read("job.hcl", text, hcl.Inputs{})
 	must(t, err)
 
 	c := m.Change(store.JobKey{Namespace: file.Spec.Namespace, Name: name}, testTime, "")

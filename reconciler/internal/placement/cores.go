@@ -10,7 +10,7 @@ func (l *Ledger) assignCores(req *Request, n *store.Node) []uint32 {
 	}
 
 	held := map[uint32]int{}
-	for _, a := range n.Live {
+	for _, a := range n.Assigned {
 		if !a.Wanted() {
 			continue
 		}

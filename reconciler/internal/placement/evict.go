@@ -28,7 +28,7 @@ type eviction struct {
 	// portHolders are the allocs that hold static ports which the newcomer needs.
 	portHolders []*store.Alloc
 	// sizes has one entry for each further alloc.
-	sizes []store.Size
+	sizes []store.SizeClass
 	cost  evictionCost
 }
 
@@ -48,7 +48,7 @@ func (c evictionCost) compare(other evictionCost) int {
 }
 
 // add counts one more evicted alloc.
-func (c *evictionCost) add(size store.Size, n *store.Node) {
+func (c *evictionCost) add(size store.SizeClass, n *store.Node) {
 	c.priority = max(c.priority, size.Priority)
 	c.allocs++
 	c.share += shareOf(size.Usage, n)
@@ -100,8 +100,8 @@ func (l *Ledger) planEviction(req *Request, n *store.Node) (eviction, bool) {
 	evictable := l.evictableSizes(req, n)
 	for _, a := range portHolders {
 		short = short.Plus(-1, a.Usage())
-		evictable[a.Size()]--
-		e.cost.add(a.Size(), n)
+		evictable[a.SizeClass()]--
+		e.cost.add(a.SizeClass(), n)
 	}
 
 	e.sizes, ok = chooseSizes(evictable, short, n)
@@ -135,21 +135,21 @@ func (l *Ledger) portHoldersToEvict(req *Request, n *store.Node) ([]*store.Alloc
 }
 
 // evictableSizes counts, by size, the allocs on a node that the request may evict.
-func (l *Ledger) evictableSizes(req *Request, n *store.Node) map[store.Size]int {
-	evictable := map[store.Size]int{}
+func (l *Ledger) evictableSizes(req *Request, n *store.Node) map[store.SizeClass]int {
+	evictable := map[store.SizeClass]int{}
 
 	// The node's counts by size cannot tell the job's own allocs from the rest.
 	// If some of those may have a priority that is low enough, each alloc must be looked at.
-	if req.Job.Copies(store.EveryGroup)[n.Name] > 0 && req.Job.HasPriority(req.maxVictimPriority()) {
-		for _, a := range n.Live {
+	if req.Job.CopiesByNode(store.EveryGroup)[n.Name] > 0 && req.Job.HasPriorityAtMost(req.maxVictimPriority()) {
+		for _, a := range n.Assigned {
 			if l.mayEvict(req, a) {
-				evictable[a.Size()]++
+				evictable[a.SizeClass()]++
 			}
 		}
 		return evictable
 	}
 
-	for size, count := range n.Sizes {
+	for size, count := range n.SizeClasses {
 		if size.Priority <= req.maxVictimPriority() {
 			evictable[size] = count - l.overlay(n).changed[size]
 		}
@@ -161,13 +161,13 @@ func (l *Ledger) evictableSizes(req *Request, n *store.Node) map[store.Size]int 
 // all of them together do not. The sizes reach no higher in priority than they must, and
 // none could be left out. To find the very fewest is a knapsack problem, so it is greedy.
 // It uses up the counts in evictable.
-func chooseSizes(evictable map[store.Size]int, short store.Usage, n *store.Node) ([]store.Size, bool) {
+func chooseSizes(evictable map[store.SizeClass]int, short store.Usage, n *store.Node) ([]store.SizeClass, bool) {
 	candidates, ok := lowestPrioritySizes(evictable, short, n)
 	if !ok {
 		return nil, false
 	}
 
-	var chosen []store.Size
+	var chosen []store.SizeClass
 	for lacksAny(short) {
 		size := mostUsefulSize(candidates, evictable, short, n)
 		evictable[size]--
@@ -190,8 +190,8 @@ func chooseSizes(evictable map[store.Size]int, short store.Usage, n *store.Node)
 
 // lowestPrioritySizes returns all sizes up to the lowest priority at which they make
 // up the shortfall, or false if there is no such priority. The least harmful come first.
-func lowestPrioritySizes(evictable map[store.Size]int, short store.Usage, n *store.Node) ([]store.Size, bool) {
-	sizes := slices.SortedFunc(maps.Keys(evictable), func(a, b store.Size) int {
+func lowestPrioritySizes(evictable map[store.SizeClass]int, short store.Usage, n *store.Node) ([]store.SizeClass, bool) {
+	sizes := slices.SortedFunc(maps.Keys(evictable), func(a, b store.SizeClass) int {
 		return cmp.Or(
 			cmp.Compare(a.Priority, b.Priority),
 			cmp.Compare(shareOf(a.Usage, n), shareOf(b.Usage, n)),
@@ -212,8 +212,8 @@ func lowestPrioritySizes(evictable map[store.Size]int, short store.Usage, n *sto
 
 // mostUsefulSize returns the first of the candidates that makes up the most of the shortfall, among
 // those that have an alloc left.
-func mostUsefulSize(candidates []store.Size, evictable map[store.Size]int, short store.Usage, n *store.Node) store.Size {
-	var best store.Size
+func mostUsefulSize(candidates []store.SizeClass, evictable map[store.SizeClass]int, short store.Usage, n *store.Node) store.SizeClass {
+	var best store.SizeClass
 	var bestGain float64
 	for _, size := range candidates {
 		useful := store.Usage{
@@ -235,8 +235,8 @@ func (l *Ledger) victims(req *Request, n *store.Node, e eviction) []*store.Alloc
 	victims := e.portHolders
 	for _, size := range e.sizes {
 		var youngest *store.Alloc
-		for _, a := range n.Live {
-			if a.Size() != size || !l.mayEvict(req, a) || slices.Contains(victims, a) {
+		for _, a := range n.Assigned {
+			if a.SizeClass() != size || !l.mayEvict(req, a) || slices.Contains(victims, a) {
 				continue
 			}
 			if youngest == nil || younger(a, youngest) {

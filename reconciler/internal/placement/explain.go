@@ -48,7 +48,7 @@ func (l *Ledger) Explain(req *Request, nodes []*store.Node) *pb.Waiting {
 // couldEverFit reports whether the node could take an alloc if it were empty
 // and open for work. A node that has yet to say what it offers might.
 func (r *Request) couldEverFit(n *store.Node) bool {
-	if !n.Described() {
+	if !n.HasInfo() {
 		return true
 	}
 	return r.Suits(n) && !lacksAny(shortfall(r.usageOn(n), n.Capacity()))
@@ -115,5 +115,5 @@ func describeMissingFeature(name string, nodes []*store.Node) string {
 	for i, n := range nodes {
 		names[i] = n.Name
 	}
-	return fmt.Sprintf("%s needs a newer muster; upgrade %s", use, textfmt.Some(names, 5))
+	return fmt.Sprintf("%s needs a newer muster; upgrade %s", use, textfmt.JoinFirst(names, 5))
 }

@@ -37,7 +37,7 @@ type overlay struct {
 	endpoints counts[endpoint]
 	cores     counts[uint32]
 	// changed counts the node's allocs in Ledger.changed, by size.
-	changed counts[store.Size]
+	changed counts[store.SizeClass]
 }
 
 // emptyOverlay stands for every node that a plan has not touched. It is never written.
@@ -142,7 +142,7 @@ func (l *Ledger) Protect(a *store.Alloc) {
 	l.changed.Add(a)
 	l.lowestProtected = min(l.lowestProtected, a.Priority())
 	o := l.writableOverlay(n)
-	o.changed = o.changed.plus(a.Size(), 1)
+	o.changed = o.changed.plus(a.SizeClass(), 1)
 }
 
 // WhileReleased calls try with a wanted alloc's room given back, and then undoes that.
@@ -160,7 +160,7 @@ func (l *Ledger) WhileReleased(a *store.Alloc, try func()) {
 	l.lowestProtected = lowestProtected
 	if !wasProtected && l.changed.Has(a) {
 		delete(l.changed, a)
-		l.overlay(l.state.Node(a.Placed.Node)).changed[a.Size()]--
+		l.overlay(l.state.Node(a.Placed.Node)).changed[a.SizeClass()]--
 	}
 }
 
@@ -215,7 +215,7 @@ func (l *Ledger) free(n *store.Node) store.Usage { return n.Free().Plus(-1, l.ov
 
 // copiesOn returns how many wanted copies of a group the plan leaves on a node.
 func (l *Ledger) copiesOn(job *store.Job, group string, n *store.Node) int {
-	return job.Copies(group)[n.Name] + l.copies[jobGroup{job: job.Key, group: group}][n]
+	return job.CopiesByNode(group)[n.Name] + l.copies[jobGroup{job: job.Key, group: group}][n]
 }
 
 // copiesByValue counts the copies of a group by the value that an attribute has on their nodes.
@@ -226,7 +226,7 @@ func (l *Ledger) copiesByValue(job *store.Job, group, attribute string) counts[s
 	}
 
 	byValue := counts[string]{}
-	for name, copies := range job.Copies(group) {
+	for name, copies := range job.CopiesByNode(group) {
 		if n := l.state.Node(name); n != nil {
 			countByValue(byValue, attribute, n, copies)
 		}
@@ -244,7 +244,7 @@ func (l *Ledger) copiesByValue(job *store.Job, group, attribute string) counts[s
 
 // countByValue adds copies under the node's value of an attribute, if it has one.
 func countByValue(byValue counts[string], attribute string, n *store.Node, copies int) {
-	if value, ok := attributesOf(n).Value(attribute); ok {
+	if value, ok := attributesOf(n).Resolve(attribute); ok {
 		byValue[value] += copies
 	}
 }

@@ -16,7 +16,7 @@ func TestAnAllocThatWasReleasedForAWhileCanStillBeEvicted(t *testing.T) {
 
 		for _, n := range cluster.Nodes() {
 			before, fitted := ledger.fit(req, n, WithEviction)
-			for _, a := range n.Live {
+			for _, a := range n.Assigned {
 				ledger.WhileReleased(a, func() {})
 			}
 

@@ -54,7 +54,7 @@ func (o obstacle) lacksRoom() bool { return o.kind >= lacksMemory }
 
 // obstacle is the one test of whether a node can take an alloc now, with no eviction.
 func (l *Ledger) obstacle(req *Request, n *store.Node) obstacle {
-	if !n.Described() {
+	if !n.HasInfo() {
 		return obstacle{kind: nodeOffline}
 	}
 	if o := req.whyUnsuited(n); o.kind != noObstacle {
@@ -138,7 +138,7 @@ func (l *Ledger) breaksDistinct(req *Request, c distinctConstraint, n *store.Nod
 	if c.Operator == constraint.DistinctHosts {
 		return l.copiesOn(req.Job, c.group, n) > 0
 	}
-	value, ok := attributesOf(n).Value(c.Attribute)
+	value, ok := attributesOf(n).Resolve(c.Attribute)
 	return !ok || l.copiesByValue(req.Job, c.group, c.Attribute)[value] >= c.maxCopies
 }
 

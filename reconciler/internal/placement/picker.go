@@ -121,7 +121,7 @@ func (p *Picker) rebuild() {
 func (p *Picker) bucketKey(n *store.Node, seen store.Set[string]) string {
 	var key string
 	for i, spread := range p.req.Group.Spreads {
-		value, known := attributesOf(n).Value(spread.Attribute)
+		value, known := attributesOf(n).Resolve(spread.Attribute)
 		part := fmt.Sprintf("%d%t%q", i, known, value)
 		key += part
 		if known && !seen.Has(part) {

@@ -99,7 +99,7 @@ func (l *Ledger) spreadWeight(req *Request, n *store.Node, valueCounts []int) fl
 			values = valueCounts[i]
 		}
 
-		value, known := attributesOf(n).Value(spread.Attribute)
+		value, known := attributesOf(n).Resolve(spread.Attribute)
 		actual, target := spreadTarget(spread, req.Group.Count, copies, values, value)
 		if !known || target < minTarget {
 			weight -= float64(spread.Weight) * lastResort

@@ -16,7 +16,7 @@ type Request struct {
 	Version *pb.Version
 	Group   *pb.Group
 
-	size         store.Size
+	size         store.SizeClass
 	hasData      bool
 	anchored     bool
 	requirements requirements
@@ -25,13 +25,13 @@ type Request struct {
 	constraints []nodeConstraint
 	distinct    []distinctConstraint
 	// affinities holds a test for each of Group.Affinities, in the same order.
-	affinities []constraint.Test
+	affinities []constraint.Predicate
 }
 
 // nodeConstraint is a constraint that depends on the node alone.
 type nodeConstraint struct {
 	*pb.Constraint
-	passes constraint.Test
+	passes constraint.Predicate
 }
 
 // distinctConstraint limits how many copies may share a node, or a value of one of its attributes.
@@ -50,7 +50,7 @@ func NewRequest(job *store.Job, version *pb.Version, groupName string) *Request 
 		Job:     job,
 		Version: version,
 		Group:   group,
-		size: store.Size{
+		size: store.SizeClass{
 			Priority: priorityOf(job, version),
 			Usage: store.Usage{
 				CPU:    int64(needs.Cpu),
@@ -84,7 +84,7 @@ func priorityOf(job *store.Job, version *pb.Version) int {
 // compile passes no node.
 func (r *Request) compileConstraints() {
 	for _, c := range r.Group.Constraints {
-		if !constraint.Counts(c) {
+		if !constraint.CountsAllocs(c) {
 			test, _ := constraint.Compile(c)
 			r.constraints = append(r.constraints, nodeConstraint{Constraint: c, passes: test})
 			continue

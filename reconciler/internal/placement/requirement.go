@@ -93,11 +93,11 @@ func (r *requirements) addConsents(group *pb.Group) {
 // addExecConsents requires the flags that a bare command needs only on the nodes
 // that run it under exec.
 func (r *requirements) addExecConsents(task *pb.Task) {
-	underExec := task.On(nil)
+	underExec := task.ForNode(nil)
 	for _, consent := range underExec.Consents() {
 		unmet := fmt.Sprintf("without --allow %s, which %s needs with exec", consent.Allow, consent.Setting)
 		r.add(unmet, func(node *pb.NodeInfo) bool {
-			usesRawExec := task.On(node) == task
+			usesRawExec := task.ForNode(node) == task
 			return usesRawExec || slices.Contains(node.GetConsents(), consent.Allow)
 		})
 	}

@@ -87,7 +87,7 @@ func (t *Threshold) Reached(l *Ledger, n *store.Node) bool {
 		}
 	}
 	for a, priority := range t.portHolders {
-		gone := n.Live[a.ID] != a || !a.Wanted()
+		gone := n.Assigned[a.ID] != a || !a.Wanted()
 		if gone || a.Priority() < priority {
 			return true
 		}
@@ -104,7 +104,7 @@ func (l *Ledger) obtainable(priority int, n *store.Node) store.Usage {
 		return room
 	}
 
-	for size, count := range n.Sizes {
+	for size, count := range n.SizeClasses {
 		if size.Priority <= maxVictimPriority {
 			room = room.Plus(int64(count), size.Usage)
 		}

@@ -15,8 +15,8 @@ import (
 	hashihcl "github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
+	"muster/internal/job/hcl"
 	"muster/internal/job/importer"
-	"muster/internal/job/jobspec"
 )
 
 // Importer is the Import function of a format.
@@ -54,7 +54,7 @@ func runCommand(t *testing.T, d *datadriven.TestData, convert Importer) string {
 
 	var out strings.Builder
 	for _, f := range files {
-		if read, err := jobspec.Read(f.Name, []byte(f.Text), jobspec.Inputs{}); err != nil || len(read.Warnings) > 0 {
+		if read, err := hcl.Read(f.Name, []byte(f.Text), hcl.Inputs{}); err != nil || len(read.Warnings) > 0 {
 			t.Errorf("%s: the reader objects: %v %v\n%s", d.Pos, err, read, f.Text)
 		}
 		if only == nil {
@@ -97,7 +97,7 @@ func findSettings(body *hclsyntax.Body, name string) []*hclsyntax.Attribute {
 // Process returns what a node would hand to the process of a file's job. Meta, env
 // and the config are expanded in turn, each once, against what came before.
 func Process(t Fataler, f importer.File) (argv []string, env map[string]string) {
-	read, err := jobspec.Read(f.Name, []byte(f.Text), jobspec.Inputs{})
+	read, err := hcl.Read(f.Name, []byte(f.Text), hcl.Inputs{})
 	if err != nil {
 		t.Fatalf("%v in:\n%s", err, f.Text)
 	}

@@ -163,7 +163,7 @@ func (a *attempt) create(t *driver.Task) *pb.Exit {
 // startFailure returns the exit of an attempt that could not be started. An engine that is
 // shutting down fails in many ways, so only a request that it finds invalid is taken as final.
 func startFailure(err error) *pb.Exit {
-	cause := textfmt.Clip("cannot start the container: "+engineMessage(err), 300)
+	cause := textfmt.Truncate("cannot start the container: "+engineMessage(err), 300)
 	temporary := isUnreachable(err) || errdefs.IsInternal(err) || errdefs.IsUnavailable(err) ||
 		errdefs.IsConflict(err) || errdefs.IsNotFound(err)
 	if temporary {

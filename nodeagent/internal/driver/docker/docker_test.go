@@ -96,7 +96,7 @@ func TestCredentialsOfTheAgentsUser(t *testing.T) {
 
 func TestThePauseProgramSleeps(t *testing.T) {
 	program, err := pauseProgram(runtime.GOARCH)
-	expect.Machine(t, err == nil, "an amd64 or arm64 processor")
+	expect.SkipUnless(t, err == nil, "an amd64 or arm64 processor")
 	path := filepath.Join(t.TempDir(), "hold")
 	expect.NoError(t, os.WriteFile(path, program, 0o755))
 	cmd := exec.Command(path)

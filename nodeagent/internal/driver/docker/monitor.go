@@ -81,7 +81,7 @@ func (d *Driver) monitor(available bool, changed func()) {
 			d.maintain()
 			lastMaintenance = time.Now()
 		}
-		if !loop.Sleep(d.ctx, loop.Beat(pingInterval)) {
+		if !loop.Sleep(d.ctx, loop.UntilNextTick(pingInterval)) {
 			return
 		}
 	}

@@ -175,7 +175,7 @@ func copyLines(s *logStream, body io.Reader) error {
 // rewind prepares for the engine to send messages that have been written already.
 func (s *logStream) rewind() {
 	s.replaying = s.checkpoint.Time != 0
-	s.skip = s.log.Since(s.checkpoint.Position)
+	s.skip = s.log.BytesSince(s.checkpoint.Position)
 	s.time = 0
 }
 

@@ -99,7 +99,7 @@ func (d *Driver) openProcess(ctx context.Context, ref *pb.TaskRef) (*pb.Process,
 
 // startPlain starts a command for a task that has no sandbox.
 func startPlain(cmd *exec.Cmd, req *pb.StartRequest, group cgroup.Group) error {
-	path, err := sandbox.Locate(req)
+	path, err := sandbox.LookPath(req)
 	if err != nil {
 		return err
 	}
@@ -109,9 +109,9 @@ func startPlain(cmd *exec.Cmd, req *pb.StartRequest, group cgroup.Group) error {
 	cmd.Dir = req.Dir
 	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
 	if err := cmd.Start(); err != nil {
-		return sandbox.Explain(cmd.Path, errors.Unwrap(err))
+		return sandbox.ExplainExecError(cmd.Path, errors.Unwrap(err))
 	}
-	_ = group.Admit(cmd.Process.Pid) // it may have ended already
+	_ = group.AddProcess(cmd.Process.Pid) // it may have ended already
 	return nil
 }
 
@@ -129,12 +129,12 @@ func startInSandbox(cmd *exec.Cmd, req *pb.StartRequest, pidfd *os.File, group c
 	cmd.ExtraFiles = []*os.File{link.Far, pidfd}
 	if sandbox.Cloneflags(req.Sandbox)&unix.CLONE_NEWPID != 0 {
 		// A process cannot move to another PID namespace, so it must be born there.
-		err = sandbox.Beside(int(pidfd.Fd()), cmd.Start)
+		err = sandbox.StartInPIDNamespace(int(pidfd.Fd()), cmd.Start)
 	} else {
 		err = cmd.Start()
 	}
 	if err != nil {
 		return err
 	}
-	return link.Launch(req, func() error { return group.Admit(cmd.Process.Pid) })
+	return link.Launch(req, func() error { return group.AddProcess(cmd.Process.Pid) })
 }

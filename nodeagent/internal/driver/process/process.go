@@ -57,7 +57,7 @@ func (d *Driver) Start(ctx context.Context, t *driver.Task) (*pb.Process, error)
 	}
 	if !needsSandbox(req.Sandbox) {
 		// The keeper can then start the program directly, with no helper in between.
-		req.Path, err = sandbox.Locate(req)
+		req.Path, err = sandbox.LookPath(req)
 		if err != nil {
 			return nil, err
 		}

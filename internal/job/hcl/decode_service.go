@@ -1,0 +1,86 @@
+package hcl
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/zclconf/go-cty/cty"
+
+	"muster/internal/job"
+	"muster/pb"
+)
+
+// decodeServices adds the services of a block to the group that d reads. task is
+// the name of the task whose block it is, or empty for the group's own.
+func (d decoder) decodeServices(owner *block, task string) {
+	for _, b := range owner.atMost(job.MaxServices, owner.unlabelled("service")) {
+		s := &pb.Service{Task: task}
+		d.element(b, "services", s).decodeService(s)
+	}
+}
+
+func (d decoder) decodeService(s *pb.Service) {
+	if s.Task == "" {
+		d.read("task")
+	}
+	d.read("name", "port", "tags", "canary_tags", "meta", "canary_meta", "address", "address_mode")
+	d.oneOf("provider", "nomad", "consul") // Muster stands in for both.
+	d.ignore("enable_tag_override", "only the job sets a service's tags")
+	if weights := d.optional("weights"); weights != nil {
+		d.from(weights).readAs("passing", "weight")
+		weights.ignore("warning", "an instance is listed only while its checks pass")
+		weights.done()
+	}
+
+	// The checks inherit these two, and the service does not keep them.
+	inherited := &pb.Check{}
+	newRootDecoder(d.block, inherited).read("on_update")
+	restart := d.optional("check_restart")
+	for _, b := range d.unlabelled("check") {
+		c := &pb.Check{OnUpdate: inherited.OnUpdate}
+		d.element(b, "checks", c).decodeCheck(c, restart)
+	}
+	if restart != nil && len(s.Checks) == 0 {
+		newRootDecoder(restart, &pb.CheckRestart{}).readAll()
+		d.warnf(restart.at, "check_restart has no effect: the service has no check")
+	}
+	d.done()
+}
+
+func (d decoder) decodeCheck(c *pb.Check, serviceRestart *block) {
+	d.read("type", "name", "task", "port", "interval", "timeout", "success_before_passing", "failures_before_critical",
+		"on_update", "address_mode", "initially_passing")
+	for _, restart := range d.inherited("check_restart", serviceRestart, d.optional("check_restart")) {
+		restart.readAll()
+	}
+	d.ignore("failures_before_warning", "a check passes until failures_before_critical")
+	d.ignore("notes", "it is for Consul's web pages")
+	d.refuseTrue("expose", "it is part of Connect, and a check can reach the port itself")
+
+	// Each type that can use TLS has its own setting to ask for it.
+	switch c.Type {
+	case pb.Check_no_type:
+		return // Which other settings it may have is unknown.
+	case pb.Check_http:
+		protocol, _ := d.oneOf("protocol", "http", "https")
+		c.Tls = protocol == "https"
+		d.decodeHeaders()
+	case pb.Check_grpc:
+		d.readAs("grpc_use_tls", "tls")
+	}
+	for _, name := range []string{"protocol", "grpc_use_tls"} {
+		if !slices.Contains(d.askedSettings, name) {
+			d.ignore(name, fmt.Sprintf("this %s check does not use it", c.Type))
+		}
+	}
+
+	d.read("path", "method", "body", "grpc_service", "command", "args", "tls_skip_verify", "tls_server_name")
+	d.done()
+}
+
+func (d decoder) decodeHeaders() {
+	for _, e := range d.entries("header", cty.List(cty.String), "a list of strings") {
+		header := d.element(e.block, "headers", &pb.Header{Name: e.key, Values: stringsOf(e.value)})
+		d.origins[header.path] = e.origin()
+	}
+}
