@@ -34,13 +34,13 @@ func (n *node) serveHTTP(ctx context.Context) error {
 func (n *node) readMetrics() metrics.NodeStats {
 	leader, _ := n.tracker.Get()
 	_, expires := pki.Validity(n.identity.Credentials().Certificate)
-	reading := metrics.NodeStats{SeesLeader: leader.Conn != nil, CertificateExpires: expires}
+	stats := metrics.NodeStats{SeesLeader: leader.Conn != nil, CertificateExpires: expires}
 
 	if replica := n.member.Replica(); replica != nil {
-		reading.Etcd = n.member.Report(replica)
+		stats.Etcd = n.member.Report(replica)
 	}
 	if own, leading := leader.Local.(*leadership); leading {
-		reading.Cluster = own.census()
+		stats.Cluster = own.clusterStats()
 	}
-	return reading
+	return stats
 }

@@ -28,16 +28,16 @@ type controller struct {
 
 // leadership is one period in which this node leads. It implements member.Leadership.
 type leadership struct {
-	store      *store.Store
-	handler    *rpcserver.LeaderHandler
-	census     func() *metrics.ClusterStats
-	goroutines sync.WaitGroup
+	store        *store.Store
+	handler      *rpcserver.LeaderHandler
+	clusterStats func() *metrics.ClusterStats
+	goroutines   sync.WaitGroup
 }
 
 // newLeadership returns a leadership of the named node that serves the given services, and has no controllers yet.
-func newLeadership(st *store.Store, nodeName string, services rpcserver.Services, census func() *metrics.ClusterStats) *leadership {
+func newLeadership(st *store.Store, nodeName string, services rpcserver.Services, clusterStats func() *metrics.ClusterStats) *leadership {
 	ready := make(chan struct{})
-	l := &leadership{store: st, handler: rpcserver.NewLeaderHandler(st, services, ready), census: census}
+	l := &leadership{store: st, handler: rpcserver.NewLeaderHandler(st, services, ready), clusterStats: clusterStats}
 	l.goroutines.Go(func() {
 		defer close(ready)
 		l.awaitDescribed(nodeName)

@@ -24,12 +24,12 @@ func identityIssuedAhead(t *testing.T, signer, n *rig.Node) *pb.Identity {
 	keys := identityOf(t, signer).Credentials
 	public, err := pki.PublicKey(id.Key)
 	expect.NoError(t, err)
-	holder := pki.Subject{Name: n.Name, PublicKey: public, Worker: id.Credentials.CaKey == nil}
+	subject := pki.Subject{Name: n.Name, PublicKey: public, Worker: id.Credentials.CaKey == nil}
 	ahead := time.Now().AddDate(0, 2, 0)
 	// Only the fake clock of this bubble moves ahead.
 	synctest.Test(t, func(t *testing.T) {
 		time.Sleep(time.Until(ahead))
-		id.Credentials, err = pki.Issue(keys, holder, 90*24*time.Hour)
+		id.Credentials, err = pki.Issue(keys, subject, 90*24*time.Hour)
 		expect.NoError(t, err)
 	})
 	return id

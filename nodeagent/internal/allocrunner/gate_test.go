@@ -129,7 +129,7 @@ func TestAnAllocWithALeaseLimitClaimsOnlyWithAFreshLease(t *testing.T) {
 		}
 
 		r.update(grantClaim)
-		if limit := n.driver.Given(r.key("main")).Tether.GetLimit().AsDuration(); limit != time.Minute {
+		if limit := n.driver.Given(r.key("main")).DisconnectLease.GetLimit().AsDuration(); limit != time.Minute {
 			n.t.Errorf("the driver was given the limit %s", limit)
 		}
 	})

@@ -45,7 +45,7 @@ func (driverHook) prepareTask(ctx context.Context, a *attempt) error {
 	a.task.Attempt = a.number
 	a.task.Volumes = a.volumes
 	if a.alloc.LeaseLimit() > 0 {
-		a.task.Tether = &pb.Tether{
+		a.task.DisconnectLease = &pb.Tether{
 			Limit:   a.alloc.Group.Disconnect.StopOnClientAfter,
 			Signal:  signalNumber(a.spec.KillSignal),
 			Timeout: a.spec.KillTimeout,

@@ -32,13 +32,13 @@ type Task struct {
 	// Namespace, Job and Group name what the task belongs to.
 	Namespace, Job, Group string
 
-	Env     []string
-	Dir     allocdir.TaskDir
-	User    *pb.User // as returned by Driver.User
-	Volumes []*pb.Mount
-	Cores   []uint32
-	MHz     uint32     // its share of the node, also if that was asked for in cores
-	Tether  *pb.Tether // nil unless the task must stop when the node loses its leader
+	Env             []string
+	Dir             allocdir.TaskDir
+	User            *pb.User // as returned by Driver.User
+	Volumes         []*pb.Mount
+	Cores           []uint32
+	MHz             uint32     // its share of the node, also if that was asked for in cores
+	DisconnectLease *pb.Tether // nil unless the task must stop when the node loses its leader
 
 	Network *pb.Network
 	Ports   map[string]Port // the group's, by name

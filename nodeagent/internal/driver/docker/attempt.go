@@ -154,7 +154,7 @@ func (a *attempt) create(t *driver.Task) *pb.Exit {
 	}
 
 	// An agent that was frozen may get here long after it looked at the lease, when a replacement already runs.
-	if t.Tether != nil && a.leaseLeft(t.Tether) <= 0 {
+	if t.DisconnectLease != nil && a.leaseLeft(t.DisconnectLease) <= 0 {
 		return &pb.Exit{CutOff: true}
 	}
 	return nil

@@ -148,7 +148,7 @@ func (d *Driver) Start(ctx context.Context, t *driver.Task) (*pb.Process, error)
 	// While an attempt is alive there is no second one, whatever its number.
 	superseded := a != nil && a.hasEnded() && a.process().Attempt < t.Attempt
 	if a == nil || superseded {
-		process := &pb.Process{Ref: t.Ref, Attempt: t.Attempt, LogDir: t.Dir.Logs(), Logs: t.Spec.Logs, Tether: t.Tether}
+		process := &pb.Process{Ref: t.Ref, Attempt: t.Attempt, LogDir: t.Dir.Logs(), Logs: t.Spec.Logs, Tether: t.DisconnectLease}
 		a = d.addAttempt(&pb.Container{Process: process}, t)
 	}
 	d.mu.Unlock()

@@ -27,8 +27,8 @@ func canSignal(pid int, containerID string) bool {
 }
 
 // leaseLeft returns how much longer a task may run if the lease is not renewed.
-func (d *Driver) leaseLeft(tether *pb.Tether) time.Duration {
-	return tether.Limit.AsDuration() - keeper.LeaseAge(d.config.DataDir)
+func (d *Driver) leaseLeft(lease *pb.Tether) time.Duration {
+	return lease.Limit.AsDuration() - keeper.LeaseAge(d.config.DataDir)
 }
 
 // handToKeeper has the keeper enforce the lease, which it can with neither agent nor engine. It reports whether that worked.
@@ -39,9 +39,9 @@ func (a *attempt) handToKeeper(ctx context.Context) bool {
 		return false
 	}
 
-	tether := proto.CloneOf(process.Tether)
-	tether.Signal = cmp.Or(tether.Signal, record.StopSignal)
-	_, err := a.config.Keeper.Start(ctx, &pb.StartRequest{Ref: process.Ref, Attempt: process.Attempt, Guard: process.Pid, Tether: tether})
+	lease := proto.CloneOf(process.Tether)
+	lease.Signal = cmp.Or(lease.Signal, record.StopSignal)
+	_, err := a.config.Keeper.Start(ctx, &pb.StartRequest{Ref: process.Ref, Attempt: process.Attempt, Guard: process.Pid, Tether: lease})
 	return err == nil
 }
 
@@ -57,12 +57,12 @@ func (a *attempt) stoppedByKeeper() bool {
 
 // enforceLease stops the container through the engine, and sets expired, if the lease runs out before ctx ends.
 func (a *attempt) enforceLease(ctx context.Context, expired *atomic.Bool) {
-	tether := a.process().Tether
+	lease := a.process().Tether
 	for {
-		left := a.leaseLeft(tether)
+		left := a.leaseLeft(lease)
 		if left <= 0 {
 			expired.Store(true)
-			a.stop(ctx, tether.Signal, tether.Timeout.AsDuration())
+			a.stop(ctx, lease.Signal, lease.Timeout.AsDuration())
 			return
 		}
 		// It looks at least once a second, because a timer stands still while the machine is suspended.

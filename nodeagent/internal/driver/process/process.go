@@ -79,7 +79,7 @@ func (d *Driver) startRequest(t *driver.Task) (*pb.StartRequest, error) {
 		Ref:     t.Ref,
 		Attempt: t.Attempt,
 		Env:     t.Env,
-		Tether:  t.Tether,
+		Tether:  t.DisconnectLease,
 		LogDir:  t.Dir.Logs(),
 		Logs:    t.Spec.Logs,
 		Memory:  driver.MemoryLimit(t.Spec),
