@@ -16,12 +16,11 @@ tasks:
 
   race:
     desc: Run the tests of the concurrent packages under the race detector; `task race -- ./...` runs all
-    env: { CGO_ENABLED: "1" }
     vars:
       CONCURRENT: >-
         ./cluster/... ./dispatcher/... ./nodeagent/... ./store/... ./internal/auth/... ./internal/base/...
         ./internal/discovery/... ./internal/job/schedule/... ./internal/server/...
-    cmd: go test -race -timeout 60m {{.CLI_ARGS | default .CONCURRENT}}
+    cmd: CGO_ENABLED=1 go test -race -timeout 60m {{.CLI_ARGS | default .CONCURRENT}}
 
   lint:
     desc: Lint and vet all code, and check the protos against the last release and against the generated code

@@ -23,7 +23,7 @@ const (
 type fault struct {
 	name string
 	// onHost marks a fault of the node itself, and not of its network. A node gets only one of these
-	// at a time: with its agent and its keeper both out of action, nothing is left to end a tethered task.
+	// at a time: with its agent and its keeper both out of action, nothing is left to end a task with a disconnect lease.
 	onHost bool
 	inject func(s *scenario, n, second *rig.Node) (undo func())
 }

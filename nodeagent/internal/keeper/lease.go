@@ -14,7 +14,7 @@ import (
 
 // The lease is the last time at which the node is known to have been in touch
 // with the leader. The agent writes it to a file, so that the keeper can stop a
-// tethered task on time whether the agent is frozen, dead or merely cut off.
+// task with a disconnect lease on time whether the agent is frozen, dead or merely cut off.
 //
 // The file holds the boot id and then an Uptime, as 8 big-endian bytes. A lease
 // from before a reboot counts as none.

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// leaseCheckInterval is the longest that a tethered task goes without a look at the
+// leaseCheckInterval is the longest that a task with a disconnect lease goes without a look at the
 // lease. One long timer would not do, as timers stand still while the machine is suspended.
 const leaseCheckInterval = time.Second
 
@@ -16,7 +16,7 @@ const leaseCheckInterval = time.Second
 type stopRequest struct {
 	signal  syscall.Signal
 	timeout time.Duration
-	cutOff  bool // the reason is that the task's tether has run out
+	cutOff  bool // the reason is that the disconnect lease has run out
 }
 
 // requestStop asks the attempt's goroutine to stop it. Only the first request counts.
@@ -28,7 +28,7 @@ func (p *process) requestStop(signal syscall.Signal, timeout time.Duration) {
 }
 
 // wait returns when the main process has ended, whether by itself or because
-// it had to be stopped. It reports whether it was stopped for its tether.
+// it had to be stopped. It reports whether it was stopped for its disconnect lease.
 func (p *process) wait() (cutOff bool) {
 	exited := make(chan struct{})
 	go func() {
@@ -43,7 +43,7 @@ func (p *process) wait() (cutOff bool) {
 	return req.cutOff
 }
 
-// waitForStopRequest returns a request when the agent sends one or the tether
+// waitForStopRequest returns a request when the agent sends one or the disconnect lease
 // runs out. It returns false if the process exits first.
 func (p *process) waitForStopRequest(exited <-chan struct{}) (stopRequest, bool) {
 	tether := p.record.Load().Tether
