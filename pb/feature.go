@@ -24,6 +24,7 @@ type Feature struct {
 	// Stores names the messages, fields and enum values that only this feature writes.
 	Stores []protoreflect.FullName
 	// NeededBy reports whether a group's node must have the feature. It may be nil.
+	// It must not go by the group's count, so that a scale never changes where it may run.
 	NeededBy func(*JobSpec, *Group) bool
 }
 
@@ -49,15 +50,14 @@ var Features = []Feature{
 	{
 		Name:     "paced-restarts",
 		Use:      "restarting copies in turn when a template changes",
-		NeededBy: restartsInTurn,
+		NeededBy: restartsForTemplates,
 	},
 }
 
-// restartsInTurn reports whether a changed template restarts the group's copies
-// a few at a time. An agent that does not ask for its turn would restart at once.
-func restartsInTurn(spec *JobSpec, g *Group) bool {
-	parallel := g.GetUpdate().GetMaxParallel()
-	if spec.Type != JobSpec_service || parallel == 0 || parallel >= g.Count {
+// restartsForTemplates reports whether a changed template restarts a service's copies.
+// They are to take turns, and an agent that does not ask for its turn restarts at once.
+func restartsForTemplates(spec *JobSpec, g *Group) bool {
+	if spec.Type != JobSpec_service {
 		return false
 	}
 	for _, task := range g.Tasks {
@@ -107,7 +107,7 @@ func (s *JobSpec) RequiredFeatures() []*RequiredFeature {
 // FeaturesOf returns the names of the features that a group of the version requires of its node.
 func (v *Version) FeaturesOf(group string) []string {
 	var names []string
-	for _, r := range v.RequiredFeatures {
+	for _, r := range v.GetRequiredFeatures() {
 		if r.Group == group {
 			names = append(names, r.Feature)
 		}

@@ -148,21 +148,20 @@ func TestAFeatureIsUsedByRecordsThatHoldWhatItStores(t *testing.T) {
 	}
 }
 
-func TestOnlyGroupsThatRestartInTurnRequirePacedRestarts(t *testing.T) {
+func TestOnlyServicesThatATemplateRestartsRequirePacedRestarts(t *testing.T) {
 	for _, c := range []struct {
 		name     string
 		edit     func(*JobSpec, *Group)
 		required bool
 	}{
-		{"several copies, one at a time", func(*JobSpec, *Group) {}, true},
-		{"one copy", func(_ *JobSpec, g *Group) { g.Count = 1 }, false},
-		{"all at once", func(_ *JobSpec, g *Group) { g.Update.MaxParallel = 0 }, false},
+		{"several copies", func(*JobSpec, *Group) {}, true},
+		{"one copy, which may yet be scaled", func(_ *JobSpec, g *Group) { g.Count = 1 }, true},
 		{"a signal", func(_ *JobSpec, g *Group) { g.Tasks[0].Templates[0].ChangeMode = Template_signal }, false},
 		{"rendered once", func(_ *JobSpec, g *Group) { g.Tasks[0].Templates[0].Once = true }, false},
 		{"batch work", func(s *JobSpec, _ *Group) { s.Type = JobSpec_batch }, false},
 	} {
 		task := &Task{Templates: []*Template{{ChangeMode: Template_restart}}}
-		group := &Group{Name: "app", Count: 2, Update: &Update{MaxParallel: 1}, Tasks: []*Task{task}}
+		group := &Group{Name: "app", Count: 2, Tasks: []*Task{task}}
 		spec := &JobSpec{Type: JobSpec_service, Groups: []*Group{group}}
 		c.edit(spec, group)
 		if got := spec.RequiredFeatures(); (len(got) == 1) != c.required {

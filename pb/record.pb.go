@@ -2297,7 +2297,8 @@ type Placed struct {
 	Group string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
 	Index uint32                 `protobuf:"varint,3,opt,name=index,proto3" json:"index,omitempty"`
 	// The slot is the node itself, not the index.
-	PerNode bool   `protobuf:"varint,4,opt,name=per_node,json=perNode,proto3" json:"per_node,omitempty"`
+	PerNode bool `protobuf:"varint,4,opt,name=per_node,json=perNode,proto3" json:"per_node,omitempty"`
+	// Counts the allocs of the slot. A task's attempts, which are its starts within one alloc, are counted apart.
 	Attempt uint32 `protobuf:"varint,5,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	Node    string `protobuf:"bytes,6,opt,name=node,proto3" json:"node,omitempty"`
 	Version uint32 `protobuf:"varint,7,opt,name=version,proto3" json:"version,omitempty"`

@@ -57,6 +57,7 @@ func canRunAtHome(ledger *placement.Ledger, state *store.State, req *placement.R
 	if n == nil {
 		return false
 	}
+	req = req.AfterUpgrade() // That a node has yet to be upgraded is no reason to give up its data.
 	last := req.Job.Slots[id].Last()
 	if last == nil || !last.Wanted() {
 		return ledger.Fits(req, n)

@@ -101,7 +101,7 @@ func (ix *jobIndex) mustReplace(g *groupIndex, a *store.Alloc) bool {
 		return false
 	}
 	// A move in place would hand the node a version that it does not understand.
-	cannotMove := a.Version() != g.request.Version.Version && !g.request.UnderstoodBy(n)
+	cannotMove := g.request.AsksMoreOf(n, ix.job.Versions[a.Version()])
 	return cannotMove || !g.request.Suits(n)
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"muster/pb"
@@ -28,9 +29,10 @@ func (s *State) FeaturesMissingFrom(reported []string) []string {
 	return slices.DeleteFunc(s.FeaturesInUse(), func(name string) bool { return slices.Contains(reported, name) })
 }
 
-// admitFeatures refuses a transaction that would be the first to use a feature
+// checkAndRecordFeatures refuses a transaction that would be the first to use a feature
 // which a member lacks. Otherwise it adds the record of each first use.
-func (s *State) admitFeatures(t *txn) error {
+func (s *State) checkAndRecordFeatures(t *txn) error {
+	before := len(t.writes)
 	for _, f := range t.features {
 		if s.features[f.Name] != nil {
 			continue
@@ -39,6 +41,9 @@ func (s *State) admitFeatures(t *txn) error {
 			return refuseFeature(f, lacking)
 		}
 		t.put(featureKind.key(keyParts{id: f.Name}), &pb.FeatureRecord{})
+	}
+	if len(t.writes) > before {
+		t.putText(formatKey, strconv.Itoa(Format))
 	}
 	return nil
 }

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
+
 	"muster/internal/testing/expect"
 	"muster/pb"
 )
@@ -28,6 +30,15 @@ func useScaleInRollout(st *Store) error {
 		c.editRecord().ScaledGroups = []string{"app"}
 		return c, nil
 	})
+}
+
+func wantFormat(t *testing.T, client *clientv3.Client, want string) {
+	t.Helper()
+	response, err := client.Get(t.Context(), formatKey)
+	expect.NoError(t, err)
+	if got := string(response.Kvs[0].Value); got != want {
+		t.Errorf("the format is %s, want %s", got, want)
+	}
 }
 
 func featuresInUse(m *Mirror) (names []string) {
@@ -58,7 +69,9 @@ func TestAFeatureIsRefusedUntilEveryMemberHasIt(t *testing.T) {
 	if inUse := featuresInUse(st.Mirror); len(inUse) > 0 {
 		t.Errorf("the upgrade alone put %v in use, so it could not be undone", inUse)
 	}
+	wantFormat(t, client, "1")
 	expect.NoError(t, useScaleInRollout(st))
+	wantFormat(t, client, "2")
 
 	t.Log("the next leader knows that it is in use, and an old standby no longer holds it up")
 	st = lead(t, client, "b")
@@ -91,7 +104,6 @@ func TestDataThatUsesAnUnknownFeatureIsRefused(t *testing.T) {
 
 func TestAJobIsNotHeldToAFeatureThatItHasRunWithout(t *testing.T) {
 	spec := specOf(web, 2)
-	spec.Groups[0].Update = &pb.Update{MaxParallel: 1}
 	spec.Groups[0].Tasks = []*pb.Task{{Templates: []*pb.Template{{ChangeMode: pb.Template_restart}}}}
 	jobWith := func(v *pb.Version) *Job { return &Job{Versions: map[uint32]*pb.Version{0: v}} }
 

@@ -206,11 +206,18 @@ func (t *txn) deleteOwned(by owner, parts keyParts) {
 	}
 }
 
-// Format is the number of the storage format that this build reads and writes.
-const Format = 1
+// Format is the number of the newest storage format that this build reads and writes.
+//
+// Format 2 is format 1 with features in use (feature.go). A store begins at
+// firstFormat, and moves on with its first use of a feature. That locks out the
+// builds from before there were features, which check nothing but this number.
+const (
+	firstFormat = 1
+	Format      = 2
+)
 
 func checkFormat(value []byte) error {
-	if string(value) != strconv.Itoa(Format) {
+	if n, _ := strconv.Atoi(string(value)); n < firstFormat || n > Format {
 		return fmt.Errorf("the cluster's data has storage format %s and this muster reads format %d; install a newer muster",
 			value, Format)
 	}

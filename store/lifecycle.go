@@ -316,6 +316,10 @@ func (c *Change) StopAlloc(a *Alloc, abandonData bool) (pb.Receipt_Effect, error
 func (c *Change) checkCanGoHome(a *Alloc, home *pb.Home) error {
 	group := cmp.Or(a.Group(), c.spec().Group(a.Placed.Group))
 	obstacle := c.state.homeObstacle(home)
+	lacks := func(feature string) bool { return !c.state.HomeNode(home).Record.Info.HasFeature(feature) }
+	if obstacle == "" && slices.ContainsFunc(c.job.Current().FeaturesOf(a.Placed.Group), lacks) {
+		obstacle = "runs too old a muster for the job; upgrade the node"
+	}
 	if !group.Anchored() || obstacle == "" {
 		return nil
 	}

@@ -56,7 +56,7 @@ type Store struct {
 // the format and the cluster's id. The timeout is for that one write.
 func Lead(ctx context.Context, m *Mirror, leader *pb.LeaderRecord, clusterID string, timeout time.Duration) (*Store, error) {
 	var bootstrap, takeOver txn
-	bootstrap.putText(formatKey, strconv.Itoa(Format))
+	bootstrap.putText(formatKey, strconv.Itoa(firstFormat))
 	bootstrap.put(clusterKey, &pb.ClusterRecord{Id: clusterID})
 	takeOver.put(leaderKey, leader)
 	if err := errors.Join(bootstrap.err, takeOver.err); err != nil {
@@ -121,7 +121,7 @@ func (s *Store) send(t *txn) error {
 	}
 	if len(t.features) > 0 {
 		var err error
-		s.View(func(state *State) { err = state.admitFeatures(t) })
+		s.View(func(state *State) { err = state.checkAndRecordFeatures(t) })
 		if err != nil {
 			return err
 		}

@@ -205,11 +205,11 @@ func TestOfAClaimAndATakeBackOnlyTheFirstCommits(t *testing.T) {
 func TestANewerFormatIsRefused(t *testing.T) {
 	t.Parallel()
 	client := startEtcd(t)
-	_, err := client.Put(t.Context(), formatKey, "2")
+	_, err := client.Put(t.Context(), formatKey, "3")
 	expect.NoError(t, err)
 	_, err = Load(t.Context(), client)
 	if err == nil {
 		t.Fatal("it was loaded")
 	}
-	expect.Contains(t, err.Error(), "storage format 2", "install a newer muster")
+	expect.Contains(t, err.Error(), "storage format 3", "install a newer muster")
 }

@@ -94,6 +94,11 @@ func TestAFeatureThatStoresSomethingNewWaitsForEveryMember(t *testing.T) {
 	}
 	late.Upgrade()
 	c.AwaitNodes("the upgraded node to be a learner", func(nodes []*pb.Node) bool { return nodes[3].Role == pb.NodeRecord_learner })
+
+	t.Log("nor can a member that holds the state be put back")
+	old.Stop()
+	old.Program = rig.ReleasedBinary(t)
+	old.Launch().Wait().Exits(1, "storage format 2", "install a newer muster")
 }
 
 func TestAChangeWithAFieldThatTheLeaderDoesNotKnowIsRefused(t *testing.T) {
@@ -112,5 +117,10 @@ func TestAChangeWithAFieldThatTheLeaderDoesNotKnowIsRefused(t *testing.T) {
 	expect.Contains(t, err.Error(), "upgrade the members first")
 	if state := c.Job("web").Job.State; state == pb.Job_stopped {
 		t.Errorf("the job is %s", state)
+	}
+
+	_, err = api.CreateToken(t.Context(), &pb.CreateTokenRequest{Role: 99})
+	if status.Code(err) != codes.FailedPrecondition {
+		t.Errorf("a role that this build does not have was answered with %v", err)
 	}
 }

@@ -96,8 +96,19 @@ func (r *Request) whyUnsuited(n *store.Node) obstacle {
 	return obstacle{}
 }
 
-// UnderstoodBy reports whether the node's build has every feature that the group requires.
-func (r *Request) UnderstoodBy(n *store.Node) bool { return r.missingFeature(n) < 0 }
+// AsksMoreOf reports whether the request requires a feature that the node lacks, and that an older version did not require.
+func (r *Request) AsksMoreOf(n *store.Node, older *pb.Version) bool {
+	return slices.ContainsFunc(r.features, func(name string) bool {
+		return !n.Record.GetInfo().HasFeature(name) && !slices.Contains(older.FeaturesOf(r.Group.Name), name)
+	})
+}
+
+// AfterUpgrade returns the request as it would be if every node had every feature.
+func (r *Request) AfterUpgrade() *Request {
+	upgraded := *r
+	upgraded.features = nil
+	return &upgraded
+}
 
 // missingFeature returns the index of the first required feature that the node lacks, or -1.
 func (r *Request) missingFeature(n *store.Node) int {
