@@ -95,3 +95,14 @@ func TestARegisteredDriverIsOfferedRunAdoptedAndCleanedUp(t *testing.T) {
 		t.Errorf("the driver had the calls %q, want %q", got, want)
 	}
 }
+
+func TestAPluginNeedsNoMoreThanItsKindsAndOpen(t *testing.T) {
+	full := fake.New(clockwork.NewRealClock()).Plugin(driver.Kind{Name: "docker"})
+	registry := driver.Registry{{Kinds: full.Kinds, Open: full.Open}}
+	for _, offered := range [][]string{nil, {"docker"}} {
+		set, err := registry.Open(driver.Config{DataDir: t.TempDir()}, offered)
+		expect.NoError(t, err)
+		set.Close()
+	}
+	expect.NoError(t, registry.Sweep(t.TempDir(), ""))
+}

@@ -65,6 +65,13 @@ func (s *allocSet) restore(config *allocrunner.Config, launch launchFunc) error 
 	}
 	s.runnerConfig = config
 	s.launch = launch
+	for id, progress := range saved.progress {
+		if progress.GetStatus().Ended() {
+			for _, task := range progress.Status.Tasks {
+				allocrunner.RemoveSecrets(config, id, task.Name)
+			}
+		}
+	}
 
 	s.mu.Lock()
 	s.stamp = saved.stamp

@@ -1,10 +1,14 @@
 package nodeagent_test
 
 import (
+	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
+	"muster/internal/testing/expect"
 	"muster/internal/testing/rig"
 	"muster/pb"
 )
@@ -166,5 +170,27 @@ func TestACrashLoopIsReportedAtABoundedRate(t *testing.T) {
 	// The agent may send a burst of ten, and then one in two seconds. Each crash is two changes.
 	if allowed := 11 + int(time.Since(began)/(2*time.Second)); s.reported > allowed {
 		t.Errorf("%d starts caused %d reports in %s, want at most %d", crashes.starts(), s.reported, time.Since(began), allowed)
+	}
+}
+
+func TestARestartedAgentRemovesTheSecretsThatTheLastOneLeft(t *testing.T) {
+	leader := newFakeLeader(t)
+	stop := runAgent(t, leader.config, leader.conn)
+	s := leader.accept()
+	s.send(setOf(t, stamp(1, 1), "aa", newStartCounter(t).job("once", "batch", "", "true")))
+	task := s.await("aa", (*pb.Status).Ended).Tasks[0].Name
+	stop()
+
+	// This is how the directory is if the agent dies just after it has recorded the end.
+	own := filepath.Join(leader.config.DataDir, "allocs", "aa", task)
+	_, err := os.Stat(filepath.Join(own, "local"))
+	expect.NoError(t, err)
+	expect.NoError(t, os.MkdirAll(filepath.Join(own, "secrets"), 0o700))
+	expect.NoError(t, os.WriteFile(filepath.Join(own, "secrets", "key"), []byte("hunter2"), 0o600))
+
+	runAgent(t, leader.config, leader.conn)
+	leader.accept()
+	if _, err := os.Stat(filepath.Join(own, "secrets")); !errors.Is(err, os.ErrNotExist) {
+		t.Errorf("the secrets are still there: %v", err)
 	}
 }

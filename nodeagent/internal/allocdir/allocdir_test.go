@@ -125,6 +125,23 @@ func TestReplaceIsAtomicAndLeavesNothingBehind(t *testing.T) {
 	}
 }
 
+func TestReplaceRemovesWhatAnAgentLeftByDyingInTheMiddle(t *testing.T) {
+	dir := newTaskDir(t)
+	secrets := filepath.Join(dir.Own, Secrets)
+	var temporary string
+	expect.NoError(t, dir.Replace("secrets/key", NoSync, func(file *os.File) error {
+		temporary = filepath.Base(file.Name())
+		return nil
+	}))
+	for _, name := range []string{temporary, ".key1"} {
+		expect.NoError(t, os.WriteFile(filepath.Join(secrets, name), []byte("half"), 0o600))
+	}
+
+	expect.NoError(t, dir.Replace("secrets/key", NoSync, writeString("new")))
+	wantEntries(t, secrets, 2)
+	wantContent(t, filepath.Join(secrets, ".key1"), "half")
+}
+
 func TestNoPlantedLinkIsFollowed(t *testing.T) {
 	dir, outside := newTaskDir(t), outsideFile(t)
 	plant := func(name, target string) { expect.NoError(t, os.Symlink(target, filepath.Join(dir.Own, Local, name))) }

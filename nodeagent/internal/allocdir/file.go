@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
@@ -136,6 +137,7 @@ func (d TaskDir) Replace(path string, durability Durability, fill func(*os.File)
 
 // replaceIn replaces a file that is directly in dir.
 func replaceIn(dir *os.Root, name string, durability Durability, fill func(*os.File) error) error {
+	removeAbandoned(dir, name)
 	pending, err := renameio.NewPendingFile(name, renameio.WithRoot(dir))
 	if err != nil {
 		return err
@@ -149,6 +151,19 @@ func replaceIn(dir *os.Root, name string, durability Durability, fill func(*os.F
 		_ = pending.Cleanup() // the first error says more
 	}
 	return err
+}
+
+// removeAbandoned removes the temporary files that an agent left by dying in the middle of a
+// Replace, since they may hold secrets. renameio names one with a dot, the name and a random number.
+func removeAbandoned(dir *os.Root, name string) {
+	const fewestDigits = 12                 // of all but one in ten million such numbers, and of no file that a person names
+	entries, _ := fs.ReadDir(dir.FS(), ".") // If this fails, the write will say why.
+	for _, entry := range entries {
+		number, named := strings.CutPrefix(entry.Name(), "."+name)
+		if named && len(number) >= fewestDigits && strings.Trim(number, "0123456789") == "" {
+			_ = dir.Remove(entry.Name())
+		}
+	}
 }
 
 func commit(pending *renameio.PendingFile, dir *os.Root, name string, durability Durability) error {

@@ -9,8 +9,9 @@ import (
 // embeds noHook, and has only the methods that it uses.
 //
 // Every method must be idempotent. The agent may die at any point, and the next one
-// repeats whatever stage the alloc was in. release and destroy are also called for an
-// alloc that was never prepared, or only in part.
+// repeats whatever stage the alloc was in, up to the report of its end. In place of a
+// destroy that was cut short there is RemoveSecrets, and later the collector. release
+// and destroy are also called for an alloc that was never prepared, or only in part.
 type hook interface {
 	// restore reads what an earlier agent has left. It is called once, before the running tasks
 	// are adopted, which it cannot prevent. It is not called for an alloc that is new to the node.

@@ -86,8 +86,14 @@ func (h taskDirHook) mayHaveOwnUser(t *pb.Task) bool {
 
 func (h taskDirHook) destroy(_ context.Context, alloc endedAlloc) {
 	for _, t := range alloc.Group.Tasks {
-		if err := h.config.dir(alloc.ID()).Task(t.Name).RemoveSecrets(); err != nil {
-			h.config.Log.Warn("cannot remove a task's secrets", "alloc", alloc.ID(), "error", err)
-		}
+		RemoveSecrets(h.config, alloc.ID(), t.Name)
+	}
+}
+
+// RemoveSecrets removes the secrets of a task whose alloc has ended. An agent
+// calls it as it starts, in case the last one died before it had done so.
+func RemoveSecrets(config *Config, allocID, task string) {
+	if err := config.dir(allocID).Task(task).RemoveSecrets(); err != nil {
+		config.Log.Warn("cannot remove a task's secrets", "alloc", allocID, "error", err)
 	}
 }

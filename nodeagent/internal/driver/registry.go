@@ -18,6 +18,7 @@ type Plugin struct {
 	Open func(Config) (Driver, error)
 	// MayHaveTasks reports whether an earlier agent may have left tasks with the driver.
 	// It is then opened even if the node no longer offers it, so that they can be stopped.
+	// It is nil for a driver whose tasks do not outlive the agent.
 	MayHaveTasks func(dataDir string) bool
 	// Sweep removes what the driver has left on the host for a node that is gone for
 	// good. endpoint, unless empty, says where the service that runs its tasks is.
@@ -27,6 +28,7 @@ type Plugin struct {
 
 // Kind is one name that a job file can give as a task's driver.
 type Kind struct {
+	// Name is that of the driver's field in pb.Task.
 	Name         string
 	Capabilities Capabilities
 	// Unconfined is set if tasks have all the rights of the agent. A node that runs as
@@ -75,7 +77,8 @@ func (r Registry) Open(config Config, offered []string) (*Set, error) {
 	isOffered := func(k Kind) bool { return slices.Contains(offered, k.Name) }
 	set := &Set{byName: map[string]Handle{}}
 	for _, plugin := range r {
-		if !slices.ContainsFunc(plugin.Kinds, isOffered) && !plugin.MayHaveTasks(config.DataDir) {
+		mayHaveTasks := plugin.MayHaveTasks != nil && plugin.MayHaveTasks(config.DataDir)
+		if !mayHaveTasks && !slices.ContainsFunc(plugin.Kinds, isOffered) {
 			continue
 		}
 		d, err := plugin.Open(config)
