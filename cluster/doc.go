@@ -30,7 +30,7 @@
 //
 // # Leadership
 //
-// Raft's leader is the cluster's leader, once its copy of the state is trusted. It claims
+// Raft's leader is the cluster's leader, once its copy of the state is trusted. It takes
 // the leader key, which fences off every write of its predecessor. It then serves the
 // leader's gRPC services, and runs the controllers that leader.go lists. These live and
 // die together. If one fails, the leadership ends, and a member that raft still has as

@@ -19,14 +19,14 @@ import (
 	"muster/store"
 )
 
-// claimTimeout is short, because a write that an election overtakes hangs for seconds.
-const claimTimeout = 2 * time.Second
+// leaderKeyTimeout is short, because a write that an election overtakes hangs for seconds.
+const leaderKeyTimeout = 2 * time.Second
 
-// lead begins a period of leadership, with all that runs on a leader. It returns nil if it cannot claim the leader key.
+// lead begins a period of leadership, with all that runs on a leader. It returns nil if it cannot take the leader key.
 func (n *node) lead(ctx context.Context, replica *member.Replica) member.Leadership {
 	var predecessor string
 	replica.Mirror.View(func(state *store.State) { predecessor = state.Leader.GetNode() })
-	st := n.claim(ctx, replica)
+	st := n.takeLeaderKey(ctx, replica)
 	if st == nil {
 		return nil
 	}
@@ -87,11 +87,11 @@ type membershipServer struct {
 	*membership.Manager
 }
 
-// claim takes the leader key, and returns a store that is ready for the leader's writes, or nil if that fails.
-func (n *node) claim(ctx context.Context, replica *member.Replica) *store.Store {
+// takeLeaderKey takes the leader key, and returns a store that is ready for the leader's writes, or nil if that fails.
+func (n *node) takeLeaderKey(ctx context.Context, replica *member.Replica) *store.Store {
 	etcd := replica.Etcd
 	record := &pb.LeaderRecord{Node: n.identity.Name(), Address: n.ports.addresses.Advertised, EtcdId: etcd.ID()}
-	st, err := store.Lead(ctx, replica.Mirror, record, n.identity.ClusterID(), claimTimeout)
+	st, err := store.Lead(ctx, replica.Mirror, record, n.identity.ClusterID(), leaderKeyTimeout)
 	if err != nil {
 		return nil
 	}

@@ -74,6 +74,7 @@ func (h *LeaderHandler) reauthorize(ctx context.Context, call authz.Call, cancel
 	}
 }
 
+// authorize checks a call against the state. It also registers a node that joined after the restored backup was made.
 func (h *LeaderHandler) authorize(call authz.Call) (who caller.Caller, err error) {
 	h.store.View(func(state *store.State) { who, err = call.Authorize(state, time.Now()) })
 	if errors.Is(err, authz.ErrJoinedSinceBackup) {

@@ -204,3 +204,20 @@ func TestTheExamplesOnTheAPIPageWork(t *testing.T) {
 		t.Error("the page has no examples")
 	}
 }
+
+func TestTheDocsPointAtCodeThatIsThere(t *testing.T) {
+	t.Parallel()
+	pointer := regexp.MustCompile("(?:`(\\w+)` in )?`([a-z]+/[a-z_/]+\\.go)`")
+	for _, page := range []string{"docs/architecture.md", "CONTRIBUTING.md"} {
+		text, err := os.ReadFile("../../../" + page)
+		expect.NoError(t, err)
+		for _, match := range pointer.FindAllStringSubmatch(string(text), -1) {
+			name, path := match[1], match[2]
+			code, err := os.ReadFile("../../../" + path)
+			declared := regexp.MustCompile(`(?m)^(func (\(.*?\) )?|var |const )` + name + `\b`)
+			if err != nil || !declared.Match(code) {
+				t.Errorf("%s points at %s, which is not there", page, match[0])
+			}
+		}
+	}
+}

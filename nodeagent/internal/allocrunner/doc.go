@@ -9,7 +9,8 @@
 //     task's driver is asked for the task's process.
 //  2. Supervise. Tasks start when the gate is open and their lifecycle order allows.
 //     They restart by their policy, and stop when they are no longer wanted. Each
-//     change of status is put on disk, and then reported.
+//     change of status is put on disk, and then reported. A first attempt that has no
+//     verdict on its health is only reported, since the driver's record says as much.
 //  3. Release. Once all tasks have ended, the hooks free what another alloc may
 //     need. Only then is the alloc's end reported.
 //  4. Destroy. The hooks remove what need not stay with the logs, such as secrets.

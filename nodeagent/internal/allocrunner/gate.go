@@ -109,7 +109,7 @@ func (g *startGate) awaitsDecision(now time.Time) bool {
 		return false
 	}
 	g.undecidedSince = cmp.Or(g.undecidedSince, now)
-	return !g.group.loop.due(g.undecidedSince.Add(LeaderTimeout), now)
+	return !g.group.loop.dueOrWake(g.undecidedSince.Add(LeaderTimeout), now)
 }
 
 // isDue reports whether the run's due time has come, by this node's clock. The leader sends
@@ -118,5 +118,5 @@ func (g *startGate) isDue(now time.Time) bool {
 	untilDue := pb.AsTime(g.group.alloc.Run.GetNotBefore()).Sub(now)
 	untilLimit := g.created.Add(pb.LaunchLead).Sub(now)
 	wait := max(0, min(untilDue, untilLimit))
-	return g.group.loop.due(now.Add(wait), now)
+	return g.group.loop.dueOrWake(now.Add(wait), now)
 }

@@ -79,7 +79,7 @@ func (g *taskGroup) limitRunTime(now time.Time) {
 	if limit == 0 || g.firstStart == nil || g.ending() || !g.any((*taskRunner).unfinished) {
 		return
 	}
-	if g.loop.due(g.firstStart.AsTime().Add(limit), now) {
+	if g.loop.dueOrWake(g.firstStart.AsTime().Add(limit), now) {
 		g.failure = fmt.Sprintf("ran longer than the max_run_duration of %s", textfmt.Duration(limit))
 	}
 }

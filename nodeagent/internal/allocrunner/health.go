@@ -121,7 +121,7 @@ func (h *healthTracker) judge(now time.Time, passing bool) {
 
 	deadline := policy.GetHealthyDeadline().AsDuration()
 	switch {
-	case passing && loop.due(h.passingSince.Add(policy.GetMinHealthyTime().AsDuration()), now):
+	case passing && loop.dueOrWake(h.passingSince.Add(policy.GetMinHealthyTime().AsDuration()), now):
 		h.verdict = pb.Status_healthy
 		h.cause = ""
 	case h.verdict == pb.Status_unhealthy:
@@ -129,7 +129,7 @@ func (h *healthTracker) judge(now time.Time, passing bool) {
 	case h.group.any((*taskRunner).outOfRestarts):
 		h.verdict = pb.Status_unhealthy
 		h.cause = "it has used up its restarts: " + h.whyNotHealthy()
-	case loop.due(h.deadlineFrom.Add(deadline), now):
+	case loop.dueOrWake(h.deadlineFrom.Add(deadline), now):
 		h.verdict = pb.Status_unhealthy
 		h.cause = fmt.Sprintf("not healthy within the healthy_deadline of %s: %s", textfmt.Duration(deadline), h.whyNotHealthy())
 	}

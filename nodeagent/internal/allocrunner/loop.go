@@ -84,8 +84,8 @@ func (l *eventLoop) wakeAt(at time.Time) {
 	}
 }
 
-// due reports whether a time has come. If it has not, the loop wakes for it.
-func (l *eventLoop) due(at, now time.Time) bool {
+// dueOrWake reports whether a time has come. If it has not, the loop wakes for it.
+func (l *eventLoop) dueOrWake(at, now time.Time) bool {
 	if at.After(now) {
 		l.wakeAt(at)
 		return false
@@ -93,8 +93,8 @@ func (l *eventLoop) due(at, now time.Time) bool {
 	return true
 }
 
-// poke has the loop make another pass. Any goroutine may call it.
-func (l *eventLoop) poke() { loop.Notify(l.poked) }
+// notify has the loop make another pass. Any goroutine may call it.
+func (l *eventLoop) notify() { loop.Notify(l.poked) }
 
 // post has the loop run event, unless ctx has ended by then. It is for helpers,
 // and ctx must be l.ctx or derived from it.

@@ -85,7 +85,7 @@ func (r *reporter) publish(now time.Time) {
 	if proto.Equal(status, r.reported) {
 		return
 	}
-	if r.isUrgent(status) || r.group.loop.due(r.pacedUntil.Add(-reportBurst*reportInterval), now) {
+	if r.isUrgent(status) || r.group.loop.dueOrWake(r.pacedUntil.Add(-reportBurst*reportInterval), now) {
 		if r.pacedUntil.Before(now) {
 			r.pacedUntil = now
 		}
@@ -166,7 +166,7 @@ func (r *reporter) liveStatus(now time.Time) *pb.Status {
 
 	problem := r.taskProblem(now)
 	blocked := status.State == pb.Status_pending && r.gate.blockedBy != ""
-	if blocked && r.group.loop.due(r.gate.created.Add(slowStart), now) {
+	if blocked && r.group.loop.dueOrWake(r.gate.created.Add(slowStart), now) {
 		problem = r.gate.blockedBy
 	}
 
@@ -182,7 +182,7 @@ func (r *reporter) taskProblem(now time.Time) string {
 	var problem string
 	for _, t := range r.group.tasks {
 		switch {
-		case t.waitingFor != "" && r.group.loop.due(t.startBegan.Add(slowStart), now):
+		case t.waitingFor != "" && r.group.loop.dueOrWake(t.startBegan.Add(slowStart), now):
 			problem = t.label(t.waitingFor)
 		case t.status.State == pb.TaskStatus_restarting:
 			problem = fmt.Sprintf("%s; restarting in %s", t.lastCause(), textfmt.Duration(t.restartDelay()))

@@ -81,7 +81,7 @@ func (r *Runner) Alloc() *Alloc { return r.latest.Load() }
 // Update gives the runner a newer description of its alloc. It does not block.
 func (r *Runner) Update(alloc *Alloc) {
 	r.latest.Store(alloc)
-	r.loop.poke()
+	r.loop.notify()
 }
 
 // CheckLease ends the alloc if a lease of that age is too old for it. The agent calls it
@@ -90,7 +90,7 @@ func (r *Runner) CheckLease(age time.Duration) {
 	alloc := r.Alloc()
 	if limit := alloc.LeaseLimit(); alloc.Claimed && limit > 0 && age >= limit {
 		r.group.leaseExpired.Store(true)
-		r.loop.poke()
+		r.loop.notify()
 	}
 }
 

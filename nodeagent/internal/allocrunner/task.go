@@ -141,7 +141,7 @@ func (t *taskRunner) advanceIdle(now time.Time, gateOpen bool) (ended bool) {
 		return true
 	}
 
-	if gateOpen && g.mayStart(t) && g.loop.due(pb.AsTime(t.progress.StartAt), now) {
+	if gateOpen && g.mayStart(t) && g.loop.dueOrWake(pb.AsTime(t.progress.StartAt), now) {
 		t.start(now)
 	}
 	return false

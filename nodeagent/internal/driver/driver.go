@@ -39,7 +39,8 @@ type Driver interface {
 	// waiting what it waits for. An error counts against the restart policy.
 	Prepare(ctx context.Context, t *Task, waiting func(string)) error
 	// Start starts an attempt, unless the task has had that attempt or a later one.
-	// An error means that this node cannot run the task.
+	// An error means that this node cannot run the task. For a failure that the restart
+	// policy should answer, it returns a Process whose Exit has a Setback.
 	Start(context.Context, *Task) (*pb.Process, error)
 	// Find returns the task's latest attempt, also if an earlier agent started it.
 	// The attempt's number is zero if the task has had none.

@@ -118,11 +118,16 @@ func (p *process) setMain(main procStat, pidfd int) {
 	}
 }
 
-// updateRecord changes a copy of the record, writes it to disk and then publishes it.
-// It publishes it even if the disk fails, since hiding what has happened would be worse.
+// updateRecord changes a copy of the record, and saves that.
 func (p *process) updateRecord(change func(*pb.Process)) {
 	record := proto.CloneOf(p.record.Load())
 	change(record)
+	p.saveRecord(record)
+}
+
+// saveRecord writes a record to disk and then publishes it. It publishes it
+// even if the disk fails, since hiding what has happened would be worse.
+func (p *process) saveRecord(record *pb.Process) {
 	if err := p.keeper.records.Write(recordfile.Put(p.key.String(), record)); err != nil {
 		p.keeper.log.Error("cannot record a task", "task", p.key, "error", err)
 	}

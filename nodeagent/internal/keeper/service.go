@@ -45,7 +45,8 @@ func (k *keeper) detach() {
 	loop.Notify(k.maybeIdle)
 }
 
-// Start starts the attempt if it is due, and returns the record of the task's latest attempt.
+// Start starts the attempt, unless the task has had it or a later one, or an earlier
+// one still runs. It returns the record of the task's latest attempt.
 func (k *keeper) Start(ctx context.Context, req *pb.StartRequest) (*pb.Process, error) {
 	p, err := k.startOnce(req)
 	if err != nil {

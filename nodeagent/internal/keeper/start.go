@@ -50,8 +50,8 @@ func (k *keeper) newRecordLocked(req *pb.StartRequest) *pb.Process {
 // its successor something to look for.
 func (p *process) start(req *pb.StartRequest) *pb.Exit {
 	k := p.keeper
-	if req.Guard != 0 {
-		p.updateRecord(func(*pb.Process) {})
+	if containerPID := req.Guard; containerPID != 0 { // It runs already, and the keeper only enforces its lease.
+		p.saveRecord(p.record.Load())
 		return p.adopt()
 	}
 	recordErr := k.records.Write(recordfile.Put(p.key.String(), p.record.Load()))
