@@ -39,10 +39,16 @@ func (s *State) FullDelta() *Delta {
 
 func (d *Delta) merge(from *Delta) {
 	for job, slots := range from.Jobs {
-		d.markJob(job)
-		maps.Copy(d.Jobs[job], slots)
+		if d.Jobs[job] == nil {
+			d.Jobs[job] = maps.Clone(slots) // which is several times faster than growing a set
+		} else {
+			maps.Copy(d.Jobs[job], slots)
+		}
 	}
 	maps.Copy(d.Nodes, from.Nodes)
+	if len(d.AllocNodes) == 0 {
+		d.AllocNodes = make(map[string][]string, len(from.AllocNodes))
+	}
 	for node, gone := range from.AllocNodes {
 		d.markAllocsOn(node, gone...)
 	}
