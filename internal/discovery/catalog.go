@@ -2,10 +2,12 @@ package discovery
 
 import (
 	"cmp"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
 
+	"github.com/google/btree"
 	"google.golang.org/protobuf/proto"
 
 	"muster/pb"
@@ -16,8 +18,8 @@ import (
 // store.State, and follows it by deltas. It has no lock of its own. The
 // instances that it returns never change, so callers may keep them.
 type Catalog struct {
-	instances map[string]map[string]*pb.Instance // by the service's name in lower case, then by id
-	services  map[serviceKey]*serviceCounts
+	instances map[string]*btree.BTreeG[instanceEntry] // by the service's name in lower case
+	services  *btree.BTreeG[serviceEntry]
 	jobs      map[store.JobKey]*jobInstances
 	// datacenters holds the datacenter of each node as its instances show it,
 	// so that any other change to the node costs nothing.
@@ -29,7 +31,27 @@ type Catalog struct {
 	changedAt map[string]int64 // when an instance last changed: by namespace, and under "" in any
 }
 
-type serviceKey struct{ name, namespace string }
+// treeDegree keeps the tree of a service with few instances small.
+const treeDegree = 16
+
+// instanceEntry is an instance in a tree that is ordered by id.
+type instanceEntry struct {
+	id       string
+	instance *pb.Instance
+}
+
+func (e instanceEntry) less(other instanceEntry) bool { return e.id < other.id }
+
+// serviceEntry is a service in a tree that is ordered by name and namespace.
+type serviceEntry struct {
+	name      string
+	namespace string
+	counts    *serviceCounts
+}
+
+func (e serviceEntry) less(other serviceEntry) bool {
+	return cmp.Or(cmp.Compare(e.name, other.name), cmp.Compare(e.namespace, other.namespace)) < 0
+}
 
 // serviceCounts sums up the instances of one service.
 type serviceCounts struct {
@@ -55,22 +77,16 @@ type catalogChange struct {
 	listing bool
 }
 
-// newCatalog returns the catalog of a state.
-func newCatalog(state *store.State) *Catalog {
-	c := &Catalog{
-		instances:   map[string]map[string]*pb.Instance{},
-		services:    map[serviceKey]*serviceCounts{},
+// newCatalog returns an empty catalog. It has the instances on a node once an update has named that node.
+func newCatalog(revision int64) *Catalog {
+	return &Catalog{
+		instances:   map[string]*btree.BTreeG[instanceEntry]{},
+		services:    btree.NewG(treeDegree, serviceEntry.less),
 		jobs:        map[store.JobKey]*jobInstances{},
 		datacenters: map[string]string{},
-		createdAt:   state.Revision,
+		createdAt:   revision,
 		changedAt:   map[string]int64{},
 	}
-	everyNode := store.NewDelta()
-	for _, node := range state.Nodes() {
-		everyNode.Nodes.Add(node.Name)
-	}
-	c.update(state, everyNode)
-	return c
 }
 
 // Revision grows when an instance changes in a namespace, or with "" in any.
@@ -80,31 +96,44 @@ func (c *Catalog) Revision(namespace string) int64 {
 
 // Instance returns one instance of a service, or nil. name is in lower case.
 func (c *Catalog) Instance(name, id string) *pb.Instance {
-	return c.instances[name][id]
+	tree := c.instances[name]
+	if tree == nil {
+		return nil
+	}
+	entry, _ := tree.Get(instanceEntry{id: id})
+	return entry.instance
 }
 
-// Instances returns the instances of a service in every namespace, in no
-// order. name is in lower case.
+// Instances returns the instances of a service in every namespace, ordered by id. name is in lower case.
 func (c *Catalog) Instances(name string) []*pb.Instance {
-	return slices.Collect(maps.Values(c.instances[name]))
+	return slices.Collect(c.InstancesFrom(name, ""))
+}
+
+// InstancesFrom is Instances for those whose id is not before first.
+func (c *Catalog) InstancesFrom(name, first string) iter.Seq[*pb.Instance] {
+	return func(yield func(*pb.Instance) bool) {
+		if tree := c.instances[name]; tree != nil {
+			tree.AscendGreaterOrEqual(instanceEntry{id: first}, func(e instanceEntry) bool { return yield(e.instance) })
+		}
+	}
 }
 
 // Services returns every service, ordered by name and namespace.
-func (c *Catalog) Services() []*pb.ServiceSummary {
-	var list []*pb.ServiceSummary
-	for key, counts := range c.services {
-		list = append(list, &pb.ServiceSummary{
-			Namespace: key.namespace,
-			Name:      key.name,
-			Tags:      slices.Sorted(maps.Keys(counts.tags)),
-			Instances: uint32(counts.instances),
-			Healthy:   uint32(counts.healthy),
+func (c *Catalog) Services() []*pb.ServiceSummary { return slices.Collect(c.ServicesFrom("", "")) }
+
+// ServicesFrom is Services for those that are not before that name and namespace.
+func (c *Catalog) ServicesFrom(name, namespace string) iter.Seq[*pb.ServiceSummary] {
+	return func(yield func(*pb.ServiceSummary) bool) {
+		c.services.AscendGreaterOrEqual(serviceEntry{name: name, namespace: namespace}, func(e serviceEntry) bool {
+			return yield(&pb.ServiceSummary{
+				Namespace: e.namespace,
+				Name:      e.name,
+				Tags:      slices.Sorted(maps.Keys(e.counts.tags)),
+				Instances: uint32(e.counts.instances),
+				Healthy:   uint32(e.counts.healthy),
+			})
 		})
 	}
-	slices.SortFunc(list, func(a, b *pb.ServiceSummary) int {
-		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Namespace, b.Namespace))
-	})
-	return list
 }
 
 // update brings the catalog up to a state. It looks only at the slots that the
@@ -203,9 +232,9 @@ func (c *Catalog) add(instance *pb.Instance, change *catalogChange) {
 	name := strings.ToLower(instance.Name)
 	c.recordChange(name, instance, change)
 	if c.instances[name] == nil {
-		c.instances[name] = map[string]*pb.Instance{}
+		c.instances[name] = btree.NewWithFreeListG(treeDegree, instanceEntry.less, btree.NewFreeListG[instanceEntry](0))
 	}
-	c.instances[name][instance.Id] = instance
+	c.instances[name].ReplaceOrInsert(instanceEntry{id: instance.Id, instance: instance})
 	c.count(instance, +1, change)
 }
 
@@ -213,11 +242,11 @@ func (c *Catalog) add(instance *pb.Instance, change *catalogChange) {
 func (c *Catalog) remove(instance *pb.Instance, change *catalogChange) {
 	name := strings.ToLower(instance.Name)
 	c.recordChange(name, instance, change)
-	if c.instances[name][instance.Id] == instance {
-		delete(c.instances[name], instance.Id)
-	}
-	if len(c.instances[name]) == 0 {
-		delete(c.instances, name)
+	if c.Instance(name, instance.Id) == instance {
+		c.instances[name].Delete(instanceEntry{id: instance.Id})
+		if c.instances[name].Len() == 0 {
+			delete(c.instances, name)
+		}
 	}
 	c.count(instance, -1, change)
 }
@@ -230,13 +259,15 @@ func (c *Catalog) recordChange(name string, instance *pb.Instance, change *catal
 
 // count adds n, which is +1 or -1, to the counts of an instance's service.
 func (c *Catalog) count(instance *pb.Instance, n int, change *catalogChange) {
-	key := serviceKey{name: instance.Name, namespace: instance.Namespace}
-	counts := c.services[key]
-	if counts == nil {
-		counts = &serviceCounts{tags: map[string]int{}}
-		c.services[key] = counts
+	service := serviceEntry{name: instance.Name, namespace: instance.Namespace}
+	if known, ok := c.services.Get(service); ok {
+		service = known
+	} else {
+		service.counts = &serviceCounts{tags: map[string]int{}}
+		c.services.ReplaceOrInsert(service)
 		change.listing = true
 	}
+	counts := service.counts
 
 	tagsBefore := len(counts.tags)
 	for _, tag := range instance.Tags {
@@ -254,7 +285,7 @@ func (c *Catalog) count(instance *pb.Instance, n int, change *catalogChange) {
 		counts.healthy += n
 	}
 	if counts.instances == 0 {
-		delete(c.services, key)
+		c.services.Delete(service)
 		change.listing = true
 	}
 }

@@ -1,7 +1,12 @@
 package discovery
 
 import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"google.golang.org/protobuf/testing/protocmp"
@@ -62,7 +67,7 @@ func TestAnInstanceGoesWhenItsAllocStopsServing(t *testing.T) {
 
 			stopServing(c)
 			c.readCatalog(func(catalog *Catalog) {
-				if len(catalog.instances)+len(catalog.services)+len(catalog.jobs) > 0 {
+				if len(catalog.instances)+catalog.services.Len()+len(catalog.jobs) > 0 {
 					t.Errorf("the catalog still holds %+v", catalog)
 				}
 			})
@@ -117,4 +122,53 @@ func TestARevisionGrowsOnlyWhenAnInstanceOfItsNamespaceChanges(t *testing.T) {
 
 	c.report("a", offering(81))
 	expectEqual(t, grown(), []string{"", "one"})
+}
+
+func TestWritesGoOnWhileTheCatalogIsBuilt(t *testing.T) {
+	c := newTestCluster(t)
+	c.run("default", &pb.Service{Name: "web"}, "a", "b", "c")
+	// The node "n" is in the first step, and these fill two more.
+	edits := map[string]store.NodeEdit{}
+	for i := range 2 * store.ScanBatch {
+		edits[fmt.Sprint("spare-", i)] = func(r *pb.NodeRecord) (string, error) {
+			r.Id = fmt.Sprint("id-", i)
+			return "", nil
+		}
+	}
+	c.write(func() error { return c.store.EditNodes(time.Now(), edits) })
+
+	var takes atomic.Int32
+	c.afterTake = func() {
+		if takes.Add(1) == 2 {
+			c.report("b", withdrawn())
+		}
+	}
+	var takesToBuild int32
+	var allocs []string
+	c.readCatalog(func(catalog *Catalog) {
+		takesToBuild = takes.Load()
+		for _, instance := range catalog.Instances("web") {
+			allocs = append(allocs, instance.Alloc)
+		}
+	})
+	if takesToBuild < 4 || !slices.Equal(allocs, []string{"a", "c"}) {
+		t.Errorf("the catalog was built in %d views, and has the instances of %v", takesToBuild, allocs)
+	}
+}
+
+func TestListsBeginWhereTheyAreAskedTo(t *testing.T) {
+	c := newTestCluster(t)
+	c.run("one", &pb.Service{Name: "web"}, "c", "a")
+	c.run("two", &pb.Service{Name: "web"}, "b")
+	c.run("three", &pb.Service{Name: "api"}, "d")
+	all := c.webInstances()
+	c.readCatalog(func(catalog *Catalog) {
+		expectEqual(t, slices.Collect(catalog.InstancesFrom("web", all[1].Id)), all[1:])
+		expectEqual(t, slices.Collect(catalog.ServicesFrom("web", "p")), []*pb.ServiceSummary{
+			{Namespace: "two", Name: "web", Instances: 1, Healthy: 1},
+		})
+	})
+	if !slices.IsSortedFunc(all, func(a, b *pb.Instance) int { return strings.Compare(a.Id, b.Id) }) || len(all) != 3 {
+		t.Errorf("the instances are %v", all)
+	}
 }

@@ -137,9 +137,31 @@ func (p *Publisher) refresh() error {
 	}
 
 	p.feed = p.openFeed()
-	p.feed.Take(func(state *store.State, _ *store.Delta) { p.catalog = newCatalog(state) })
+	p.buildCatalog()
 	loop.Notify(p.feedOpened)
 	return nil
+}
+
+// buildCatalog derives the instances a few nodes at a time, so that no write waits for
+// the whole. Each step also takes in what has changed since the last. The caller holds p.mu.
+func (p *Publisher) buildCatalog() {
+	var nodes []string
+	p.feed.Take(func(state *store.State, _ *store.Delta) {
+		p.catalog = newCatalog(state.Revision)
+		for _, node := range state.Nodes() {
+			nodes = append(nodes, node.Name)
+		}
+	})
+
+	for len(nodes) > 0 {
+		p.feed.Take(func(state *store.State, delta *store.Delta) {
+			for work := 0; work < store.ScanBatch && len(nodes) > 0; nodes = nodes[1:] {
+				delta.Nodes.Add(nodes[0])
+				work += 1 + len(state.AssignedTo(nodes[0]))
+			}
+			p.catalog.update(state, delta)
+		})
+	}
 }
 
 // closeFeed stops following the store. The caller holds p.mu.

@@ -27,6 +27,7 @@ type testCluster struct {
 	store     *store.Memory
 	variables store.Set[store.VariableKey] // changed, for the next delta
 	openFeeds int
+	afterTake func() // if it is set, is called with the lock released
 }
 
 func newTestCluster(t *testing.T) *testCluster {
@@ -54,11 +55,16 @@ func (c *testCluster) Wake() <-chan struct{} { return c.changed }
 
 func (c *testCluster) Take(read func(*store.State, *store.Delta)) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
 	delta := c.store.Take()
 	delta.Variables = c.variables
 	c.variables = nil
 	read(c.store.State, delta)
+	afterTake := c.afterTake
+	c.mu.Unlock()
+
+	if afterTake != nil {
+		afterTake()
+	}
 }
 
 func (c *testCluster) Close() {
@@ -162,7 +168,6 @@ func (c *testCluster) readCatalog(read func(*Catalog)) {
 func (c *testCluster) webInstances() (list []*pb.Instance) {
 	c.t.Helper()
 	c.readCatalog(func(catalog *Catalog) { list = catalog.Instances("web") })
-	slices.SortFunc(list, func(a, b *pb.Instance) int { return strings.Compare(a.Id, b.Id) })
 	return list
 }
 

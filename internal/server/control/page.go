@@ -3,7 +3,6 @@ package control
 import (
 	"encoding/base64"
 	"iter"
-	"slices"
 	"strings"
 
 	"google.golang.org/grpc/codes"
@@ -91,22 +90,6 @@ func scanPage[T store.Item, V any](s *Server, p *page, items iter.Seq[T], key fu
 		return p.offer(key(item), func() { views = append(views, view(state, item)) })
 	})
 	return views
-}
-
-// sortAndPage returns the page that a request asks for of a list that has no index, and the next page's token.
-func sortAndPage[T any](req pageRequest, all []T, key func(T) string) ([]T, string, error) {
-	p, err := newPage(req)
-	if err != nil {
-		return nil, "", err
-	}
-	type keyed struct {
-		key  string
-		item T
-	}
-	sorted := mapSlice(all, func(item T) keyed { return keyed{key: key(item), item: item} })
-	slices.SortFunc(sorted, func(a, b keyed) int { return strings.Compare(a.key, b.key) })
-	onPage := fillPage(p, slices.Values(sorted), func(k keyed) string { return k.key })
-	return mapSlice(onPage, func(k keyed) T { return k.item }), p.nextToken, nil
 }
 
 // joinKey returns a key that orders by one name and then by another. No name holds a NUL.

@@ -2,7 +2,7 @@ package control
 
 import (
 	"context"
-	"slices"
+	"iter"
 	"strings"
 	"time"
 
@@ -28,13 +28,22 @@ func (s *Server) ListServices(ctx context.Context, req *pb.ListServicesRequest) 
 	if err != nil {
 		return nil, err
 	}
-	var all []*pb.ServiceSummary
-	if err := s.readCatalog(ctx, func(c *discovery.Catalog) { all = c.Services() }); err != nil {
+	p, err := newPage(req)
+	if err != nil {
 		return nil, err
 	}
-	all = slices.DeleteFunc(all, func(s *pb.ServiceSummary) bool { return namespace != "" && s.Namespace != namespace })
-	onPage, next, err := sortAndPage(req, all, func(s *pb.ServiceSummary) string { return joinKey(s.Name, s.Namespace) })
-	return &pb.ListServicesResponse{Services: onPage, NextPageToken: next}, err
+
+	var services []*pb.ServiceSummary
+	err = s.readCatalog(ctx, func(c *discovery.Catalog) {
+		all := keepNamespace(c.ServicesFrom(splitKey(p.after)), namespace)
+		services = fillPage(p, all, func(s *pb.ServiceSummary) string { return joinKey(s.Name, s.Namespace) })
+	})
+	return &pb.ListServicesResponse{Services: services, NextPageToken: p.nextToken}, err
+}
+
+// keepNamespace keeps the items of one namespace, or with "" all of them.
+func keepNamespace[T interface{ GetNamespace() string }](items iter.Seq[T], namespace string) iter.Seq[T] {
+	return filter(items, func(item T) bool { return namespace == "" || item.GetNamespace() == namespace })
 }
 
 func (s *Server) GetService(ctx context.Context, req *pb.GetServiceRequest) (*pb.GetServiceResponse, error) {
@@ -42,16 +51,28 @@ func (s *Server) GetService(ctx context.Context, req *pb.GetServiceRequest) (*pb
 	if err != nil {
 		return nil, err
 	}
-	var all []*pb.Instance
-	if err := s.readCatalog(ctx, func(c *discovery.Catalog) { all = c.Instances(strings.ToLower(req.Name)) }); err != nil {
+	p, err := newPage(req)
+	if err != nil {
 		return nil, err
 	}
-	all = slices.DeleteFunc(all, func(i *pb.Instance) bool { return namespace != "" && i.Namespace != namespace })
-	if len(all) == 0 {
+
+	name := strings.ToLower(req.Name)
+	var exists bool
+	var instances []*pb.Instance
+	err = s.readCatalog(ctx, func(c *discovery.Catalog) {
+		for range keepNamespace(c.InstancesFrom(name, ""), namespace) {
+			exists = true
+			break
+		}
+		instances = fillPage(p, keepNamespace(c.InstancesFrom(name, p.after), namespace), (*pb.Instance).GetId)
+	})
+	if err != nil {
+		return nil, err
+	}
+	if !exists {
 		return nil, s.noSuchService(ctx, req)
 	}
-	onPage, next, err := sortAndPage(req, all, (*pb.Instance).GetId)
-	return &pb.GetServiceResponse{Instances: onPage, NextPageToken: next}, err
+	return &pb.GetServiceResponse{Instances: instances, NextPageToken: p.nextToken}, nil
 }
 
 func (s *Server) noSuchService(ctx context.Context, req *pb.GetServiceRequest) error {

@@ -12,6 +12,7 @@ import (
 	"muster/internal/base/freeport"
 	"muster/internal/testing/expect"
 	"muster/internal/testing/rig"
+	"muster/pb"
 )
 
 // addDNSNode adds a node that serves DNS, and returns the address at which it does.
@@ -156,4 +157,29 @@ func TestAnInstanceLeavesBeforeItIsStopped(t *testing.T) {
 	expect.Eventually(t, "its return to discovery", func() bool { return c.Run("service", "info", "web").Code == 0 })
 	c.Run("stop", "web").Exits(0)
 	expect.Contains(t, fmt.Sprint(linesIn(dir+"/found")), "[1 1]")
+}
+
+func TestServicesAndTheirInstancesComeInPages(t *testing.T) {
+	t.Parallel()
+	c := rig.Start(t, 1)
+	const services = "service { name = \"web\" }\nservice { name = \"api\" }"
+	c.Submit(job{name: "web", script: sleep, count: 3, group: services}.String()).Exits(0)
+	api := c.Nodes[0].Control()
+
+	var names, ids []string
+	for token, first := "", true; first || token != ""; first = false {
+		page, err := api.ListServices(t.Context(), &pb.ListServicesRequest{PageSize: 1, PageToken: token})
+		expect.NoError(t, err)
+		names = append(names, page.Services[0].Name)
+		token = page.NextPageToken
+	}
+	for token, first := "", true; first || token != ""; first = false {
+		page, err := api.GetService(t.Context(), &pb.GetServiceRequest{Name: "web", PageSize: 1, PageToken: token})
+		expect.NoError(t, err)
+		ids = append(ids, page.Instances[0].Id)
+		token = page.NextPageToken
+	}
+	if !slices.Equal(names, []string{"api", "web"}) || len(slices.Compact(ids)) != 3 || !slices.IsSorted(ids) {
+		t.Errorf("the pages had the services %v, and the instances %v", names, ids)
+	}
 }
