@@ -103,7 +103,7 @@ func refusal(method string, audience Audience, credentials Credentials) error {
 	case credentials.Node.Worker:
 		return status.Error(codes.PermissionDenied, "a worker cannot make this call; it is for members")
 	default:
-		return status.Error(codes.Unauthenticated, "this call needs a certificate of the cluster")
+		return unauthenticated(reasonNoCertificate, "this call needs a certificate of the cluster")
 	}
 }
 

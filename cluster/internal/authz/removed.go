@@ -14,28 +14,39 @@ import (
 var ErrRemoved = errors.New("this node has been removed from the cluster, and its tasks are stopped; " +
 	"to join again, move its data directory away and start with a token")
 
-// These identify the google.rpc.ErrorInfo in RemovedStatus. They are part of the protocol.
+// These identify the google.rpc.ErrorInfo in a refusal. They are part of the protocol.
 const (
-	errorDomain   = "muster"
-	reasonRemoved = "NODE_REMOVED"
+	errorDomain         = "muster"
+	reasonRemoved       = "NODE_REMOVED"
+	reasonNoCertificate = "NO_CERTIFICATE"
 )
 
 // RemovedStatus returns the refusal that tells a node that it has been removed.
-func RemovedStatus() error {
-	refusal, err := status.New(codes.Unauthenticated, ErrRemoved.Error()).
-		WithDetails(&errdetails.ErrorInfo{Domain: errorDomain, Reason: reasonRemoved})
+func RemovedStatus() error { return unauthenticated(reasonRemoved, ErrRemoved.Error()) }
+
+// unauthenticated returns a refusal with a reason. A node's own calls must never be refused
+// as Unauthenticated without one, or the node would stop its tasks. See IsRemovedStatus.
+func unauthenticated(reason, message string) error {
+	refusal, err := status.New(codes.Unauthenticated, message).
+		WithDetails(&errdetails.ErrorInfo{Domain: errorDomain, Reason: reason})
 	if err != nil {
 		return err
 	}
 	return refusal.Err()
 }
 
-// IsRemovedStatus reports whether a call failed with RemovedStatus.
+// IsRemovedStatus reports whether a member's answer says that this node has been removed.
+// It is only for calls in which the node has shown its certificate, or has proved that it
+// holds the key of one.
+//
+// A member of the last release gives no reason. It refuses such a call as Unauthenticated
+// for no other cause, so then the code is enough.
 func IsRemovedStatus(err error) bool {
-	for _, detail := range status.Convert(err).Details() {
-		if info, ok := detail.(*errdetails.ErrorInfo); ok && info.Domain == errorDomain && info.Reason == reasonRemoved {
-			return true
+	refusal := status.Convert(err)
+	for _, detail := range refusal.Details() {
+		if info, ok := detail.(*errdetails.ErrorInfo); ok && info.Domain == errorDomain {
+			return info.Reason == reasonRemoved
 		}
 	}
-	return false
+	return refusal.Code() == codes.Unauthenticated
 }

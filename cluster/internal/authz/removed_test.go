@@ -5,6 +5,8 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"muster/pb"
 )
 
 // releasedMessage is the text by which nodes of earlier releases recognize their removal.
@@ -18,14 +20,24 @@ func TestEarlierReleasesRecognizeARemoval(t *testing.T) {
 	}
 }
 
-func TestARemovalIsRecognizedByItsDetailAlone(t *testing.T) {
+func TestARemovalIsRecognizedWhateverItsWords(t *testing.T) {
 	reworded := status.Convert(RemovedStatus()).Proto()
 	reworded.Message = "other words"
 	if !IsRemovedStatus(status.ErrorProto(reworded)) {
 		t.Error("a removal in other words is not recognized")
 	}
 
-	for _, err := range []error{nil, ErrRemoved, status.Error(codes.Unauthenticated, releasedMessage)} {
+	if !IsRemovedStatus(status.Error(codes.Unauthenticated, "other words")) {
+		t.Error("a removal with no reason, as the last release sends it, is not recognized")
+	}
+
+	for _, err := range []error{
+		nil,
+		ErrRemoved,
+		status.Error(codes.PermissionDenied, releasedMessage),
+		unauthenticated(reasonNoCertificate, releasedMessage),
+		refusal(pb.Directory_WatchLeader_FullMethodName, Nodes, Credentials{}),
+	} {
 		if IsRemovedStatus(err) {
 			t.Errorf("%v is taken for a removal", err)
 		}

@@ -124,3 +124,17 @@ func TestAChangeWithAFieldThatTheLeaderDoesNotKnowIsRefused(t *testing.T) {
 		t.Errorf("a role that this build does not have was answered with %v", err)
 	}
 }
+
+func TestAnUpgradedNodeStopsItsTasksWhenAnOldLeaderRemovesIt(t *testing.T) {
+	t.Parallel()
+	c := rig.StartReleased(t, 1)
+	c.Run("node", "cordon", "a").Exits(0)
+	worker := c.Add("--join", c.Token("--role", "worker"))
+	c.Submit(job{name: "web", script: sleep}.String()).Exits(0)
+	worker.Upgrade()
+	pids := rig.Pids(awaitAllocsOn(c, "web", "b"))
+
+	c.Run("node", "remove", "b", "--force").Exits(0, "removed")
+	worker.Agent.Wait().Exits(1, "has been removed from the cluster")
+	allGone(t, pids)
+}
