@@ -56,7 +56,7 @@ func TestSlotsThatWaitTakeNoMemory(t *testing.T) {
 
 			var previewed []*pb.Waiting
 			bytes := bytesAllocated(func() {
-				_, previewed = Preview(tc.State, job, tc.now)
+				_, previewed = tc.preview(tc.Change(job.Key, tc.now, ""), keysPerJob)
 				tc.reconcileUnchecked()
 			})
 			if bytes > 30<<20 {

@@ -38,6 +38,8 @@ type testCluster struct {
 	planLimit int
 	// beforeCommit is called with each plan of reconcile, and with each change that a user makes.
 	beforeCommit func(Plan)
+	// secondFeed, if set, is also told of every change that the planner is told of.
+	secondFeed *store.Delta
 }
 
 // startTime is a Monday.
@@ -82,7 +84,14 @@ func (tc *testCluster) plan() Plan {
 		tc.planner.planLimit = tc.planLimit
 		tc.planner.jobLimit = tc.planLimit
 	}
-	return tc.planner.Plan(tc.State, tc.Take(), tc.now, tc.rng)
+	return tc.planner.Plan(tc.State, tc.takeDelta(), tc.now, tc.rng)
+}
+
+func (tc *testCluster) takeDelta() *store.Delta {
+	if tc.secondFeed == nil {
+		return tc.Take()
+	}
+	return tc.TakeShared(tc.secondFeed)
 }
 
 func (tc *testCluster) commit(plan Plan) {
@@ -159,7 +168,7 @@ func (tc *testCluster) elect() {
 	for _, n := range tc.Nodes() {
 		tc.Note(store.NoteOnline(n.Ready(), n.Name))
 	}
-	tc.Take()
+	tc.takeDelta()
 	tc.planner = NewPlanner()
 	tc.planner.observe(tc.State, tc.FullDelta(), tc.now)
 }

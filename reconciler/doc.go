@@ -77,7 +77,7 @@
 //
 // [Preview], [Explain], [Warnings] and the functions in data.go serve the API.
 // They share nothing with the Planner, and may be called from any goroutine
-// that holds the state still.
+// that holds the state still. A Preview takes several views, as a rollout takes several plans.
 //
 // # Files
 //

@@ -117,6 +117,12 @@ func (ix *jobIndex) bestOldAlloc(group string) *store.Alloc {
 		return nil
 	}
 
+	// No alloc beats one of this version that is available, so a large job is seldom searched to its end.
+	newest := ix.job.Record.Version
+	for newest > 0 && !ix.healthMayDiffer(newest, group) {
+		newest--
+	}
+
 	var best *store.Alloc
 	for id, slot := range ix.job.Slots {
 		i := slices.IndexFunc(slot.Allocs, (*store.Alloc).Wanted)
@@ -129,6 +135,9 @@ func (ix *jobIndex) bestOldAlloc(group string) *store.Alloc {
 		}
 		if best == nil || isBetterFallback(a, best) {
 			best = a
+		}
+		if available(best) && best.Version() == newest {
+			break
 		}
 	}
 	return best

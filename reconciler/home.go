@@ -135,9 +135,11 @@ func slotsWithHome(state *store.State, req *placement.Request, run string) []sto
 	// A home may be on record under another group's name, so each index that
 	// has one is a candidate.
 	candidates := store.Set[store.SlotID]{}
-	for id := range job.Slots {
-		if id.Run == run && id.Group == group {
-			candidates.Add(id)
+	if job.HasVolumes() { // Otherwise no alloc gives its slot a home that is not on record.
+		for id := range job.Slots {
+			if id.Run == run && id.Group == group {
+				candidates.Add(id)
+			}
 		}
 	}
 	for id := range state.HomeSlots(job.Key) {

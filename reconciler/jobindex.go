@@ -35,6 +35,8 @@ type jobIndex struct {
 	unindexed []store.SlotID
 	// dirtySlots holds the slots that the next refresh must diff again.
 	dirtySlots store.Set[store.SlotID]
+	// frozen holds the slots that a Preview has dealt with, which are not diffed again. A planner has none.
+	frozen store.Set[store.SlotID]
 
 	// pendingUpdates holds the slots whose diffs have updates to write.
 	pendingUpdates orderedSet[store.SlotID]
@@ -323,6 +325,9 @@ func (ix *jobIndex) diffFreshSlots(g *groupIndex, setAlarm alarmFunc) {
 
 // indexSlot diffs a slot, and files it under what it needs.
 func (ix *jobIndex) indexSlot(id store.SlotID, setAlarm alarmFunc) {
+	if ix.frozen.Has(id) {
+		return
+	}
 	if run := ix.runs[id.Run]; run != nil && ix.job.Slots[id] != nil {
 		ix.removeFromLookahead(run) // It has had an alloc.
 		if run.groups == nil {

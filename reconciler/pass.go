@@ -21,6 +21,9 @@ type pass struct {
 	keyLimit int
 	// preview lifts the limits of the update block, to show a whole rollout at once.
 	preview bool
+	// passedOver holds the outdated slots that a preview has found no room to replace. Each counts
+	// as a key, or a rollout that fits nowhere would be tried whole in one view.
+	passedOver []store.SlotID
 
 	change *store.Change
 	// deployment is the record as this pass will leave it. It is nil if the job has
@@ -136,7 +139,7 @@ func (p *pass) changeOf(job store.JobKey) *store.Change {
 // jobs, so they are counted apart.
 func (p *pass) keys() int {
 	const keysPerEviction = 2
-	return p.change.Weight() + keysPerEviction*len(p.evicted)
+	return p.change.Weight() + keysPerEviction*len(p.evicted) + len(p.passedOver)
 }
 
 func (p *pass) full() bool { return p.keys() >= p.keyLimit }

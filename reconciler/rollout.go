@@ -98,13 +98,18 @@ func (p *pass) updateOutdated(g *groupIndex) {
 		}
 
 		updated := p.updateSlot(g, id)
-		switch {
-		case updated:
+		if updated {
 			p.useQuota(g, id)
 			p.takeDown(g, id)
 			p.startStagger(g)
-		case g.noRoomToUpdate == nil:
+			continue
+		}
+
+		if g.noRoomToUpdate == nil {
 			g.noRoomToUpdate = p.noRoomToReplace(g, g.request, id, "in place of the old alloc")
+		}
+		if p.preview {
+			p.passedOver = append(p.passedOver, id)
 		}
 	}
 	g.rolloutBlocked = g.noRoomToUpdate != nil

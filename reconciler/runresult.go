@@ -21,50 +21,20 @@ const keepResults = 5
 const unfinishedAtRestore = "it was unfinished in the state that was restored, and may have run since"
 
 // SummarizeRun returns a run's record as it would be if the run ended now.
-func SummarizeRun(run *store.Run, now time.Time) *pb.Run {
+// It calls step between slots, and lets the state change there. See [store.Mirror.ViewWithPauses].
+func SummarizeRun(run *store.Run, now time.Time, step func()) *pb.Run {
 	record := proto.CloneOf(run.Run)
 	record.Ended = pb.Time(now)
-	setStarted(record, run)
-	setResults(record, run)
-	setOutcome(record, run)
-	return record
-}
-
-// setStarted sets when the first of a run's allocs started.
-func setStarted(record *pb.Run, run *store.Run) {
-	for id := range run.Slots() {
-		for _, a := range run.Job.Slots[id].Allocs {
-			started := a.Status.GetStarted()
-			if started == nil {
-				continue
-			}
-			if record.Started == nil || started.AsTime().Before(record.Started.AsTime()) {
-				record.Started = started
-			}
-		}
-	}
-}
-
-// setResults counts the slots that have a result and those that have succeeded, and
-// keeps the worst results.
-func setResults(record *pb.Run, run *store.Run) {
 	record.Slots = 0
 	record.SlotsSucceeded = 0
+
 	var worst []slotResult
 	for id := range run.Slots() {
-		result := resultOf(run.Job.Slots[id])
-		if result == nil {
-			continue
+		if slot := run.Job.Slots[id]; slot != nil {
+			noteFirstStart(record, slot)
+			worst = countResult(record, worst, slotResult{id: id, result: resultOf(slot)})
 		}
-		record.Slots++
-		if result.State == pb.Run_succeeded {
-			record.SlotsSucceeded++
-		}
-
-		entry := slotResult{id: id, result: result}
-		i, _ := slices.BinarySearchFunc(worst, entry, worstFirst)
-		worst = slices.Insert(worst, i, entry)
-		worst = worst[:min(len(worst), keepResults)]
+		step()
 	}
 
 	record.Results = nil
@@ -72,6 +42,36 @@ func setResults(record *pb.Run, run *store.Run) {
 		entry.result.Slot = run.Job.SlotName(entry.id)
 		record.Results = append(record.Results, entry.result)
 	}
+	setOutcome(record, run)
+	return record
+}
+
+// noteFirstStart moves a run's start back to that of a slot's first alloc, if that is earlier.
+func noteFirstStart(record *pb.Run, slot *store.Slot) {
+	for _, a := range slot.Allocs {
+		started := a.Status.GetStarted()
+		if started == nil {
+			continue
+		}
+		if record.Started == nil || started.AsTime().Before(record.Started.AsTime()) {
+			record.Started = started
+		}
+	}
+}
+
+// countResult counts a slot in the record if it has a result, and returns the worst results so far.
+func countResult(record *pb.Run, worst []slotResult, entry slotResult) []slotResult {
+	if entry.result == nil {
+		return worst
+	}
+	record.Slots++
+	if entry.result.State == pb.Run_succeeded {
+		record.SlotsSucceeded++
+	}
+
+	i, _ := slices.BinarySearchFunc(worst, entry, worstFirst)
+	worst = slices.Insert(worst, i, entry)
+	return worst[:min(len(worst), keepResults)]
 }
 
 type slotResult struct {

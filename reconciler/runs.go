@@ -90,7 +90,7 @@ func (p *pass) endRunIfOver(id string) bool {
 		return false
 	}
 
-	record := SummarizeRun(run, p.now)
+	record := SummarizeRun(run, p.now, func() {})
 	if p.mayTakeBack(run, record) {
 		p.takeBack(run)
 		return true

@@ -11,10 +11,17 @@ type Feed struct {
 }
 
 // Feed returns a feed whose first delta names every job and node.
-func (m *Mirror) Feed() *Feed {
+func (m *Mirror) Feed() *Feed { return m.newFeed((*State).FullDelta) }
+
+// FeedFromNow returns a feed that names only what changes from now on.
+func (m *Mirror) FeedFromNow() *Feed {
+	return m.newFeed(func(*State) *Delta { return NewDelta() })
+}
+
+func (m *Mirror) newFeed(firstDelta func(*State) *Delta) *Feed {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	f := &Feed{mirror: m, wake: make(chan struct{}, 1), pending: m.state.FullDelta()}
+	f := &Feed{mirror: m, wake: make(chan struct{}, 1), pending: firstDelta(m.state)}
 	f.wake <- struct{}{}
 	m.feeds.Add(f)
 	return f

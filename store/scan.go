@@ -43,3 +43,18 @@ func Scan[T Item](m *Mirror, items iter.Seq[T], visit func(*State, T) bool) {
 		m.View(visitBatch)
 	}
 }
+
+// ViewWithPauses is View for a reader that ranges over one large map. It calls step after each
+// item, which now and then lets writers in. So the state may have changed whenever step returns,
+// as it may between two views. Go lets a map change while it is ranged over.
+func (m *Mirror) ViewWithPauses(read func(state *State, step func())) {
+	steps := 0
+	step := func() {
+		steps++
+		if steps%ScanBatch == 0 {
+			m.mu.RUnlock()
+			m.mu.RLock() // A writer that waits goes first.
+		}
+	}
+	m.View(func(state *State) { read(state, step) })
+}

@@ -45,8 +45,12 @@ func (l *testLeader) commitJob(key store.JobKey, kind pb.JobSpec_Type, count int
 
 // runService submits a service, and fills its slots with allocs that are running.
 func (l *testLeader) runService(name string, count int, seed uint64) error {
+	return l.fillSlots(store.JobKey{Namespace: "default", Name: name}, pb.JobSpec_service, "", count, seed)
+}
+
+// fillSlots gives each slot of a job, or of one of its runs, an alloc that is running.
+func (l *testLeader) fillSlots(key store.JobKey, kind pb.JobSpec_Type, run string, count int, seed uint64) error {
 	const perCommit = 2000
-	key := store.JobKey{Namespace: "default", Name: name}
 	ids := rand.New(rand.NewPCG(seed, 0))
 	running := &pb.Status{
 		State:  pb.Status_running,
@@ -58,11 +62,11 @@ func (l *testLeader) runService(name string, count int, seed uint64) error {
 		var reports []store.StatusReport
 		for i := first; i < min(count, first+perCommit); i++ {
 			id, node := fmt.Sprintf("%016x", ids.Uint64()), benchNode(int(seed)+i)
-			placed := &pb.Placed{Group: "app", Index: uint32(i), Node: node, Cpu: 1, Memory: 1}
+			placed := &pb.Placed{Run: run, Group: "app", Index: uint32(i), Node: node, Cpu: 1, Memory: 1}
 			placements = append(placements, store.Placement{Alloc: id, Placed: placed})
 			reports = append(reports, store.StatusReport{Node: node, Alloc: id, Status: running})
 		}
-		if err := l.commitJob(key, pb.JobSpec_service, count, func(c *store.Change) { c.Place = placements }); err != nil {
+		if err := l.commitJob(key, kind, count, func(c *store.Change) { c.Place = placements }); err != nil {
 			return err
 		}
 		if err := l.Store.PutStatuses(reports); err != nil {
@@ -72,7 +76,7 @@ func (l *testLeader) runService(name string, count int, seed uint64) error {
 	return nil
 }
 
-// startLargeCluster returns a leader with 120,000 allocs, and thousands of everything else that has a list.
+// startLargeCluster returns a leader with 220,000 allocs, and thousands of everything else that has a list.
 func startLargeCluster(b *testing.B) *testLeader {
 	const clients = 50
 	l := startLeader(b)
@@ -83,6 +87,8 @@ func startLargeCluster(b *testing.B) *testLeader {
 			r.Id = fmt.Sprintf("%04x-id", i)
 			r.State = pb.NodeRecord_ready
 			r.Info = &pb.NodeInfo{Timeout: durationpb.New(time.Minute), Capacity: &pb.Resources{Cpu: 4000, Memory: 4000}}
+			r.Info.Disk = 1 << 20
+			r.Info.Drivers = []string{"raw_exec"}
 			return "joined", nil
 		}
 	}
@@ -92,6 +98,16 @@ func startLargeCluster(b *testing.B) *testLeader {
 	l.concurrently(benchSmallJobs, clients, func(i int) error {
 		return l.runService(fmt.Sprint("small-", i), benchSmallSize, uint64(i))
 	})
+
+	waiting := store.JobKey{Namespace: "default", Name: "waiting"}
+	expect.NoError(b, l.commitJob(waiting, pb.JobSpec_service, 1, func(*store.Change) {}))
+	l.Store.Note(store.NoteWaiting(waiting, []*pb.Waiting{{Kind: pb.Waiting_no_room, Group: "app", Count: 1}}))
+
+	wide := store.JobKey{Namespace: "default", Name: "wide"}
+	expect.NoError(b, l.commitJob(wide, pb.JobSpec_batch, benchHugeSize, func(*store.Change) {}))
+	triggered, err := l.TriggerJob(l.ctx, &pb.TriggerJobRequest{Job: refOf(wide)})
+	expect.NoError(b, err)
+	expect.NoError(b, l.fillSlots(wide, pb.JobSpec_batch, triggered.Receipt.Run, benchHugeSize, benchSmallJobs+1))
 
 	batch := store.JobKey{Namespace: etl.Namespace, Name: etl.Name}
 	expect.NoError(b, l.commitJob(batch, pb.JobSpec_batch, 1, func(*store.Change) {}))
@@ -109,6 +125,24 @@ func startLargeCluster(b *testing.B) *testLeader {
 		return err
 	})
 	return l
+}
+
+// planOf asks for the plan of a file that replaces every alloc of a service.
+func planOf(name string, count int) *pb.PlanJobRequest {
+	text := fmt.Sprintf(`job %q {
+  group "app" {
+    count = %d
+    task "main" {
+      driver = "raw_exec"
+      config { command = "true" }
+      resources {
+        cpu    = 1
+        memory = 10
+      }
+    }
+  }
+}`, name, count)
+	return &pb.PlanJobRequest{Source: &pb.Source{Filename: "job.hcl", Text: text}}
 }
 
 // bind returns a function that makes one call with one request.
@@ -142,6 +176,10 @@ func BenchmarkLargeCluster(b *testing.B) {
 		{"variables", bind(ctx, l.ListVariables, &pb.ListVariablesRequest{PageSize: benchPageSize})},
 		{"small-job-status", bind(ctx, l.GetJob, &pb.GetJobRequest{Job: small})},
 		{"huge-job-status", bind(ctx, l.GetJob, &pb.GetJobRequest{Job: huge, MaxAllocs: benchPageSize})},
+		{"waiting-job-status", bind(ctx, l.GetJob, &pb.GetJobRequest{Job: &pb.JobRef{Name: "waiting"}})},
+		{"live-run", bind(ctx, l.ListRuns, &pb.ListRunsRequest{Job: &pb.JobRef{Name: "wide"}})},
+		{"plan-small", bind(ctx, l.PlanJob, planOf("small-7", benchSmallSize))},
+		{"plan-huge", bind(ctx, l.PlanJob, planOf("huge", benchHugeSize))},
 		{"alloc-by-prefix", bind(ctx, l.GetAlloc, &pb.GetAllocRequest{Id: first.Allocs[0].Id[:8]})},
 		{"overview", bind(ctx, console.GetOverview, &pb.GetOverviewRequest{})},
 		{"console-jobs", bind(ctx, console.FindJobs, &pb.FindRequest{Limit: benchPageSize})},

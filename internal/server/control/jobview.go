@@ -148,7 +148,7 @@ func beginJobStatus(state *store.State, job *store.Job, limit int) *pendingStatu
 			Job:           jobView(job),
 			Deployment:    deployment,
 			Waiting:       reconciler.Explain(state, job),
-			Runs:          mapSlice(slices.Collect(take(job.NewestRuns(), runsShown)), runView),
+			Runs:          mapSlice(slices.Collect(take(job.NewestRuns(), runsShown)), recordOfRun),
 			NextDue:       nextDue(job, dueShown),
 			TimeZone:      job.Spec().Periodic.GetTimeZone(),
 			AllocsOmitted: uint32(total - limit),
@@ -157,7 +157,10 @@ func beginJobStatus(state *store.State, job *store.Job, limit int) *pendingStatu
 	}
 }
 
+func recordOfRun(run *store.Run) *pb.Run { return run.Run }
+
 func (p *pendingStatus) finish(s *Server) *pb.JobStatus {
+	p.status.Runs = mapSlice(p.status.Runs, s.withProgress)
 	p.status.Allocs = p.allocs.finish(s)
 	return p.status
 }

@@ -127,9 +127,9 @@ func (s *Server) ListRuns(ctx context.Context, req *pb.ListRunsRequest) (*pb.Lis
 
 	onPage := fillPage(p, runs, func(run *store.Run) string { return runPageKey(run.Number) })
 	list := &pb.ListRunsResponse{RunsOmitted: uint32(total - len(onPage)), NextPageToken: p.nextToken}
-	scanAll(s, slices.Values(onPage), func(state *store.State, run *store.Run) {
-		list.Runs = append(list.Runs, runView(state.Run(run.Id)))
-	})
+	for _, run := range onPage {
+		list.Runs = append(list.Runs, s.withProgress(run.Run))
+	}
 	return list, nil
 }
 
@@ -143,20 +143,27 @@ func (s *Server) WatchRun(req *pb.IdRequest, stream pb.Control_WatchRunServer) e
 	var view, sent *pb.RunStatus
 	var viewGeneration uint64
 	for {
-		var dropped bool
+		var dropped, renewed bool
 		began := time.Now()
 		changed := s.Store.View(func(state *store.State) {
 			run := state.Run(found.Id)
 			dropped = run == nil
-			if !dropped && run.Job.Generation != viewGeneration {
+			renewed = !dropped && run.Job.Generation != viewGeneration
+			if renewed {
 				viewGeneration = run.Job.Generation
 				view = runStatus(state, run)
 			}
 		})
-		cost := time.Since(began)
 		if dropped {
 			return status.Errorf(codes.NotFound, "run %.8s is no longer on record", found.Id)
 		}
+		if renewed {
+			view.Run = s.withProgress(view.Run)
+		}
+		if !view.Run.Live() {
+			view.Waiting = nil // The run may have ended between the two views.
+		}
+		cost := time.Since(began)
 
 		if !proto.Equal(view, sent) {
 			if err := stream.Send(view); err != nil {
@@ -179,25 +186,43 @@ func runStatus(state *store.State, run *store.Run) *pb.RunStatus {
 	ofOtherRun := func(w *pb.Waiting) bool { return w.Run != run.Id }
 	return &pb.RunStatus{
 		Job:     refOf(run.Job.Key),
-		Run:     runView(run),
+		Run:     run.Run,
 		Alone:   !spec.PerNode() && spec.Slots() == 1 && len(spec.Groups) == 1 && len(spec.Groups[0].Tasks) == 1,
 		Waiting: slices.DeleteFunc(reconciler.Explain(state, run.Job), ofOtherRun),
 	}
 }
 
-// runView fills in how far a live run has come.
-func runView(run *store.Run) *pb.Run {
-	if !run.Live() {
-		return run.Run
+// withProgress returns a run's record, with how far it has come if it is live.
+// A run may have very many slots, so it is called outside any view, and lets writers in as it counts.
+func (s *Server) withProgress(record *pb.Run) *pb.Run {
+	if !record.Live() {
+		return record
 	}
-	view := reconciler.SummarizeRun(run, time.Time{})
+	s.Store.ViewWithPauses(func(state *store.State, step func()) {
+		run := state.Run(record.Id)
+		switch {
+		case run == nil:
+			record = proto.CloneOf(record)
+			record.Payload = nil
+		case run.Live():
+			record = progressOf(run, step)
+		default:
+			record = run.Run
+		}
+	})
+	return record
+}
+
+func progressOf(run *store.Run, step func()) *pb.Run {
+	spec := run.Job.Versions[run.Version].GetSpec()
+	view := reconciler.SummarizeRun(run, time.Time{}, step)
 	view.Cause = run.CancelCause()
 	view.Payload = nil
 	view.State = pb.Run_pending
 	if view.Slots > 0 {
 		view.State = pb.Run_running
 	}
-	if spec := run.Job.Versions[run.Version].GetSpec(); !spec.PerNode() {
+	if !spec.PerNode() {
 		view.Slots = spec.Slots()
 	}
 	return view

@@ -151,7 +151,7 @@ func (l *Ledger) evictableSizes(req *Request, n *store.Node) map[store.SizeClass
 
 	for size, count := range n.SizeClasses {
 		if size.Priority <= req.maxVictimPriority() {
-			evictable[size] = count - l.overlay(n).changed[size]
+			evictable[size] = max(0, count-l.overlay(n).changed[size])
 		}
 	}
 	return evictable
@@ -243,7 +243,10 @@ func (l *Ledger) victims(req *Request, n *store.Node, e eviction) []*store.Alloc
 				youngest = a
 			}
 		}
-		victims = append(victims, youngest)
+		// A preview keeps its ledger while the state changes, so its counts may be out of date.
+		if youngest != nil {
+			victims = append(victims, youngest)
+		}
 	}
 	return victims
 }
