@@ -1115,9 +1115,12 @@ type Exit struct {
 	//	*Exit_StartError
 	//	*Exit_Unseen
 	//	*Exit_Setback
-	How         isExit_How             `protobuf_oneof:"how"`
-	OutOfMemory bool                   `protobuf:"varint,5,opt,name=out_of_memory,json=outOfMemory,proto3" json:"out_of_memory,omitempty"`
-	Time        *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=time,proto3" json:"time,omitempty"`
+	How isExit_How `protobuf_oneof:"how"`
+	// The kernel killed one of its processes for lack of memory, which fails the attempt whatever its code.
+	OutOfMemory bool `protobuf:"varint,5,opt,name=out_of_memory,json=outOfMemory,proto3" json:"out_of_memory,omitempty"`
+	// With out_of_memory: it was the host that ran short, and the task was within its limit.
+	HostOutOfMemory bool                   `protobuf:"varint,9,opt,name=host_out_of_memory,json=hostOutOfMemory,proto3" json:"host_out_of_memory,omitempty"`
+	Time            *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=time,proto3" json:"time,omitempty"`
 	// The keeper stopped it, as its tether had run out.
 	CutOff        bool `protobuf:"varint,7,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1209,6 +1212,13 @@ func (x *Exit) GetSetback() string {
 func (x *Exit) GetOutOfMemory() bool {
 	if x != nil {
 		return x.OutOfMemory
+	}
+	return false
+}
+
+func (x *Exit) GetHostOutOfMemory() bool {
+	if x != nil {
+		return x.HostOutOfMemory
 	}
 	return false
 }
@@ -1628,7 +1638,7 @@ const file_pb_keeper_proto_rawDesc = "" +
 	"\x06tether\x18\v \x01(\v2\x11.muster.v1.TetherR\x06tether\x12\x12\n" +
 	"\x04init\x18\f \x01(\bR\x04init\x12\x18\n" +
 	"\aaddress\x18\r \x01(\tR\aaddress\x12\x14\n" +
-	"\x05fifos\x18\x0e \x01(\tR\x05fifos\"\x83\x02\n" +
+	"\x05fifos\x18\x0e \x01(\tR\x05fifos\"\xb0\x02\n" +
 	"\x04Exit\x12\x14\n" +
 	"\x04code\x18\x01 \x01(\x05H\x00R\x04code\x12\x18\n" +
 	"\x06signal\x18\x02 \x01(\rH\x00R\x06signal\x12!\n" +
@@ -1636,7 +1646,8 @@ const file_pb_keeper_proto_rawDesc = "" +
 	"startError\x12\x18\n" +
 	"\x06unseen\x18\x04 \x01(\bH\x00R\x06unseen\x12\x1a\n" +
 	"\asetback\x18\b \x01(\tH\x00R\asetback\x12\"\n" +
-	"\rout_of_memory\x18\x05 \x01(\bR\voutOfMemory\x12.\n" +
+	"\rout_of_memory\x18\x05 \x01(\bR\voutOfMemory\x12+\n" +
+	"\x12host_out_of_memory\x18\t \x01(\bR\x0fhostOutOfMemory\x12.\n" +
 	"\x04time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x17\n" +
 	"\acut_off\x18\a \x01(\bR\x06cutOffB\x05\n" +
 	"\x03how\"\xa0\x01\n" +

@@ -26,6 +26,7 @@ var conformance = map[string]func(*testing.T, *rig.Cluster, string){
 	"a stop":                           testStop,
 	"a signal":                         testSignal,
 	"the memory limit":                 testMemoryLimit,
+	"a child out of memory":            testChildOutOfMemory,
 	"a user and cores":                 testUserAndCores,
 	"directories":                      testDirectories,
 	"commands":                         testCommands,
@@ -104,7 +105,6 @@ func testSignal(t *testing.T, c *rig.Cluster, driver string) {
 }
 
 func testMemoryLimit(t *testing.T, c *rig.Cluster, driver string) {
-	allocate := func(mib int) string { return fmt.Sprintf("dd if=/dev/zero of=/dev/null count=1 bs=%dM", mib) }
 	const limit = "resources {\nmemory = 16\nmemory_max = 64\n}"
 
 	within := task{driver: driver, settings: limit, script: allocate(32) + " && echo $NOMAD_MEMORY_MAX_LIMIT"}

@@ -44,18 +44,19 @@ func (t *taskRunner) exited(p *pb.Process, now time.Time) {
 
 	t.status.ExitCode = code
 	t.status.Cause = cmp.Or(requested.cause, describeExit(exit, spec, t.driver.Parent))
+	unknown := exit.GetUnseen() && !exit.OutOfMemory
 	switch {
 	case exit.GetStartError() != "":
 		// Another try on this node would meet the same error. One on another node may not.
 		t.fail(pb.TaskStatus_unstartable, now)
-	case exit.GetUnseen() && batch:
+	case unknown && batch:
 		// It may have done its work, so it is not for the node to do that again.
 		t.fail(pb.TaskStatus_lost, now)
 	case !wanted:
 		t.fail(pb.TaskStatus_failed, now)
 	case requested.planned && wasStopped:
 		t.scheduleRestart(now, now)
-	case exit.GetUnseen() && !exit.OutOfMemory && requested.cause == "":
+	case unknown && requested.cause == "":
 		// Most likely the machine has rebooted, which is not the task's fault.
 		t.scheduleRestart(now, now)
 	default:
@@ -145,10 +146,10 @@ func (t *taskRunner) outOfRestarts() bool {
 
 // describeExit says how a task ended. parent names what its process was a child of.
 func describeExit(exit *pb.Exit, spec *pb.Task, parent string) string {
-	// A task may exit cleanly although the kernel has killed one of its children.
-	code := exitCode(exit)
-	clean := code != nil && *code == 0
-	if exit.OutOfMemory && !clean {
+	if exit.HostOutOfMemory {
+		return "out of memory: killed because the host ran short"
+	}
+	if exit.OutOfMemory {
 		return fmt.Sprintf("out of memory: killed at its limit of %d MiB", driver.MemoryLimit(spec))
 	}
 
@@ -168,6 +169,10 @@ func describeExit(exit *pb.Exit, spec *pb.Task, parent string) string {
 
 // exitCode returns the code as a shell would give it, or nil if there is none.
 func exitCode(exit *pb.Exit) *int32 {
+	// A pipeline may exit cleanly although the kernel has killed a part of it.
+	if exit.OutOfMemory && exit.GetCode() == 0 {
+		return new(128 + int32(unix.SIGKILL))
+	}
 	switch how := exit.How.(type) {
 	case *pb.Exit_Code:
 		return new(how.Code)

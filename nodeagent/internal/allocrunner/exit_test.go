@@ -72,19 +72,23 @@ func TestWhatFollowsAnExit(t *testing.T) {
 	code := func(code int32) *pb.Exit { return &pb.Exit{How: &pb.Exit_Code{Code: code}} }
 	killed := &pb.Exit{How: &pb.Exit_Signal{Signal: 9}}
 	outOfMemory := &pb.Exit{How: &pb.Exit_Signal{Signal: 9}, OutOfMemory: true}
+	childKilled := &pb.Exit{How: &pb.Exit_Code{}, OutOfMemory: true}
+	killedUnseen := &pb.Exit{How: driver.Unseen().How, OutOfMemory: true, HostOutOfMemory: true}
 	for name, c := range map[string]struct {
 		jobType string
 		exit    *pb.Exit
 		state   pb.Status_State
 		cause   string
 	}{
-		"work that succeeds":         {"batch", code(0), pb.Status_complete, ""},
-		"work that fails":            {"batch", code(3), pb.Status_failed, "exited with code 3"},
-		"work that ends unseen":      {"batch", driver.Unseen(), pb.Status_lost, "a restart of its parent"},
-		"a service that exits":       {"service", code(0), pb.Status_failed, "exited with code 0"},
-		"a service that is killed":   {"service", killed, pb.Status_failed, "killed by signal SIGKILL"},
-		"a service out of memory":    {"service", outOfMemory, pb.Status_failed, "out of memory: killed at its limit of 64 MiB"},
-		"a service that ends unseen": {"service", driver.Unseen(), pb.Status_running, ""}, // it restarts, whatever its policy
+		"work that succeeds":           {"batch", code(0), pb.Status_complete, ""},
+		"work that fails":              {"batch", code(3), pb.Status_failed, "exited with code 3"},
+		"work that ends unseen":        {"batch", driver.Unseen(), pb.Status_lost, "a restart of its parent"},
+		"work that loses a child":      {"batch", childKilled, pb.Status_failed, "out of memory: killed at its limit of 64 MiB"},
+		"work on a host that is short": {"batch", killedUnseen, pb.Status_failed, "out of memory: killed because the host ran short"},
+		"a service that exits":         {"service", code(0), pb.Status_failed, "exited with code 0"},
+		"a service that is killed":     {"service", killed, pb.Status_failed, "killed by signal SIGKILL"},
+		"a service out of memory":      {"service", outOfMemory, pb.Status_failed, "out of memory: killed at its limit of 64 MiB"},
+		"a service that ends unseen":   {"service", driver.Unseen(), pb.Status_running, ""}, // it restarts, whatever its policy
 	} {
 		t.Run(name, func(t *testing.T) {
 			test(t, func(n *node) {

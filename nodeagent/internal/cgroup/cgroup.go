@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -21,6 +22,9 @@ type Root struct {
 	dir string // empty if this user may make no groups
 	// NoLimits says why the groups cannot limit memory. It is empty if they can.
 	NoLimits string
+
+	mu     sync.Mutex       // guards alarms
+	alarms map[Group]*alarm // by the parents of the groups that are watched
 }
 
 // Open makes a root of that name wherever this user may make groups, preferring
@@ -51,6 +55,9 @@ func Open(name string) *Root {
 
 // Close removes the root if no task's group is left in it.
 func (r *Root) Close() {
+	for _, a := range r.alarms {
+		a.close()
+	}
 	if r.dir != "" {
 		_ = os.Remove(r.dir)
 	}

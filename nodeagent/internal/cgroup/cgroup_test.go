@@ -82,14 +82,17 @@ func TestMemoryLimitIsEnforced(t *testing.T) {
 	root := Open("muster-test-" + rand.Text())
 	g := newGroup(t, root, 16)
 	expect.SkipUnless(t, root.NoLimits == "", "memory cgroups")
+	watch := root.WatchOOM(g)
+	defer watch.Close()
 	for _, c := range []struct {
-		block  string
-		killed bool
-	}{{"1M", false}, {"64M", true}} {
+		block string
+		want  OOM
+	}{{"1M", NoOOM}, {"64M", OOMAtLimit}} {
 		cmd := shellCommand("exec dd if=/dev/zero of=/dev/null count=1 bs=" + c.block)
 		expect.NoError(t, g.Spawn(cmd.SysProcAttr, cmd.Start))
-		if err := cmd.Wait(); (err != nil) != c.killed || g.OutOfMemory() != c.killed {
-			t.Errorf("using %s of 16M: %v, OutOfMemory = %t", c.block, err, g.OutOfMemory())
+		err := cmd.Wait()
+		if (err == nil) != (c.want == NoOOM) || watch.OOM() != c.want {
+			t.Errorf("using %s of 16M: %v, OOM = %d", c.block, err, watch.OOM())
 		}
 	}
 }
@@ -145,13 +148,19 @@ func TestEachVersionUsesItsOwnControlFiles(t *testing.T) {
 					t.Errorf("%s holds %q, want %q", file, got, want)
 				}
 			}
-			for events, want := range map[string]bool{
-				"oom_kill_disable 1\noom 1\noom_kill 0\n": false,
-				"oom_kill_disable 0\noom_kill 10\n":       true,
+			watch := &OOMWatch{group: g}
+			for _, step := range []struct {
+				events, peak string
+				want         OOM
+			}{
+				{events: "oom_kill_disable 1\noom 1\noom_kill 0\n", peak: limit, want: NoOOM},
+				{events: "oom_kill_disable 0\noom 1\noom_kill 10\n", peak: limit, want: OOMAtLimit},
+				{events: "oom_kill_disable 0\noom 0\noom_kill 1\n", peak: "4096", want: OOMOnHost},
 			} {
-				put(c.eventsFile, events)
-				if g.OutOfMemory() != want {
-					t.Errorf("after %q, OutOfMemory = %t", events, !want)
+				put(c.eventsFile, step.events)
+				put("memory.max_usage_in_bytes", step.peak)
+				if got := watch.OOM(); got != step.want {
+					t.Errorf("after %q, OOM = %d", step.events, got)
 				}
 			}
 			put("cgroup.procs", fmt.Sprintf("0\n%d\n%d\n", os.Getpid(), os.Getpid()+1))

@@ -16,6 +16,8 @@ type Group string
 
 func (g Group) file(name string) string { return filepath.Join(string(g), name) }
 
+func (g Group) parent() Group { return Group(filepath.Dir(string(g))) }
+
 func (g Group) isV2() bool { return unix.Access(g.file("cgroup.controllers"), unix.F_OK) == nil }
 
 // AddProcess moves a process into the group. Children that it has forked already stay where they are.
@@ -33,17 +35,18 @@ func (g Group) Memory() (uint64, bool) {
 		return 0, false
 	}
 	for _, name := range []string{"memory.current", "memory.usage_in_bytes"} {
-		text, _ := os.ReadFile(g.file(name))
-		if used, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64); err == nil {
+		if used, ok := g.number(name); ok {
 			return used - min(used, g.counter("memory.stat", "inactive_file")), true
 		}
 	}
 	return 0, false
 }
 
-// OutOfMemory reports whether the kernel has killed a process because of the group's limit.
-func (g Group) OutOfMemory() bool {
-	return g.counter("memory.events", "oom_kill") > 0 || g.counter("memory.oom_control", "oom_kill") > 0
+// number returns the value of a file that holds one number. It returns false if there is none, as for "max".
+func (g Group) number(file string) (uint64, bool) {
+	text, _ := os.ReadFile(g.file(file))
+	n, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64)
+	return n, err == nil
 }
 
 // counter returns one value from a file of "name value" lines, or zero if it is not there.

@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"muster/nodeagent/internal/cgroup"
 	"muster/nodeagent/internal/driver"
 	"muster/pb"
 )
@@ -39,26 +40,16 @@ func (p *process) finish(exit *pb.Exit) {
 // destroyTree kills the attempt's remaining processes and removes its cgroup.
 // It notes in exit whether the kernel killed any for lack of memory.
 func (p *process) destroyTree(exit *pb.Exit) {
-	group := p.tree.group
-	if group == "" {
-		p.tree.kill()
-		return
-	}
-
-	// Only an empty cgroup can be removed, so for most tasks that succeed this one call is all it takes.
-	if succeeded(exit) {
-		if err := group.Remove(); err == nil {
-			return
-		}
-	}
 	p.tree.kill()
-	exit.OutOfMemory = group.OutOfMemory()
-	p.removeCgroup()
-}
-
-func succeeded(exit *pb.Exit) bool {
-	how, ok := exit.How.(*pb.Exit_Code)
-	return ok && how.Code == 0
+	if p.oom != nil {
+		oom := p.oom.OOM()
+		p.oom.Close()
+		exit.OutOfMemory = oom != cgroup.NoOOM
+		exit.HostOutOfMemory = oom == cgroup.OOMOnHost
+	}
+	if p.tree.group != "" {
+		p.removeCgroup()
+	}
 }
 
 // removeCgroup retries, because the kernel takes a moment to release the last process of a cgroup.

@@ -31,6 +31,7 @@ type process struct {
 	tree    tree
 	pidfd   *os.File // refers to the main process; set before started is closed
 	outputs []*output
+	oom     *cgroup.OOMWatch // nil until the attempt has a cgroup to watch
 }
 
 // acquireFunc gets hold of an attempt's main process, by starting or adopting it.
@@ -93,7 +94,9 @@ func (p *process) run(acquire acquireFunc) {
 	}
 	close(p.started)
 
+	stopWatchingOOM := p.killOnOOM()
 	cutOff := p.wait()
+	stopWatchingOOM()
 
 	k.starts.Yield()
 	k.unrecorded.RLock()

@@ -73,6 +73,7 @@ func (p *process) start(req *pb.StartRequest) *pb.Exit {
 	if err := k.cgroups.Reserve(p.tree.group, req.ReservedMemory); err != nil {
 		return startFailure(err)
 	}
+	p.oom = k.cgroups.WatchOOM(p.tree.group)
 	if err := p.spawn(req, releaseSlot); err != nil {
 		return startFailure(err)
 	}
