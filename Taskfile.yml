@@ -26,7 +26,7 @@ tasks:
     desc: Lint and vet all code, and check the protos against the last release and against the generated code
     cmds:
       - golangci-lint run
-      - go vet ./...
+      - go vet -tags host ./...
       - buf lint
       - buf breaking --against pb/released.binpb
       - go mod tidy -diff
@@ -62,6 +62,10 @@ tasks:
   chaos:
     desc: Bring ten minutes of new, real faults on five nodes; needs root, nftables and iproute2
     cmd: go test ./internal/testing/chaos -run Chaos -v -timeout 30m -chaos.length 10m -chaos.seed 0 {{.CLI_ARGS}}
+
+  host:
+    desc: Test the .deb on an emulated Debian 13; needs root, qemu and mmdebstrap; `task host -- -run Reboot` picks tests
+    cmd: go test -tags host ./internal/testing/host -count 1 -v -timeout 2h {{.CLI_ARGS}}
 
   bench:
     desc: Measure the built binary; `task bench -- Submit` picks benchmarks by name
