@@ -52,6 +52,14 @@ var Features = []Feature{
 		Use:      "restarting copies in turn when a template changes",
 		NeededBy: restartsForTemplates,
 	},
+	{
+		Name:   "check-address",
+		Use:    "checking a service at its own address",
+		Stores: []protoreflect.FullName{"muster.v1.Check.address"},
+		NeededBy: func(_ *JobSpec, g *Group) bool {
+			return slices.ContainsFunc(g.Checks(), func(c *Check) bool { return c.Address != "" })
+		},
+	},
 }
 
 // restartsForTemplates reports whether a changed template restarts a service's copies.

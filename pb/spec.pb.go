@@ -4462,8 +4462,10 @@ type Check struct {
 	AddressMode   AddressMode    `protobuf:"varint,21,opt,name=address_mode,json=addressMode,proto3,enum=muster.v1.AddressMode" json:"address_mode,omitempty"`
 	// It counts as passing until its first result.
 	InitiallyPassing bool `protobuf:"varint,22,opt,name=initially_passing,json=initiallyPassing,proto3" json:"initially_passing,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// In place of the port's address. It is the service's, for a check that was given no address_mode.
+	Address       string `protobuf:"bytes,23,opt,name=address,proto3" json:"address,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Check) Reset() {
@@ -4648,6 +4650,13 @@ func (x *Check) GetInitiallyPassing() bool {
 		return x.InitiallyPassing
 	}
 	return false
+}
+
+func (x *Check) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
 }
 
 type Header struct {
@@ -5296,7 +5305,7 @@ const file_pb_spec_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a=\n" +
 	"\x0fCanaryMetaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc8\a\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe2\a\n" +
 	"\x05Check\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
 	"\x04type\x18\x02 \x01(\x0e2\x15.muster.v1.Check.TypeR\x04type\x12\x12\n" +
@@ -5320,7 +5329,8 @@ const file_pb_spec_proto_rawDesc = "" +
 	"\x04args\x18\x13 \x03(\tR\x04args\x126\n" +
 	"\ton_update\x18\x14 \x01(\x0e2\x19.muster.v1.Check.OnUpdateR\bonUpdate\x129\n" +
 	"\faddress_mode\x18\x15 \x01(\x0e2\x16.muster.v1.AddressModeR\vaddressMode\x12+\n" +
-	"\x11initially_passing\x18\x16 \x01(\bR\x10initiallyPassing\"<\n" +
+	"\x11initially_passing\x18\x16 \x01(\bR\x10initiallyPassing\x12\x18\n" +
+	"\aaddress\x18\x17 \x01(\tR\aaddress\"<\n" +
 	"\x04Type\x12\v\n" +
 	"\ano_type\x10\x00\x12\b\n" +
 	"\x04http\x10\x01\x12\a\n" +

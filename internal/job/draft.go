@@ -36,6 +36,7 @@ func DraftOf(spec *pb.JobSpec) Draft {
 		}
 		for k, svc := range g.Services {
 			d.reopenService(path.Field("services").Index(k), svc)
+			d.reopenAddresses(path.Field("services").Index(k), g, svc)
 		}
 	}
 	return d

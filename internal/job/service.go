@@ -39,6 +39,7 @@ func (s scope) completeServices(g *pb.Group) {
 		service.completeServiceName(g, svc, owner)
 		service.checkTask(g, svc.Task)
 		svc.Port = service.resolvePort(g, svc.Task, svc.Port)
+		setDefault(service, "address_mode", &svc.AddressMode, autoAddressMode(svc, g.Task(owner)))
 		for k, c := range svc.Checks {
 			check := service.element("checks", k, c)
 			if len(checkNames) == maxChecks {
@@ -113,6 +114,8 @@ func (s scope) completeCheck(g *pb.Group, svc *pb.Service, c *pb.Check) {
 			s.errorf(self, "the %s check needs a port; set port here or in its service", c.Type)
 		}
 	}
+
+	s.completeCheckAddress(svc, c)
 
 	s.dropIneffective("path", "method", "body", "headers", "grpc_service", "command", "args")
 	s.dropIneffective("tls", "tls_skip_verify", "tls_server_name")

@@ -3,6 +3,7 @@ package hcl
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/zclconf/go-cty/cty"
 
@@ -23,7 +24,8 @@ func (d decoder) decodeService(s *pb.Service) {
 	if s.Task == "" {
 		d.read("task")
 	}
-	d.read("name", "port", "tags", "canary_tags", "meta", "canary_meta", "address", "address_mode")
+	d.read("name", "port", "tags", "canary_tags", "meta", "canary_meta", "address")
+	d.decodeAddressMode()
 	d.oneOf("provider", "nomad", "consul") // Muster stands in for both.
 	d.ignore("enable_tag_override", "only the job sets a service's tags")
 	if weights := d.optional("weights"); weights != nil {
@@ -49,7 +51,8 @@ func (d decoder) decodeService(s *pb.Service) {
 
 func (d decoder) decodeCheck(c *pb.Check, serviceRestart *block) {
 	d.read("type", "name", "task", "port", "interval", "timeout", "success_before_passing", "failures_before_critical",
-		"on_update", "address_mode", "initially_passing")
+		"on_update", "initially_passing")
+	d.decodeAddressMode()
 	for _, restart := range d.inherited("check_restart", serviceRestart, d.optional("check_restart")) {
 		restart.readAll()
 	}
@@ -76,6 +79,16 @@ func (d decoder) decodeCheck(c *pb.Check, serviceRestart *block) {
 
 	d.read("path", "method", "body", "grpc_service", "command", "args", "tls_skip_verify", "tls_server_name")
 	d.done()
+}
+
+// decodeAddressMode reads address_mode, whose word "auto" leaves the choice to the job model.
+func (d decoder) decodeAddressMode() {
+	if !d.readAs("address_mode", "address_mode") {
+		return
+	}
+	if word, _ := d.text("address_mode"); strings.EqualFold(strings.TrimSpace(word), "auto") {
+		d.origins[d.path.Field("address_mode")] = origin{block: d.block, name: "address_mode", presence: job.Null}
+	}
 }
 
 func (d decoder) decodeHeaders() {

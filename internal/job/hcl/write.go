@@ -262,7 +262,7 @@ func (e encoder) encodeService(s *pb.Service, inGroup bool) {
 }
 
 func (e encoder) encodeCheck(c *pb.Check) {
-	e.writeSettings(fieldsExcept(c, "tls"))
+	e.writeSettings(fieldsExcept(c, "tls", "address"))
 	switch {
 	case c.Tls && c.Type == pb.Check_http:
 		e.text("protocol", "https")

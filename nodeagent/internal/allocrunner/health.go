@@ -193,7 +193,7 @@ func (h *healthTracker) target(unresolved *pb.Check) check.Target {
 
 	if spec.Type != pb.Check_script {
 		host, port := h.group.endpoint(spec.Port, spec.AddressMode, owner)
-		return check.Target{Spec: spec, Address: net.JoinHostPort(host, strconv.Itoa(int(port)))}
+		return check.Target{Spec: spec, Address: net.JoinHostPort(cmp.Or(spec.Address, host), strconv.Itoa(int(port)))}
 	}
 
 	argv := append([]string{spec.Command}, spec.Args...)
