@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 
 	"github.com/urfave/cli/v2"
 	"google.golang.org/grpc"
 
 	"muster/internal/backup"
+	"muster/internal/base/durable"
 	"muster/internal/base/textfmt"
 	"muster/pb"
 )
@@ -50,6 +52,9 @@ func runBackup(in *invocation, c *client) error {
 	}
 	if err := file.CloseAtomicallyReplace(); err != nil {
 		return err
+	}
+	if err := durable.SyncDir(filepath.Dir(path)); err != nil {
+		return fileError("write", path, err)
 	}
 
 	in.printf("%s: %s backed up", path, textfmt.Count(keys, "key"))

@@ -8,6 +8,7 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/wal"
 
 	"muster/cluster/internal/privatefile"
+	"muster/internal/base/durable"
 )
 
 // SetAside gives a directory one of these suffixes. Damaged data has its own, so
@@ -65,7 +66,7 @@ func (d Dir) SetAside() error {
 	if err := os.RemoveAll(aside); err != nil {
 		return err
 	}
-	return os.Rename(string(d), aside)
+	return durable.Rename(string(d), aside)
 }
 
 // fatalError tells a person that etcd cannot run on this directory, and what to do.

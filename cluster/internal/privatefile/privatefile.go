@@ -2,11 +2,11 @@
 package privatefile
 
 import (
-	"errors"
-	"os"
 	"path/filepath"
 
 	"github.com/google/renameio/v2"
+
+	"muster/internal/base/durable"
 )
 
 // Replace gives a file new content and the mode 0600, in one step. After a crash
@@ -30,9 +30,5 @@ func ReplaceDurably(path string, content []byte) error {
 	if err := Replace(path, content); err != nil {
 		return err
 	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return durable.SyncDir(filepath.Dir(path))
 }

@@ -22,6 +22,7 @@ import (
 	"muster/internal/auth/pki"
 	"muster/internal/backup"
 	"muster/internal/base/datadir"
+	"muster/internal/base/durable"
 	"muster/internal/base/loop"
 	"muster/pb"
 	"muster/store"
@@ -219,7 +220,7 @@ func (r *restorer) replaceEtcd(ctx context.Context, from source) (Result, error)
 			return Result{}, err
 		}
 	}
-	return result, os.Rename(staged, dir)
+	return result, durable.Rename(staged, dir)
 }
 
 // fill founds an etcd of one member in dir, and copies a source into it.

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"syscall"
+
+	"muster/internal/base/durable"
 )
 
 // Lock creates dir if need be, and takes it for this process alone. The kernel
@@ -39,7 +41,7 @@ func Lock(dir string) (unlock func(), err error) {
 }
 
 func openLockFile(dir string) (*os.File, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	if err := durable.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
 	return os.OpenFile(filepath.Join(dir, "lock"), os.O_RDWR|os.O_CREATE, 0o600)

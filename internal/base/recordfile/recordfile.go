@@ -11,11 +11,13 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
 	"google.golang.org/protobuf/proto"
 
+	"muster/internal/base/durable"
 	"muster/internal/base/groupcommit"
 )
 
@@ -51,7 +53,8 @@ func Open(path string, timeout time.Duration) (*File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("opening %s: %w", path, err)
 	}
-	if err := db.Update(ensureBucket); err != nil {
+	// bbolt does not sync the directory in which it has made its file.
+	if err := errors.Join(db.Update(ensureBucket), durable.SyncDir(filepath.Dir(path))); err != nil {
 		return nil, errors.Join(fmt.Errorf("opening %s: %w", path, err), db.Close())
 	}
 

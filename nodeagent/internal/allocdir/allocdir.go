@@ -11,6 +11,9 @@
 //
 // Tasks can change everything below alloc and TASK, and may plant links there.
 // The agent therefore goes into those two only through an os.Root.
+//
+// A note says that something is done, so it is written only once that is on disk,
+// and is itself on disk before the agent goes on.
 package allocdir
 
 import (
@@ -20,6 +23,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
+
+	"muster/internal/base/durable"
 )
 
 // The directories that a task finds in its own, and the name of the one that its group shares.
@@ -59,28 +64,33 @@ func (d Dir) Logs() string { return filepath.Join(string(d), Shared, "logs") }
 // MoveDataFrom takes over the shared data directory of an earlier alloc, and the
 // local directory of each named task. It can be repeated: it skips a directory
 // that the earlier alloc no longer has, or that this one has already.
+// It returns once what it has moved is on disk in its new place.
 func (d Dir) MoveDataFrom(previous Dir, tasks []string) error {
 	if err := d.Create(); err != nil {
 		return err
 	}
 
-	paths := []string{filepath.Join(Shared, "data")}
+	// The shared directory lies beside those of the tasks, so it can be treated as one.
+	errs := []error{moveData(previous.Task(Shared), d.Task(Shared), "data")}
 	for _, task := range tasks {
-		paths = append(paths, filepath.Join(task, Local))
-	}
-
-	var errs []error
-	for _, path := range paths {
-		target := filepath.Join(string(d), path)
-		err := os.MkdirAll(filepath.Dir(target), 0o755)
-		if err == nil {
-			err = os.Rename(filepath.Join(string(previous), path), target)
-		}
-		if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrExist) {
-			errs = append(errs, err)
-		}
+		errs = append(errs, moveData(previous.Task(task), d.Task(task), Local))
 	}
 	return errors.Join(errs...)
+}
+
+// moveData moves a directory that is directly in from.Own.
+func moveData(from, to TaskDir, name string) error {
+	if err := os.MkdirAll(to.Own, 0o755); err != nil {
+		return err
+	}
+	err := os.Rename(filepath.Join(from.Own, name), filepath.Join(to.Own, name))
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return errors.Join(to.Sync(name), durable.SyncDir(from.Own))
 }
 
 // Notes is the directory, out of every task's reach, in which the agent records
@@ -94,7 +104,7 @@ func (d Dir) Notes(task string) Notes { return Notes(filepath.Join(string(d), no
 func (d Dir) RemoveNotes() error { return os.RemoveAll(filepath.Join(string(d), notesDir)) }
 
 // Create makes the directory, unless it exists.
-func (n Notes) Create() error { return os.MkdirAll(string(n), 0o700) }
+func (n Notes) Create() error { return durable.MkdirAll(string(n), 0o700) }
 
 // Path returns the file for one kind of note on the task's artifact or template with that index.
 func (n Notes) Path(kind string, index int) string {
@@ -108,11 +118,9 @@ func (n Notes) Has(kind string, index int) bool {
 }
 
 // Mark writes a note that has no content.
-func (n Notes) Mark(kind string, index int) error {
-	return os.WriteFile(n.Path(kind, index), nil, 0o600)
-}
+func (n Notes) Mark(kind string, index int) error { return n.Write(kind, index, nil) }
 
-// Write replaces a note atomically, so that an agent that is killed leaves no half of one.
+// Write replaces a note atomically, so that no crash leaves half of one.
 func (n Notes) Write(kind string, index int, content []byte) error {
 	dir, err := os.OpenRoot(string(n))
 	if err != nil {
@@ -120,8 +128,12 @@ func (n Notes) Write(kind string, index int, content []byte) error {
 	}
 	defer dir.Close()
 
-	return replaceIn(dir, filepath.Base(n.Path(kind, index)), NoSync, func(file *os.File) error {
+	err = replaceIn(dir, filepath.Base(n.Path(kind, index)), func(file *os.File) error {
 		_, err := file.Write(content)
 		return err
 	})
+	if err != nil {
+		return err
+	}
+	return durable.SyncDir(string(n))
 }

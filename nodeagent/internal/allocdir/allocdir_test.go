@@ -96,40 +96,36 @@ func TestBuildKeepsFilesAndReplacesAPlantedLink(t *testing.T) {
 }
 
 func TestReplaceIsAtomicAndLeavesNothingBehind(t *testing.T) {
-	for _, durability := range []Durability{Sync, NoSync} {
-		t.Run(fmt.Sprint("sync=", durability), func(t *testing.T) {
-			dir := newTaskDir(t)
-			secrets := filepath.Join(dir.Own, Secrets)
-			path := filepath.Join(secrets, "key")
-			expect.NoError(t, dir.Replace("secrets/key", durability, writeString("old")))
+	dir := newTaskDir(t)
+	secrets := filepath.Join(dir.Own, Secrets)
+	path := filepath.Join(secrets, "key")
+	expect.NoError(t, dir.Replace("secrets/key", writeString("old")))
 
-			err := dir.Replace("secrets/key", durability, func(file *os.File) error {
-				expect.NoError(t, writeString("half")(file))
-				wantContent(t, path, "old")
-				wantEntries(t, secrets, 2) // the new content is as private as the old
-				return errors.New("the disk is full")
-			})
-			expect.Contains(t, fmt.Sprint(err), "the disk is full")
-			wantContent(t, path, "old")
+	err := dir.Replace("secrets/key", func(file *os.File) error {
+		expect.NoError(t, writeString("half")(file))
+		wantContent(t, path, "old")
+		wantEntries(t, secrets, 2) // the new content is as private as the old
+		return errors.New("the disk is full")
+	})
+	expect.Contains(t, fmt.Sprint(err), "the disk is full")
+	wantContent(t, path, "old")
 
-			expect.NoError(t, dir.Replace("secrets/key", durability, writeString("new")))
-			wantContent(t, path, "new")
-			wantMode(t, path, 0o600)
-			wantEntries(t, secrets, 1)
+	expect.NoError(t, dir.Replace("secrets/key", writeString("new")))
+	wantContent(t, path, "new")
+	wantMode(t, path, 0o600)
+	wantEntries(t, secrets, 1)
 
-			if err := dir.Replace("local", durability, writeString("text")); !errors.Is(err, ErrIsDir) {
-				t.Errorf("replacing a directory gave %v", err)
-			}
-			wantEntries(t, dir.Own, 3)
-		})
+	if err := dir.Replace("local", writeString("text")); !errors.Is(err, ErrIsDir) {
+		t.Errorf("replacing a directory gave %v", err)
 	}
+	wantEntries(t, dir.Own, 3)
 }
 
 func TestReplaceRemovesWhatAnAgentLeftByDyingInTheMiddle(t *testing.T) {
 	dir := newTaskDir(t)
 	secrets := filepath.Join(dir.Own, Secrets)
 	var temporary string
-	expect.NoError(t, dir.Replace("secrets/key", NoSync, func(file *os.File) error {
+	expect.NoError(t, dir.Replace("secrets/key", func(file *os.File) error {
 		temporary = filepath.Base(file.Name())
 		return nil
 	}))
@@ -137,7 +133,7 @@ func TestReplaceRemovesWhatAnAgentLeftByDyingInTheMiddle(t *testing.T) {
 		expect.NoError(t, os.WriteFile(filepath.Join(secrets, name), []byte("half"), 0o600))
 	}
 
-	expect.NoError(t, dir.Replace("secrets/key", NoSync, writeString("new")))
+	expect.NoError(t, dir.Replace("secrets/key", writeString("new")))
 	wantEntries(t, secrets, 2)
 	wantContent(t, filepath.Join(secrets, ".key1"), "half")
 }
@@ -154,14 +150,12 @@ func TestNoPlantedLinkIsFollowed(t *testing.T) {
 			t.Errorf("%s was read: %q", path, content)
 		}
 	}
-	for _, durability := range []Durability{Sync, NoSync} {
-		if err := dir.Replace("local/dir/precious", durability, writeString("text")); err == nil {
-			t.Error("a file was written through a link to a directory")
-		}
+	if err := dir.Replace("local/dir/precious", writeString("text")); err == nil {
+		t.Error("a file was written through a link to a directory")
 	}
 
 	// A link in the file's own place is replaced.
-	expect.NoError(t, dir.Replace("local/template", Sync, writeString("text")))
+	expect.NoError(t, dir.Replace("local/template", writeString("text")))
 	expect.NoError(t, dir.WriteLocal("payload", []byte("text")))
 	wantContent(t, filepath.Join(dir.Own, Local, "template"), "text")
 	wantContent(t, filepath.Join(dir.Own, Local, "payload"), "text")

@@ -92,22 +92,13 @@ func (d TaskDir) WriteLocal(name string, content []byte) error {
 	return errors.Join(err, file.Close())
 }
 
-// Durability says whether a file's new content is on disk before it takes the place of the old.
-type Durability bool
-
-// NoSync is for the writes that a task's start waits for.
-const (
-	Sync   Durability = true
-	NoSync Durability = false
-)
-
 // ErrIsDir is returned for a path at which a file was wanted and a directory found.
 var ErrIsDir = errors.New("it is a directory")
 
 // Replace creates or replaces a file atomically, and makes the directories that lead
 // to it. fill is given the new file with mode 0600, and must not close it. A link
-// at the path is itself replaced, and is not followed.
-func (d TaskDir) Replace(path string, durability Durability, fill func(*os.File) error) error {
+// at the path is itself replaced, and is not followed. It returns once the file is on disk.
+func (d TaskDir) Replace(path string, fill func(*os.File) error) error {
 	root, name, err := d.Open(path)
 	if err != nil {
 		return err
@@ -125,9 +116,9 @@ func (d TaskDir) Replace(path string, durability Durability, fill func(*os.File)
 	}
 	defer parent.Close()
 
-	err = replaceIn(parent, filepath.Base(name), durability, fill)
+	err = replaceIn(parent, filepath.Base(name), fill)
 	if err == nil {
-		return nil
+		return d.syncParents(root, name)
 	}
 	if info, _ := root.Lstat(name); info != nil && info.IsDir() {
 		return ErrIsDir
@@ -135,8 +126,8 @@ func (d TaskDir) Replace(path string, durability Durability, fill func(*os.File)
 	return err
 }
 
-// replaceIn replaces a file that is directly in dir.
-func replaceIn(dir *os.Root, name string, durability Durability, fill func(*os.File) error) error {
+// replaceIn replaces a file that is directly in dir. It syncs the file, and leaves dir to the caller.
+func replaceIn(dir *os.Root, name string, fill func(*os.File) error) error {
 	removeAbandoned(dir, name)
 	pending, err := renameio.NewPendingFile(name, renameio.WithRoot(dir))
 	if err != nil {
@@ -145,7 +136,7 @@ func replaceIn(dir *os.Root, name string, durability Durability, fill func(*os.F
 
 	err = fill(pending.File)
 	if err == nil {
-		err = commit(pending, dir, name, durability)
+		err = pending.CloseAtomicallyReplace()
 	}
 	if err != nil {
 		_ = pending.Cleanup() // the first error says more
@@ -164,15 +155,4 @@ func removeAbandoned(dir *os.Root, name string) {
 			_ = dir.Remove(entry.Name())
 		}
 	}
-}
-
-func commit(pending *renameio.PendingFile, dir *os.Root, name string, durability Durability) error {
-	if durability == Sync {
-		return pending.CloseAtomicallyReplace()
-	}
-	// renameio has no call that commits a file without an fsync.
-	if err := pending.Close(); err != nil {
-		return err
-	}
-	return dir.Rename(filepath.Base(pending.Name()), name)
 }

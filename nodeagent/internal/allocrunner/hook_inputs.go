@@ -11,6 +11,7 @@ import (
 )
 
 // payloadHook writes the payload of the alloc's run, for a task that asks for it.
+// It does so before every attempt, so the file needs no fsync.
 type payloadHook struct{ noHook }
 
 func (payloadHook) prepareTask(_ context.Context, a *attempt) error {
@@ -25,7 +26,7 @@ func (payloadHook) prepareTask(_ context.Context, a *attempt) error {
 
 // The kinds of note on an artifact.
 const (
-	fetchedNote = "artifact" // it is in place
+	fetchedNote = "artifact" // it is in place, and on disk
 	scratchNote = "scratch"  // the directory in which it is downloaded and unpacked
 )
 
@@ -74,6 +75,9 @@ func fetchArtifact(ctx context.Context, a *attempt, spec *pb.Artifact, notes all
 	}
 	if err := artifact.Fetch(ctx, req); err != nil {
 		return err
+	}
+	if err := a.dir.Sync(spec.Destination); err != nil {
+		return fmt.Errorf("artifact %s: cannot put it on disk: %w", name, err)
 	}
 	return notes.Mark(fetchedNote, index)
 }

@@ -187,7 +187,7 @@ func (t *taskRunner) start(now time.Time) {
 // no process, or that of an earlier attempt, the task goes back to phaseIdle.
 func (t *taskRunner) follow(get func() (*pb.Process, error)) {
 	config, loop := t.group.config, t.group.loop
-	ref, number := t.ref(), t.progress.Attempt
+	ref, number, output := t.ref(), t.progress.Attempt, t.output()
 	loop.helpers.Go(func() {
 		process, err := get()
 		// Other tasks that are due start before this one is reported.
@@ -208,6 +208,7 @@ func (t *taskRunner) follow(get func() (*pb.Process, error)) {
 		if err != nil {
 			process = &pb.Process{Exit: &pb.Exit{How: &pb.Exit_StartError{StartError: driver.Cause(err)}}}
 		}
+		process = output.commit(process, config.BootTime)
 		loop.post(loop.ctx, func() { t.exited(process, config.Clock.Now()) })
 	})
 }

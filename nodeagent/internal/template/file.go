@@ -38,17 +38,17 @@ func LoadEnv(templates []*pb.Template, env *taskenv.Env, dir allocdir.TaskDir) (
 	return env.WithSecrets(secrets), nil
 }
 
-// writeFile replaces a template's file atomically. A file that is mounted by itself
-// is overwritten instead, since the mount would go on showing the old one.
-func (t *Task) writeFile(spec *pb.Template, text string, durability allocdir.Durability) error {
+// writeFile replaces a template's file atomically, and puts it on disk. A file that is mounted
+// by itself is overwritten instead, since the mount would go on showing the old one.
+func (t *Task) writeFile(spec *pb.Template, text string) error {
 	destination := t.Env.Expand(spec.Destination)
 	if t.IsMountPoint(destination) {
 		if file, err := t.Dir.OpenRegular(destination, os.O_WRONLY); err == nil {
-			return errors.Join(t.fill(file, spec, text), file.Close())
+			return errors.Join(t.fill(file, spec, text), file.Sync(), file.Close())
 		}
 	}
 
-	err := t.Dir.Replace(destination, durability, func(file *os.File) error { return t.fill(file, spec, text) })
+	err := t.Dir.Replace(destination, func(file *os.File) error { return t.fill(file, spec, text) })
 	if errors.Is(err, allocdir.ErrIsDir) {
 		return errors.New("its destination is a directory; name a file in it")
 	}

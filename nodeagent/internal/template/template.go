@@ -10,6 +10,8 @@
 //
 //	template-N  the digest of the content that the task was last told of
 //	untold-N    exists while the file may be newer than that
+//
+// A file is on disk before a note speaks of it, so both hold after a power cut too.
 package template
 
 import (
@@ -154,10 +156,12 @@ func (m *Manager) markNotified(index int) error {
 	defer m.mu.Unlock()
 
 	sum := m.written[index]
-	if err := m.config.Notes.Write(notifiedNote, index, sum[:]); err != nil {
-		return err
+	if noted, known := m.notified[index]; !known || noted != sum {
+		if err := m.config.Notes.Write(notifiedNote, index, sum[:]); err != nil {
+			return err
+		}
+		m.notified[index] = sum
 	}
-	m.notified[index] = sum
 
 	if !m.pending[index] {
 		return nil
@@ -223,11 +227,7 @@ func (m *Manager) renderOne(ctx context.Context, task *Task, index int, starting
 		}
 		m.pending[index] = true
 	}
-	durability := allocdir.Sync
-	if starting {
-		durability = allocdir.NoSync
-	}
-	if err := task.writeFile(spec, result.Text, durability); err != nil {
+	if err := task.writeFile(spec, result.Text); err != nil {
 		return false, err
 	}
 	m.written[index] = result.Digest
