@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/url"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"go.uber.org/zap"
 
+	"muster/internal/base/durable"
 	"muster/store"
 )
 
@@ -69,6 +71,10 @@ func Start(c Config) (*Server, error) {
 		SkipClientSANVerify: true,
 	}
 
+	// etcd syncs what it makes in this directory, and not the directories that lead to it.
+	if err := durable.MkdirAll(filepath.Dir(c.Dir.walPath()), 0o700); err != nil {
+		return nil, err
+	}
 	s, err := launch(config, c.Log)
 	if err != nil {
 		return nil, err
