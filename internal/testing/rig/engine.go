@@ -2,6 +2,7 @@ package rig
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,9 +34,12 @@ type Engine struct {
 	ClientDir string
 	// Daemon is the latest dockerd.
 	Daemon *Process
+	// Flags are given to each dockerd.
+	Flags []string
 
 	tb        testing.TB
 	dir       string
+	front     string // the DOCKER_HOST of what stands between the nodes and the engine, if anything does
 	namespace *namespace
 	attached  int // how many nodes use the engine
 }
@@ -63,7 +67,7 @@ func NewEngine(tb testing.TB) *Engine {
 	}
 	expect.NoError(tb, errors.Join(os.Mkdir(e.path("run"), 0o755), os.WriteFile(e.path("daemon.json"), []byte(config), 0o644)))
 	var err error
-	e.Client, err = client.New(client.WithHost(e.Host()))
+	e.Client, err = client.New(client.WithHost(e.ownHost()))
 	expect.NoError(tb, err)
 	tb.Cleanup(e.cleanUp)
 	return e
@@ -88,8 +92,19 @@ func (e *Engine) path(name string) string { return filepath.Join(e.dir, name) }
 
 func (e *Engine) cgroup() string { return "muster-engine-" + filepath.Base(e.dir) }
 
-// Host returns the engine's DOCKER_HOST.
-func (e *Engine) Host() string { return "unix://" + e.path("docker.sock") }
+func (e *Engine) ownHost() string { return "unix://" + e.path("docker.sock") }
+
+// Host returns the nodes' DOCKER_HOST.
+func (e *Engine) Host() string { return cmp.Or(e.front, e.ownHost()) }
+
+// Interpose has nodes that start from now on call handler in place of the engine.
+func (e *Engine) Interpose(handler http.Handler) {
+	e.tb.Helper()
+	listener, err := net.Listen("unix", e.path("front.sock"))
+	expect.NoError(e.tb, err)
+	e.front = "unix://" + e.path("front.sock")
+	e.serve(listener, handler)
+}
 
 // Start starts the engine, and waits until it has Image.
 func (e *Engine) Start() {
@@ -99,8 +114,9 @@ func (e *Engine) Start() {
 	// With a /run of its own it finds none of the machine's daemons, and keeps its mounts to itself.
 	const withOwnRun = `mount --bind "$0" /run && mount --make-rshared / && exec "$@"`
 	cmd := e.namespace.enter(exec.Command("unshare", "--mount", "--", "sh", "-c", withOwnRun, e.path("run"),
-		"dockerd", "--host", e.Host(), "--config-file", e.path("daemon.json"), "--data-root", e.path("data"), "--exec-root", "/run/docker",
+		"dockerd", "--host", e.ownHost(), "--config-file", e.path("daemon.json"), "--data-root", e.path("data"), "--exec-root", "/run/docker",
 		"--pidfile", e.path("pid"), "--cgroup-parent", "/"+e.cgroup(), "--exec-opt", "native.cgroupdriver=cgroupfs", "--log-level", "warn"))
+	cmd.Args = append(cmd.Args, e.Flags...)
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH")}
 	e.Daemon = spawn(e.tb, cmd, syscall.SIGTERM) // on SIGTERM, dockerd ends its containers
 	expect.Eventually(e.tb, "the Docker engine to start", func() bool {
@@ -201,6 +217,10 @@ func (e *Engine) Serve(address string, handler http.Handler) {
 	e.tb.Helper()
 	listener, err := inNamespace(e.namespace, func() (net.Listener, error) { return net.Listen("tcp", address) })
 	expect.NoError(e.tb, err)
+	e.serve(listener, handler)
+}
+
+func (e *Engine) serve(listener net.Listener, handler http.Handler) {
 	server := &http.Server{Handler: handler}
 	go func() { _ = server.Serve(listener) }()
 	e.tb.Cleanup(func() { server.Close() })

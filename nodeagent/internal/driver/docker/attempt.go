@@ -105,7 +105,7 @@ func (a *attempt) run(t *driver.Task) *pb.Exit {
 			return exit
 		}
 		// This is never given up or repeated, because a second start could run a container that has just ended.
-		if _, err := a.engine.ContainerStart(a.ctx, a.containerID(), client.ContainerStartOptions{}); err != nil {
+		if _, err := a.engine().ContainerStart(a.ctx, a.containerID(), client.ContainerStartOptions{}); err != nil {
 			failedStart = startFailure(err)
 		}
 	}
@@ -183,7 +183,7 @@ func (a *attempt) inspectOrRemoveUnstarted() (container.InspectResponse, error) 
 
 		a.save(func(r *pb.Container) { r.Unstarted = true })
 		// The removal is not forced, so that it fails if a start that was still on its way has got there.
-		if _, err := a.engine.ContainerRemove(a.ctx, a.containerID(), client.ContainerRemoveOptions{RemoveVolumes: true}); err != nil {
+		if _, err := a.engine().ContainerRemove(a.ctx, a.containerID(), client.ContainerRemoveOptions{RemoveVolumes: true}); err != nil {
 			loop.Sleep(a.ctx, retryDelay)
 		}
 	}
@@ -193,7 +193,7 @@ func (a *attempt) inspectOrRemoveUnstarted() (container.InspectResponse, error) 
 func (a *attempt) inspect() (container.InspectResponse, error) {
 	var c container.InspectResponse
 	err := retry(a.ctx, func(ctx context.Context) error {
-		result, err := a.engine.ContainerInspect(ctx, a.containerID(), client.ContainerInspectOptions{})
+		result, err := a.engine().ContainerInspect(ctx, a.containerID(), client.ContainerInspectOptions{})
 		c = result.Container
 		return err
 	})
@@ -271,7 +271,7 @@ func (a *attempt) finish(exit *pb.Exit) {
 	a.markStarted()
 
 	if id := a.containerID(); id != "" {
-		_ = removeContainer(a.ctx, a.engine, id) // if this fails, it is removed as a stray
+		_ = removeContainer(a.ctx, a.engine(), id) // if this fails, it is removed as a stray
 	}
 }
 
@@ -279,8 +279,11 @@ func (a *attempt) finish(exit *pb.Exit) {
 func (a *attempt) signal(ctx context.Context, signal uint32) error {
 	options := client.ContainerKillOptions{Signal: fmt.Sprint(cmp.Or(signal, a.record.Load().StopSignal))}
 	return retry(ctx, func(ctx context.Context) error {
-		_, err := a.engine.ContainerKill(ctx, a.containerID(), options)
-		if errdefs.IsConflict(err) || errdefs.IsInvalidArgument(err) { // it has ended, or no retry would help
+		engine := a.engine()
+		_, err := engine.ContainerKill(ctx, a.containerID(), options)
+		ended := errdefs.IsConflict(err)
+		invalid := errdefs.IsInvalidArgument(err) && !a.isOutdated(ctx, engine)
+		if ended || invalid { // no retry would help
 			return nil
 		}
 		return err

@@ -46,7 +46,7 @@ func (d *Driver) CreateNetwork(ctx context.Context, t *driver.Task) error {
 func (d *Driver) DestroyNetwork(ctx context.Context, allocID string) {
 	ctx, cancel := context.WithTimeout(ctx, destroyNetworkTimeout)
 	defer cancel()
-	_ = removeContainer(ctx, d.engine, pauseContainerName(allocID)) // if this fails, it is removed as a stray
+	_ = removeContainer(ctx, d.engine(), pauseContainerName(allocID)) // if this fails, it is removed as a stray
 }
 
 // startPauseContainer takes no context of the caller's. If it were given up halfway,
@@ -56,7 +56,7 @@ func (d *Driver) startPauseContainer(t *driver.Task) error {
 	defer cancel()
 
 	name := pauseContainerName(t.Ref.Alloc)
-	found, err := d.engine.ContainerInspect(ctx, name, client.ContainerInspectOptions{})
+	found, err := d.engine().ContainerInspect(ctx, name, client.ContainerInspectOptions{})
 	if err == nil && found.Container.State.Running {
 		return nil
 	}
@@ -92,7 +92,7 @@ func (d *Driver) startPauseContainer(t *driver.Task) error {
 	if err != nil {
 		return err
 	}
-	_, err = d.engine.ContainerStart(ctx, id, client.ContainerStartOptions{})
+	_, err = d.engine().ContainerStart(ctx, id, client.ContainerStartOptions{})
 	return err
 }
 
@@ -109,7 +109,7 @@ func groupExtraHosts(t *driver.Task) []string {
 
 // joinBridge puts a container in the namespace of its alloc's pause container, and notes that one's id and address in record.
 func (d *Driver) joinBridge(ctx context.Context, t *driver.Task, host *container.HostConfig, record *pb.Container) error {
-	found, err := d.engine.ContainerInspect(ctx, pauseContainerName(t.Ref.Alloc), client.ContainerInspectOptions{})
+	found, err := d.engine().ContainerInspect(ctx, pauseContainerName(t.Ref.Alloc), client.ContainerInspectOptions{})
 	if err != nil {
 		return err
 	}
@@ -134,7 +134,7 @@ func (a *attempt) killIfNetworkLost(ctx context.Context) {
 	for {
 		a.waitContainer(ctx, pauseID)
 		// The wait also returns if the engine goes away, so only its own word counts.
-		found, err := a.engine.ContainerInspect(ctx, pauseID, client.ContainerInspectOptions{})
+		found, err := a.engine().ContainerInspect(ctx, pauseID, client.ContainerInspectOptions{})
 		stopped := err == nil && !found.Container.State.Running
 		if stopped || isGone(err) {
 			a.config.Log.Warn("the container that held a task's network has ended, so the task is killed", "task", a.key)

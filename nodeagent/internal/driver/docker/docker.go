@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/moby/moby/api/types/container"
@@ -34,10 +35,10 @@ var Plugin = driver.Plugin{
 
 // Driver runs the containers of one node.
 type Driver struct {
-	config  driver.Config
-	engine  *client.Client
-	records *recordfile.File
-	calls   sharedCalls
+	config     driver.Config
+	connection atomic.Pointer[connection]
+	records    *recordfile.File
+	calls      sharedCalls
 
 	ctx     context.Context // ends with Close
 	cancel  context.CancelFunc
@@ -79,7 +80,8 @@ func open(config driver.Config) (driver.Driver, error) {
 		return nil, errors.Join(err, records.Close())
 	}
 
-	d := &Driver{config: config, engine: engine, records: records, attempts: map[driver.Key]*attempt{}}
+	d := &Driver{config: config, records: records, attempts: map[driver.Key]*attempt{}}
+	d.connection.Store(&connection{client: engine})
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	d.engineUp = d.ping(d.ctx, time.Second) == nil
 
@@ -96,11 +98,11 @@ func (d *Driver) Close() {
 	d.cancel()
 	d.workers.Wait()
 	if d.config.Ephemeral && d.Available() {
-		if err := removeAll(d.engine, d.config.DataDir); err != nil {
+		if err := removeAll(d.engine(), d.config.DataDir); err != nil {
 			d.config.Log.Warn("cannot remove the containers", "error", err)
 		}
 	}
-	d.engine.Close()
+	d.engine().Close()
 	d.records.Close()
 }
 
@@ -216,7 +218,7 @@ func (d *Driver) Measure(ctx context.Context, ref *pb.TaskRef) (*pb.Meter, error
 	if err != nil {
 		return nil, err
 	}
-	result, err := d.engine.ContainerStats(ctx, a.containerID(), client.ContainerStatsOptions{})
+	result, err := d.engine().ContainerStats(ctx, a.containerID(), client.ContainerStatsOptions{})
 	if err != nil {
 		return nil, err
 	}

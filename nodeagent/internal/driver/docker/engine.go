@@ -75,13 +75,13 @@ func (d *Driver) createOrReplace(ctx context.Context, options client.ContainerCr
 			return "", err
 		}
 		delay = min(2*delay, time.Second)
-		_ = removeContainer(ctx, d.engine, options.Name)
+		_ = removeContainer(ctx, d.engine(), options.Name)
 	}
 }
 
 // waitContainer waits for a container to end. It returns nil if the engine has not seen the wait through.
 func (d *Driver) waitContainer(ctx context.Context, id string) *container.WaitResponse {
-	wait := d.engine.ContainerWait(ctx, id, client.ContainerWaitOptions{Condition: container.WaitConditionNotRunning})
+	wait := d.engine().ContainerWait(ctx, id, client.ContainerWaitOptions{Condition: container.WaitConditionNotRunning})
 	select {
 	case result := <-wait.Result:
 		if result.Error == nil {

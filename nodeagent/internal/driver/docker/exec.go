@@ -37,7 +37,7 @@ func (d *Driver) Exec(ctx context.Context, t *driver.Task, c driver.Command) (in
 		options.Env = []string{"TERM=" + terminal.Type}
 		options.ConsoleSize = client.ConsoleSize{Height: uint(terminal.Size.GetRows()), Width: uint(terminal.Size.GetColumns())}
 	}
-	created, err := d.engine.ExecCreate(ctx, a.containerID(), options)
+	created, err := d.engine().ExecCreate(ctx, a.containerID(), options)
 	if err != nil {
 		return 0, errors.New(engineMessage(err))
 	}
@@ -89,7 +89,7 @@ func (d *Driver) runExec(ctx context.Context, execID string, c driver.Command) (
 func (d *Driver) execExitCode(ctx context.Context, execID string) (int32, error) {
 	delay := time.Millisecond
 	for {
-		result, err := d.engine.ExecInspect(ctx, execID, client.ExecInspectOptions{})
+		result, err := d.engine().ExecInspect(ctx, execID, client.ExecInspectOptions{})
 		if err != nil || !result.Running {
 			return int32(result.ExitCode), err
 		}
@@ -99,7 +99,7 @@ func (d *Driver) execExitCode(ctx context.Context, execID string) (int32, error)
 }
 
 func (d *Driver) resizeExec(ctx context.Context, execID string, size *pb.TerminalSize) {
-	_, _ = d.engine.ExecResize(ctx, execID, client.ExecResizeOptions{Height: uint(size.GetRows()), Width: uint(size.GetColumns())})
+	_, _ = d.engine().ExecResize(ctx, execID, client.ExecResizeOptions{Height: uint(size.GetRows()), Width: uint(size.GetColumns())})
 }
 
 func (d *Driver) followResizes(ctx context.Context, execID string, sizes <-chan *pb.TerminalSize) {
@@ -121,7 +121,7 @@ func (d *Driver) attach(ctx context.Context, execID string, tty bool) (*client.H
 	}
 	done := make(chan outcome)
 	go func() {
-		result, err := d.engine.ExecAttach(ctx, execID, client.ExecAttachOptions{TTY: tty})
+		result, err := d.engine().ExecAttach(ctx, execID, client.ExecAttachOptions{TTY: tty})
 		select {
 		case done <- outcome{result: result, err: err}:
 		case <-ctx.Done():
@@ -146,7 +146,7 @@ var errNoPid = errors.New("the engine has yet to name the command's process")
 func (a *attempt) killExec(execID string) {
 	began := time.Now()
 	kill := func(ctx context.Context) error {
-		result, err := a.engine.ExecInspect(ctx, execID, client.ExecInspectOptions{})
+		result, err := a.engine().ExecInspect(ctx, execID, client.ExecInspectOptions{})
 		if err != nil {
 			return err
 		}

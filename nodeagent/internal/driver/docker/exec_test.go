@@ -50,7 +50,8 @@ func TestAnAbandonedCommandIsKilledHoweverLateTheEngineNamesIt(t *testing.T) {
 			expect.NoError(t, err)
 			defer engine.Close()
 
-			a := &attempt{Driver: &Driver{engine: engine, ctx: t.Context()}}
+			a := &attempt{Driver: &Driver{ctx: t.Context()}}
+			a.connection.Store(&connection{client: engine})
 			a.record.Store(&pb.Container{Id: "/"}) // every cgroup's path holds this id, so the command counts as the container's
 			a.killExec("command")
 			expect.Eventually(t, "the command to be killed", ended.Load)

@@ -55,7 +55,7 @@ func (d *Driver) ensureImage(ctx context.Context, t *driver.Task, waiting func(s
 }
 
 func (d *Driver) hasImage(ctx context.Context, image string) bool {
-	_, err := d.engine.ImageInspect(ctx, image)
+	_, err := d.engine().ImageInspect(ctx, image)
 	return err == nil
 }
 
@@ -115,7 +115,7 @@ func (d *Driver) pull(ctx context.Context, image string, auth registry.AuthConfi
 		return err
 	}
 	return d.calls.do(ctx, image+" "+encodedAuth, func() error {
-		body, err := d.engine.ImagePull(ctx, image, client.ImagePullOptions{RegistryAuth: encodedAuth})
+		body, err := d.engine().ImagePull(ctx, image, client.ImagePullOptions{RegistryAuth: encodedAuth})
 		if err != nil {
 			return err
 		}
@@ -173,7 +173,7 @@ func (d *Driver) load(ctx context.Context, dir allocdir.TaskDir, path string) er
 		return errors.New("it is not a file")
 	}
 
-	body, err := d.engine.ImageLoad(ctx, archive, client.ImageLoadWithQuiet(true))
+	body, err := d.engine().ImageLoad(ctx, archive, client.ImageLoadWithQuiet(true))
 	if err != nil {
 		return err
 	}

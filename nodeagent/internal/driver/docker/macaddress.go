@@ -23,14 +23,14 @@ const endpointMACVersion = "1.44"
 
 // createContainer is the client's ContainerCreate, except that a MAC address also works on an old engine.
 func (d *Driver) createContainer(ctx context.Context, options client.ContainerCreateOptions) (client.ContainerCreateResult, error) {
-	if options.NetworkingConfig != nil && versions.LessThan(d.engine.ClientVersion(), endpointMACVersion) {
+	if options.NetworkingConfig != nil && versions.LessThan(d.engine().ClientVersion(), endpointMACVersion) {
 		for _, endpoint := range options.NetworkingConfig.EndpointsConfig {
 			if len(endpoint.MacAddress) > 0 {
 				return d.createWithMAC(ctx, options, net.HardwareAddr(endpoint.MacAddress))
 			}
 		}
 	}
-	return d.engine.ContainerCreate(ctx, options)
+	return d.engine().ContainerCreate(ctx, options)
 }
 
 func (d *Driver) createWithMAC(
@@ -70,14 +70,14 @@ func (d *Driver) post(ctx context.Context, path string, value any) (*http.Respon
 	if err != nil {
 		return nil, err
 	}
-	address := "http://" + client.DummyHost + "/v" + d.engine.ClientVersion() + path
+	address := "http://" + client.DummyHost + "/v" + d.engine().ClientVersion() + path
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
 	req.Header.Set("Content-Type", "application/json")
 
-	dial := func(ctx context.Context, _, _ string) (net.Conn, error) { return d.engine.Dialer()(ctx) }
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) { return d.engine().Dialer()(ctx) }
 	httpClient := &http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
 	return httpClient.Do(req)
 }

@@ -7,8 +7,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/moby/moby/client"
-
 	"muster/internal/base/loop"
 	"muster/internal/base/textfmt"
 )
@@ -23,17 +21,6 @@ const (
 	// maintenanceInterval is how often stray containers are looked for.
 	maintenanceInterval = time.Minute
 )
-
-func (d *Driver) ping(ctx context.Context, timeout time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	// A plain ping comes first, because one that negotiates the version holds the client's lock while it waits.
-	if _, err := d.engine.Ping(ctx, client.PingOptions{}); err != nil {
-		return err
-	}
-	_, err := d.engine.Ping(ctx, client.PingOptions{NegotiateAPIVersion: true})
-	return err
-}
 
 // Available reports whether the engine answers. One that has tasks counts even while it
 // is silent, so that its restart moves nothing away from the node.
@@ -108,7 +95,7 @@ func (d *Driver) awaitEngine(ctx context.Context, waiting func(string)) error {
 			return nil
 		}
 		if time.Until(deadline) < time.Second || !loop.Sleep(ctx, 200*time.Millisecond) {
-			return fmt.Errorf("the Docker engine at %s did not answer within %s", d.engine.DaemonHost(), textfmt.Duration(engineTimeout))
+			return fmt.Errorf("the Docker engine at %s did not answer within %s", d.engine().DaemonHost(), textfmt.Duration(engineTimeout))
 		}
 	}
 }

@@ -154,7 +154,7 @@ func mountResolvConf(host *container.HostConfig, t *driver.Task, basePath string
 
 // gateway returns the host's address in the engine's default network. It is the zero Addr if there is none.
 func (d *Driver) gateway(ctx context.Context) netip.Addr {
-	result, _ := d.engine.NetworkInspect(ctx, defaultNetwork, client.NetworkInspectOptions{})
+	result, _ := d.engine().NetworkInspect(ctx, defaultNetwork, client.NetworkInspectOptions{})
 	for _, pool := range result.Network.IPAM.Config {
 		if pool.Subnet.Addr().Is4() {
 			// An engine on its first run leaves the gateway out. It is then the subnet's first address.

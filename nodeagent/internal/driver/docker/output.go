@@ -143,7 +143,7 @@ func (o *outputCopier) copy(ctx context.Context, follow bool) error {
 	if since := min(stdout.checkpoint.Time, stderr.checkpoint.Time); since != 0 {
 		options.Since = fmt.Sprintf("%d.%09d", since/1e9, since%1e9)
 	}
-	body, err := o.attempt.engine.ContainerLogs(ctx, o.attempt.containerID(), options)
+	body, err := o.attempt.engine().ContainerLogs(ctx, o.attempt.containerID(), options)
 	if err != nil {
 		return err
 	}

@@ -110,7 +110,7 @@ func (d *Driver) ensurePauseImage(ctx context.Context) error {
 		return err
 	}
 	source := client.ImageImportSource{Source: archive, SourceName: "-"}
-	body, err := d.engine.ImageImport(ctx, source, pauseImage, client.ImageImportOptions{})
+	body, err := d.engine().ImageImport(ctx, source, pauseImage, client.ImageImportOptions{})
 	if err != nil {
 		return err
 	}

@@ -16,7 +16,7 @@ import (
 // removeStrays removes those of this node's containers that belong to no live alloc, or to an attempt that is over.
 func (d *Driver) removeStrays(ctx context.Context) error {
 	ours := client.Filters{}.Add("label", dataDirLabel+"="+d.config.DataDir, nodeLabel+"="+d.config.NodeName)
-	list, err := d.engine.ContainerList(ctx, client.ContainerListOptions{All: true, Filters: ours})
+	list, err := d.engine().ContainerList(ctx, client.ContainerListOptions{All: true, Filters: ours})
 	if err != nil {
 		return err
 	}
@@ -25,7 +25,7 @@ func (d *Driver) removeStrays(ctx context.Context) error {
 	for _, c := range list.Items {
 		if d.isStray(c.Labels) {
 			d.config.Log.Debug("removing a stray container", "names", c.Names)
-			errs = append(errs, ensureRemoved(ctx, d.engine, c.ID))
+			errs = append(errs, ensureRemoved(ctx, d.engine(), c.ID))
 		}
 	}
 	return errors.Join(errs...)
