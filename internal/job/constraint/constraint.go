@@ -47,11 +47,16 @@ func Compile(c *pb.Constraint) (Predicate, error) {
 		}, nil
 	}
 
+	matcherFor := newMatcher
+	if c.Attribute == kernelVersion {
+		matcherFor = newKernelMatcher
+	}
+
 	// A plain value is parsed once. A reference differs from node to node.
 	var constant matcher
 	if ReferencedName(c.Value) == "" {
 		var err error
-		constant, err = newMatcher(c.Operator, c.Value)
+		constant, err = matcherFor(c.Operator, c.Value)
 		if err != nil {
 			return func(Node) bool { return false }, err
 		}
@@ -67,7 +72,7 @@ func Compile(c *pb.Constraint) (Predicate, error) {
 		if constant != nil {
 			return constant(left)
 		}
-		matches, err := newMatcher(c.Operator, right)
+		matches, err := matcherFor(c.Operator, right)
 		return err == nil && matches(left)
 	}, nil
 }

@@ -4,23 +4,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-
-	"github.com/miekg/dns"
 )
-
-// HostUpstreams returns the servers in the host's resolv.conf as it is now.
-func HostUpstreams() (servers []netip.AddrPort) {
-	config, err := dns.ClientConfigFromFile("/etc/resolv.conf")
-	if err != nil {
-		return nil
-	}
-	for _, server := range config.Servers {
-		if ip, err := netip.ParseAddr(server); err == nil {
-			servers = append(servers, netip.AddrPortFrom(ip, 53))
-		}
-	}
-	return servers
-}
 
 // isHostAddress reports whether ip is one of this host's own.
 func isHostAddress(ip netip.Addr) bool {

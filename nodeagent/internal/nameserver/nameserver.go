@@ -31,8 +31,8 @@ const (
 type Config struct {
 	// Instances returns the instances of a service. The name is in lower case.
 	Instances func(ctx context.Context, name string) ([]*pb.Instance, error)
-	// Upstreams returns the servers to which other names are forwarded.
-	Upstreams func() []netip.AddrPort
+	// Upstreams returns the servers to which a client's queries for other names are forwarded.
+	Upstreams func(client netip.Addr) []netip.AddrPort
 }
 
 // Server answers on any number of addresses.
@@ -125,8 +125,9 @@ func (s *Server) serve(w dns.ResponseWriter, query *dns.Msg) {
 	ctx, cancel := context.WithTimeout(context.Background(), queryTimeout)
 	defer cancel()
 	network := w.RemoteAddr().Network()
+	client := addressOf(w.RemoteAddr()).Addr()
 	// A server that forwards anyone's queries can be used to flood others.
-	mayForward := isNearby(addressOf(w.RemoteAddr()).Addr())
+	mayForward := isNearby(client)
 	labels, zone := splitZone(query.Question[0].Name)
 	slots := s.clusterSlots
 	if zone == "" {
@@ -141,7 +142,7 @@ func (s *Server) serve(w dns.ResponseWriter, query *dns.Msg) {
 		case zone != "":
 			s.answer(ctx, reply, labels, zone)
 		case mayForward:
-			reply = cmp.Or(s.forward(network, query), reply)
+			reply = cmp.Or(s.forward(network, query, s.Upstreams(client)), reply)
 		default:
 			reply.Rcode = dns.RcodeRefused
 		}
@@ -169,9 +170,9 @@ func fitReply(reply, query *dns.Msg, network string) {
 }
 
 // forward returns the first useful reply of the upstreams, or nil if there is none. It never asks this server itself.
-func (s *Server) forward(network string, query *dns.Msg) *dns.Msg {
+func (s *Server) forward(network string, query *dns.Msg, upstreams []netip.AddrPort) *dns.Msg {
 	client := dns.Client{Net: network, Timeout: queryTimeout}
-	for _, upstream := range s.Upstreams() {
+	for _, upstream := range upstreams {
 		if s.ListensAt(upstream) {
 			continue
 		}

@@ -35,7 +35,7 @@ func fakeInstances(_ context.Context, name string) (list []*pb.Instance, err err
 	return list, err
 }
 
-func listen(t *testing.T, upstreams func() []netip.AddrPort) netip.AddrPort {
+func listen(t *testing.T, upstreams func(netip.Addr) []netip.AddrPort) netip.AddrPort {
 	address, err := freeport.Pair()
 	expect.NoError(t, err)
 	s := New(Config{Instances: fakeInstances, Upstreams: upstreams})
@@ -110,7 +110,7 @@ func TestOtherNamesAreForwardedButNeverToItself(t *testing.T) {
 
 	self := make(chan netip.AddrPort, 1)
 	asked := 0
-	server := listen(t, func() []netip.AddrPort {
+	server := listen(t, func(netip.Addr) []netip.AddrPort {
 		asked++
 		if asked > 1 {
 			t.Error("the server asked itself")

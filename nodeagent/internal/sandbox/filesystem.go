@@ -3,9 +3,7 @@ package sandbox
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -13,15 +11,8 @@ import (
 	"muster/pb"
 )
 
-const (
-	// smallTmpfs are the options of a tmpfs that holds only mount points and links.
-	smallTmpfs = "mode=755,size=64k"
-	// placeholder is the name of a directory that keeps one of the task's directories from being empty.
-	placeholder = ".mounts"
-)
-
-// privateDirs are the top directories in which an isolated task sees nothing of the host's.
-var privateDirs = []string{"alloc", "dev", "local", "proc", "secrets", "tmp"}
+// smallTmpfs are the options of a tmpfs that holds only mount points and links.
+const smallTmpfs = "mode=755,size=64k"
 
 // devices are those of the host's that an isolated task gets.
 var devices = []string{"/dev/full", "/dev/null", "/dev/random", "/dev/tty", "/dev/urandom", "/dev/zero"}
@@ -78,15 +69,13 @@ func isolate(box *pb.Sandbox) error {
 		return err
 	}
 
-	// A mount point cannot be made in one of the host's directories, which are read-only. So where one
-	// is missing, the task's directory of that name is made non-empty, and hostMounts merges the two.
+	host := hostView{taskDir: taskDir}
 	for _, m := range box.Isolation.Mounts {
-		if _, err := os.Stat(m.Target); err != nil {
-			// If this fails, so does the mount.
-			_ = taskDir.MkdirAll(filepath.Join(".", filepath.Dir(m.Target), placeholder), 0o755)
+		if err := host.makeRoomFor(m); err != nil {
+			return err
 		}
 	}
-	host, err := hostMounts(taskDir, "/")
+	hostMounts, err := host.mounts("/")
 	if err != nil {
 		return err
 	}
@@ -95,7 +84,7 @@ func isolate(box *pb.Sandbox) error {
 		return err
 	}
 	return errors.Join(
-		attachAll(host...),
+		attachAll(hostMounts...),
 		mountDev(),
 		attachAll(requested...),
 		mountNew("proc", "/proc", unix.MS_NODEV|unix.MS_NOEXEC, ""),
@@ -108,71 +97,6 @@ func deviceMounts() []*pb.Mount {
 		mounts = append(mounts, &pb.Mount{Source: path, Target: path})
 	}
 	return mounts
-}
-
-// hostMounts returns the mounts that make the entries of the host's directory dir show through the task's directory.
-func hostMounts(taskDir *os.Root, dir string) ([]pendingMount, error) {
-	entries, err := os.ReadDir(dir)
-	if err != nil {
-		return nil, err
-	}
-	var mounts []pendingMount
-	for _, entry := range entries {
-		if dir == "/" && slices.Contains(privateDirs, entry.Name()) {
-			continue
-		}
-		more, err := hostEntryMounts(taskDir, filepath.Join(dir, entry.Name()), entry)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, err
-		}
-		mounts = append(mounts, more...)
-	}
-	return mounts, nil
-}
-
-// hostEntryMounts returns the mounts for the host's entry at path. What the task
-// has at the same path takes precedence, and two directories are merged. An empty
-// file or directory of the task's does not count: it is only a mount point.
-func hostEntryMounts(taskDir *os.Root, path string, entry fs.DirEntry) ([]pendingMount, error) {
-	relative := path[1:]
-	own, err := taskDir.Lstat(relative)
-	switch {
-	case err != nil:
-		if entry.Type() == fs.ModeSymlink {
-			destination, err := os.Readlink(path)
-			if err != nil {
-				return nil, err
-			}
-			return []pendingMount{{target: path, symlink: destination}}, nil
-		}
-	case own.IsDir():
-		if !isEmptyDir(taskDir, relative) {
-			// What is in a directory that is closed to other users must stay out of reach.
-			if !isPublicDir(path) {
-				return nil, nil
-			}
-			return hostMounts(taskDir, path)
-		}
-	case own.Size() > 0 || entry.IsDir(): // A directory cannot be mounted on a file, even an empty one.
-		return nil, nil
-	}
-	return cloneMounts(&pb.Mount{Source: path, Target: path, Readonly: true})
-}
-
-// isPublicDir reports whether path is a directory that every user may list and enter.
-func isPublicDir(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.IsDir() && info.Mode()&0o005 == 0o005
-}
-
-func isEmptyDir(root *os.Root, dir string) bool {
-	f, err := root.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
-	if err != nil {
-		return true
-	}
-	defer f.Close()
-	names, _ := f.Readdirnames(1)
-	return len(names) == 0
 }
 
 // pivotRoot attaches root, makes it the root of this mount namespace, and detaches the old one.
