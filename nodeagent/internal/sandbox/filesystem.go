@@ -70,7 +70,7 @@ func isolate(box *pb.Sandbox) error {
 	}
 
 	host := hostView{taskDir: taskDir}
-	for _, m := range box.Isolation.Mounts {
+	for _, m := range requested {
 		if err := host.makeRoomFor(m); err != nil {
 			return err
 		}

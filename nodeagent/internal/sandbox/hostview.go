@@ -26,22 +26,22 @@ type hostView struct {
 
 // makeRoomFor sees to it that a mount will have a mount point. None can be made in one of the host's
 // directories, which are read-only. So the task's directory of that name is made non-empty, which merges the two.
-func (v *hostView) makeRoomFor(m *pb.Mount) error {
+func (v *hostView) makeRoomFor(m pendingMount) error {
 	// The kernel undoes a mount on a file of the host's when the host replaces that file, as
 	// it does those in /etc. So a file that is mounted there gets a mount point of the task's own.
-	replaces := filepath.Dir(m.Target) == "/etc" && isFile(m.Source)
-	if _, err := os.Stat(m.Target); err == nil && !replaces {
+	replaces := filepath.Dir(m.target) == "/etc" && !m.isDir()
+	if _, err := os.Stat(m.target); err == nil && !replaces {
 		return nil
 	}
 	// If this fails, so does the mount.
-	_ = v.taskDir.MkdirAll(filepath.Join(".", filepath.Dir(m.Target), placeholder), 0o755)
+	_ = v.taskDir.MkdirAll(filepath.Join(".", filepath.Dir(m.target), placeholder), 0o755)
 	if !replaces {
 		return nil
 	}
 
-	v.replaced = append(v.replaced, m.Target)
-	if own, err := v.taskDir.Lstat(m.Target[1:]); err == nil && own.Mode().Type() == fs.ModeSymlink {
-		return v.taskDir.Remove(m.Target[1:]) // it would lead the mount back to a file of the host's
+	v.replaced = append(v.replaced, m.target)
+	if own, err := v.taskDir.Lstat(m.target[1:]); err == nil && own.Mode().Type() == fs.ModeSymlink {
+		return v.taskDir.Remove(m.target[1:]) // it would lead the mount back to a file of the host's
 	}
 	return nil
 }
@@ -116,11 +116,6 @@ func isIdleAutomount(dir string) bool {
 	var filesystem unix.Statfs_t
 	err = unix.Fstatfs(fd, &filesystem)
 	return err == nil && filesystem.Type == unix.AUTOFS_SUPER_MAGIC
-}
-
-func isFile(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.Mode().IsRegular()
 }
 
 // isPublicDir reports whether path is a directory that every user may list and enter.

@@ -86,14 +86,16 @@ func (m pendingMount) makeMountPoint() error {
 	if _, err := os.Stat(m.target); err == nil {
 		return nil
 	}
-	var stat unix.Stat_t
-	if err := unix.Fstat(m.tree, &stat); err != nil {
-		return err
-	}
-	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
+	if m.isDir() {
 		return os.MkdirAll(m.target, 0o755)
 	}
 	return errors.Join(os.MkdirAll(filepath.Dir(m.target), 0o755), unix.Mknod(m.target, unix.S_IFREG|0o644, 0))
+}
+
+func (m pendingMount) isDir() bool {
+	var stat unix.Stat_t
+	err := unix.Fstat(m.tree, &stat)
+	return err == nil && stat.Mode&unix.S_IFMT == unix.S_IFDIR
 }
 
 // mountNew mounts a new filesystem of a kind that needs no device, such as tmpfs.
