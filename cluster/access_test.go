@@ -38,7 +38,7 @@ var methodsByLevel = map[string]string{
 	"viewer": "ListNodes GetNode GetCluster FindNodes",
 	"scoped-operator": "SubmitJob PlanJob StopJob StartJob RestartJob PromoteJob ScaleJob RevertJob TagVersion StopAlloc Exec " +
 		"TriggerJob PauseJob ResumeJob CancelRun PutVariable GetVariable DeleteVariable",
-	"admin":     "ChangeNode RemoveNode CreateToken ListTokens RevokeToken UpdateSettings Backup",
+	"admin":     "ChangeNode RemoveNode CollectGarbage CreateToken ListTokens RevokeToken UpdateSettings Backup",
 	"anonymous": "Join Renew RedeemSignIn",
 	"worker":    "Session SendLogs Attend Dispatcher/Watch AwaitWithdrawal WatchLeader",
 	"member":    "CheckIn Beckon Range RangeStream Watch/Watch MemberList Status HashKV",

@@ -49,6 +49,12 @@
 // In the store a claim and a take-back each compare the other's key, so only one
 // of them commits.
 //
+// # Pulls
+//
+// Before a rollout stops an alloc, the reconciler notes that a node is to pull the images
+// of the next one. A session sends those pulls as it does the set, as differences (pulls.go), and
+// notes the node's answers. Nothing is stored or acknowledged: each session asks for them all again.
+//
 // # Liveness
 //
 // Any message shows that a node is alive, and heartbeats write nothing. A node
@@ -62,7 +68,7 @@
 //
 // # Reverse streams
 //
-// The leader does not dial a node for logs, usage or exec. It sends a request on
+// The leader does not dial a node for logs, usage, exec or gc. It sends a request on
 // the session, and the node opens a stream to answer it (reversestream.go). So
 // these work wherever the node can reach the leader.
 //

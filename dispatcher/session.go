@@ -130,6 +130,8 @@ func (s *session) receiveLoop() error {
 		switch m := message.Message.(type) {
 		case *pb.AgentMessage_Heartbeat:
 			s.handleHeartbeat(m.Heartbeat)
+		case *pb.AgentMessage_PullStatus:
+			s.d.store.Note(store.NotePullStatus(s.state.node, m.PullStatus))
 		case *pb.AgentMessage_Report, *pb.AgentMessage_Condition, *pb.AgentMessage_Goodbye:
 			select {
 			case s.toCommit <- message:
@@ -211,18 +213,28 @@ func (s *session) sendLoop(timeout time.Duration) error {
 	}
 }
 
-// sendUpdates sends what the node lacks of its set, and returns how long to
+// sendUpdates sends what the node lacks of its set and its pulls, and returns how long to
 // wait before sending more.
 func (s *session) sendUpdates() (delay time.Duration, err error) {
 	throttle.Yield()
 	var updates []*pb.SetUpdate
-	s.d.store.View(func(state *store.State) { updates = s.d.tracker.nextUpdates(s.state, state, time.Now()) })
+	var pulls []*pb.LeaderMessage
+	s.d.store.View(func(state *store.State) {
+		updates = s.d.tracker.nextUpdates(s.state, state, time.Now())
+		pulls = s.state.pulls.advance(state, s.state.node)
+	})
 
 	for _, update := range updates {
 		if err := s.stream.Send(&pb.LeaderMessage{Message: &pb.LeaderMessage_Update{Update: update}}); err != nil {
 			return 0, err
 		}
 		delay = s.d.limiter.record(time.Now())
+	}
+	// A pull ends after the node has the alloc that it was for, so something needs the images all along.
+	for _, message := range pulls {
+		if err := s.stream.Send(message); err != nil {
+			return 0, err
+		}
 	}
 	return delay, nil
 }

@@ -46,6 +46,7 @@ type sessionState struct {
 	end        func(cause error) // ends the session, and does not block
 	setChanged chan struct{}     // receives when the node's set may have changed
 	sent       sentSet           // owned by the one goroutine that calls nextUpdates
+	pulls      sentPulls         // likewise
 
 	// These are guarded by nodeTracker.mu.
 	established bool     // the node has acknowledged a full set
@@ -71,7 +72,7 @@ func newNodeTracker(self string, now time.Time, log *slog.Logger) *nodeTracker {
 }
 
 func newSessionState(state *store.State, node string, hello *pb.Hello, end func(error)) *sessionState {
-	s := &sessionState{node: node, end: end, setChanged: make(chan struct{}, 1)}
+	s := &sessionState{node: node, end: end, setChanged: make(chan struct{}, 1), pulls: sentPulls{}}
 	for _, id := range hello.Kept {
 		if state.Alloc(id) == nil {
 			s.forget = append(s.forget, id)
@@ -206,7 +207,7 @@ func (t *nodeTracker) nextUpdates(s *sessionState, state *store.State, now time.
 	return updates
 }
 
-// applyDelta wakes the session of each node whose set may have changed, and
+// applyDelta wakes the session of each node whose set or pulls may have changed, and
 // ends that of each node that has been removed.
 func (t *nodeTracker) applyDelta(state *store.State, delta *store.Delta, now time.Time) {
 	t.mu.Lock()
@@ -220,6 +221,12 @@ func (t *nodeTracker) applyDelta(state *store.State, delta *store.Delta, now tim
 		case stored == nil:
 			node.session.end(errRemoved)
 		case len(stored.Record.Orphans) > 0: // One of them may have been told to stop.
+			loop.Notify(node.session.setChanged)
+		}
+	}
+
+	for name := range delta.PullNodes {
+		if node := t.nodes[name]; node != nil && node.session != nil {
 			loop.Notify(node.session.setChanged)
 		}
 	}

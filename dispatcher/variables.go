@@ -11,19 +11,19 @@ import (
 
 // answerVariables answers a node's query for one variable, or for a list of
 // them. It is the only way by which a secret leaves for a node, and it checks
-// again for each answer that the node runs an alloc which may read it.
+// again for each answer that the node runs an alloc which may read it, or pulls for one.
 func (d *Dispatcher) answerVariables(state *store.State, node string, query discovery.Query) *pb.Answer {
-	a := state.Alloc(query.Alloc)
-	if a == nil || a.Placed.Node != node || a.Ended() {
+	job, ok := readerOn(state, node, query.Alloc)
+	if !ok {
 		return &pb.Answer{Refusal: "the leader sends no variables for an alloc that it does not have as live on this node"}
 	}
 	if query.Kind == pb.Query_variables {
-		return &pb.Answer{Variables: listVariables(state, query.Name, a.Job.Key)}
+		return &pb.Answer{Variables: listVariables(state, query.Name, job)}
 	}
 
 	// A variable that the job may not read looks like one that does not exist.
 	v := state.Variable(store.VariableKey{Namespace: query.Namespace, Path: query.Name})
-	if v == nil || !v.ReadableBy(a.Job.Key) {
+	if v == nil || !v.ReadableBy(job) {
 		return &pb.Answer{}
 	}
 	items, err := d.secretKey.Open(v.Key.String(), v.Sealed)
@@ -31,6 +31,19 @@ func (d *Dispatcher) answerVariables(state *store.State, node string, query disc
 		return &pb.Answer{Refusal: err.Error()}
 	}
 	return &pb.Answer{Variables: []*pb.OpenVariable{{Path: v.Key.Path, Items: items, Time: v.Time}}}
+}
+
+// readerOn returns the job for which a node reads variables, given the id of one of its live allocs
+// or of its pulls. A pull needs them for the password of a registry.
+func readerOn(state *store.State, node, id string) (store.JobKey, bool) {
+	if pull := state.PullsOn(node)[id]; pull != nil {
+		return pull.Job, true
+	}
+	a := state.Alloc(id)
+	if a == nil || a.Placed.Node != node || a.Ended() {
+		return store.JobKey{}, false
+	}
+	return a.Job.Key, true
 }
 
 // listVariables returns the variables under a prefix that a job may read, in

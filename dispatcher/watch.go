@@ -57,7 +57,7 @@ func (w *watchStream) receiveLoop() error {
 	}
 }
 
-// subscribe adds a node's queries. One that names an alloc is for variables in that alloc's namespace.
+// subscribe adds a node's queries. One that names an alloc or a pull is for variables in the namespace of its job.
 func (w *watchStream) subscribe(add map[uint64]*pb.Query) error {
 	if len(add) == 0 {
 		return nil
@@ -68,6 +68,8 @@ func (w *watchStream) subscribe(add map[uint64]*pb.Query) error {
 		w.d.store.View(func(state *store.State) {
 			if a := state.Alloc(q.Alloc); a != nil {
 				topic.Namespace = a.Job.Key.Namespace
+			} else if pull := state.PullsOn(w.caller.Node)[q.Alloc]; pull != nil {
+				topic.Namespace = pull.Job.Namespace
 			}
 		})
 		queries[id] = discovery.Query{Topic: topic, Alloc: q.Alloc}

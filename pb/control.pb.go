@@ -97,6 +97,8 @@ const (
 	Waiting_restart_held Waiting_Kind = 6
 	// No second copy may start before that of a purged job has stopped.
 	Waiting_old_copy_stopping Waiting_Kind = 7
+	// The slots have allocs, which run on until the images of the next ones have been pulled.
+	Waiting_pulling Waiting_Kind = 8
 )
 
 // Enum value maps for Waiting_Kind.
@@ -110,6 +112,7 @@ var (
 		5: "node_silent",
 		6: "restart_held",
 		7: "old_copy_stopping",
+		8: "pulling",
 	}
 	Waiting_Kind_value = map[string]int32{
 		"no_kind":            0,
@@ -120,6 +123,7 @@ var (
 		"node_silent":        5,
 		"restart_held":       6,
 		"old_copy_stopping":  7,
+		"pulling":            8,
 	}
 )
 
@@ -4170,6 +4174,246 @@ func (x *RemoveNodeRequest) GetRequestId() string {
 	return ""
 }
 
+type CollectGarbageRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty for every node.
+	Node          string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CollectGarbageRequest) Reset() {
+	*x = CollectGarbageRequest{}
+	mi := &file_pb_control_proto_msgTypes[51]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CollectGarbageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CollectGarbageRequest) ProtoMessage() {}
+
+func (x *CollectGarbageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_control_proto_msgTypes[51]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CollectGarbageRequest.ProtoReflect.Descriptor instead.
+func (*CollectGarbageRequest) Descriptor() ([]byte, []int) {
+	return file_pb_control_proto_rawDescGZIP(), []int{51}
+}
+
+func (x *CollectGarbageRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+type CollectGarbageResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each node, in order of name.
+	Nodes         []*Reclaimed `protobuf:"bytes,1,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CollectGarbageResponse) Reset() {
+	*x = CollectGarbageResponse{}
+	mi := &file_pb_control_proto_msgTypes[52]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CollectGarbageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CollectGarbageResponse) ProtoMessage() {}
+
+func (x *CollectGarbageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_control_proto_msgTypes[52]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CollectGarbageResponse.ProtoReflect.Descriptor instead.
+func (*CollectGarbageResponse) Descriptor() ([]byte, []int) {
+	return file_pb_control_proto_rawDescGZIP(), []int{52}
+}
+
+func (x *CollectGarbageResponse) GetNodes() []*Reclaimed {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+// Reclaimed is what one node has freed.
+type Reclaimed struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// Why the node may have more to free. It is empty if the node has done all that it can.
+	Error string `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	// The images that were removed, and the sum of their sizes.
+	Images     uint32 `protobuf:"varint,3,opt,name=images,proto3" json:"images,omitempty"`
+	ImageBytes uint64 `protobuf:"varint,4,opt,name=image_bytes,json=imageBytes,proto3" json:"image_bytes,omitempty"`
+	// At most 100 of them, and 1,000 in one answer.
+	RemovedImages []*RemovedImage `protobuf:"bytes,5,rep,name=removed_images,json=removedImages,proto3" json:"removed_images,omitempty"`
+	// The ended allocs whose files were removed, and the disk space that those took.
+	Allocs        uint32 `protobuf:"varint,6,opt,name=allocs,proto3" json:"allocs,omitempty"`
+	AllocBytes    uint64 `protobuf:"varint,7,opt,name=alloc_bytes,json=allocBytes,proto3" json:"alloc_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reclaimed) Reset() {
+	*x = Reclaimed{}
+	mi := &file_pb_control_proto_msgTypes[53]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reclaimed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reclaimed) ProtoMessage() {}
+
+func (x *Reclaimed) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_control_proto_msgTypes[53]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reclaimed.ProtoReflect.Descriptor instead.
+func (*Reclaimed) Descriptor() ([]byte, []int) {
+	return file_pb_control_proto_rawDescGZIP(), []int{53}
+}
+
+func (x *Reclaimed) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Reclaimed) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+func (x *Reclaimed) GetImages() uint32 {
+	if x != nil {
+		return x.Images
+	}
+	return 0
+}
+
+func (x *Reclaimed) GetImageBytes() uint64 {
+	if x != nil {
+		return x.ImageBytes
+	}
+	return 0
+}
+
+func (x *Reclaimed) GetRemovedImages() []*RemovedImage {
+	if x != nil {
+		return x.RemovedImages
+	}
+	return nil
+}
+
+func (x *Reclaimed) GetAllocs() uint32 {
+	if x != nil {
+		return x.Allocs
+	}
+	return 0
+}
+
+func (x *Reclaimed) GetAllocBytes() uint64 {
+	if x != nil {
+		return x.AllocBytes
+	}
+	return 0
+}
+
+type RemovedImage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// As the engine gives it, which counts the layers that other images share.
+	Bytes         uint64 `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemovedImage) Reset() {
+	*x = RemovedImage{}
+	mi := &file_pb_control_proto_msgTypes[54]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemovedImage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemovedImage) ProtoMessage() {}
+
+func (x *RemovedImage) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_control_proto_msgTypes[54]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemovedImage.ProtoReflect.Descriptor instead.
+func (*RemovedImage) Descriptor() ([]byte, []int) {
+	return file_pb_control_proto_rawDescGZIP(), []int{54}
+}
+
+func (x *RemovedImage) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RemovedImage) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
 type RemoveNodeResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Warnings      []string               `protobuf:"bytes,1,rep,name=warnings,proto3" json:"warnings,omitempty"`
@@ -4179,7 +4423,7 @@ type RemoveNodeResponse struct {
 
 func (x *RemoveNodeResponse) Reset() {
 	*x = RemoveNodeResponse{}
-	mi := &file_pb_control_proto_msgTypes[51]
+	mi := &file_pb_control_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4191,7 +4435,7 @@ func (x *RemoveNodeResponse) String() string {
 func (*RemoveNodeResponse) ProtoMessage() {}
 
 func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[51]
+	mi := &file_pb_control_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4204,7 +4448,7 @@ func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeResponse.ProtoReflect.Descriptor instead.
 func (*RemoveNodeResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{51}
+	return file_pb_control_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *RemoveNodeResponse) GetWarnings() []string {
@@ -4226,7 +4470,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_pb_control_proto_msgTypes[52]
+	mi := &file_pb_control_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4238,7 +4482,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[52]
+	mi := &file_pb_control_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4251,7 +4495,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{52}
+	return file_pb_control_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *ListNodesRequest) GetPageSize() uint32 {
@@ -4279,7 +4523,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_pb_control_proto_msgTypes[53]
+	mi := &file_pb_control_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4291,7 +4535,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[53]
+	mi := &file_pb_control_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4304,7 +4548,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{53}
+	return file_pb_control_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -4331,7 +4575,7 @@ type GetNodeRequest struct {
 
 func (x *GetNodeRequest) Reset() {
 	*x = GetNodeRequest{}
-	mi := &file_pb_control_proto_msgTypes[54]
+	mi := &file_pb_control_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4343,7 +4587,7 @@ func (x *GetNodeRequest) String() string {
 func (*GetNodeRequest) ProtoMessage() {}
 
 func (x *GetNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[54]
+	mi := &file_pb_control_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4356,7 +4600,7 @@ func (x *GetNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetNodeRequest.ProtoReflect.Descriptor instead.
 func (*GetNodeRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{54}
+	return file_pb_control_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *GetNodeRequest) GetName() string {
@@ -4378,7 +4622,7 @@ type NodeStatus struct {
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_pb_control_proto_msgTypes[55]
+	mi := &file_pb_control_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4390,7 +4634,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[55]
+	mi := &file_pb_control_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4403,7 +4647,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{55}
+	return file_pb_control_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *NodeStatus) GetNode() *Node {
@@ -4441,7 +4685,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_pb_control_proto_msgTypes[56]
+	mi := &file_pb_control_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4453,7 +4697,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[56]
+	mi := &file_pb_control_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4466,7 +4710,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{56}
+	return file_pb_control_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *CreateTokenRequest) GetRole() TokenRecord_Role {
@@ -4516,7 +4760,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_pb_control_proto_msgTypes[57]
+	mi := &file_pb_control_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4528,7 +4772,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[57]
+	mi := &file_pb_control_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4541,7 +4785,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{57}
+	return file_pb_control_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *CreateTokenResponse) GetToken() string {
@@ -4587,7 +4831,7 @@ type TokenInfo struct {
 
 func (x *TokenInfo) Reset() {
 	*x = TokenInfo{}
-	mi := &file_pb_control_proto_msgTypes[58]
+	mi := &file_pb_control_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4599,7 +4843,7 @@ func (x *TokenInfo) String() string {
 func (*TokenInfo) ProtoMessage() {}
 
 func (x *TokenInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[58]
+	mi := &file_pb_control_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4612,7 +4856,7 @@ func (x *TokenInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenInfo.ProtoReflect.Descriptor instead.
 func (*TokenInfo) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{58}
+	return file_pb_control_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *TokenInfo) GetId() string {
@@ -4676,7 +4920,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_pb_control_proto_msgTypes[59]
+	mi := &file_pb_control_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4688,7 +4932,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[59]
+	mi := &file_pb_control_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4701,7 +4945,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{59}
+	return file_pb_control_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *ListTokensRequest) GetPageSize() uint32 {
@@ -4729,7 +4973,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_pb_control_proto_msgTypes[60]
+	mi := &file_pb_control_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4741,7 +4985,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[60]
+	mi := &file_pb_control_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4754,7 +4998,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{60}
+	return file_pb_control_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *ListTokensResponse) GetTokens() []*TokenInfo {
@@ -4783,7 +5027,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_pb_control_proto_msgTypes[61]
+	mi := &file_pb_control_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4795,7 +5039,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[61]
+	mi := &file_pb_control_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4808,7 +5052,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{61}
+	return file_pb_control_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *RevokeTokenRequest) GetToken() string {
@@ -4838,7 +5082,7 @@ type VariableRef struct {
 
 func (x *VariableRef) Reset() {
 	*x = VariableRef{}
-	mi := &file_pb_control_proto_msgTypes[62]
+	mi := &file_pb_control_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4850,7 +5094,7 @@ func (x *VariableRef) String() string {
 func (*VariableRef) ProtoMessage() {}
 
 func (x *VariableRef) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[62]
+	mi := &file_pb_control_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4863,7 +5107,7 @@ func (x *VariableRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VariableRef.ProtoReflect.Descriptor instead.
 func (*VariableRef) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{62}
+	return file_pb_control_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *VariableRef) GetNamespace() string {
@@ -4901,7 +5145,7 @@ type Variable struct {
 
 func (x *Variable) Reset() {
 	*x = Variable{}
-	mi := &file_pb_control_proto_msgTypes[63]
+	mi := &file_pb_control_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4913,7 +5157,7 @@ func (x *Variable) String() string {
 func (*Variable) ProtoMessage() {}
 
 func (x *Variable) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[63]
+	mi := &file_pb_control_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4926,7 +5170,7 @@ func (x *Variable) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Variable.ProtoReflect.Descriptor instead.
 func (*Variable) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{63}
+	return file_pb_control_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *Variable) GetNamespace() string {
@@ -4987,7 +5231,7 @@ type PutVariableRequest struct {
 
 func (x *PutVariableRequest) Reset() {
 	*x = PutVariableRequest{}
-	mi := &file_pb_control_proto_msgTypes[64]
+	mi := &file_pb_control_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4999,7 +5243,7 @@ func (x *PutVariableRequest) String() string {
 func (*PutVariableRequest) ProtoMessage() {}
 
 func (x *PutVariableRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[64]
+	mi := &file_pb_control_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5012,7 +5256,7 @@ func (x *PutVariableRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutVariableRequest.ProtoReflect.Descriptor instead.
 func (*PutVariableRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{64}
+	return file_pb_control_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *PutVariableRequest) GetVariable() *VariableRef {
@@ -5059,7 +5303,7 @@ type Readers struct {
 
 func (x *Readers) Reset() {
 	*x = Readers{}
-	mi := &file_pb_control_proto_msgTypes[65]
+	mi := &file_pb_control_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5071,7 +5315,7 @@ func (x *Readers) String() string {
 func (*Readers) ProtoMessage() {}
 
 func (x *Readers) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[65]
+	mi := &file_pb_control_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5084,7 +5328,7 @@ func (x *Readers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Readers.ProtoReflect.Descriptor instead.
 func (*Readers) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{65}
+	return file_pb_control_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *Readers) GetJobs() []string {
@@ -5110,7 +5354,7 @@ type ListVariablesRequest struct {
 
 func (x *ListVariablesRequest) Reset() {
 	*x = ListVariablesRequest{}
-	mi := &file_pb_control_proto_msgTypes[66]
+	mi := &file_pb_control_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5122,7 +5366,7 @@ func (x *ListVariablesRequest) String() string {
 func (*ListVariablesRequest) ProtoMessage() {}
 
 func (x *ListVariablesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[66]
+	mi := &file_pb_control_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5135,7 +5379,7 @@ func (x *ListVariablesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVariablesRequest.ProtoReflect.Descriptor instead.
 func (*ListVariablesRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{66}
+	return file_pb_control_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *ListVariablesRequest) GetNamespace() string {
@@ -5177,7 +5421,7 @@ type ListVariablesResponse struct {
 
 func (x *ListVariablesResponse) Reset() {
 	*x = ListVariablesResponse{}
-	mi := &file_pb_control_proto_msgTypes[67]
+	mi := &file_pb_control_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5189,7 +5433,7 @@ func (x *ListVariablesResponse) String() string {
 func (*ListVariablesResponse) ProtoMessage() {}
 
 func (x *ListVariablesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[67]
+	mi := &file_pb_control_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5202,7 +5446,7 @@ func (x *ListVariablesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVariablesResponse.ProtoReflect.Descriptor instead.
 func (*ListVariablesResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{67}
+	return file_pb_control_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *ListVariablesResponse) GetVariables() []*Variable {
@@ -5227,7 +5471,7 @@ type DeleteVariableResponse struct {
 
 func (x *DeleteVariableResponse) Reset() {
 	*x = DeleteVariableResponse{}
-	mi := &file_pb_control_proto_msgTypes[68]
+	mi := &file_pb_control_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5239,7 +5483,7 @@ func (x *DeleteVariableResponse) String() string {
 func (*DeleteVariableResponse) ProtoMessage() {}
 
 func (x *DeleteVariableResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[68]
+	mi := &file_pb_control_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5252,7 +5496,7 @@ func (x *DeleteVariableResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteVariableResponse.ProtoReflect.Descriptor instead.
 func (*DeleteVariableResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{68}
+	return file_pb_control_proto_rawDescGZIP(), []int{72}
 }
 
 type GetClusterRequest struct {
@@ -5263,7 +5507,7 @@ type GetClusterRequest struct {
 
 func (x *GetClusterRequest) Reset() {
 	*x = GetClusterRequest{}
-	mi := &file_pb_control_proto_msgTypes[69]
+	mi := &file_pb_control_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5275,7 +5519,7 @@ func (x *GetClusterRequest) String() string {
 func (*GetClusterRequest) ProtoMessage() {}
 
 func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[69]
+	mi := &file_pb_control_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5288,7 +5532,7 @@ func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterRequest.ProtoReflect.Descriptor instead.
 func (*GetClusterRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{69}
+	return file_pb_control_proto_rawDescGZIP(), []int{73}
 }
 
 type ClusterStatus struct {
@@ -5313,7 +5557,7 @@ type ClusterStatus struct {
 
 func (x *ClusterStatus) Reset() {
 	*x = ClusterStatus{}
-	mi := &file_pb_control_proto_msgTypes[70]
+	mi := &file_pb_control_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5325,7 +5569,7 @@ func (x *ClusterStatus) String() string {
 func (*ClusterStatus) ProtoMessage() {}
 
 func (x *ClusterStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[70]
+	mi := &file_pb_control_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5338,7 +5582,7 @@ func (x *ClusterStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterStatus.ProtoReflect.Descriptor instead.
 func (*ClusterStatus) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{70}
+	return file_pb_control_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *ClusterStatus) GetId() string {
@@ -5438,7 +5682,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_pb_control_proto_msgTypes[71]
+	mi := &file_pb_control_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5450,7 +5694,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[71]
+	mi := &file_pb_control_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5463,7 +5707,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{71}
+	return file_pb_control_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *Member) GetName() string {
@@ -5541,7 +5785,7 @@ type Warning struct {
 
 func (x *Warning) Reset() {
 	*x = Warning{}
-	mi := &file_pb_control_proto_msgTypes[72]
+	mi := &file_pb_control_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5553,7 +5797,7 @@ func (x *Warning) String() string {
 func (*Warning) ProtoMessage() {}
 
 func (x *Warning) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[72]
+	mi := &file_pb_control_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5566,7 +5810,7 @@ func (x *Warning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warning.ProtoReflect.Descriptor instead.
 func (*Warning) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{72}
+	return file_pb_control_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *Warning) GetProblem() string {
@@ -5598,7 +5842,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_pb_control_proto_msgTypes[73]
+	mi := &file_pb_control_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5610,7 +5854,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[73]
+	mi := &file_pb_control_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5623,7 +5867,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{73}
+	return file_pb_control_proto_rawDescGZIP(), []int{77}
 }
 
 type BackupChunk struct {
@@ -5638,7 +5882,7 @@ type BackupChunk struct {
 
 func (x *BackupChunk) Reset() {
 	*x = BackupChunk{}
-	mi := &file_pb_control_proto_msgTypes[74]
+	mi := &file_pb_control_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5650,7 +5894,7 @@ func (x *BackupChunk) String() string {
 func (*BackupChunk) ProtoMessage() {}
 
 func (x *BackupChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[74]
+	mi := &file_pb_control_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5663,7 +5907,7 @@ func (x *BackupChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupChunk.ProtoReflect.Descriptor instead.
 func (*BackupChunk) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{74}
+	return file_pb_control_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *BackupChunk) GetCredentials() *Credentials {
@@ -5698,7 +5942,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_pb_control_proto_msgTypes[75]
+	mi := &file_pb_control_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5710,7 +5954,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[75]
+	mi := &file_pb_control_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5723,7 +5967,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{75}
+	return file_pb_control_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *Entry) GetKey() string {
@@ -5854,7 +6098,7 @@ const file_pb_control_proto_rawDesc = "" +
 	"\x04stop\x10\x02\x12\v\n" +
 	"\areplace\x10\x03\x12\f\n" +
 	"\bin_place\x10\x04\x12\v\n" +
-	"\apreempt\x10\x05\"\xda\x03\n" +
+	"\apreempt\x10\x05\"\xe7\x03\n" +
 	"\aWaiting\x12+\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x17.muster.v1.Waiting.KindR\x04kind\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x14\n" +
@@ -5864,7 +6108,7 @@ const file_pb_control_proto_rawDesc = "" +
 	"\tobstacles\x18\x06 \x03(\v2\x13.muster.v1.ObstacleR\tobstacles\x12\x1a\n" +
 	"\bunsuited\x18\a \x01(\bR\bunsuited\x12\x10\n" +
 	"\x03run\x18\b \x01(\tR\x03run\x12&\n" +
-	"\fkept_version\x18\t \x01(\rH\x00R\vkeptVersion\x88\x01\x01\"\x8c\x01\n" +
+	"\fkept_version\x18\t \x01(\rH\x00R\vkeptVersion\x88\x01\x01\"\x99\x01\n" +
 	"\x04Kind\x12\v\n" +
 	"\ano_kind\x10\x00\x12\v\n" +
 	"\ano_room\x10\x01\x12\v\n" +
@@ -5873,7 +6117,8 @@ const file_pb_control_proto_rawDesc = "" +
 	"\x12no_room_to_replace\x10\x04\x12\x0f\n" +
 	"\vnode_silent\x10\x05\x12\x10\n" +
 	"\frestart_held\x10\x06\x12\x15\n" +
-	"\x11old_copy_stopping\x10\aB\x0f\n" +
+	"\x11old_copy_stopping\x10\a\x12\v\n" +
+	"\apulling\x10\bB\x0f\n" +
 	"\r_kept_version\"8\n" +
 	"\bObstacle\x12\x14\n" +
 	"\x05nodes\x18\x01 \x01(\rR\x05nodes\x12\x16\n" +
@@ -6121,7 +6366,24 @@ const file_pb_control_proto_rawDesc = "" +
 	"\x05force\x18\x02 \x01(\bR\x05force\x12!\n" +
 	"\fabandon_data\x18\x03 \x01(\bR\vabandonData\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x04 \x01(\tR\trequestId\"0\n" +
+	"request_id\x18\x04 \x01(\tR\trequestId\"+\n" +
+	"\x15CollectGarbageRequest\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\"D\n" +
+	"\x16CollectGarbageResponse\x12*\n" +
+	"\x05nodes\x18\x01 \x03(\v2\x14.muster.v1.ReclaimedR\x05nodes\"\xe7\x01\n" +
+	"\tReclaimed\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
+	"\x05error\x18\x02 \x01(\tR\x05error\x12\x16\n" +
+	"\x06images\x18\x03 \x01(\rR\x06images\x12\x1f\n" +
+	"\vimage_bytes\x18\x04 \x01(\x04R\n" +
+	"imageBytes\x12>\n" +
+	"\x0eremoved_images\x18\x05 \x03(\v2\x17.muster.v1.RemovedImageR\rremovedImages\x12\x16\n" +
+	"\x06allocs\x18\x06 \x01(\rR\x06allocs\x12\x1f\n" +
+	"\valloc_bytes\x18\a \x01(\x04R\n" +
+	"allocBytes\"8\n" +
+	"\fRemovedImage\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\x04R\x05bytes\"0\n" +
 	"\x12RemoveNodeResponse\x12\x1a\n" +
 	"\bwarnings\x18\x01 \x03(\tR\bwarnings\"N\n" +
 	"\x10ListNodesRequest\x12\x1b\n" +
@@ -6246,7 +6508,7 @@ const file_pb_control_proto_rawDesc = "" +
 	"\amembers\x18\x03 \x03(\tR\amembers\"/\n" +
 	"\x05Entry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value2\xa8\x16\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value2\xff\x16\n" +
 	"\aControl\x12>\n" +
 	"\tSubmitJob\x12\x1b.muster.v1.SubmitJobRequest\x1a\x14.muster.v1.JobChange\x12@\n" +
 	"\aPlanJob\x12\x19.muster.v1.PlanJobRequest\x1a\x1a.muster.v1.PlanJobResponse\x12:\n" +
@@ -6291,7 +6553,8 @@ const file_pb_control_proto_rawDesc = "" +
 	"\n" +
 	"ChangeNode\x12\x1c.muster.v1.ChangeNodeRequest\x1a\x15.muster.v1.NodeStatus\x12I\n" +
 	"\n" +
-	"RemoveNode\x12\x1c.muster.v1.RemoveNodeRequest\x1a\x1d.muster.v1.RemoveNodeResponse\x12A\n" +
+	"RemoveNode\x12\x1c.muster.v1.RemoveNodeRequest\x1a\x1d.muster.v1.RemoveNodeResponse\x12U\n" +
+	"\x0eCollectGarbage\x12 .muster.v1.CollectGarbageRequest\x1a!.muster.v1.CollectGarbageResponse\x12A\n" +
 	"\vPutVariable\x12\x1d.muster.v1.PutVariableRequest\x1a\x13.muster.v1.Variable\x12:\n" +
 	"\vGetVariable\x12\x16.muster.v1.VariableRef\x1a\x13.muster.v1.Variable\x12R\n" +
 	"\rListVariables\x12\x1f.muster.v1.ListVariablesRequest\x1a .muster.v1.ListVariablesResponse\x12K\n" +
@@ -6318,7 +6581,7 @@ func file_pb_control_proto_rawDescGZIP() []byte {
 }
 
 var file_pb_control_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_pb_control_proto_msgTypes = make([]protoimpl.MessageInfo, 81)
+var file_pb_control_proto_msgTypes = make([]protoimpl.MessageInfo, 85)
 var file_pb_control_proto_goTypes = []any{
 	(Step_Action)(0),               // 0: muster.v1.Step.Action
 	(Waiting_Kind)(0),              // 1: muster.v1.Waiting.Kind
@@ -6377,124 +6640,128 @@ var file_pb_control_proto_goTypes = []any{
 	(*Node)(nil),                   // 54: muster.v1.Node
 	(*ChangeNodeRequest)(nil),      // 55: muster.v1.ChangeNodeRequest
 	(*RemoveNodeRequest)(nil),      // 56: muster.v1.RemoveNodeRequest
-	(*RemoveNodeResponse)(nil),     // 57: muster.v1.RemoveNodeResponse
-	(*ListNodesRequest)(nil),       // 58: muster.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),      // 59: muster.v1.ListNodesResponse
-	(*GetNodeRequest)(nil),         // 60: muster.v1.GetNodeRequest
-	(*NodeStatus)(nil),             // 61: muster.v1.NodeStatus
-	(*CreateTokenRequest)(nil),     // 62: muster.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),    // 63: muster.v1.CreateTokenResponse
-	(*TokenInfo)(nil),              // 64: muster.v1.TokenInfo
-	(*ListTokensRequest)(nil),      // 65: muster.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),     // 66: muster.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),     // 67: muster.v1.RevokeTokenRequest
-	(*VariableRef)(nil),            // 68: muster.v1.VariableRef
-	(*Variable)(nil),               // 69: muster.v1.Variable
-	(*PutVariableRequest)(nil),     // 70: muster.v1.PutVariableRequest
-	(*Readers)(nil),                // 71: muster.v1.Readers
-	(*ListVariablesRequest)(nil),   // 72: muster.v1.ListVariablesRequest
-	(*ListVariablesResponse)(nil),  // 73: muster.v1.ListVariablesResponse
-	(*DeleteVariableResponse)(nil), // 74: muster.v1.DeleteVariableResponse
-	(*GetClusterRequest)(nil),      // 75: muster.v1.GetClusterRequest
-	(*ClusterStatus)(nil),          // 76: muster.v1.ClusterStatus
-	(*Member)(nil),                 // 77: muster.v1.Member
-	(*Warning)(nil),                // 78: muster.v1.Warning
-	(*BackupRequest)(nil),          // 79: muster.v1.BackupRequest
-	(*BackupChunk)(nil),            // 80: muster.v1.BackupChunk
-	(*Entry)(nil),                  // 81: muster.v1.Entry
-	nil,                            // 82: muster.v1.TriggerJobRequest.MetaEntry
-	nil,                            // 83: muster.v1.PlanJobResponse.UpdatesEntry
-	nil,                            // 84: muster.v1.Alloc.PortsEntry
-	nil,                            // 85: muster.v1.Variable.ItemsEntry
-	nil,                            // 86: muster.v1.PutVariableRequest.ItemsEntry
-	(*Source)(nil),                 // 87: muster.v1.Source
-	(*Receipt)(nil),                // 88: muster.v1.Receipt
-	(*Run)(nil),                    // 89: muster.v1.Run
-	(Receipt_Effect)(0),            // 90: muster.v1.Receipt.Effect
-	(*timestamppb.Timestamp)(nil),  // 91: google.protobuf.Timestamp
-	(JobSpec_Type)(0),              // 92: muster.v1.JobSpec.Type
-	(Status_Health)(0),             // 93: muster.v1.Status.Health
-	(*TaskStatus)(nil),             // 94: muster.v1.TaskStatus
-	(*CheckStatus)(nil),            // 95: muster.v1.CheckStatus
-	(*Deployment)(nil),             // 96: muster.v1.Deployment
-	(*Transition)(nil),             // 97: muster.v1.Transition
-	(*Version)(nil),                // 98: muster.v1.Version
-	(*Resources)(nil),              // 99: muster.v1.Resources
-	(*Service)(nil),                // 100: muster.v1.Service
-	(Event_Kind)(0),                // 101: muster.v1.Event.Kind
-	(NodeRecord_State)(0),          // 102: muster.v1.NodeRecord.State
-	(NodeRecord_Role)(0),           // 103: muster.v1.NodeRecord.Role
-	(*NodeInfo)(nil),               // 104: muster.v1.NodeInfo
-	(*Drain)(nil),                  // 105: muster.v1.Drain
-	(*Orphan)(nil),                 // 106: muster.v1.Orphan
-	(*durationpb.Duration)(nil),    // 107: google.protobuf.Duration
-	(TokenRecord_Role)(0),          // 108: muster.v1.TokenRecord.Role
-	(*Settings)(nil),               // 109: muster.v1.Settings
-	(*Credentials)(nil),            // 110: muster.v1.Credentials
-	(*Update)(nil),                 // 111: muster.v1.Update
-	(*ListServicesRequest)(nil),    // 112: muster.v1.ListServicesRequest
-	(*GetServiceRequest)(nil),      // 113: muster.v1.GetServiceRequest
-	(*WatchServicesRequest)(nil),   // 114: muster.v1.WatchServicesRequest
-	(*ListServicesResponse)(nil),   // 115: muster.v1.ListServicesResponse
-	(*GetServiceResponse)(nil),     // 116: muster.v1.GetServiceResponse
-	(*ServicesChanged)(nil),        // 117: muster.v1.ServicesChanged
+	(*CollectGarbageRequest)(nil),  // 57: muster.v1.CollectGarbageRequest
+	(*CollectGarbageResponse)(nil), // 58: muster.v1.CollectGarbageResponse
+	(*Reclaimed)(nil),              // 59: muster.v1.Reclaimed
+	(*RemovedImage)(nil),           // 60: muster.v1.RemovedImage
+	(*RemoveNodeResponse)(nil),     // 61: muster.v1.RemoveNodeResponse
+	(*ListNodesRequest)(nil),       // 62: muster.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),      // 63: muster.v1.ListNodesResponse
+	(*GetNodeRequest)(nil),         // 64: muster.v1.GetNodeRequest
+	(*NodeStatus)(nil),             // 65: muster.v1.NodeStatus
+	(*CreateTokenRequest)(nil),     // 66: muster.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),    // 67: muster.v1.CreateTokenResponse
+	(*TokenInfo)(nil),              // 68: muster.v1.TokenInfo
+	(*ListTokensRequest)(nil),      // 69: muster.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),     // 70: muster.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),     // 71: muster.v1.RevokeTokenRequest
+	(*VariableRef)(nil),            // 72: muster.v1.VariableRef
+	(*Variable)(nil),               // 73: muster.v1.Variable
+	(*PutVariableRequest)(nil),     // 74: muster.v1.PutVariableRequest
+	(*Readers)(nil),                // 75: muster.v1.Readers
+	(*ListVariablesRequest)(nil),   // 76: muster.v1.ListVariablesRequest
+	(*ListVariablesResponse)(nil),  // 77: muster.v1.ListVariablesResponse
+	(*DeleteVariableResponse)(nil), // 78: muster.v1.DeleteVariableResponse
+	(*GetClusterRequest)(nil),      // 79: muster.v1.GetClusterRequest
+	(*ClusterStatus)(nil),          // 80: muster.v1.ClusterStatus
+	(*Member)(nil),                 // 81: muster.v1.Member
+	(*Warning)(nil),                // 82: muster.v1.Warning
+	(*BackupRequest)(nil),          // 83: muster.v1.BackupRequest
+	(*BackupChunk)(nil),            // 84: muster.v1.BackupChunk
+	(*Entry)(nil),                  // 85: muster.v1.Entry
+	nil,                            // 86: muster.v1.TriggerJobRequest.MetaEntry
+	nil,                            // 87: muster.v1.PlanJobResponse.UpdatesEntry
+	nil,                            // 88: muster.v1.Alloc.PortsEntry
+	nil,                            // 89: muster.v1.Variable.ItemsEntry
+	nil,                            // 90: muster.v1.PutVariableRequest.ItemsEntry
+	(*Source)(nil),                 // 91: muster.v1.Source
+	(*Receipt)(nil),                // 92: muster.v1.Receipt
+	(*Run)(nil),                    // 93: muster.v1.Run
+	(Receipt_Effect)(0),            // 94: muster.v1.Receipt.Effect
+	(*timestamppb.Timestamp)(nil),  // 95: google.protobuf.Timestamp
+	(JobSpec_Type)(0),              // 96: muster.v1.JobSpec.Type
+	(Status_Health)(0),             // 97: muster.v1.Status.Health
+	(*TaskStatus)(nil),             // 98: muster.v1.TaskStatus
+	(*CheckStatus)(nil),            // 99: muster.v1.CheckStatus
+	(*Deployment)(nil),             // 100: muster.v1.Deployment
+	(*Transition)(nil),             // 101: muster.v1.Transition
+	(*Version)(nil),                // 102: muster.v1.Version
+	(*Resources)(nil),              // 103: muster.v1.Resources
+	(*Service)(nil),                // 104: muster.v1.Service
+	(Event_Kind)(0),                // 105: muster.v1.Event.Kind
+	(NodeRecord_State)(0),          // 106: muster.v1.NodeRecord.State
+	(NodeRecord_Role)(0),           // 107: muster.v1.NodeRecord.Role
+	(*NodeInfo)(nil),               // 108: muster.v1.NodeInfo
+	(*Drain)(nil),                  // 109: muster.v1.Drain
+	(*Orphan)(nil),                 // 110: muster.v1.Orphan
+	(*durationpb.Duration)(nil),    // 111: google.protobuf.Duration
+	(TokenRecord_Role)(0),          // 112: muster.v1.TokenRecord.Role
+	(*Settings)(nil),               // 113: muster.v1.Settings
+	(*Credentials)(nil),            // 114: muster.v1.Credentials
+	(*Update)(nil),                 // 115: muster.v1.Update
+	(*ListServicesRequest)(nil),    // 116: muster.v1.ListServicesRequest
+	(*GetServiceRequest)(nil),      // 117: muster.v1.GetServiceRequest
+	(*WatchServicesRequest)(nil),   // 118: muster.v1.WatchServicesRequest
+	(*ListServicesResponse)(nil),   // 119: muster.v1.ListServicesResponse
+	(*GetServiceResponse)(nil),     // 120: muster.v1.GetServiceResponse
+	(*ServicesChanged)(nil),        // 121: muster.v1.ServicesChanged
 }
 var file_pb_control_proto_depIdxs = []int32{
 	6,   // 0: muster.v1.JobRequest.job:type_name -> muster.v1.JobRef
-	87,  // 1: muster.v1.SubmitJobRequest.source:type_name -> muster.v1.Source
+	91,  // 1: muster.v1.SubmitJobRequest.source:type_name -> muster.v1.Source
 	6,   // 2: muster.v1.StopJobRequest.job:type_name -> muster.v1.JobRef
 	6,   // 3: muster.v1.ScaleJobRequest.job:type_name -> muster.v1.JobRef
 	6,   // 4: muster.v1.RevertJobRequest.job:type_name -> muster.v1.JobRef
 	6,   // 5: muster.v1.TagVersionRequest.job:type_name -> muster.v1.JobRef
 	6,   // 6: muster.v1.JobChange.job:type_name -> muster.v1.JobRef
-	88,  // 7: muster.v1.JobChange.receipt:type_name -> muster.v1.Receipt
+	92,  // 7: muster.v1.JobChange.receipt:type_name -> muster.v1.Receipt
 	6,   // 8: muster.v1.TriggerJobRequest.job:type_name -> muster.v1.JobRef
-	82,  // 9: muster.v1.TriggerJobRequest.meta:type_name -> muster.v1.TriggerJobRequest.MetaEntry
+	86,  // 9: muster.v1.TriggerJobRequest.meta:type_name -> muster.v1.TriggerJobRequest.MetaEntry
 	6,   // 10: muster.v1.ListRunsRequest.job:type_name -> muster.v1.JobRef
-	89,  // 11: muster.v1.ListRunsResponse.runs:type_name -> muster.v1.Run
+	93,  // 11: muster.v1.ListRunsResponse.runs:type_name -> muster.v1.Run
 	6,   // 12: muster.v1.RunStatus.job:type_name -> muster.v1.JobRef
-	89,  // 13: muster.v1.RunStatus.run:type_name -> muster.v1.Run
+	93,  // 13: muster.v1.RunStatus.run:type_name -> muster.v1.Run
 	23,  // 14: muster.v1.RunStatus.waiting:type_name -> muster.v1.Waiting
-	87,  // 15: muster.v1.PlanJobRequest.source:type_name -> muster.v1.Source
+	91,  // 15: muster.v1.PlanJobRequest.source:type_name -> muster.v1.Source
 	6,   // 16: muster.v1.PlanJobResponse.job:type_name -> muster.v1.JobRef
-	90,  // 17: muster.v1.PlanJobResponse.effect:type_name -> muster.v1.Receipt.Effect
+	94,  // 17: muster.v1.PlanJobResponse.effect:type_name -> muster.v1.Receipt.Effect
 	21,  // 18: muster.v1.PlanJobResponse.diff:type_name -> muster.v1.FieldDiff
 	22,  // 19: muster.v1.PlanJobResponse.steps:type_name -> muster.v1.Step
 	23,  // 20: muster.v1.PlanJobResponse.waiting:type_name -> muster.v1.Waiting
-	83,  // 21: muster.v1.PlanJobResponse.updates:type_name -> muster.v1.PlanJobResponse.UpdatesEntry
+	87,  // 21: muster.v1.PlanJobResponse.updates:type_name -> muster.v1.PlanJobResponse.UpdatesEntry
 	0,   // 22: muster.v1.Step.action:type_name -> muster.v1.Step.Action
 	1,   // 23: muster.v1.Waiting.kind:type_name -> muster.v1.Waiting.Kind
-	91,  // 24: muster.v1.Waiting.retry_at:type_name -> google.protobuf.Timestamp
+	95,  // 24: muster.v1.Waiting.retry_at:type_name -> google.protobuf.Timestamp
 	24,  // 25: muster.v1.Waiting.obstacles:type_name -> muster.v1.Obstacle
-	92,  // 26: muster.v1.Job.type:type_name -> muster.v1.JobSpec.Type
+	96,  // 26: muster.v1.Job.type:type_name -> muster.v1.JobSpec.Type
 	2,   // 27: muster.v1.Job.state:type_name -> muster.v1.Job.State
-	91,  // 28: muster.v1.Job.submitted:type_name -> google.protobuf.Timestamp
+	95,  // 28: muster.v1.Job.submitted:type_name -> google.protobuf.Timestamp
 	3,   // 29: muster.v1.Alloc.state:type_name -> muster.v1.Alloc.State
-	93,  // 30: muster.v1.Alloc.health:type_name -> muster.v1.Status.Health
-	91,  // 31: muster.v1.Alloc.created:type_name -> google.protobuf.Timestamp
-	84,  // 32: muster.v1.Alloc.ports:type_name -> muster.v1.Alloc.PortsEntry
-	94,  // 33: muster.v1.Alloc.tasks:type_name -> muster.v1.TaskStatus
-	95,  // 34: muster.v1.Alloc.checks:type_name -> muster.v1.CheckStatus
+	97,  // 30: muster.v1.Alloc.health:type_name -> muster.v1.Status.Health
+	95,  // 31: muster.v1.Alloc.created:type_name -> google.protobuf.Timestamp
+	88,  // 32: muster.v1.Alloc.ports:type_name -> muster.v1.Alloc.PortsEntry
+	98,  // 33: muster.v1.Alloc.tasks:type_name -> muster.v1.TaskStatus
+	99,  // 34: muster.v1.Alloc.checks:type_name -> muster.v1.CheckStatus
 	25,  // 35: muster.v1.ListJobsResponse.jobs:type_name -> muster.v1.Job
 	6,   // 36: muster.v1.GetJobRequest.job:type_name -> muster.v1.JobRef
 	25,  // 37: muster.v1.JobStatus.job:type_name -> muster.v1.Job
-	96,  // 38: muster.v1.JobStatus.deployment:type_name -> muster.v1.Deployment
+	100, // 38: muster.v1.JobStatus.deployment:type_name -> muster.v1.Deployment
 	23,  // 39: muster.v1.JobStatus.waiting:type_name -> muster.v1.Waiting
 	26,  // 40: muster.v1.JobStatus.allocs:type_name -> muster.v1.Alloc
-	91,  // 41: muster.v1.JobStatus.next_due:type_name -> google.protobuf.Timestamp
-	89,  // 42: muster.v1.JobStatus.runs:type_name -> muster.v1.Run
+	95,  // 41: muster.v1.JobStatus.next_due:type_name -> google.protobuf.Timestamp
+	93,  // 42: muster.v1.JobStatus.runs:type_name -> muster.v1.Run
 	6,   // 43: muster.v1.GetHistoryRequest.job:type_name -> muster.v1.JobRef
 	33,  // 44: muster.v1.History.versions:type_name -> muster.v1.VersionSummary
-	97,  // 45: muster.v1.History.transitions:type_name -> muster.v1.Transition
-	91,  // 46: muster.v1.VersionSummary.time:type_name -> google.protobuf.Timestamp
+	101, // 45: muster.v1.History.transitions:type_name -> muster.v1.Transition
+	95,  // 46: muster.v1.VersionSummary.time:type_name -> google.protobuf.Timestamp
 	21,  // 47: muster.v1.VersionSummary.diff:type_name -> muster.v1.FieldDiff
 	6,   // 48: muster.v1.GetVersionRequest.job:type_name -> muster.v1.JobRef
-	98,  // 49: muster.v1.GetVersionResponse.version:type_name -> muster.v1.Version
+	102, // 49: muster.v1.GetVersionResponse.version:type_name -> muster.v1.Version
 	6,   // 50: muster.v1.ListAllocsRequest.job:type_name -> muster.v1.JobRef
 	26,  // 51: muster.v1.ListAllocsResponse.allocs:type_name -> muster.v1.Alloc
 	26,  // 52: muster.v1.AllocStatus.alloc:type_name -> muster.v1.Alloc
-	99,  // 53: muster.v1.AllocStatus.resources:type_name -> muster.v1.Resources
-	100, // 54: muster.v1.AllocStatus.services:type_name -> muster.v1.Service
+	103, // 53: muster.v1.AllocStatus.resources:type_name -> muster.v1.Resources
+	104, // 54: muster.v1.AllocStatus.services:type_name -> muster.v1.Service
 	40,  // 55: muster.v1.AllocStatus.usage:type_name -> muster.v1.TaskUsage
 	42,  // 56: muster.v1.ExecInput.start:type_name -> muster.v1.ExecStart
 	46,  // 57: muster.v1.ExecInput.size:type_name -> muster.v1.TerminalSize
@@ -6509,133 +6776,137 @@ var file_pb_control_proto_depIdxs = []int32{
 	49,  // 66: muster.v1.LogChunk.cursor:type_name -> muster.v1.LogCursor
 	6,   // 67: muster.v1.ReadEventsRequest.job:type_name -> muster.v1.JobRef
 	53,  // 68: muster.v1.EventBatch.events:type_name -> muster.v1.EventEntry
-	91,  // 69: muster.v1.EventEntry.time:type_name -> google.protobuf.Timestamp
-	101, // 70: muster.v1.EventEntry.kind:type_name -> muster.v1.Event.Kind
-	102, // 71: muster.v1.Node.state:type_name -> muster.v1.NodeRecord.State
-	103, // 72: muster.v1.Node.role:type_name -> muster.v1.NodeRecord.Role
-	104, // 73: muster.v1.Node.info:type_name -> muster.v1.NodeInfo
-	99,  // 74: muster.v1.Node.used:type_name -> muster.v1.Resources
-	105, // 75: muster.v1.Node.drain:type_name -> muster.v1.Drain
-	106, // 76: muster.v1.Node.orphans:type_name -> muster.v1.Orphan
+	95,  // 69: muster.v1.EventEntry.time:type_name -> google.protobuf.Timestamp
+	105, // 70: muster.v1.EventEntry.kind:type_name -> muster.v1.Event.Kind
+	106, // 71: muster.v1.Node.state:type_name -> muster.v1.NodeRecord.State
+	107, // 72: muster.v1.Node.role:type_name -> muster.v1.NodeRecord.Role
+	108, // 73: muster.v1.Node.info:type_name -> muster.v1.NodeInfo
+	103, // 74: muster.v1.Node.used:type_name -> muster.v1.Resources
+	109, // 75: muster.v1.Node.drain:type_name -> muster.v1.Drain
+	110, // 76: muster.v1.Node.orphans:type_name -> muster.v1.Orphan
 	5,   // 77: muster.v1.ChangeNodeRequest.action:type_name -> muster.v1.ChangeNodeRequest.Action
-	107, // 78: muster.v1.ChangeNodeRequest.deadline:type_name -> google.protobuf.Duration
-	54,  // 79: muster.v1.ListNodesResponse.nodes:type_name -> muster.v1.Node
-	54,  // 80: muster.v1.NodeStatus.node:type_name -> muster.v1.Node
-	26,  // 81: muster.v1.NodeStatus.allocs:type_name -> muster.v1.Alloc
-	108, // 82: muster.v1.CreateTokenRequest.role:type_name -> muster.v1.TokenRecord.Role
-	107, // 83: muster.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	91,  // 84: muster.v1.CreateTokenResponse.expires:type_name -> google.protobuf.Timestamp
-	108, // 85: muster.v1.TokenInfo.role:type_name -> muster.v1.TokenRecord.Role
-	91,  // 86: muster.v1.TokenInfo.created:type_name -> google.protobuf.Timestamp
-	91,  // 87: muster.v1.TokenInfo.expires:type_name -> google.protobuf.Timestamp
-	64,  // 88: muster.v1.ListTokensResponse.tokens:type_name -> muster.v1.TokenInfo
-	85,  // 89: muster.v1.Variable.items:type_name -> muster.v1.Variable.ItemsEntry
-	91,  // 90: muster.v1.Variable.time:type_name -> google.protobuf.Timestamp
-	68,  // 91: muster.v1.PutVariableRequest.variable:type_name -> muster.v1.VariableRef
-	86,  // 92: muster.v1.PutVariableRequest.items:type_name -> muster.v1.PutVariableRequest.ItemsEntry
-	71,  // 93: muster.v1.PutVariableRequest.readers:type_name -> muster.v1.Readers
-	69,  // 94: muster.v1.ListVariablesResponse.variables:type_name -> muster.v1.Variable
-	77,  // 95: muster.v1.ClusterStatus.members:type_name -> muster.v1.Member
-	91,  // 96: muster.v1.ClusterStatus.ca_expires:type_name -> google.protobuf.Timestamp
-	91,  // 97: muster.v1.ClusterStatus.restored_at:type_name -> google.protobuf.Timestamp
-	109, // 98: muster.v1.ClusterStatus.settings:type_name -> muster.v1.Settings
-	78,  // 99: muster.v1.ClusterStatus.warnings:type_name -> muster.v1.Warning
-	103, // 100: muster.v1.Member.role:type_name -> muster.v1.NodeRecord.Role
-	91,  // 101: muster.v1.Member.certificate_expires:type_name -> google.protobuf.Timestamp
-	110, // 102: muster.v1.BackupChunk.credentials:type_name -> muster.v1.Credentials
-	81,  // 103: muster.v1.BackupChunk.entries:type_name -> muster.v1.Entry
-	111, // 104: muster.v1.PlanJobResponse.UpdatesEntry.value:type_name -> muster.v1.Update
-	8,   // 105: muster.v1.Control.SubmitJob:input_type -> muster.v1.SubmitJobRequest
-	19,  // 106: muster.v1.Control.PlanJob:input_type -> muster.v1.PlanJobRequest
-	9,   // 107: muster.v1.Control.StopJob:input_type -> muster.v1.StopJobRequest
-	7,   // 108: muster.v1.Control.StartJob:input_type -> muster.v1.JobRequest
-	7,   // 109: muster.v1.Control.RestartJob:input_type -> muster.v1.JobRequest
-	7,   // 110: muster.v1.Control.PromoteJob:input_type -> muster.v1.JobRequest
-	10,  // 111: muster.v1.Control.ScaleJob:input_type -> muster.v1.ScaleJobRequest
-	11,  // 112: muster.v1.Control.RevertJob:input_type -> muster.v1.RevertJobRequest
-	12,  // 113: muster.v1.Control.TagVersion:input_type -> muster.v1.TagVersionRequest
-	14,  // 114: muster.v1.Control.StopAlloc:input_type -> muster.v1.IdRequest
-	15,  // 115: muster.v1.Control.TriggerJob:input_type -> muster.v1.TriggerJobRequest
-	7,   // 116: muster.v1.Control.PauseJob:input_type -> muster.v1.JobRequest
-	7,   // 117: muster.v1.Control.ResumeJob:input_type -> muster.v1.JobRequest
-	14,  // 118: muster.v1.Control.CancelRun:input_type -> muster.v1.IdRequest
-	16,  // 119: muster.v1.Control.ListRuns:input_type -> muster.v1.ListRunsRequest
-	14,  // 120: muster.v1.Control.WatchRun:input_type -> muster.v1.IdRequest
-	27,  // 121: muster.v1.Control.ListJobs:input_type -> muster.v1.ListJobsRequest
-	29,  // 122: muster.v1.Control.GetJob:input_type -> muster.v1.GetJobRequest
-	29,  // 123: muster.v1.Control.WatchJob:input_type -> muster.v1.GetJobRequest
-	31,  // 124: muster.v1.Control.GetHistory:input_type -> muster.v1.GetHistoryRequest
-	34,  // 125: muster.v1.Control.GetVersion:input_type -> muster.v1.GetVersionRequest
-	36,  // 126: muster.v1.Control.ListAllocs:input_type -> muster.v1.ListAllocsRequest
-	38,  // 127: muster.v1.Control.GetAlloc:input_type -> muster.v1.GetAllocRequest
-	47,  // 128: muster.v1.Control.ReadLogs:input_type -> muster.v1.ReadLogsRequest
-	41,  // 129: muster.v1.Control.Exec:input_type -> muster.v1.ExecInput
-	51,  // 130: muster.v1.Control.ReadEvents:input_type -> muster.v1.ReadEventsRequest
-	112, // 131: muster.v1.Control.ListServices:input_type -> muster.v1.ListServicesRequest
-	113, // 132: muster.v1.Control.GetService:input_type -> muster.v1.GetServiceRequest
-	114, // 133: muster.v1.Control.WatchServices:input_type -> muster.v1.WatchServicesRequest
-	58,  // 134: muster.v1.Control.ListNodes:input_type -> muster.v1.ListNodesRequest
-	60,  // 135: muster.v1.Control.GetNode:input_type -> muster.v1.GetNodeRequest
-	55,  // 136: muster.v1.Control.ChangeNode:input_type -> muster.v1.ChangeNodeRequest
-	56,  // 137: muster.v1.Control.RemoveNode:input_type -> muster.v1.RemoveNodeRequest
-	70,  // 138: muster.v1.Control.PutVariable:input_type -> muster.v1.PutVariableRequest
-	68,  // 139: muster.v1.Control.GetVariable:input_type -> muster.v1.VariableRef
-	72,  // 140: muster.v1.Control.ListVariables:input_type -> muster.v1.ListVariablesRequest
-	68,  // 141: muster.v1.Control.DeleteVariable:input_type -> muster.v1.VariableRef
-	62,  // 142: muster.v1.Control.CreateToken:input_type -> muster.v1.CreateTokenRequest
-	65,  // 143: muster.v1.Control.ListTokens:input_type -> muster.v1.ListTokensRequest
-	67,  // 144: muster.v1.Control.RevokeToken:input_type -> muster.v1.RevokeTokenRequest
-	75,  // 145: muster.v1.Control.GetCluster:input_type -> muster.v1.GetClusterRequest
-	109, // 146: muster.v1.Control.UpdateSettings:input_type -> muster.v1.Settings
-	79,  // 147: muster.v1.Control.Backup:input_type -> muster.v1.BackupRequest
-	13,  // 148: muster.v1.Control.SubmitJob:output_type -> muster.v1.JobChange
-	20,  // 149: muster.v1.Control.PlanJob:output_type -> muster.v1.PlanJobResponse
-	13,  // 150: muster.v1.Control.StopJob:output_type -> muster.v1.JobChange
-	13,  // 151: muster.v1.Control.StartJob:output_type -> muster.v1.JobChange
-	13,  // 152: muster.v1.Control.RestartJob:output_type -> muster.v1.JobChange
-	13,  // 153: muster.v1.Control.PromoteJob:output_type -> muster.v1.JobChange
-	13,  // 154: muster.v1.Control.ScaleJob:output_type -> muster.v1.JobChange
-	13,  // 155: muster.v1.Control.RevertJob:output_type -> muster.v1.JobChange
-	13,  // 156: muster.v1.Control.TagVersion:output_type -> muster.v1.JobChange
-	13,  // 157: muster.v1.Control.StopAlloc:output_type -> muster.v1.JobChange
-	13,  // 158: muster.v1.Control.TriggerJob:output_type -> muster.v1.JobChange
-	13,  // 159: muster.v1.Control.PauseJob:output_type -> muster.v1.JobChange
-	13,  // 160: muster.v1.Control.ResumeJob:output_type -> muster.v1.JobChange
-	13,  // 161: muster.v1.Control.CancelRun:output_type -> muster.v1.JobChange
-	17,  // 162: muster.v1.Control.ListRuns:output_type -> muster.v1.ListRunsResponse
-	18,  // 163: muster.v1.Control.WatchRun:output_type -> muster.v1.RunStatus
-	28,  // 164: muster.v1.Control.ListJobs:output_type -> muster.v1.ListJobsResponse
-	30,  // 165: muster.v1.Control.GetJob:output_type -> muster.v1.JobStatus
-	30,  // 166: muster.v1.Control.WatchJob:output_type -> muster.v1.JobStatus
-	32,  // 167: muster.v1.Control.GetHistory:output_type -> muster.v1.History
-	35,  // 168: muster.v1.Control.GetVersion:output_type -> muster.v1.GetVersionResponse
-	37,  // 169: muster.v1.Control.ListAllocs:output_type -> muster.v1.ListAllocsResponse
-	39,  // 170: muster.v1.Control.GetAlloc:output_type -> muster.v1.AllocStatus
-	50,  // 171: muster.v1.Control.ReadLogs:output_type -> muster.v1.LogChunk
-	43,  // 172: muster.v1.Control.Exec:output_type -> muster.v1.ExecOutput
-	52,  // 173: muster.v1.Control.ReadEvents:output_type -> muster.v1.EventBatch
-	115, // 174: muster.v1.Control.ListServices:output_type -> muster.v1.ListServicesResponse
-	116, // 175: muster.v1.Control.GetService:output_type -> muster.v1.GetServiceResponse
-	117, // 176: muster.v1.Control.WatchServices:output_type -> muster.v1.ServicesChanged
-	59,  // 177: muster.v1.Control.ListNodes:output_type -> muster.v1.ListNodesResponse
-	61,  // 178: muster.v1.Control.GetNode:output_type -> muster.v1.NodeStatus
-	61,  // 179: muster.v1.Control.ChangeNode:output_type -> muster.v1.NodeStatus
-	57,  // 180: muster.v1.Control.RemoveNode:output_type -> muster.v1.RemoveNodeResponse
-	69,  // 181: muster.v1.Control.PutVariable:output_type -> muster.v1.Variable
-	69,  // 182: muster.v1.Control.GetVariable:output_type -> muster.v1.Variable
-	73,  // 183: muster.v1.Control.ListVariables:output_type -> muster.v1.ListVariablesResponse
-	74,  // 184: muster.v1.Control.DeleteVariable:output_type -> muster.v1.DeleteVariableResponse
-	63,  // 185: muster.v1.Control.CreateToken:output_type -> muster.v1.CreateTokenResponse
-	66,  // 186: muster.v1.Control.ListTokens:output_type -> muster.v1.ListTokensResponse
-	64,  // 187: muster.v1.Control.RevokeToken:output_type -> muster.v1.TokenInfo
-	76,  // 188: muster.v1.Control.GetCluster:output_type -> muster.v1.ClusterStatus
-	109, // 189: muster.v1.Control.UpdateSettings:output_type -> muster.v1.Settings
-	80,  // 190: muster.v1.Control.Backup:output_type -> muster.v1.BackupChunk
-	148, // [148:191] is the sub-list for method output_type
-	105, // [105:148] is the sub-list for method input_type
-	105, // [105:105] is the sub-list for extension type_name
-	105, // [105:105] is the sub-list for extension extendee
-	0,   // [0:105] is the sub-list for field type_name
+	111, // 78: muster.v1.ChangeNodeRequest.deadline:type_name -> google.protobuf.Duration
+	59,  // 79: muster.v1.CollectGarbageResponse.nodes:type_name -> muster.v1.Reclaimed
+	60,  // 80: muster.v1.Reclaimed.removed_images:type_name -> muster.v1.RemovedImage
+	54,  // 81: muster.v1.ListNodesResponse.nodes:type_name -> muster.v1.Node
+	54,  // 82: muster.v1.NodeStatus.node:type_name -> muster.v1.Node
+	26,  // 83: muster.v1.NodeStatus.allocs:type_name -> muster.v1.Alloc
+	112, // 84: muster.v1.CreateTokenRequest.role:type_name -> muster.v1.TokenRecord.Role
+	111, // 85: muster.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	95,  // 86: muster.v1.CreateTokenResponse.expires:type_name -> google.protobuf.Timestamp
+	112, // 87: muster.v1.TokenInfo.role:type_name -> muster.v1.TokenRecord.Role
+	95,  // 88: muster.v1.TokenInfo.created:type_name -> google.protobuf.Timestamp
+	95,  // 89: muster.v1.TokenInfo.expires:type_name -> google.protobuf.Timestamp
+	68,  // 90: muster.v1.ListTokensResponse.tokens:type_name -> muster.v1.TokenInfo
+	89,  // 91: muster.v1.Variable.items:type_name -> muster.v1.Variable.ItemsEntry
+	95,  // 92: muster.v1.Variable.time:type_name -> google.protobuf.Timestamp
+	72,  // 93: muster.v1.PutVariableRequest.variable:type_name -> muster.v1.VariableRef
+	90,  // 94: muster.v1.PutVariableRequest.items:type_name -> muster.v1.PutVariableRequest.ItemsEntry
+	75,  // 95: muster.v1.PutVariableRequest.readers:type_name -> muster.v1.Readers
+	73,  // 96: muster.v1.ListVariablesResponse.variables:type_name -> muster.v1.Variable
+	81,  // 97: muster.v1.ClusterStatus.members:type_name -> muster.v1.Member
+	95,  // 98: muster.v1.ClusterStatus.ca_expires:type_name -> google.protobuf.Timestamp
+	95,  // 99: muster.v1.ClusterStatus.restored_at:type_name -> google.protobuf.Timestamp
+	113, // 100: muster.v1.ClusterStatus.settings:type_name -> muster.v1.Settings
+	82,  // 101: muster.v1.ClusterStatus.warnings:type_name -> muster.v1.Warning
+	107, // 102: muster.v1.Member.role:type_name -> muster.v1.NodeRecord.Role
+	95,  // 103: muster.v1.Member.certificate_expires:type_name -> google.protobuf.Timestamp
+	114, // 104: muster.v1.BackupChunk.credentials:type_name -> muster.v1.Credentials
+	85,  // 105: muster.v1.BackupChunk.entries:type_name -> muster.v1.Entry
+	115, // 106: muster.v1.PlanJobResponse.UpdatesEntry.value:type_name -> muster.v1.Update
+	8,   // 107: muster.v1.Control.SubmitJob:input_type -> muster.v1.SubmitJobRequest
+	19,  // 108: muster.v1.Control.PlanJob:input_type -> muster.v1.PlanJobRequest
+	9,   // 109: muster.v1.Control.StopJob:input_type -> muster.v1.StopJobRequest
+	7,   // 110: muster.v1.Control.StartJob:input_type -> muster.v1.JobRequest
+	7,   // 111: muster.v1.Control.RestartJob:input_type -> muster.v1.JobRequest
+	7,   // 112: muster.v1.Control.PromoteJob:input_type -> muster.v1.JobRequest
+	10,  // 113: muster.v1.Control.ScaleJob:input_type -> muster.v1.ScaleJobRequest
+	11,  // 114: muster.v1.Control.RevertJob:input_type -> muster.v1.RevertJobRequest
+	12,  // 115: muster.v1.Control.TagVersion:input_type -> muster.v1.TagVersionRequest
+	14,  // 116: muster.v1.Control.StopAlloc:input_type -> muster.v1.IdRequest
+	15,  // 117: muster.v1.Control.TriggerJob:input_type -> muster.v1.TriggerJobRequest
+	7,   // 118: muster.v1.Control.PauseJob:input_type -> muster.v1.JobRequest
+	7,   // 119: muster.v1.Control.ResumeJob:input_type -> muster.v1.JobRequest
+	14,  // 120: muster.v1.Control.CancelRun:input_type -> muster.v1.IdRequest
+	16,  // 121: muster.v1.Control.ListRuns:input_type -> muster.v1.ListRunsRequest
+	14,  // 122: muster.v1.Control.WatchRun:input_type -> muster.v1.IdRequest
+	27,  // 123: muster.v1.Control.ListJobs:input_type -> muster.v1.ListJobsRequest
+	29,  // 124: muster.v1.Control.GetJob:input_type -> muster.v1.GetJobRequest
+	29,  // 125: muster.v1.Control.WatchJob:input_type -> muster.v1.GetJobRequest
+	31,  // 126: muster.v1.Control.GetHistory:input_type -> muster.v1.GetHistoryRequest
+	34,  // 127: muster.v1.Control.GetVersion:input_type -> muster.v1.GetVersionRequest
+	36,  // 128: muster.v1.Control.ListAllocs:input_type -> muster.v1.ListAllocsRequest
+	38,  // 129: muster.v1.Control.GetAlloc:input_type -> muster.v1.GetAllocRequest
+	47,  // 130: muster.v1.Control.ReadLogs:input_type -> muster.v1.ReadLogsRequest
+	41,  // 131: muster.v1.Control.Exec:input_type -> muster.v1.ExecInput
+	51,  // 132: muster.v1.Control.ReadEvents:input_type -> muster.v1.ReadEventsRequest
+	116, // 133: muster.v1.Control.ListServices:input_type -> muster.v1.ListServicesRequest
+	117, // 134: muster.v1.Control.GetService:input_type -> muster.v1.GetServiceRequest
+	118, // 135: muster.v1.Control.WatchServices:input_type -> muster.v1.WatchServicesRequest
+	62,  // 136: muster.v1.Control.ListNodes:input_type -> muster.v1.ListNodesRequest
+	64,  // 137: muster.v1.Control.GetNode:input_type -> muster.v1.GetNodeRequest
+	55,  // 138: muster.v1.Control.ChangeNode:input_type -> muster.v1.ChangeNodeRequest
+	56,  // 139: muster.v1.Control.RemoveNode:input_type -> muster.v1.RemoveNodeRequest
+	57,  // 140: muster.v1.Control.CollectGarbage:input_type -> muster.v1.CollectGarbageRequest
+	74,  // 141: muster.v1.Control.PutVariable:input_type -> muster.v1.PutVariableRequest
+	72,  // 142: muster.v1.Control.GetVariable:input_type -> muster.v1.VariableRef
+	76,  // 143: muster.v1.Control.ListVariables:input_type -> muster.v1.ListVariablesRequest
+	72,  // 144: muster.v1.Control.DeleteVariable:input_type -> muster.v1.VariableRef
+	66,  // 145: muster.v1.Control.CreateToken:input_type -> muster.v1.CreateTokenRequest
+	69,  // 146: muster.v1.Control.ListTokens:input_type -> muster.v1.ListTokensRequest
+	71,  // 147: muster.v1.Control.RevokeToken:input_type -> muster.v1.RevokeTokenRequest
+	79,  // 148: muster.v1.Control.GetCluster:input_type -> muster.v1.GetClusterRequest
+	113, // 149: muster.v1.Control.UpdateSettings:input_type -> muster.v1.Settings
+	83,  // 150: muster.v1.Control.Backup:input_type -> muster.v1.BackupRequest
+	13,  // 151: muster.v1.Control.SubmitJob:output_type -> muster.v1.JobChange
+	20,  // 152: muster.v1.Control.PlanJob:output_type -> muster.v1.PlanJobResponse
+	13,  // 153: muster.v1.Control.StopJob:output_type -> muster.v1.JobChange
+	13,  // 154: muster.v1.Control.StartJob:output_type -> muster.v1.JobChange
+	13,  // 155: muster.v1.Control.RestartJob:output_type -> muster.v1.JobChange
+	13,  // 156: muster.v1.Control.PromoteJob:output_type -> muster.v1.JobChange
+	13,  // 157: muster.v1.Control.ScaleJob:output_type -> muster.v1.JobChange
+	13,  // 158: muster.v1.Control.RevertJob:output_type -> muster.v1.JobChange
+	13,  // 159: muster.v1.Control.TagVersion:output_type -> muster.v1.JobChange
+	13,  // 160: muster.v1.Control.StopAlloc:output_type -> muster.v1.JobChange
+	13,  // 161: muster.v1.Control.TriggerJob:output_type -> muster.v1.JobChange
+	13,  // 162: muster.v1.Control.PauseJob:output_type -> muster.v1.JobChange
+	13,  // 163: muster.v1.Control.ResumeJob:output_type -> muster.v1.JobChange
+	13,  // 164: muster.v1.Control.CancelRun:output_type -> muster.v1.JobChange
+	17,  // 165: muster.v1.Control.ListRuns:output_type -> muster.v1.ListRunsResponse
+	18,  // 166: muster.v1.Control.WatchRun:output_type -> muster.v1.RunStatus
+	28,  // 167: muster.v1.Control.ListJobs:output_type -> muster.v1.ListJobsResponse
+	30,  // 168: muster.v1.Control.GetJob:output_type -> muster.v1.JobStatus
+	30,  // 169: muster.v1.Control.WatchJob:output_type -> muster.v1.JobStatus
+	32,  // 170: muster.v1.Control.GetHistory:output_type -> muster.v1.History
+	35,  // 171: muster.v1.Control.GetVersion:output_type -> muster.v1.GetVersionResponse
+	37,  // 172: muster.v1.Control.ListAllocs:output_type -> muster.v1.ListAllocsResponse
+	39,  // 173: muster.v1.Control.GetAlloc:output_type -> muster.v1.AllocStatus
+	50,  // 174: muster.v1.Control.ReadLogs:output_type -> muster.v1.LogChunk
+	43,  // 175: muster.v1.Control.Exec:output_type -> muster.v1.ExecOutput
+	52,  // 176: muster.v1.Control.ReadEvents:output_type -> muster.v1.EventBatch
+	119, // 177: muster.v1.Control.ListServices:output_type -> muster.v1.ListServicesResponse
+	120, // 178: muster.v1.Control.GetService:output_type -> muster.v1.GetServiceResponse
+	121, // 179: muster.v1.Control.WatchServices:output_type -> muster.v1.ServicesChanged
+	63,  // 180: muster.v1.Control.ListNodes:output_type -> muster.v1.ListNodesResponse
+	65,  // 181: muster.v1.Control.GetNode:output_type -> muster.v1.NodeStatus
+	65,  // 182: muster.v1.Control.ChangeNode:output_type -> muster.v1.NodeStatus
+	61,  // 183: muster.v1.Control.RemoveNode:output_type -> muster.v1.RemoveNodeResponse
+	58,  // 184: muster.v1.Control.CollectGarbage:output_type -> muster.v1.CollectGarbageResponse
+	73,  // 185: muster.v1.Control.PutVariable:output_type -> muster.v1.Variable
+	73,  // 186: muster.v1.Control.GetVariable:output_type -> muster.v1.Variable
+	77,  // 187: muster.v1.Control.ListVariables:output_type -> muster.v1.ListVariablesResponse
+	78,  // 188: muster.v1.Control.DeleteVariable:output_type -> muster.v1.DeleteVariableResponse
+	67,  // 189: muster.v1.Control.CreateToken:output_type -> muster.v1.CreateTokenResponse
+	70,  // 190: muster.v1.Control.ListTokens:output_type -> muster.v1.ListTokensResponse
+	68,  // 191: muster.v1.Control.RevokeToken:output_type -> muster.v1.TokenInfo
+	80,  // 192: muster.v1.Control.GetCluster:output_type -> muster.v1.ClusterStatus
+	113, // 193: muster.v1.Control.UpdateSettings:output_type -> muster.v1.Settings
+	84,  // 194: muster.v1.Control.Backup:output_type -> muster.v1.BackupChunk
+	151, // [151:195] is the sub-list for method output_type
+	107, // [107:151] is the sub-list for method input_type
+	107, // [107:107] is the sub-list for extension type_name
+	107, // [107:107] is the sub-list for extension extendee
+	0,   // [0:107] is the sub-list for field type_name
 }
 
 func init() { file_pb_control_proto_init() }
@@ -6659,7 +6930,7 @@ func file_pb_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pb_control_proto_rawDesc), len(file_pb_control_proto_rawDesc)),
 			NumEnums:      6,
-			NumMessages:   81,
+			NumMessages:   85,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -52,6 +52,7 @@ const (
 	Control_GetNode_FullMethodName        = "/muster.v1.Control/GetNode"
 	Control_ChangeNode_FullMethodName     = "/muster.v1.Control/ChangeNode"
 	Control_RemoveNode_FullMethodName     = "/muster.v1.Control/RemoveNode"
+	Control_CollectGarbage_FullMethodName = "/muster.v1.Control/CollectGarbage"
 	Control_PutVariable_FullMethodName    = "/muster.v1.Control/PutVariable"
 	Control_GetVariable_FullMethodName    = "/muster.v1.Control/GetVariable"
 	Control_ListVariables_FullMethodName  = "/muster.v1.Control/ListVariables"
@@ -110,6 +111,8 @@ type ControlClient interface {
 	GetNode(ctx context.Context, in *GetNodeRequest, opts ...grpc.CallOption) (*NodeStatus, error)
 	ChangeNode(ctx context.Context, in *ChangeNodeRequest, opts ...grpc.CallOption) (*NodeStatus, error)
 	RemoveNode(ctx context.Context, in *RemoveNodeRequest, opts ...grpc.CallOption) (*RemoveNodeResponse, error)
+	// CollectGarbage has nodes remove the unused images that they have pulled, and the files of ended allocs.
+	CollectGarbage(ctx context.Context, in *CollectGarbageRequest, opts ...grpc.CallOption) (*CollectGarbageResponse, error)
 	PutVariable(ctx context.Context, in *PutVariableRequest, opts ...grpc.CallOption) (*Variable, error)
 	GetVariable(ctx context.Context, in *VariableRef, opts ...grpc.CallOption) (*Variable, error)
 	// ListVariables leaves the items out.
@@ -510,6 +513,16 @@ func (c *controlClient) RemoveNode(ctx context.Context, in *RemoveNodeRequest, o
 	return out, nil
 }
 
+func (c *controlClient) CollectGarbage(ctx context.Context, in *CollectGarbageRequest, opts ...grpc.CallOption) (*CollectGarbageResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CollectGarbageResponse)
+	err := c.cc.Invoke(ctx, Control_CollectGarbage_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *controlClient) PutVariable(ctx context.Context, in *PutVariableRequest, opts ...grpc.CallOption) (*Variable, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Variable)
@@ -665,6 +678,8 @@ type ControlServer interface {
 	GetNode(context.Context, *GetNodeRequest) (*NodeStatus, error)
 	ChangeNode(context.Context, *ChangeNodeRequest) (*NodeStatus, error)
 	RemoveNode(context.Context, *RemoveNodeRequest) (*RemoveNodeResponse, error)
+	// CollectGarbage has nodes remove the unused images that they have pulled, and the files of ended allocs.
+	CollectGarbage(context.Context, *CollectGarbageRequest) (*CollectGarbageResponse, error)
 	PutVariable(context.Context, *PutVariableRequest) (*Variable, error)
 	GetVariable(context.Context, *VariableRef) (*Variable, error)
 	// ListVariables leaves the items out.
@@ -785,6 +800,9 @@ func (UnimplementedControlServer) ChangeNode(context.Context, *ChangeNodeRequest
 }
 func (UnimplementedControlServer) RemoveNode(context.Context, *RemoveNodeRequest) (*RemoveNodeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RemoveNode not implemented")
+}
+func (UnimplementedControlServer) CollectGarbage(context.Context, *CollectGarbageRequest) (*CollectGarbageResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CollectGarbage not implemented")
 }
 func (UnimplementedControlServer) PutVariable(context.Context, *PutVariableRequest) (*Variable, error) {
 	return nil, status.Error(codes.Unimplemented, "method PutVariable not implemented")
@@ -1385,6 +1403,24 @@ func _Control_RemoveNode_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Control_CollectGarbage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CollectGarbageRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServer).CollectGarbage(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Control_CollectGarbage_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServer).CollectGarbage(ctx, req.(*CollectGarbageRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Control_PutVariable_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(PutVariableRequest)
 	if err := dec(in); err != nil {
@@ -1672,6 +1708,10 @@ var Control_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RemoveNode",
 			Handler:    _Control_RemoveNode_Handler,
+		},
+		{
+			MethodName: "CollectGarbage",
+			Handler:    _Control_CollectGarbage_Handler,
 		},
 		{
 			MethodName: "PutVariable",

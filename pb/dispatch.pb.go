@@ -23,6 +23,56 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type PullStatus_State int32
+
+const (
+	PullStatus_pulling PullStatus_State = 0
+	PullStatus_pulled  PullStatus_State = 1
+	// The node goes on trying, and says no more unless that succeeds.
+	PullStatus_failed PullStatus_State = 2
+)
+
+// Enum value maps for PullStatus_State.
+var (
+	PullStatus_State_name = map[int32]string{
+		0: "pulling",
+		1: "pulled",
+		2: "failed",
+	}
+	PullStatus_State_value = map[string]int32{
+		"pulling": 0,
+		"pulled":  1,
+		"failed":  2,
+	}
+)
+
+func (x PullStatus_State) Enum() *PullStatus_State {
+	p := new(PullStatus_State)
+	*p = x
+	return p
+}
+
+func (x PullStatus_State) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (PullStatus_State) Descriptor() protoreflect.EnumDescriptor {
+	return file_pb_dispatch_proto_enumTypes[0].Descriptor()
+}
+
+func (PullStatus_State) Type() protoreflect.EnumType {
+	return &file_pb_dispatch_proto_enumTypes[0]
+}
+
+func (x PullStatus_State) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use PullStatus_State.Descriptor instead.
+func (PullStatus_State) EnumDescriptor() ([]byte, []int) {
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{14, 0}
+}
+
 type AgentMessage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Message:
@@ -33,6 +83,7 @@ type AgentMessage struct {
 	//	*AgentMessage_Applied
 	//	*AgentMessage_Goodbye
 	//	*AgentMessage_Condition
+	//	*AgentMessage_PullStatus
 	Message       isAgentMessage_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -129,6 +180,15 @@ func (x *AgentMessage) GetCondition() *Condition {
 	return nil
 }
 
+func (x *AgentMessage) GetPullStatus() *PullStatus {
+	if x != nil {
+		if x, ok := x.Message.(*AgentMessage_PullStatus); ok {
+			return x.PullStatus
+		}
+	}
+	return nil
+}
+
 type isAgentMessage_Message interface {
 	isAgentMessage_Message()
 }
@@ -158,6 +218,10 @@ type AgentMessage_Condition struct {
 	Condition *Condition `protobuf:"bytes,6,opt,name=condition,proto3,oneof"`
 }
 
+type AgentMessage_PullStatus struct {
+	PullStatus *PullStatus `protobuf:"bytes,7,opt,name=pull_status,json=pullStatus,proto3,oneof"`
+}
+
 func (*AgentMessage_Hello) isAgentMessage_Message() {}
 
 func (*AgentMessage_Heartbeat) isAgentMessage_Message() {}
@@ -170,6 +234,8 @@ func (*AgentMessage_Goodbye) isAgentMessage_Message() {}
 
 func (*AgentMessage_Condition) isAgentMessage_Message() {}
 
+func (*AgentMessage_PullStatus) isAgentMessage_Message() {}
+
 type LeaderMessage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Message:
@@ -179,6 +245,8 @@ type LeaderMessage struct {
 	//	*LeaderMessage_Committed
 	//	*LeaderMessage_Logs
 	//	*LeaderMessage_Visit
+	//	*LeaderMessage_Pull
+	//	*LeaderMessage_EndPull
 	Message       isLeaderMessage_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -266,6 +334,24 @@ func (x *LeaderMessage) GetVisit() *Visit {
 	return nil
 }
 
+func (x *LeaderMessage) GetPull() *Pull {
+	if x != nil {
+		if x, ok := x.Message.(*LeaderMessage_Pull); ok {
+			return x.Pull
+		}
+	}
+	return nil
+}
+
+func (x *LeaderMessage) GetEndPull() string {
+	if x != nil {
+		if x, ok := x.Message.(*LeaderMessage_EndPull); ok {
+			return x.EndPull
+		}
+	}
+	return ""
+}
+
 type isLeaderMessage_Message interface {
 	isLeaderMessage_Message()
 }
@@ -291,6 +377,15 @@ type LeaderMessage_Visit struct {
 	Visit *Visit `protobuf:"bytes,8,opt,name=visit,proto3,oneof"`
 }
 
+type LeaderMessage_Pull struct {
+	Pull *Pull `protobuf:"bytes,9,opt,name=pull,proto3,oneof"`
+}
+
+type LeaderMessage_EndPull struct {
+	// The Pull with this id is no longer wanted.
+	EndPull string `protobuf:"bytes,10,opt,name=end_pull,json=endPull,proto3,oneof"`
+}
+
 func (*LeaderMessage_Update) isLeaderMessage_Message() {}
 
 func (*LeaderMessage_Heartbeat) isLeaderMessage_Message() {}
@@ -300,6 +395,10 @@ func (*LeaderMessage_Committed) isLeaderMessage_Message() {}
 func (*LeaderMessage_Logs) isLeaderMessage_Message() {}
 
 func (*LeaderMessage_Visit) isLeaderMessage_Message() {}
+
+func (*LeaderMessage_Pull) isLeaderMessage_Message() {}
+
+func (*LeaderMessage_EndPull) isLeaderMessage_Message() {}
 
 type Hello struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1051,6 +1150,130 @@ func (x *RunInput) GetNotBefore() *timestamppb.Timestamp {
 	return nil
 }
 
+// Pull asks a node to get the images of a group of which it is about to be given an alloc, and
+// to keep them until the pull is ended. The node answers with its status, and again at each change.
+type Pull struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Every leader gives the same pull the same id. In a Query it stands for an alloc of the job.
+	Id            string   `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Spec          *JobSpec `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
+	Group         string   `protobuf:"bytes,3,opt,name=group,proto3" json:"group,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pull) Reset() {
+	*x = Pull{}
+	mi := &file_pb_dispatch_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pull) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pull) ProtoMessage() {}
+
+func (x *Pull) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_dispatch_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pull.ProtoReflect.Descriptor instead.
+func (*Pull) Descriptor() ([]byte, []int) {
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Pull) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Pull) GetSpec() *JobSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+func (x *Pull) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+type PullStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	State PullStatus_State       `protobuf:"varint,2,opt,name=state,proto3,enum=muster.v1.PullStatus_State" json:"state,omitempty"`
+	// What the pull waits for, or why it has failed.
+	Cause         string `protobuf:"bytes,3,opt,name=cause,proto3" json:"cause,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PullStatus) Reset() {
+	*x = PullStatus{}
+	mi := &file_pb_dispatch_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PullStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PullStatus) ProtoMessage() {}
+
+func (x *PullStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_dispatch_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PullStatus.ProtoReflect.Descriptor instead.
+func (*PullStatus) Descriptor() ([]byte, []int) {
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *PullStatus) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *PullStatus) GetState() PullStatus_State {
+	if x != nil {
+		return x.State
+	}
+	return PullStatus_pulling
+}
+
+func (x *PullStatus) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
 // Visit asks a node to run a command in an alloc, or with none for what its tasks use.
 type Visit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1058,14 +1281,16 @@ type Visit struct {
 	Alloc string                 `protobuf:"bytes,2,opt,name=alloc,proto3" json:"alloc,omitempty"`
 	Exec  *ExecStart             `protobuf:"bytes,3,opt,name=exec,proto3" json:"exec,omitempty"`
 	// Who asks, for the node's log.
-	By            string `protobuf:"bytes,4,opt,name=by,proto3" json:"by,omitempty"`
+	By string `protobuf:"bytes,4,opt,name=by,proto3" json:"by,omitempty"`
+	// In place of all that, the node is to free what it can.
+	Reclaim       bool `protobuf:"varint,5,opt,name=reclaim,proto3" json:"reclaim,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Visit) Reset() {
 	*x = Visit{}
-	mi := &file_pb_dispatch_proto_msgTypes[13]
+	mi := &file_pb_dispatch_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1077,7 +1302,7 @@ func (x *Visit) String() string {
 func (*Visit) ProtoMessage() {}
 
 func (x *Visit) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_dispatch_proto_msgTypes[13]
+	mi := &file_pb_dispatch_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1090,7 +1315,7 @@ func (x *Visit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Visit.ProtoReflect.Descriptor instead.
 func (*Visit) Descriptor() ([]byte, []int) {
-	return file_pb_dispatch_proto_rawDescGZIP(), []int{13}
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Visit) GetId() string {
@@ -1121,19 +1346,27 @@ func (x *Visit) GetBy() string {
 	return ""
 }
 
+func (x *Visit) GetReclaim() bool {
+	if x != nil {
+		return x.Reclaim
+	}
+	return false
+}
+
 // The first VisitReply names the request.
 type VisitReply struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Request       string                 `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
 	Output        *ExecOutput            `protobuf:"bytes,2,opt,name=output,proto3" json:"output,omitempty"`
 	Usage         []*TaskUsage           `protobuf:"bytes,3,rep,name=usage,proto3" json:"usage,omitempty"`
+	Reclaimed     *Reclaimed             `protobuf:"bytes,4,opt,name=reclaimed,proto3" json:"reclaimed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *VisitReply) Reset() {
 	*x = VisitReply{}
-	mi := &file_pb_dispatch_proto_msgTypes[14]
+	mi := &file_pb_dispatch_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1145,7 +1378,7 @@ func (x *VisitReply) String() string {
 func (*VisitReply) ProtoMessage() {}
 
 func (x *VisitReply) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_dispatch_proto_msgTypes[14]
+	mi := &file_pb_dispatch_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1158,7 +1391,7 @@ func (x *VisitReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VisitReply.ProtoReflect.Descriptor instead.
 func (*VisitReply) Descriptor() ([]byte, []int) {
-	return file_pb_dispatch_proto_rawDescGZIP(), []int{14}
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *VisitReply) GetRequest() string {
@@ -1182,6 +1415,13 @@ func (x *VisitReply) GetUsage() []*TaskUsage {
 	return nil
 }
 
+func (x *VisitReply) GetReclaimed() *Reclaimed {
+	if x != nil {
+		return x.Reclaimed
+	}
+	return nil
+}
+
 type LogRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1194,7 +1434,7 @@ type LogRequest struct {
 
 func (x *LogRequest) Reset() {
 	*x = LogRequest{}
-	mi := &file_pb_dispatch_proto_msgTypes[15]
+	mi := &file_pb_dispatch_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1206,7 +1446,7 @@ func (x *LogRequest) String() string {
 func (*LogRequest) ProtoMessage() {}
 
 func (x *LogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_dispatch_proto_msgTypes[15]
+	mi := &file_pb_dispatch_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1219,7 +1459,7 @@ func (x *LogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogRequest.ProtoReflect.Descriptor instead.
 func (*LogRequest) Descriptor() ([]byte, []int) {
-	return file_pb_dispatch_proto_rawDescGZIP(), []int{15}
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *LogRequest) GetId() string {
@@ -1261,7 +1501,7 @@ type LogReply struct {
 
 func (x *LogReply) Reset() {
 	*x = LogReply{}
-	mi := &file_pb_dispatch_proto_msgTypes[16]
+	mi := &file_pb_dispatch_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1273,7 +1513,7 @@ func (x *LogReply) String() string {
 func (*LogReply) ProtoMessage() {}
 
 func (x *LogReply) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_dispatch_proto_msgTypes[16]
+	mi := &file_pb_dispatch_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1286,7 +1526,7 @@ func (x *LogReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogReply.ProtoReflect.Descriptor instead.
 func (*LogReply) Descriptor() ([]byte, []int) {
-	return file_pb_dispatch_proto_rawDescGZIP(), []int{16}
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *LogReply) GetRequest() string {
@@ -1311,7 +1551,7 @@ type SendLogsResponse struct {
 
 func (x *SendLogsResponse) Reset() {
 	*x = SendLogsResponse{}
-	mi := &file_pb_dispatch_proto_msgTypes[17]
+	mi := &file_pb_dispatch_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1323,7 +1563,7 @@ func (x *SendLogsResponse) String() string {
 func (*SendLogsResponse) ProtoMessage() {}
 
 func (x *SendLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_dispatch_proto_msgTypes[17]
+	mi := &file_pb_dispatch_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1336,7 +1576,7 @@ func (x *SendLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendLogsResponse.ProtoReflect.Descriptor instead.
 func (*SendLogsResponse) Descriptor() ([]byte, []int) {
-	return file_pb_dispatch_proto_rawDescGZIP(), []int{17}
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{19}
 }
 
 type WatchRequest struct {
@@ -1352,7 +1592,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_pb_dispatch_proto_msgTypes[18]
+	mi := &file_pb_dispatch_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1364,7 +1604,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_dispatch_proto_msgTypes[18]
+	mi := &file_pb_dispatch_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1377,7 +1617,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_pb_dispatch_proto_rawDescGZIP(), []int{18}
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *WatchRequest) GetAdd() map[uint64]*Query {
@@ -1410,7 +1650,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_pb_dispatch_proto_msgTypes[19]
+	mi := &file_pb_dispatch_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1422,7 +1662,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_dispatch_proto_msgTypes[19]
+	mi := &file_pb_dispatch_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1435,7 +1675,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_pb_dispatch_proto_rawDescGZIP(), []int{19}
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *WatchResponse) GetAnswers() []*Answer {
@@ -1456,7 +1696,7 @@ type Withdrawal struct {
 
 func (x *Withdrawal) Reset() {
 	*x = Withdrawal{}
-	mi := &file_pb_dispatch_proto_msgTypes[20]
+	mi := &file_pb_dispatch_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1468,7 +1708,7 @@ func (x *Withdrawal) String() string {
 func (*Withdrawal) ProtoMessage() {}
 
 func (x *Withdrawal) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_dispatch_proto_msgTypes[20]
+	mi := &file_pb_dispatch_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1481,7 +1721,7 @@ func (x *Withdrawal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Withdrawal.ProtoReflect.Descriptor instead.
 func (*Withdrawal) Descriptor() ([]byte, []int) {
-	return file_pb_dispatch_proto_rawDescGZIP(), []int{20}
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Withdrawal) GetAlloc() string {
@@ -1506,7 +1746,7 @@ type Withdrawn struct {
 
 func (x *Withdrawn) Reset() {
 	*x = Withdrawn{}
-	mi := &file_pb_dispatch_proto_msgTypes[21]
+	mi := &file_pb_dispatch_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1518,7 +1758,7 @@ func (x *Withdrawn) String() string {
 func (*Withdrawn) ProtoMessage() {}
 
 func (x *Withdrawn) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_dispatch_proto_msgTypes[21]
+	mi := &file_pb_dispatch_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1531,28 +1771,33 @@ func (x *Withdrawn) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Withdrawn.ProtoReflect.Descriptor instead.
 func (*Withdrawn) Descriptor() ([]byte, []int) {
-	return file_pb_dispatch_proto_rawDescGZIP(), []int{21}
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{23}
 }
 
 var File_pb_dispatch_proto protoreflect.FileDescriptor
 
 const file_pb_dispatch_proto_rawDesc = "" +
 	"\n" +
-	"\x11pb/dispatch.proto\x12\tmuster.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10pb/control.proto\x1a\x12pb/discovery.proto\x1a\x0fpb/record.proto\x1a\rpb/spec.proto\"\xa8\x02\n" +
+	"\x11pb/dispatch.proto\x12\tmuster.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10pb/control.proto\x1a\x12pb/discovery.proto\x1a\x0fpb/record.proto\x1a\rpb/spec.proto\"\xe2\x02\n" +
 	"\fAgentMessage\x12(\n" +
 	"\x05hello\x18\x01 \x01(\v2\x10.muster.v1.HelloH\x00R\x05hello\x124\n" +
 	"\theartbeat\x18\x02 \x01(\v2\x14.muster.v1.HeartbeatH\x00R\theartbeat\x12+\n" +
 	"\x06report\x18\x03 \x01(\v2\x11.muster.v1.ReportH\x00R\x06report\x12\x1a\n" +
 	"\aapplied\x18\x04 \x01(\x04H\x00R\aapplied\x12.\n" +
 	"\agoodbye\x18\x05 \x01(\v2\x12.muster.v1.GoodbyeH\x00R\agoodbye\x124\n" +
-	"\tcondition\x18\x06 \x01(\v2\x14.muster.v1.ConditionH\x00R\tconditionB\t\n" +
-	"\amessage\"\xf7\x01\n" +
+	"\tcondition\x18\x06 \x01(\v2\x14.muster.v1.ConditionH\x00R\tcondition\x128\n" +
+	"\vpull_status\x18\a \x01(\v2\x15.muster.v1.PullStatusH\x00R\n" +
+	"pullStatusB\t\n" +
+	"\amessage\"\xbb\x02\n" +
 	"\rLeaderMessage\x12.\n" +
 	"\x06update\x18\x01 \x01(\v2\x14.muster.v1.SetUpdateH\x00R\x06update\x124\n" +
 	"\theartbeat\x18\x02 \x01(\v2\x14.muster.v1.HeartbeatH\x00R\theartbeat\x12\x1e\n" +
 	"\tcommitted\x18\x03 \x01(\x04H\x00R\tcommitted\x12+\n" +
 	"\x04logs\x18\x04 \x01(\v2\x15.muster.v1.LogRequestH\x00R\x04logs\x12(\n" +
-	"\x05visit\x18\b \x01(\v2\x10.muster.v1.VisitH\x00R\x05visitB\t\n" +
+	"\x05visit\x18\b \x01(\v2\x10.muster.v1.VisitH\x00R\x05visit\x12%\n" +
+	"\x04pull\x18\t \x01(\v2\x0f.muster.v1.PullH\x00R\x04pull\x12\x1b\n" +
+	"\bend_pull\x18\n" +
+	" \x01(\tH\x00R\aendPullB\t\n" +
 	"\amessage\"x\n" +
 	"\x05Hello\x12'\n" +
 	"\x04info\x18\x01 \x01(\v2\x13.muster.v1.NodeInfoR\x04info\x12\x12\n" +
@@ -1619,17 +1864,34 @@ const file_pb_dispatch_proto_rawDesc = "" +
 	"not_before\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tnotBefore\x1a7\n" +
 	"\tMetaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"g\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"T\n" +
+	"\x04Pull\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12&\n" +
+	"\x04spec\x18\x02 \x01(\v2\x12.muster.v1.JobSpecR\x04spec\x12\x14\n" +
+	"\x05group\x18\x03 \x01(\tR\x05group\"\x93\x01\n" +
+	"\n" +
+	"PullStatus\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x121\n" +
+	"\x05state\x18\x02 \x01(\x0e2\x1b.muster.v1.PullStatus.StateR\x05state\x12\x14\n" +
+	"\x05cause\x18\x03 \x01(\tR\x05cause\",\n" +
+	"\x05State\x12\v\n" +
+	"\apulling\x10\x00\x12\n" +
+	"\n" +
+	"\x06pulled\x10\x01\x12\n" +
+	"\n" +
+	"\x06failed\x10\x02\"\x81\x01\n" +
 	"\x05Visit\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05alloc\x18\x02 \x01(\tR\x05alloc\x12(\n" +
 	"\x04exec\x18\x03 \x01(\v2\x14.muster.v1.ExecStartR\x04exec\x12\x0e\n" +
-	"\x02by\x18\x04 \x01(\tR\x02by\"\x81\x01\n" +
+	"\x02by\x18\x04 \x01(\tR\x02by\x12\x18\n" +
+	"\areclaim\x18\x05 \x01(\bR\areclaim\"\xb5\x01\n" +
 	"\n" +
 	"VisitReply\x12\x18\n" +
 	"\arequest\x18\x01 \x01(\tR\arequest\x12-\n" +
 	"\x06output\x18\x02 \x01(\v2\x15.muster.v1.ExecOutputR\x06output\x12*\n" +
-	"\x05usage\x18\x03 \x03(\v2\x14.muster.v1.TaskUsageR\x05usage\"\x93\x01\n" +
+	"\x05usage\x18\x03 \x03(\v2\x14.muster.v1.TaskUsageR\x05usage\x122\n" +
+	"\treclaimed\x18\x04 \x01(\v2\x14.muster.v1.ReclaimedR\treclaimed\"\x93\x01\n" +
 	"\n" +
 	"LogRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
@@ -1677,109 +1939,119 @@ func file_pb_dispatch_proto_rawDescGZIP() []byte {
 	return file_pb_dispatch_proto_rawDescData
 }
 
-var file_pb_dispatch_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_pb_dispatch_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_pb_dispatch_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_pb_dispatch_proto_goTypes = []any{
-	(*AgentMessage)(nil),          // 0: muster.v1.AgentMessage
-	(*LeaderMessage)(nil),         // 1: muster.v1.LeaderMessage
-	(*Hello)(nil),                 // 2: muster.v1.Hello
-	(*Condition)(nil),             // 3: muster.v1.Condition
-	(*Heartbeat)(nil),             // 4: muster.v1.Heartbeat
-	(*Goodbye)(nil),               // 5: muster.v1.Goodbye
-	(*Report)(nil),                // 6: muster.v1.Report
-	(*SetUpdate)(nil),             // 7: muster.v1.SetUpdate
-	(*SetStamp)(nil),              // 8: muster.v1.SetStamp
-	(*AssignedVersion)(nil),       // 9: muster.v1.AssignedVersion
-	(*Assignment)(nil),            // 10: muster.v1.Assignment
-	(*StopGrace)(nil),             // 11: muster.v1.StopGrace
-	(*RunInput)(nil),              // 12: muster.v1.RunInput
-	(*Visit)(nil),                 // 13: muster.v1.Visit
-	(*VisitReply)(nil),            // 14: muster.v1.VisitReply
-	(*LogRequest)(nil),            // 15: muster.v1.LogRequest
-	(*LogReply)(nil),              // 16: muster.v1.LogReply
-	(*SendLogsResponse)(nil),      // 17: muster.v1.SendLogsResponse
-	(*WatchRequest)(nil),          // 18: muster.v1.WatchRequest
-	(*WatchResponse)(nil),         // 19: muster.v1.WatchResponse
-	(*Withdrawal)(nil),            // 20: muster.v1.Withdrawal
-	(*Withdrawn)(nil),             // 21: muster.v1.Withdrawn
-	nil,                           // 22: muster.v1.Report.StatusesEntry
-	nil,                           // 23: muster.v1.StopGrace.ShutdownDelaysEntry
-	nil,                           // 24: muster.v1.StopGrace.KillTimeoutsEntry
-	nil,                           // 25: muster.v1.RunInput.MetaEntry
-	nil,                           // 26: muster.v1.WatchRequest.AddEntry
-	nil,                           // 27: muster.v1.Withdrawal.ServicesEntry
-	(*NodeInfo)(nil),              // 28: muster.v1.NodeInfo
-	(*Orphan)(nil),                // 29: muster.v1.Orphan
-	(*timestamppb.Timestamp)(nil), // 30: google.protobuf.Timestamp
-	(*JobSpec)(nil),               // 31: muster.v1.JobSpec
-	(*Placed)(nil),                // 32: muster.v1.Placed
-	(*durationpb.Duration)(nil),   // 33: google.protobuf.Duration
-	(*ExecStart)(nil),             // 34: muster.v1.ExecStart
-	(*ExecOutput)(nil),            // 35: muster.v1.ExecOutput
-	(*TaskUsage)(nil),             // 36: muster.v1.TaskUsage
-	(*LogOptions)(nil),            // 37: muster.v1.LogOptions
-	(*LogCursor)(nil),             // 38: muster.v1.LogCursor
-	(*LogChunk)(nil),              // 39: muster.v1.LogChunk
-	(*Answer)(nil),                // 40: muster.v1.Answer
-	(*Status)(nil),                // 41: muster.v1.Status
-	(*Query)(nil),                 // 42: muster.v1.Query
-	(*ExecInput)(nil),             // 43: muster.v1.ExecInput
+	(PullStatus_State)(0),         // 0: muster.v1.PullStatus.State
+	(*AgentMessage)(nil),          // 1: muster.v1.AgentMessage
+	(*LeaderMessage)(nil),         // 2: muster.v1.LeaderMessage
+	(*Hello)(nil),                 // 3: muster.v1.Hello
+	(*Condition)(nil),             // 4: muster.v1.Condition
+	(*Heartbeat)(nil),             // 5: muster.v1.Heartbeat
+	(*Goodbye)(nil),               // 6: muster.v1.Goodbye
+	(*Report)(nil),                // 7: muster.v1.Report
+	(*SetUpdate)(nil),             // 8: muster.v1.SetUpdate
+	(*SetStamp)(nil),              // 9: muster.v1.SetStamp
+	(*AssignedVersion)(nil),       // 10: muster.v1.AssignedVersion
+	(*Assignment)(nil),            // 11: muster.v1.Assignment
+	(*StopGrace)(nil),             // 12: muster.v1.StopGrace
+	(*RunInput)(nil),              // 13: muster.v1.RunInput
+	(*Pull)(nil),                  // 14: muster.v1.Pull
+	(*PullStatus)(nil),            // 15: muster.v1.PullStatus
+	(*Visit)(nil),                 // 16: muster.v1.Visit
+	(*VisitReply)(nil),            // 17: muster.v1.VisitReply
+	(*LogRequest)(nil),            // 18: muster.v1.LogRequest
+	(*LogReply)(nil),              // 19: muster.v1.LogReply
+	(*SendLogsResponse)(nil),      // 20: muster.v1.SendLogsResponse
+	(*WatchRequest)(nil),          // 21: muster.v1.WatchRequest
+	(*WatchResponse)(nil),         // 22: muster.v1.WatchResponse
+	(*Withdrawal)(nil),            // 23: muster.v1.Withdrawal
+	(*Withdrawn)(nil),             // 24: muster.v1.Withdrawn
+	nil,                           // 25: muster.v1.Report.StatusesEntry
+	nil,                           // 26: muster.v1.StopGrace.ShutdownDelaysEntry
+	nil,                           // 27: muster.v1.StopGrace.KillTimeoutsEntry
+	nil,                           // 28: muster.v1.RunInput.MetaEntry
+	nil,                           // 29: muster.v1.WatchRequest.AddEntry
+	nil,                           // 30: muster.v1.Withdrawal.ServicesEntry
+	(*NodeInfo)(nil),              // 31: muster.v1.NodeInfo
+	(*Orphan)(nil),                // 32: muster.v1.Orphan
+	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
+	(*JobSpec)(nil),               // 34: muster.v1.JobSpec
+	(*Placed)(nil),                // 35: muster.v1.Placed
+	(*durationpb.Duration)(nil),   // 36: google.protobuf.Duration
+	(*ExecStart)(nil),             // 37: muster.v1.ExecStart
+	(*ExecOutput)(nil),            // 38: muster.v1.ExecOutput
+	(*TaskUsage)(nil),             // 39: muster.v1.TaskUsage
+	(*Reclaimed)(nil),             // 40: muster.v1.Reclaimed
+	(*LogOptions)(nil),            // 41: muster.v1.LogOptions
+	(*LogCursor)(nil),             // 42: muster.v1.LogCursor
+	(*LogChunk)(nil),              // 43: muster.v1.LogChunk
+	(*Answer)(nil),                // 44: muster.v1.Answer
+	(*Status)(nil),                // 45: muster.v1.Status
+	(*Query)(nil),                 // 46: muster.v1.Query
+	(*ExecInput)(nil),             // 47: muster.v1.ExecInput
 }
 var file_pb_dispatch_proto_depIdxs = []int32{
-	2,  // 0: muster.v1.AgentMessage.hello:type_name -> muster.v1.Hello
-	4,  // 1: muster.v1.AgentMessage.heartbeat:type_name -> muster.v1.Heartbeat
-	6,  // 2: muster.v1.AgentMessage.report:type_name -> muster.v1.Report
-	5,  // 3: muster.v1.AgentMessage.goodbye:type_name -> muster.v1.Goodbye
-	3,  // 4: muster.v1.AgentMessage.condition:type_name -> muster.v1.Condition
-	7,  // 5: muster.v1.LeaderMessage.update:type_name -> muster.v1.SetUpdate
-	4,  // 6: muster.v1.LeaderMessage.heartbeat:type_name -> muster.v1.Heartbeat
-	15, // 7: muster.v1.LeaderMessage.logs:type_name -> muster.v1.LogRequest
-	13, // 8: muster.v1.LeaderMessage.visit:type_name -> muster.v1.Visit
-	28, // 9: muster.v1.Hello.info:type_name -> muster.v1.NodeInfo
-	3,  // 10: muster.v1.Hello.condition:type_name -> muster.v1.Condition
-	29, // 11: muster.v1.Condition.orphans:type_name -> muster.v1.Orphan
-	30, // 12: muster.v1.Heartbeat.time:type_name -> google.protobuf.Timestamp
-	22, // 13: muster.v1.Report.statuses:type_name -> muster.v1.Report.StatusesEntry
-	8,  // 14: muster.v1.SetUpdate.stamp:type_name -> muster.v1.SetStamp
-	9,  // 15: muster.v1.SetUpdate.versions:type_name -> muster.v1.AssignedVersion
-	10, // 16: muster.v1.SetUpdate.put:type_name -> muster.v1.Assignment
-	31, // 17: muster.v1.AssignedVersion.spec:type_name -> muster.v1.JobSpec
-	32, // 18: muster.v1.Assignment.placed:type_name -> muster.v1.Placed
-	12, // 19: muster.v1.Assignment.run:type_name -> muster.v1.RunInput
-	11, // 20: muster.v1.Assignment.grace:type_name -> muster.v1.StopGrace
-	33, // 21: muster.v1.StopGrace.group_shutdown_delay:type_name -> google.protobuf.Duration
-	23, // 22: muster.v1.StopGrace.shutdown_delays:type_name -> muster.v1.StopGrace.ShutdownDelaysEntry
-	24, // 23: muster.v1.StopGrace.kill_timeouts:type_name -> muster.v1.StopGrace.KillTimeoutsEntry
-	30, // 24: muster.v1.RunInput.due:type_name -> google.protobuf.Timestamp
-	25, // 25: muster.v1.RunInput.meta:type_name -> muster.v1.RunInput.MetaEntry
-	30, // 26: muster.v1.RunInput.not_before:type_name -> google.protobuf.Timestamp
-	34, // 27: muster.v1.Visit.exec:type_name -> muster.v1.ExecStart
-	35, // 28: muster.v1.VisitReply.output:type_name -> muster.v1.ExecOutput
-	36, // 29: muster.v1.VisitReply.usage:type_name -> muster.v1.TaskUsage
-	37, // 30: muster.v1.LogRequest.options:type_name -> muster.v1.LogOptions
-	38, // 31: muster.v1.LogRequest.resume:type_name -> muster.v1.LogCursor
-	39, // 32: muster.v1.LogReply.chunk:type_name -> muster.v1.LogChunk
-	26, // 33: muster.v1.WatchRequest.add:type_name -> muster.v1.WatchRequest.AddEntry
-	40, // 34: muster.v1.WatchResponse.answers:type_name -> muster.v1.Answer
-	27, // 35: muster.v1.Withdrawal.services:type_name -> muster.v1.Withdrawal.ServicesEntry
-	41, // 36: muster.v1.Report.StatusesEntry.value:type_name -> muster.v1.Status
-	33, // 37: muster.v1.StopGrace.ShutdownDelaysEntry.value:type_name -> google.protobuf.Duration
-	33, // 38: muster.v1.StopGrace.KillTimeoutsEntry.value:type_name -> google.protobuf.Duration
-	42, // 39: muster.v1.WatchRequest.AddEntry.value:type_name -> muster.v1.Query
-	0,  // 40: muster.v1.Dispatcher.Session:input_type -> muster.v1.AgentMessage
-	16, // 41: muster.v1.Dispatcher.SendLogs:input_type -> muster.v1.LogReply
-	14, // 42: muster.v1.Dispatcher.Attend:input_type -> muster.v1.VisitReply
-	18, // 43: muster.v1.Dispatcher.Watch:input_type -> muster.v1.WatchRequest
-	20, // 44: muster.v1.Dispatcher.AwaitWithdrawal:input_type -> muster.v1.Withdrawal
-	1,  // 45: muster.v1.Dispatcher.Session:output_type -> muster.v1.LeaderMessage
-	17, // 46: muster.v1.Dispatcher.SendLogs:output_type -> muster.v1.SendLogsResponse
-	43, // 47: muster.v1.Dispatcher.Attend:output_type -> muster.v1.ExecInput
-	19, // 48: muster.v1.Dispatcher.Watch:output_type -> muster.v1.WatchResponse
-	21, // 49: muster.v1.Dispatcher.AwaitWithdrawal:output_type -> muster.v1.Withdrawn
-	45, // [45:50] is the sub-list for method output_type
-	40, // [40:45] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	3,  // 0: muster.v1.AgentMessage.hello:type_name -> muster.v1.Hello
+	5,  // 1: muster.v1.AgentMessage.heartbeat:type_name -> muster.v1.Heartbeat
+	7,  // 2: muster.v1.AgentMessage.report:type_name -> muster.v1.Report
+	6,  // 3: muster.v1.AgentMessage.goodbye:type_name -> muster.v1.Goodbye
+	4,  // 4: muster.v1.AgentMessage.condition:type_name -> muster.v1.Condition
+	15, // 5: muster.v1.AgentMessage.pull_status:type_name -> muster.v1.PullStatus
+	8,  // 6: muster.v1.LeaderMessage.update:type_name -> muster.v1.SetUpdate
+	5,  // 7: muster.v1.LeaderMessage.heartbeat:type_name -> muster.v1.Heartbeat
+	18, // 8: muster.v1.LeaderMessage.logs:type_name -> muster.v1.LogRequest
+	16, // 9: muster.v1.LeaderMessage.visit:type_name -> muster.v1.Visit
+	14, // 10: muster.v1.LeaderMessage.pull:type_name -> muster.v1.Pull
+	31, // 11: muster.v1.Hello.info:type_name -> muster.v1.NodeInfo
+	4,  // 12: muster.v1.Hello.condition:type_name -> muster.v1.Condition
+	32, // 13: muster.v1.Condition.orphans:type_name -> muster.v1.Orphan
+	33, // 14: muster.v1.Heartbeat.time:type_name -> google.protobuf.Timestamp
+	25, // 15: muster.v1.Report.statuses:type_name -> muster.v1.Report.StatusesEntry
+	9,  // 16: muster.v1.SetUpdate.stamp:type_name -> muster.v1.SetStamp
+	10, // 17: muster.v1.SetUpdate.versions:type_name -> muster.v1.AssignedVersion
+	11, // 18: muster.v1.SetUpdate.put:type_name -> muster.v1.Assignment
+	34, // 19: muster.v1.AssignedVersion.spec:type_name -> muster.v1.JobSpec
+	35, // 20: muster.v1.Assignment.placed:type_name -> muster.v1.Placed
+	13, // 21: muster.v1.Assignment.run:type_name -> muster.v1.RunInput
+	12, // 22: muster.v1.Assignment.grace:type_name -> muster.v1.StopGrace
+	36, // 23: muster.v1.StopGrace.group_shutdown_delay:type_name -> google.protobuf.Duration
+	26, // 24: muster.v1.StopGrace.shutdown_delays:type_name -> muster.v1.StopGrace.ShutdownDelaysEntry
+	27, // 25: muster.v1.StopGrace.kill_timeouts:type_name -> muster.v1.StopGrace.KillTimeoutsEntry
+	33, // 26: muster.v1.RunInput.due:type_name -> google.protobuf.Timestamp
+	28, // 27: muster.v1.RunInput.meta:type_name -> muster.v1.RunInput.MetaEntry
+	33, // 28: muster.v1.RunInput.not_before:type_name -> google.protobuf.Timestamp
+	34, // 29: muster.v1.Pull.spec:type_name -> muster.v1.JobSpec
+	0,  // 30: muster.v1.PullStatus.state:type_name -> muster.v1.PullStatus.State
+	37, // 31: muster.v1.Visit.exec:type_name -> muster.v1.ExecStart
+	38, // 32: muster.v1.VisitReply.output:type_name -> muster.v1.ExecOutput
+	39, // 33: muster.v1.VisitReply.usage:type_name -> muster.v1.TaskUsage
+	40, // 34: muster.v1.VisitReply.reclaimed:type_name -> muster.v1.Reclaimed
+	41, // 35: muster.v1.LogRequest.options:type_name -> muster.v1.LogOptions
+	42, // 36: muster.v1.LogRequest.resume:type_name -> muster.v1.LogCursor
+	43, // 37: muster.v1.LogReply.chunk:type_name -> muster.v1.LogChunk
+	29, // 38: muster.v1.WatchRequest.add:type_name -> muster.v1.WatchRequest.AddEntry
+	44, // 39: muster.v1.WatchResponse.answers:type_name -> muster.v1.Answer
+	30, // 40: muster.v1.Withdrawal.services:type_name -> muster.v1.Withdrawal.ServicesEntry
+	45, // 41: muster.v1.Report.StatusesEntry.value:type_name -> muster.v1.Status
+	36, // 42: muster.v1.StopGrace.ShutdownDelaysEntry.value:type_name -> google.protobuf.Duration
+	36, // 43: muster.v1.StopGrace.KillTimeoutsEntry.value:type_name -> google.protobuf.Duration
+	46, // 44: muster.v1.WatchRequest.AddEntry.value:type_name -> muster.v1.Query
+	1,  // 45: muster.v1.Dispatcher.Session:input_type -> muster.v1.AgentMessage
+	19, // 46: muster.v1.Dispatcher.SendLogs:input_type -> muster.v1.LogReply
+	17, // 47: muster.v1.Dispatcher.Attend:input_type -> muster.v1.VisitReply
+	21, // 48: muster.v1.Dispatcher.Watch:input_type -> muster.v1.WatchRequest
+	23, // 49: muster.v1.Dispatcher.AwaitWithdrawal:input_type -> muster.v1.Withdrawal
+	2,  // 50: muster.v1.Dispatcher.Session:output_type -> muster.v1.LeaderMessage
+	20, // 51: muster.v1.Dispatcher.SendLogs:output_type -> muster.v1.SendLogsResponse
+	47, // 52: muster.v1.Dispatcher.Attend:output_type -> muster.v1.ExecInput
+	22, // 53: muster.v1.Dispatcher.Watch:output_type -> muster.v1.WatchResponse
+	24, // 54: muster.v1.Dispatcher.AwaitWithdrawal:output_type -> muster.v1.Withdrawn
+	50, // [50:55] is the sub-list for method output_type
+	45, // [45:50] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_pb_dispatch_proto_init() }
@@ -1798,6 +2070,7 @@ func file_pb_dispatch_proto_init() {
 		(*AgentMessage_Applied)(nil),
 		(*AgentMessage_Goodbye)(nil),
 		(*AgentMessage_Condition)(nil),
+		(*AgentMessage_PullStatus)(nil),
 	}
 	file_pb_dispatch_proto_msgTypes[1].OneofWrappers = []any{
 		(*LeaderMessage_Update)(nil),
@@ -1805,19 +2078,22 @@ func file_pb_dispatch_proto_init() {
 		(*LeaderMessage_Committed)(nil),
 		(*LeaderMessage_Logs)(nil),
 		(*LeaderMessage_Visit)(nil),
+		(*LeaderMessage_Pull)(nil),
+		(*LeaderMessage_EndPull)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pb_dispatch_proto_rawDesc), len(file_pb_dispatch_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   28,
+			NumEnums:      1,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_pb_dispatch_proto_goTypes,
 		DependencyIndexes: file_pb_dispatch_proto_depIdxs,
+		EnumInfos:         file_pb_dispatch_proto_enumTypes,
 		MessageInfos:      file_pb_dispatch_proto_msgTypes,
 	}.Build()
 	File_pb_dispatch_proto = out.File

@@ -41,6 +41,7 @@ http:
     - { selector: muster.v1.Control.GetNode, get: "/api/v1/nodes/{name}" }
     - { selector: muster.v1.Control.ChangeNode, post: "/api/v1/nodes/{name}/{action}", body: "*" }
     - { selector: muster.v1.Control.RemoveNode, delete: "/api/v1/nodes/{name}" }
+    - { selector: muster.v1.Control.CollectGarbage, post: "/api/v1/gc", body: "*" }
 
     - { selector: muster.v1.Control.ListVariables, get: "/api/v1/variables" }
     - { selector: muster.v1.Control.GetVariable, get: "/api/v1/variable/{path=**}" }

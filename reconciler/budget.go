@@ -58,12 +58,27 @@ func (p *pass) mayTakeDown(g *groupIndex, id store.SlotID, maxDown uint32, warmi
 
 // takeDown charges the budget for what mayTakeDown has allowed.
 func (p *pass) takeDown(g *groupIndex, id store.SlotID) {
-	flags := g.summary(id).flags
-	wasServing := !flags[flagUnavailable] || flags[flagWarming]
-	if wasServing {
+	if g.serves(id) {
 		p.takenDown[g]++
 	}
 	p.disrupted.Add(id)
+}
+
+// giveBack undoes takeDown and useQuota, for a slot whose alloc is left as it is after all.
+func (p *pass) giveBack(g *groupIndex, id store.SlotID) {
+	if g.serves(id) {
+		p.takenDown[g]--
+	}
+	delete(p.disrupted, id)
+	if !g.summary(id).flags[flagUsesQuota] {
+		p.quotaUsed[g]--
+	}
+}
+
+// serves reports whether a slot has an alloc that serves, even if that is not healthy yet.
+func (g *groupIndex) serves(id store.SlotID) bool {
+	flags := g.summary(id).flags
+	return !flags[flagUnavailable] || flags[flagWarming]
 }
 
 // countDown returns how many slots count against the budget. Fresh slots that find no room

@@ -52,6 +52,7 @@
 //     the fallback, which is the last version that worked.
 //   - The disruption budget (budget.go) limits how many slots may be unavailable
 //     at once. Rollouts, migrations and restarts for changed inputs share it.
+//   - A running alloc is not stopped for another until that one's node has pulled its images (pull.go).
 //   - An alloc whose slot the job has dropped is retained (retain.go) while
 //     nothing else serves.
 //   - A group that must not run twice gets no new alloc while an old one may
@@ -88,7 +89,7 @@
 //	             disconnect.go, reconnect.go, flapping.go
 //	A pass       pass.go, place.go, home.go, events.go, waiting.go
 //	Services     deployment.go, progress.go, rollout.go, guard.go, budget.go,
-//	             drain.go, restart.go, retain.go
+//	             drain.go, restart.go, retain.go, pull.go
 //	Batch jobs   runs.go, runresult.go, runhistory.go, schedule.go, clock.go, after.go, overdue.go
 //	For the API  preview.go, explain.go, data.go
 //	Helpers      orderedset.go, times.go

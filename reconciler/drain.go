@@ -123,7 +123,7 @@ func (p *pass) migrate(g *groupIndex) {
 	remaining := int(g.spec().Migrate.GetMaxParallel()) - g.migrating.len()
 	warmingPeers := g.countWarmingIn(&g.toMigrate)
 	for id := range g.toMigrate.all {
-		if remaining <= 0 || p.full() {
+		if remaining <= 0 || p.full() || p.pullWaits[g].slots >= maxPullWaits {
 			return
 		}
 		result := p.migrateSlot(g, id, warmingPeers)
@@ -167,11 +167,14 @@ func (p *pass) migrateSlot(g *groupIndex, id store.SlotID, warmingPeers int) mig
 		return migrationSkipped
 	}
 
-	replaced := p.replace(g, req, id, old, pb.Intent_drained)
-	if !replaced {
+	switch p.replace(g, req, id, old, pb.Intent_drained) {
+	case replaceLacksRoom:
 		g.noRoomToMigrate = noRoom()
 		return migrationBlocked
+	case replaceBegun:
+		p.takeDown(g, id)
+	case replaceAwaitsPull:
+		// The slot has its turn, and still serves.
 	}
-	p.takeDown(g, id)
 	return migrationBegun
 }

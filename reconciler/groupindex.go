@@ -63,6 +63,8 @@ type groupIndex struct {
 	noRoomForFallback bool
 	// rolloutBlocked says that no outdated slot is left to try.
 	rolloutBlocked bool
+	// awaitsPull says that a slot was left waiting for a pull.
+	awaitsPull bool
 	// unmetToFill is the room that would help an empty slot, and unmetToReplace the room that would
 	// help one with an alloc.
 	unmetToFill    unmetRequests

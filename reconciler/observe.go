@@ -82,6 +82,9 @@ func (o *observer) markDueAlarms(now time.Time) {
 func (o *observer) markAllocsOnChangedNodes() {
 	for node := range o.delta.Nodes {
 		o.markAllocsOn(node)
+		for _, pull := range o.state.PullsOn(node) {
+			o.dirtyJobs.Add(pull.Job)
+		}
 	}
 	// System jobs leave a drained node once all other allocs have.
 	for node := range o.delta.AllocNodes {

@@ -45,6 +45,15 @@ type pass struct {
 	// filledGroups holds the groups whose empty slots it has tried to fill.
 	filledGroups []*groupIndex
 
+	// pullWaits holds, by group, the slots that it leaves waiting for pulls.
+	pullWaits map[*groupIndex]pullWaits
+	// pullsInUse holds the ids of the pulls that a slot waits for, or has just been replaced on the strength of.
+	pullsInUse store.Set[string]
+	// rehearsal places those slots as if they did not wait. It is nil until one is to move to another node.
+	rehearsal *pass
+	// notes ask for pulls, and end them.
+	notes []store.Note
+
 	// waiting says why the job's slots wait after this pass.
 	waiting []*pb.Waiting
 	// wakeTime is when the job needs its next pass even if nothing changes. It is zero for never.
@@ -64,6 +73,9 @@ func newPass(ix *jobIndex, d *draft, keyLimit int) *pass {
 		takenDown: map[*groupIndex]int{},
 		disrupted: store.Set[store.SlotID]{},
 		endedRuns: store.Set[string]{},
+
+		pullWaits:  map[*groupIndex]pullWaits{},
+		pullsInUse: store.Set[string]{},
 	}
 	p.change = p.changeOf(ix.job.Key)
 	return p
@@ -76,6 +88,7 @@ func (p *pass) run() {
 	} else {
 		p.reconcileService()
 	}
+	p.endPulls()
 	p.updateBlockedGroups()
 	p.noteWaiting()
 	p.logEvents()
@@ -98,6 +111,7 @@ func (p *pass) reconcileService() {
 func (p *pass) reconcileGroups() {
 	for _, group := range p.job.Spec().Groups {
 		g := p.serviceGroup(group.Name)
+		g.resumeAfterPull()
 		p.fillEmptySlots(g)
 		p.startFallbacks(g)
 		p.migrate(g)

@@ -129,6 +129,12 @@ func (p *pass) findSpot(req *placement.Request, id store.SlotID, last *store.All
 			return spot, true
 		}
 	}
+	// Nor is a node given up that has been asked to pull the images, for one that has come to suit a little better.
+	if n := p.pullTarget(req, id); n != nil && !failedByItself(last) {
+		if spot, fits := p.ledger.SpotOn(req, n, placement.WithoutEviction); fits {
+			return spot, true
+		}
+	}
 
 	var avoid string
 	if failedByItself(last) {
@@ -198,11 +204,25 @@ func (ix *jobIndex) attemptsSoFar(id store.SlotID) (attempts, starts uint32) {
 	return attempts, starts
 }
 
-// replace stops a slot's alloc and places the next in the same change, and reports whether it did.
+// replaceResult is what has come of the attempt to replace a slot's alloc.
+type replaceResult int
+
+const (
+	replaceBegun replaceResult = iota
+	replaceAwaitsPull
+	replaceLacksRoom
+)
+
+// replace stops a slot's alloc and places the next in the same change.
 //
-// If the next fits nowhere, the old one keeps running. If the two must never
-// overlap, it only stops the old one, and a later pass fills the slot once that has ended.
-func (p *pass) replace(g *groupIndex, req *placement.Request, id store.SlotID, old *store.Alloc, why pb.Intent_Stop) bool {
+// If the next fits nowhere, or its node has yet to pull its images, the old one keeps running. If the
+// two must never overlap, it only stops the old one, and a later pass fills the slot once that has ended.
+func (p *pass) replace(g *groupIndex, req *placement.Request, id store.SlotID, old *store.Alloc, why pb.Intent_Stop) replaceResult {
+	pullFirst := p.mustPullFirst(req, old)
+	if pullFirst && p.waitForAbsentTarget(g, req, id) {
+		return replaceAwaitsPull
+	}
+
 	var spot placement.Spot
 	var fits bool
 	p.ledger.WhileReleased(old, func() { spot, fits = p.findReplacementSpot(req, id, old) })
@@ -214,7 +234,10 @@ func (p *pass) replace(g *groupIndex, req *placement.Request, id store.SlotID, o
 		if req.HasDistinctConstraint() {
 			g.unmetToReplace.add(anyRoom, anyNode)
 		}
-		return false
+		return replaceLacksRoom
+	}
+	if pullFirst && p.waitForPull(g, req, id, old, spot.Node) {
+		return replaceAwaitsPull
 	}
 
 	p.stop(store.Stop{Alloc: store.AllocRefOf(old), Why: why})
@@ -225,7 +248,7 @@ func (p *pass) replace(g *groupIndex, req *placement.Request, id store.SlotID, o
 		}
 		p.place(req, id, spot, purpose)
 	}
-	return true
+	return replaceBegun
 }
 
 // findReplacementSpot finds a spot for the alloc that replaces old, on the same node if it can. The

@@ -142,6 +142,9 @@ func (b *planBuilder) addJob(item queueItem) {
 	job := b.state.Job(item.job)
 	if job == nil {
 		b.forgetJob(item)
+		for id := range b.state.PullsOf(item.job) {
+			b.plan.Notes = append(b.plan.Notes, store.NotePullEnded(item.job, id))
+		}
 		return
 	}
 	if b.draft.changes[item.job] != nil {
@@ -221,6 +224,7 @@ func (b *planBuilder) recordPass(pass *pass) {
 	}
 	b.plan.planned = append(b.plan.planned, item)
 
+	b.plan.Notes = append(b.plan.Notes, pass.notes...)
 	sameWaiting := func(x, y *pb.Waiting) bool { return proto.Equal(x, y) }
 	if !slices.EqualFunc(job.Waiting, pass.waiting, sameWaiting) {
 		b.plan.Notes = append(b.plan.Notes, store.NoteWaiting(job.Key, pass.waiting))

@@ -161,12 +161,15 @@ type deploymentFailure struct {
 	alloc *store.Alloc
 }
 
-// findFailure reports whether a slot or a progress deadline fails the deployment.
+// findFailure reports whether a slot, a pull or a progress deadline fails the deployment.
 func (p *pass) findFailure() (deploymentFailure, bool) {
 	if id, ok := p.failingDeployment.first(); ok {
 		diff := p.diffSlot(id)
 		cause := fmt.Sprintf("%s: %s", p.job.SlotName(id), diff.failure)
 		return deploymentFailure{group: p.groupOf(id), cause: cause, alloc: diff.failedAlloc}, true
+	}
+	if failure, failed := p.findFailedPull(); failed {
+		return failure, true
 	}
 
 	for _, progress := range p.deployment.Groups {
@@ -197,6 +200,9 @@ func (p *pass) whyNoProgress(g *groupIndex) string {
 	}
 	if id, ok := g.firstIn(slotAwaitingStop); ok {
 		return p.job.SlotName(id) + ": its last alloc has yet to stop"
+	}
+	if reason := p.whyNoPull(g); reason != "" {
+		return reason
 	}
 	if g.noRoomToUpdate != nil && g.request.HasData() {
 		return g.noRoomToUpdate.Reason

@@ -68,11 +68,32 @@ func (p *pass) stopRetained() {
 			if p.full() {
 				return
 			}
-			if a.Wanted() && !diff.stopsAlloc(a) {
+			if !a.Wanted() || diff.stopsAlloc(a) {
+				continue
+			}
+			if !needed || !p.successorsMustPull(a) {
 				p.stop(store.Stop{Alloc: store.AllocRefOf(a), Why: pb.Intent_scaled_down})
 			}
 		}
 	}
+}
+
+// successorsMustPull reports whether a retained alloc runs on until its node has pulled
+// the images of the groups that want its room, and asks for those pulls.
+func (p *pass) successorsMustPull(a *store.Alloc) bool {
+	n := p.state.Node(a.Placed.Node)
+	waits := false
+	for _, g := range p.filledGroups {
+		req := g.noRoomToFill
+		if req == nil || !p.mustPullFirst(req, a) || !n.Ready() || !req.Suits(n) {
+			continue
+		}
+		if p.needsPull(req, n) {
+			p.awaitPull(g, req, a.Slot(), n)
+			waits = true
+		}
+	}
+	return waits
 }
 
 // needsRetainedRoom reports whether a group that retained allocs may be waiting for has no room,

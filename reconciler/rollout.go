@@ -85,11 +85,19 @@ func (p *pass) startFallbacks(g *groupIndex) {
 func (p *pass) updateOutdated(g *groupIndex) {
 	staggering := g.countOutdated() > 0 && p.waitForStagger(g)
 
+	// A slot that waits for a pull keeps its turn from the slots after it. But it still serves, so it holds up no restart.
+	var pulling []store.SlotID
+	defer func() {
+		for _, id := range pulling {
+			p.giveBack(g, id)
+		}
+	}()
+
 	for id := range g.slotsIn(slotOutdatedDown, slotOutdatedWarming, slotOutdatedHealthy) {
 		summary := g.summary(id)
 		withinBudget := p.mayTakeDown(g, id, g.spec().Update.MaxParallel, g.count(slotOutdatedWarming))
 		tooSoon := staggering && summary.state != slotOutdatedDown
-		if p.full() || !withinBudget || tooSoon {
+		if p.full() || !withinBudget || tooSoon || len(pulling) >= maxPullWaits {
 			return
 		}
 		withinQuota := summary.flags[flagUsesQuota] || p.remainingQuota(g) > 0
@@ -97,11 +105,15 @@ func (p *pass) updateOutdated(g *groupIndex) {
 			continue
 		}
 
-		updated := p.updateSlot(g, id)
-		if updated {
+		result := p.updateSlot(g, id)
+		if result != replaceLacksRoom {
 			p.useQuota(g, id)
 			p.takeDown(g, id)
-			p.startStagger(g)
+			if result == replaceBegun {
+				p.startStagger(g)
+			} else {
+				pulling = append(pulling, id)
+			}
 			continue
 		}
 
@@ -115,13 +127,12 @@ func (p *pass) updateOutdated(g *groupIndex) {
 	g.rolloutBlocked = g.noRoomToUpdate != nil
 }
 
-// updateSlot takes a slot's alloc to the current version, in place if only its checks differ. It
-// reports false if there is no room.
-func (p *pass) updateSlot(g *groupIndex, id store.SlotID) bool {
+// updateSlot takes a slot's alloc to the current version, in place if only its checks differ.
+func (p *pass) updateSlot(g *groupIndex, id store.SlotID) replaceResult {
 	old := p.diffSlot(id).primary
 	if p.mustReplace(g, old) {
 		return p.replace(g, g.request, id, old, pb.Intent_replaced)
 	}
 	p.moveInPlace(old, g.request.Version)
-	return true
+	return replaceBegun
 }

@@ -32,6 +32,7 @@ func (p *pass) noteWaiting() {
 		p.noteFailedSlots(g)
 		p.noteAwaitedNodes(g)
 		p.noteHeldRestarts(g)
+		p.notePulls(g)
 	}
 }
 

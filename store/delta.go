@@ -14,6 +14,8 @@ type Delta struct {
 	AllocNodes map[string][]string
 	// Freed holds the nodes on which an alloc has given up room, or become easier to evict. It may be nil.
 	Freed Set[string]
+	// PullNodes holds the nodes that have been asked for a pull, or are to end one. It may be nil.
+	PullNodes Set[string]
 	// Settings says that the cluster's settings changed.
 	Settings bool
 	// Variables is nil unless some changed.
@@ -54,6 +56,9 @@ func (d *Delta) merge(from *Delta) {
 	}
 	for node := range from.Freed {
 		d.markFreed(node)
+	}
+	for node := range from.PullNodes {
+		d.markPullsOn(node)
 	}
 	if from.Settings {
 		d.markSettings()
@@ -97,6 +102,16 @@ func (d *Delta) markFreed(node string) {
 		d.Freed = Set[string]{}
 	}
 	d.Freed.Add(node)
+}
+
+func (d *Delta) markPullsOn(node string) {
+	if d == nil {
+		return
+	}
+	if d.PullNodes == nil {
+		d.PullNodes = Set[string]{}
+	}
+	d.PullNodes.Add(node)
 }
 
 func (d *Delta) markSettings() {

@@ -59,4 +59,5 @@ func (s *State) forgetNotes() {
 	for _, j := range s.jobs {
 		j.Waiting = nil
 	}
+	s.pulls = newPullIndex()
 }

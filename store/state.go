@@ -58,6 +58,8 @@ type State struct {
 	remnantsByID *index[*Remnant]
 	slotRemnants map[jobSlot][]*Remnant
 
+	pulls pullIndex
+
 	histories           map[historyKey]*History
 	historiesByTime     *index[*History]
 	historiesByRevision *index[*History]
@@ -102,6 +104,8 @@ func newState() *State {
 		remnants:     map[string]*Remnant{},
 		remnantsByID: newIndex(compareRemnantIDs),
 		slotRemnants: map[jobSlot][]*Remnant{},
+
+		pulls: newPullIndex(),
 
 		histories:           map[historyKey]*History{},
 		historiesByTime:     newIndex(compareHistoryTimes),

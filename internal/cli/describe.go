@@ -67,6 +67,8 @@ func waitingHeadline(job string, w *pb.Waiting) string {
 		return allocs + " failed, with no attempts left until `muster restart`:"
 	case pb.Waiting_restart_held:
 		return fmt.Sprintf("%s %s to restart for a changed input:", allocs, textIfElse(w.Count == 1, "waits", "wait"))
+	case pb.Waiting_pulling:
+		return allocs + " will be replaced once the images have been pulled:"
 	case pb.Waiting_old_copy_stopping:
 		return allocs + " cannot start yet:"
 	case pb.Waiting_node_silent:

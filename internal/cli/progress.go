@@ -58,7 +58,13 @@ func (p *progressDisplay) showJob(s *pb.JobStatus) {
 	for _, g := range s.Deployment.Groups {
 		lines = append(lines, fmt.Sprintf("%s %s: %s", progressBar(g), g.Name, describeProgress(g)))
 	}
-	p.show(lines, summary, jobProblems(s))
+	problems := jobProblems(s)
+	for _, w := range s.Waiting {
+		if w.Kind == pb.Waiting_pulling {
+			problems = append(problems, waitingProblem(w.Reason))
+		}
+	}
+	p.show(lines, summary, problems)
 }
 
 // show displays the problems, along with lines on a terminal, or with summary if

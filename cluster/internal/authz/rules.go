@@ -105,6 +105,7 @@ var rules = map[string]Rule{
 
 	pb.Control_ChangeNode_FullMethodName:     administer,
 	pb.Control_RemoveNode_FullMethodName:     administer,
+	pb.Control_CollectGarbage_FullMethodName: administer,
 	pb.Control_CreateToken_FullMethodName:    administer,
 	pb.Control_ListTokens_FullMethodName:     administer,
 	pb.Control_RevokeToken_FullMethodName:    administer,

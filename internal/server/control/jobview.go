@@ -56,7 +56,7 @@ func allocsWanted(job *store.Job) uint32 {
 	}
 	wanted := uint32(job.LiveCount() - job.StoppingCount())
 	for _, w := range job.Waiting {
-		hasAllocs := w.Kind == pb.Waiting_no_room_to_replace || w.Kind == pb.Waiting_restart_held
+		hasAllocs := w.Kind == pb.Waiting_no_room_to_replace || w.Kind == pb.Waiting_restart_held || w.Kind == pb.Waiting_pulling
 		if !hasAllocs {
 			wanted += w.Count
 		}

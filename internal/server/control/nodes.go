@@ -104,6 +104,9 @@ func holdupOf(job *store.Job, w *pb.Waiting) string {
 	if w.Kind == pb.Waiting_no_room_to_replace {
 		return fmt.Sprintf("%s fits nowhere %s", group, w.Reason)
 	}
+	if w.Kind == pb.Waiting_pulling {
+		return fmt.Sprintf("%s runs on until its images have been pulled: %s", group, w.Reason)
+	}
 	saysMore := func(other *pb.Waiting) bool {
 		return other.Group == w.Group && other.Kind == pb.Waiting_no_room_to_replace
 	}

@@ -187,6 +187,8 @@ func (r *request) waitingProblem(job namedJob, w *pb.Waiting) problem {
 		p.Buttons = r.buttons(jobTarget(job), restartAction)
 	case pb.Waiting_restart_held:
 		p = problem{Tone: toneWarning, Title: allocs + " cannot restart for a changed input yet"}
+	case pb.Waiting_pulling:
+		p = problem{Tone: toneWarning, Title: allocs + " will be replaced once the images have been pulled"}
 	case pb.Waiting_old_copy_stopping:
 		p = problem{Tone: toneWarning, Title: allocs + " cannot start yet"}
 	case pb.Waiting_node_silent:
