@@ -95,6 +95,11 @@ func (s *session) finishOpening(hello *pb.Hello, live store.Set[string]) error {
 
 // commitReport writes a report's statuses, and only then acknowledges it.
 func (s *session) commitReport(report *pb.Report) error {
+	// This comes first, since a status may lead to a placement at once.
+	if busy := report.BusyPorts; len(busy) > 0 && len(busy) <= pb.DynamicPorts {
+		s.d.store.Note(store.NoteBusyPorts(s.state.node, busy))
+	}
+
 	var reports []store.StatusReport
 	for id, status := range report.Statuses {
 		reports = append(reports, store.StatusReport{Node: s.state.node, Alloc: id, Status: status})

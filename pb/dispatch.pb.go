@@ -614,7 +614,9 @@ type Report struct {
 	Number   uint64                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
 	Statuses map[string]*Status     `protobuf:"bytes,2,rep,name=statuses,proto3" json:"statuses,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The opening reports go on.
-	More          bool `protobuf:"varint,3,opt,name=more,proto3" json:"more,omitempty"`
+	More bool `protobuf:"varint,3,opt,name=more,proto3" json:"more,omitempty"`
+	// With the status of an alloc that the node has declined: the dynamic ports that are in use there, in order.
+	BusyPorts     []uint32 `protobuf:"varint,4,rep,packed,name=busy_ports,json=busyPorts,proto3" json:"busy_ports,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -668,6 +670,13 @@ func (x *Report) GetMore() bool {
 		return x.More
 	}
 	return false
+}
+
+func (x *Report) GetBusyPorts() []uint32 {
+	if x != nil {
+		return x.BusyPorts
+	}
+	return nil
 }
 
 // SetUpdate is one chunk of the node's assignment set, or of a diff of it.
@@ -1809,11 +1818,13 @@ const file_pb_dispatch_proto_rawDesc = "" +
 	"\tHeartbeat\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\x03R\x05lease\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"\t\n" +
-	"\aGoodbye\"\xc1\x01\n" +
+	"\aGoodbye\"\xe0\x01\n" +
 	"\x06Report\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12;\n" +
 	"\bstatuses\x18\x02 \x03(\v2\x1f.muster.v1.Report.StatusesEntryR\bstatuses\x12\x12\n" +
-	"\x04more\x18\x03 \x01(\bR\x04more\x1aN\n" +
+	"\x04more\x18\x03 \x01(\bR\x04more\x12\x1d\n" +
+	"\n" +
+	"busy_ports\x18\x04 \x03(\rR\tbusyPorts\x1aN\n" +
 	"\rStatusesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12'\n" +
 	"\x05value\x18\x02 \x01(\v2\x11.muster.v1.StatusR\x05value:\x028\x01\"\x8d\x02\n" +

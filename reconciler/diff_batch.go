@@ -72,9 +72,9 @@ func (d *slotDiffer) diffNextAttempt() {
 // recordFailedAttempt returns the slot's record, which may be nil, with the end of its
 // last attempt counted.
 func (d *slotDiffer) recordFailedAttempt() *pb.SlotRecord {
-	// An attempt that was never claimed never started, and does not count.
+	// An attempt that was never claimed never started, and does not count. Nor does one that had no use of its port.
 	last := d.slot.Last()
-	if last == nil || !last.Claimed() || d.slot.Record.GetAttempt() == last.Placed.Attempt {
+	if last == nil || !last.Claimed() || last.Status.Declined() || d.slot.Record.GetAttempt() == last.Placed.Attempt {
 		return d.slot.Record
 	}
 

@@ -110,10 +110,15 @@ func (p *pass) logPlacements() {
 	// The slots beyond the first few are only counted, so they need no names.
 	placements := p.change.Place
 	slots := make([]string, len(placements))
+	var cause string
 	for i, place := range placements[:min(len(placements), maxNamedSlots)] {
-		slots[i] = describeSlotOn(p.job, store.SlotOf(place.Placed), place.Placed.Node)
+		id := store.SlotOf(place.Placed)
+		slots[i] = describeSlotOn(p.job, id, place.Placed.Node)
+		if last := p.job.Slots[id].Last(); last != nil && last.Status.Declined() {
+			cause = last.Cause()
+		}
 	}
-	logSlots(p.change, "placed", slots, "")
+	logSlots(p.change, "placed", slots, cause)
 }
 
 // slotsByCause holds slots, as people read them, by why something has happened to them. Its

@@ -137,7 +137,7 @@ func (p *pass) findSpot(req *placement.Request, id store.SlotID, last *store.All
 	}
 
 	var avoid string
-	if failedByItself(last) {
+	if failedByItself(last) || (last != nil && last.Status.Declined()) {
 		avoid = last.Placed.Node
 	}
 	if p.pickers[req] == nil {

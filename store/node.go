@@ -13,6 +13,9 @@ type Node struct {
 	// Online says that the node has a live session. Only the leader knows, and
 	// it is never stored.
 	Online bool
+	// BusyPorts lists, in order, the dynamic ports that the node has last said are in use,
+	// by any program. It may be out of date. Only the leader knows, and it is never stored.
+	BusyPorts []uint32
 	// Assigned is the node's assignment set, by id.
 	Assigned map[string]*Alloc
 	// Used sums the wanted allocs and the orphans. One that was told to stop is not

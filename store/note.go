@@ -31,6 +31,15 @@ func NoteUnacknowledged(ids ...string) Note {
 	}
 }
 
+// NoteBusyPorts says which dynamic ports are in use on a node. They are in order.
+func NoteBusyPorts(node string, ports []uint32) Note {
+	return func(s *State, _ *Delta) {
+		if n := s.Node(node); n != nil {
+			n.BusyPorts = ports
+		}
+	}
+}
+
 // NoteWaiting says why a job's slots have no alloc.
 func NoteWaiting(key JobKey, waiting []*pb.Waiting) Note {
 	return func(s *State, _ *Delta) {
@@ -52,6 +61,7 @@ func (s *State) setOnline(node string, online bool, d *Delta) {
 func (s *State) forgetNotes() {
 	for _, n := range s.nodes {
 		n.Online = false
+		n.BusyPorts = nil
 		for _, a := range n.Assigned {
 			a.Unacknowledged = false
 		}

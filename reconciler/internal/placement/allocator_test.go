@@ -8,6 +8,7 @@ import (
 	"pgregory.net/rapid"
 
 	"muster/internal/testing/property"
+	"muster/pb"
 )
 
 func among(numbers ...uint32) func(uint32) bool {
@@ -70,12 +71,12 @@ func TestTakeRandomTakesAPreferredNumberWhenThereAreMany(t *testing.T) {
 // that is free and preferred.
 func TestTakeRandomFollowsFromItsSeed(t *testing.T) {
 	draws := rand.New(rand.NewPCG(1, 2))
-	draw := func() uint32 { return firstDynamicPort + draws.Uint32N(dynamicPortCount) }
+	draw := func() uint32 { return pb.FirstDynamicPort + draws.Uint32N(pb.DynamicPorts) }
 	inUse := draw()
 	notPreferred := draw()
 	want := draw()
 
-	a := newAllocator(rangePool(firstDynamicPort, dynamicPortCount), among(inUse))
+	a := newAllocator(rangePool(pb.FirstDynamicPort, pb.DynamicPorts), among(inUse))
 	got, _ := a.takeRandom(rand.New(rand.NewPCG(1, 2)), func(number uint32) bool { return number != notPreferred })
 	if got != want {
 		t.Errorf("it took %d, want %d", got, want)

@@ -9,12 +9,6 @@ import (
 	"muster/store"
 )
 
-// Dynamic ports come from this range, which lies below Linux's ephemeral ports.
-const (
-	firstDynamicPort = 20000
-	dynamicPortCount = 12000
-)
-
 // endpoint is a port on one of a node's addresses. A static port needs only
 // its own endpoint to be free. A dynamic port is free on every address.
 type endpoint struct {
@@ -79,7 +73,7 @@ func (l *Ledger) takenStaticPort(req *Request, n *store.Node) uint32 {
 // every port as if it were in the dynamic range, which errs on the safe side and needs no search.
 func (l *Ledger) hasDynamicPorts(req *Request, n *store.Node) bool {
 	wanted := len(req.Group.Ports)
-	return wanted == 0 || n.PortsHeld()+len(l.overlay(n).ports)+wanted <= dynamicPortCount
+	return wanted == 0 || n.PortsHeld()+len(l.overlay(n).ports)+wanted <= pb.DynamicPorts
 }
 
 // assignPorts returns the number of each of an alloc's ports by its name, on a node
@@ -90,7 +84,7 @@ func (l *Ledger) assignPorts(req *Request, n *store.Node, rng *rand.Rand) map[st
 	}
 
 	inUse := func(port uint32) bool { return l.portInUse(n, port) }
-	ports := newAllocator(rangePool(firstDynamicPort, dynamicPortCount), inUse)
+	ports := newAllocator(rangePool(pb.FirstDynamicPort, pb.DynamicPorts), inUse)
 	for _, port := range req.Group.Ports {
 		if port.Static != 0 {
 			ports.take(port.Static)
@@ -104,12 +98,27 @@ func (l *Ledger) assignPorts(req *Request, n *store.Node, rng *rand.Rand) map[st
 	for _, port := range req.Group.Ports {
 		number := port.Static
 		if number == 0 {
-			number, _ = ports.takeRandom(rng, unusedInCluster) // hasDynamicPorts has made sure that one is free.
+			number = takeDynamicPort(ports, n.BusyPorts, rng, unusedInCluster)
 		}
 		byName[port.Name] = number
 		l.assignedPorts.Add(number)
 	}
 	return byName
+}
+
+// takeDynamicPort takes a free port that is not among the busy ones. If there is none
+// it takes a busy one, since that may have been let go since the node listed it.
+func takeDynamicPort(ports allocator, busy []uint32, rng *rand.Rand, preferred func(uint32) bool) uint32 {
+	idle := ports // The two share the numbers that are taken.
+	idle.inUse = func(port uint32) bool {
+		_, isBusy := slices.BinarySearch(busy, port)
+		return isBusy || ports.inUse(port)
+	}
+	if number, ok := idle.takeRandom(rng, preferred); ok {
+		return number
+	}
+	number, _ := ports.takeRandom(rng, preferred) // hasDynamicPorts has made sure that one is free.
+	return number
 }
 
 // portAddresses returns the node's address for each port that has a host
