@@ -97,6 +97,7 @@ func (n *node) takeLeaderKey(ctx context.Context, replica *member.Replica) *stor
 	}
 	st.OnCommit = n.meter.ObserveCommit
 	st.SetQuota(n.config.Quota, etcd.SizeInUse, etcd.Flush)
+	st.HasDiskRoom = etcd.HasRoom
 
 	err = n.writeFirstRecords(st)
 	if err == nil {

@@ -18,6 +18,7 @@ import (
 	"muster/cluster/internal/member"
 	"muster/cluster/internal/rpcserver"
 	"muster/cluster/internal/transport"
+	"muster/internal/base/diskroom"
 	"muster/internal/metrics"
 	"muster/nodeagent"
 )
@@ -33,6 +34,7 @@ type node struct {
 	tls      *tls.Config
 	ports    ports
 	socket   net.Listener
+	reserve  *diskroom.Reserve
 
 	// wire sets the fields below.
 	dialer     transport.Dialer
@@ -87,6 +89,7 @@ func (n *node) wire(onRemoved func()) {
 		Addresses:  addresses,
 		Dialer:     n.dialer,
 		Dir:        etcdnode.DirIn(n.config.DataDir),
+		Reserve:    n.reserve,
 		Quota:      n.config.Quota,
 		Ephemeral:  n.config.Ephemeral,
 		Tracker:    n.tracker,
@@ -118,6 +121,8 @@ func (n *node) serve(ctx context.Context) error {
 	defer background.Wait()
 	defer stopBackground()
 	background.Go(func() { trimHeap(backgroundCtx) })
+	background.Go(func() { n.reserve.Keep(backgroundCtx) })
+	background.Go(func() { n.identity.SaveMembers(backgroundCtx, n.reserve) })
 	background.Go(func() { n.renewer.Run(backgroundCtx) })
 	background.Go(func() { stopAgent(n.member.Run(backgroundCtx)) })
 	if n.ports.http != nil {
@@ -144,6 +149,7 @@ func (n *node) runAgent(ctx context.Context) error {
 		Info:      info,
 		DNS:       n.config.DNS,
 		Ephemeral: n.config.Ephemeral,
+		Reserve:   n.reserve,
 		Leader:    n.tracker.AwaitConn,
 		Log:       n.config.Log,
 	})

@@ -14,11 +14,18 @@ import (
 	"muster/cluster/internal/transport"
 	"muster/internal/auth/pki"
 	"muster/internal/base/datadir"
+	"muster/internal/base/diskroom"
 	"muster/nodeagent"
 )
 
 // ErrNoCluster is how a node ends that must join, and has no token.
 var ErrNoCluster = enroll.ErrNoCluster
+
+// These are the bytes of disk that a node holds back, for what it must write when its tasks have filled the rest.
+const (
+	workerReserve = 16 << 20
+	memberReserve = 48 << 20
+)
 
 // Run runs a node until ctx ends or the node fails. Its tasks go on after that.
 func Run(ctx context.Context, config Config) error {
@@ -40,19 +47,32 @@ func Run(ctx context.Context, config Config) error {
 	}
 	defer ports.close()
 
+	reserve := diskroom.OpenReserve(filepath.Join(dataDir, "reserve"))
+	reserve.MakeRoom()
 	id, nodeTLS, err := establishIdentity(ctx, config, ports.addresses.Advertised)
 	if err != nil {
 		return ignoreIfStopped(ctx, err)
 	}
 
-	socket, releaseSocket, err := transport.ListenSocket(dataDir)
+	if id.IsWorker() {
+		reserve.SetSize(workerReserve)
+	} else {
+		reserve.SetSize(memberReserve)
+	}
+
+	var socket net.Listener
+	var releaseSocket func()
+	err = reserve.Retry(func() (err error) {
+		socket, releaseSocket, err = transport.ListenSocket(dataDir)
+		return err
+	})
 	if err != nil {
 		return err
 	}
 	defer releaseSocket()
 
 	config.Log.Info("node started", "name", id.Name(), "address", ports.addresses.Advertised, "data_dir", dataDir)
-	n := &node{config: config, identity: id, tls: nodeTLS, ports: ports, socket: socket}
+	n := &node{config: config, identity: id, tls: nodeTLS, ports: ports, socket: socket, reserve: reserve}
 	err = n.serve(ctx)
 	if errors.Is(err, authz.ErrRemoved) {
 		return errors.Join(err, nodeagent.Dismiss(dataDir))

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
+	"muster/internal/base/diskroom"
 	"muster/internal/base/groupcommit"
 	"muster/internal/base/loop"
 	"muster/internal/job/constraint"
@@ -32,6 +33,8 @@ type Config struct {
 	DNS string
 	// Ephemeral ends the tasks with the agent.
 	Ephemeral bool
+	// Reserve is drawn on if the agent starts on a full disk. It may be nil.
+	Reserve *diskroom.Reserve
 	// Leader waits until there is a leader, and returns a connection that is
 	// closed when another takes its place.
 	Leader func(context.Context) (*grpc.ClientConn, error)
@@ -47,6 +50,10 @@ type agent struct {
 	drivers *driver.Set
 	lease   *lease
 	stalls  *stallDetector
+	updates *updateQueue
+	disk    *diskMonitor
+	// requests are the answers to the leader's requests. One may wait for the disk, so no session waits for them.
+	requests sync.WaitGroup
 
 	heartbeatNow   chan struct{} // receives when the next heartbeat should not wait for its time
 	driversChanged chan struct{} // receives when a driver has become available, or stopped being so
@@ -73,13 +80,18 @@ func run(ctx context.Context, config Config, registry driver.Registry) error {
 	}
 	defer dns.close()
 
+	a.Reserve.MakeRoom()
 	records, err := openRecords(a.DataDir)
 	if err != nil {
 		return err
 	}
 	defer records.close()
 
-	keeperClient, err := keeper.Connect(ctx, a.DataDir, a.Ephemeral, a.Log)
+	var keeperClient *keeper.Client
+	err = a.Reserve.Retry(func() (err error) {
+		keeperClient, err = keeper.Connect(ctx, a.DataDir, a.Ephemeral, a.Log)
+		return err
+	})
 	if err != nil {
 		return err
 	}
@@ -91,7 +103,8 @@ func run(ctx context.Context, config Config, registry driver.Registry) error {
 	a.Info.Disk = diskSize(a.DataDir)
 
 	a.allocs = newAllocSet(a.ClusterID, records, a.Log)
-	a.lease = &lease{dataDir: a.DataDir, allocs: a.allocs, log: a.Log}
+	a.lease = &lease{keeper: keeperClient, allocs: a.allocs}
+	a.updates = newUpdateQueue(a.allocs, a.Clock)
 	defer a.Clock.AfterFunc(allocrunner.LeaderTimeout, a.allocs.markReady).Stop()
 
 	a.drivers, err = registry.Open(a.driverConfig(keeperClient, dns), a.Info.Drivers)
@@ -124,8 +137,12 @@ func (a *agent) serve(ctx context.Context, watcher *watch.Client) error {
 	gc := &collector{dataDir: a.DataDir, allocs: a.allocs, drivers: a.drivers, starts: starts, clock: a.Clock, log: a.Log}
 	workers.Go(func() { gc.run(ctx) })
 	workers.Go(func() { a.stalls.run(ctx) })
+	workers.Go(func() { a.updates.run(ctx) })
+	a.disk = newDiskMonitor(a.DataDir, a.Clock, func() { loop.Notify(a.heartbeatNow) })
+	workers.Go(func() { a.disk.run(ctx) })
 
 	a.stayConnected(ctx)
+	a.requests.Wait()
 	return nil
 }
 

@@ -20,10 +20,16 @@
 // committed. Each session opens with all statuses, which is how a lost one is resent.
 //
 // Heartbeats go both ways. While an alloc has a stop_on_client_after, a heartbeat asks
-// for a lease, and the leader's answer renews the file by which the keeper stops tasks.
+// for a lease, and the leader's answer renews the lease by which the keeper stops tasks.
+// A session never waits for the disk: updates are queued, and applied apart from it.
 //
 // The leader's requests for logs, usage and commands come on the session. Each is answered
 // on a stream of its own, so that a slow reader cannot hold the session up.
+//
+// # A full disk
+//
+// While the disk of the data directory is under pressure, the node says so and is given no work.
+// It frees what nothing needs, and then stops the alloc that is furthest over its reserved disk.
 //
 // # Restarts
 //
@@ -35,10 +41,10 @@
 // # Goroutines
 //
 // The goroutine of [Run] holds one session after another, and is each one's receiver. A
-// session also has a sender, and a goroutine for each request of the leader, and it waits
-// for them all. Besides those there are the runners, the collector of ended allocs, the
-// stall detector and the watch client. Run waits for these before it closes the drivers,
-// the keeper's client and the records.
+// session also has a sender, which it waits for. Besides those there are the runners, the
+// queue of updates, the answers to the leader's requests, the collector of ended allocs, the
+// disk's monitor and its reliever, the stall detector and the watch client. Run waits for these
+// before it closes the drivers, the keeper's client and the records.
 //
 // # Locks
 //

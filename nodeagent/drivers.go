@@ -52,6 +52,7 @@ func (a *agent) driverConfig(keeper pb.KeeperClient, dns *dnsServer) driver.Conf
 		AllowPrivileged: slices.Contains(a.Info.Consents, pb.AllowPrivileged),
 		CoreMHz:         coreShare(a.Info),
 		Keeper:          keeper,
+		LeaseAge:        a.lease.age,
 		IsLive:          a.allocs.isLive,
 		Log:             a.Log,
 	}

@@ -1,22 +1,20 @@
 package nodeagent
 
 import (
-	"log/slog"
 	"time"
 
 	"muster/nodeagent/internal/keeper"
 )
 
 // lease is the last time at which the node is known to have been in touch with the leader. An
-// alloc with a stop_on_client_after ends when that is too long ago. The lease is a file that the
-// keeper reads, and its times are the machine's uptime, so it does not go by the agent's clock.
+// alloc with a stop_on_client_after ends when that is too long ago. The keeper shares the
+// lease, and its times are the machine's uptime, so it does not go by the agent's clock.
 type lease struct {
-	dataDir string
-	allocs  *allocSet
-	log     *slog.Logger
+	keeper *keeper.Client
+	allocs *allocSet
 }
 
-func (l *lease) age() time.Duration { return keeper.LeaseAge(l.dataDir) }
+func (l *lease) age() time.Duration { return l.keeper.LeaseAge() }
 
 // shortestLimit returns the least stop_on_client_after of the live allocs, or zero if none has one.
 func (l *lease) shortestLimit() time.Duration {
@@ -47,7 +45,5 @@ func (l *lease) request() int64 {
 func (l *lease) renew(request int64) {
 	age := l.age()
 	l.allocs.eachLive(func(entry *allocEntry) { entry.runner.CheckLease(age) })
-	if err := keeper.RenewLease(l.dataDir, time.Duration(request)); err != nil {
-		l.log.Error("cannot record the lease, so tasks with stop_on_client_after will stop", "error", err)
-	}
+	l.keeper.Renew(time.Duration(request))
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jonboulle/clockwork"
@@ -44,7 +45,8 @@ func (a *agent) stayConnected(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		if s.hasFullSet {
+		// A node whose disk has stalled applies nothing, and must still be back at once.
+		if s.anyApplied.Load() || a.updates.isStalled(maxReconnectDelay) {
 			delay = minReconnectDelay
 			lastConnected = a.Clock.Now()
 			warned = false
@@ -65,18 +67,20 @@ func (a *agent) stayConnected(ctx context.Context) {
 // session is one stream to the leader. One goroutine sends on it, and one receives.
 type session struct {
 	*agent
-	client  pb.DispatcherClient
-	stream  pb.Dispatcher_SessionClient
-	helpers sync.WaitGroup // the sender, and the answers to the leader's requests
+	client pb.DispatcherClient
+	stream pb.Dispatcher_SessionClient
+	hangUp context.CancelCauseFunc
 
-	// The receiver tells the sender through these.
+	anyApplied atomic.Bool // an update of this session has been applied
+
+	// The receiver and the queue of updates tell the sender through these.
 	applied   chan uint64   // the number of the newest update that is on disk
 	committed chan struct{} // the report in flight is committed
 
 	// These are the receiver's own.
 	lastUpdate uint64        // the number of the last update that came
 	partial    *pb.SetUpdate // the chunks so far of an update that is not complete
-	hasFullSet bool          // a set has been applied, so further updates are diffs
+	hasFullSet bool          // a set has come, so further updates are diffs
 }
 
 // run returns why the session ended.
@@ -91,7 +95,9 @@ func (s *session) run(ctx context.Context) error {
 
 	// The stream outlasts ctx for a moment, to say goodbye.
 	streamCtx, hangUp := context.WithCancelCause(context.WithoutCancel(ctx))
-	defer s.helpers.Wait()
+	s.hangUp = hangUp
+	var sending sync.WaitGroup
+	defer sending.Wait()
 	defer hangUp(nil)
 	stopGoodbye := context.AfterFunc(ctx, func() {
 		s.Clock.AfterFunc(goodbyeTimeout, func() { hangUp(nil) })
@@ -109,7 +115,7 @@ func (s *session) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.helpers.Go(func() {
+	sending.Go(func() {
 		// After io.EOF from Send, it is the receiver that learns the cause.
 		if err := s.send(ctx); err != nil && !errors.Is(err, io.EOF) {
 			hangUp(err)
@@ -138,16 +144,16 @@ func (s *session) handle(message *pb.LeaderMessage) error {
 	case *pb.LeaderMessage_Committed:
 		loop.Notify(s.committed)
 	case *pb.LeaderMessage_Logs:
-		s.helpers.Go(func() { s.sendLogs(s.stream.Context(), s.client, m.Logs) })
+		s.requests.Go(func() { s.sendLogs(s.stream.Context(), s.client, m.Logs) })
 	case *pb.LeaderMessage_Visit:
-		s.helpers.Go(func() { s.answerTaskRequest(s.stream.Context(), s.client, m.Visit) })
+		s.requests.Go(func() { s.answerTaskRequest(s.stream.Context(), s.client, m.Visit) })
 	case *pb.LeaderMessage_Update:
 		return s.handleUpdate(m.Update)
 	}
 	return nil
 }
 
-// handleUpdate gathers the chunks of an update, and applies it once it is complete.
+// handleUpdate gathers the chunks of an update, and queues it once it is complete.
 func (s *session) handleUpdate(chunk *pb.SetUpdate) error {
 	s.lastUpdate++
 	if chunk.Number != s.lastUpdate {
@@ -162,12 +168,15 @@ func (s *session) handleUpdate(chunk *pb.SetUpdate) error {
 		return nil
 	}
 
-	orphansChanged, err := s.allocs.apply(s.partial, !s.hasFullSet)
-	if err != nil {
-		return err
-	}
+	s.updates.add(queuedUpdate{session: s, update: s.partial, number: s.lastUpdate, full: !s.hasFullSet})
 	s.partial = nil
 	s.hasFullSet = true
+	return nil
+}
+
+// acknowledge has the sender tell the leader that an update is applied. Only the queue of updates calls it.
+func (s *session) acknowledge(number uint64, orphansChanged bool) {
+	s.anyApplied.Store(true)
 	if orphansChanged {
 		loop.Notify(s.heartbeatNow) // the node's condition goes out with a heartbeat
 	}
@@ -176,13 +185,12 @@ func (s *session) handleUpdate(chunk *pb.SetUpdate) error {
 	case <-s.applied: // it has not been sent yet, and the newer number covers it
 	default:
 	}
-	s.applied <- s.lastUpdate
-	return nil
+	s.applied <- number
 }
 
 // send says hello, and then sends messages until the stream or ctx ends.
 func (s *session) send(ctx context.Context) error {
-	hello := &pb.Hello{Info: s.description(), Condition: s.condition(nil), Kept: s.allocs.openOutbox()}
+	hello := &pb.Hello{Info: s.description(), Condition: s.condition(), Kept: s.allocs.openOutbox()}
 	defer s.allocs.closeOutbox()
 	if s.lease.shortestLimit() > 0 {
 		loop.Notify(s.heartbeatNow)
@@ -273,7 +281,7 @@ func (s *sender) nextReport() *pb.Report {
 
 // nextHeartbeat returns a heartbeat. If the node's condition has changed it returns that, and the heartbeat follows at once.
 func (s *sender) nextHeartbeat() *pb.AgentMessage {
-	if condition := s.condition(s.sentCondition); !proto.Equal(condition, s.sentCondition) {
+	if condition := s.condition(); !proto.Equal(condition, s.sentCondition) {
 		s.sentCondition = condition
 		s.heartbeat.Reset(0)
 		return &pb.AgentMessage{Message: &pb.AgentMessage_Condition{Condition: condition}}
@@ -284,7 +292,11 @@ func (s *sender) nextHeartbeat() *pb.AgentMessage {
 	return &pb.AgentMessage{Message: &pb.AgentMessage_Heartbeat{Heartbeat: heartbeat}}
 }
 
-// condition returns what is wrong with the node. last is the condition that was sent before, or nil.
-func (a *agent) condition(last *pb.Condition) *pb.Condition {
-	return &pb.Condition{DiskPressure: diskPressure(a.DataDir, last.GetDiskPressure() != ""), Orphans: a.allocs.orphans()}
+// condition returns what is wrong with the node. It does not touch the disk.
+func (a *agent) condition() *pb.Condition {
+	condition := &pb.Condition{DiskPressure: a.disk.shortage().String(), Orphans: a.allocs.orphans()}
+	if a.updates.isStalled(a.Info.Timeout.AsDuration() / 2) {
+		condition.DiskPressure = "the disk of its data directory does not answer"
+	}
+	return condition
 }

@@ -31,6 +31,7 @@ type allocSet struct {
 	allocs map[string]*allocEntry
 	specs  map[versionKey]*pb.JobSpec
 	unsent map[string]*pb.Status // for the session to send; nil while there is none
+	added  []*allocrunner.Runner // those that have yet to be launched
 }
 
 // launchFunc runs a runner in a goroutine of its own.
@@ -98,7 +99,7 @@ func (s *allocSet) restore(config *allocrunner.Config, launch launchFunc) error 
 }
 
 // apply takes in a complete update: a full set, or a diff of one. The update is on disk before
-// any task is touched. apply reports whether the node's orphans may have changed.
+// any task is touched. New allocs wait for launchAdded. apply reports whether the node's orphans may have changed.
 func (s *allocSet) apply(update *pb.SetUpdate, full bool) (orphansChanged bool, err error) {
 	s.writeMu.Lock()
 	defer s.writeMu.Unlock()
@@ -110,6 +111,7 @@ func (s *allocSet) apply(update *pb.SetUpdate, full bool) (orphansChanged bool, 
 	if err := s.records.saveChange(update, change); err != nil {
 		// Nothing starts that is not on record. But on a full disk, tasks must still be stopped.
 		if change.addsAllocs {
+			s.applyStops(change)
 			return false, err
 		}
 		s.log.Error("cannot record the assignments", "error", err)
@@ -121,14 +123,13 @@ func (s *allocSet) apply(update *pb.SetUpdate, full bool) (orphansChanged bool, 
 	s.stamp = update.Stamp
 	s.specs = change.specs
 
-	var added []*allocrunner.Runner
 	for id, held := range change.allocs {
 		entry := s.allocs[id]
 		switch {
 		case entry == nil:
 			entry = &allocEntry{runner: allocrunner.New(s.runnerConfig, s.runnerAlloc(held))}
 			s.allocs[id] = entry
-			added = append(added, entry.runner)
+			s.added = append(s.added, entry.runner)
 		case entry.runner != nil:
 			entry.runner.Update(s.runnerAlloc(held))
 		case entry.held.Released && !held.Released:
@@ -137,10 +138,32 @@ func (s *allocSet) apply(update *pb.SetUpdate, full bool) (orphansChanged bool, 
 		}
 		entry.held = held
 	}
-	s.launchAll(added)
 	s.markReady()
 	loop.Notify(s.collectable)
 	return orphansChanged, nil
+}
+
+// applyStops carries out only the stops of a change that could not be recorded.
+func (s *allocSet) applyStops(change *setChange) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for id, held := range change.allocs {
+		entry := s.allocs[id]
+		stops := held.Assignment.Stop || held.Released
+		if stops && entry != nil && entry.runner != nil {
+			stopping := *entry.runner.Alloc()
+			stopping.Stopping = true
+			entry.runner.Update(&stopping)
+		}
+	}
+}
+
+// launchAdded sets going the runners of the allocs that apply has added.
+func (s *allocSet) launchAdded() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.launchAll(s.added)
+	s.added = nil
 }
 
 // runnerAlloc returns an alloc as its runner is to see it. The caller holds s.mu.

@@ -66,7 +66,8 @@ func (d *stallDetector) takeStall() bool {
 	return stalled
 }
 
-// catchUp returns once no status shows a process whose end its driver has already seen.
+// catchUp returns once no status shows a process whose end its driver has already seen. A
+// runner that waits for the disk cannot catch up, so it is waited for only until the node's timeout.
 func (a *agent) catchUp(ctx context.Context) {
 	type process struct {
 		runner *allocrunner.Runner
@@ -82,8 +83,10 @@ func (a *agent) catchUp(ctx context.Context) {
 		}
 	})
 
-	findCtx, cancel := context.WithTimeout(ctx, allocrunner.FindTimeout)
+	ctx, cancel := context.WithTimeout(ctx, a.Info.Timeout.AsDuration())
 	defer cancel()
+	findCtx, cancelFind := context.WithTimeout(ctx, allocrunner.FindTimeout)
+	defer cancelFind()
 	for _, p := range shown {
 		if !p.runner.HasExited(findCtx, p.task, p.pid) {
 			continue

@@ -104,6 +104,87 @@ func (x *AttachResponse) GetNoLimits() string {
 	return ""
 }
 
+type RenewLeaseRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The machine's uptime at that moment.
+	Uptime        *durationpb.Duration `protobuf:"bytes,1,opt,name=uptime,proto3" json:"uptime,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewLeaseRequest) Reset() {
+	*x = RenewLeaseRequest{}
+	mi := &file_pb_keeper_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewLeaseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewLeaseRequest) ProtoMessage() {}
+
+func (x *RenewLeaseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_keeper_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewLeaseRequest.ProtoReflect.Descriptor instead.
+func (*RenewLeaseRequest) Descriptor() ([]byte, []int) {
+	return file_pb_keeper_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *RenewLeaseRequest) GetUptime() *durationpb.Duration {
+	if x != nil {
+		return x.Uptime
+	}
+	return nil
+}
+
+type RenewLeaseResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewLeaseResponse) Reset() {
+	*x = RenewLeaseResponse{}
+	mi := &file_pb_keeper_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewLeaseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewLeaseResponse) ProtoMessage() {}
+
+func (x *RenewLeaseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_keeper_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewLeaseResponse.ProtoReflect.Descriptor instead.
+func (*RenewLeaseResponse) Descriptor() ([]byte, []int) {
+	return file_pb_keeper_proto_rawDescGZIP(), []int{3}
+}
+
 type UpgradeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Program       string                 `protobuf:"bytes,1,opt,name=program,proto3" json:"program,omitempty"`
@@ -113,7 +194,7 @@ type UpgradeRequest struct {
 
 func (x *UpgradeRequest) Reset() {
 	*x = UpgradeRequest{}
-	mi := &file_pb_keeper_proto_msgTypes[2]
+	mi := &file_pb_keeper_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -125,7 +206,7 @@ func (x *UpgradeRequest) String() string {
 func (*UpgradeRequest) ProtoMessage() {}
 
 func (x *UpgradeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[2]
+	mi := &file_pb_keeper_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -138,7 +219,7 @@ func (x *UpgradeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpgradeRequest.ProtoReflect.Descriptor instead.
 func (*UpgradeRequest) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{2}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *UpgradeRequest) GetProgram() string {
@@ -156,7 +237,7 @@ type UpgradeResponse struct {
 
 func (x *UpgradeResponse) Reset() {
 	*x = UpgradeResponse{}
-	mi := &file_pb_keeper_proto_msgTypes[3]
+	mi := &file_pb_keeper_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -168,7 +249,7 @@ func (x *UpgradeResponse) String() string {
 func (*UpgradeResponse) ProtoMessage() {}
 
 func (x *UpgradeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[3]
+	mi := &file_pb_keeper_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -181,7 +262,7 @@ func (x *UpgradeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpgradeResponse.ProtoReflect.Descriptor instead.
 func (*UpgradeResponse) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{3}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{5}
 }
 
 type TaskRef struct {
@@ -194,7 +275,7 @@ type TaskRef struct {
 
 func (x *TaskRef) Reset() {
 	*x = TaskRef{}
-	mi := &file_pb_keeper_proto_msgTypes[4]
+	mi := &file_pb_keeper_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -206,7 +287,7 @@ func (x *TaskRef) String() string {
 func (*TaskRef) ProtoMessage() {}
 
 func (x *TaskRef) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[4]
+	mi := &file_pb_keeper_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -219,7 +300,7 @@ func (x *TaskRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskRef.ProtoReflect.Descriptor instead.
 func (*TaskRef) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{4}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *TaskRef) GetAlloc() string {
@@ -262,7 +343,7 @@ type StartRequest struct {
 
 func (x *StartRequest) Reset() {
 	*x = StartRequest{}
-	mi := &file_pb_keeper_proto_msgTypes[5]
+	mi := &file_pb_keeper_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -274,7 +355,7 @@ func (x *StartRequest) String() string {
 func (*StartRequest) ProtoMessage() {}
 
 func (x *StartRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[5]
+	mi := &file_pb_keeper_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -287,7 +368,7 @@ func (x *StartRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartRequest.ProtoReflect.Descriptor instead.
 func (*StartRequest) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{5}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *StartRequest) GetRef() *TaskRef {
@@ -400,7 +481,7 @@ type Sandbox struct {
 
 func (x *Sandbox) Reset() {
 	*x = Sandbox{}
-	mi := &file_pb_keeper_proto_msgTypes[6]
+	mi := &file_pb_keeper_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -412,7 +493,7 @@ func (x *Sandbox) String() string {
 func (*Sandbox) ProtoMessage() {}
 
 func (x *Sandbox) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[6]
+	mi := &file_pb_keeper_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -425,7 +506,7 @@ func (x *Sandbox) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sandbox.ProtoReflect.Descriptor instead.
 func (*Sandbox) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{6}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Sandbox) GetUser() *User {
@@ -481,7 +562,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_pb_keeper_proto_msgTypes[7]
+	mi := &file_pb_keeper_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -493,7 +574,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[7]
+	mi := &file_pb_keeper_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -506,7 +587,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{7}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *User) GetUid() uint32 {
@@ -545,7 +626,7 @@ type Isolation struct {
 
 func (x *Isolation) Reset() {
 	*x = Isolation{}
-	mi := &file_pb_keeper_proto_msgTypes[8]
+	mi := &file_pb_keeper_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -557,7 +638,7 @@ func (x *Isolation) String() string {
 func (*Isolation) ProtoMessage() {}
 
 func (x *Isolation) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[8]
+	mi := &file_pb_keeper_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -570,7 +651,7 @@ func (x *Isolation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Isolation.ProtoReflect.Descriptor instead.
 func (*Isolation) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{8}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Isolation) GetRoot() string {
@@ -618,7 +699,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_pb_keeper_proto_msgTypes[9]
+	mi := &file_pb_keeper_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -630,7 +711,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[9]
+	mi := &file_pb_keeper_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -643,7 +724,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{9}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *SignalRequest) GetRef() *TaskRef {
@@ -668,7 +749,7 @@ type SignalResponse struct {
 
 func (x *SignalResponse) Reset() {
 	*x = SignalResponse{}
-	mi := &file_pb_keeper_proto_msgTypes[10]
+	mi := &file_pb_keeper_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -680,7 +761,7 @@ func (x *SignalResponse) String() string {
 func (*SignalResponse) ProtoMessage() {}
 
 func (x *SignalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[10]
+	mi := &file_pb_keeper_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -693,7 +774,7 @@ func (x *SignalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalResponse.ProtoReflect.Descriptor instead.
 func (*SignalResponse) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{10}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{12}
 }
 
 // Meter is a reading of what a task uses.
@@ -709,7 +790,7 @@ type Meter struct {
 
 func (x *Meter) Reset() {
 	*x = Meter{}
-	mi := &file_pb_keeper_proto_msgTypes[11]
+	mi := &file_pb_keeper_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -721,7 +802,7 @@ func (x *Meter) String() string {
 func (*Meter) ProtoMessage() {}
 
 func (x *Meter) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[11]
+	mi := &file_pb_keeper_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -734,7 +815,7 @@ func (x *Meter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Meter.ProtoReflect.Descriptor instead.
 func (*Meter) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{11}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Meter) GetCpu() *durationpb.Duration {
@@ -763,7 +844,7 @@ type Tether struct {
 
 func (x *Tether) Reset() {
 	*x = Tether{}
-	mi := &file_pb_keeper_proto_msgTypes[12]
+	mi := &file_pb_keeper_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -775,7 +856,7 @@ func (x *Tether) String() string {
 func (*Tether) ProtoMessage() {}
 
 func (x *Tether) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[12]
+	mi := &file_pb_keeper_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -788,7 +869,7 @@ func (x *Tether) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tether.ProtoReflect.Descriptor instead.
 func (*Tether) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{12}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Tether) GetLimit() *durationpb.Duration {
@@ -824,7 +905,7 @@ type StopRequest struct {
 
 func (x *StopRequest) Reset() {
 	*x = StopRequest{}
-	mi := &file_pb_keeper_proto_msgTypes[13]
+	mi := &file_pb_keeper_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -836,7 +917,7 @@ func (x *StopRequest) String() string {
 func (*StopRequest) ProtoMessage() {}
 
 func (x *StopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[13]
+	mi := &file_pb_keeper_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -849,7 +930,7 @@ func (x *StopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopRequest.ProtoReflect.Descriptor instead.
 func (*StopRequest) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{13}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *StopRequest) GetRef() *TaskRef {
@@ -888,7 +969,7 @@ type StopResponse struct {
 
 func (x *StopResponse) Reset() {
 	*x = StopResponse{}
-	mi := &file_pb_keeper_proto_msgTypes[14]
+	mi := &file_pb_keeper_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -900,7 +981,7 @@ func (x *StopResponse) String() string {
 func (*StopResponse) ProtoMessage() {}
 
 func (x *StopResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[14]
+	mi := &file_pb_keeper_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -913,7 +994,7 @@ func (x *StopResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopResponse.ProtoReflect.Descriptor instead.
 func (*StopResponse) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{14}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{16}
 }
 
 type ForgetResponse struct {
@@ -924,7 +1005,7 @@ type ForgetResponse struct {
 
 func (x *ForgetResponse) Reset() {
 	*x = ForgetResponse{}
-	mi := &file_pb_keeper_proto_msgTypes[15]
+	mi := &file_pb_keeper_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -936,7 +1017,7 @@ func (x *ForgetResponse) String() string {
 func (*ForgetResponse) ProtoMessage() {}
 
 func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[15]
+	mi := &file_pb_keeper_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -949,7 +1030,7 @@ func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetResponse.ProtoReflect.Descriptor instead.
 func (*ForgetResponse) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{15}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{17}
 }
 
 // Process is one attempt at a task. It is also the keeper's record on disk.
@@ -980,7 +1061,7 @@ type Process struct {
 
 func (x *Process) Reset() {
 	*x = Process{}
-	mi := &file_pb_keeper_proto_msgTypes[16]
+	mi := &file_pb_keeper_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -992,7 +1073,7 @@ func (x *Process) String() string {
 func (*Process) ProtoMessage() {}
 
 func (x *Process) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[16]
+	mi := &file_pb_keeper_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1005,7 +1086,7 @@ func (x *Process) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Process.ProtoReflect.Descriptor instead.
 func (*Process) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{16}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Process) GetRef() *TaskRef {
@@ -1129,7 +1210,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_pb_keeper_proto_msgTypes[17]
+	mi := &file_pb_keeper_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1141,7 +1222,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[17]
+	mi := &file_pb_keeper_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1154,7 +1235,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{17}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Exit) GetHow() isExit_How {
@@ -1291,7 +1372,7 @@ type Container struct {
 
 func (x *Container) Reset() {
 	*x = Container{}
-	mi := &file_pb_keeper_proto_msgTypes[18]
+	mi := &file_pb_keeper_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1303,7 +1384,7 @@ func (x *Container) String() string {
 func (*Container) ProtoMessage() {}
 
 func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[18]
+	mi := &file_pb_keeper_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1316,7 +1397,7 @@ func (x *Container) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Container.ProtoReflect.Descriptor instead.
 func (*Container) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{18}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Container) GetProcess() *Process {
@@ -1372,7 +1453,7 @@ type HeldAlloc struct {
 
 func (x *HeldAlloc) Reset() {
 	*x = HeldAlloc{}
-	mi := &file_pb_keeper_proto_msgTypes[19]
+	mi := &file_pb_keeper_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1384,7 +1465,7 @@ func (x *HeldAlloc) String() string {
 func (*HeldAlloc) ProtoMessage() {}
 
 func (x *HeldAlloc) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[19]
+	mi := &file_pb_keeper_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1397,7 +1478,7 @@ func (x *HeldAlloc) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeldAlloc.ProtoReflect.Descriptor instead.
 func (*HeldAlloc) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{19}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *HeldAlloc) GetAssignment() *Assignment {
@@ -1446,7 +1527,7 @@ type AllocProgress struct {
 
 func (x *AllocProgress) Reset() {
 	*x = AllocProgress{}
-	mi := &file_pb_keeper_proto_msgTypes[20]
+	mi := &file_pb_keeper_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1458,7 +1539,7 @@ func (x *AllocProgress) String() string {
 func (*AllocProgress) ProtoMessage() {}
 
 func (x *AllocProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[20]
+	mi := &file_pb_keeper_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1471,7 +1552,7 @@ func (x *AllocProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocProgress.ProtoReflect.Descriptor instead.
 func (*AllocProgress) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{20}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *AllocProgress) GetStatus() *Status {
@@ -1502,7 +1583,7 @@ type TaskProgress struct {
 
 func (x *TaskProgress) Reset() {
 	*x = TaskProgress{}
-	mi := &file_pb_keeper_proto_msgTypes[21]
+	mi := &file_pb_keeper_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1514,7 +1595,7 @@ func (x *TaskProgress) String() string {
 func (*TaskProgress) ProtoMessage() {}
 
 func (x *TaskProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[21]
+	mi := &file_pb_keeper_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1527,7 +1608,7 @@ func (x *TaskProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskProgress.ProtoReflect.Descriptor instead.
 func (*TaskProgress) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{21}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *TaskProgress) GetAttempt() uint32 {
@@ -1565,7 +1646,10 @@ const file_pb_keeper_proto_rawDesc = "" +
 	"\x0fpb/keeper.proto\x12\tmuster.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11pb/dispatch.proto\x1a\x0fpb/record.proto\x1a\rpb/spec.proto\"\x0f\n" +
 	"\rAttachRequest\"-\n" +
 	"\x0eAttachResponse\x12\x1b\n" +
-	"\tno_limits\x18\x01 \x01(\tR\bnoLimits\"*\n" +
+	"\tno_limits\x18\x01 \x01(\tR\bnoLimits\"F\n" +
+	"\x11RenewLeaseRequest\x121\n" +
+	"\x06uptime\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x06uptime\"\x14\n" +
+	"\x12RenewLeaseResponse\"*\n" +
 	"\x0eUpgradeRequest\x12\x18\n" +
 	"\aprogram\x18\x01 \x01(\tR\aprogram\"\x11\n" +
 	"\x0fUpgradeResponse\"3\n" +
@@ -1677,7 +1761,7 @@ const file_pb_keeper_proto_rawDesc = "" +
 	"\aattempt\x18\x01 \x01(\rR\aattempt\x125\n" +
 	"\bstart_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\astartAt\x12A\n" +
 	"\x0einterval_start\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\rintervalStart\x12+\n" +
-	"\x11interval_restarts\x18\x04 \x01(\rR\x10intervalRestarts2\x83\x04\n" +
+	"\x11interval_restarts\x18\x04 \x01(\rR\x10intervalRestarts2\xce\x04\n" +
 	"\x06Keeper\x12?\n" +
 	"\x06Attach\x12\x18.muster.v1.AttachRequest\x1a\x19.muster.v1.AttachResponse0\x01\x124\n" +
 	"\x05Start\x12\x17.muster.v1.StartRequest\x1a\x12.muster.v1.Process\x12.\n" +
@@ -1686,7 +1770,9 @@ const file_pb_keeper_proto_rawDesc = "" +
 	"\x04Stop\x12\x16.muster.v1.StopRequest\x1a\x17.muster.v1.StopResponse\x12=\n" +
 	"\x06Signal\x12\x18.muster.v1.SignalRequest\x1a\x19.muster.v1.SignalResponse\x12/\n" +
 	"\aMeasure\x12\x12.muster.v1.TaskRef\x1a\x10.muster.v1.Meter\x127\n" +
-	"\x06Forget\x12\x12.muster.v1.TaskRef\x1a\x19.muster.v1.ForgetResponse\x12@\n" +
+	"\x06Forget\x12\x12.muster.v1.TaskRef\x1a\x19.muster.v1.ForgetResponse\x12I\n" +
+	"\n" +
+	"RenewLease\x12\x1c.muster.v1.RenewLeaseRequest\x1a\x1d.muster.v1.RenewLeaseResponse\x12@\n" +
 	"\aUpgrade\x12\x19.muster.v1.UpgradeRequest\x1a\x1a.muster.v1.UpgradeResponseB\vZ\tmuster/pbb\x06proto3"
 
 var (
@@ -1701,88 +1787,93 @@ func file_pb_keeper_proto_rawDescGZIP() []byte {
 	return file_pb_keeper_proto_rawDescData
 }
 
-var file_pb_keeper_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_pb_keeper_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_pb_keeper_proto_goTypes = []any{
 	(*AttachRequest)(nil),         // 0: muster.v1.AttachRequest
 	(*AttachResponse)(nil),        // 1: muster.v1.AttachResponse
-	(*UpgradeRequest)(nil),        // 2: muster.v1.UpgradeRequest
-	(*UpgradeResponse)(nil),       // 3: muster.v1.UpgradeResponse
-	(*TaskRef)(nil),               // 4: muster.v1.TaskRef
-	(*StartRequest)(nil),          // 5: muster.v1.StartRequest
-	(*Sandbox)(nil),               // 6: muster.v1.Sandbox
-	(*User)(nil),                  // 7: muster.v1.User
-	(*Isolation)(nil),             // 8: muster.v1.Isolation
-	(*SignalRequest)(nil),         // 9: muster.v1.SignalRequest
-	(*SignalResponse)(nil),        // 10: muster.v1.SignalResponse
-	(*Meter)(nil),                 // 11: muster.v1.Meter
-	(*Tether)(nil),                // 12: muster.v1.Tether
-	(*StopRequest)(nil),           // 13: muster.v1.StopRequest
-	(*StopResponse)(nil),          // 14: muster.v1.StopResponse
-	(*ForgetResponse)(nil),        // 15: muster.v1.ForgetResponse
-	(*Process)(nil),               // 16: muster.v1.Process
-	(*Exit)(nil),                  // 17: muster.v1.Exit
-	(*Container)(nil),             // 18: muster.v1.Container
-	(*HeldAlloc)(nil),             // 19: muster.v1.HeldAlloc
-	(*AllocProgress)(nil),         // 20: muster.v1.AllocProgress
-	(*TaskProgress)(nil),          // 21: muster.v1.TaskProgress
-	nil,                           // 22: muster.v1.AllocProgress.TasksEntry
-	(*Logs)(nil),                  // 23: muster.v1.Logs
-	(*Mount)(nil),                 // 24: muster.v1.Mount
+	(*RenewLeaseRequest)(nil),     // 2: muster.v1.RenewLeaseRequest
+	(*RenewLeaseResponse)(nil),    // 3: muster.v1.RenewLeaseResponse
+	(*UpgradeRequest)(nil),        // 4: muster.v1.UpgradeRequest
+	(*UpgradeResponse)(nil),       // 5: muster.v1.UpgradeResponse
+	(*TaskRef)(nil),               // 6: muster.v1.TaskRef
+	(*StartRequest)(nil),          // 7: muster.v1.StartRequest
+	(*Sandbox)(nil),               // 8: muster.v1.Sandbox
+	(*User)(nil),                  // 9: muster.v1.User
+	(*Isolation)(nil),             // 10: muster.v1.Isolation
+	(*SignalRequest)(nil),         // 11: muster.v1.SignalRequest
+	(*SignalResponse)(nil),        // 12: muster.v1.SignalResponse
+	(*Meter)(nil),                 // 13: muster.v1.Meter
+	(*Tether)(nil),                // 14: muster.v1.Tether
+	(*StopRequest)(nil),           // 15: muster.v1.StopRequest
+	(*StopResponse)(nil),          // 16: muster.v1.StopResponse
+	(*ForgetResponse)(nil),        // 17: muster.v1.ForgetResponse
+	(*Process)(nil),               // 18: muster.v1.Process
+	(*Exit)(nil),                  // 19: muster.v1.Exit
+	(*Container)(nil),             // 20: muster.v1.Container
+	(*HeldAlloc)(nil),             // 21: muster.v1.HeldAlloc
+	(*AllocProgress)(nil),         // 22: muster.v1.AllocProgress
+	(*TaskProgress)(nil),          // 23: muster.v1.TaskProgress
+	nil,                           // 24: muster.v1.AllocProgress.TasksEntry
 	(*durationpb.Duration)(nil),   // 25: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
-	(*Assignment)(nil),            // 27: muster.v1.Assignment
-	(*Status)(nil),                // 28: muster.v1.Status
+	(*Logs)(nil),                  // 26: muster.v1.Logs
+	(*Mount)(nil),                 // 27: muster.v1.Mount
+	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
+	(*Assignment)(nil),            // 29: muster.v1.Assignment
+	(*Status)(nil),                // 30: muster.v1.Status
 }
 var file_pb_keeper_proto_depIdxs = []int32{
-	4,  // 0: muster.v1.StartRequest.ref:type_name -> muster.v1.TaskRef
-	23, // 1: muster.v1.StartRequest.logs:type_name -> muster.v1.Logs
-	12, // 2: muster.v1.StartRequest.tether:type_name -> muster.v1.Tether
-	6,  // 3: muster.v1.StartRequest.sandbox:type_name -> muster.v1.Sandbox
-	7,  // 4: muster.v1.Sandbox.user:type_name -> muster.v1.User
-	8,  // 5: muster.v1.Sandbox.isolation:type_name -> muster.v1.Isolation
-	24, // 6: muster.v1.Isolation.mounts:type_name -> muster.v1.Mount
-	4,  // 7: muster.v1.SignalRequest.ref:type_name -> muster.v1.TaskRef
-	25, // 8: muster.v1.Meter.cpu:type_name -> google.protobuf.Duration
-	25, // 9: muster.v1.Tether.limit:type_name -> google.protobuf.Duration
-	25, // 10: muster.v1.Tether.timeout:type_name -> google.protobuf.Duration
-	4,  // 11: muster.v1.StopRequest.ref:type_name -> muster.v1.TaskRef
-	25, // 12: muster.v1.StopRequest.timeout:type_name -> google.protobuf.Duration
-	4,  // 13: muster.v1.Process.ref:type_name -> muster.v1.TaskRef
-	26, // 14: muster.v1.Process.started:type_name -> google.protobuf.Timestamp
-	23, // 15: muster.v1.Process.logs:type_name -> muster.v1.Logs
-	17, // 16: muster.v1.Process.exit:type_name -> muster.v1.Exit
-	12, // 17: muster.v1.Process.tether:type_name -> muster.v1.Tether
-	26, // 18: muster.v1.Exit.time:type_name -> google.protobuf.Timestamp
-	16, // 19: muster.v1.Container.process:type_name -> muster.v1.Process
-	27, // 20: muster.v1.HeldAlloc.assignment:type_name -> muster.v1.Assignment
-	28, // 21: muster.v1.AllocProgress.status:type_name -> muster.v1.Status
-	22, // 22: muster.v1.AllocProgress.tasks:type_name -> muster.v1.AllocProgress.TasksEntry
-	26, // 23: muster.v1.TaskProgress.start_at:type_name -> google.protobuf.Timestamp
-	26, // 24: muster.v1.TaskProgress.interval_start:type_name -> google.protobuf.Timestamp
-	21, // 25: muster.v1.AllocProgress.TasksEntry.value:type_name -> muster.v1.TaskProgress
-	0,  // 26: muster.v1.Keeper.Attach:input_type -> muster.v1.AttachRequest
-	5,  // 27: muster.v1.Keeper.Start:input_type -> muster.v1.StartRequest
-	4,  // 28: muster.v1.Keeper.Find:input_type -> muster.v1.TaskRef
-	4,  // 29: muster.v1.Keeper.Wait:input_type -> muster.v1.TaskRef
-	13, // 30: muster.v1.Keeper.Stop:input_type -> muster.v1.StopRequest
-	9,  // 31: muster.v1.Keeper.Signal:input_type -> muster.v1.SignalRequest
-	4,  // 32: muster.v1.Keeper.Measure:input_type -> muster.v1.TaskRef
-	4,  // 33: muster.v1.Keeper.Forget:input_type -> muster.v1.TaskRef
-	2,  // 34: muster.v1.Keeper.Upgrade:input_type -> muster.v1.UpgradeRequest
-	1,  // 35: muster.v1.Keeper.Attach:output_type -> muster.v1.AttachResponse
-	16, // 36: muster.v1.Keeper.Start:output_type -> muster.v1.Process
-	16, // 37: muster.v1.Keeper.Find:output_type -> muster.v1.Process
-	16, // 38: muster.v1.Keeper.Wait:output_type -> muster.v1.Process
-	14, // 39: muster.v1.Keeper.Stop:output_type -> muster.v1.StopResponse
-	10, // 40: muster.v1.Keeper.Signal:output_type -> muster.v1.SignalResponse
-	11, // 41: muster.v1.Keeper.Measure:output_type -> muster.v1.Meter
-	15, // 42: muster.v1.Keeper.Forget:output_type -> muster.v1.ForgetResponse
-	3,  // 43: muster.v1.Keeper.Upgrade:output_type -> muster.v1.UpgradeResponse
-	35, // [35:44] is the sub-list for method output_type
-	26, // [26:35] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	25, // 0: muster.v1.RenewLeaseRequest.uptime:type_name -> google.protobuf.Duration
+	6,  // 1: muster.v1.StartRequest.ref:type_name -> muster.v1.TaskRef
+	26, // 2: muster.v1.StartRequest.logs:type_name -> muster.v1.Logs
+	14, // 3: muster.v1.StartRequest.tether:type_name -> muster.v1.Tether
+	8,  // 4: muster.v1.StartRequest.sandbox:type_name -> muster.v1.Sandbox
+	9,  // 5: muster.v1.Sandbox.user:type_name -> muster.v1.User
+	10, // 6: muster.v1.Sandbox.isolation:type_name -> muster.v1.Isolation
+	27, // 7: muster.v1.Isolation.mounts:type_name -> muster.v1.Mount
+	6,  // 8: muster.v1.SignalRequest.ref:type_name -> muster.v1.TaskRef
+	25, // 9: muster.v1.Meter.cpu:type_name -> google.protobuf.Duration
+	25, // 10: muster.v1.Tether.limit:type_name -> google.protobuf.Duration
+	25, // 11: muster.v1.Tether.timeout:type_name -> google.protobuf.Duration
+	6,  // 12: muster.v1.StopRequest.ref:type_name -> muster.v1.TaskRef
+	25, // 13: muster.v1.StopRequest.timeout:type_name -> google.protobuf.Duration
+	6,  // 14: muster.v1.Process.ref:type_name -> muster.v1.TaskRef
+	28, // 15: muster.v1.Process.started:type_name -> google.protobuf.Timestamp
+	26, // 16: muster.v1.Process.logs:type_name -> muster.v1.Logs
+	19, // 17: muster.v1.Process.exit:type_name -> muster.v1.Exit
+	14, // 18: muster.v1.Process.tether:type_name -> muster.v1.Tether
+	28, // 19: muster.v1.Exit.time:type_name -> google.protobuf.Timestamp
+	18, // 20: muster.v1.Container.process:type_name -> muster.v1.Process
+	29, // 21: muster.v1.HeldAlloc.assignment:type_name -> muster.v1.Assignment
+	30, // 22: muster.v1.AllocProgress.status:type_name -> muster.v1.Status
+	24, // 23: muster.v1.AllocProgress.tasks:type_name -> muster.v1.AllocProgress.TasksEntry
+	28, // 24: muster.v1.TaskProgress.start_at:type_name -> google.protobuf.Timestamp
+	28, // 25: muster.v1.TaskProgress.interval_start:type_name -> google.protobuf.Timestamp
+	23, // 26: muster.v1.AllocProgress.TasksEntry.value:type_name -> muster.v1.TaskProgress
+	0,  // 27: muster.v1.Keeper.Attach:input_type -> muster.v1.AttachRequest
+	7,  // 28: muster.v1.Keeper.Start:input_type -> muster.v1.StartRequest
+	6,  // 29: muster.v1.Keeper.Find:input_type -> muster.v1.TaskRef
+	6,  // 30: muster.v1.Keeper.Wait:input_type -> muster.v1.TaskRef
+	15, // 31: muster.v1.Keeper.Stop:input_type -> muster.v1.StopRequest
+	11, // 32: muster.v1.Keeper.Signal:input_type -> muster.v1.SignalRequest
+	6,  // 33: muster.v1.Keeper.Measure:input_type -> muster.v1.TaskRef
+	6,  // 34: muster.v1.Keeper.Forget:input_type -> muster.v1.TaskRef
+	2,  // 35: muster.v1.Keeper.RenewLease:input_type -> muster.v1.RenewLeaseRequest
+	4,  // 36: muster.v1.Keeper.Upgrade:input_type -> muster.v1.UpgradeRequest
+	1,  // 37: muster.v1.Keeper.Attach:output_type -> muster.v1.AttachResponse
+	18, // 38: muster.v1.Keeper.Start:output_type -> muster.v1.Process
+	18, // 39: muster.v1.Keeper.Find:output_type -> muster.v1.Process
+	18, // 40: muster.v1.Keeper.Wait:output_type -> muster.v1.Process
+	16, // 41: muster.v1.Keeper.Stop:output_type -> muster.v1.StopResponse
+	12, // 42: muster.v1.Keeper.Signal:output_type -> muster.v1.SignalResponse
+	13, // 43: muster.v1.Keeper.Measure:output_type -> muster.v1.Meter
+	17, // 44: muster.v1.Keeper.Forget:output_type -> muster.v1.ForgetResponse
+	3,  // 45: muster.v1.Keeper.RenewLease:output_type -> muster.v1.RenewLeaseResponse
+	5,  // 46: muster.v1.Keeper.Upgrade:output_type -> muster.v1.UpgradeResponse
+	37, // [37:47] is the sub-list for method output_type
+	27, // [27:37] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_pb_keeper_proto_init() }
@@ -1793,7 +1884,7 @@ func file_pb_keeper_proto_init() {
 	file_pb_dispatch_proto_init()
 	file_pb_record_proto_init()
 	file_pb_spec_proto_init()
-	file_pb_keeper_proto_msgTypes[17].OneofWrappers = []any{
+	file_pb_keeper_proto_msgTypes[19].OneofWrappers = []any{
 		(*Exit_Code)(nil),
 		(*Exit_Signal)(nil),
 		(*Exit_StartError)(nil),
@@ -1806,7 +1897,7 @@ func file_pb_keeper_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pb_keeper_proto_rawDesc), len(file_pb_keeper_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   23,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,15 +19,16 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Keeper_Attach_FullMethodName  = "/muster.v1.Keeper/Attach"
-	Keeper_Start_FullMethodName   = "/muster.v1.Keeper/Start"
-	Keeper_Find_FullMethodName    = "/muster.v1.Keeper/Find"
-	Keeper_Wait_FullMethodName    = "/muster.v1.Keeper/Wait"
-	Keeper_Stop_FullMethodName    = "/muster.v1.Keeper/Stop"
-	Keeper_Signal_FullMethodName  = "/muster.v1.Keeper/Signal"
-	Keeper_Measure_FullMethodName = "/muster.v1.Keeper/Measure"
-	Keeper_Forget_FullMethodName  = "/muster.v1.Keeper/Forget"
-	Keeper_Upgrade_FullMethodName = "/muster.v1.Keeper/Upgrade"
+	Keeper_Attach_FullMethodName     = "/muster.v1.Keeper/Attach"
+	Keeper_Start_FullMethodName      = "/muster.v1.Keeper/Start"
+	Keeper_Find_FullMethodName       = "/muster.v1.Keeper/Find"
+	Keeper_Wait_FullMethodName       = "/muster.v1.Keeper/Wait"
+	Keeper_Stop_FullMethodName       = "/muster.v1.Keeper/Stop"
+	Keeper_Signal_FullMethodName     = "/muster.v1.Keeper/Signal"
+	Keeper_Measure_FullMethodName    = "/muster.v1.Keeper/Measure"
+	Keeper_Forget_FullMethodName     = "/muster.v1.Keeper/Forget"
+	Keeper_RenewLease_FullMethodName = "/muster.v1.Keeper/RenewLease"
+	Keeper_Upgrade_FullMethodName    = "/muster.v1.Keeper/Upgrade"
 )
 
 // KeeperClient is the client API for Keeper service.
@@ -53,6 +54,8 @@ type KeeperClient interface {
 	Measure(ctx context.Context, in *TaskRef, opts ...grpc.CallOption) (*Meter, error)
 	// Forget drops the record of a task that has ended.
 	Forget(ctx context.Context, in *TaskRef, opts ...grpc.CallOption) (*ForgetResponse, error)
+	// RenewLease tells the keeper when the node was last in touch with the leader. It never waits for the disk.
+	RenewLease(ctx context.Context, in *RenewLeaseRequest, opts ...grpc.CallOption) (*RenewLeaseResponse, error)
 	// Upgrade has the keeper become another build, as the same process. The call
 	// then ends with its connection, and is answered when it is repeated.
 	Upgrade(ctx context.Context, in *UpgradeRequest, opts ...grpc.CallOption) (*UpgradeResponse, error)
@@ -155,6 +158,16 @@ func (c *keeperClient) Forget(ctx context.Context, in *TaskRef, opts ...grpc.Cal
 	return out, nil
 }
 
+func (c *keeperClient) RenewLease(ctx context.Context, in *RenewLeaseRequest, opts ...grpc.CallOption) (*RenewLeaseResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RenewLeaseResponse)
+	err := c.cc.Invoke(ctx, Keeper_RenewLease_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *keeperClient) Upgrade(ctx context.Context, in *UpgradeRequest, opts ...grpc.CallOption) (*UpgradeResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(UpgradeResponse)
@@ -188,6 +201,8 @@ type KeeperServer interface {
 	Measure(context.Context, *TaskRef) (*Meter, error)
 	// Forget drops the record of a task that has ended.
 	Forget(context.Context, *TaskRef) (*ForgetResponse, error)
+	// RenewLease tells the keeper when the node was last in touch with the leader. It never waits for the disk.
+	RenewLease(context.Context, *RenewLeaseRequest) (*RenewLeaseResponse, error)
 	// Upgrade has the keeper become another build, as the same process. The call
 	// then ends with its connection, and is answered when it is repeated.
 	Upgrade(context.Context, *UpgradeRequest) (*UpgradeResponse, error)
@@ -224,6 +239,9 @@ func (UnimplementedKeeperServer) Measure(context.Context, *TaskRef) (*Meter, err
 }
 func (UnimplementedKeeperServer) Forget(context.Context, *TaskRef) (*ForgetResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Forget not implemented")
+}
+func (UnimplementedKeeperServer) RenewLease(context.Context, *RenewLeaseRequest) (*RenewLeaseResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RenewLease not implemented")
 }
 func (UnimplementedKeeperServer) Upgrade(context.Context, *UpgradeRequest) (*UpgradeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Upgrade not implemented")
@@ -386,6 +404,24 @@ func _Keeper_Forget_Handler(srv interface{}, ctx context.Context, dec func(inter
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Keeper_RenewLease_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RenewLeaseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(KeeperServer).RenewLease(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Keeper_RenewLease_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(KeeperServer).RenewLease(ctx, req.(*RenewLeaseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Keeper_Upgrade_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(UpgradeRequest)
 	if err := dec(in); err != nil {
@@ -438,6 +474,10 @@ var Keeper_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Forget",
 			Handler:    _Keeper_Forget_Handler,
+		},
+		{
+			MethodName: "RenewLease",
+			Handler:    _Keeper_RenewLease_Handler,
 		},
 		{
 			MethodName: "Upgrade",

@@ -43,9 +43,21 @@ func (q quota) allows(share float64) bool {
 	return share == 0 || q.bytes == 0 || float64(q.inUse()) < share*float64(q.bytes)
 }
 
+// diskFullError is ErrFull, for a leader whose disk has run out before its quota has.
+type diskFullError struct{}
+
+func (diskFullError) Is(target error) bool { return target == ErrFull }
+
+func (diskFullError) Error() string {
+	return "the disk of the leader's data directory is full; free some space there, or stop the job that fills it"
+}
+
 // makeRoom returns nil if less than that share of the quota is in use. It drops
 // all old revisions before it returns ErrFull.
 func (s *Store) makeRoom(share float64) error {
+	if share != 0 && s.HasDiskRoom != nil && !s.HasDiskRoom() {
+		return diskFullError{}
+	}
 	if s.quota.allows(share) {
 		return nil
 	}

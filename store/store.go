@@ -36,6 +36,8 @@ var (
 // leader key that began the leadership, and returns once the mirror shows it.
 type Store struct {
 	*Mirror
+	// HasDiskRoom, if set, is asked before each write that the quota limits, and may refuse it as the quota would.
+	HasDiskRoom func() bool
 	// OnCommit, if it is set before the first write, is called with how long each transaction took.
 	OnCommit func(time.Duration)
 

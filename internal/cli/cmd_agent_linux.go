@@ -8,6 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"muster/cluster"
+	"muster/internal/base/logwriter"
 	"muster/internal/job/hcl"
 	"muster/nodeagent"
 )
@@ -83,6 +84,7 @@ func runAgent(in *invocation) error {
 	if err != nil {
 		return in.withConfigPosition(err)
 	}
+	defer logwriter.Flush(config.Log)
 	for _, warning := range config.Info.Warnings {
 		config.Log.Warn(warning)
 	}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"io"
 	"log/slog"
 	"math"
 	"net"
@@ -15,6 +16,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"muster/cluster"
+	"muster/internal/base/logwriter"
 	"muster/internal/base/textfmt"
 	"muster/pb"
 )
@@ -183,9 +185,9 @@ func (in *invocation) readLogFlags(config *cluster.Config) error {
 	options := &slog.HandlerOptions{Level: level}
 	switch strings.ToLower(in.String("log-format")) {
 	case "text":
-		config.Log = slog.New(slog.NewTextHandler(in.stderr, options))
+		config.Log = logwriter.NewLogger(in.stderr, func(w io.Writer) slog.Handler { return slog.NewTextHandler(w, options) })
 	case "json":
-		config.Log = slog.New(slog.NewJSONHandler(in.stderr, options))
+		config.Log = logwriter.NewLogger(in.stderr, func(w io.Writer) slog.Handler { return slog.NewJSONHandler(w, options) })
 	default:
 		return flagErrorf("log-format", "is text or json, not %q", in.String("log-format"))
 	}

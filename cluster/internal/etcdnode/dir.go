@@ -1,7 +1,6 @@
 package etcdnode
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 
@@ -67,11 +66,4 @@ func (d Dir) SetAside() error {
 		return err
 	}
 	return durable.Rename(string(d), aside)
-}
-
-// fatalError tells a person that etcd cannot run on this directory, and what to do.
-func (d Dir) fatalError(cause string) error {
-	return fmt.Errorf("etcd cannot go on: %s. Its disk is full or failing, or its data in %s is damaged. Tasks keep running. "+
-		"Free some space and start again; or move that directory away, and if other members are up start again, "+
-		"or else use `muster cluster restore`", cause, d)
 }

@@ -8,6 +8,8 @@
 // raft log is known to have held, so that Dir.Check can tell a log that has been cut
 // short. "damaged" says that this copy of the state differs from the majority's.
 //
+// etcd ends the process if a write fails, so it writes only to room that is already allocated (see room.go).
+//
 // A Server from Start has one goroutine beyond etcd's. It keeps the first mark up
 // to date, and Stop waits for it. The package has no locks.
 package etcdnode

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"go.uber.org/zap/zapcore"
+
+	"muster/internal/base/logwriter"
 )
 
 // harmlessPhrases mark the errors that etcd logs in the ordinary course of things.
@@ -30,21 +32,20 @@ func containsAny(text string, phrases []string) bool {
 type logCore struct {
 	log *slog.Logger
 	dir Dir
+	// onStep is called with each message, on the goroutine that logs it, which waits for that.
+	onStep func(message string)
 }
 
-func (c logCore) Enabled(level zapcore.Level) bool {
-	if level >= zapcore.ErrorLevel {
-		return true
-	}
-	return level >= zapcore.InfoLevel && c.log.Enabled(context.Background(), slog.LevelDebug)
-}
+func (logCore) Enabled(level zapcore.Level) bool { return level >= zapcore.InfoLevel }
 
 func (c logCore) With([]zapcore.Field) zapcore.Core { return c }
 
 func (logCore) Sync() error { return nil }
 
 func (c logCore) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
-	if c.Enabled(entry.Level) {
+	c.onStep(entry.Message)
+	debugging := c.Enabled(entry.Level) && c.log.Enabled(context.Background(), slog.LevelDebug)
+	if debugging || entry.Level >= zapcore.ErrorLevel {
 		return checked.AddCore(entry, c)
 	}
 	return checked
@@ -68,7 +69,14 @@ func (c logCore) Write(entry zapcore.Entry, fields []zapcore.Field) error {
 
 // OnWrite implements zapcore.CheckWriteHook. It ends the process where etcd would panic. That
 // may be on any of etcd's goroutines, with locks held, so nothing can be shut down in order.
-func (c logCore) OnWrite(entry *zapcore.CheckedEntry, _ []zapcore.Field) {
-	c.log.Error(c.dir.fatalError(entry.Message).Error())
+func (c logCore) OnWrite(entry *zapcore.CheckedEntry, fields []zapcore.Field) {
+	cause := entry.Message
+	for _, field := range fields {
+		if err, ok := field.Interface.(error); ok {
+			cause += ": " + err.Error()
+		}
+	}
+	c.log.Error(c.dir.fatalError(cause).Error())
+	logwriter.Flush(c.log)
 	os.Exit(1)
 }

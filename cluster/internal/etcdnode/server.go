@@ -25,6 +25,7 @@ type Server struct {
 	etcd   *embed.Etcd
 	server *etcdserver.EtcdServer
 	client *clientv3.Client
+	room   *room
 	// stop is shutDown, with whatever else the way that etcd was started calls for.
 	stop func()
 }
@@ -33,9 +34,11 @@ type Server struct {
 func (s *Server) Stop() { s.stop() }
 
 func (s *Server) shutDown() {
+	s.room.stopWaiting()
 	s.client.Close()
 	s.server.HardStop() // Without this, Close waits for a quorum.
 	s.etcd.Close()
+	s.room.close()
 }
 
 // Client returns a client that calls this etcd within the process. Stop closes it.

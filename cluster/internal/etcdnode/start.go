@@ -15,6 +15,7 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"go.uber.org/zap"
 
+	"muster/internal/base/diskroom"
 	"muster/internal/base/durable"
 	"muster/store"
 )
@@ -50,7 +51,9 @@ type Config struct {
 	ListenURL, PeerURL url.URL
 	// These are the PEM files for TLS between peers.
 	CertFile, KeyFile, CAFile string
-	Log                       *slog.Logger
+	// Reserve is drawn on when the disk has no room for etcd's files.
+	Reserve *diskroom.Reserve
+	Log     *slog.Logger
 }
 
 // Start resumes from the directory, or joins a cluster, or founds one. It does not wait for a quorum.
@@ -75,7 +78,7 @@ func Start(c Config) (*Server, error) {
 	if err := durable.MkdirAll(filepath.Dir(c.Dir.walPath()), 0o700); err != nil {
 		return nil, err
 	}
-	s, err := launch(config, c.Log)
+	s, err := launch(config, c.Reserve, c.Log)
 	if err != nil {
 		return nil, err
 	}
@@ -97,7 +100,12 @@ func Start(c Config) (*Server, error) {
 // StartOffline runs an etcd that listens nowhere. If the directory is empty, it
 // founds a cluster of one, whose ids are derived from the token.
 func StartOffline(name string, dir Dir, token string, log *slog.Logger) (*Server, error) {
-	return launch(baseConfig(name, dir, token, offlinePeerURL), log)
+	s, err := launch(baseConfig(name, dir, token, offlinePeerURL), nil, log)
+	if err != nil {
+		return nil, err
+	}
+	s.room.stopWaiting() // A command fails on a full disk, and does not hang.
+	return s, nil
 }
 
 // baseConfig returns the settings of an etcd that listens nowhere.
@@ -135,25 +143,49 @@ func baseConfig(name string, dir Dir, token string, peerURL url.URL) *embed.Conf
 }
 
 // launch starts etcd. It turns a panic, which is how etcd meets damaged data, into an error.
-func launch(config *embed.Config, log *slog.Logger) (_ *Server, err error) {
+func launch(config *embed.Config, reserve *diskroom.Reserve, log *slog.Logger) (s *Server, err error) {
 	dir := Dir(config.Dir)
-	core := logCore{log: log, dir: dir}
+	room, err := newRoom(dir, reserve, log)
+	if err != nil {
+		return nil, err
+	}
+	core := logCore{log: log, dir: dir, onStep: room.onStep}
 	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.New(core, zap.WithPanicHook(core), zap.WithFatalHook(core)))
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = dir.fatalError(fmt.Sprint(cause))
 		}
+		if err != nil {
+			room.close()
+		}
 	}()
 
-	etcd, err := embed.StartEtcd(config)
+	room.prepare()
+	etcd, err := startEtcd(config, reserve)
 	if err != nil {
 		if containsAny(err.Error(), notAdmittedPhrases) {
 			return nil, fmt.Errorf("%w: %w", ErrNotAdmitted, err)
 		}
 		return nil, dir.fatalError(err.Error())
 	}
+	// A new member has no files before this, and etcd cuts its log's last file back as it opens it.
+	room.server.Store(etcd.Server)
+	room.prepare()
 
-	s := &Server{etcd: etcd, server: etcd.Server, client: v3client.New(etcd.Server)}
+	s = &Server{etcd: etcd, server: etcd.Server, client: v3client.New(etcd.Server), room: room}
 	s.stop = s.shutDown
 	return s, nil
+}
+
+// startEtcd draws on the reserve for the empty files with which etcd tries its directories.
+func startEtcd(config *embed.Config, reserve *diskroom.Reserve) (etcd *embed.Etcd, err error) {
+	reserve.MakeRoom()
+	_ = reserve.Retry(func() error {
+		etcd, err = embed.StartEtcd(config)
+		if diskroom.IsNoRoom(err) {
+			return err
+		}
+		return nil // No other failure is worth another try.
+	})
+	return etcd, err
 }

@@ -38,7 +38,7 @@ func TestLoneVoterLeadsWithoutAnElectionTimeout(t *testing.T) {
 		t.Run(start, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), electionTimeout-time.Second)
 			defer cancel()
-			etcd, err := launch(config, discard)
+			etcd, err := launch(config, nil, discard)
 			expect.NoError(t, err)
 			defer etcd.Stop()
 
@@ -67,14 +67,14 @@ func TestAJoinerThatIsAheadOfAMemberLogsNoError(t *testing.T) {
 				member.InitialCluster = joiner.InitialCluster
 			}
 			if c.up {
-				etcd, err := launch(member, discard)
+				etcd, err := launch(member, nil, discard)
 				expect.NoError(t, err)
 				defer etcd.Stop()
 				expect.Eventually(t, "the member to know itself", func() bool { return len(etcd.Voters()) > 0 })
 			}
 
 			var logged strings.Builder
-			_, err := launch(joiner, slog.New(slog.NewTextHandler(&logged, nil)))
+			_, err := launch(joiner, nil, slog.New(slog.NewTextHandler(&logged, nil)))
 			if !errors.Is(err, ErrNotAdmitted) || logged.Len() > 0 {
 				t.Errorf("the joiner fails with %v, and logs %q", err, logged.String())
 			}

@@ -4,6 +4,7 @@ package identity
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -20,6 +21,8 @@ import (
 	"muster/cluster/internal/etcdnode"
 	"muster/cluster/internal/privatefile"
 	"muster/internal/auth/pki"
+	"muster/internal/base/diskroom"
+	"muster/internal/base/loop"
 	"muster/pb"
 )
 
@@ -33,14 +36,17 @@ type Identity struct {
 	publicKey []byte
 	log       *slog.Logger
 
-	mu     sync.Mutex                  // held while the record is replaced and written
+	mu     sync.Mutex                  // held while the record is replaced, and never across I/O
 	record atomic.Pointer[pb.Identity] // The message itself is never changed.
+
+	writeMu sync.Mutex    // held while the file is written
+	unsaved chan struct{} // receives when SetMembers has left the writing to SaveMembers
 }
 
 // Load reads the identity in a data directory, or makes a new one in memory if there is none.
 // An empty name stands for the name that the node already has, or else the host's.
 func Load(dataDir, name string, log *slog.Logger) (*Identity, error) {
-	id := &Identity{path: filepath.Join(dataDir, "node.json"), log: log}
+	id := &Identity{path: filepath.Join(dataDir, "node.json"), log: log, unsaved: make(chan struct{}, 1)}
 	record, err := id.read(dataDir)
 	if err != nil {
 		return nil, err
@@ -170,17 +176,29 @@ func (id *Identity) Reset(credentials *pb.Credentials) {
 	id.record.Store(&pb.Identity{Format: format, Name: id.name, Key: id.Key(), Credentials: credentials})
 }
 
-// SetMembers records where the members are, for the next start. It ignores an empty list, and only logs a failure to write.
+// SetMembers notes where the members are, and ignores an empty list. It is called on the
+// way to a leader, so it does not wait for the disk: SaveMembers writes the list for the next start.
 func (id *Identity) SetMembers(addresses []string) {
 	if len(addresses) == 0 || slices.Equal(addresses, id.Members()) {
 		return
 	}
-	err := id.update(func(record *pb.Identity) {
+	id.change(func(record *pb.Identity) {
 		record.Members = addresses
 		record.Founder = false // A cluster that has members exists, and must never be founded again.
 	})
-	if err != nil {
-		id.log.Warn("cannot record the members' addresses", "error", err)
+	loop.Notify(id.unsaved)
+}
+
+// SaveMembers writes the file after each SetMembers, until ctx ends and all are written.
+func (id *Identity) SaveMembers(ctx context.Context, reserve *diskroom.Reserve) {
+	for ctx.Err() == nil || len(id.unsaved) > 0 {
+		select {
+		case <-id.unsaved:
+			if err := reserve.Retry(id.Save); err != nil {
+				id.log.Warn("cannot record the members' addresses", "error", err)
+			}
+		case <-ctx.Done():
+		}
 	}
 }
 
@@ -194,6 +212,19 @@ func (id *Identity) AddMembers(addresses []string) {
 // update changes the record and writes it. The change takes effect even if the
 // write fails, so that a full disk does not cost a node its certificate.
 func (id *Identity) update(change func(*pb.Identity)) error {
+	id.change(change)
+
+	id.writeMu.Lock()
+	defer id.writeMu.Unlock()
+	content, err := protojson.MarshalOptions{UseProtoNames: true, Multiline: true}.Marshal(id.record.Load())
+	if err != nil {
+		return err
+	}
+	return privatefile.ReplaceDurably(id.path, content)
+}
+
+// change changes the record in memory.
+func (id *Identity) change(change func(*pb.Identity)) {
 	id.mu.Lock()
 	defer id.mu.Unlock()
 
@@ -201,10 +232,4 @@ func (id *Identity) update(change func(*pb.Identity)) error {
 	record.Name = id.name
 	change(record)
 	id.record.Store(record)
-
-	content, err := protojson.MarshalOptions{UseProtoNames: true, Multiline: true}.Marshal(record)
-	if err != nil {
-		return err
-	}
-	return privatefile.ReplaceDurably(id.path, content)
 }

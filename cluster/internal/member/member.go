@@ -18,6 +18,7 @@ import (
 	"muster/cluster/internal/membership"
 	"muster/cluster/internal/transport"
 	"muster/cluster/internal/verify"
+	"muster/internal/base/diskroom"
 	"muster/internal/base/loop"
 	"muster/store"
 )
@@ -35,6 +36,8 @@ type Member struct {
 	Addresses transport.Addresses
 	Dialer    transport.Dialer
 	Dir       etcdnode.Dir
+	// Reserve is the node's, for when its disk is full.
+	Reserve *diskroom.Reserve
 	// Quota is the size, in bytes, past which the database refuses to grow.
 	Quota int64
 	// Ephemeral says that the cluster ends with this node, so that it need not hand over when it stops.
@@ -185,8 +188,9 @@ func (m *Member) startEtcd(initialCluster string) (*etcdnode.Server, error) {
 	if err := m.Dir.Check(); err != nil {
 		return nil, err
 	}
+	m.Dir.TrimSpares()
 	// The node's address may have changed since the last certificate was issued.
-	if err := m.PeerFiles.Issue(); err != nil {
+	if err := m.Reserve.Retry(m.PeerFiles.Issue); err != nil {
 		return nil, err
 	}
 
@@ -200,6 +204,7 @@ func (m *Member) startEtcd(initialCluster string) (*etcdnode.Server, error) {
 		CertFile:       m.PeerFiles.CertFile(),
 		KeyFile:        m.PeerFiles.KeyFile(),
 		CAFile:         m.PeerFiles.CAFile(),
+		Reserve:        m.Reserve,
 		Log:            m.Log,
 	})
 }

@@ -5,18 +5,23 @@
 // by a rename. A task's start waits for its record, and with a file for each, a
 // thousand starts at once would wait for a thousand fsyncs. Several records can
 // also change together, all or none.
+//
+// The file keeps room allocated past its end, so that it can still be written when the disk is full.
 package recordfile
 
 import (
 	"bytes"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
 	"google.golang.org/protobuf/proto"
 
+	"muster/internal/base/diskroom"
 	"muster/internal/base/durable"
 	"muster/internal/base/groupcommit"
 )
@@ -24,10 +29,14 @@ import (
 // bucket holds every record. Its name states the file's format.
 var bucket = []byte("format 1")
 
+// headroom is the least that is kept allocated past the pages in use. The file takes twice that at a time.
+const headroom = 1 << 20
+
 // File is an open record file. Only one process can hold it.
 type File struct {
-	db     *bolt.DB
-	writes groupcommit.Batcher[Write]
+	db        *bolt.DB
+	writes    groupcommit.Batcher[Write]
+	allocated int64 // how many bytes of the file are known to have their blocks; only transactions use this
 }
 
 // Write puts or deletes one record.
@@ -50,6 +59,9 @@ func Delete(key string) Write { return Write{key: key} }
 // Open opens or creates a file. It waits up to timeout for another process to close it.
 func Open(path string, timeout time.Duration) (*File, error) {
 	db, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: timeout, NoFreelistSync: true, FreelistType: bolt.FreelistMapType})
+	if errors.Is(err, syscall.ENOMEM) {
+		return nil, fmt.Errorf("cannot map %s into memory: %w; lift any limit on address space (`ulimit -v`, or LimitAS)", path, err)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("opening %s: %w", path, err)
 	}
@@ -60,7 +72,20 @@ func Open(path string, timeout time.Duration) (*File, error) {
 
 	f := &File{db: db}
 	f.writes.Flush = f.flush
+	if info, err := os.Stat(path); err == nil {
+		f.allocateAhead(info.Size())
+	}
 	return f, nil
+}
+
+// allocateAhead renews the headroom. On a full disk that is left to a later write, and this one uses what there is.
+func (f *File) allocateAhead(used int64) {
+	if used+headroom <= f.allocated {
+		return
+	}
+	if err := diskroom.Allocate(f.db.Path(), used+2*headroom); err == nil {
+		f.allocated = used + 2*headroom
+	}
 }
 
 // ensureBucket makes the bucket in a new file, and refuses a file of a later format.
@@ -92,6 +117,7 @@ func (f *File) Write(writes ...Write) error {
 // flush commits the writes of all the callers that share an fsync.
 func (f *File) flush(writes []Write) error {
 	err := f.db.Update(func(tx *bolt.Tx) (err error) {
+		f.allocateAhead(tx.Size())
 		b := tx.Bucket(bucket)
 		for _, w := range writes {
 			if w.value == nil {

@@ -50,7 +50,9 @@ func (o taskOutput) commit(p *pb.Process, boot time.Time) *pb.Process {
 	if code := exitCode(p.Exit); code == nil || *code != 0 {
 		return p
 	}
-	endedAs := func(exit *pb.Exit) *pb.Process { return &pb.Process{Attempt: p.Attempt, Started: p.Started, Exit: exit} }
+	endedAs := func(exit *pb.Exit) *pb.Process {
+		return &pb.Process{Attempt: p.Attempt, Started: p.Started, Exit: exit}
+	}
 	if o.prepares && p.Exit.Time != nil && p.Exit.Time.AsTime().Before(boot) {
 		// The machine went down between the exit and this step, and may have taken the files with it.
 		return endedAs(driver.Unseen())

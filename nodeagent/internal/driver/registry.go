@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"muster/pb"
 )
@@ -51,6 +52,8 @@ type Config struct {
 	CoreMHz uint32
 	// Keeper can be parent to a task, and can stop one when the node's lease runs out.
 	Keeper pb.KeeperClient
+	// LeaseAge returns how long ago the node is last known to have been in touch with the leader.
+	LeaseAge func() time.Duration
 	// IsLive reports whether an alloc has yet to end on this node.
 	IsLive func(allocID string) bool
 	// Nameservers returns the DNS servers for tasks that reach this host at the gateway

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -49,8 +50,12 @@ type Client struct {
 	dataDir   string
 	ephemeral bool
 	conn      *grpc.ClientConn
-	detach    context.CancelFunc // ends the Attach stream and stayAttached
-	done      chan struct{}      // closed when stayAttached has returned
+	detach    context.CancelFunc // ends the Attach stream and the workers
+	workers   sync.WaitGroup
+
+	lease        *lease
+	leaseUnsent  chan struct{} // receives when the keeper has yet to hear of a renewal
+	leaseUnsaved chan struct{} // receives when the file has yet to show one
 }
 
 // attachment is an open Attach stream, with the keeper's first and only message on it.
@@ -76,7 +81,9 @@ func Connect(ctx context.Context, dataDir string, ephemeral bool, log *slog.Logg
 		dataDir:      dataDir,
 		ephemeral:    ephemeral,
 		conn:         conn,
-		done:         make(chan struct{}),
+		lease:        loadLease(dataDir),
+		leaseUnsent:  make(chan struct{}, 1),
+		leaseUnsaved: make(chan struct{}, 1),
 	}
 	if err := c.upgradeKeeper(ctx); err != nil {
 		return nil, errors.Join(err, conn.Close())
@@ -97,14 +104,16 @@ func Connect(ctx context.Context, dataDir string, ephemeral bool, log *slog.Logg
 	}
 
 	c.NoLimits = attached.response.NoLimits
-	go c.stayAttached(streamCtx, attached, log)
+	c.workers.Go(func() { c.stayAttached(streamCtx, attached, log) })
+	c.workers.Go(func() { c.sendRenewals(streamCtx, log) })
+	c.workers.Go(func() { c.saveRenewals(streamCtx, log) })
 	return c, nil
 }
 
 // Close detaches from the keeper, which goes on running if it has tasks.
 func (c *Client) Close() {
 	c.detach()
-	<-c.done
+	c.workers.Wait()
 	c.conn.Close()
 }
 
@@ -124,7 +133,6 @@ func retryUnavailable(
 
 // stayAttached replaces the keeper each time that it dies, until ctx ends.
 func (c *Client) stayAttached(ctx context.Context, attached *attachment, log *slog.Logger) {
-	defer close(c.done)
 	for {
 		if attached != nil {
 			_, _ = attached.stream.Recv() // This returns when the keeper is gone.

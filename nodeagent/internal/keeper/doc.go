@@ -25,7 +25,7 @@
 //
 // The keeper stops a task by itself in one other case. A task with a disconnect lease (pb.Tether) is
 // stopped when the node has been out of touch with the leader for too long,
-// which the keeper learns from the lease file (see lease.go). For a container,
+// which the keeper learns from the agent (see lease.go). For a container,
 // the agent sends a Start with a guard pid: the keeper then starts nothing, and
 // only enforces the lease on that process.
 //

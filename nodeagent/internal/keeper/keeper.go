@@ -43,6 +43,7 @@ type keeper struct {
 	records *recordfile.File
 	cgroups *cgroup.Root
 	bootID  string
+	lease   *lease
 	log     *slog.Logger
 	scanner *scanner
 
@@ -132,6 +133,7 @@ func open(dataDir string, log *slog.Logger) (*keeper, error) {
 		records:   records,
 		cgroups:   cgroup.Open(fmt.Sprintf("muster-%.6x", sha256.Sum256([]byte(dataDir)))),
 		bootID:    boot,
+		lease:     loadLease(dataDir),
 		log:       log,
 		scanner:   newScanner(),
 		maybeIdle: make(chan struct{}, 1),

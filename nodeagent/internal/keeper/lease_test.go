@@ -14,7 +14,7 @@ import (
 
 func TestATaskWhoseTetherHasRunOutIsNotStarted(t *testing.T) {
 	n := newConnectedNode(t)
-	expect.NoError(t, RenewLease(n.dir, Uptime()-2*time.Second))
+	n.Renew(Uptime() - 2*time.Second)
 	p, err := n.Start(n.ctx, &pb.StartRequest{
 		Ref: n.ref, Attempt: 1, Path: "/bin/sh", Argv: []string{"sh", "-c", ": >ran"}, Dir: n.dir, Memory: 32,
 		Logs: &pb.Logs{Disabled: true}, Tether: &pb.Tether{Limit: durationpb.New(time.Second)},

@@ -68,6 +68,7 @@ type output struct {
 	log        *tasklog.Writer
 	unrecorded *sync.RWMutex // the keeper's
 	done       chan struct{} // closed when run has returned
+	backlog    backlog
 }
 
 // openOutputs starts copying the task's FIFOs to its logs.
@@ -120,9 +121,19 @@ func (o *output) copyOnce(fd uintptr) bool {
 
 	n, err := unix.Read(int(fd), buf[:])
 	if n > 0 {
-		o.log.Append(buf[:n])
+		o.append(int(fd), buf[:n])
 	}
 	return n > 0 || errors.Is(err, unix.EINTR)
+}
+
+// append writes output to the log, and then whatever the task has written while the disk kept that waiting.
+func (o *output) append(fd int, p []byte) {
+	for dropped := 0; len(p) > 0 || dropped > 0; {
+		o.backlog.watch(fd)
+		o.log.Append(p)
+		o.log.NoteDropped(dropped)
+		p, dropped = o.backlog.take()
+	}
 }
 
 // close ends run, copies what is left in the FIFO, and closes the log.

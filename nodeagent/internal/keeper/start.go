@@ -61,7 +61,7 @@ func (p *process) start(req *pb.StartRequest) *pb.Exit {
 	defer releaseSlot()
 
 	// An agent that was frozen may send its request long after it checked the lease, when a replacement already runs.
-	if req.Tether != nil && LeaseAge(k.dataDir) >= req.Tether.Limit.AsDuration() {
+	if req.Tether != nil && k.lease.age() >= req.Tether.Limit.AsDuration() {
 		return &pb.Exit{CutOff: true}
 	}
 	if recordErr != nil {

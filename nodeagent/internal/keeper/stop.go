@@ -50,7 +50,7 @@ func (p *process) waitForStopRequest(exited <-chan struct{}) (stopRequest, bool)
 	for {
 		var checkLease <-chan time.Time
 		if tether != nil {
-			remaining := tether.Limit.AsDuration() - LeaseAge(p.keeper.dataDir)
+			remaining := tether.Limit.AsDuration() - p.keeper.lease.age()
 			if remaining <= 0 {
 				return stopRequest{signal: syscall.Signal(tether.Signal), timeout: tether.Timeout.AsDuration(), cutOff: true}, true
 			}

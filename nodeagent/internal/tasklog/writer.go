@@ -41,6 +41,9 @@ func (w *Writer) Append(p []byte) {
 	w.dropped = w.write(p)
 }
 
+// NoteDropped counts output that was lost before it reached the writer. The next Append says so.
+func (w *Writer) NoteDropped(bytes int) { w.dropped += bytes }
+
 // write writes p, rotating as needed, and returns how many bytes it could not write.
 func (w *Writer) write(p []byte) (unwritten int) {
 	for len(p) > 0 {

@@ -13,7 +13,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"muster/internal/base/loop"
-	"muster/nodeagent/internal/keeper"
 	"muster/pb"
 )
 
@@ -28,7 +27,7 @@ func canSignal(pid int, containerID string) bool {
 
 // leaseLeft returns how much longer a task may run if the lease is not renewed.
 func (d *Driver) leaseLeft(lease *pb.Tether) time.Duration {
-	return lease.Limit.AsDuration() - keeper.LeaseAge(d.config.DataDir)
+	return lease.Limit.AsDuration() - d.config.LeaseAge()
 }
 
 // handToKeeper has the keeper enforce the lease, which it can with neither agent nor engine. It reports whether that worked.

@@ -1,0 +1,60 @@
+package diskroom
+
+import (
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// SpaceAt returns the state of the file system that a path is on.
+func SpaceAt(path string) (Space, error) {
+	var disk unix.Statfs_t
+	if err := unix.Statfs(path, &disk); err != nil {
+		return Space{}, &os.PathError{Op: "statfs", Path: path, Err: err}
+	}
+	blockSize := uint64(disk.Bsize)
+	return Space{
+		Bytes:      int64(disk.Blocks * blockSize),
+		FreeBytes:  int64(disk.Bavail * blockSize),
+		Inodes:     int64(disk.Files),
+		FreeInodes: int64(disk.Ffree),
+	}, nil
+}
+
+// allocate takes the file to have no holes but at its end.
+func allocate(file *os.File, size int64) error {
+	fd := int(file.Fd())
+	var stat unix.Stat_t
+	if err := unix.Fstat(fd, &stat); err != nil {
+		return err
+	}
+	allocated := stat.Blocks * 512
+	if allocated >= size {
+		return nil
+	}
+
+	// The count includes the blocks that map the others, so the first hole may be a little before it.
+	offset := max(0, allocated-step)
+	err := fallocate(fd, offset, size-offset)
+	if !IsNoRoom(err) {
+		return err
+	}
+
+	// Some file systems give all or nothing, and what they leave free is soon taken by another writer.
+	for ; offset < size; offset += step {
+		if err := fallocate(fd, offset, min(step, size-offset)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func fallocate(fd int, offset, length int64) error {
+	for {
+		err := unix.Fallocate(fd, unix.FALLOC_FL_KEEP_SIZE, offset, length)
+		if !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+}
