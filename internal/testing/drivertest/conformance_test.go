@@ -21,6 +21,7 @@ import (
 // conformance is what every driver must do. Each case is given the driver's name.
 var conformance = map[string]func(*testing.T, *rig.Cluster, string){
 	"a result, output and environment": testResultAndOutput,
+	"a burst of output":                testBurstOfOutput,
 	"a missing program":                testMissingProgram,
 	"a restart":                        testRestart,
 	"a stop":                           testStop,

@@ -211,12 +211,11 @@ func (a *attempt) supervise(c container.InspectResponse, adopted bool) *pb.Exit 
 	ctx, cancel := context.WithCancel(a.ctx)
 	var helpers sync.WaitGroup
 	var leaseExpired atomic.Bool
-	output := a.openOutput(c.Config.Tty)
+	helpers.Go(func() { a.copyOutput(ctx, c) })
 	if c.State.Running {
 		if a.process().Tether != nil && !a.handToKeeper(ctx) {
 			helpers.Go(func() { a.enforceLease(ctx, &leaseExpired) })
 		}
-		helpers.Go(func() { output.follow(ctx) })
 		helpers.Go(func() { a.killIfNetworkLost(ctx) })
 		a.markStarted()
 	}
@@ -224,7 +223,6 @@ func (a *attempt) supervise(c container.InspectResponse, adopted bool) *pb.Exit 
 	exit := a.awaitExit(ctx, c, adopted)
 	cancel()
 	helpers.Wait()
-	output.finish(a.ctx)
 	exit.CutOff = leaseExpired.Load() || a.stoppedByKeeper()
 	return exit
 }

@@ -27,8 +27,12 @@ const (
 	attemptLabel = "muster.attempt"
 )
 
-// engineLogFiles bounds the engine's own copy of a container's output. Each file is as large as one of the task's.
-const engineLogFiles = 3
+// These bound the engine's own copy of a container's output. Each file is as large as one of the task's,
+// but no smaller than what an engine writes in the moment that a busy agent may fall behind.
+const (
+	engineLogFiles   = 3
+	minEngineLogSize = 16 // MiB
+)
 
 // The kernel's bounds on a CPU weight and, in microseconds, on a quota. The period is the engine's default.
 const (
@@ -178,8 +182,8 @@ func logConfig(own *pb.Logging, logs *pb.Logs) container.LogConfig {
 	if logs.GetDisabled() {
 		return container.LogConfig{Type: "none"}
 	}
-	return container.LogConfig{Type: "json-file", Config: map[string]string{
-		"max-size": fmt.Sprint(int64(logs.GetMaxFileSize()) << 20),
+	return container.LogConfig{Type: jsonFileDriver, Config: map[string]string{
+		"max-size": fmt.Sprint(int64(max(logs.GetMaxFileSize(), minEngineLogSize)) << 20),
 		"max-file": fmt.Sprint(engineLogFiles),
 		"compress": "false",
 	}}

@@ -35,10 +35,11 @@ var Plugin = driver.Plugin{
 
 // Driver runs the containers of one node.
 type Driver struct {
-	config     driver.Config
-	connection atomic.Pointer[connection]
-	records    *recordfile.File
-	calls      sharedCalls
+	config      driver.Config
+	connection  atomic.Pointer[connection]
+	records     *recordfile.File
+	fileWatcher fileWatcher
+	calls       sharedCalls
 
 	ctx     context.Context // ends with Close
 	cancel  context.CancelFunc
@@ -97,6 +98,7 @@ func open(config driver.Config) (driver.Driver, error) {
 func (d *Driver) Close() {
 	d.cancel()
 	d.workers.Wait()
+	d.fileWatcher.close()
 	if d.config.Ephemeral && d.Available() {
 		if err := removeAll(d.engine(), d.config.DataDir); err != nil {
 			d.config.Log.Warn("cannot remove the containers", "error", err)

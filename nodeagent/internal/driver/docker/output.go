@@ -1,212 +1,201 @@
 package docker
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"encoding/binary"
-	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
-	"time"
 
-	"github.com/containerd/errdefs"
-	"github.com/moby/moby/api/pkg/stdcopy"
-	"github.com/moby/moby/client"
+	"github.com/moby/moby/api/types/container"
 
-	"muster/internal/base/loop"
 	"muster/nodeagent/internal/tasklog"
 	"muster/pb"
 )
 
-// The engine keeps a container's output as messages with timestamps, and this file copies it
-// to the task's logs. Before it writes the first message of each timestamp, it saves a
-// checkpoint: that timestamp, and where the log ends. So however the agent ends, the next
-// one knows how much of that timestamp's output has been written, and repeats none of it.
+// The engine keeps a container's output as messages with timestamps, and the agent copies them to
+// the task's logs. It never copies from the engine's follower, which repeats and drops messages when
+// it rotates its files. It reads those files where it can, and otherwise asks for what they hold.
+//
+// A checkpoint pairs a place in the engine's log with the places where the task's logs ended then.
+// However an agent ends, the next one reads on from the first, and skips as many bytes as follow the others.
 
+// The reasons for a gap, as the task's logs give them.
 const (
-	// maxMessageSize is where the engine cuts a line, with the timestamp that goes before it.
-	maxMessageSize = 16<<10 + len("2006-01-02T15:04:05.000000000Z ")
-	// maxFinalFailures is how often the engine may refuse the last copy before the rest of the output is given up.
-	maxFinalFailures = 3
+	gapDiscarded = "output may have been dropped here, because the Docker engine discarded it before it was copied"
+	gapDamaged   = "output was dropped here, because the Docker engine's copy of it is damaged or cannot be read"
+	gapUnsynced  = "output was dropped here, because the host stopped before it was on disk"
 )
 
-// checkpoint is written in place with no fsync, since a crash of the machine takes the end of the log as well.
-// Its binary form is on disk: one for stdout, and then one for stderr.
+// message is a line of output, or a piece of a long one.
+type message struct {
+	stderr bool
+	time   int64 // in Unix nanoseconds
+	text   []byte
+}
+
+// streamIndex returns the place of a message's stream in the arrays that have one element for each.
+func (m message) streamIndex() int {
+	if m.stderr {
+		return 1
+	}
+	return 0
+}
+
+func (m message) endsLine() bool { return bytes.HasSuffix(m.text, []byte{'\n'}) }
+
+// checkpoint is written in place with no fsync, since a crash of the machine takes the end of the logs as well.
+// Its binary form is on disk, where the file may end before Cursor.
 type checkpoint struct {
+	Streams [2]streamCheckpoint // for stdout and stderr
+	// HasCursor is set if the place in the engine's log is Cursor, and not each stream's Time.
+	HasCursor bool
+	Cursor    cursor
+}
+
+// streamCheckpoint says that the messages from before Time are those before Position.
+type streamCheckpoint struct {
 	Time     int64 // in Unix nanoseconds, or zero before the first message
 	Position tasklog.Position
 }
 
-// outputCopier copies the output of one container.
-type outputCopier struct {
-	attempt        *attempt
-	tty            bool
-	checkpointFile *os.File
-	streams        []*logStream // stdout and stderr, or none if the task keeps no logs
+// latest returns the time that the further of the two streams has reached.
+func (c *checkpoint) latest() int64 { return max(c.Streams[0].Time, c.Streams[1].Time) }
+
+// outputSource is a way to read the engine's log of one container into its output.
+type outputSource interface {
+	// follow copies output as it comes, until ctx ends.
+	follow(ctx context.Context)
+	// finish copies the rest of an ended container's output, unless ctx ends.
+	finish(ctx context.Context)
 }
 
-// logStream writes one of a container's two outputs to its log. Each Write takes one message.
+// output is the logs of one container, and how far they have got.
+type output struct {
+	streams        [2]*logStream
+	checkpoint     checkpoint
+	checkpointFile *os.File
+}
+
+// logStream is one of a container's two logs.
 type logStream struct {
 	log        *tasklog.Writer
-	saveTo     *io.OffsetWriter // its part of the checkpoint file
-	checkpoint checkpoint
+	checkpoint *streamCheckpoint
 
-	replaying bool  // messages from before the checkpoint may come, and have been written
-	skip      int64 // the bytes with the checkpoint's timestamp that have been written, and are still to come again
-	time      int64 // of the last message
+	replaying bool  // messages from before the checkpoint's time may come, and have been written
+	skip      int64 // the bytes after the checkpoint that have been written, and are still to come again
 }
 
 func (a *attempt) checkpointPath() string {
 	return filepath.Join(stateDir(a.config.DataDir), containerName(a.key, 0)+".mark")
 }
 
-func (a *attempt) openOutput(tty bool) *outputCopier {
-	o := &outputCopier{attempt: a, tty: tty}
-	process := a.process()
-	if process.Logs.GetDisabled() {
-		return o
+// copyOutput copies a container's output to the task's logs, as it comes until ended is
+// done, and then the rest. If the driver is closed first, the next agent goes on with it.
+func (a *attempt) copyOutput(ended context.Context, c container.InspectResponse) {
+	if a.process().Logs.GetDisabled() {
+		return
 	}
+	o := a.openOutput()
+	source := a.outputSource(o, c)
+	if c.State.Running {
+		source.follow(ended)
+	}
+	source.finish(a.ctx)
 
+	for _, s := range o.streams {
+		if a.ctx.Err() == nil {
+			s.log.Close()
+		} else {
+			s.log.Suspend()
+		}
+	}
+	o.checkpointFile.Close()
+}
+
+func (a *attempt) outputSource(o *output, c container.InspectResponse) outputSource {
+	rotation := rotationOf(c.HostConfig.LogConfig)
+	if canReadFiles(c, rotation) {
+		return newFileSource(o, &logFiles{path: c.LogPath, rotation: rotation}, &a.fileWatcher)
+	}
+	return newAPISource(o, a, c.Config.Tty, rotation)
+}
+
+func (a *attempt) openOutput() *output {
 	// Without the file, reads and writes of checkpoints fail, and copying goes on.
 	file, err := os.OpenFile(a.checkpointPath(), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		a.config.Log.Warn("cannot mark how far a container's output is copied; a restart of the agent will repeat it",
 			"task", a.key, "error", err)
 	}
-	o.checkpointFile = file
+	o := &output{checkpointFile: file}
+	saved := make([]byte, binary.Size(o.checkpoint))
+	_, _ = io.ReadFull(file, saved) // what the file lacks is zero
+	_, _ = binary.Decode(saved, binary.BigEndian, &o.checkpoint)
 
-	size := int64(binary.Size(checkpoint{}))
+	process := a.process()
 	maxFiles, maxFileSize := process.Logs.GetMaxFiles(), int64(process.Logs.GetMaxFileSize())<<20
 	for i, kind := range []pb.LogCursor_Stream{pb.LogCursor_stdout, pb.LogCursor_stderr} {
-		offset := int64(i) * size
-		s := &logStream{
-			log:    tasklog.NewWriter(process.LogDir, tasklog.Stream{Task: a.key.Task, Kind: kind}, maxFiles, maxFileSize),
-			saveTo: io.NewOffsetWriter(file, offset),
+		o.streams[i] = &logStream{
+			log:        tasklog.NewWriter(process.LogDir, tasklog.Stream{Task: a.key.Task, Kind: kind}, maxFiles, maxFileSize),
+			checkpoint: &o.checkpoint.Streams[i],
 		}
-		_ = binary.Read(io.NewSectionReader(file, offset, size), binary.BigEndian, &s.checkpoint) // there may be none yet
-		o.streams = append(o.streams, s)
 	}
+	o.markUnsynced()
 	return o
 }
 
-// follow copies output as it comes, until ctx ends.
-func (o *outputCopier) follow(ctx context.Context) {
-	if len(o.streams) == 0 {
-		return
-	}
-	for {
-		err := o.copy(ctx, true)
-		if isUnreadable(err) || !loop.Sleep(ctx, time.Second) {
-			return
-		}
-	}
-}
-
-// isUnreadable reports whether asking for the output again would not help, as with a logging driver that only sends.
-func isUnreadable(err error) bool { return errdefs.IsNotImplemented(err) || errdefs.IsNotFound(err) }
-
-// finish copies the rest of an ended container's output, whose last part follow may have missed, and closes the logs.
-func (o *outputCopier) finish(ctx context.Context) {
-	if len(o.streams) == 0 {
-		return
-	}
-	for failures := 0; failures < maxFinalFailures; {
-		err := o.copy(ctx, false)
-		if err == nil || isUnreadable(err) || !loop.Sleep(ctx, time.Second) {
-			break
-		}
-		if !isUnreachable(err) { // an engine that is away is waited for without limit
-			failures++
-		}
-	}
-
+// markUnsynced marks the gap in a log that ends before its checkpoint, as it may after a power cut.
+func (o *output) markUnsynced() {
 	for _, s := range o.streams {
-		if ctx.Err() == nil {
-			s.log.Close()
-		} else {
-			s.log.Suspend() // the next agent goes on with it
+		reached := s.checkpoint.Position
+		if reached != (tasklog.Position{}) && s.log.Position().Before(reached) {
+			s.log.Note(gapUnsynced)
+			s.checkpoint.Position = s.log.Position()
+			o.save()
 		}
 	}
-	o.checkpointFile.Close()
 }
 
-// copy asks the engine for all output from the older of the two checkpoints on.
-func (o *outputCopier) copy(ctx context.Context, follow bool) error {
+// save writes the checkpoint. The output matters more than that, so errors are ignored.
+func (o *output) save() {
+	encoded, _ := binary.Append(nil, binary.BigEndian, &o.checkpoint)
+	_, _ = o.checkpointFile.WriteAt(encoded, 0)
+}
+
+// rewind prepares for messages from before the checkpoint's time, and for those that have been written since.
+func (o *output) rewind() {
+	for _, s := range o.streams {
+		s.replaying = s.checkpoint.Time != 0
+		s.skip = 0
+		if s.replaying {
+			s.skip = s.log.BytesSince(s.checkpoint.Position)
+		}
+	}
+}
+
+// markGap says that output is missing. Nobody knows of which stream, so stderr has the note too if it is in use.
+func (o *output) markGap(reason string) {
 	stdout, stderr := o.streams[0], o.streams[1]
-	stdout.rewind()
-	stderr.rewind()
-
-	options := client.ContainerLogsOptions{ShowStdout: true, ShowStderr: true, Timestamps: true, Follow: follow}
-	if since := min(stdout.checkpoint.Time, stderr.checkpoint.Time); since != 0 {
-		options.Since = fmt.Sprintf("%d.%09d", since/1e9, since%1e9)
+	stdout.log.Note(reason)
+	if stderr.checkpoint.Time != 0 {
+		stderr.log.Note(reason)
 	}
-	body, err := o.attempt.engine().ContainerLogs(ctx, o.attempt.containerID(), options)
-	if err != nil {
-		return err
-	}
-	defer body.Close()
-
-	if o.tty {
-		return copyLines(stdout, body)
-	}
-	_, err = stdcopy.StdCopy(stdout, stderr, body)
-	return err
+	stdout.skip = 0
+	stderr.skip = 0
 }
 
-// copyLines splits a terminal's output, which has no frames, into the engine's messages.
-func copyLines(s *logStream, body io.Reader) error {
-	lines := bufio.NewReaderSize(body, maxMessageSize)
-	for {
-		line, err := lines.ReadSlice('\n')
-		atEnd := errors.Is(err, io.EOF)
-		if err != nil && !atEnd && !errors.Is(err, bufio.ErrBufferFull) {
-			return err
-		}
-		_, _ = s.Write(line)
-		if atEnd {
-			return nil
-		}
+// unwritten returns the part of a message that is not in the log yet.
+func (s *logStream) unwritten(m message) []byte {
+	if s.replaying && m.time < s.checkpoint.Time {
+		return nil
 	}
-}
-
-// rewind prepares for the engine to send messages that have been written already.
-func (s *logStream) rewind() {
-	s.replaying = s.checkpoint.Time != 0
-	s.skip = s.log.BytesSince(s.checkpoint.Position)
-	s.time = 0
-}
-
-// Write never fails. A message with no timestamp continues the one before it.
-func (s *logStream) Write(message []byte) (int, error) {
-	text := message
-	if stamp, rest, ok := bytes.Cut(message, []byte{' '}); ok {
-		if at, err := time.Parse(time.RFC3339Nano, string(stamp)); err == nil {
-			s.time = at.UnixNano()
-			text = rest
-		}
+	if s.replaying && m.time > s.checkpoint.Time {
+		s.replaying = false
+		s.skip = 0
 	}
-	alreadyWritten := s.replaying && s.time < s.checkpoint.Time
-	if len(text) == 0 || alreadyWritten {
-		return len(message), nil
-	}
-
-	if s.time != s.checkpoint.Time {
-		s.saveCheckpoint()
-	}
-	skipped := min(s.skip, int64(len(text)))
+	skipped := min(s.skip, int64(len(m.text)))
 	s.skip -= skipped
-	s.log.Append(text[skipped:])
-	return len(message), nil
-}
-
-func (s *logStream) saveCheckpoint() {
-	s.replaying = false
-	s.skip = 0
-	s.checkpoint = checkpoint{Time: s.time, Position: s.log.Position()}
-	// The output matters more than the checkpoint, so errors are ignored.
-	_, _ = s.saveTo.Seek(0, io.SeekStart)
-	_ = binary.Write(s.saveTo, binary.BigEndian, s.checkpoint)
+	return m.text[skipped:]
 }

@@ -1,0 +1,19 @@
+package tasklog
+
+// Note adds a remark of Muster's own, on a line by itself.
+func (w *Writer) Note(text string) {
+	_ = w.ensureOpen() // This finds out whether the last line is unfinished. If it fails, so does the write.
+	line := "[muster: " + text + "]\n"
+	if w.midLine {
+		line = "\n" + line
+	}
+	w.Append([]byte(line))
+}
+
+// Before reports whether p is an earlier place than other.
+func (p Position) Before(other Position) bool {
+	if p.File != other.File {
+		return p.File < other.File
+	}
+	return p.Offset < other.Offset
+}
