@@ -25,6 +25,7 @@ import (
 	"strconv"
 
 	"muster/internal/base/durable"
+	"muster/nodeagent/internal/diskuse"
 )
 
 // The directories that a task finds in its own, and the name of the one that its group shares.
@@ -50,8 +51,8 @@ func For(dataDir, allocID string) Dir { return Dir(filepath.Join(dataDir, "alloc
 // Create makes the directory, unless it exists.
 func (d Dir) Create() error { return os.MkdirAll(string(d), 0o700) }
 
-// Remove removes the directory and all that is in it.
-func (d Dir) Remove() error { return os.RemoveAll(string(d)) }
+// Remove removes the directory and all that is in it, but for whatever a task has mounted there.
+func (d Dir) Remove() error { return diskuse.Remove(string(d)) }
 
 // Task returns the directories of one of the alloc's tasks.
 func (d Dir) Task(name string) TaskDir {

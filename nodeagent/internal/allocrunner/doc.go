@@ -11,6 +11,7 @@
 //     They restart by their policy, and stop when they are no longer wanted. Each
 //     change of status is put on disk, and then reported. A first attempt that has no
 //     verdict on its health is only reported, since the driver's record says as much.
+//     What checks find is reported at once and saved meanwhile, so a stalled disk holds no check up.
 //  3. Release. Once all tasks have ended, the hooks free what another alloc may
 //     need. Only then is the alloc's end reported.
 //  4. Destroy. The hooks remove what need not stay with the logs, such as secrets.

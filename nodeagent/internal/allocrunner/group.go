@@ -22,6 +22,7 @@ type taskGroup struct {
 
 	failure      string                 // why the alloc fails, once something has made it
 	leaseExpired atomic.Bool            // the node was out of touch for longer than the alloc's limit
+	eviction     *eviction              // nil unless the alloc has filled the disk
 	firstStart   *timestamppb.Timestamp // of any task
 	firstStop    time.Time              // of any task, once the alloc is ending
 }
@@ -42,6 +43,9 @@ func (g *taskGroup) task(name string) *taskRunner {
 func (g *taskGroup) ending() bool {
 	return g.alloc.Stopping || g.failure != "" || g.leaseExpired.Load()
 }
+
+// urgent reports whether all tasks are to stop at once and none is to start, not even a poststop task.
+func (g *taskGroup) urgent() bool { return g.leaseExpired.Load() || g.eviction != nil }
 
 // finding reports whether a driver has yet to say what has become of a task.
 func (g *taskGroup) finding() bool {

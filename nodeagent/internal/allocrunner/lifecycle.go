@@ -25,7 +25,7 @@ func (g *taskGroup) needsSidecars() bool {
 
 // wants reports whether a task should run, now or later. If not, it is stopped or never started.
 func (g *taskGroup) wants(t *taskRunner) bool {
-	if g.leaseExpired.Load() {
+	if g.urgent() {
 		return false
 	}
 	if t.stage() == pb.Lifecycle_poststop {
@@ -60,10 +60,10 @@ func (t *taskRunner) blocksStartOf(next *taskRunner) bool {
 	}
 }
 
-// mayStop reports whether the tasks that stop before t have ended. Once the lease has
-// expired no order is kept, because a replacement is then due.
+// mayStop reports whether the tasks that stop before t have ended. No order is kept
+// once the lease has expired, because a replacement is then due, nor while the disk is full.
 func (g *taskGroup) mayStop(t *taskRunner) bool {
-	if g.leaseExpired.Load() {
+	if g.urgent() {
 		return true
 	}
 	if t.isSidecar() && g.needsSidecars() {

@@ -35,6 +35,7 @@ type reporter struct {
 	restarts *restartRequests
 
 	saved    *pb.AllocProgress // what is on disk, or nil
+	saving   *backgroundSave   // nil unless one is under way, or its result has yet to be taken
 	reported *pb.Status        // what the agent was last given, or nil
 	// pacedUntil is when the reports so far would have ended, had they come reportInterval apart.
 	pacedUntil time.Time
@@ -110,24 +111,6 @@ func (r *reporter) isUrgent(status *pb.Status) bool {
 		status.Health != r.reported.GetHealth() ||
 		status.Version != r.reported.GetVersion() ||
 		len(status.Services) < len(r.reported.GetServices())
-}
-
-// save puts the alloc's progress on disk. If the disk fails the alloc goes on, and the next pass tries again.
-func (r *reporter) save(status *pb.Status) {
-	progress := &pb.AllocProgress{Status: status, Tasks: map[string]*pb.TaskProgress{}}
-	for _, t := range r.group.tasks {
-		progress.Tasks[t.name] = proto.CloneOf(t.progress)
-	}
-	if proto.Equal(progress, r.saved) {
-		return
-	}
-
-	config, id := r.group.config, r.group.alloc.ID()
-	if err := config.Agent.SaveProgress(id, progress); err != nil {
-		config.Log.Error("cannot record an alloc", "alloc", id, "error", err)
-		return
-	}
-	r.saved = progress
 }
 
 func (r *reporter) report(status *pb.Status) {

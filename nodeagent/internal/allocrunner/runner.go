@@ -11,8 +11,9 @@ import (
 
 // Runner runs one alloc.
 type Runner struct {
-	latest atomic.Pointer[Alloc] // the loop takes it up at its next pass
-	ended  chan struct{}
+	latest     atomic.Pointer[Alloc]  // the loop takes it up at its next pass
+	evictedFor atomic.Pointer[string] // likewise; nil unless the alloc is evicted
+	ended      chan struct{}
 
 	restored    bool // an earlier agent had the alloc
 	adopted     chan struct{}
@@ -126,6 +127,7 @@ func (r *Runner) supervise() {
 	for {
 		now := r.group.config.Clock.Now()
 		r.takeUpdate()
+		r.takeEviction(now)
 
 		gate := r.gate.check(now)
 		if gate == gateNotDue {
@@ -134,6 +136,7 @@ func (r *Runner) supervise() {
 		r.group.limitRunTime(now)
 		r.restarts.applyGrant()
 		r.group.advance(now, gate == gateOpen)
+		r.group.blameEviction(now)
 		if !r.group.any((*taskRunner).unfinished) {
 			return
 		}
@@ -174,6 +177,7 @@ func (r *Runner) end(ctx context.Context) bool {
 		return false
 	}
 
+	r.group.clearIfEvicted(ctx)
 	r.takeUpdate()
 	r.reporter.publishEnd()
 	close(r.ended)

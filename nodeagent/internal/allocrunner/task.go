@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"muster/nodeagent/internal/driver"
 	"muster/pb"
@@ -283,6 +284,10 @@ func (t *taskRunner) stop(now time.Time) {
 		Attempt: t.progress.Attempt,
 		Signal:  signalNumber(spec.KillSignal),
 		Timeout: cmp.Or(grace.GetKillTimeouts()[t.name], spec.KillTimeout),
+	}
+	if t.group.eviction != nil {
+		delay = 0
+		req.Timeout = durationpb.New(min(req.Timeout.AsDuration(), evictionGrace))
 	}
 	withdrawal := t.services.withdrawal()
 
