@@ -20,9 +20,12 @@ func importCommand() *command {
 			name:    "crontab",
 			args:    "FILE",
 			summary: "Read a crontab",
-			example: "crontab -l | muster import crontab - --out jobs",
-			flags:   importFlags(boolFlag("system", "each line names a user, as in /etc/crontab")),
-			run:     func(in *invocation) error { return in.importJobs(crontab.Import) },
+			example: "crontab -l | muster import crontab - --user $USER --out jobs",
+			flags: importFlags(
+				boolFlag("system", "each line names a user, as in /etc/crontab"),
+				&cli.StringFlag{Name: "user", Usage: "the `USER` whose crontab it is, and who the jobs are to run as"},
+			),
+			run: func(in *invocation) error { return in.importJobs(crontab.Import) },
 		},
 		&command{
 			name:    "dkron",
@@ -47,7 +50,13 @@ func importFlags(own ...cli.Flag) []cli.Flag {
 type importFunc func(text string, options importer.Options) ([]importer.File, []importer.Problem, error)
 
 func (in *invocation) importJobs(convert importFunc) error {
-	options := importer.Options{System: in.Bool("system"), Zone: in.String("time-zone")}
+	options := importer.Options{System: in.Bool("system"), User: in.String("user"), Zone: in.String("time-zone")}
+	if options.System && options.User != "" {
+		return exitf(exitUsage, "with --system each line names its user; leave out --user")
+	}
+	if !options.System && options.User == "" {
+		options.System, options.User = crontab.KindOf(in.arg(0))
+	}
 	if _, err := schedule.LoadZone(options.Zone); err != nil {
 		return exitf(exitUsage, "--time-zone: %v", err)
 	}

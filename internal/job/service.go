@@ -15,9 +15,6 @@ import (
 	"muster/pb"
 )
 
-// ServiceNameVariables may stand in a service's name, as ${JOB} and so on.
-var ServiceNameVariables = []string{"JOB", "TASKGROUP", "TASK", "BASE"}
-
 // completeServices completes a group's services and their checks. Its scope is the group.
 func (s scope) completeServices(g *pb.Group) {
 	declared := map[string]int{} // how many services each task declares, and under "" the group

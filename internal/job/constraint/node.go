@@ -1,6 +1,7 @@
 package constraint
 
 import (
+	"slices"
 	"strings"
 
 	"muster/pb"
@@ -14,6 +15,22 @@ type Node struct {
 
 // NodeProperties lists the ${node.*} names that Lookup knows.
 var NodeProperties = []string{"node.unique.id", "node.unique.name", "node.datacenter", "node.class", "node.region", "node.pool"}
+
+// Attributes lists the ${attr.*} names that nodes report, besides one for each of their drivers.
+var Attributes = []string{
+	"attr.kernel.name", "attr.kernel.version", "attr.kernel.arch", "attr.os.name", "attr.os.version",
+	"attr.cpu.arch", "attr.cpu.numcores", "attr.cpu.totalcompute", "attr.memory.totalbytes",
+	"attr.unique.hostname", "attr.unique.network.ip-address",
+}
+
+// IsNodeValue reports whether some node may have a value for a ${name}.
+func IsNodeValue(name string) bool {
+	driver, isDriver := strings.CutPrefix(name, "attr.driver.")
+	if isDriver {
+		return !strings.Contains(driver, ".")
+	}
+	return strings.HasPrefix(name, "meta.") || slices.Contains(NodeProperties, name) || slices.Contains(Attributes, name)
+}
 
 // Lookup returns what a ${name} stands for on the node.
 func (n Node) Lookup(name string) (value string, ok bool) {

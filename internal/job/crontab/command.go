@@ -68,9 +68,6 @@ func (c command) argv(shell string, weekdays []time.Weekday, zone string) []stri
 }
 
 var (
-	// usesHome matches a script that names the home directory, or expects to start in it.
-	usesHome = regexp.MustCompile(`\$\{?HOME\b|(^|[\s=>])~(/|\s|$)|^\./`)
-
 	commandSeparator = regexp.MustCompile(`&&|\|\||[;|()]`)
 	programName      = regexp.MustCompile(`^[A-Za-z_][\w.-]*$`)
 

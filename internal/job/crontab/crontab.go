@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"regexp"
 	"slices"
@@ -24,10 +25,14 @@ var (
 	typicalUser = regexp.MustCompile(`^[a-z_][a-z0-9_.:-]*$`)
 )
 
+// defaultEnv is what cron gives a command besides HOME and LOGNAME, which every task has.
+var defaultEnv = map[string]string{"SHELL": "/bin/sh", "PATH": "/usr/bin:/bin"}
+
 // reader is the state of reading one crontab, in which a setting applies to the lines below it.
 type reader struct {
 	importer.Result
 	hasUserColumn bool
+	owner         string // of a crontab with no user column; empty if unknown
 	env           map[string]string
 	// comments are those directly above the current line.
 	comments []string
@@ -45,7 +50,13 @@ func Import(text string, o importer.Options) ([]importer.File, []importer.Proble
 	for i := range lines {
 		lines[i] = strings.TrimLeft(lines[i], " \t")
 	}
-	r := &reader{hasUserColumn: o.System || seemsToHaveUserColumn(lines), env: map[string]string{}, defaultZone: zone}
+	if o.User != "" && !validUser.MatchString(o.User) {
+		return nil, nil, fmt.Errorf("%.40q is not a user's name", o.User)
+	}
+	r := &reader{hasUserColumn: o.System, owner: o.User, env: maps.Clone(defaultEnv), defaultZone: zone}
+	if o.User == "" && seemsToHaveUserColumn(lines) {
+		r.hasUserColumn = true
+	}
 
 	var entries, firstUnknown int
 	for i, text := range lines {
@@ -76,6 +87,19 @@ func Import(text string, o importer.Options) ([]importer.File, []importer.Proble
 			max(firstUnknown, 1))
 	}
 	return r.Files, r.SortedProblems(), nil
+}
+
+// KindOf returns what the place of a file says about it: that it is one of the system's, or which user's it is.
+func KindOf(file string) (system bool, owner string) {
+	switch dir, name := path.Split(path.Clean(file)); dir {
+	case "/etc/":
+		return name == "crontab", ""
+	case "/etc/cron.d/":
+		return true, ""
+	case "/var/spool/cron/", "/var/spool/cron/crontabs/", "/var/spool/cron/tabs/", "/etc/crontabs/":
+		return false, name
+	}
+	return false, ""
 }
 
 // seemsToHaveUserColumn reports whether every command could start with a user, and
@@ -121,21 +145,26 @@ func unquote(text string) string {
 func (r *reader) assign(line int, name, value string) {
 	var zoneErr error
 	switch name {
+	case "LOGNAME":
+		r.Problemf(line, "LOGNAME is left out: cron does not let a crontab change it")
+		return
+	case "HOME":
+		if !path.IsAbs(value) {
+			r.Problemf(line, "HOME is not an absolute path, so the jobs below start in a directory of their own; set work_dir")
+		}
 	case "MAILTO", "MAILFROM":
 		if value != "" {
-			r.Problemf(line, "%s is left out: Muster sends no mail, and keeps output as logs; "+
+			r.Problemf(line, "%s is only a variable here: Muster sends no mail, and keeps output as logs; "+
 				"a notify block reports results to a webhook", name)
 		}
 	case "RANDOM_DELAY":
-		r.Problemf(line, "RANDOM_DELAY is left out; set jitter in the periodic block of the jobs below")
+		r.Problemf(line, "RANDOM_DELAY delays nothing here; set jitter in the periodic block of the jobs below")
 	case "CRON_TZ":
 		r.cronZone, zoneErr = importer.ZoneName(value)
 	case "TZ":
 		r.envZone, zoneErr = importer.ZoneName(strings.TrimPrefix(value, ":"))
-		r.env[name] = value
-	default:
-		r.env[name] = value
 	}
+	r.env[name] = value
 
 	if zoneErr != nil {
 		r.Problemf(line, "the schedules below are in %s instead: %v", cmp.Or(r.zone(), "UTC"), zoneErr)
@@ -151,12 +180,16 @@ func (r *reader) addEntry(line int, when, rest string) error {
 		r.LeaveOut(line, err)
 		return nil
 	}
+	if j.User == "" && len(r.Files) == 0 {
+		r.Problemf(line, "the crontab does not say whose it is, so its jobs run as the agent's user, and in that user's home; "+
+			"name the owner with --user")
+	}
 	return r.Add(line, j)
 }
 
 // jobOf returns the job of an entry, given its schedule and the rest of its line.
 func (r *reader) jobOf(line int, when, rest string) (*importer.Job, error) {
-	user := "root"
+	user := r.owner
 	if r.hasUserColumn {
 		user, rest = cutWord(rest)
 		if !validUser.MatchString(user) {
@@ -179,17 +212,14 @@ func (r *reader) jobOf(line int, when, rest string) (*importer.Job, error) {
 		Name:     r.ReserveName(guessName(cmd.script)),
 		Comments: r.comments,
 		Env:      r.env,
+		User:     user,
 		Periodic: &pb.Periodic{Crons: []string{cron}, TimeZone: r.zone()},
 		Argv:     cmd.argv(cmp.Or(r.env["SHELL"], "/bin/sh"), weekdays, cmp.Or(r.zone(), "UTC")),
 	}
-	if user != "root" {
-		j.User = user
-	}
-	if home := r.env["HOME"]; path.IsAbs(home) {
+	home, isSet := r.env["HOME"]
+	j.InHome = !isSet
+	if path.IsAbs(home) {
 		j.WorkDir = home
-	} else if usesHome.MatchString(cmd.script) {
-		r.Problemf(line, "%s seems to need its user's home directory, but a task has no HOME and starts in a directory of its own; "+
-			"set env.HOME and work_dir", j.Name)
 	}
 
 	if r.cronZone == "" && r.envZone != "" {

@@ -22,6 +22,7 @@ func TestCommandsInARealShell(t *testing.T) {
 		{`@daily printf \%s '\\'%unread`, `\\`},
 		{`@daily printf \%s '\%{a} $${b} ${NOMAD_DC}'`, "%{a} $${b} ${NOMAD_DC}"},
 		{"A=1\n@daily A=2; echo ${A} '${A}'", "2 ${A}\n"},
+		{"@daily HOME=/x; echo ${HOME} $SHELL $PATH", "/x /bin/sh /usr/bin:/bin\n"},
 		{"@daily PATH=/x; echo ${PATH}", "/x\n"},
 		{"A = ' ${PATH} 5% '\nB=${A}\n@daily echo \"[$A]\" \"$B\"", "[ ${PATH} 5% ] ${A}\n"},
 	} {
@@ -47,8 +48,18 @@ func TestWeekdayIsChecked(t *testing.T) {
 	}
 }
 
+func TestAFilesPlaceSaysWhoseItIs(t *testing.T) {
+	for file, want := range map[string]string{
+		"/etc/crontab": "true ", "/etc/cron.d/php": "true ", "/var/spool/cron/crontabs/ann": "false ann", "ann": "false ",
+	} {
+		if system, owner := KindOf(file); fmt.Sprint(system, " ", owner) != want {
+			t.Errorf("%s is the system's: %t, or that of %q", file, system, owner)
+		}
+	}
+}
+
 func TestHugeJobIsLeftOut(t *testing.T) {
-	files, problems, err := Import("@daily echo "+strings.Repeat(`"`, 600_000), importer.Options{})
+	files, problems, err := Import("@daily echo "+strings.Repeat(`"`, 600_000), importer.Options{User: "ann"})
 	if err != nil || len(files) != 0 || len(problems) != 1 {
 		t.Errorf("got %d files, %v, %v", len(files), problems, err)
 	}

@@ -46,6 +46,7 @@ func Import(text string, o importer.Options) ([]importer.File, []importer.Proble
 
 	// All the jobs are named first, because a child may stand before its parent.
 	newNames := nameJobs(r, converters)
+	var commands []converter
 	for _, c := range converters {
 		if refused := c.convert(zone, newNames); refused != nil {
 			r.LeaveOut(refused.line, refused.why)
@@ -54,7 +55,11 @@ func Import(text string, o importer.Options) ([]importer.File, []importer.Proble
 		if err := r.Add(c.value.line, c.job); err != nil {
 			return nil, nil, err
 		}
+		if c.executor() == "shell" {
+			commands = append(commands, c)
+		}
 	}
+	reportInherited(r, commands)
 	reportMissingParents(r, converters)
 	return r.Files, r.SortedProblems(), nil
 }
@@ -128,28 +133,6 @@ func (c converter) convert(zone string, newNames map[string]string) *refusal {
 	return nil
 }
 
-// convertTags reads tags of the forms "value" and "value:count". A node must have
-// every tag, and the lowest count holds. With no count, the job runs on every node.
-func (c converter) convertTags() *refusal {
-	j := c.job
-	j.Labels = map[string]string{}
-	for _, tag := range c.entries("tags") {
-		colon := strings.LastIndexByte(tag.text, ':')
-		count, err := strconv.Atoi(tag.text[colon+1:])
-		if colon < 0 || err != nil {
-			j.Labels[tag.key] = tag.text
-			continue
-		}
-		if count < 1 || count > job.MaxCount {
-			return tag.refusef("the tag %.40q asks for %d nodes; a count is from 1 to %d", tag.key, count, job.MaxCount)
-		}
-		j.Labels[tag.key] = tag.text[:colon]
-		j.Count = min(count, cmp.Or(j.Count, count))
-	}
-	j.EveryNode = j.Count == 0
-	return nil
-}
-
 func (c converter) convertRetries() {
 	v := c.scalar("retries")
 	n, err := strconv.Atoi(cmp.Or(strings.TrimSuffix(strings.TrimSpace(v.text), ".0"), "0"))
@@ -171,7 +154,7 @@ func (c converter) convertMetadata() {
 	j.Meta = map[string]string{}
 	for _, entry := range c.entries("metadata") {
 		j.Meta[entry.key] = entry.text
-		if ref := importer.FindNodeReference(entry.text); ref != "" {
+		if ref := j.FindResolved(entry.text); ref != "" {
 			c.Problemf(entry.line, "the node will expand %.40s in the metadata %.40q when it hands that to a task", ref, entry.key)
 		}
 	}

@@ -4,28 +4,38 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"regexp"
 	"strings"
 	"time"
 
+	"muster/internal/base/textfmt"
 	"muster/internal/job/importer"
 )
+
+func (c converter) executor() string {
+	return strings.ToLower(strings.TrimSpace(c.scalar("executor").text))
+}
 
 func (c converter) convertExecutor() *refusal {
 	name := c.scalar("executor")
 	config := newObject(c.Result, c.member("executor_config", kindObject))
-	switch strings.ToLower(strings.TrimSpace(name.text)) {
+	switch c.executor() {
 	case "shell":
-		return convertShell(config, c.job)
+		return convertShell(config, c.job, c.oldName.text)
 	case "http":
 		return convertHTTP(config, c.job)
 	}
 	return name.refusef(`%s has the executor %.40q; only "shell" and "http" can be imported`, c.job.Name, name.text)
 }
 
-func convertShell(config object, j *importer.Job) *refusal {
+// suPattern matches a user, with or without a group.
+var suPattern = regexp.MustCompile(`^\w[\w.@-]*(:\w[\w.-]*)?$`)
+
+func convertShell(config object, j *importer.Job, oldName string) *refusal {
 	command := config.scalar("command")
 	j.Argv = []string{"/bin/sh", "-c", command.text}
-	if !config.boolean("shell") {
+	inShell := config.boolean("shell")
+	if !inShell {
 		words, err := splitWords(command.text)
 		if err != nil {
 			return command.refusef("%w", err)
@@ -44,6 +54,19 @@ func convertShell(config object, j *importer.Job) *refusal {
 		} else if entry != "" {
 			config.Problemf(env.line, "%.40q in env is left out: it is not NAME=value, and every comma ends an entry", entry)
 		}
+	}
+
+	j.Env["ENV_JOB_NAME"] = oldName
+	if names := inheritedVariables(command.text, j.Env); inShell && len(names) > 0 {
+		config.Problemf(command.line, "%s reads %s, which it could only have had from the environment of Dkron's agent; set that in env",
+			j.Name, textfmt.JoinFirst(names, 10))
+	}
+
+	// A job whose user cannot be carried over is left out, since it would otherwise run as the agent's.
+	su := config.scalar("su")
+	j.User = strings.TrimSpace(su.text)
+	if j.User != "" && !suPattern.MatchString(j.User) {
+		return su.refusef("its su %.40q is not USER or USER:GROUP", su.text)
 	}
 
 	if cwd := config.scalar("cwd"); path.IsAbs(cwd.text) {

@@ -103,7 +103,7 @@ func (e encoder) writeScalar(name string, field protoreflect.FieldDescriptor, va
 
 	switch field.Kind() {
 	case protoreflect.StringKind:
-		e.text(name, value.String())
+		e.nodeValue(name, value.String())
 	case protoreflect.MessageKind:
 		e.text(name, formatTime(value.Message().Interface()))
 	default:

@@ -1,8 +1,6 @@
 package hcl
 
 import (
-	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -11,7 +9,6 @@ import (
 	"github.com/zclconf/go-cty/cty"
 
 	"muster/internal/job"
-	"muster/pb"
 )
 
 // prepare rewrites every expression in body before any is evaluated. A ${name}
@@ -23,7 +20,7 @@ func (r *reader) prepare(body *hclsyntax.Body, iterators ...string) {
 	for _, attr := range body.Attributes {
 		// A value of the node's needs no quotes.
 		ref, isRef := attr.Expr.(*hclsyntax.ScopeTraversalExpr)
-		if isRef && !slices.Contains(iterators, ref.Traversal.RootName()) && isNodeValue(dottedName(ref)) {
+		if isRef && !slices.Contains(iterators, ref.Traversal.RootName()) && job.IsReserved(dottedName(ref)) {
 			attr.Expr = &hclsyntax.TemplateWrapExpr{Wrapped: ref, SrcRange: ref.SrcRange}
 		}
 		r.prepareExpr(attr.Expr, iterators...)
@@ -114,19 +111,11 @@ func (r *reader) prepareExpr(expr hclsyntax.Expression, iterators ...string) {
 }
 
 // nodeReference returns the text ${name} for a reference that is left to the node,
-// and notes a name that the node may not know.
+// and notes where it is.
 func (r *reader) nodeReference(ref *hclsyntax.ScopeTraversalExpr) hclsyntax.Expression {
 	name := dottedName(ref)
-	if _, seen := r.unknownNames[name]; !seen && !isNodeValue(name) {
-		r.unknownNames[name] = ref.SrcRange
-	}
+	r.references[name] = append(r.references[name], ref.SrcRange)
 	return &hclsyntax.LiteralValueExpr{Val: cty.StringVal("${" + name + "}"), SrcRange: ref.SrcRange}
-}
-
-// isNodeValue reports whether a name is of the kind that the node resolves in any task.
-func isNodeValue(name string) bool {
-	prefixes := []string{"NOMAD_", "MUSTER_", "attr.", "node.", "meta."}
-	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
 
 // dottedName returns a reference in the form that the node looks up.
@@ -146,44 +135,6 @@ func dottedName(ref *hclsyntax.ScopeTraversalExpr) string {
 		}
 	}
 	return strings.TrimPrefix(strings.Join(parts, "."), "env.")
-}
-
-// envAssignment matches the name in a line of a template that sets a variable.
-var envAssignment = regexp.MustCompile(`([\w.]+)[ \t]*=`)
-
-// warnOfUnknownNames warns of each ${name} that nothing will resolve.
-func (r *reader) warnOfUnknownNames() {
-	if len(r.unknownNames) == 0 {
-		return
-	}
-	for _, g := range r.spec.Groups {
-		for _, t := range g.Tasks {
-			for _, name := range variablesOf(t) {
-				delete(r.unknownNames, name)
-			}
-		}
-	}
-
-	for _, name := range slices.Sorted(maps.Keys(r.unknownNames)) {
-		if !slices.Contains(job.ServiceNameVariables, name) {
-			r.warnf(r.unknownNames[name],
-				"${%s} is not a variable of the job or the node, and stays as typed; write $${%[1]s} if that is what you want", name)
-		}
-	}
-}
-
-// variablesOf returns the names that a task's env sets, and those that its templates seem to.
-func variablesOf(t *pb.Task) []string {
-	names := slices.Collect(maps.Keys(t.Env))
-	for _, template := range t.Templates {
-		if !template.Env {
-			continue
-		}
-		for _, m := range envAssignment.FindAllStringSubmatch(template.Data, -1) {
-			names = append(names, m[1])
-		}
-	}
-	return names
 }
 
 // evaluate returns the value of an expression outside any dynamic block, or false if it has none.

@@ -98,8 +98,8 @@ type reader struct {
 	evaluating atomic.Pointer[hcl.Range]
 	// generatedBlocks counts the blocks that dynamic blocks have made, and generatedBytes their text.
 	generatedBlocks, generatedBytes int
-	// unknownNames holds each bare ${name} that is neither a variable nor a value of the node.
-	unknownNames map[string]hcl.Range
+	// references holds the places of each ${name} that is left to the node, and is not escaped.
+	references map[string][]hcl.Range
 
 	// spec is the spec that is being decoded.
 	spec             *pb.JobSpec
@@ -109,11 +109,11 @@ type reader struct {
 
 func newReader(source *pb.Source) *reader {
 	return &reader{
-		source:       source,
-		inputs:       map[string]input{},
-		ctx:          &hcl.EvalContext{Variables: map[string]cty.Value{}},
-		budget:       maxExpansion,
-		unknownNames: map[string]hcl.Range{},
+		source:     source,
+		inputs:     map[string]input{},
+		ctx:        &hcl.EvalContext{Variables: map[string]cty.Value{}},
+		budget:     maxExpansion,
+		references: map[string][]hcl.Range{},
 	}
 }
 
@@ -148,8 +148,9 @@ func (r *reader) read() (*File, error) {
 func (r *reader) evaluateFile(body *hclsyntax.Body) (*File, error) {
 	if body != nil {
 		if b := r.jobBlock(body); b != nil {
-			r.complete(r.decodeJob(b))
-			r.warnOfUnknownNames()
+			all := r.decodeJob(b)
+			r.complete(all)
+			r.warnOfLiterals(all)
 		}
 	}
 

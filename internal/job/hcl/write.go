@@ -143,14 +143,14 @@ func (e encoder) encodeConstraint(c *pb.Constraint) {
 	e.write("operator", "value")
 }
 
-// nodeValue prints a setting that names a value of the node. It is written as
+// nodeValue prints a text that may name a value of the node. It is written as
 // people write it, "${meta.rack}", where HCL can parse that, and else escaped.
 func (p *printer) nodeValue(name, text string) {
 	reference := constraint.ReferencedName(text)
 	notIdentifier := func(part string) bool { return !hclsyntax.ValidIdentifier(part) }
 	parsable := !slices.ContainsFunc(strings.Split(reference, "."), notIdentifier)
 	literal := p.quote(text)
-	if text == "${"+reference+"}" && isNodeValue(reference) && parsable {
+	if text == "${"+reference+"}" && job.IsNodeName(reference) && parsable {
 		literal = `"` + text + `"`
 	}
 	p.expression(name, literal)

@@ -1,31 +1,38 @@
 package importer
 
 import (
-	"regexp"
 	"strings"
+
+	"muster/internal/job"
 )
 
-var (
-	anyReference = regexp.MustCompile(`\$\{[^${}]+\}`)
-	// nodeReference matches a reference that the node resolves in any task.
-	nodeReference = regexp.MustCompile(`\$\{(PATH|LANG|TZ|(NOMAD_|MUSTER_|attr\.|node\.|meta\.)[^${}]*)\}`)
-)
+// FindResolved returns the first ${name} in text that the node would resolve in the job's task, or "".
+func (j *Job) FindResolved(text string) string {
+	for ref := range job.References(text) {
+		if j.resolves(ref.Name) {
+			return text[ref.Start:ref.End]
+		}
+	}
+	return ""
+}
 
-// FindNodeReference returns the first ${name} in text that the node resolves in any task, or "".
-func FindNodeReference(text string) string { return nodeReference.FindString(text) }
+func (j *Job) resolves(name string) bool {
+	_, inEnv := j.Env[name]
+	return inEnv || job.IsNodeName(name)
+}
 
 // escaper keeps the node from expanding a ${name} in imported text. The node has
 // no escape, but it never scans what it has put in, so the dollar sign is fetched
-// from a meta value. Meta, unlike env, is visible to env values too.
+// from a meta value.
 type escaper struct {
-	env map[string]string
+	job *Job
 	// key is that of the meta value, which the task needs only if used is set.
 	key  string
 	used bool
 }
 
 func newEscaper(j *Job) *escaper {
-	e := &escaper{env: j.Env, key: "dollar"}
+	e := &escaper{job: j, key: "dollar"}
 	for {
 		_, inMeta := j.Meta[e.key]
 		_, inEnv := j.Env["MUSTER_META_"+e.key]
@@ -36,23 +43,16 @@ func newEscaper(j *Job) *escaper {
 	}
 }
 
-// escapeEnv escapes a value in env, which cannot see the other entries.
-func (e *escaper) escapeEnv(text string) string {
-	return nodeReference.ReplaceAllStringFunc(text, e.escape)
-}
-
-// escapeConfig escapes a value in the driver's config, which can see all of env.
-func (e *escaper) escapeConfig(text string) string {
-	return anyReference.ReplaceAllStringFunc(text, func(ref string) string {
-		name := ref[len("${") : len(ref)-len("}")]
-		if _, inEnv := e.env[name]; inEnv || nodeReference.MatchString(ref) {
-			return e.escape(ref)
+// escape returns a value for env or for the driver's config that the node turns back into text.
+func (e *escaper) escape(text string) string {
+	var escaped strings.Builder
+	copied := 0
+	for ref := range job.References(text) {
+		if e.job.resolves(ref.Name) {
+			e.used = true
+			escaped.WriteString(text[copied:ref.Start] + "${MUSTER_META_" + e.key + "}")
+			copied = ref.Start + len("$")
 		}
-		return ref
-	})
-}
-
-func (e *escaper) escape(ref string) string {
-	e.used = true
-	return "${MUSTER_META_" + e.key + "}" + strings.TrimPrefix(ref, "$")
+	}
+	return escaped.String() + text[copied:]
 }

@@ -14,7 +14,7 @@ import (
 
 func TestTextArrivesUnchanged(t *testing.T) {
 	pieces := []string{
-		"$", "%", "{", "}", "${", "A", "PATH", "${A}", "${PATH}", "${MUSTER_META_dollar}",
+		"$", "%", "{", "}", "${", "A", "PATH", "${A}", "${PATH}", "${HOME}", "${MUSTER_META_dollar}",
 		`\`, `"`, "\n", "\r", "\t", "~", "é", "\u200b", "😀",
 	}
 	text := rapid.Map(rapid.SliceOf(rapid.SampledFrom(pieces)), func(s []string) string { return strings.Join(s, "") })

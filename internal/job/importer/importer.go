@@ -40,6 +40,8 @@ type Problem struct {
 type Options struct {
 	// System says that a crontab has a user column, even if that is not evident.
 	System bool
+	// User is the owner of a crontab that has no such column. It is empty if that is unknown.
+	User string
 	// Zone is for schedules that name no time zone. Empty is UTC.
 	Zone string
 }

@@ -25,8 +25,8 @@ type Job struct {
 	Periodic *pb.Periodic
 	Parent   string
 
-	// Labels are those that a node must have.
-	Labels map[string]string
+	// NodeValues are those that a node must have, by names such as meta.rack.
+	NodeValues map[string]string
 	// The job runs on every node that suits it, or else on Count of them. Zero is one.
 	EveryNode bool
 	Count     int
@@ -38,6 +38,8 @@ type Job struct {
 	Argv    []string
 	Env     map[string]string
 	WorkDir string
+	// InHome starts the command in its HOME, in place of WorkDir.
+	InHome bool
 	// User is empty for the agent's own.
 	User string
 }
@@ -83,8 +85,8 @@ func (j *Job) setTrigger(spec *pb.JobSpec) {
 }
 
 func (j *Job) setPlacement(g *pb.Group, settings job.Settings) {
-	for i, key := range slices.Sorted(maps.Keys(j.Labels)) {
-		g.Constraints = append(g.Constraints, &pb.Constraint{Attribute: "${meta." + key + "}", Value: j.Labels[key]})
+	for i, key := range slices.Sorted(maps.Keys(j.NodeValues)) {
+		g.Constraints = append(g.Constraints, &pb.Constraint{Attribute: "${" + key + "}", Value: j.NodeValues[key]})
 		settings.Give(groupPath.Field("constraints").Index(i).Field("value"))
 	}
 	if j.Count > 1 {
@@ -116,9 +118,12 @@ func (j *Job) setRetries(g *pb.Group, t *pb.Task, settings job.Settings) {
 // task returns the job's task, and adds any comment that it needs.
 func (j *Job) task(comments hcl.Comments) *pb.Task {
 	escaper := newEscaper(j)
-	config := &pb.RawExec{Command: escaper.escapeConfig(j.Argv[0]), WorkDir: escaper.escapeConfig(j.WorkDir)}
+	config := &pb.RawExec{Command: escaper.escape(j.Argv[0]), WorkDir: escaper.escape(j.WorkDir)}
+	if j.InHome {
+		config.WorkDir = "${HOME}"
+	}
 	for _, arg := range j.Argv[1:] {
-		config.Args = append(config.Args, escaper.escapeConfig(arg))
+		config.Args = append(config.Args, escaper.escape(arg))
 	}
 
 	t := &pb.Task{
@@ -130,7 +135,7 @@ func (j *Job) task(comments hcl.Comments) *pb.Task {
 	}
 	maps.Copy(t.Meta, j.Meta)
 	for name, value := range j.Env {
-		t.Env[name] = escaper.escapeEnv(value)
+		t.Env[name] = escaper.escape(value)
 	}
 	if escaper.used {
 		t.Meta[escaper.key] = "$"

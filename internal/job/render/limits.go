@@ -63,6 +63,11 @@ func (r *renderer) checkBudget() error {
 // charge takes some bytes from the budget, and checks it.
 func (r *renderer) charge(bytes int) error {
 	r.budget.bytesLeft -= bytes
+	if maxTotalBytes-r.budget.bytesLeft > LargeBytes {
+		if err := r.awaitRoom(); err != nil {
+			return externalError{err}
+		}
+	}
 	return r.checkBudget()
 }
 

@@ -21,6 +21,9 @@ import (
 // MaxTextBytes bounds a template's text, in bytes.
 const MaxTextBytes = 1 << 20
 
+// LargeBytes is the size from which a template's text, or the text and values that it makes, count as large.
+const LargeBytes = 32 << 10
+
 // Source is all that a template can read.
 type Source struct {
 	Namespace string
@@ -28,6 +31,8 @@ type Source struct {
 	Env       func(name string) (string, bool)
 	// Query waits until the answer to a query is known. Instances come whole, in order of id.
 	Query func(ctx context.Context, kind pb.Query_Kind, name string) (*pb.Answer, error)
+	// AwaitRoom, unless it is nil, waits until there is memory for a large template. It is called at most once.
+	AwaitRoom func(context.Context) error
 }
 
 // Result is a rendered template.
@@ -47,6 +52,11 @@ func Check(text, left, right string) error {
 // *Error. Any other error comes from the source or from ctx.
 func Render(ctx context.Context, text string, spec *pb.Template, source Source) (Result, error) {
 	r := &renderer{ctx: ctx, source: source, text: text, answers: map[queryKey]*pb.Answer{}}
+	if len(text) > LargeBytes {
+		if err := r.awaitRoom(); err != nil {
+			return Result{}, err
+		}
+	}
 	t, err := r.parse(text, spec.LeftDelimiter, spec.RightDelimiter)
 	if err != nil {
 		return Result{}, err
@@ -78,6 +88,7 @@ type renderer struct {
 	template *template.Template
 
 	answers    map[queryKey]*pb.Answer
+	hasRoom    bool // AwaitRoom has been called
 	readClock  bool // the template has called timestamp
 	readSecret bool // the template has read a variable, so any value may hold a secret
 
@@ -133,6 +144,18 @@ func (r *renderer) query(kind pb.Query_Kind, name string) (*pb.Answer, error) {
 	}
 	r.answers[key] = answer
 	return answer, nil
+}
+
+// awaitRoom is called once the template has proved to be large. The wait does not count against its time.
+func (r *renderer) awaitRoom() error {
+	if r.hasRoom || r.source.AwaitRoom == nil {
+		return nil
+	}
+	r.hasRoom = true
+	began := time.Now()
+	err := r.source.AwaitRoom(r.ctx)
+	r.budget.deadline = r.budget.deadline.Add(time.Since(began))
+	return err
 }
 
 // limitedWriter collects a template's output, within the limits.

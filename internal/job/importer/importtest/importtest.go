@@ -19,6 +19,9 @@ import (
 	"muster/internal/job/importer"
 )
 
+// owner is the user whose crontab a test imports.
+const owner = "ann"
+
 // Importer is the Import function of a format.
 type Importer func(text string, o importer.Options) ([]importer.File, []importer.Problem, error)
 
@@ -34,8 +37,8 @@ func Parse(t Fataler, f importer.File) *hclsyntax.Body {
 	return file.Body.(*hclsyntax.Body)
 }
 
-// RunTranscripts runs the files in testdata. A command takes the arguments system
-// and zone=NAME. With only=(a,b), each file is cut down to the settings so named.
+// RunTranscripts runs the files in testdata. A command takes the arguments system, zone=NAME
+// and user=NAME. With only=(a,b), each file is cut down to the settings so named.
 func RunTranscripts(t *testing.T, convert Importer) {
 	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
 		datadriven.RunTest(t, path, func(t *testing.T, d *datadriven.TestData) string { return runCommand(t, d, convert) })
@@ -44,6 +47,7 @@ func RunTranscripts(t *testing.T, convert Importer) {
 
 func runCommand(t *testing.T, d *datadriven.TestData, convert Importer) string {
 	options := importer.Options{System: d.HasArg("system")}
+	d.MaybeScanArgs(t, "user", &options.User)
 	d.MaybeScanArgs(t, "zone", &options.Zone)
 	var only []string
 	d.MaybeScanArgs(t, "only", &only)
@@ -94,8 +98,8 @@ func findSettings(body *hclsyntax.Body, name string) []*hclsyntax.Attribute {
 	return found
 }
 
-// Process returns what a node would hand to the process of a file's job. Meta, env
-// and the config are expanded in turn, each once, against what came before.
+// Process returns what a node would hand to the process of a file's job. An importer must
+// escape a ${name} that stands for another entry of env, so here such a one only gets a placeholder.
 func Process(t Fataler, f importer.File) (argv []string, env map[string]string) {
 	read, err := hcl.Read(f.Name, []byte(f.Text), hcl.Inputs{})
 	if err != nil {
@@ -103,7 +107,7 @@ func Process(t Fataler, f importer.File) (argv []string, env map[string]string) 
 	}
 	task := read.Spec.Groups[0].Tasks[0]
 
-	env = map[string]string{"PATH": os.Getenv("PATH"), "NOMAD_DC": "dc1"}
+	env = map[string]string{"PATH": os.Getenv("PATH"), "NOMAD_DC": "dc1", "HOME": "/home/" + owner}
 	reference := regexp.MustCompile(`\$\{[^${}]+\}`)
 	expand := func(text string) string {
 		return reference.ReplaceAllStringFunc(text, func(ref string) string {
@@ -121,6 +125,9 @@ func Process(t Fataler, f importer.File) (argv []string, env map[string]string) 
 		maps.Copy(env, expanded)
 	}
 	add("MUSTER_META_", task.Meta)
+	for name := range task.Env {
+		env[name] = "the value of " + name
+	}
 	add("", task.Env)
 
 	config := task.GetRawExec()
@@ -134,7 +141,7 @@ func Process(t Fataler, f importer.File) (argv []string, env map[string]string) 
 // Run imports a text that has one job and no problem, runs the job, and returns its output.
 func Run(t *testing.T, convert Importer, text string) (string, error) {
 	t.Helper()
-	files, problems, err := convert(text, importer.Options{})
+	files, problems, err := convert(text, importer.Options{User: owner})
 	if err != nil || len(files) != 1 || len(problems) != 0 {
 		t.Fatalf("%d files, %v, %v", len(files), problems, err)
 	}
