@@ -24,15 +24,49 @@ func (d TaskDir) Open(path string) (*os.Root, string, error) {
 }
 
 // Exists reports whether there is anything at a path.
-func (d TaskDir) Exists(path string) bool {
+func (d TaskDir) Exists(path string) bool { return d.Stat(path) != nil }
+
+// Size returns the size of the file at a path, or zero if there is none.
+func (d TaskDir) Size(path string) int64 {
+	if info := d.Stat(path); info != nil {
+		return info.Size()
+	}
+	return 0
+}
+
+// Stat describes what is at a path. It returns nil if that is nothing, or a link that leads out.
+func (d TaskDir) Stat(path string) fs.FileInfo {
 	root, name, err := d.Open(path)
 	if err != nil {
-		return false
+		return nil
 	}
 	defer root.Close()
 
-	_, err = root.Stat(name)
-	return err == nil
+	info, err := root.Stat(name)
+	if err != nil {
+		return nil
+	}
+	return info
+}
+
+// MakeExecutable lets whoever may read a regular file run it. It refuses a
+// file with another hard link, since that may be one of the host's.
+func (d TaskDir) MakeExecutable(path string) error {
+	file, err := d.OpenRegular(path, os.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+
+	var stat unix.Stat_t
+	if err := unix.Fstat(int(file.Fd()), &stat); err != nil {
+		return err
+	}
+	if stat.Nlink != 1 || stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		return fmt.Errorf("%s is not a file of the task's own", path)
+	}
+	mode := fs.FileMode(stat.Mode).Perm()
+	return file.Chmod(mode | mode&0o444>>2)
 }
 
 // OpenRegular opens an existing regular file. It neither waits on a pipe nor opens

@@ -3,6 +3,7 @@ package allocrunner
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"muster/nodeagent/internal/driver"
 	"muster/nodeagent/internal/taskenv"
@@ -18,17 +19,44 @@ type attempt struct {
 
 	// The hooks fill these in, each for those that come after it.
 	user      *pb.User
-	secretEnv *taskenv.Env // env with the variables that templates set; nil for a task with no templates
+	rendered  bool         // the task has templates, and their files are there
+	secretEnv *taskenv.Env // env with the variables that those set, unless they are too large to hold while the start waits
 	volumes   []*pb.Mount
-	task      *driver.Task // what the driver is to start
+	size      int          // of the variables and settings, once they are resolved
+	task      *driver.Task // what the driver is to start, still without its variables and arguments
 }
 
 // currentEnv returns the environment as the hooks have made it so far.
 func (a *attempt) currentEnv() *taskenv.Env {
-	if a.secretEnv != nil {
+	switch {
+	case a.secretEnv != nil:
 		return a.secretEnv
+	case a.rendered:
+		return a.fullEnv()
 	}
 	return a.env
+}
+
+// measure notes how many bytes the task's variables and settings come to, and refuses too many.
+// It must be called before any of them is resolved as a whole.
+func (a *attempt) measure() error {
+	a.size = a.currentEnv().Size(&pb.Group{
+		Network: a.alloc.Group.Network,
+		Tasks:   []*pb.Task{{Driver: a.spec.Driver, Artifacts: a.spec.Artifacts}},
+	})
+	if a.size > taskenv.MaxSize {
+		return fatalError{fmt.Errorf("with each ${name} resolved, the task's variables and settings are larger than "+
+			"the limit of %d MiB; put large data in a template", taskenv.MaxSize>>20)}
+	}
+	return nil
+}
+
+// redactError is the RedactError of the current environment, which it does not load for no error.
+func (a *attempt) redactError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return a.currentEnv().RedactError(err)
 }
 
 // setWaiting says what the start waits for. That shows in the alloc's status if the start is slow.
@@ -44,19 +72,25 @@ func (a *attempt) setWaiting(what string) {
 // node cannot run the task at all. A failure that another try may cure is the process's exit.
 func (a *attempt) run(ctx, runnerCtx context.Context, hooks *hookList) (*pb.Process, error) {
 	err := hooks.prepare(ctx, a)
-	env := a.currentEnv()
 	if _, ok := errors.AsType[fatalError](err); ok {
-		return nil, env.RedactError(err)
+		return nil, a.redactError(err)
 	}
 	if ctx.Err() != nil {
 		return nil, nil
 	}
 	if err != nil {
-		setback := &pb.Exit_Setback{Setback: driver.Cause(env.RedactError(err))}
+		setback := &pb.Exit_Setback{Setback: driver.Cause(a.redactError(err))}
 		return &pb.Process{Attempt: a.number, Exit: &pb.Exit{How: setback}}, nil
 	}
 
-	process, err := a.start(runnerCtx)
+	release, ok := a.awaitMemory(ctx)
+	if !ok {
+		return nil, nil
+	}
+	defer release()
+
+	env := a.currentEnv()
+	process, err := a.start(runnerCtx, env)
 	switch how := process.GetExit().GetHow().(type) {
 	case *pb.Exit_StartError:
 		how.StartError = env.Redact(how.StartError)
@@ -66,10 +100,26 @@ func (a *attempt) run(ctx, runnerCtx context.Context, hooks *hookList) (*pb.Proc
 	return process, env.RedactError(err)
 }
 
-func (a *attempt) start(ctx context.Context) (process *pb.Process, err error) {
-	if !a.driver.FastStart {
-		return a.driver.Start(ctx, a.task)
+// awaitMemory waits until the node has room for the task's variables and arguments. It returns false if ctx ends first.
+func (a *attempt) awaitMemory(ctx context.Context) (release func(), ok bool) {
+	if a.size > smallStart {
+		a.setWaiting("waiting for other tasks with large variables or arguments to start")
 	}
-	a.config.Starts.RunUrgent(func() { process, err = a.driver.Start(ctx, a.task) })
+	return a.config.memory.acquire(ctx, a.spec.DriverName(), a.size)
+}
+
+// start gives the driver a copy of the task with all that may be large, so that nothing holds that once the task runs.
+func (a *attempt) start(ctx context.Context, env *taskenv.Env) (process *pb.Process, err error) {
+	task := *a.task
+	task.Spec = resolveForDriver(env, a.spec)
+	task.Env = env.List()
+	for _, command := range commandsOf(task.Spec) {
+		a.makeExecutable(task.Spec, env, command)
+	}
+
+	if !a.driver.FastStart {
+		return a.driver.Start(ctx, &task)
+	}
+	a.config.Starts.RunUrgent(func() { process, err = a.driver.Start(ctx, &task) })
 	return process, err
 }

@@ -23,7 +23,7 @@ const LeaderTimeout = 30 * time.Second
 // FindTimeout is how long reports are held back for a driver that is slow to say what has become of a task.
 const FindTimeout = 2 * time.Second
 
-// Config is what all the runners of one node share. It must not change once one of them exists.
+// Config is what all the runners of one node share. Its exported fields must not change once one of them exists.
 type Config struct {
 	Node    constraint.Node
 	DataDir string
@@ -42,6 +42,8 @@ type Config struct {
 
 	Clock clockwork.Clock
 	Log   *slog.Logger
+
+	memory startMemory
 }
 
 // Agent is what a runner needs of the rest of its node. Its methods are called from many goroutines.

@@ -81,11 +81,10 @@ func TestTasksWaitForTheAgentAndForTheirPredecessors(t *testing.T) {
 		old := n.start(n.alloc("service", task("old")))
 
 		ready := make(chan struct{})
-		config := *n.config
-		config.Ready = ready
+		n.config.Ready = ready
 		alloc := n.alloc("service", task("new"))
 		alloc.Alloc = "bb"
-		r := n.run(New(&config, alloc), old.Runner)
+		r := n.run(New(n.config, alloc), old.Runner)
 		n.advance(slowStart)
 		r.wantState(pb.Status_pending, "waiting for alloc aa to stop and free its room")
 

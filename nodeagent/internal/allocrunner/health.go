@@ -12,7 +12,6 @@ import (
 
 	"muster/internal/base/textfmt"
 	"muster/nodeagent/internal/check"
-	"muster/nodeagent/internal/driver"
 	"muster/nodeagent/internal/taskenv"
 	"muster/pb"
 )
@@ -192,13 +191,17 @@ func (h *healthTracker) target(unresolved *pb.Check) check.Target {
 	spec.Name = unresolved.Name // a status is matched with its check by the name as typed
 
 	if spec.Type != pb.Check_script {
+		// No status shows these two, so they may hold what the task's templates have set.
+		private := taskenv.Resolve(snapshot.fullEnv(), &pb.Check{Headers: unresolved.Headers, Body: unresolved.Body})
+		spec.Headers, spec.Body = private.Headers, private.Body
+
 		host, port := h.group.endpoint(spec.Port, spec.AddressMode, owner)
 		return check.Target{Spec: spec, Address: net.JoinHostPort(cmp.Or(spec.Address, host), strconv.Itoa(int(port)))}
 	}
 
-	argv := append([]string{spec.Command}, spec.Args...)
+	argv := append([]string{unresolved.Command}, unresolved.Args...)
 	script := func(ctx context.Context, output io.Writer) (int32, error) {
-		return snapshot.exec(ctx, driver.Command{Argv: argv, Stdout: output, Stderr: output})
+		return snapshot.runScript(ctx, argv, output)
 	}
 	return check.Target{Spec: spec, Script: script, Redact: snapshot.redact}
 }

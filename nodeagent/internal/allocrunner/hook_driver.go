@@ -41,7 +41,11 @@ type driverHook struct {
 }
 
 func (driverHook) prepareTask(ctx context.Context, a *attempt) error {
+	if err := a.measure(); err != nil {
+		return err
+	}
 	a.task = a.driverTask(a.currentEnv(), a.user)
+	a.task.Expand = func(text string) string { return a.currentEnv().Expand(text) }
 	a.task.Attempt = a.number
 	a.task.Volumes = a.volumes
 	if a.alloc.LeaseLimit() > 0 {

@@ -24,10 +24,11 @@ func newTemplateHook(config *Config, alloc *Alloc, restarts *restartRequests) *t
 			continue
 		}
 		h.managers[t.Name] = template.NewManager(template.Config{
-			Notes: config.dir(alloc.ID()).Notes(t.Name),
-			Watch: config.Watch,
-			Clock: config.Clock,
-			Log:   config.Log,
+			Notes:   config.dir(alloc.ID()).Notes(t.Name),
+			Watch:   config.Watch,
+			Limiter: config.memory.templateLimiter(),
+			Clock:   config.Clock,
+			Log:     config.Log,
 		})
 	}
 	return h
@@ -53,7 +54,10 @@ func (h *templateHook) prepareTask(ctx context.Context, a *attempt) error {
 	if err != nil {
 		return err
 	}
-	a.secretEnv = env
+	a.rendered = true
+	if env.SecretBytes() <= smallStart {
+		a.secretEnv = env
+	}
 	return nil
 }
 
@@ -139,5 +143,5 @@ func (t *templateTarget) SetWarning(text string) {
 }
 
 func (t *templateTarget) Exec(ctx context.Context, argv []string) (int32, error) {
-	return t.snapshot.exec(ctx, driver.Command{Argv: argv, Stdout: io.Discard, Stderr: io.Discard})
+	return t.snapshot.runScript(ctx, argv, io.Discard)
 }

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -273,7 +272,7 @@ func TestATasksFilesAreInPlaceBeforeItsDriverPrepares(t *testing.T) {
 		n.driver.OnPrepare = func(_ context.Context, given *driver.Task, _ func(string)) error {
 			n.wantFile("aa", "main/local/input", "the payload")
 			n.wantFile("aa", "main/secrets/env", "TOKEN=hush-hush")
-			expect.Contains(n.t, strings.Join(given.Env, "\n"), "TOKEN=hush-hush")
+			expect.Contains(n.t, given.Expand("TOKEN=${TOKEN}"), "TOKEN=hush-hush")
 			return nil
 		}
 		alloc := n.alloc("batch", task("main", templateBlock("TOKEN=hush-hush", "secrets/env", "env = true")))

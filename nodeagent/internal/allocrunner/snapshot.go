@@ -3,10 +3,14 @@ package allocrunner
 import (
 	"cmp"
 	"context"
+	"errors"
+	"io"
 	"net/netip"
 	"os"
 	"strconv"
 	"strings"
+
+	"google.golang.org/protobuf/proto"
 
 	"muster/nodeagent/internal/allocdir"
 	"muster/nodeagent/internal/driver"
@@ -40,16 +44,17 @@ func (t *taskRunner) snapshot() *taskSnapshot {
 		cores:  alloc.Group.CoresOf(spec, alloc.Placed),
 	}
 	s.env = taskenv.New(taskenv.Params{
-		Node:       config.Node,
-		Assignment: alloc.Assignment,
-		Job:        alloc.Job,
-		Group:      alloc.Group,
-		Task:       spec,
-		Attempt:    t.progress.Attempt,
-		Dir:        s.dir,
-		Filesystem: t.driver.Filesystem,
-		MHz:        s.mhz,
-		Cores:      s.cores,
+		Node:        config.Node,
+		Assignment:  alloc.Assignment,
+		Job:         alloc.Job,
+		Group:       alloc.Group,
+		Task:        spec,
+		Attempt:     t.progress.Attempt,
+		Dir:         s.dir,
+		Filesystem:  t.driver.Filesystem,
+		DefaultUser: t.driver.DefaultUser,
+		MHz:         s.mhz,
+		Cores:       s.cores,
 	})
 	return s
 }
@@ -89,17 +94,32 @@ func (s *taskSnapshot) owner() (uid, gid int) {
 	return id(user), id(group)
 }
 
-// driverTask describes the task to its driver, with every ${name} expanded in env.
+// resolveForDriver returns what a driver is told of a task's spec, with every ${name} expanded.
+func resolveForDriver(env *taskenv.Env, spec *pb.Task) *pb.Task {
+	resolved := taskenv.Resolve(env, &pb.Task{Driver: spec.Driver, Resources: spec.Resources, Logs: spec.Logs})
+	resolved.User = spec.User
+	return resolved
+}
+
+// withoutArgs returns a copy of a spec's driver, user, resources and logs, in which the driver's config has no args.
+func withoutArgs(spec *pb.Task) *pb.Task {
+	bare := proto.CloneOf(&pb.Task{Driver: spec.Driver, User: spec.User, Resources: spec.Resources, Logs: spec.Logs})
+	config := bare.DriverConfig().ProtoReflect()
+	if args := config.Descriptor().Fields().ByName("args"); args != nil {
+		config.Clear(args)
+	}
+	return bare
+}
+
+// driverTask describes the task to its driver, with every ${name} expanded in env. It leaves
+// out the variables and the arguments, which may be large, and which only a start needs.
 func (s *taskSnapshot) driverTask(env *taskenv.Env, user *pb.User) *driver.Task {
-	spec := taskenv.Resolve(env, &pb.Task{Driver: s.spec.Driver, Resources: s.spec.Resources, Logs: s.spec.Logs})
-	spec.User = s.spec.User
 	return &driver.Task{
 		Ref:        &pb.TaskRef{Alloc: s.alloc.ID(), Task: s.spec.Name},
-		Spec:       spec,
+		Spec:       resolveForDriver(env, withoutArgs(s.spec)),
 		Namespace:  s.alloc.Job.Namespace,
 		Job:        s.alloc.Job.Name,
 		Group:      s.alloc.Group.Name,
-		Env:        env.List(),
 		Dir:        s.dir,
 		User:       user,
 		Cores:      s.cores,
@@ -127,9 +147,30 @@ func (s *taskSnapshot) ports() map[string]driver.Port {
 
 // exec runs a command inside the task.
 func (s *taskSnapshot) exec(ctx context.Context, command driver.Command) (int32, error) {
+	return s.execIn(ctx, s.fullEnv(), command)
+}
+
+// runScript runs a command that the job file gives, with each ${name} resolved as in the task's own command.
+func (s *taskSnapshot) runScript(ctx context.Context, typed []string, output io.Writer) (int32, error) {
+	env := s.fullEnv()
+	argv := make([]string, len(typed))
+	for i, arg := range typed {
+		argv[i] = env.Expand(arg)
+	}
+	s.makeExecutable(resolveForDriver(env, withoutArgs(s.spec)), env, argv[0])
+	code, err := s.execIn(ctx, env, driver.Command{Argv: argv, Stdout: output, Stderr: output})
+	return code, env.RedactError(err)
+}
+
+func (s *taskSnapshot) execIn(ctx context.Context, env *taskenv.Env, command driver.Command) (int32, error) {
 	user, err := s.driver.User(s.spec)
 	if err != nil {
 		return 0, err
 	}
-	return s.driver.Exec(ctx, s.driverTask(s.fullEnv(), user), command)
+	if env.Size(&pb.Task{}) > taskenv.MaxSize {
+		return 0, errors.New("the task's variables are larger than any command can be given")
+	}
+	task := s.driverTask(env, user)
+	task.Env = env.List()
+	return s.driver.Exec(ctx, task, command)
 }

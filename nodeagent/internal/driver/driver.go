@@ -84,6 +84,8 @@ type Monitor interface {
 // Capabilities are the ways in which the agent must treat one driver's tasks differently from another's.
 type Capabilities struct {
 	Filesystem Filesystem
+	// DefaultUser is the user of this host that a task runs as if it names none. It is empty for the agent's own.
+	DefaultUser string
 	// FastStart is set if Start takes a short and bounded time, so that the agent's
 	// background work can pause for it.
 	FastStart bool

@@ -32,6 +32,7 @@ type Task struct {
 	// Namespace, Job and Group name what the task belongs to.
 	Namespace, Job, Group string
 
+	// Env, and the args in Spec, may be large. So Start alone is given both, and Exec only Env.
 	Env             []string
 	Dir             allocdir.TaskDir
 	User            *pb.User // as returned by Driver.User

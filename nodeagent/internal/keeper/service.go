@@ -68,8 +68,13 @@ func (k *keeper) startOnce(req *pb.StartRequest) (*process, error) {
 			return latest, nil
 		}
 	}
-	start := func(p *process) *pb.Exit { return p.start(req) }
-	return k.superviseLocked(k.newRecordLocked(req), start), nil
+	record := k.newRecordLocked(req)
+	start := func(p *process) *pb.Exit {
+		// This function lives as long as the task, and the request may be large.
+		defer func() { req = nil }()
+		return p.start(req)
+	}
+	return k.superviseLocked(record, start), nil
 }
 
 // Find returns the record of the task's latest attempt, or one with attempt zero if it has had none.

@@ -1,36 +1,42 @@
 package taskenv
 
 import (
-	"regexp"
-	"strings"
-
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"muster/internal/job"
 )
 
-var reference = regexp.MustCompile(`\$\{[^${}]+\}`)
-
-// Expand replaces each ${name} that is known, once, and leaves the others as typed.
+// Expand replaces each ${name} that is known, and leaves the others as typed. It
+// leaves all as typed if the result would be larger than MaxSize.
 func (e *Env) Expand(text string) string {
-	if !strings.Contains(text, "${") {
+	if !job.IsUnresolved(text) {
 		return text
 	}
-	return reference.ReplaceAllStringFunc(text, func(ref string) string {
-		if value, ok := e.Lookup(ref[len("${") : len(ref)-len("}")]); ok {
-			return value
-		}
-		return ref
-	})
+	r := e.newResolver()
+	if r.size(text) > MaxSize {
+		return text
+	}
+	return r.expand(text)
 }
 
-// expandMap returns an expanded copy. No entry sees another, so their order cannot matter.
-func (e *Env) expandMap(values map[string]string) map[string]string {
-	expanded := make(map[string]string, len(values))
-	for key, value := range values {
-		expanded[e.Expand(key)] = e.Expand(value)
+// Size returns about how many bytes the variables and a part of a spec take once
+// they are expanded. It builds neither, so it is safe to ask however large they are.
+func (e *Env) Size(m proto.Message) int {
+	r := e.newResolver()
+	total := 0
+	for _, name := range e.names() {
+		size, _ := r.valueSize(name)
+		total = min(total+len(name)+size+entryOverhead, 2*MaxSize)
 	}
-	return expanded
+	job.EachText(m, func(_ job.Path, text string) {
+		total = min(total+r.size(text)+entryOverhead, 2*MaxSize)
+	})
+	return total
 }
+
+// entryOverhead is what a variable or an argument takes besides its text.
+const entryOverhead = 16
 
 // Resolve returns a copy of a part of a spec, with every string in it expanded.
 func Resolve[M proto.Message](e *Env, m M) M {

@@ -20,14 +20,16 @@ const minSecretLength = 4
 func (e *Env) WithSecrets(secrets map[string]string) *Env {
 	next := *e
 	next.secrets = secrets
-	next.variables = maps.Clone(e.variables)
-
-	onlySecrets := &Env{node: e.node, variables: secrets}
-	for name := range e.expandMap(e.declared) {
-		next.variables[name] = onlySecrets.Expand(e.variables[name])
-	}
-	maps.Copy(next.variables, secrets)
 	return &next
+}
+
+// SecretBytes returns the size of the variables that templates have set.
+func (e *Env) SecretBytes() int {
+	size := 0
+	for name, value := range e.secrets {
+		size += len(name) + len(value) + entryOverhead
+	}
+	return size
 }
 
 // Redact replaces the value of each secret with its ${name}, in text that is meant for a status.

@@ -1,6 +1,9 @@
 // Package taskenv builds a task's environment: the variables that its process
 // gets, and the values that a ${name} in its spec stands for. It also keeps the
 // values that came from templates out of text that others will read.
+//
+// An [Env] holds the job's values as they are typed, and resolves them when asked. So
+// the allocs of a job share its text, and a running task holds no copy of its own.
 package taskenv
 
 import (
@@ -8,25 +11,21 @@ import (
 	"fmt"
 	"maps"
 	"net"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
+	"muster/internal/job"
 	"muster/internal/job/constraint"
 	"muster/nodeagent/internal/allocdir"
 	"muster/nodeagent/internal/driver"
 	"muster/pb"
 )
 
-const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-
-// hostVariables are all that a task inherits from the agent's own environment.
-var hostVariables = []string{"PATH", "LANG", "TZ"}
+// prefixes are those under which a task gets each of its built-in variables.
+var prefixes = []string{"NOMAD_", "MUSTER_"}
 
 // Params is what an environment is built from.
 type Params struct {
@@ -40,6 +39,8 @@ type Params struct {
 	// Dir is where the task's directories are on the host, and Filesystem decides where the task sees them.
 	Dir        allocdir.TaskDir
 	Filesystem driver.Filesystem
+	// DefaultUser is who the task runs as if it names nobody. It is empty for the agent's user.
+	DefaultUser string
 	// MHz and Cores are the task's share of the node's processors.
 	MHz   uint32
 	Cores []uint32
@@ -47,43 +48,49 @@ type Params struct {
 
 // Env is the environment of one task. It never changes, so goroutines may share it.
 type Env struct {
-	node      constraint.Node
-	declared  map[string]string // the task's env block, unexpanded
-	variables map[string]string // what the process gets
-	aliases   map[string]string // the same values, under names that a variable could not have
-	secrets   map[string]string // those of the variables that templates have set
+	// Each of these hides those below it.
+	secrets  map[string]string    // the variables that templates have set
+	declared map[string]string    // the task's env block, whose values are as typed
+	meta     map[string]metaEntry // by each name that stands for it
+	builtin  map[string]string
+	aliases  map[string]string // values that a ${name} can stand for, and that the process does not get
+	node     constraint.Node
+}
+
+// metaEntry is one key of meta, under one of its names.
+type metaEntry struct {
+	key, text string
+	literal   bool // a run has given it, so a ${name} in it is only text
+	alias     bool // no variable could have the name
 }
 
 // New builds a task's environment, without the variables that its templates set.
 func New(p Params) *Env {
-	e := &Env{
-		node:      p.Node,
-		declared:  p.Task.Env,
-		variables: make(map[string]string, 48),
-		aliases:   map[string]string{},
-	}
-	if p.Filesystem != driver.ImageFilesystem { // an image brings its own
-		e.inheritFromHost()
-	}
+	e := &Env{node: p.Node, builtin: make(map[string]string, 48), aliases: map[string]string{}}
 	e.setIdentity(p)
 	e.setResources(p)
 	e.setDirs(p)
+	e.setLogin(p)
 	e.setPorts(p)
 	e.setRun(p)
-
-	// These come last, since they may refer to all of the above.
 	e.setMeta(p)
-	maps.Copy(e.variables, e.expandMap(p.Task.Env))
+	e.declared = withKeysExpanded(e, p.Task.Env)
 	return e
 }
 
-func (e *Env) inheritFromHost() {
-	e.variables["PATH"] = defaultPath
-	for _, name := range hostVariables {
-		if value, ok := os.LookupEnv(name); ok {
-			e.variables[name] = value
+// withKeysExpanded returns values itself unless one of its keys holds a ${name}.
+func withKeysExpanded(e *Env, values map[string]string) map[string]string {
+	for key := range values {
+		if !job.IsUnresolved(key) {
+			continue
 		}
+		expanded := make(map[string]string, len(values))
+		for key, value := range values {
+			expanded[e.Expand(key)] = value
+		}
+		return expanded
 	}
+	return values
 }
 
 func (e *Env) setIdentity(p Params) {
@@ -94,6 +101,7 @@ func (e *Env) setIdentity(p Params) {
 	e.set("ALLOC_NAME", fmt.Sprintf("%s.%s[%d]", p.Job.Name, p.Group.Name, index))
 	e.set("JOB_ID", p.Job.Name)
 	e.set("JOB_NAME", p.Job.Name)
+	e.setIf(p.Job.Periodic != nil || p.Job.Parameterized != nil, "JOB_PARENT_ID", p.Job.Name)
 	e.set("GROUP_NAME", p.Group.Name)
 	e.set("TASK_NAME", p.Task.Name)
 	e.set("NAMESPACE", p.Job.Namespace)
@@ -104,12 +112,8 @@ func (e *Env) setIdentity(p Params) {
 func (e *Env) setResources(p Params) {
 	e.set("CPU_LIMIT", decimal(p.MHz))
 	e.set("MEMORY_LIMIT", decimal(p.Task.Resources.Memory))
-	if limit := p.Task.Resources.MemoryMax; limit > 0 {
-		e.set("MEMORY_MAX_LIMIT", decimal(limit))
-	}
-	if len(p.Cores) > 0 {
-		e.set("CPU_CORES", driver.CoreList(p.Cores))
-	}
+	e.setIf(p.Task.Resources.MemoryMax > 0, "MEMORY_MAX_LIMIT", decimal(p.Task.Resources.MemoryMax))
+	e.setIf(len(p.Cores) > 0, "CPU_CORES", driver.CoreList(p.Cores))
 }
 
 func (e *Env) setDirs(p Params) {
@@ -153,58 +157,89 @@ func (e *Env) setRun(p Params) {
 }
 
 func (e *Env) setMeta(p Params) {
-	meta := e.expandMap(p.Task.Meta)
-	maps.Copy(meta, p.Assignment.Run.GetMeta()) // a run's meta is taken literally
-	for key, value := range meta {
-		e.set("META_"+key, value)
+	entries := map[string]metaEntry{}
+	for _, key := range p.Job.Parameterized.GetMetaOptional() {
+		entries[key] = metaEntry{key: key}
+	}
+	for key, text := range withKeysExpanded(e, p.Task.Meta) {
+		entries[key] = metaEntry{key: key, text: text}
+	}
+	for key, text := range p.Assignment.Run.GetMeta() {
+		entries[key] = metaEntry{key: key, text: text, literal: true}
+	}
+
+	e.meta = make(map[string]metaEntry, 2*len(prefixes)*len(entries))
+	add := func(name string, entry metaEntry) {
+		safe := job.VariableName(name)
+		for _, prefix := range prefixes {
+			e.meta[prefix+"META_"+name] = metaEntry{key: entry.key, text: entry.text, literal: entry.literal, alias: true}
+			e.meta[prefix+"META_"+safe] = entry
+		}
+	}
+	for key, entry := range entries {
+		add(key, entry)
 		upper := strings.ToUpper(key)
-		if _, taken := meta[upper]; !taken {
-			e.set("META_"+upper, value)
+		if _, taken := entries[upper]; !taken {
+			add(upper, entry)
 		}
 	}
 }
 
 // set gives the task a variable under both of its prefixes.
 func (e *Env) set(name, value string) {
-	safe := strings.Map(safeRune, name)
-	for _, prefix := range []string{"NOMAD_", "MUSTER_"} {
-		e.variables[prefix+safe] = value
+	safe := job.VariableName(name)
+	for _, prefix := range prefixes {
+		e.builtin[prefix+safe] = value
 		if safe != name {
 			e.aliases[prefix+name] = value
 		}
 	}
 }
 
-// safeRune replaces what a variable's name cannot hold with an underscore.
-func safeRune(r rune) rune {
-	alphanumeric := unicode.IsLetter(r) || unicode.IsDigit(r)
-	if r < utf8.RuneSelf && alphanumeric {
-		return r
+// setIf is set for a variable that not every task has. Where it does not apply, its ${name} is empty.
+func (e *Env) setIf(applies bool, name, value string) {
+	if applies {
+		e.set(name, value)
+		return
 	}
-	if r == '.' {
-		return r
+	for _, prefix := range prefixes {
+		e.aliases[prefix+name] = ""
 	}
-	return '_'
 }
 
 func decimal(n uint32) string { return strconv.FormatUint(uint64(n), 10) }
 
-// Lookup returns the value of a variable, or of one of the node's attributes.
+// Lookup returns the value of a variable, or of one of the node's. A label that the node lacks is empty.
 func (e *Env) Lookup(name string) (string, bool) {
-	if value, ok := e.variables[name]; ok {
-		return value, true
+	r := e.newResolver()
+	if size, _ := r.valueSize(name); size > MaxSize {
+		return "", false
 	}
-	if value, ok := e.aliases[name]; ok {
-		return value, true
-	}
-	return e.node.Lookup(name)
+	return r.value(name)
 }
 
-// List returns the variables as NAME=VALUE, sorted by name.
+// List returns the variables as NAME=VALUE, sorted by name. Size says beforehand how much that is.
 func (e *Env) List() []string {
-	list := make([]string, 0, len(e.variables))
-	for _, name := range slices.Sorted(maps.Keys(e.variables)) {
-		list = append(list, name+"="+e.variables[name])
+	r := e.newResolver()
+	list := e.names()
+	for i, name := range list {
+		value, _ := r.value(name)
+		list[i] = name + "=" + value
 	}
 	return list
+}
+
+// names returns the names of the variables, sorted.
+func (e *Env) names() []string {
+	names := make([]string, 0, len(e.secrets)+len(e.declared)+len(e.meta)+len(e.builtin))
+	for _, variables := range []map[string]string{e.secrets, e.declared, e.builtin} {
+		names = slices.AppendSeq(names, maps.Keys(variables))
+	}
+	for name, entry := range e.meta {
+		if !entry.alias {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }

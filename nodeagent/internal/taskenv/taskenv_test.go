@@ -1,12 +1,18 @@
 package taskenv
 
 import (
+	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"google.golang.org/protobuf/proto"
 
+	"muster/internal/job"
 	"muster/internal/job/constraint"
+	"muster/internal/testing/expect"
 	"muster/nodeagent/internal/allocdir"
 	"muster/nodeagent/internal/driver"
 	"muster/pb"
@@ -52,7 +58,7 @@ func TestATaskGetsItsVariables(t *testing.T) {
 		"NOMAD_META_SITE=in dc1",
 		"NOMAD_META_given=${NOMAD_DC}",
 		"URL=http://192.0.2.1:20080/?key=${KEY}",
-		"OTHER=${URL}", // entries of the env block do not see each other
+		"OTHER=http://192.0.2.1:20080/?key=${KEY}",
 	)
 }
 
@@ -104,5 +110,71 @@ func TestSecretsReachTheTaskAndAreRedacted(t *testing.T) {
 		if got := env.Redact(text); got != want {
 			t.Errorf("%q became %q, want %q", text, got, want)
 		}
+	}
+}
+
+func TestValuesMayReferToEachOther(t *testing.T) {
+	p := params()
+	p.Job.Parameterized = &pb.Parameterized{MetaOptional: []string{"flags", "site", "given"}}
+	p.Task.Meta["both"] = "${NOMAD_META_site}+${BIN}"
+	p.Task.Env = map[string]string{
+		"BIN": "/opt/bin", "PATH": "${BIN}:${PATH}", "${NOMAD_DC}_KEY": "${NOMAD_META_given}",
+		"EMPTY": "[${NOMAD_META_flags}${meta.rack}${NOMAD_CPU_CORES}]", "TYPO": "${attr.nope}", "LOOP": "${LOOP}",
+	}
+	wantVariables(t, New(p),
+		"PATH=/opt/bin:"+DefaultPath,
+		"NOMAD_META_both=in dc1+/opt/bin",
+		"dc1_KEY=${NOMAD_DC}",
+		"NOMAD_META_flags=",
+		"EMPTY=[]",
+		"TYPO=${attr.nope}",
+		"LOOP=${LOOP}",
+	)
+}
+
+func TestSizeIsKnownBeforeAnythingIsBuilt(t *testing.T) {
+	p := params()
+	env := New(p)
+	list := env.List()
+	if got, want := env.Size(&pb.Task{}), len(strings.Join(list, ""))+len(list)*(entryOverhead-len("=")); got != want {
+		t.Errorf("the size is %d, want %d", got, want)
+	}
+
+	for _, seed := range []string{"x", ""} {
+		p.Task.Env = map[string]string{"V0": seed}
+		for i := range 200 {
+			p.Task.Env[fmt.Sprint("V", i+1)] = fmt.Sprintf("${V%d}${V%[1]d}", i)
+		}
+		env = New(p)
+		tooLarge := env.Size(&pb.Task{}) > MaxSize
+		if expanded := env.Expand("${V200}"); tooLarge != (seed != "") || len(expanded) > len("${V200}") {
+			t.Errorf("doubling %q is too large: %t, and gives %d bytes", seed, tooLarge, len(expanded))
+		}
+	}
+}
+
+func TestTheJobModelKnowsTheSameNames(t *testing.T) {
+	p := params()
+	p.Job.Type = pb.JobSpec_batch
+	p.Job.Parameterized = &pb.Parameterized{MetaOptional: []string{"given"}}
+	env := New(p)
+	known := job.TaskVariables(p.Job, p.Group, p.Task)
+	for name := range known {
+		if _, ok := env.Lookup(name); !ok {
+			t.Errorf("a job may use ${%s} with no warning, and the node does not resolve it", name)
+		}
+	}
+	for _, name := range env.names() {
+		if !known[name] {
+			t.Errorf("a job is warned of ${%s}, which the node resolves", name)
+		}
+	}
+}
+
+func TestTheLanguageIsTheHosts(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "locale")
+	expect.NoError(t, os.WriteFile(file, []byte("#LANG=C\nLANGUAGE=de\nLANG=\"de_DE.UTF-8\"\n"), 0o600))
+	if got := readLanguage([]string{file + ".missing", file}); got != "de_DE.UTF-8" {
+		t.Errorf("the language is %q", got)
 	}
 }

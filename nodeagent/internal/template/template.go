@@ -66,10 +66,11 @@ type Task struct {
 
 // Config is what a Manager needs.
 type Config struct {
-	Notes allocdir.Notes
-	Watch *watch.Client
-	Clock clockwork.Clock
-	Log   *slog.Logger
+	Notes   allocdir.Notes
+	Watch   *watch.Client
+	Limiter Limiter
+	Clock   clockwork.Clock
+	Log     *slog.Logger
 }
 
 // Manager keeps the files of one task's templates.
@@ -212,7 +213,9 @@ func (m *Manager) renderOne(ctx context.Context, task *Task, index int, starting
 		return false, nil
 	}
 
-	result, err := m.evaluate(ctx, task, spec, starting && hasFile)
+	room := &turn{limiter: m.config.Limiter}
+	defer room.release()
+	result, err := m.evaluate(ctx, task, spec, room, starting && hasFile)
 	if err != nil {
 		return false, err
 	}
@@ -235,36 +238,68 @@ func (m *Manager) renderOne(ctx context.Context, task *Task, index int, starting
 }
 
 // evaluate returns the text of a template. With mayTimeOut, it waits no longer than leaderTimeout for an answer.
-func (m *Manager) evaluate(ctx context.Context, task *Task, spec *pb.Template, mayTimeOut bool) (render.Result, error) {
-	text := spec.Data
-	if spec.Source != "" {
-		content, err := task.Dir.ReadFile(task.Env.Expand(spec.Source), render.MaxTextBytes)
-		if err != nil {
-			return render.Result{}, err
-		}
-		text = strings.TrimPrefix(content, "\ufeff")
-	}
-
+func (m *Manager) evaluate(ctx context.Context, task *Task, spec *pb.Template, room *turn, mayTimeOut bool) (render.Result, error) {
 	interest := m.interest
 	if spec.Once {
 		// Its queries are not followed after this pass.
 		interest = m.config.Watch.NewInterest()
 		defer interest.Close()
 	}
-	ask := func(ctx context.Context, kind pb.Query_Kind, name string) (*pb.Answer, error) {
-		query := watch.Query{Kind: kind, Name: name}
-		if kind == pb.Query_variable || kind == pb.Query_variables {
-			query.Alloc = task.AllocID // the leader decides by the alloc what may be read
+	ask := func(query watch.Query) (*pb.Answer, error) {
+		if !mayTimeOut {
+			return interest.Ask(ctx, query)
 		}
-		if mayTimeOut {
-			var cancel func()
-			ctx, cancel = withTimeout(ctx, m.config.Clock, leaderTimeout, errLeaderTimeout)
-			defer cancel()
-		}
+		ctx, cancel := withTimeout(ctx, m.config.Clock, leaderTimeout, errLeaderTimeout)
+		defer cancel()
 		return interest.Ask(ctx, query)
 	}
 
-	result, err := render.Render(ctx, text, spec, render.Source{Namespace: task.Namespace, Job: task.Job, Env: task.Env.Lookup, Query: ask})
+	var last watch.Query
+	source := render.Source{Namespace: task.Namespace, Job: task.Job, Env: task.Env.Lookup, AwaitRoom: room.take}
+	source.Query = func(ctx context.Context, kind pb.Query_Kind, name string) (*pb.Answer, error) {
+		last = watch.Query{Kind: kind, Name: name}
+		if kind == pb.Query_variable || kind == pb.Query_variables {
+			last.Alloc = task.AllocID // the leader decides by the alloc what may be read
+		}
+		if !room.taken {
+			return ask(last)
+		}
+		ctx, cancel := withTimeout(ctx, m.config.Clock, turnTimeout, errTurnTimeout)
+		defer cancel()
+		return interest.Ask(ctx, last)
+	}
+
+	for {
+		result, err := task.render(ctx, spec, source)
+		if !errors.Is(err, errTurnTimeout) {
+			return result, err
+		}
+		// It must not hold up the others while the leader is away. So it gives up its turn, and starts over with the answer.
+		room.release()
+		if _, err := ask(last); err != nil {
+			return render.Result{}, err
+		}
+	}
+}
+
+// render reads a template's text, and renders it.
+func (t *Task) render(ctx context.Context, spec *pb.Template, source render.Source) (render.Result, error) {
+	text := spec.Data
+	if spec.Source != "" {
+		path := t.Env.Expand(spec.Source)
+		if t.Dir.Size(path) > render.LargeBytes {
+			if err := source.AwaitRoom(ctx); err != nil {
+				return render.Result{}, err
+			}
+		}
+		content, err := t.Dir.ReadFile(path, render.MaxTextBytes)
+		if err != nil {
+			return render.Result{}, err
+		}
+		text = strings.TrimPrefix(content, "\ufeff")
+	}
+
+	result, err := render.Render(ctx, text, spec, source)
 	if err == nil && spec.Env {
 		_, err = render.ParseEnv(result.Text)
 	}

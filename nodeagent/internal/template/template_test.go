@@ -99,7 +99,7 @@ func test(t *testing.T, spec *pb.Template, body func(*fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{t: t, clock: clockwork.NewFakeClock(), leader: &leader{word: "one"}}
 		dir := allocdir.For(t.TempDir(), "aa")
-		f.config = Config{Notes: dir.Notes("main"), Watch: connect(t, f.leader), Clock: f.clock, Log: slog.Default()}
+		f.config = Config{Notes: dir.Notes("main"), Watch: connect(t, f.leader), Limiter: NewLimiter(), Clock: f.clock, Log: slog.Default()}
 		f.manager = NewManager(f.config)
 		f.task = &Task{
 			AllocID:   "aa",

@@ -11,7 +11,6 @@ import (
 
 	"muster/internal/base/textfmt"
 	"muster/nodeagent/internal/driver"
-	"muster/nodeagent/internal/taskenv"
 	"muster/pb"
 )
 
@@ -32,7 +31,7 @@ type Target interface {
 	Fail(cause string)
 	// Signal sends the signal of that name.
 	Signal(name string)
-	// Exec runs a command inside the task, drops its output, and returns its exit code.
+	// Exec resolves each ${name} in a command and runs it inside the task. It drops the output, and returns the exit code.
 	Exec(ctx context.Context, argv []string) (int32, error)
 	// SetWarning shows why the task runs with files that are not current. An empty text clears that.
 	SetWarning(text string)
@@ -182,7 +181,7 @@ func (w *watcher) announce(ctx context.Context, changed []int) (postponed []int)
 
 // runScript runs a template's change_script. Its output is never shown, since it may quote the file.
 func (w *watcher) runScript(ctx context.Context, spec *pb.Template) {
-	script := taskenv.Resolve(w.task.Env, spec.ChangeScript)
+	script := spec.ChangeScript
 	timeout := script.Timeout.AsDuration()
 	ctx, cancel := withTimeout(ctx, w.manager.config.Clock, timeout, errors.New("it took longer than "+textfmt.Duration(timeout)))
 	defer cancel()

@@ -5,6 +5,8 @@ package process
 import (
 	"context"
 	"errors"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -26,7 +28,7 @@ var Plugin = driver.Plugin{
 		},
 		{
 			Name:         "exec",
-			Capabilities: driver.Capabilities{Filesystem: driver.OverlayFilesystem, FastStart: true, Parent: parent},
+			Capabilities: driver.Capabilities{Filesystem: driver.OverlayFilesystem, DefaultUser: defaultUser, FastStart: true, Parent: parent},
 			Supported:    sandbox.Supported,
 		},
 	},
@@ -94,7 +96,9 @@ func (d *Driver) startRequest(t *driver.Task) (*pb.StartRequest, error) {
 	case *pb.Task_RawExec:
 		home = t.Dir.Own
 		req.Argv = append([]string{config.RawExec.Command}, config.RawExec.Args...)
-		req.Dir = config.RawExec.WorkDir
+		if !isMissingHome(config.RawExec.WorkDir, t.Env) {
+			req.Dir = config.RawExec.WorkDir
+		}
 		box.Kept = []string{t.Dir.Shared, t.Dir.Own}
 	case *pb.Task_Exec:
 		home = "/"
@@ -114,6 +118,16 @@ func (d *Driver) startRequest(t *driver.Task) (*pb.StartRequest, error) {
 	}
 	box.Search = []string{filepath.Join(home, allocdir.Local), home, req.Dir}
 	return req, nil
+}
+
+// isMissingHome reports whether a work_dir is the task's HOME, and this host has no such directory. That is so
+// for many system users, and like a login or a cron job, their task starts all the same: in its own directory.
+func isMissingHome(workDir string, env []string) bool {
+	if workDir == "" || !slices.Contains(env, "HOME="+workDir) {
+		return false
+	}
+	_, err := os.Stat(workDir)
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 // isolationOf returns the namespaces, mounts and capabilities of an exec task.

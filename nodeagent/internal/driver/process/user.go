@@ -12,6 +12,9 @@ import (
 	"muster/pb"
 )
 
+// defaultUser is who an exec task runs as if it names no user.
+const defaultUser = "nobody"
+
 // nobodyID is the uid and gid of the user nobody, on a host that does not list that user.
 const nobodyID = 65534
 
@@ -25,7 +28,7 @@ func (d *Driver) User(spec *pb.Task) (*pb.User, error) {
 		return lookupUser(spec.User)
 	}
 
-	u, err := lookupUser(cmp.Or(spec.User, "nobody"))
+	u, err := lookupUser(cmp.Or(spec.User, defaultUser))
 	if err != nil {
 		return nil, err
 	}
