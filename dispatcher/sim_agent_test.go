@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"muster/pb"
+	"muster/store"
 )
 
 const (
@@ -33,12 +34,14 @@ type simAgent struct {
 	allocs []*simAlloc
 	specs  map[versionID]*pb.JobSpec
 	stamp  *pb.SetStamp
-	lease  time.Time // when the agent asked for the last lease that it was granted
+	images store.Set[string] // those that it has pulled ahead
+	lease  time.Time         // when the agent asked for the last lease that it was granted
 
 	// These belong to the agent's process.
 	alive           bool
 	generation      int // counts its starts and ends, so that the timers of one process end with it
 	holdStartsUntil time.Time
+	pulls           map[string]*pb.PullStatus // by id
 
 	// These belong to the session.
 	session        *simSession // nil if there is none
@@ -49,13 +52,19 @@ type simAgent struct {
 }
 
 func newSimAgent(s *sim, name string, memory uint32) *simAgent {
+	var features []string
+	if !s.oneIn(5) { // The others stand for an older build.
+		features = []string{pb.PullAhead}
+	}
 	return &simAgent{
-		sim:   s,
-		name:  name,
-		specs: map[versionID]*pb.JobSpec{},
+		images: store.Set[string]{},
+		sim:    s,
+		name:   name,
+		specs:  map[versionID]*pb.JobSpec{},
 		info: &pb.NodeInfo{
 			Datacenter:  "dc1",
-			Drivers:     []string{"raw_exec"},
+			Drivers:     []string{"raw_exec", "docker"},
+			Features:    features,
 			Capacity:    &pb.Resources{Cpu: 100_000, Memory: memory},
 			HostVolumes: map[string]*pb.HostVolume{"data": {Path: "/data"}},
 			Timeout:     durationpb.New(simNodeTimeout),
@@ -76,6 +85,7 @@ func (a *simAgent) setTimer(d time.Duration, run func()) {
 func (a *simAgent) start() {
 	a.tracef("%s starts", a.name)
 	a.alive = true
+	a.pulls = map[string]*pb.PullStatus{}
 	a.generation++
 	a.holdStartsUntil = a.now.Add(leaderWaitTimeout)
 	a.setTimer(leaderWaitTimeout, a.advance)

@@ -39,7 +39,7 @@ func (alloc *simAlloc) String() string {
 }
 
 func (alloc *simAlloc) group() *pb.Group { return alloc.spec.Group(alloc.Placed.Group) }
-func (alloc *simAlloc) command() string  { return alloc.group().Tasks[0].GetRawExec().Command }
+func (alloc *simAlloc) command() string  { return commandOf(alloc.group().Tasks[0]) }
 func (alloc *simAlloc) ended() bool      { return alloc.outcome != pb.Status_no_state }
 func (alloc *simAlloc) mustStop() bool   { return alloc.Stop || alloc.released || alloc.leaseExpired }
 
@@ -221,7 +221,7 @@ func (a *simAgent) finishStartup(alloc *simAlloc) {
 		return
 	}
 
-	alloc.checkPassing = alloc.command() != unhealthyCommand && alloc.input >= 0
+	alloc.checkPassing = alloc.command() != unhealthyCommand && alloc.command() != missingCommand && alloc.input >= 0
 	switch {
 	case alloc.checkPassing:
 		alloc.health = pb.Status_healthy

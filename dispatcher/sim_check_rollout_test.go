@@ -43,7 +43,7 @@ type fingerprint struct {
 
 func fingerprintOf(group *pb.Group) fingerprint {
 	task := group.Tasks[0]
-	return fingerprint{command: task.GetRawExec().Command, memory: task.Resources.Memory, volumes: len(group.Volumes)}
+	return fingerprint{command: commandOf(task), memory: task.Resources.Memory, volumes: len(group.Volumes)}
 }
 
 // isHealthy reports whether an alloc serves. It goes by the alloc's own records,

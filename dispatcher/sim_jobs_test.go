@@ -31,6 +31,8 @@ type simJob struct {
 	groupHCL []string // settings for the group block
 	memory   []int
 	count    []int
+	// container is set if the task runs from an image.
+	container bool
 }
 
 var (
@@ -44,14 +46,14 @@ var (
 
 var simJobs = []simJob{
 	{
-		name: "db", kind: "service",
+		name: "db", kind: "service", container: true,
 		jobHCL:   []string{""},
 		groupHCL: []string{rolling() + dataVolume, rolling() + dataVolume, rolling() + dataVolume, rolling()},
 		memory:   []int{100, 200},
 		count:    []int{1, 2, 3},
 	},
 	{
-		name: "api", kind: "service",
+		name: "api", kind: "service", container: true,
 		jobHCL: []string{""},
 		groupHCL: []string{
 			rolling(),
@@ -89,7 +91,7 @@ var simJobs = []simJob{
 		count:    []int{0, 2, 4},
 	},
 	{
-		name: "singleton", kind: "service",
+		name: "singleton", kind: "service", container: true,
 		jobHCL:   []string{"", "priority = 30"},
 		groupHCL: []string{rolling() + lostAfter("10s", "replace = false"), rolling() + lostAfter("1m", "replace = false")},
 		memory:   []int{100, 400},
@@ -103,7 +105,7 @@ var simJobs = []simJob{
 		count:    []int{1, 2},
 	},
 	{
-		name: "probe", kind: "system",
+		name: "probe", kind: "system", container: true,
 		jobHCL:   []string{"priority = 90"},
 		groupHCL: []string{rolling()},
 		memory:   []int{50, 100},
@@ -168,9 +170,9 @@ const simJobFile = `job %q {
     count = %d
     %s
     task "t" {
-      driver       = "raw_exec"
+      driver       = %q
       kill_timeout = %q
-      config { command = %q }
+      config { %s = %q }
       resources { memory = %d }
     }
   }
@@ -183,11 +185,16 @@ var specCache sync.Map
 // randomVersion returns a version of a job. Once the faults are over, it is one that works.
 func (s *sim) randomVersion(j simJob) *pb.JobSpec {
 	command := pick(s, "x", "x", "x", "y", "y", unhealthyCommand, crashingCommand)
+	driver, setting := "raw_exec", "command"
+	if j.container {
+		driver, setting = "docker", "image"
+		command = pick(s, command, command, command, command, command, missingCommand)
+	}
 	if s.faultsOver {
 		command = "cured"
 	}
 	text := fmt.Sprintf(simJobFile, j.name, j.kind, pick(s, j.jobHCL...), pick(s, j.count...), pick(s, j.groupHCL...),
-		simKillTimeout, command, pick(s, j.memory...))
+		driver, simKillTimeout, setting, command, pick(s, j.memory...))
 
 	spec, cached := specCache.Load(text)
 	if !cached {

@@ -157,6 +157,7 @@ func (l *simLeader) plan() {
 	l.plannerDelta = store.NewDelta()
 	l.checkDuplicateStops(plan)
 	l.checkAvailability(plan)
+	l.checkPulledFirst(plan)
 	if len(plan.Changes) == 0 {
 		l.finishPlan(plan, nil)
 		return
@@ -176,8 +177,8 @@ func (l *simLeader) plan() {
 func (l *simLeader) finishPlan(plan reconciler.Plan, err error) {
 	l.planning = false
 	l.planner.Done(plan, err, l.leaderClock())
-	if err == nil {
-		l.store.Note(plan.Notes...)
+	if err == nil && len(plan.Notes) > 0 {
+		l.note(plan.Notes...)
 	}
 
 	deadline, hasDeadline := l.planner.Next()

@@ -157,4 +157,5 @@ func (s *simSession) sendUpdates() {
 		}
 		s.toAgent(func() { s.agent.onUpdate(update) })
 	}
+	s.sendPulls()
 }

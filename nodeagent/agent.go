@@ -48,6 +48,8 @@ type agent struct {
 	Config
 	allocs  *allocSet
 	drivers *driver.Set
+	gc      *collector
+	pulls   *puller
 	lease   *lease
 	stalls  *stallDetector
 	updates *updateQueue
@@ -69,6 +71,7 @@ func run(ctx context.Context, config Config, registry driver.Registry) error {
 	a := &agent{
 		Config:         config,
 		stalls:         newStallDetector(config.Clock, config.Info.Timeout.AsDuration()/2),
+		pulls:          newPuller(config.Clock),
 		heartbeatNow:   make(chan struct{}, 1),
 		driversChanged: make(chan struct{}, 1),
 	}
@@ -132,10 +135,13 @@ func (a *agent) serve(ctx context.Context, watcher *watch.Client) error {
 	if err := a.allocs.restore(a.runnerConfig(watcher, starts), launch); err != nil {
 		return err
 	}
+	a.pulls.config = a.allocs.runnerConfig
+	a.pulls.spawn = func(work func(context.Context)) { workers.Go(func() { work(ctx) }) }
 	a.drivers.Watch(func() { loop.Notify(a.driversChanged) })
 
-	gc := &collector{dataDir: a.DataDir, allocs: a.allocs, drivers: a.drivers, starts: starts, clock: a.Clock, log: a.Log}
-	workers.Go(func() { gc.run(ctx) })
+	a.gc = a.newCollector(starts)
+	workers.Go(func() { a.gc.run(ctx) })
+	workers.Go(func() { a.gc.serveReclaims(ctx) })
 	workers.Go(func() { a.stalls.run(ctx) })
 	workers.Go(func() { a.updates.run(ctx) })
 	a.disk = newDiskMonitor(a.DataDir, a.Clock, func() { loop.Notify(a.heartbeatNow) })

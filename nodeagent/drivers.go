@@ -53,7 +53,8 @@ func (a *agent) driverConfig(keeper pb.KeeperClient, dns *dnsServer) driver.Conf
 		CoreMHz:         coreShare(a.Info),
 		Keeper:          keeper,
 		LeaseAge:        a.lease.age,
-		IsLive:          a.allocs.isLive,
+		IsLive:          func(id string) bool { return a.allocs.isLive(id) || a.pulls.has(id) },
+		ImageTasks:      a.allocs.imageTasks,
 		Log:             a.Log,
 	}
 	if dns != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/jonboulle/clockwork"
@@ -33,6 +34,21 @@ type collector struct {
 	starts  *groupcommit.PriorityGate
 	clock   clockwork.Clock
 	log     *slog.Logger
+
+	reclaims chan chan<- *pb.Reclaimed // takes the requests of reclaim, each with the channel for its answer
+	removing sync.Mutex                // is held from the choice of allocs to remove until their records are dropped
+}
+
+func (a *agent) newCollector(starts *groupcommit.PriorityGate) *collector {
+	return &collector{
+		dataDir:  a.DataDir,
+		allocs:   a.allocs,
+		drivers:  a.drivers,
+		starts:   starts,
+		clock:    a.Clock,
+		log:      a.Log,
+		reclaims: make(chan chan<- *pb.Reclaimed),
+	}
 }
 
 func (c *collector) run(ctx context.Context) {
@@ -48,24 +64,33 @@ func (c *collector) run(ctx context.Context) {
 }
 
 func (c *collector) collect(ctx context.Context) {
+	c.removing.Lock()
+	defer c.removing.Unlock()
+
 	began := c.clock.Now()
 	expired := c.allocs.expired()
 	for id, status := range expired {
 		if c.clock.Since(began) < gcYieldLimit {
 			c.starts.Yield()
 		}
-		if err := allocdir.For(c.dataDir, id).Remove(); err != nil {
+		if err := c.remove(ctx, id, status); err != nil {
 			c.log.Warn("cannot remove an alloc's files", "alloc", id, "error", err)
-		}
-		for _, task := range status.GetTasks() {
-			if err := c.drivers.Forget(ctx, &pb.TaskRef{Alloc: id, Task: task.Name}); err != nil && ctx.Err() == nil {
-				c.log.Warn("cannot drop the driver's record of a task", "alloc", id, "task", task.Name, "error", err)
-			}
 		}
 	}
 	if err := c.allocs.drop(expired); err != nil {
 		c.log.Warn("cannot drop the records of ended allocs", "error", err)
 	}
+}
+
+// remove removes the files of an alloc that has ended with that status, and the drivers' records of its tasks.
+func (c *collector) remove(ctx context.Context, id string, status *pb.Status) error {
+	err := allocdir.For(c.dataDir, id).Remove()
+	for _, task := range status.GetTasks() {
+		if err := c.drivers.Forget(ctx, &pb.TaskRef{Alloc: id, Task: task.Name}); err != nil && ctx.Err() == nil {
+			c.log.Warn("cannot drop the driver's record of a task", "alloc", id, "task", task.Name, "error", err)
+		}
+	}
+	return err
 }
 
 // isGarbage reports whether an alloc has ended and left the set. One that is still in

@@ -42,6 +42,7 @@ func (a *agent) stayConnected(ctx context.Context) {
 	for {
 		s := &session{agent: a, applied: make(chan uint64, 1), committed: make(chan struct{}, 1)}
 		err := s.run(ctx)
+		a.pulls.sessionEnded()
 		if ctx.Err() != nil {
 			return
 		}
@@ -147,6 +148,10 @@ func (s *session) handle(message *pb.LeaderMessage) error {
 		s.requests.Go(func() { s.sendLogs(s.stream.Context(), s.client, m.Logs) })
 	case *pb.LeaderMessage_Visit:
 		s.requests.Go(func() { s.answerTaskRequest(s.stream.Context(), s.client, m.Visit) })
+	case *pb.LeaderMessage_Pull:
+		s.pulls.start(m.Pull)
+	case *pb.LeaderMessage_EndPull:
+		s.pulls.end(m.EndPull)
 	case *pb.LeaderMessage_Update:
 		return s.handleUpdate(m.Update)
 	}
@@ -252,6 +257,10 @@ func (s *sender) next(ctx context.Context) (*pb.AgentMessage, error) {
 			return s.nextHeartbeat(), nil
 		case number := <-s.applied:
 			return &pb.AgentMessage{Message: &pb.AgentMessage_Applied{Applied: number}}, nil
+		case <-s.pulls.hasUnsent:
+			if status := s.pulls.takeUnsent(); status != nil {
+				return &pb.AgentMessage{Message: &pb.AgentMessage_PullStatus{PullStatus: status}}, nil
+			}
 		case <-s.driversChanged:
 			return nil, errDriversChanged
 		case <-s.stream.Context().Done():

@@ -11,7 +11,7 @@ import (
 	"muster/pb"
 )
 
-// answerTaskRequest runs a command in a task, or measures an alloc's tasks. It answers
+// answerTaskRequest runs a command in a task, measures an alloc's tasks, or frees disk space. It answers
 // on a stream of its own, which the leader ends when it has what it wants.
 func (a *agent) answerTaskRequest(ctx context.Context, client pb.DispatcherClient, req *pb.Visit) {
 	ctx, cancel := context.WithCancel(ctx)
@@ -28,11 +28,13 @@ func (a *agent) answerTaskRequest(ctx context.Context, client pb.DispatcherClien
 		a.exec(ctx, stream, req)
 		return
 	}
-	var usage []*pb.TaskUsage
-	if runner, _ := a.allocs.lookup(req.Alloc); runner != nil {
-		usage = runner.Usage(ctx)
+	reply := &pb.VisitReply{}
+	if req.Reclaim {
+		reply.Reclaimed = a.gc.reclaim(ctx)
+	} else if runner, _ := a.allocs.lookup(req.Alloc); runner != nil {
+		reply.Usage = runner.Usage(ctx)
 	}
-	if err := stream.Send(&pb.VisitReply{Usage: usage}); err == nil {
+	if err := stream.Send(reply); err == nil {
 		_, _ = stream.Recv() // hanging up first could overtake the answer
 	}
 }

@@ -78,7 +78,7 @@ func (s *allocSet) mentioned(update *pb.SetUpdate, full bool) map[string]*pb.Hel
 			if entry == nil {
 				continue
 			}
-			held := &pb.HeldAlloc{Assignment: entry.held.Assignment}
+			held := &pb.HeldAlloc{Assignment: entry.held.Assignment, Disposable: s.isDisposable(entry.held)}
 			if entry.orphanedBy(update, s.stamp) {
 				held.Orphan = true
 			} else {

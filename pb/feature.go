@@ -53,6 +53,10 @@ var Features = []Feature{
 		NeededBy: restartsForTemplates,
 	},
 	{
+		Name: PullAhead,
+		Use:  "pulling an image before the task that it replaces is stopped",
+	},
+	{
 		Name:   "check-address",
 		Use:    "checking a service at its own address",
 		Stores: []protoreflect.FullName{"muster.v1.Check.address"},

@@ -1446,7 +1446,9 @@ type HeldAlloc struct {
 	// It is not in the set because of a restore, and runs on.
 	Orphan bool `protobuf:"varint,4,opt,name=orphan,proto3" json:"orphan,omitempty"`
 	// It came with a claim that this node did not make.
-	Spent         bool `protobuf:"varint,5,opt,name=spent,proto3" json:"spent,omitempty"`
+	Spent bool `protobuf:"varint,5,opt,name=spent,proto3" json:"spent,omitempty"`
+	// Set as it leaves the set, if it is known to have no sticky disk.
+	Disposable    bool `protobuf:"varint,6,opt,name=disposable,proto3" json:"disposable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1512,6 +1514,13 @@ func (x *HeldAlloc) GetOrphan() bool {
 func (x *HeldAlloc) GetSpent() bool {
 	if x != nil {
 		return x.Spent
+	}
+	return false
+}
+
+func (x *HeldAlloc) GetDisposable() bool {
+	if x != nil {
+		return x.Disposable
 	}
 	return false
 }
@@ -1741,7 +1750,7 @@ const file_pb_keeper_proto_rawDesc = "" +
 	"\x06holder\x18\x03 \x01(\tR\x06holder\x12\x1f\n" +
 	"\vstop_signal\x18\x04 \x01(\rR\n" +
 	"stopSignal\x12\x1c\n" +
-	"\tunstarted\x18\x05 \x01(\bR\tunstarted\"\xaa\x01\n" +
+	"\tunstarted\x18\x05 \x01(\bR\tunstarted\"\xca\x01\n" +
 	"\tHeldAlloc\x125\n" +
 	"\n" +
 	"assignment\x18\x01 \x01(\v2\x15.muster.v1.AssignmentR\n" +
@@ -1749,7 +1758,10 @@ const file_pb_keeper_proto_rawDesc = "" +
 	"\breleased\x18\x02 \x01(\bR\breleased\x12\x1c\n" +
 	"\tforgotten\x18\x03 \x01(\bR\tforgotten\x12\x16\n" +
 	"\x06orphan\x18\x04 \x01(\bR\x06orphan\x12\x14\n" +
-	"\x05spent\x18\x05 \x01(\bR\x05spent\"\xc8\x01\n" +
+	"\x05spent\x18\x05 \x01(\bR\x05spent\x12\x1e\n" +
+	"\n" +
+	"disposable\x18\x06 \x01(\bR\n" +
+	"disposable\"\xc8\x01\n" +
 	"\rAllocProgress\x12)\n" +
 	"\x06status\x18\x01 \x01(\v2\x11.muster.v1.StatusR\x06status\x129\n" +
 	"\x05tasks\x18\x02 \x03(\v2#.muster.v1.AllocProgress.TasksEntryR\x05tasks\x1aQ\n" +

@@ -142,7 +142,8 @@ func (tc *testCluster) settle() {
 	for range 100 {
 		tc.reconcile()
 		acted := tc.runAgents(everyAlloc)
-		if !acted {
+		pulled := tc.finishPulls()
+		if !acted && !pulled {
 			return
 		}
 	}
@@ -193,7 +194,7 @@ func (tc *testCluster) join(name string, memory uint32, datacenter string, label
 			Address:     "192.0.2.1:7460",
 			Datacenter:  datacenter,
 			Labels:      labels,
-			Drivers:     []string{"raw_exec"},
+			Drivers:     []string{"raw_exec", "docker"},
 			Features:    pb.FeatureNames(),
 			Capacity:    &pb.Resources{Cpu: 100_000, Memory: memory},
 			Disk:        1000,

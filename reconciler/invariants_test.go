@@ -35,6 +35,7 @@ func (tc *testCluster) checkCommitted(plan Plan) {
 			tc.checkFits(a, c.Place[i+1:])
 			tc.checkStaysWithData(a)
 			tc.checkNoSecondCopy(a)
+			tc.checkPulledFirst(c, a)
 		}
 		for _, p := range c.Preempt {
 			tc.checkEviction(tc.Alloc(p.Alloc.ID), tc.Alloc(p.By))

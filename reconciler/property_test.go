@@ -45,6 +45,7 @@ func TestAnyHistoryIsSafeAtEveryCommitAndComesToRest(t *testing.T) {
 		tc.settle()
 		tc.checkAtRest()
 		tc.checkNothingWaitsThatFits()
+		tc.checkPullsAreOver()
 	})
 }
 
@@ -58,7 +59,7 @@ func (tc *testCluster) randomStep(t *rapid.T) {
 	node := oneOf(t, "node", "a", "b", "c", "d")
 	action := oneOf(t, "action",
 		"submit", "submit", "submit", "join", "join", "agents", "agents", "agents",
-		"node", "report", "input", "job", "job", "wait", "elect", "setting")
+		"node", "report", "input", "job", "job", "wait", "elect", "setting", "pull", "pull")
 
 	switch action {
 	case "submit":
@@ -74,6 +75,9 @@ func (tc *testCluster) randomStep(t *rapid.T) {
 		if tc.Node(node) != nil {
 			tc.randomNodeChange(t, node)
 		}
+	case "pull":
+		state := oneOf(t, "result", pb.PullStatus_pulled, pb.PullStatus_pulled, pb.PullStatus_pulling, pb.PullStatus_failed)
+		tc.answerPulls(node, state, "so says the registry")
 	case "report":
 		tc.randomReport(t)
 	case "input":
@@ -116,7 +120,10 @@ func randomJob(t *rapid.T) jobFile {
 		"ephemeral_disk { sticky = true }",
 		dataVolumeHCL,
 	) + "\n"
-	if oneOf(t, "pinned", false, false, false, true) {
+	switch oneOf(t, "task", "plain", "plain", "container", "container", "pinned") {
+	case "container":
+		j.taskHCL = containerHCL(j.command, j.memory)
+	case "pinned":
 		j.taskHCL = fmt.Sprintf("driver = \"raw_exec\"\nconfig { command = %q }\nresources {\nmemory = %d\ncores = 1\n}",
 			j.command, j.memory)
 	}

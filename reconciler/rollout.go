@@ -96,7 +96,8 @@ func (p *pass) updateOutdated(g *groupIndex) {
 	for id := range g.slotsIn(slotOutdatedDown, slotOutdatedWarming, slotOutdatedHealthy) {
 		summary := g.summary(id)
 		withinBudget := p.mayTakeDown(g, id, g.spec().Update.MaxParallel, g.count(slotOutdatedWarming))
-		tooSoon := staggering && summary.state != slotOutdatedDown
+		// A slot that has been waiting for a pull belongs to the batch that has begun.
+		tooSoon := staggering && summary.state != slotOutdatedDown && p.pullTarget(g.request, id) == nil
 		if p.full() || !withinBudget || tooSoon || len(pulling) >= maxPullWaits {
 			return
 		}

@@ -22,7 +22,7 @@ import (
 //
 // Commands for jobs:
 //
-//	run JOB [type=] [count=] [memory=] [cmd=] [groups=]
+//	run JOB [type=] [count=] [memory=] [cmd=] [image=] [groups=]
 //	        The lines below it go in each group. Those that begin with "job:" go
 //	        in the job, and those that begin with "task:" make the task.
 //	stop|start|restart|promote|purge|pause|resume|trigger JOB
@@ -39,12 +39,15 @@ import (
 //	equip NODE... [drivers=] [allow=] [volumes=] [networks=] [cores=] [features=]
 //	silence|heal NODE...        Disconnect, or come back.
 //	flap|steady NODE...         Begin or cease to count as flapping.
+//	offline|online NODE...      Lose or regain the session, within the node's timeout.
+//	pulling|pulled|refused NODE...
+//	                            Say that of each pull that is not done.
 //	cordon|undrain|remove NODE..., drain NODE... [deadline=]
 //
 // For allocs, which are named SLOT or SLOT@NODE:
 //
 //	agents [ALLOC...]           The agents do as they were told, once.
-//	settle                      They do that until nothing is left to do.
+//	settle                      They do that, and finish their pulls, until nothing is left to do.
 //	begin ALLOC...              It runs, and its health has no verdict yet.
 //	sicken ALLOC...             It runs, and is unhealthy.
 //	crash ALLOC...              It is down, and about to restart.
@@ -74,11 +77,13 @@ func TestTranscripts(t *testing.T) {
 			cmd := parseCommand(tc, d)
 			tc.beforeCommit = func(plan Plan) { cmd.out = append(cmd.out, tc.describePlan(plan)...) }
 
+			pulls := tc.describePulls()
 			if err := cmd.run(); err != nil {
 				return "error: " + err.Error()
 			}
 			tc.reconcile()
 			tc.checkAtRest()
+			cmd.out = append(cmd.out, tc.describePullChanges(pulls)...)
 
 			if d.HasArg("quietly") {
 				return ""
@@ -262,6 +267,9 @@ func (cmd *command) submitJob() error {
 		command: cmd.takeOption("cmd", "first"),
 		memory:  int(cmd.number(cmd.takeOption("memory", "100"))),
 	}
+	if image := cmd.takeOption("image", ""); image != "" {
+		j.taskHCL = containerHCL(image, j.memory)
+	}
 
 	// A transcript may put several settings of a block on one line, which HCL does not allow.
 	splitSettings := strings.NewReplacer("{ ", "{\n", " }", "\n}", "; ", "\n")
@@ -342,6 +350,14 @@ func (cmd *command) nodeAction() func(node string) error {
 		return infallible(cmd.disconnect)
 	case "heal":
 		return infallible(cmd.reconnect)
+	case "offline", "online":
+		return infallible(func(node string) { cmd.Note(store.NoteOnline(cmd.name == "online", node)) })
+	case "pulling":
+		return infallible(func(node string) { cmd.answerPulls(node, pb.PullStatus_pulling, "pulling the image") })
+	case "pulled":
+		return infallible(func(node string) { cmd.answerPulls(node, pb.PullStatus_pulled, "") })
+	case "refused":
+		return infallible(func(node string) { cmd.answerPulls(node, pb.PullStatus_failed, "cannot pull the image") })
 	case "flap", "steady":
 		return editing(func(r *pb.NodeRecord) { r.Flapping = cmd.name == "flap" })
 	case "cordon":

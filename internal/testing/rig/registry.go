@@ -13,7 +13,9 @@ import (
 	"os/exec"
 	"path"
 	"runtime"
+	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -62,7 +64,7 @@ func addFile(tb testing.TB, w *tar.Writer, name string, content []byte) {
 	expect.NoError(tb, err)
 }
 
-// Registry serves one image, of busybox, under any tag of the repository `app`.
+// Registry serves one image, of busybox, under any tag of the repository `app`, and those that Publish adds.
 type Registry struct {
 	// Open makes the registry ask for no password.
 	Open atomic.Bool
@@ -71,7 +73,12 @@ type Registry struct {
 	// Gate, if set, must be closed before the second half of the layer is sent.
 	Gate atomic.Pointer[chan struct{}]
 
-	manifest []byte
+	tb    testing.TB
+	files []byte // busybox, as a tar archive
+
+	mu       sync.Mutex        // guards the fields below
+	manifest []byte            // that of app
+	releases map[string][]byte // manifests, by tag and by digest
 	blobs    map[string][]byte
 }
 
@@ -86,20 +93,58 @@ func digest(blob []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(
 // StartRegistry serves at RegistryAddress until the test ends.
 func (e *Engine) StartRegistry() *Registry {
 	e.tb.Helper()
-	// One more block at its end makes it a layer that the engine does not have.
-	files := append(busybox(e.tb), make([]byte, 512)...)
+	r := &Registry{tb: e.tb, files: busybox(e.tb), releases: map[string][]byte{}, blobs: map[string][]byte{}}
+	r.manifest = r.addImage()
+	e.Serve(RegistryAddress, r)
+	return r
+}
+
+// addImage adds the blobs of a new image, and returns its manifest.
+func (r *Registry) addImage() []byte {
+	// More blocks at its end make it a layer that neither the engine nor the registry has yet.
+	files := slices.Concat(r.files, make([]byte, 512*(len(r.blobs)+1)))
 	var layer bytes.Buffer
 	w, _ := gzip.NewWriterLevel(&layer, gzip.NoCompression)
 	_, err := w.Write(files)
-	expect.NoError(e.tb, errors.Join(err, w.Close()))
+	expect.NoError(r.tb, errors.Join(err, w.Close()))
 	config := fmt.Appendf(nil, `{"architecture": %q, "os": "linux", "config": {}, "rootfs": {"type": "layers", "diff_ids": [%q]}}`, runtime.GOARCH, digest(files))
-	r := &Registry{blobs: map[string][]byte{digest(config): config, digest(layer.Bytes()): layer.Bytes()}}
-	r.manifest = fmt.Appendf(nil, `{"schemaVersion": 2, "mediaType": %q,
+	r.blobs[digest(config)] = config
+	r.blobs[digest(layer.Bytes())] = layer.Bytes()
+	return fmt.Appendf(nil, `{"schemaVersion": 2, "mediaType": %q,
 		"config": {"mediaType": "application/vnd.docker.container.image.v1+json", "size": %d, "digest": %q},
 		"layers": [{"mediaType": "application/vnd.docker.image.rootfs.diff.tar.gzip", "size": %d, "digest": %q}]}`,
 		manifestType, len(config), digest(config), layer.Len(), digest(layer.Bytes()))
-	e.Serve(RegistryAddress, r)
-	return r
+}
+
+// releases is the repository of the images that Publish makes.
+const releases = "release"
+
+// Release returns the name of an image that Publish makes, or would make.
+func Release(tag string) string { return RegistryAddress + "/" + releases + ":" + tag }
+
+// Publish gives a tag of Release a new image of busybox, which shares no layer with any other. It returns the image's name.
+func (r *Registry) Publish(tag string) string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	manifest := r.addImage()
+	r.releases[tag] = manifest
+	r.releases[digest(manifest)] = manifest
+	return Release(tag)
+}
+
+// find returns the manifest or the blob that a path in a repository names, or nil.
+func (r *Registry) find(repository, rest string) []byte {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case repository != "app" && repository != releases:
+		return nil
+	case !strings.HasPrefix(rest, "manifests/"):
+		return r.blobs[path.Base(rest)]
+	case repository == releases:
+		return r.releases[path.Base(rest)]
+	}
+	return r.manifest
 }
 
 const manifestType = "application/vnd.docker.distribution.manifest.v2+json"
@@ -115,21 +160,21 @@ func (r *Registry) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	user, password, _ := req.BasicAuth()
 	open := r.Open.Load()
 	authenticated := user == RegistryUser && password == RegistryPassword
-	blob := r.blobs[path.Base(rest)]
+	blob := r.find(repository, rest)
 	switch {
 	case open && repository == "": // the engine's first call asks whether it needs to sign in
 	case !open && !authenticated:
 		refuse(http.StatusUnauthorized, "UNAUTHORIZED", "authentication required")
-	case repository != "app":
+	case blob == nil:
 		refuse(http.StatusNotFound, "MANIFEST_UNKNOWN", "manifest unknown")
 	case strings.HasPrefix(rest, "manifests/"):
 		if req.Method == http.MethodHead {
 			r.Manifests.Add(1)
 		}
 		w.Header().Set("Content-Type", manifestType)
-		w.Header().Set("Content-Length", fmt.Sprint(len(r.manifest)))
-		w.Header().Set("Docker-Content-Digest", digest(r.manifest))
-		_, _ = w.Write(r.manifest)
+		w.Header().Set("Content-Length", fmt.Sprint(len(blob)))
+		w.Header().Set("Docker-Content-Digest", digest(blob))
+		_, _ = w.Write(blob)
 	default:
 		w.Header().Set("Content-Length", fmt.Sprint(len(blob)))
 		_, _ = w.Write(blob[:len(blob)/2])

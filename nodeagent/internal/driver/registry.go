@@ -54,8 +54,10 @@ type Config struct {
 	Keeper pb.KeeperClient
 	// LeaseAge returns how long ago the node is last known to have been in touch with the leader.
 	LeaseAge func() time.Duration
-	// IsLive reports whether an alloc has yet to end on this node.
+	// IsLive reports whether an alloc, or a pull ahead of one, has yet to end on this node.
 	IsLive func(allocID string) bool
+	// ImageTasks returns the ImageSpec of each task of the live allocs, whether or not it has started.
+	ImageTasks func() []*pb.Task
 	// Nameservers returns the DNS servers for tasks that reach this host at the gateway
 	// address. It is nil if the node serves no DNS.
 	Nameservers func(gateway netip.Addr) []netip.Addr

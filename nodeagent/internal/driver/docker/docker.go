@@ -38,6 +38,7 @@ type Driver struct {
 	config      driver.Config
 	connection  atomic.Pointer[connection]
 	records     *recordfile.File
+	images      *pulledImages
 	fileWatcher fileWatcher
 	calls       sharedCalls
 
@@ -52,6 +53,7 @@ type Driver struct {
 
 var (
 	_ driver.NetworkManager = (*Driver)(nil)
+	_ driver.ImageStore     = (*Driver)(nil)
 	_ driver.Monitor        = (*Driver)(nil)
 )
 
@@ -80,8 +82,12 @@ func open(config driver.Config) (driver.Driver, error) {
 	if err != nil {
 		return nil, errors.Join(err, records.Close())
 	}
+	images, err := openPulledImages(config.DataDir)
+	if err != nil {
+		return nil, errors.Join(err, records.Close())
+	}
 
-	d := &Driver{config: config, records: records, attempts: map[driver.Key]*attempt{}}
+	d := &Driver{config: config, records: records, images: images, attempts: map[driver.Key]*attempt{}}
 	d.connection.Store(&connection{client: engine})
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	d.engineUp = d.ping(d.ctx, time.Second) == nil
@@ -106,6 +112,7 @@ func (d *Driver) Close() {
 	}
 	d.engine().Close()
 	d.records.Close()
+	d.images.close()
 }
 
 // latest returns a task's latest attempt, or nil.

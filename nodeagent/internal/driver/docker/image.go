@@ -28,12 +28,47 @@ import (
 // progressInterval paces the reports of a pull's progress, each of which is a write to the cluster's store.
 const progressInterval = 3 * time.Second
 
+// Pull implements driver.ImageStore. An image that is loaded from the task's directory has to wait for the alloc.
+func (d *Driver) Pull(ctx context.Context, t *driver.Task, waiting func(string)) error {
+	if t.Spec.GetDocker().Load != "" {
+		return nil
+	}
+	if err := d.awaitEngine(ctx, waiting); err != nil {
+		return err
+	}
+	if err := d.ensureImage(ctx, t, waiting); err != nil {
+		return err
+	}
+	return d.images.hold(ctx, imageHold{holder: t.Ref.Alloc, use: useOf(t), pulledAhead: true})
+}
+
+// ImageSpec implements driver.ImageStore.
+func (d *Driver) ImageSpec(t *pb.Task) *pb.Task {
+	spec := t.GetDocker()
+	return &pb.Task{Driver: &pb.Task_Docker{Docker: &pb.Docker{
+		Image:            spec.Image,
+		Load:             spec.Load,
+		ForcePull:        spec.ForcePull,
+		ImagePullTimeout: spec.ImagePullTimeout,
+		Auth:             spec.Auth,
+		AuthSoftFail:     spec.AuthSoftFail,
+	}}}
+}
+
 // ensureImage loads or pulls a task's image, unless the engine has it and it cannot have changed.
 func (d *Driver) ensureImage(ctx context.Context, t *driver.Task, waiting func(string)) error {
 	spec := t.Spec.GetDocker()
 	name, err := reference.ParseNormalizedNamed(spec.Image)
 	if err != nil {
-		return fmt.Errorf("%q is not an image's name: %w", spec.Image, err)
+		return driver.RefusedError{Err: fmt.Errorf("%q is not an image's name: %w", spec.Image, err)}
+	}
+	if err := d.images.hold(ctx, imageHold{holder: t.Ref.Alloc, use: useOf(t)}); err != nil {
+		return err
+	}
+
+	// The task before this one has been stopped on the strength of that pull, so the start must not rest on the registry again.
+	if t.Attempt == 1 && d.wasPulledAhead(t) && d.hasImage(ctx, spec.Image) {
+		return nil
 	}
 
 	timeout := spec.ImagePullTimeout.AsDuration()
@@ -93,10 +128,16 @@ func (d *Driver) pullIfNeeded(ctx context.Context, spec *pb.Docker, name referen
 	if ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
-	return fmt.Errorf("cannot pull the image %s: %s%s", spec.Image, engineMessage(err), pullAdvice(err))
+	advice := pullAdvice(err)
+	err = fmt.Errorf("cannot pull the image %s: %s%s", spec.Image, engineMessage(err), advice)
+	if advice != "" {
+		return driver.RefusedError{Err: err}
+	}
+	return err
 }
 
-// pullAdvice says what to do about a failed pull. It also goes by the error's text, since one in the middle of a pull has no type.
+// pullAdvice says what to do about a pull that the registry has refused, and returns "" for any other failure.
+// It also goes by the error's text, since one in the middle of a pull has no type.
 func pullAdvice(err error) string {
 	text := err.Error()
 	if errdefs.IsUnauthorized(err) || strings.Contains(text, "unauthorized") || strings.Contains(text, "no basic auth") {
@@ -114,7 +155,7 @@ func (d *Driver) pull(ctx context.Context, image string, auth registry.AuthConfi
 	if err != nil {
 		return err
 	}
-	return d.calls.do(ctx, image+" "+encodedAuth, func() error {
+	download := func() error {
 		body, err := d.engine().ImagePull(ctx, image, client.ImagePullOptions{RegistryAuth: encodedAuth})
 		if err != nil {
 			return err
@@ -123,7 +164,8 @@ func (d *Driver) pull(ctx context.Context, image string, auth registry.AuthConfi
 
 		progress := &pullProgress{image: image, waiting: waiting, layers: map[string]jsonstream.Progress{}}
 		return readProgress(body, progress.update)
-	})
+	}
+	return d.calls.do(ctx, image+" "+encodedAuth, func() error { return d.recordPull(ctx, image, download) })
 }
 
 // pullProgress sums up how far the layers of an image have been downloaded.

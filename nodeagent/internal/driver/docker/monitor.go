@@ -34,6 +34,7 @@ func (d *Driver) Available() bool {
 func (d *Driver) Watch(changed func()) {
 	available := d.Available()
 	d.workers.Go(func() { d.monitor(available, changed) })
+	d.workers.Go(d.expireImages)
 }
 
 func (d *Driver) monitor(available bool, changed func()) {
