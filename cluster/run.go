@@ -29,6 +29,7 @@ const (
 
 // Run runs a node until ctx ends or the node fails. Its tasks go on after that.
 func Run(ctx context.Context, config Config) error {
+	nodeagent.ResetProcess()
 	dataDir, err := filepath.Abs(config.DataDir)
 	if err != nil {
 		return err

@@ -12,6 +12,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"muster/internal/release"
+	"muster/nodeagent/internal/baseline"
+	"muster/nodeagent/internal/cgroup"
 	"muster/pb"
 )
 
@@ -31,17 +33,17 @@ func Describe(info *pb.NodeInfo) {
 	_ = unix.Uname(&kernel)
 
 	memory := uint64(system.Totalram) * uint64(system.Unit) //nolint:unconvert // narrower on 32-bit hosts
-	cores := runtime.NumCPU()
+	info.Cores = baseline.Cores()
+	cores := cmp.Or(len(info.Cores), runtime.NumCPU())
 	compute := cores * hostCoreMHz()
 
 	info.Capacity = &pb.Resources{
 		Cpu:    cmp.Or(info.Capacity.GetCpu(), uint32(compute)),
-		Memory: cmp.Or(info.Capacity.GetMemory(), uint32(memory>>20)),
+		Memory: cmp.Or(info.Capacity.GetMemory(), schedulableMemory(min(memory, cgroup.MemoryLimit()))),
 	}
 	info.Timeout = cmp.Or(info.Timeout, durationpb.New(DefaultTimeout))
 	info.Version = release.Build()
 	info.Features = pb.FeatureNames()
-	info.Cores = usableCores()
 	info.Attributes = map[string]string{
 		"kernel.name":               runtime.GOOS,
 		"kernel.version":            unix.ByteSliceToString(kernel.Release[:]),
@@ -60,18 +62,11 @@ func Describe(info *pb.NodeInfo) {
 	}
 }
 
-// usableCores returns the cores that this process may run on.
-func usableCores() []uint32 {
-	var set unix.CPUSet
-	_ = unix.SchedGetaffinity(0, &set) // if this fails there are none, and no task is pinned here
-
-	var cores []uint32
-	for core := 0; len(cores) < set.Count(); core++ {
-		if set.IsSet(core) {
-			cores = append(cores, uint32(core))
-		}
-	}
-	return cores
+// schedulableMemory returns the MiB of a host's memory that tasks may reserve by default. The rest is kept for
+// the kernel, the host's services and the agent: 256 MiB and a sixteenth, but no more than a third of a small host.
+func schedulableMemory(bytes uint64) uint32 {
+	total := bytes >> 20
+	return uint32(total - min(256+total/16, total/3))
 }
 
 // coreShare returns the MHz of a node's capacity that one of its cores counts as.

@@ -4,11 +4,16 @@ import (
 	"errors"
 	"log/slog"
 
+	"muster/nodeagent/internal/baseline"
 	"muster/nodeagent/internal/keeper"
 	"muster/nodeagent/internal/sandbox"
 )
 
 // This file holds the entry points of the processes that an agent starts, and the cleanup of those that it leaves.
+
+// ResetProcess rids this process of what it has inherited that would reach a
+// task's files, or put the agent at risk. It is called before a node makes any file.
+func ResetProcess() { baseline.ResetAgent() }
 
 // RunKeeper runs the process that is parent to a node's process tasks. It returns when
 // it has no agent and no task. An ephemeral keeper ends its tasks when its agent goes.

@@ -62,7 +62,9 @@ func (*AttachRequest) Descriptor() ([]byte, []int) {
 type AttachResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Why memory limits are not enforced, if they are not.
-	NoLimits      string `protobuf:"bytes,1,opt,name=no_limits,json=noLimits,proto3" json:"no_limits,omitempty"`
+	NoLimits string `protobuf:"bytes,1,opt,name=no_limits,json=noLimits,proto3" json:"no_limits,omitempty"`
+	// The tasks' cgroups are inside the agent's service, so it must call ReleaseCgroups before it exits.
+	InService     bool `protobuf:"varint,2,opt,name=in_service,json=inService,proto3" json:"in_service,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -104,6 +106,85 @@ func (x *AttachResponse) GetNoLimits() string {
 	return ""
 }
 
+func (x *AttachResponse) GetInService() bool {
+	if x != nil {
+		return x.InService
+	}
+	return false
+}
+
+type ReleaseCgroupsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseCgroupsRequest) Reset() {
+	*x = ReleaseCgroupsRequest{}
+	mi := &file_pb_keeper_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseCgroupsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseCgroupsRequest) ProtoMessage() {}
+
+func (x *ReleaseCgroupsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_keeper_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseCgroupsRequest.ProtoReflect.Descriptor instead.
+func (*ReleaseCgroupsRequest) Descriptor() ([]byte, []int) {
+	return file_pb_keeper_proto_rawDescGZIP(), []int{2}
+}
+
+type ReleaseCgroupsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseCgroupsResponse) Reset() {
+	*x = ReleaseCgroupsResponse{}
+	mi := &file_pb_keeper_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseCgroupsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseCgroupsResponse) ProtoMessage() {}
+
+func (x *ReleaseCgroupsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_keeper_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseCgroupsResponse.ProtoReflect.Descriptor instead.
+func (*ReleaseCgroupsResponse) Descriptor() ([]byte, []int) {
+	return file_pb_keeper_proto_rawDescGZIP(), []int{3}
+}
+
 type RenewLeaseRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The machine's uptime at that moment.
@@ -114,7 +195,7 @@ type RenewLeaseRequest struct {
 
 func (x *RenewLeaseRequest) Reset() {
 	*x = RenewLeaseRequest{}
-	mi := &file_pb_keeper_proto_msgTypes[2]
+	mi := &file_pb_keeper_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -126,7 +207,7 @@ func (x *RenewLeaseRequest) String() string {
 func (*RenewLeaseRequest) ProtoMessage() {}
 
 func (x *RenewLeaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[2]
+	mi := &file_pb_keeper_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -139,7 +220,7 @@ func (x *RenewLeaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewLeaseRequest.ProtoReflect.Descriptor instead.
 func (*RenewLeaseRequest) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{2}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *RenewLeaseRequest) GetUptime() *durationpb.Duration {
@@ -157,7 +238,7 @@ type RenewLeaseResponse struct {
 
 func (x *RenewLeaseResponse) Reset() {
 	*x = RenewLeaseResponse{}
-	mi := &file_pb_keeper_proto_msgTypes[3]
+	mi := &file_pb_keeper_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -169,7 +250,7 @@ func (x *RenewLeaseResponse) String() string {
 func (*RenewLeaseResponse) ProtoMessage() {}
 
 func (x *RenewLeaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[3]
+	mi := &file_pb_keeper_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -182,7 +263,7 @@ func (x *RenewLeaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewLeaseResponse.ProtoReflect.Descriptor instead.
 func (*RenewLeaseResponse) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{3}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{5}
 }
 
 type UpgradeRequest struct {
@@ -194,7 +275,7 @@ type UpgradeRequest struct {
 
 func (x *UpgradeRequest) Reset() {
 	*x = UpgradeRequest{}
-	mi := &file_pb_keeper_proto_msgTypes[4]
+	mi := &file_pb_keeper_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -206,7 +287,7 @@ func (x *UpgradeRequest) String() string {
 func (*UpgradeRequest) ProtoMessage() {}
 
 func (x *UpgradeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[4]
+	mi := &file_pb_keeper_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -219,7 +300,7 @@ func (x *UpgradeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpgradeRequest.ProtoReflect.Descriptor instead.
 func (*UpgradeRequest) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{4}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *UpgradeRequest) GetProgram() string {
@@ -237,7 +318,7 @@ type UpgradeResponse struct {
 
 func (x *UpgradeResponse) Reset() {
 	*x = UpgradeResponse{}
-	mi := &file_pb_keeper_proto_msgTypes[5]
+	mi := &file_pb_keeper_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -249,7 +330,7 @@ func (x *UpgradeResponse) String() string {
 func (*UpgradeResponse) ProtoMessage() {}
 
 func (x *UpgradeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[5]
+	mi := &file_pb_keeper_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -262,7 +343,7 @@ func (x *UpgradeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpgradeResponse.ProtoReflect.Descriptor instead.
 func (*UpgradeResponse) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{5}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{7}
 }
 
 type TaskRef struct {
@@ -275,7 +356,7 @@ type TaskRef struct {
 
 func (x *TaskRef) Reset() {
 	*x = TaskRef{}
-	mi := &file_pb_keeper_proto_msgTypes[6]
+	mi := &file_pb_keeper_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -287,7 +368,7 @@ func (x *TaskRef) String() string {
 func (*TaskRef) ProtoMessage() {}
 
 func (x *TaskRef) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[6]
+	mi := &file_pb_keeper_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -300,7 +381,7 @@ func (x *TaskRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskRef.ProtoReflect.Descriptor instead.
 func (*TaskRef) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{6}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *TaskRef) GetAlloc() string {
@@ -336,14 +417,16 @@ type StartRequest struct {
 	// With this set, the program is looked for inside it, and path is empty.
 	Sandbox *Sandbox `protobuf:"bytes,12,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
 	// In place of a start: a container's first process, for the keeper to hold to its tether.
-	Guard         uint32 `protobuf:"varint,13,opt,name=guard,proto3" json:"guard,omitempty"`
+	Guard uint32 `protobuf:"varint,13,opt,name=guard,proto3" json:"guard,omitempty"`
+	// MHz, which are its weight when tasks compete for the CPU.
+	Cpu           uint32 `protobuf:"varint,20,opt,name=cpu,proto3" json:"cpu,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StartRequest) Reset() {
 	*x = StartRequest{}
-	mi := &file_pb_keeper_proto_msgTypes[7]
+	mi := &file_pb_keeper_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -355,7 +438,7 @@ func (x *StartRequest) String() string {
 func (*StartRequest) ProtoMessage() {}
 
 func (x *StartRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[7]
+	mi := &file_pb_keeper_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -368,7 +451,7 @@ func (x *StartRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartRequest.ProtoReflect.Descriptor instead.
 func (*StartRequest) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{7}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *StartRequest) GetRef() *TaskRef {
@@ -462,6 +545,13 @@ func (x *StartRequest) GetGuard() uint32 {
 	return 0
 }
 
+func (x *StartRequest) GetCpu() uint32 {
+	if x != nil {
+		return x.Cpu
+	}
+	return 0
+}
+
 // Sandbox is what is changed about a process between its fork and its exec.
 type Sandbox struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -481,7 +571,7 @@ type Sandbox struct {
 
 func (x *Sandbox) Reset() {
 	*x = Sandbox{}
-	mi := &file_pb_keeper_proto_msgTypes[8]
+	mi := &file_pb_keeper_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -493,7 +583,7 @@ func (x *Sandbox) String() string {
 func (*Sandbox) ProtoMessage() {}
 
 func (x *Sandbox) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[8]
+	mi := &file_pb_keeper_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -506,7 +596,7 @@ func (x *Sandbox) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sandbox.ProtoReflect.Descriptor instead.
 func (*Sandbox) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{8}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Sandbox) GetUser() *User {
@@ -562,7 +652,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_pb_keeper_proto_msgTypes[9]
+	mi := &file_pb_keeper_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -574,7 +664,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[9]
+	mi := &file_pb_keeper_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -587,7 +677,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{9}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *User) GetUid() uint32 {
@@ -626,7 +716,7 @@ type Isolation struct {
 
 func (x *Isolation) Reset() {
 	*x = Isolation{}
-	mi := &file_pb_keeper_proto_msgTypes[10]
+	mi := &file_pb_keeper_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -638,7 +728,7 @@ func (x *Isolation) String() string {
 func (*Isolation) ProtoMessage() {}
 
 func (x *Isolation) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[10]
+	mi := &file_pb_keeper_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -651,7 +741,7 @@ func (x *Isolation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Isolation.ProtoReflect.Descriptor instead.
 func (*Isolation) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{10}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Isolation) GetRoot() string {
@@ -699,7 +789,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_pb_keeper_proto_msgTypes[11]
+	mi := &file_pb_keeper_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -711,7 +801,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[11]
+	mi := &file_pb_keeper_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -724,7 +814,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{11}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *SignalRequest) GetRef() *TaskRef {
@@ -749,7 +839,7 @@ type SignalResponse struct {
 
 func (x *SignalResponse) Reset() {
 	*x = SignalResponse{}
-	mi := &file_pb_keeper_proto_msgTypes[12]
+	mi := &file_pb_keeper_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -761,7 +851,7 @@ func (x *SignalResponse) String() string {
 func (*SignalResponse) ProtoMessage() {}
 
 func (x *SignalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[12]
+	mi := &file_pb_keeper_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -774,7 +864,7 @@ func (x *SignalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalResponse.ProtoReflect.Descriptor instead.
 func (*SignalResponse) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{12}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{14}
 }
 
 // Meter is a reading of what a task uses.
@@ -790,7 +880,7 @@ type Meter struct {
 
 func (x *Meter) Reset() {
 	*x = Meter{}
-	mi := &file_pb_keeper_proto_msgTypes[13]
+	mi := &file_pb_keeper_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -802,7 +892,7 @@ func (x *Meter) String() string {
 func (*Meter) ProtoMessage() {}
 
 func (x *Meter) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[13]
+	mi := &file_pb_keeper_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -815,7 +905,7 @@ func (x *Meter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Meter.ProtoReflect.Descriptor instead.
 func (*Meter) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{13}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Meter) GetCpu() *durationpb.Duration {
@@ -844,7 +934,7 @@ type Tether struct {
 
 func (x *Tether) Reset() {
 	*x = Tether{}
-	mi := &file_pb_keeper_proto_msgTypes[14]
+	mi := &file_pb_keeper_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -856,7 +946,7 @@ func (x *Tether) String() string {
 func (*Tether) ProtoMessage() {}
 
 func (x *Tether) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[14]
+	mi := &file_pb_keeper_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -869,7 +959,7 @@ func (x *Tether) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tether.ProtoReflect.Descriptor instead.
 func (*Tether) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{14}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Tether) GetLimit() *durationpb.Duration {
@@ -905,7 +995,7 @@ type StopRequest struct {
 
 func (x *StopRequest) Reset() {
 	*x = StopRequest{}
-	mi := &file_pb_keeper_proto_msgTypes[15]
+	mi := &file_pb_keeper_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -917,7 +1007,7 @@ func (x *StopRequest) String() string {
 func (*StopRequest) ProtoMessage() {}
 
 func (x *StopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[15]
+	mi := &file_pb_keeper_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -930,7 +1020,7 @@ func (x *StopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopRequest.ProtoReflect.Descriptor instead.
 func (*StopRequest) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{15}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *StopRequest) GetRef() *TaskRef {
@@ -969,7 +1059,7 @@ type StopResponse struct {
 
 func (x *StopResponse) Reset() {
 	*x = StopResponse{}
-	mi := &file_pb_keeper_proto_msgTypes[16]
+	mi := &file_pb_keeper_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -981,7 +1071,7 @@ func (x *StopResponse) String() string {
 func (*StopResponse) ProtoMessage() {}
 
 func (x *StopResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[16]
+	mi := &file_pb_keeper_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -994,7 +1084,7 @@ func (x *StopResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopResponse.ProtoReflect.Descriptor instead.
 func (*StopResponse) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{16}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{18}
 }
 
 type ForgetResponse struct {
@@ -1005,7 +1095,7 @@ type ForgetResponse struct {
 
 func (x *ForgetResponse) Reset() {
 	*x = ForgetResponse{}
-	mi := &file_pb_keeper_proto_msgTypes[17]
+	mi := &file_pb_keeper_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1017,7 +1107,7 @@ func (x *ForgetResponse) String() string {
 func (*ForgetResponse) ProtoMessage() {}
 
 func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[17]
+	mi := &file_pb_keeper_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1030,7 +1120,7 @@ func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetResponse.ProtoReflect.Descriptor instead.
 func (*ForgetResponse) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{17}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{19}
 }
 
 // Process is one attempt at a task. It is also the keeper's record on disk.
@@ -1054,14 +1144,17 @@ type Process struct {
 	// A container's IP address.
 	Address string `protobuf:"bytes,13,opt,name=address,proto3" json:"address,omitempty"`
 	// Names the FIFOs that its output goes through.
-	Fifos         string `protobuf:"bytes,14,opt,name=fifos,proto3" json:"fifos,omitempty"`
+	Fifos string `protobuf:"bytes,14,opt,name=fifos,proto3" json:"fifos,omitempty"`
+	// With cgroups of version 1, its groups in the hierarchies other than cgroup's.
+	OtherCgroups  []string `protobuf:"bytes,20,rep,name=other_cgroups,json=otherCgroups,proto3" json:"other_cgroups,omitempty"`
+	Limits        *Limits  `protobuf:"bytes,21,opt,name=limits,proto3" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Process) Reset() {
 	*x = Process{}
-	mi := &file_pb_keeper_proto_msgTypes[18]
+	mi := &file_pb_keeper_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1073,7 +1166,7 @@ func (x *Process) String() string {
 func (*Process) ProtoMessage() {}
 
 func (x *Process) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[18]
+	mi := &file_pb_keeper_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1086,7 +1179,7 @@ func (x *Process) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Process.ProtoReflect.Descriptor instead.
 func (*Process) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{18}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Process) GetRef() *TaskRef {
@@ -1187,6 +1280,81 @@ func (x *Process) GetFifos() string {
 	return ""
 }
 
+func (x *Process) GetOtherCgroups() []string {
+	if x != nil {
+		return x.OtherCgroups
+	}
+	return nil
+}
+
+func (x *Process) GetLimits() *Limits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+// Limits are what a task's cgroups have been given, as in its StartRequest.
+type Limits struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Memory         uint32                 `protobuf:"varint,1,opt,name=memory,proto3" json:"memory,omitempty"`
+	ReservedMemory uint32                 `protobuf:"varint,2,opt,name=reserved_memory,json=reservedMemory,proto3" json:"reserved_memory,omitempty"`
+	Cpu            uint32                 `protobuf:"varint,3,opt,name=cpu,proto3" json:"cpu,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Limits) Reset() {
+	*x = Limits{}
+	mi := &file_pb_keeper_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Limits) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Limits) ProtoMessage() {}
+
+func (x *Limits) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_keeper_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Limits.ProtoReflect.Descriptor instead.
+func (*Limits) Descriptor() ([]byte, []int) {
+	return file_pb_keeper_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *Limits) GetMemory() uint32 {
+	if x != nil {
+		return x.Memory
+	}
+	return 0
+}
+
+func (x *Limits) GetReservedMemory() uint32 {
+	if x != nil {
+		return x.ReservedMemory
+	}
+	return 0
+}
+
+func (x *Limits) GetCpu() uint32 {
+	if x != nil {
+		return x.Cpu
+	}
+	return 0
+}
+
 type Exit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to How:
@@ -1210,7 +1378,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_pb_keeper_proto_msgTypes[19]
+	mi := &file_pb_keeper_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1222,7 +1390,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[19]
+	mi := &file_pb_keeper_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1235,7 +1403,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{19}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Exit) GetHow() isExit_How {
@@ -1372,7 +1540,7 @@ type Container struct {
 
 func (x *Container) Reset() {
 	*x = Container{}
-	mi := &file_pb_keeper_proto_msgTypes[20]
+	mi := &file_pb_keeper_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1384,7 +1552,7 @@ func (x *Container) String() string {
 func (*Container) ProtoMessage() {}
 
 func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[20]
+	mi := &file_pb_keeper_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1397,7 +1565,7 @@ func (x *Container) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Container.ProtoReflect.Descriptor instead.
 func (*Container) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{20}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Container) GetProcess() *Process {
@@ -1455,7 +1623,7 @@ type HeldAlloc struct {
 
 func (x *HeldAlloc) Reset() {
 	*x = HeldAlloc{}
-	mi := &file_pb_keeper_proto_msgTypes[21]
+	mi := &file_pb_keeper_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1467,7 +1635,7 @@ func (x *HeldAlloc) String() string {
 func (*HeldAlloc) ProtoMessage() {}
 
 func (x *HeldAlloc) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[21]
+	mi := &file_pb_keeper_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1480,7 +1648,7 @@ func (x *HeldAlloc) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeldAlloc.ProtoReflect.Descriptor instead.
 func (*HeldAlloc) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{21}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *HeldAlloc) GetAssignment() *Assignment {
@@ -1536,7 +1704,7 @@ type AllocProgress struct {
 
 func (x *AllocProgress) Reset() {
 	*x = AllocProgress{}
-	mi := &file_pb_keeper_proto_msgTypes[22]
+	mi := &file_pb_keeper_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1548,7 +1716,7 @@ func (x *AllocProgress) String() string {
 func (*AllocProgress) ProtoMessage() {}
 
 func (x *AllocProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[22]
+	mi := &file_pb_keeper_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1561,7 +1729,7 @@ func (x *AllocProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocProgress.ProtoReflect.Descriptor instead.
 func (*AllocProgress) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{22}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *AllocProgress) GetStatus() *Status {
@@ -1592,7 +1760,7 @@ type TaskProgress struct {
 
 func (x *TaskProgress) Reset() {
 	*x = TaskProgress{}
-	mi := &file_pb_keeper_proto_msgTypes[23]
+	mi := &file_pb_keeper_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1604,7 +1772,7 @@ func (x *TaskProgress) String() string {
 func (*TaskProgress) ProtoMessage() {}
 
 func (x *TaskProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[23]
+	mi := &file_pb_keeper_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1617,7 +1785,7 @@ func (x *TaskProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskProgress.ProtoReflect.Descriptor instead.
 func (*TaskProgress) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{23}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *TaskProgress) GetAttempt() uint32 {
@@ -1653,9 +1821,13 @@ var File_pb_keeper_proto protoreflect.FileDescriptor
 const file_pb_keeper_proto_rawDesc = "" +
 	"\n" +
 	"\x0fpb/keeper.proto\x12\tmuster.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11pb/dispatch.proto\x1a\x0fpb/record.proto\x1a\rpb/spec.proto\"\x0f\n" +
-	"\rAttachRequest\"-\n" +
+	"\rAttachRequest\"L\n" +
 	"\x0eAttachResponse\x12\x1b\n" +
-	"\tno_limits\x18\x01 \x01(\tR\bnoLimits\"F\n" +
+	"\tno_limits\x18\x01 \x01(\tR\bnoLimits\x12\x1d\n" +
+	"\n" +
+	"in_service\x18\x02 \x01(\bR\tinService\"\x17\n" +
+	"\x15ReleaseCgroupsRequest\"\x18\n" +
+	"\x16ReleaseCgroupsResponse\"F\n" +
 	"\x11RenewLeaseRequest\x121\n" +
 	"\x06uptime\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x06uptime\"\x14\n" +
 	"\x12RenewLeaseResponse\"*\n" +
@@ -1664,7 +1836,7 @@ const file_pb_keeper_proto_rawDesc = "" +
 	"\x0fUpgradeResponse\"3\n" +
 	"\aTaskRef\x12\x14\n" +
 	"\x05alloc\x18\x01 \x01(\tR\x05alloc\x12\x12\n" +
-	"\x04task\x18\x02 \x01(\tR\x04task\"\x88\x03\n" +
+	"\x04task\x18\x02 \x01(\tR\x04task\"\x9a\x03\n" +
 	"\fStartRequest\x12$\n" +
 	"\x03ref\x18\x01 \x01(\v2\x12.muster.v1.TaskRefR\x03ref\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x12\n" +
@@ -1679,7 +1851,8 @@ const file_pb_keeper_proto_rawDesc = "" +
 	" \x01(\v2\x11.muster.v1.TetherR\x06tether\x12'\n" +
 	"\x0freserved_memory\x18\v \x01(\rR\x0ereservedMemory\x12,\n" +
 	"\asandbox\x18\f \x01(\v2\x12.muster.v1.SandboxR\asandbox\x12\x14\n" +
-	"\x05guard\x18\r \x01(\rR\x05guard\"\xbc\x01\n" +
+	"\x05guard\x18\r \x01(\rR\x05guard\x12\x10\n" +
+	"\x03cpu\x18\x14 \x01(\rR\x03cpu\"\xbc\x01\n" +
 	"\aSandbox\x12#\n" +
 	"\x04user\x18\x01 \x01(\v2\x0f.muster.v1.UserR\x04user\x12\x14\n" +
 	"\x05cores\x18\x02 \x03(\rR\x05cores\x12\x16\n" +
@@ -1714,7 +1887,7 @@ const file_pb_keeper_proto_rawDesc = "" +
 	"\atimeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x18\n" +
 	"\aattempt\x18\x04 \x01(\rR\aattempt\"\x0e\n" +
 	"\fStopResponse\"\x10\n" +
-	"\x0eForgetResponse\"\xb5\x03\n" +
+	"\x0eForgetResponse\"\x85\x04\n" +
 	"\aProcess\x12$\n" +
 	"\x03ref\x18\x01 \x01(\v2\x12.muster.v1.TaskRefR\x03ref\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x10\n" +
@@ -1731,7 +1904,13 @@ const file_pb_keeper_proto_rawDesc = "" +
 	"\x06tether\x18\v \x01(\v2\x11.muster.v1.TetherR\x06tether\x12\x12\n" +
 	"\x04init\x18\f \x01(\bR\x04init\x12\x18\n" +
 	"\aaddress\x18\r \x01(\tR\aaddress\x12\x14\n" +
-	"\x05fifos\x18\x0e \x01(\tR\x05fifos\"\xb0\x02\n" +
+	"\x05fifos\x18\x0e \x01(\tR\x05fifos\x12#\n" +
+	"\rother_cgroups\x18\x14 \x03(\tR\fotherCgroups\x12)\n" +
+	"\x06limits\x18\x15 \x01(\v2\x11.muster.v1.LimitsR\x06limits\"[\n" +
+	"\x06Limits\x12\x16\n" +
+	"\x06memory\x18\x01 \x01(\rR\x06memory\x12'\n" +
+	"\x0freserved_memory\x18\x02 \x01(\rR\x0ereservedMemory\x12\x10\n" +
+	"\x03cpu\x18\x03 \x01(\rR\x03cpu\"\xb0\x02\n" +
 	"\x04Exit\x12\x14\n" +
 	"\x04code\x18\x01 \x01(\x05H\x00R\x04code\x12\x18\n" +
 	"\x06signal\x18\x02 \x01(\rH\x00R\x06signal\x12!\n" +
@@ -1773,7 +1952,7 @@ const file_pb_keeper_proto_rawDesc = "" +
 	"\aattempt\x18\x01 \x01(\rR\aattempt\x125\n" +
 	"\bstart_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\astartAt\x12A\n" +
 	"\x0einterval_start\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\rintervalStart\x12+\n" +
-	"\x11interval_restarts\x18\x04 \x01(\rR\x10intervalRestarts2\xce\x04\n" +
+	"\x11interval_restarts\x18\x04 \x01(\rR\x10intervalRestarts2\xa5\x05\n" +
 	"\x06Keeper\x12?\n" +
 	"\x06Attach\x12\x18.muster.v1.AttachRequest\x1a\x19.muster.v1.AttachResponse0\x01\x124\n" +
 	"\x05Start\x12\x17.muster.v1.StartRequest\x1a\x12.muster.v1.Process\x12.\n" +
@@ -1784,7 +1963,8 @@ const file_pb_keeper_proto_rawDesc = "" +
 	"\aMeasure\x12\x12.muster.v1.TaskRef\x1a\x10.muster.v1.Meter\x127\n" +
 	"\x06Forget\x12\x12.muster.v1.TaskRef\x1a\x19.muster.v1.ForgetResponse\x12I\n" +
 	"\n" +
-	"RenewLease\x12\x1c.muster.v1.RenewLeaseRequest\x1a\x1d.muster.v1.RenewLeaseResponse\x12@\n" +
+	"RenewLease\x12\x1c.muster.v1.RenewLeaseRequest\x1a\x1d.muster.v1.RenewLeaseResponse\x12U\n" +
+	"\x0eReleaseCgroups\x12 .muster.v1.ReleaseCgroupsRequest\x1a!.muster.v1.ReleaseCgroupsResponse\x12@\n" +
 	"\aUpgrade\x12\x19.muster.v1.UpgradeRequest\x1a\x1a.muster.v1.UpgradeResponseB\vZ\tmuster/pbb\x06proto3"
 
 var (
@@ -1799,93 +1979,99 @@ func file_pb_keeper_proto_rawDescGZIP() []byte {
 	return file_pb_keeper_proto_rawDescData
 }
 
-var file_pb_keeper_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_pb_keeper_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_pb_keeper_proto_goTypes = []any{
-	(*AttachRequest)(nil),         // 0: muster.v1.AttachRequest
-	(*AttachResponse)(nil),        // 1: muster.v1.AttachResponse
-	(*RenewLeaseRequest)(nil),     // 2: muster.v1.RenewLeaseRequest
-	(*RenewLeaseResponse)(nil),    // 3: muster.v1.RenewLeaseResponse
-	(*UpgradeRequest)(nil),        // 4: muster.v1.UpgradeRequest
-	(*UpgradeResponse)(nil),       // 5: muster.v1.UpgradeResponse
-	(*TaskRef)(nil),               // 6: muster.v1.TaskRef
-	(*StartRequest)(nil),          // 7: muster.v1.StartRequest
-	(*Sandbox)(nil),               // 8: muster.v1.Sandbox
-	(*User)(nil),                  // 9: muster.v1.User
-	(*Isolation)(nil),             // 10: muster.v1.Isolation
-	(*SignalRequest)(nil),         // 11: muster.v1.SignalRequest
-	(*SignalResponse)(nil),        // 12: muster.v1.SignalResponse
-	(*Meter)(nil),                 // 13: muster.v1.Meter
-	(*Tether)(nil),                // 14: muster.v1.Tether
-	(*StopRequest)(nil),           // 15: muster.v1.StopRequest
-	(*StopResponse)(nil),          // 16: muster.v1.StopResponse
-	(*ForgetResponse)(nil),        // 17: muster.v1.ForgetResponse
-	(*Process)(nil),               // 18: muster.v1.Process
-	(*Exit)(nil),                  // 19: muster.v1.Exit
-	(*Container)(nil),             // 20: muster.v1.Container
-	(*HeldAlloc)(nil),             // 21: muster.v1.HeldAlloc
-	(*AllocProgress)(nil),         // 22: muster.v1.AllocProgress
-	(*TaskProgress)(nil),          // 23: muster.v1.TaskProgress
-	nil,                           // 24: muster.v1.AllocProgress.TasksEntry
-	(*durationpb.Duration)(nil),   // 25: google.protobuf.Duration
-	(*Logs)(nil),                  // 26: muster.v1.Logs
-	(*Mount)(nil),                 // 27: muster.v1.Mount
-	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
-	(*Assignment)(nil),            // 29: muster.v1.Assignment
-	(*Status)(nil),                // 30: muster.v1.Status
+	(*AttachRequest)(nil),          // 0: muster.v1.AttachRequest
+	(*AttachResponse)(nil),         // 1: muster.v1.AttachResponse
+	(*ReleaseCgroupsRequest)(nil),  // 2: muster.v1.ReleaseCgroupsRequest
+	(*ReleaseCgroupsResponse)(nil), // 3: muster.v1.ReleaseCgroupsResponse
+	(*RenewLeaseRequest)(nil),      // 4: muster.v1.RenewLeaseRequest
+	(*RenewLeaseResponse)(nil),     // 5: muster.v1.RenewLeaseResponse
+	(*UpgradeRequest)(nil),         // 6: muster.v1.UpgradeRequest
+	(*UpgradeResponse)(nil),        // 7: muster.v1.UpgradeResponse
+	(*TaskRef)(nil),                // 8: muster.v1.TaskRef
+	(*StartRequest)(nil),           // 9: muster.v1.StartRequest
+	(*Sandbox)(nil),                // 10: muster.v1.Sandbox
+	(*User)(nil),                   // 11: muster.v1.User
+	(*Isolation)(nil),              // 12: muster.v1.Isolation
+	(*SignalRequest)(nil),          // 13: muster.v1.SignalRequest
+	(*SignalResponse)(nil),         // 14: muster.v1.SignalResponse
+	(*Meter)(nil),                  // 15: muster.v1.Meter
+	(*Tether)(nil),                 // 16: muster.v1.Tether
+	(*StopRequest)(nil),            // 17: muster.v1.StopRequest
+	(*StopResponse)(nil),           // 18: muster.v1.StopResponse
+	(*ForgetResponse)(nil),         // 19: muster.v1.ForgetResponse
+	(*Process)(nil),                // 20: muster.v1.Process
+	(*Limits)(nil),                 // 21: muster.v1.Limits
+	(*Exit)(nil),                   // 22: muster.v1.Exit
+	(*Container)(nil),              // 23: muster.v1.Container
+	(*HeldAlloc)(nil),              // 24: muster.v1.HeldAlloc
+	(*AllocProgress)(nil),          // 25: muster.v1.AllocProgress
+	(*TaskProgress)(nil),           // 26: muster.v1.TaskProgress
+	nil,                            // 27: muster.v1.AllocProgress.TasksEntry
+	(*durationpb.Duration)(nil),    // 28: google.protobuf.Duration
+	(*Logs)(nil),                   // 29: muster.v1.Logs
+	(*Mount)(nil),                  // 30: muster.v1.Mount
+	(*timestamppb.Timestamp)(nil),  // 31: google.protobuf.Timestamp
+	(*Assignment)(nil),             // 32: muster.v1.Assignment
+	(*Status)(nil),                 // 33: muster.v1.Status
 }
 var file_pb_keeper_proto_depIdxs = []int32{
-	25, // 0: muster.v1.RenewLeaseRequest.uptime:type_name -> google.protobuf.Duration
-	6,  // 1: muster.v1.StartRequest.ref:type_name -> muster.v1.TaskRef
-	26, // 2: muster.v1.StartRequest.logs:type_name -> muster.v1.Logs
-	14, // 3: muster.v1.StartRequest.tether:type_name -> muster.v1.Tether
-	8,  // 4: muster.v1.StartRequest.sandbox:type_name -> muster.v1.Sandbox
-	9,  // 5: muster.v1.Sandbox.user:type_name -> muster.v1.User
-	10, // 6: muster.v1.Sandbox.isolation:type_name -> muster.v1.Isolation
-	27, // 7: muster.v1.Isolation.mounts:type_name -> muster.v1.Mount
-	6,  // 8: muster.v1.SignalRequest.ref:type_name -> muster.v1.TaskRef
-	25, // 9: muster.v1.Meter.cpu:type_name -> google.protobuf.Duration
-	25, // 10: muster.v1.Tether.limit:type_name -> google.protobuf.Duration
-	25, // 11: muster.v1.Tether.timeout:type_name -> google.protobuf.Duration
-	6,  // 12: muster.v1.StopRequest.ref:type_name -> muster.v1.TaskRef
-	25, // 13: muster.v1.StopRequest.timeout:type_name -> google.protobuf.Duration
-	6,  // 14: muster.v1.Process.ref:type_name -> muster.v1.TaskRef
-	28, // 15: muster.v1.Process.started:type_name -> google.protobuf.Timestamp
-	26, // 16: muster.v1.Process.logs:type_name -> muster.v1.Logs
-	19, // 17: muster.v1.Process.exit:type_name -> muster.v1.Exit
-	14, // 18: muster.v1.Process.tether:type_name -> muster.v1.Tether
-	28, // 19: muster.v1.Exit.time:type_name -> google.protobuf.Timestamp
-	18, // 20: muster.v1.Container.process:type_name -> muster.v1.Process
-	29, // 21: muster.v1.HeldAlloc.assignment:type_name -> muster.v1.Assignment
-	30, // 22: muster.v1.AllocProgress.status:type_name -> muster.v1.Status
-	24, // 23: muster.v1.AllocProgress.tasks:type_name -> muster.v1.AllocProgress.TasksEntry
-	28, // 24: muster.v1.TaskProgress.start_at:type_name -> google.protobuf.Timestamp
-	28, // 25: muster.v1.TaskProgress.interval_start:type_name -> google.protobuf.Timestamp
-	23, // 26: muster.v1.AllocProgress.TasksEntry.value:type_name -> muster.v1.TaskProgress
-	0,  // 27: muster.v1.Keeper.Attach:input_type -> muster.v1.AttachRequest
-	7,  // 28: muster.v1.Keeper.Start:input_type -> muster.v1.StartRequest
-	6,  // 29: muster.v1.Keeper.Find:input_type -> muster.v1.TaskRef
-	6,  // 30: muster.v1.Keeper.Wait:input_type -> muster.v1.TaskRef
-	15, // 31: muster.v1.Keeper.Stop:input_type -> muster.v1.StopRequest
-	11, // 32: muster.v1.Keeper.Signal:input_type -> muster.v1.SignalRequest
-	6,  // 33: muster.v1.Keeper.Measure:input_type -> muster.v1.TaskRef
-	6,  // 34: muster.v1.Keeper.Forget:input_type -> muster.v1.TaskRef
-	2,  // 35: muster.v1.Keeper.RenewLease:input_type -> muster.v1.RenewLeaseRequest
-	4,  // 36: muster.v1.Keeper.Upgrade:input_type -> muster.v1.UpgradeRequest
-	1,  // 37: muster.v1.Keeper.Attach:output_type -> muster.v1.AttachResponse
-	18, // 38: muster.v1.Keeper.Start:output_type -> muster.v1.Process
-	18, // 39: muster.v1.Keeper.Find:output_type -> muster.v1.Process
-	18, // 40: muster.v1.Keeper.Wait:output_type -> muster.v1.Process
-	16, // 41: muster.v1.Keeper.Stop:output_type -> muster.v1.StopResponse
-	12, // 42: muster.v1.Keeper.Signal:output_type -> muster.v1.SignalResponse
-	13, // 43: muster.v1.Keeper.Measure:output_type -> muster.v1.Meter
-	17, // 44: muster.v1.Keeper.Forget:output_type -> muster.v1.ForgetResponse
-	3,  // 45: muster.v1.Keeper.RenewLease:output_type -> muster.v1.RenewLeaseResponse
-	5,  // 46: muster.v1.Keeper.Upgrade:output_type -> muster.v1.UpgradeResponse
-	37, // [37:47] is the sub-list for method output_type
-	27, // [27:37] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	28, // 0: muster.v1.RenewLeaseRequest.uptime:type_name -> google.protobuf.Duration
+	8,  // 1: muster.v1.StartRequest.ref:type_name -> muster.v1.TaskRef
+	29, // 2: muster.v1.StartRequest.logs:type_name -> muster.v1.Logs
+	16, // 3: muster.v1.StartRequest.tether:type_name -> muster.v1.Tether
+	10, // 4: muster.v1.StartRequest.sandbox:type_name -> muster.v1.Sandbox
+	11, // 5: muster.v1.Sandbox.user:type_name -> muster.v1.User
+	12, // 6: muster.v1.Sandbox.isolation:type_name -> muster.v1.Isolation
+	30, // 7: muster.v1.Isolation.mounts:type_name -> muster.v1.Mount
+	8,  // 8: muster.v1.SignalRequest.ref:type_name -> muster.v1.TaskRef
+	28, // 9: muster.v1.Meter.cpu:type_name -> google.protobuf.Duration
+	28, // 10: muster.v1.Tether.limit:type_name -> google.protobuf.Duration
+	28, // 11: muster.v1.Tether.timeout:type_name -> google.protobuf.Duration
+	8,  // 12: muster.v1.StopRequest.ref:type_name -> muster.v1.TaskRef
+	28, // 13: muster.v1.StopRequest.timeout:type_name -> google.protobuf.Duration
+	8,  // 14: muster.v1.Process.ref:type_name -> muster.v1.TaskRef
+	31, // 15: muster.v1.Process.started:type_name -> google.protobuf.Timestamp
+	29, // 16: muster.v1.Process.logs:type_name -> muster.v1.Logs
+	22, // 17: muster.v1.Process.exit:type_name -> muster.v1.Exit
+	16, // 18: muster.v1.Process.tether:type_name -> muster.v1.Tether
+	21, // 19: muster.v1.Process.limits:type_name -> muster.v1.Limits
+	31, // 20: muster.v1.Exit.time:type_name -> google.protobuf.Timestamp
+	20, // 21: muster.v1.Container.process:type_name -> muster.v1.Process
+	32, // 22: muster.v1.HeldAlloc.assignment:type_name -> muster.v1.Assignment
+	33, // 23: muster.v1.AllocProgress.status:type_name -> muster.v1.Status
+	27, // 24: muster.v1.AllocProgress.tasks:type_name -> muster.v1.AllocProgress.TasksEntry
+	31, // 25: muster.v1.TaskProgress.start_at:type_name -> google.protobuf.Timestamp
+	31, // 26: muster.v1.TaskProgress.interval_start:type_name -> google.protobuf.Timestamp
+	26, // 27: muster.v1.AllocProgress.TasksEntry.value:type_name -> muster.v1.TaskProgress
+	0,  // 28: muster.v1.Keeper.Attach:input_type -> muster.v1.AttachRequest
+	9,  // 29: muster.v1.Keeper.Start:input_type -> muster.v1.StartRequest
+	8,  // 30: muster.v1.Keeper.Find:input_type -> muster.v1.TaskRef
+	8,  // 31: muster.v1.Keeper.Wait:input_type -> muster.v1.TaskRef
+	17, // 32: muster.v1.Keeper.Stop:input_type -> muster.v1.StopRequest
+	13, // 33: muster.v1.Keeper.Signal:input_type -> muster.v1.SignalRequest
+	8,  // 34: muster.v1.Keeper.Measure:input_type -> muster.v1.TaskRef
+	8,  // 35: muster.v1.Keeper.Forget:input_type -> muster.v1.TaskRef
+	4,  // 36: muster.v1.Keeper.RenewLease:input_type -> muster.v1.RenewLeaseRequest
+	2,  // 37: muster.v1.Keeper.ReleaseCgroups:input_type -> muster.v1.ReleaseCgroupsRequest
+	6,  // 38: muster.v1.Keeper.Upgrade:input_type -> muster.v1.UpgradeRequest
+	1,  // 39: muster.v1.Keeper.Attach:output_type -> muster.v1.AttachResponse
+	20, // 40: muster.v1.Keeper.Start:output_type -> muster.v1.Process
+	20, // 41: muster.v1.Keeper.Find:output_type -> muster.v1.Process
+	20, // 42: muster.v1.Keeper.Wait:output_type -> muster.v1.Process
+	18, // 43: muster.v1.Keeper.Stop:output_type -> muster.v1.StopResponse
+	14, // 44: muster.v1.Keeper.Signal:output_type -> muster.v1.SignalResponse
+	15, // 45: muster.v1.Keeper.Measure:output_type -> muster.v1.Meter
+	19, // 46: muster.v1.Keeper.Forget:output_type -> muster.v1.ForgetResponse
+	5,  // 47: muster.v1.Keeper.RenewLease:output_type -> muster.v1.RenewLeaseResponse
+	3,  // 48: muster.v1.Keeper.ReleaseCgroups:output_type -> muster.v1.ReleaseCgroupsResponse
+	7,  // 49: muster.v1.Keeper.Upgrade:output_type -> muster.v1.UpgradeResponse
+	39, // [39:50] is the sub-list for method output_type
+	28, // [28:39] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_pb_keeper_proto_init() }
@@ -1896,7 +2082,7 @@ func file_pb_keeper_proto_init() {
 	file_pb_dispatch_proto_init()
 	file_pb_record_proto_init()
 	file_pb_spec_proto_init()
-	file_pb_keeper_proto_msgTypes[19].OneofWrappers = []any{
+	file_pb_keeper_proto_msgTypes[22].OneofWrappers = []any{
 		(*Exit_Code)(nil),
 		(*Exit_Signal)(nil),
 		(*Exit_StartError)(nil),
@@ -1909,7 +2095,7 @@ func file_pb_keeper_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pb_keeper_proto_rawDesc), len(file_pb_keeper_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   25,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

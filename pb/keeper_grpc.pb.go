@@ -19,16 +19,17 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Keeper_Attach_FullMethodName     = "/muster.v1.Keeper/Attach"
-	Keeper_Start_FullMethodName      = "/muster.v1.Keeper/Start"
-	Keeper_Find_FullMethodName       = "/muster.v1.Keeper/Find"
-	Keeper_Wait_FullMethodName       = "/muster.v1.Keeper/Wait"
-	Keeper_Stop_FullMethodName       = "/muster.v1.Keeper/Stop"
-	Keeper_Signal_FullMethodName     = "/muster.v1.Keeper/Signal"
-	Keeper_Measure_FullMethodName    = "/muster.v1.Keeper/Measure"
-	Keeper_Forget_FullMethodName     = "/muster.v1.Keeper/Forget"
-	Keeper_RenewLease_FullMethodName = "/muster.v1.Keeper/RenewLease"
-	Keeper_Upgrade_FullMethodName    = "/muster.v1.Keeper/Upgrade"
+	Keeper_Attach_FullMethodName         = "/muster.v1.Keeper/Attach"
+	Keeper_Start_FullMethodName          = "/muster.v1.Keeper/Start"
+	Keeper_Find_FullMethodName           = "/muster.v1.Keeper/Find"
+	Keeper_Wait_FullMethodName           = "/muster.v1.Keeper/Wait"
+	Keeper_Stop_FullMethodName           = "/muster.v1.Keeper/Stop"
+	Keeper_Signal_FullMethodName         = "/muster.v1.Keeper/Signal"
+	Keeper_Measure_FullMethodName        = "/muster.v1.Keeper/Measure"
+	Keeper_Forget_FullMethodName         = "/muster.v1.Keeper/Forget"
+	Keeper_RenewLease_FullMethodName     = "/muster.v1.Keeper/RenewLease"
+	Keeper_ReleaseCgroups_FullMethodName = "/muster.v1.Keeper/ReleaseCgroups"
+	Keeper_Upgrade_FullMethodName        = "/muster.v1.Keeper/Upgrade"
 )
 
 // KeeperClient is the client API for Keeper service.
@@ -56,6 +57,8 @@ type KeeperClient interface {
 	Forget(ctx context.Context, in *TaskRef, opts ...grpc.CallOption) (*ForgetResponse, error)
 	// RenewLease tells the keeper when the node was last in touch with the leader. It never waits for the disk.
 	RenewLease(ctx context.Context, in *RenewLeaseRequest, opts ...grpc.CallOption) (*RenewLeaseResponse, error)
+	// ReleaseCgroups has the keeper leave the agent's service so that systemd can start it again.
+	ReleaseCgroups(ctx context.Context, in *ReleaseCgroupsRequest, opts ...grpc.CallOption) (*ReleaseCgroupsResponse, error)
 	// Upgrade has the keeper become another build, as the same process. The call
 	// then ends with its connection, and is answered when it is repeated.
 	Upgrade(ctx context.Context, in *UpgradeRequest, opts ...grpc.CallOption) (*UpgradeResponse, error)
@@ -168,6 +171,16 @@ func (c *keeperClient) RenewLease(ctx context.Context, in *RenewLeaseRequest, op
 	return out, nil
 }
 
+func (c *keeperClient) ReleaseCgroups(ctx context.Context, in *ReleaseCgroupsRequest, opts ...grpc.CallOption) (*ReleaseCgroupsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReleaseCgroupsResponse)
+	err := c.cc.Invoke(ctx, Keeper_ReleaseCgroups_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *keeperClient) Upgrade(ctx context.Context, in *UpgradeRequest, opts ...grpc.CallOption) (*UpgradeResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(UpgradeResponse)
@@ -203,6 +216,8 @@ type KeeperServer interface {
 	Forget(context.Context, *TaskRef) (*ForgetResponse, error)
 	// RenewLease tells the keeper when the node was last in touch with the leader. It never waits for the disk.
 	RenewLease(context.Context, *RenewLeaseRequest) (*RenewLeaseResponse, error)
+	// ReleaseCgroups has the keeper leave the agent's service so that systemd can start it again.
+	ReleaseCgroups(context.Context, *ReleaseCgroupsRequest) (*ReleaseCgroupsResponse, error)
 	// Upgrade has the keeper become another build, as the same process. The call
 	// then ends with its connection, and is answered when it is repeated.
 	Upgrade(context.Context, *UpgradeRequest) (*UpgradeResponse, error)
@@ -242,6 +257,9 @@ func (UnimplementedKeeperServer) Forget(context.Context, *TaskRef) (*ForgetRespo
 }
 func (UnimplementedKeeperServer) RenewLease(context.Context, *RenewLeaseRequest) (*RenewLeaseResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RenewLease not implemented")
+}
+func (UnimplementedKeeperServer) ReleaseCgroups(context.Context, *ReleaseCgroupsRequest) (*ReleaseCgroupsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReleaseCgroups not implemented")
 }
 func (UnimplementedKeeperServer) Upgrade(context.Context, *UpgradeRequest) (*UpgradeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Upgrade not implemented")
@@ -422,6 +440,24 @@ func _Keeper_RenewLease_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Keeper_ReleaseCgroups_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReleaseCgroupsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(KeeperServer).ReleaseCgroups(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Keeper_ReleaseCgroups_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(KeeperServer).ReleaseCgroups(ctx, req.(*ReleaseCgroupsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Keeper_Upgrade_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(UpgradeRequest)
 	if err := dec(in); err != nil {
@@ -478,6 +514,10 @@ var Keeper_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RenewLease",
 			Handler:    _Keeper_RenewLease_Handler,
+		},
+		{
+			MethodName: "ReleaseCgroups",
+			Handler:    _Keeper_ReleaseCgroups_Handler,
 		},
 		{
 			MethodName: "Upgrade",

@@ -28,6 +28,8 @@ var conformance = map[string]func(*testing.T, *rig.Cluster, string){
 	"a signal":                         testSignal,
 	"the memory limit":                 testMemoryLimit,
 	"a child out of memory":            testChildOutOfMemory,
+	"shares of the host":               testShares,
+	"the OOM score":                    testOOMScore,
 	"a user and cores":                 testUserAndCores,
 	"a login":                          testLogin,
 	"optional meta":                    testOptionalMeta,

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -57,4 +58,40 @@ func LimitMemory(tb testing.TB, dir string, mib int) {
 			return err == nil
 		})
 	}
+}
+
+// NewCgroup makes a version 1 group below the test's own, which is removed with all below it when the test ends.
+func NewCgroup(tb testing.TB, controller string) string {
+	tb.Helper()
+	own := Cgroup(tb, os.Getpid(), controller)
+	_, err := os.Stat(filepath.Join(own, "tasks"))
+	expect.SkipUnless(tb, err == nil && os.Geteuid() == 0, "root, and cgroups of version 1")
+
+	dir, err := os.MkdirTemp(own, "muster-test-")
+	expect.NoError(tb, err)
+	tb.Cleanup(func() { expect.Eventually(tb, "the removal of "+dir, func() bool { return removeCgroup(dir) == nil }) })
+	return dir
+}
+
+func removeCgroup(dir string) error {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if entry.IsDir() {
+			_ = removeCgroup(filepath.Join(dir, entry.Name())) // If it stays, so does dir.
+		}
+	}
+	return os.Remove(dir)
+}
+
+// StartThrough has the node's agent started by a shell script. That must end by an exec
+// of a command, to which the agent's command line is added.
+func (n *Node) StartThrough(script string) {
+	n.tb.Helper()
+	n.Program = filepath.Join(TempDir(n.tb), "muster")
+	text := fmt.Sprintf("#!/bin/sh -e\n[ \"$1\" = agent ] || exec %[1]s \"$@\"\n%[2]s %[1]s \"$@\"\n", Binary(n.tb), script)
+	// A file that this process had open for writing might still be open in another test's child, and could not be run.
+	write := exec.Command("sh", "-c", `cat > "$0" && chmod 755 "$0"`, n.Program)
+	write.Stdin = strings.NewReader(text)
+	expect.NoError(n.tb, write.Run())
+	n.Start()
 }

@@ -1,12 +1,12 @@
 package cgroup
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"sync"
@@ -17,19 +17,22 @@ import (
 	"golang.org/x/sys/unix"
 
 	"muster/internal/testing/expect"
+	"muster/pb"
 )
 
-func newGroup(t *testing.T, root *Root, memoryMiB uint32) Group {
-	g := root.Group("task")
+func newGroups(t *testing.T, root *Root, limits *pb.Limits) Groups {
+	groups := root.Groups("task")
 	t.Cleanup(func() {
-		expect.Eventually(t, "the group to be removed", func() bool { return g.Remove() == nil })
+		expect.Eventually(t, "the groups to be removed", func() bool { return root.Remove(groups) == nil })
 		root.Close()
-		if _, err := os.Stat(root.dir); !errors.Is(err, os.ErrNotExist) {
-			t.Errorf("%s is left: %v", root.dir, err)
+		for _, dir := range root.Groups("").all() {
+			if _, err := os.Stat(string(dir)); !errors.Is(err, os.ErrNotExist) {
+				t.Errorf("%s is left: %v", dir, err)
+			}
 		}
 	})
-	expect.NoError(t, root.Create(g, memoryMiB))
-	return g
+	expect.NoError(t, root.Create(groups, limits))
+	return groups
 }
 
 func shellCommand(script string) *exec.Cmd {
@@ -39,25 +42,22 @@ func shellCommand(script string) *exec.Cmd {
 }
 
 func TestGroupHoldsAllThatATaskStartsAndNothingElse(t *testing.T) {
-	v1, v2 := findHierarchies()
 	tested := false
-	for _, h := range []hierarchy{v1, v2} {
-		if h.mount == "" {
-			continue
-		}
-		dir, err := h.makeRoot("muster-test-"+rand.Text(), nil)
-		if err != nil {
+	for c, h := range findHierarchies() {
+		dir := h.own.child("muster-test-" + rand.Text())
+		if err := mkdir(string(dir)); err != nil {
 			continue
 		}
 		tested = true
-		t.Run(fmt.Sprint("v2=", h.v2), func(t *testing.T) {
-			g := newGroup(t, &Root{dir: dir, NoLimits: "not needed"}, 0)
+		t.Run(cmp.Or(string(c), "unified"), func(t *testing.T) {
+			groups := newGroups(t, &Root{primary: dir}, &pb.Limits{})
+			g := groups.Primary
 			cmd := shellCommand("setsid cat <&3 & exec cat <&3")
 			input, feed, err := os.Pipe()
 			expect.NoError(t, err)
 			defer input.Close()
 			cmd.ExtraFiles = []*os.File{input}
-			expect.NoError(t, g.Spawn(cmd.SysProcAttr, cmd.Start))
+			expect.NoError(t, groups.Spawn(cmd.SysProcAttr, cmd.Start))
 			defer func() {
 				feed.Close()
 				expect.NoError(t, cmd.Wait())
@@ -70,7 +70,7 @@ func TestGroupHoldsAllThatATaskStartsAndNothingElse(t *testing.T) {
 			if err != nil || !holdsTask || holdsTest {
 				t.Errorf("want %d and its child alone, got %q, %v", cmd.Process.Pid, all, err)
 			}
-			if err := g.Remove(); err == nil {
+			if err := g.remove(); err == nil {
 				t.Error("a group in use was removed")
 			}
 		})
@@ -80,9 +80,9 @@ func TestGroupHoldsAllThatATaskStartsAndNothingElse(t *testing.T) {
 
 func TestMemoryLimitIsEnforced(t *testing.T) {
 	root := Open("muster-test-" + rand.Text())
-	g := newGroup(t, root, 16)
+	g := newGroups(t, root, &pb.Limits{Memory: 16})
 	expect.SkipUnless(t, root.NoLimits == "", "memory cgroups")
-	watch := root.WatchOOM(g)
+	watch := root.WatchOOM(g.Primary)
 	defer watch.Close()
 	for _, c := range []struct {
 		block string
@@ -99,7 +99,8 @@ func TestMemoryLimitIsEnforced(t *testing.T) {
 
 func TestALimitIsSetWhileSignalsArrive(t *testing.T) {
 	root := Open("muster-test-" + rand.Text())
-	g := newGroup(t, root, 16)
+	limits := &pb.Limits{Memory: 16}
+	g := newGroups(t, root, limits)
 	expect.SkipUnless(t, root.NoLimits == "", "memory cgroups")
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -115,34 +116,47 @@ func TestALimitIsSetWhileSignalsArrive(t *testing.T) {
 		}
 	})
 	for range 500 {
-		expect.NoError(t, root.Create(g, 16))
+		expect.NoError(t, root.Create(g, limits))
 	}
 }
 
 // A host has the memory controller in one version at most, so plain files stand in here.
 func TestEachVersionUsesItsOwnControlFiles(t *testing.T) {
-	const limit = "8589934592" // 8192 MiB
+	limit, reserved, reservedByBoth := fmt.Sprint(uint64(8192)<<20), fmt.Sprint(100<<20), fmt.Sprint(130<<20)
 	for name, c := range map[string]struct {
 		eventsFile string
 		want       map[string]string // the content of each file
 	}{
-		"v1": {
-			"memory.oom_control", map[string]string{"memory.limit_in_bytes": limit, "memory.memsw.limit_in_bytes": limit},
-		},
-		"v2": {
-			"memory.events", map[string]string{"cgroup.controllers": "", "memory.max": limit, "memory.swap.max": "0"},
-		},
-		"v2 without swap": {
-			"memory.events", map[string]string{"cgroup.controllers": "", "memory.max": limit},
-		},
+		"v1": {eventsFile: "memory.oom_control", want: map[string]string{
+			"memory.limit_in_bytes": limit, "memory.memsw.limit_in_bytes": limit, "memory.soft_limit_in_bytes": reserved,
+			"cpu.shares": "250", "pids.max": "99",
+		}},
+		"v2": {eventsFile: "memory.events", want: map[string]string{
+			"cgroup.controllers": "", "memory.max": limit, "memory.swap.max": "0", "memory.oom.group": "1",
+			"memory.low": reserved, "../memory.low": reservedByBoth, "cpu.weight": "25", "pids.max": "99",
+		}},
+		"v2 without swap": {eventsFile: "memory.events", want: map[string]string{
+			"cgroup.controllers": "", "memory.max": limit, "memory.oom.group": "1",
+			"memory.low": reserved, "../memory.low": reservedByBoth, "cpu.weight": "25", "pids.max": "99",
+		}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			g := Group(t.TempDir())
+			dir := Group(t.TempDir())
+			root := &Root{primary: dir, dirs: map[controller]Group{memory: dir, cpu: dir, pids: dir}, processesPerTask: 99}
+			if name != "v1" {
+				root.subtree = dir.parent()
+			}
+			groups := root.Groups("task")
+			g := groups.Primary
+			expect.NoError(t, mkdir(string(g)))
 			put := func(file, content string) { expect.NoError(t, os.WriteFile(g.file(file), []byte(content), 0o600)) }
 			for file := range c.want {
 				put(file, "")
 			}
-			expect.NoError(t, (&Root{dir: filepath.Dir(string(g))}).Create(g, 8192))
+			limits := &pb.Limits{Memory: 8192, ReservedMemory: 100, Cpu: 250}
+			root.Add(root.Groups("other"), &pb.Limits{ReservedMemory: 30})
+			root.Add(groups, limits)
+			expect.NoError(t, root.Create(groups, limits))
 			for file, want := range c.want {
 				if got, _ := os.ReadFile(g.file(file)); string(got) != want {
 					t.Errorf("%s holds %q, want %q", file, got, want)
@@ -174,10 +188,10 @@ func TestEachVersionUsesItsOwnControlFiles(t *testing.T) {
 func TestTaskRunsWithoutAGroup(t *testing.T) {
 	root := &Root{}
 	cmd := shellCommand("true")
-	g := root.Group("task")
-	expect.NoError(t, root.Create(g, 16))
+	g := root.Groups("task")
+	expect.NoError(t, root.Create(g, &pb.Limits{Memory: 16}))
 	expect.NoError(t, g.Spawn(cmd.SysProcAttr, cmd.Run))
-	if g != "" || cmd.ProcessState == nil {
+	if len(g.all()) > 0 || cmd.ProcessState == nil {
 		t.Errorf("the group is %q, and the process %v", g, cmd.ProcessState)
 	}
 }

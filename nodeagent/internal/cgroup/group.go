@@ -5,28 +5,28 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
-// Group is the directory of one task's group. The zero Group stands for none.
+// Group is the directory of a group. The zero Group stands for none.
 type Group string
 
 func (g Group) file(name string) string { return filepath.Join(string(g), name) }
+
+func (g Group) child(name string) Group { return Group(g.file(name)) }
+
+// contains reports whether other is g, or below it.
+func (g Group) contains(other Group) bool { return strings.HasPrefix(string(other)+"/", string(g)+"/") }
 
 func (g Group) parent() Group { return Group(filepath.Dir(string(g))) }
 
 func (g Group) isV2() bool { return unix.Access(g.file("cgroup.controllers"), unix.F_OK) == nil }
 
-// AddProcess moves a process into the group. Children that it has forked already stay where they are.
-func (g Group) AddProcess(pid int) error {
-	if g == "" {
-		return nil
-	}
-	return writeFile(g.file("cgroup.procs"), strconv.Itoa(pid))
-}
+func (g Group) addProcess(pid int) error { return writeFile(g.file("cgroup.procs"), strconv.Itoa(pid)) }
 
 // Memory returns the bytes in use, less the cache that the kernel would give up
 // first. It returns false if the group does not account for memory.
@@ -63,11 +63,16 @@ func (g Group) counter(file, name string) (n uint64) {
 // Pids returns the processes in the group. It leaves out the calling process,
 // which is listed while one of its threads is in the group for Spawn.
 func (g Group) Pids() []int {
+	self := os.Getpid()
+	return slices.DeleteFunc(g.allPids(), func(pid int) bool { return pid == self })
+}
+
+func (g Group) allPids() []int {
 	list, _ := os.ReadFile(g.file("cgroup.procs"))
 	var pids []int
 	for field := range strings.FieldsSeq(string(list)) {
 		// A process of another PID namespace is listed as 0, which kill(2) would take for the caller's process group.
-		if pid, _ := strconv.Atoi(field); pid > 0 && pid != os.Getpid() {
+		if pid, _ := strconv.Atoi(field); pid > 0 {
 			pids = append(pids, pid)
 		}
 	}
@@ -77,10 +82,11 @@ func (g Group) Pids() []int {
 // Kill kills the whole group at once. On a kernel that cannot, it does nothing.
 func (g Group) Kill() { _ = writeFile(g.file("cgroup.kill"), "1") }
 
-// Remove deletes the group. It fails if the group still has a process.
-func (g Group) Remove() error {
-	if err := os.Remove(string(g)); !errors.Is(err, fs.ErrNotExist) {
-		return err
+// remove deletes the group. It fails if the group still has a process.
+func (g Group) remove() error {
+	err := unix.Rmdir(string(g))
+	if err == nil || errors.Is(err, fs.ErrNotExist) {
+		return nil
 	}
-	return nil
+	return &fs.PathError{Op: "remove", Path: string(g), Err: err}
 }

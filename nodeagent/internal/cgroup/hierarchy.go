@@ -1,30 +1,38 @@
 package cgroup
 
 import (
-	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
-var errNoController = errors.New("this host has no memory cgroup controller")
+// controller is the kernel's name for what governs one resource.
+type controller string
+
+const (
+	memory controller = "memory"
+	cpu    controller = "cpu"
+	pids   controller = "pids"
+	// unified stands for version 2's hierarchy, whose entry in /proc/PID/cgroup names no controller.
+	unified controller = ""
+)
+
+// controllers are those that tasks get.
+var controllers = []controller{memory, cpu, pids}
 
 // hierarchy is a mounted tree of groups.
 type hierarchy struct {
-	mount string // where it is mounted; empty if the host has none
-	own   string // the directory of this process's group
-	v2    bool
+	controller controller
+	top        Group  // where it is mounted; empty if the host has none
+	topPath    string // the path by which /proc/PID/cgroup calls top
+	own        Group  // this process's group
 }
 
-// findHierarchies returns version 1's memory hierarchy and version 2's unified one.
-func findHierarchies() (v1, v2 hierarchy) {
-	v2.v2 = true
+// findHierarchies returns version 2's hierarchy, and version 1's for each of the controllers that has one.
+func findHierarchies() map[controller]hierarchy {
+	found := map[controller]hierarchy{}
 	mountinfo, _ := os.ReadFile("/proc/self/mountinfo")
-	memberships, _ := os.ReadFile("/proc/self/cgroup")
 
 	// A line is "ID PARENT DEVICE ROOT MOUNTPOINT ... - TYPE SOURCE OPTIONS".
 	for line := range strings.Lines(string(mountinfo)) {
@@ -34,86 +42,52 @@ func findHierarchies() (v1, v2 hierarchy) {
 		if len(mount) < 5 || len(filesystem) < 3 {
 			continue
 		}
-		root, mountpoint := mount[3], mount[4]
-		fsType, options := filesystem[0], filesystem[2]
-
-		switch {
-		case fsType == "cgroup2":
-			v2.locate(root, mountpoint, string(memberships), "")
-		case fsType == "cgroup" && slices.Contains(strings.Split(options, ","), "memory"):
-			v1.locate(root, mountpoint, string(memberships), "memory")
-		}
-	}
-	return v1, v2
-}
-
-// locate finds this process's group in a hierarchy whose directory root is mounted at mountpoint.
-// Each line of memberships is "ID:CONTROLLERS:PATH", and version 2's lists no controller.
-func (h *hierarchy) locate(root, mountpoint, memberships, controller string) {
-	for line := range strings.Lines(memberships) {
-		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
-		if len(fields) == 3 && slices.Contains(strings.Split(fields[1], ","), controller) {
-			h.mount = mountpoint
-			h.own = filepath.Join(mountpoint, filepath.Clean("/"+strings.TrimPrefix(fields[2], root)))
-		}
-	}
-}
-
-// makeMemoryRoot is like makeRoot, but for a group whose children can limit memory.
-func (h hierarchy) makeMemoryRoot(name string) (string, error) {
-	if h.mount == "" {
-		return "", errNoController
-	}
-	if !h.v2 {
-		return h.makeRoot(name, nil)
-	}
-
-	if !fileHasWord(filepath.Join(h.mount, "cgroup.controllers"), "memory") {
-		return "", errNoController
-	}
-	dir, err := h.makeRoot(name, enableMemory)
-	if err != nil {
-		return "", err
-	}
-	if err := enableMemory(dir); err != nil {
-		_ = os.Remove(dir)
-		return "", err
-	}
-	return dir, nil
-}
-
-// makeRoot makes the group name, and returns its directory. Its parent is the highest
-// group, on the path down to this process's own, that the user may write to and for which
-// prepare, if not nil, succeeds. High up, the tasks outlive the agent's own systemd unit.
-func (h hierarchy) makeRoot(name string, prepare func(parent string) error) (string, error) {
-	parent := h.mount
-	for step := range strings.SplitSeq(strings.TrimPrefix(h.own, h.mount), "/") {
-		parent = filepath.Join(parent, step)
-		if !writable(parent) || !writable(filepath.Join(parent, "cgroup.procs")) {
-			continue
-		}
-		if prepare != nil {
-			if err := prepare(parent); err != nil {
-				continue
+		add := func(c controller) {
+			h := hierarchy{controller: c, top: Group(mount[4]), topPath: mount[3]}
+			h.own = h.groupOf("self")
+			if h.own != "" {
+				found[c] = h
 			}
 		}
-		dir := filepath.Join(parent, name)
-		if err := mkdir(dir); err == nil {
-			return dir, nil
+
+		switch fsType, options := filesystem[0], filesystem[2]; fsType {
+		case "cgroup2":
+			add(unified)
+		case "cgroup":
+			for _, c := range controllers {
+				if slices.Contains(strings.Split(options, ","), string(c)) {
+					add(c)
+				}
+			}
 		}
 	}
-	return "", fmt.Errorf(
-		"user %d may not make memory cgroups under %s; run the agent as root, or in a systemd unit with Delegate=yes",
-		os.Geteuid(), h.mount)
+	return found
 }
 
-func writable(path string) bool { return unix.Access(path, unix.W_OK) == nil }
+// groupOf returns the group of a process, or none if that is outside what is mounted.
+func (h hierarchy) groupOf(pid string) Group {
+	memberships, _ := os.ReadFile(filepath.Join("/proc", pid, "cgroup"))
 
-// enableMemory turns on the memory controller for the children of a version 2 group.
-func enableMemory(dir string) error {
-	control := filepath.Join(dir, "cgroup.subtree_control")
-	if fileHasWord(control, "memory") {
-		return nil
+	// A line is "ID:CONTROLLERS:PATH".
+	for line := range strings.Lines(string(memberships)) {
+		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		if len(fields) < 3 || !slices.Contains(strings.Split(fields[1], ","), string(h.controller)) {
+			continue
+		}
+		path, inside := strings.CutPrefix(fields[2]+"/", strings.TrimSuffix(h.topPath, "/")+"/")
+		if inside && !strings.HasPrefix(path, "../") {
+			return h.top.child(path)
+		}
 	}
-	return writeFile(control, "+memory")
+	return ""
+}
+
+// pathTo returns the groups from the hierarchy's top down to g, which is in it.
+func (h hierarchy) pathTo(g Group) []Group {
+	var path []Group
+	for ; g != "" && h.top.contains(g); g = g.parent() {
+		path = append(path, g)
+	}
+	slices.Reverse(path)
+	return path
 }

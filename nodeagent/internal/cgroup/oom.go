@@ -41,11 +41,7 @@ type OOMWatch struct {
 // WatchOOM begins to watch a group. The watch must be closed.
 func (r *Root) WatchOOM(g Group) *OOMWatch {
 	w := &OOMWatch{group: g}
-	if g == "" {
-		return w
-	}
-	if g.isV2() {
-		_ = writeFile(g.file("memory.oom.group"), "1") // The group may have no memory controller.
+	if g == "" || g.isV2() {
 		return w
 	}
 

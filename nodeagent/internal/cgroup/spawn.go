@@ -1,58 +1,63 @@
 package cgroup
 
 import (
+	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"runtime"
 	"syscall"
 )
 
-// Spawn calls fork so that the child is in the group from its first instruction.
-// fork must start the process on the calling goroutine, with attr.
-func (g Group) Spawn(attr *syscall.SysProcAttr, fork func() error) error {
-	switch {
-	case g == "":
-		return fork()
-	case g.isV2():
-		return g.spawnV2(attr, fork)
-	default:
-		return g.spawnV1(fork)
+// Spawn calls fork so that the child is in the groups from its first instruction. fork must
+// start the process on the calling goroutine, with attr. That goroutine is locked to its thread.
+func (gs Groups) Spawn(attr *syscall.SysProcAttr, fork func() error) error {
+	v1 := gs.all()
+	if gs.Primary != "" && gs.Primary.isV2() {
+		dir, err := os.Open(string(gs.Primary))
+		if err != nil {
+			return err
+		}
+		defer dir.Close()
+		attr.UseCgroupFD = true
+		attr.CgroupFD = int(dir.Fd())
+		v1 = gs.Others
 	}
-}
-
-func (g Group) spawnV2(attr *syscall.SysProcAttr, fork func() error) error {
-	dir, err := os.Open(string(g))
-	if err != nil {
-		return err
+	if len(v1) > 0 {
+		return spawnV1(v1, fork)
 	}
-	defer dir.Close()
-	attr.UseCgroupFD = true
-	attr.CgroupFD = int(dir.Fd())
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	return fork()
 }
 
-// spawnV1 forks from a thread that has entered the group. Version 1 cannot clone
+// spawnV1 forks from a thread that has entered the groups. Version 1 cannot clone
 // into a group, but a child is born in the group of the thread that forks it, and
 // one thread can change its group without the rest of its process.
-func (g Group) spawnV1(fork func() error) error {
-	const callingThread = "0"
-	// The thread must leave for a group that it may write to, as it may to the parent of the Root.
-	outside := Group(filepath.Dir(filepath.Dir(string(g))))
-
+func spawnV1(groups []Group, fork func() error) error {
 	done := make(chan error, 1)
 	go onSpareThread(func() (reusable bool) {
-		if err := writeFile(g.file("tasks"), callingThread); err != nil {
-			done <- fmt.Errorf("entering the task's cgroup: %w", err)
-			return true
+		var err error
+		for _, g := range groups {
+			err = errors.Join(err, g.addCallingThread())
 		}
-		forkErr := fork()
-		leaveErr := writeFile(outside.file("tasks"), callingThread)
-		done <- forkErr
+		if err == nil {
+			err = fork()
+		} else {
+			err = fmt.Errorf("entering the task's cgroup: %w", err)
+		}
+
+		// The thread goes back to the parent of the Root, where it came from.
+		var leaveErr error
+		for _, g := range groups {
+			leaveErr = errors.Join(leaveErr, g.parent().parent().addCallingThread())
+		}
+		done <- err
 		return leaveErr == nil
 	})
 	return <-done
 }
+
+func (g Group) addCallingThread() error { return writeFile(g.file("tasks"), "0") }
 
 // onSpareThread runs f on a thread other than the main one, whose group the
 // kernel takes for that of the whole process. Unless f reports that the thread

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"muster/internal/base/unixsock"
+	"muster/nodeagent/internal/cgroup"
 )
 
 // KillLeftovers kills the tasks that a node has left behind, and removes their cgroups.
@@ -27,7 +28,7 @@ func adoptAndStop(dataDir string, grace time.Duration) error {
 	if _, err := os.Stat(recordsPath(dataDir)); errors.Is(err, os.ErrNotExist) {
 		return nil
 	}
-	k, err := open(dataDir, slog.New(slog.DiscardHandler))
+	k, err := open(dataDir, cgroup.Find, slog.New(slog.DiscardHandler))
 	if err != nil {
 		return err
 	}

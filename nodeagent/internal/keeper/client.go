@@ -49,6 +49,7 @@ type Client struct {
 
 	dataDir   string
 	ephemeral bool
+	inService bool // as in pb.AttachResponse
 	conn      *grpc.ClientConn
 	detach    context.CancelFunc // ends the Attach stream and the workers
 	workers   sync.WaitGroup
@@ -104,6 +105,7 @@ func Connect(ctx context.Context, dataDir string, ephemeral bool, log *slog.Logg
 	}
 
 	c.NoLimits = attached.response.NoLimits
+	c.inService = attached.response.InService
 	c.workers.Go(func() { c.stayAttached(streamCtx, attached, log) })
 	c.workers.Go(func() { c.sendRenewals(streamCtx, log) })
 	c.workers.Go(func() { c.saveRenewals(streamCtx, log) })
@@ -112,6 +114,7 @@ func Connect(ctx context.Context, dataDir string, ephemeral bool, log *slog.Logg
 
 // Close detaches from the keeper, which goes on running if it has tasks.
 func (c *Client) Close() {
+	c.releaseCgroups()
 	c.detach()
 	c.workers.Wait()
 	c.conn.Close()

@@ -47,15 +47,13 @@ func (p *process) destroyTree(exit *pb.Exit) {
 		exit.OutOfMemory = oom != cgroup.NoOOM
 		exit.HostOutOfMemory = oom == cgroup.OOMOnHost
 	}
-	if p.tree.group != "" {
-		p.removeCgroup()
-	}
+	p.removeCgroups()
 }
 
-// removeCgroup retries, because the kernel takes a moment to release the last process of a cgroup.
-func (p *process) removeCgroup() {
+// removeCgroups retries, because the kernel takes a moment to release the last process of a cgroup.
+func (p *process) removeCgroups() {
 	for delay := time.Millisecond; ; delay *= 2 {
-		err := p.tree.group.Remove()
+		err := p.keeper.cgroups.Remove(p.cgroups)
 		if err == nil {
 			return
 		}

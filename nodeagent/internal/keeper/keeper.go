@@ -1,9 +1,7 @@
 package keeper
 
 import (
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 	"os/signal"
@@ -18,6 +16,7 @@ import (
 	"muster/internal/base/groupcommit"
 	"muster/internal/base/recordfile"
 	"muster/internal/base/unixsock"
+	"muster/nodeagent/internal/baseline"
 	"muster/nodeagent/internal/cgroup"
 	"muster/nodeagent/internal/driver"
 	"muster/pb"
@@ -55,6 +54,8 @@ type keeper struct {
 	forkSlots chan struct{}
 	// unrecorded is held for reading while an exit status, or output that has been read, exists only in memory.
 	unrecorded sync.RWMutex
+	// handover is held while the cgroups are released or reclaimed. It is taken before mu.
+	handover sync.Mutex
 
 	mu         sync.Mutex              // guards the fields below
 	tasks      map[driver.Key]*process // the latest attempt of each task
@@ -68,15 +69,15 @@ type keeper struct {
 // Run is the keeper process. It returns when it has no agent and no task. An
 // ephemeral keeper stops its tasks when its agent goes.
 func Run(dataDir string, ephemeral bool, log *slog.Logger) error {
-	// An ignored signal stays ignored in a child, and a caught one does not. So catching these also
-	// gives tasks the default actions, even if a shell's & or nohup started the agent with them ignored.
+	baseline.ResetProcess()
+	// These signals are caught and dropped. If they were ignored, they would stay so in the tasks.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE)
 	// SIGTERM kills the keeper at once, which leaves the tasks for the next one.
 	signal.Reset(syscall.SIGTERM)
 	// The keeper is started as /proc/self/exe, so ps would show it as "exe".
 	_ = os.WriteFile("/proc/self/comm", []byte("muster-keeper"), 0)
 
-	k, err := open(dataDir, log)
+	k, err := open(dataDir, cgroup.Open, log)
 	if err != nil {
 		return err
 	}
@@ -103,6 +104,7 @@ func Run(dataDir string, ephemeral bool, log *slog.Logger) error {
 		case err := <-served:
 			return err
 		}
+		k.releaseIfUnattached()
 		if k.beginClosing(ephemeral) {
 			k.stopAll(shutdownGrace)
 			return nil
@@ -111,7 +113,7 @@ func Run(dataDir string, ephemeral bool, log *slog.Logger) error {
 }
 
 // open locks and loads the records in dataDir, and adopts the tasks that they describe.
-func open(dataDir string, log *slog.Logger) (*keeper, error) {
+func open(dataDir string, openCgroups func(name string) *cgroup.Root, log *slog.Logger) (*keeper, error) {
 	if err := os.MkdirAll(fifoDir(dataDir), 0o700); err != nil {
 		return nil, err
 	}
@@ -131,7 +133,7 @@ func open(dataDir string, log *slog.Logger) (*keeper, error) {
 	k := &keeper{
 		dataDir:   dataDir,
 		records:   records,
-		cgroups:   cgroup.Open(fmt.Sprintf("muster-%.6x", sha256.Sum256([]byte(dataDir)))),
+		cgroups:   openCgroups(cgroupRootName(dataDir)),
 		bootID:    boot,
 		lease:     loadLease(dataDir),
 		log:       log,

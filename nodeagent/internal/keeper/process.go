@@ -19,10 +19,11 @@ import (
 // process is one attempt at a task. One goroutine, run, takes it from its start
 // to its end. Others follow it through record and the channels.
 type process struct {
-	keeper *keeper
-	key    driver.Key
-	record atomic.Pointer[pb.Process] // replaced as a whole, and never changed in place
-	stop   chan stopRequest
+	keeper  *keeper
+	key     driver.Key
+	record  atomic.Pointer[pb.Process] // replaced as a whole, and never changed in place
+	stop    chan stopRequest
+	cgroups cgroup.Groups
 
 	started chan struct{} // closed when the record has a pid or an exit
 	ended   chan struct{} // closed when the whole tree is gone and the exit is on disk
@@ -46,6 +47,7 @@ func (k *keeper) superviseLocked(record *pb.Process, acquire acquireFunc) *proce
 		keeper:  k,
 		key:     key,
 		stop:    make(chan stopRequest, 1),
+		cgroups: cgroup.GroupsOf(record),
 		started: make(chan struct{}),
 		ended:   make(chan struct{}),
 		tree: tree{
@@ -63,6 +65,7 @@ func (k *keeper) superviseLocked(record *pb.Process, acquire acquireFunc) *proce
 		return p
 	}
 	k.running++
+	k.cgroups.Add(p.cgroups, record.Limits)
 	go func() {
 		p.run(acquire)
 		k.attemptEnded()

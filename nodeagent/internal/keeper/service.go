@@ -31,7 +31,8 @@ func (k *keeper) Attach(_ *pb.AttachRequest, stream pb.Keeper_AttachServer) erro
 	if closing {
 		return errClosing
 	}
-	if err := stream.Send(&pb.AttachResponse{NoLimits: k.cgroups.NoLimits}); err != nil {
+	k.reclaimCgroups()
+	if err := stream.Send(&pb.AttachResponse{NoLimits: k.cgroups.NoLimits, InService: k.cgroups.InService()}); err != nil {
 		return err
 	}
 	<-stream.Context().Done()

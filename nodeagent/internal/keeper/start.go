@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/base/recordfile"
 	"muster/internal/base/textfmt"
+	"muster/nodeagent/internal/baseline"
 	"muster/nodeagent/internal/driver"
 	"muster/nodeagent/internal/sandbox"
 	"muster/pb"
@@ -39,7 +40,8 @@ func (k *keeper) newRecordLocked(req *pb.StartRequest) *pb.Process {
 		record.Logs = &pb.Logs{Disabled: true}
 		return record
 	}
-	record.Cgroup = string(k.cgroups.Group(driver.KeyOf(req.Ref).String()))
+	k.cgroups.Groups(driver.KeyOf(req.Ref).String()).Record(record)
+	record.Limits = &pb.Limits{Memory: req.Memory, ReservedMemory: req.ReservedMemory, Cpu: req.Cpu}
 	record.Fifos = k.takeFIFOsLocked()
 	return record
 }
@@ -67,10 +69,7 @@ func (p *process) start(req *pb.StartRequest) *pb.Exit {
 	if recordErr != nil {
 		return startFailure(recordErr)
 	}
-	if err := k.cgroups.Create(p.tree.group, req.Memory); err != nil {
-		return startFailure(err)
-	}
-	if err := k.cgroups.Reserve(p.tree.group, req.ReservedMemory); err != nil {
+	if err := k.cgroups.Create(p.cgroups, p.record.Load().Limits); err != nil {
 		return startFailure(err)
 	}
 	p.oom = k.cgroups.WatchOOM(p.tree.group)
@@ -104,7 +103,10 @@ func (p *process) spawn(req *pb.StartRequest, releaseSlot func()) error {
 	var pid int
 	pidfd := -1
 	sys := &syscall.SysProcAttr{Setsid: true, PidFD: &pidfd}
-	err = p.tree.group.Spawn(sys, func() (err error) {
+	err = p.cgroups.Spawn(sys, func() (err error) {
+		baseline.ResetThread()
+		lowerOOMScore := baseline.RaiseOOMScore()
+		defer lowerOOMScore()
 		pid, err = syscall.ForkExec(req.Path, req.Argv, &syscall.ProcAttr{Dir: req.Dir, Env: req.Env, Files: stdio, Sys: sys})
 		return err
 	})
@@ -142,7 +144,7 @@ func (p *process) spawnSandboxed(req *pb.StartRequest, stdio []uintptr) error {
 		return err
 	}
 
-	joinCgroup := func() error { return p.tree.group.AddProcess(pid) }
+	joinCgroup := func() error { return p.cgroups.AddProcess(pid) }
 	if err := link.Launch(req, joinCgroup); err != nil {
 		killAndReap(pid)
 		p.pidfd.Close()

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/encoding/protodelim"
 
+	"muster/nodeagent/internal/baseline"
 	"muster/pb"
 )
 
@@ -17,7 +18,8 @@ import (
 func Main(join bool) {
 	// Namespaces, capabilities and cores are set for one thread, which is the one that the exec keeps.
 	runtime.LockOSThread()
-	syscall.CloseOnExec(linkFD)
+	baseline.ResetProcess() // This also has the link closed by the exec.
+	baseline.ResetThread()
 	link := os.NewFile(linkFD, "link")
 
 	err := setUpAndExec(link, join)
@@ -33,6 +35,7 @@ func setUpAndExec(link *os.File, join bool) error {
 		return err
 	}
 	box := req.Sandbox
+	baseline.SetTaskOOMScore() // A task's mounts may have no /proc in which this process shows.
 	if err := setUpFilesystem(box, join); err != nil {
 		return fmt.Errorf("cannot set up the sandbox: %w", err)
 	}

@@ -84,6 +84,8 @@ func ExplainExecError(path string, err error) error {
 	case errors.Is(err, unix.ENOENT):
 		return fmt.Errorf("cannot run %s: the interpreter that it names is missing "+
 			"(a #! line saved on Windows ends in a stray carriage return)", path)
+	case errors.Is(err, unix.EAGAIN):
+		return fmt.Errorf("cannot run %s: this node's tasks have as many processes as they may; stop the one that has too many", path)
 	case errors.Is(err, unix.ENOEXEC):
 		return fmt.Errorf("cannot run %s: it is not a program for this machine, or a script without a #! line", path)
 	}

@@ -1,5 +1,5 @@
 // Package sandbox starts a process as another user, on certain cores, or in
-// namespaces of its own.
+// namespaces of its own. It also starts the commands that are run beside a task.
 //
 // Go can run no code between a fork and an exec. So Muster starts its own
 // executable as a helper, which sets everything up and then becomes the task by

@@ -12,6 +12,8 @@ import (
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
 
+	"muster/nodeagent/internal/baseline"
+	"muster/nodeagent/internal/cgroup"
 	"muster/nodeagent/internal/driver"
 	"muster/pb"
 )
@@ -131,7 +133,7 @@ func (d *Driver) hostConfig(t *driver.Task) *container.HostConfig {
 		UsernsMode:     container.UsernsMode(spec.UsernsMode),
 		Sysctls:        spec.Sysctl,
 		ShmSize:        int64(spec.ShmSize),
-		OomScoreAdj:    int(spec.OomScoreAdj),
+		OomScoreAdj:    cmp.Or(int(spec.OomScoreAdj), baseline.TaskOOMScore),
 		ReadonlyRootfs: spec.ReadonlyRootfs,
 		StorageOpt:     spec.StorageOpt,
 	}
@@ -149,6 +151,7 @@ func (d *Driver) resources(t *driver.Task) container.Resources {
 		MemorySwap: memoryLimit, // memory and swap together, so there is no swap
 		CPUShares:  int64(min(max(t.MHz, minCPUShares), maxCPUShares)),
 		CpusetCpus: cmp.Or(driver.CoreList(t.Cores), spec.CpusetCpus),
+		PidsLimit:  new(cmp.Or(int64(spec.PidsLimit), int64(cgroup.ProcessesPerTask()))),
 	}
 	if t.Spec.Resources.MemoryMax > 0 {
 		r.MemoryReservation = int64(t.Spec.Resources.Memory) << 20
@@ -156,9 +159,6 @@ func (d *Driver) resources(t *driver.Task) container.Resources {
 	if spec.CpuHardLimit {
 		r.CPUPeriod = int64(cmp.Or(spec.CpuCfsPeriod, defaultCPUPeriod))
 		r.CPUQuota = max(minCPUQuota, r.CPUPeriod*int64(t.MHz)/int64(max(1, d.config.CoreMHz)))
-	}
-	if spec.PidsLimit > 0 {
-		r.PidsLimit = new(int64(spec.PidsLimit))
 	}
 
 	for _, limit := range spec.Ulimits {

@@ -2,7 +2,6 @@ package process
 
 import (
 	"context"
-	"errors"
 	"os"
 	"os/exec"
 	"slices"
@@ -44,12 +43,8 @@ func (d *Driver) Exec(ctx context.Context, t *driver.Task, c driver.Command) (in
 		return 0, err
 	}
 
-	group := cgroup.Group(task.Cgroup)
-	if needsSandbox(req.Sandbox) {
-		err = startInSandbox(cmd, req, pidfd, group)
-	} else {
-		err = startPlain(cmd, req, group)
-	}
+	// Even without a sandbox the command begins as the helper, which sheds what the agent has inherited.
+	err = startInSandbox(cmd, req, pidfd, cgroup.GroupsOf(task))
 	if cmd.Process == nil {
 		return 0, err
 	}
@@ -97,26 +92,8 @@ func (d *Driver) openProcess(ctx context.Context, ref *pb.TaskRef) (*pb.Process,
 	return task, os.NewFile(uintptr(fd), "pidfd"), nil
 }
 
-// startPlain starts a command for a task that has no sandbox.
-func startPlain(cmd *exec.Cmd, req *pb.StartRequest, group cgroup.Group) error {
-	path, err := sandbox.LookPath(req)
-	if err != nil {
-		return err
-	}
-	cmd.Path = path
-	cmd.Args = req.Argv
-	cmd.Env = req.Env
-	cmd.Dir = req.Dir
-	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
-	if err := cmd.Start(); err != nil {
-		return sandbox.ExplainExecError(cmd.Path, errors.Unwrap(err))
-	}
-	_ = group.AddProcess(cmd.Process.Pid) // it may have ended already
-	return nil
-}
-
 // startInSandbox starts the helper that joins the sandbox of the task with that pidfd, and then becomes the command.
-func startInSandbox(cmd *exec.Cmd, req *pb.StartRequest, pidfd *os.File, group cgroup.Group) error {
+func startInSandbox(cmd *exec.Cmd, req *pb.StartRequest, pidfd *os.File, groups cgroup.Groups) error {
 	link, err := sandbox.NewLink()
 	if err != nil {
 		return err
@@ -136,5 +113,5 @@ func startInSandbox(cmd *exec.Cmd, req *pb.StartRequest, pidfd *os.File, group c
 	if err != nil {
 		return err
 	}
-	return link.Launch(req, func() error { return group.AddProcess(cmd.Process.Pid) })
+	return link.Launch(req, func() error { return groups.AddProcess(cmd.Process.Pid) })
 }

@@ -85,6 +85,7 @@ func (d *Driver) startRequest(t *driver.Task) (*pb.StartRequest, error) {
 		LogDir:  t.Dir.Logs(),
 		Logs:    t.Spec.Logs,
 		Memory:  driver.MemoryLimit(t.Spec),
+		Cpu:     t.MHz,
 		Sandbox: box,
 	}
 	if t.Spec.Resources.MemoryMax > 0 {
