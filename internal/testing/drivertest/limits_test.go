@@ -157,7 +157,7 @@ func TestTasksCannotFillTheProcessTable(t *testing.T) {
 		expect.NoError(t, syscall.Kill(pid(a), syscall.SIGUSR1))
 	}
 	expect.Eventually(t, "all tasks to meet a limit", func() bool { return strings.Count(j.logs(), "fork") >= len(allocs) })
-	if used := readNumber(t, filepath.Dir(first), "pids.current"); used > table*5/8 {
+	if used := readNumber(t, filepath.Dir(first), "pids.current"); used > table/2 {
 		t.Errorf("all tasks have %d processes", used)
 	}
 	j.stop()

@@ -53,6 +53,14 @@ func closeInheritedOnExec() {
 	}
 }
 
+// GID returns the group of a task that runs as the agent's user.
+func GID() int {
+	if os.Geteuid() == 0 {
+		return 0
+	}
+	return os.Getegid()
+}
+
 // resetGroups gives root the groups of its account. No other user may change its groups.
 func resetGroups() {
 	if os.Geteuid() != 0 {
@@ -67,5 +75,5 @@ func resetGroups() {
 		}
 	}
 	_ = syscall.Setgroups(groups)
-	_ = syscall.Setgid(0)
+	_ = syscall.Setgid(GID())
 }

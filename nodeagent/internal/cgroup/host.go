@@ -11,7 +11,7 @@ const (
 	// sharesOfProcessTable is how many tasks at their limit of processes would fill the host's table.
 	sharesOfProcessTable = 8
 	// fullTasksPerNode is how many such shares a node's process tasks may take together.
-	fullTasksPerNode = 5
+	fullTasksPerNode = 4
 	// defaultPidMax is the kernel's own default, for a host that hides its setting.
 	defaultPidMax = 32768
 )

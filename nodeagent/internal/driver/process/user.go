@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"muster/nodeagent/internal/baseline"
 	"muster/pb"
 )
 
@@ -60,7 +61,7 @@ func lookupUser(text string) (*pb.User, error) {
 	}
 
 	self := uint32(os.Geteuid())
-	ownGroup := !hasGroup || u.Gid == uint32(os.Getegid())
+	ownGroup := !hasGroup || u.Gid == uint32(baseline.GID())
 	if u.Uid == self && ownGroup {
 		return nil, nil
 	}
