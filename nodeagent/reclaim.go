@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
 	"path/filepath"
 	"syscall"
+	"time"
 
 	"muster/nodeagent/internal/allocdir"
 	"muster/nodeagent/internal/allocrunner"
@@ -17,6 +19,20 @@ import (
 
 // maxImagesNamed bounds the removed images that a node lists. It counts them all.
 const maxImagesNamed = 100
+
+// releaseTimeout is how long a request from the leader waits for allocs that have ended to leave the set.
+const releaseTimeout = 2 * time.Second
+
+// awaitReleases waits until the allocs that have ended by now have left the set, or releaseTimeout
+// has passed. A person who has seen an alloc end may be quicker than the update that takes it out.
+func (c *collector) awaitReleases(ctx context.Context) {
+	began := c.clock.Now()
+	ended := c.allocs.endedInSet()
+	for len(ended) > 0 && c.clock.Since(began) < releaseTimeout && sleep(ctx, c.clock, releaseTimeout/100) {
+		still := c.allocs.endedInSet()
+		maps.DeleteFunc(ended, func(id string, _ bool) bool { return !still[id] })
+	}
+}
 
 // reclaim removes the files of ended allocs and the unused images that the node has pulled, and
 // says what that has freed. It never removes data. If ctx ends first it returns nil, and the work goes on.
@@ -137,6 +153,20 @@ func (s *allocSet) garbage() map[string]endedAlloc {
 		}
 	}
 	return garbage
+}
+
+// endedInSet returns the ids of the allocs that have ended, and that the leader has yet to take out of the set.
+func (s *allocSet) endedInSet() map[string]bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+
+	ids := map[string]bool{}
+	for id, entry := range s.allocs {
+		if entry.runner == nil && !entry.isGarbage() {
+			ids[id] = true
+		}
+	}
+	return ids
 }
 
 // isDisposable reports whether an alloc is known to have no sticky disk. The caller holds s.mu.

@@ -30,6 +30,7 @@ func (a *agent) answerTaskRequest(ctx context.Context, client pb.DispatcherClien
 	}
 	reply := &pb.VisitReply{}
 	if req.Reclaim {
+		a.gc.awaitReleases(ctx)
 		reply.Reclaimed = a.gc.reclaim(ctx)
 	} else if runner, _ := a.allocs.lookup(req.Alloc); runner != nil {
 		reply.Usage = runner.Usage(ctx)

@@ -6,11 +6,14 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
 
+	"muster/internal/base/recordfile"
 	"muster/internal/testing/expect"
 	"muster/internal/testing/rig"
 	"muster/pb"
@@ -31,8 +34,8 @@ func pullByHand(t *testing.T, c *rig.Cluster, name string) {
 	expect.NoError(t, err)
 }
 
-// collectUntil runs `muster gc` until done holds, since a node lets go of an alloc a moment
-// after the cluster has seen it end. It returns the names of the images that were removed.
+// collectUntil runs `muster gc` until done holds, since a busy node may be slow to
+// let go of an alloc. It returns the names of the images that were removed.
 func collectUntil(t *testing.T, c *rig.Cluster, what string, done func() bool) (removed []string) {
 	t.Helper()
 	expect.Eventually(t, what, func() bool {
@@ -123,6 +126,61 @@ func TestGCRemovesOnlyTheUnusedImagesThatTheNodePulled(t *testing.T) {
 	use(unused) // It is pulled again.
 }
 
+// backdateImages makes the records of a node whose agent is stopped say that its images were last used that long ago.
+func backdateImages(t *testing.T, n *rig.Node, ages map[string]time.Duration) {
+	t.Helper()
+	file, err := recordfile.Open(filepath.Join(n.Dir, "docker", "images.db"), expect.Timeout)
+	expect.NoError(t, err)
+	defer file.Close()
+	records, err := recordfile.Load[pb.PulledImage](file, "")
+	expect.NoError(t, err)
+	for id, record := range records {
+		if age, ok := ages[record.References[0]]; ok {
+			record.Used = pb.Time(time.Now().Add(-age))
+			expect.NoError(t, file.Write(recordfile.Put(id, record)))
+		}
+	}
+}
+
+func TestUnusedImagesGoAfterDaysOrSoonerOnALowDisk(t *testing.T) {
+	t.Parallel()
+	e := rig.NewEngine(t)
+	disk := e.OwnDisk(100)
+	e.Start()
+	c := e.Cluster(1)
+	n := c.Nodes[0]
+	registry := e.StartRegistry()
+	registry.Open.Store(true)
+	stale, daily, fresh, running := registry.Publish("stale"), registry.Publish("daily"), registry.Publish("fresh"), registry.Publish("running")
+	for _, image := range []string{stale, daily, fresh} {
+		runBatch(t, c, "", task{driver: docker, image: image, config: `network_mode = "none"`, script: "true"}).Exits(0)
+	}
+	runService(t, c, "", task{driver: docker, image: running, script: idleScript})
+	expectLeft := func(gone string, left ...string) {
+		t.Helper()
+		expect.Eventually(t, gone+" to go", func() bool { return !hasImage(t, c, gone) })
+		n.Stop() // This ends the pass.
+		for _, image := range left {
+			if !hasImage(t, c, image) {
+				t.Fatalf("%s has gone with %s", image, gone)
+			}
+		}
+	}
+
+	const day = 24 * time.Hour
+	n.Stop()
+	backdateImages(t, n, map[string]time.Duration{stale: 5 * day, daily: 3 * day, running: 9 * day})
+	n.Start()
+	expectLeft(stale, daily, fresh, running)
+
+	var space syscall.Statfs_t
+	expect.NoError(t, syscall.Statfs(disk, &space))
+	ballast := make([]byte, int64(space.Bavail)*space.Bsize-2<<20)
+	expect.NoError(t, os.WriteFile(filepath.Join(disk, "ballast"), ballast, 0o600))
+	n.Start()
+	expectLeft(daily, fresh, running)
+}
+
 func TestGCRemovesEndedAllocsAndNoData(t *testing.T) {
 	t.Parallel()
 	volume := rig.TempDir(t)
@@ -162,11 +220,13 @@ func TestGCNamesTheNodesThatCannotAnswer(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 1)
 	joinAsWorker := func() *rig.Node { return c.Add("--join", c.Token("--role", "worker")) }
-	joinAsWorker().Agent.Kill()
+	frozen := joinAsWorker().Agent
 	c.Program = rig.ReleasedBinary(t)
 	joinAsWorker()
 
-	c.Run("gc").Exits(1, "b: ", "connected", "c: runs an older muster", "2 of 3 nodes")
+	frozen.Signal(syscall.SIGSTOP)
+	c.Run("gc").Exits(1, "b: ", "c: runs an older muster", "2 of 3 nodes")
+	frozen.Kill()
 	c.Run("gc", "--json").Exits(1, `"node": "a"`, "node c runs an older muster")
 	c.Run("gc", "a").Exits(0, "Freed nothing")
 	c.Run("gc", "nonesuch").Exits(1, `there is no node "nonesuch"`)

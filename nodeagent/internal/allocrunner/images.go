@@ -86,14 +86,3 @@ func (s *taskSnapshot) pullImage(ctx context.Context, waiting func(string)) erro
 	}
 	return env.RedactError(err)
 }
-
-// newSnapshot returns a task as it would be at that attempt.
-func newSnapshot(config *Config, alloc *Alloc, task *pb.Task, attempt uint32) *taskSnapshot {
-	t := &taskRunner{
-		group:    &taskGroup{config: config, alloc: alloc},
-		name:     task.Name,
-		driver:   config.driverOf(task),
-		progress: &pb.TaskProgress{Attempt: attempt},
-	}
-	return t.snapshot()
-}

@@ -32,14 +32,17 @@ type taskSnapshot struct {
 }
 
 func (t *taskRunner) snapshot() *taskSnapshot {
-	config, alloc := t.group.config, t.group.alloc
-	spec := t.spec().ForNode(config.Node.Info)
+	return newSnapshot(t.group.config, t.group.alloc, t.spec(), t.progress.Attempt)
+}
+
+func newSnapshot(config *Config, alloc *Alloc, task *pb.Task, attempt uint32) *taskSnapshot {
+	spec := task.ForNode(config.Node.Info)
 	s := &taskSnapshot{
 		config: config,
 		alloc:  alloc,
 		spec:   spec,
-		driver: t.driver,
-		dir:    config.dir(alloc.ID()).Task(t.name),
+		driver: config.driverOf(task),
+		dir:    config.dir(alloc.ID()).Task(spec.Name),
 		mhz:    cmp.Or(spec.Resources.Cpu, spec.Resources.Cores*config.CoreMHz),
 		cores:  alloc.Group.CoresOf(spec, alloc.Placed),
 	}
@@ -49,10 +52,10 @@ func (t *taskRunner) snapshot() *taskSnapshot {
 		Job:         alloc.Job,
 		Group:       alloc.Group,
 		Task:        spec,
-		Attempt:     t.progress.Attempt,
+		Attempt:     attempt,
 		Dir:         s.dir,
-		Filesystem:  t.driver.Filesystem,
-		DefaultUser: t.driver.DefaultUser,
+		Filesystem:  s.driver.Filesystem,
+		DefaultUser: s.driver.DefaultUser,
 		MHz:         s.mhz,
 		Cores:       s.cores,
 	})

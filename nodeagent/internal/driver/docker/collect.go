@@ -12,78 +12,36 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/types/image"
 	"github.com/moby/moby/client"
-	"golang.org/x/sys/unix"
 
-	"muster/internal/base/loop"
 	"muster/pb"
 )
 
 // This file removes the images that the node has pulled, once nothing needs them.
 
-const (
-	// keepUnusedFor lets a revert, or a job that runs on weekdays, find its image after a weekend.
-	keepUnusedFor = 4 * 24 * time.Hour
-	// keepUnusedOnLowDisk takes its place while the engine's disk is low.
-	keepUnusedOnLowDisk = time.Hour
-	// usePrecision is how far the recorded time of an image's last use may lag.
-	usePrecision = 10 * time.Minute
-	// The engine's disk is low when less than a tenth of it is free, and also less than this.
-	lowDiskBytes = 10 << 30
-	// collectTimeout bounds one collection. The next goes on where it ended.
-	collectTimeout = 5 * time.Minute
-)
+// collectTimeout bounds one collection. The next goes on where it ended.
+const collectTimeout = 5 * time.Minute
 
 // dueFunc reports whether an image that has been unused for that long is to go.
 type dueFunc func(unusedFor time.Duration) bool
 
 // RemoveUnusedImages implements driver.ImageStore.
 func (d *Driver) RemoveUnusedImages(ctx context.Context) ([]*pb.RemovedImage, error) {
-	return d.collectImages(ctx, func(time.Duration) bool { return true })
-}
-
-// expireImages removes images as they become due, until Close.
-func (d *Driver) expireImages() {
-	var lastError string
-	for {
-		_, err := d.collectImages(d.ctx, func(unusedFor time.Duration) bool {
-			if unusedFor > keepUnusedFor {
-				return true
-			}
-			return unusedFor > keepUnusedOnLowDisk && d.diskIsLow()
-		})
-		// The monitor tells of an engine that is away.
-		if err != nil && !isUnreachable(err) && err.Error() != lastError {
-			d.config.Log.Warn("cannot remove unused images", "error", err)
-			lastError = err.Error()
-		}
-		if !loop.Sleep(d.ctx, loop.UntilNextTick(maintenanceInterval)) {
-			return
-		}
+	if d.images.isEmpty() {
+		return nil, nil
 	}
-}
-
-// diskIsLow reports whether the file system of the engine's images is low. It is false if this process cannot see that.
-func (d *Driver) diskIsLow() bool {
-	ctx, cancel := context.WithTimeout(d.ctx, pingTimeout)
+	ctx, cancel := context.WithTimeout(ctx, collectTimeout)
 	defer cancel()
-	engine, err := d.engine().Info(ctx, client.InfoOptions{})
-	if err != nil {
-		return false
+	if err := d.ping(ctx, pingTimeout); err != nil {
+		return nil, fmt.Errorf("the Docker engine does not answer: %w", err)
 	}
 
-	var disk unix.Statfs_t
-	if err := unix.Statfs(engine.Info.DockerRootDir, &disk); err != nil {
-		return false
-	}
-	blockSize := uint64(disk.Bsize)
-	return disk.Bavail*blockSize < min(lowDiskBytes, disk.Blocks*blockSize/10)
+	straysErr := d.clearStrays(ctx) // The container of a task that has just ended would keep its image.
+	removed, err := d.collectImages(ctx, func(time.Duration) bool { return true })
+	return removed, errors.Join(straysErr, err, d.images.save())
 }
 
 // collectImages removes those of the node's unused images that are due, the longest unused first.
-// It does not call the engine if the node has pulled nothing.
 func (d *Driver) collectImages(ctx context.Context, due dueFunc) ([]*pb.RemovedImage, error) {
-	ctx, cancel := context.WithTimeout(ctx, collectTimeout)
-	defer cancel()
 	if err := d.images.collecting.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
@@ -91,7 +49,7 @@ func (d *Driver) collectImages(ctx context.Context, due dueFunc) ([]*pb.RemovedI
 
 	c := &collection{Driver: d, ids: map[string]string{}}
 	err := c.run(ctx, due)
-	return c.removed, errors.Join(err, d.images.save())
+	return c.removed, err
 }
 
 // collection is one pass over the node's images.
@@ -102,17 +60,7 @@ type collection struct {
 }
 
 func (c *collection) run(ctx context.Context, due dueFunc) error {
-	justUsed := c.dropEndedHolds()
-	if len(c.images.snapshot()) == 0 {
-		return nil
-	}
-	if err := c.ping(ctx, pingTimeout); err != nil {
-		return fmt.Errorf("the Docker engine does not answer: %w", err)
-	}
 	if err := c.disownWantedByOthers(ctx); err != nil {
-		return err
-	}
-	if _, err := c.markNeeded(ctx, justUsed); err != nil {
 		return err
 	}
 	unused, err := c.findUnused(ctx)
@@ -128,12 +76,6 @@ func (c *collection) run(ctx context.Context, due dueFunc) error {
 		errs = append(errs, c.removeUnlessHeld(ctx, i))
 	}
 	return errors.Join(errs...)
-}
-
-func (p *pulledImages) snapshot() map[string]*pb.PulledImage {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return maps.Clone(p.records)
 }
 
 // markNeeded records that the named images are in use, and returns the set of their ids.

@@ -4,12 +4,13 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"muster/nodeagent/internal/driver"
 )
 
 // imageHold keeps an image from being removed between a pull and the start of its container,
-// and between two attempts. It lasts until the first collection after its holder has ended.
+// and between two attempts. It counts for as long as its holder is live.
 type imageHold struct {
 	holder string // the id of an alloc, or of a pull ahead of one
 	use    imageUse
@@ -34,6 +35,14 @@ func (p *pulledImages) hold(ctx context.Context, h imageHold) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.holds[h] = struct{}{}
+
+	// A short task may come and go between two looks at what is in use.
+	ref := referenceOf(h.use.image)
+	for id, record := range p.records {
+		if slices.Contains(record.References, ref) {
+			p.markUsed(id, time.Now())
+		}
+	}
 	return nil
 }
 
@@ -54,19 +63,14 @@ func (d *Driver) heldImages() []string {
 	return names
 }
 
-// dropEndedHolds drops the holds whose holders have ended, and returns the names of their images.
-func (d *Driver) dropEndedHolds() []string {
-	var names []string
-	for _, h := range d.images.allHolds() {
-		if d.config.IsLive(h.holder) {
-			continue
-		}
-		d.images.mu.Lock()
+func (d *Driver) dropEndedHolds() {
+	ended := slices.DeleteFunc(d.images.allHolds(), func(h imageHold) bool { return d.config.IsLive(h.holder) })
+
+	d.images.mu.Lock()
+	defer d.images.mu.Unlock()
+	for _, h := range ended {
 		delete(d.images.holds, h)
-		d.images.mu.Unlock()
-		names = append(names, h.use.image)
 	}
-	return names
 }
 
 // wasPulledAhead reports whether a task's image has been pulled for it by a rollout that is still under way.

@@ -82,7 +82,7 @@ func (d *Driver) maintain() {
 	if d.config.Nameservers != nil {
 		d.config.Nameservers(d.gateway(ctx))
 	}
-	if err := d.removeStrays(ctx); err != nil && ctx.Err() == nil {
+	if _, err := d.removeStrays(ctx); err != nil && ctx.Err() == nil {
 		d.config.Log.Warn("cannot remove stray containers", "error", err)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -61,6 +62,18 @@ func openPulledImages(dataDir string) (*pulledImages, error) {
 func (p *pulledImages) close() {
 	_ = p.save() // Only the times of last use, or what a full disk has refused before, can be lost.
 	p.file.Close()
+}
+
+func (p *pulledImages) isEmpty() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.records) == 0
+}
+
+func (p *pulledImages) snapshot() map[string]*pb.PulledImage {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return maps.Clone(p.records)
 }
 
 // set replaces an image's record, or with nil drops it. The caller holds p.mu.
@@ -201,6 +214,15 @@ func (p *pulledImages) adopt(ref, id string, digests []string, before []image.Su
 		}
 	}
 
+	// An older image that had the reference has lost it.
+	for otherID, other := range p.records {
+		if otherID != id && slices.Contains(other.References, ref) {
+			other = proto.CloneOf(other)
+			other.References = slices.DeleteFunc(other.References, func(r string) bool { return r == ref })
+			p.set(otherID, other)
+		}
+	}
+
 	now := pb.Time(time.Now())
 	p.set(id, &pb.PulledImage{References: references, Pulled: now, Used: now})
 	return old == nil || len(references) > len(old.References)
@@ -257,16 +279,10 @@ func (p *pulledImages) disownFor(event events.Message) {
 		return
 	}
 
-	// A tag may have moved, and then belongs to the image that was pulled last.
-	var id string
-	var pulled time.Time
-	for candidate, record := range p.records {
-		matches := candidate == subject || slices.Contains(record.References, subject)
-		if matches && record.Pulled.AsTime().After(pulled) {
-			id, pulled = candidate, record.Pulled.AsTime()
+	for id, record := range p.records {
+		matches := id == subject || slices.Contains(record.References, subject)
+		if matches && time.Unix(0, event.TimeNano).After(record.Pulled.AsTime()) {
+			p.set(id, nil)
 		}
-	}
-	if id != "" && time.Unix(0, event.TimeNano).After(pulled) {
-		p.set(id, nil)
 	}
 }

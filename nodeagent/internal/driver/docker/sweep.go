@@ -4,21 +4,24 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/client"
 
+	"muster/internal/base/loop"
 	"muster/nodeagent/internal/driver"
 )
 
 // This file removes the containers that nothing accounts for.
 
 // removeStrays removes those of this node's containers that belong to no live alloc, or to an attempt that is over.
-func (d *Driver) removeStrays(ctx context.Context) error {
+// It returns how many there were. The removal of some may have been under way, and may still be.
+func (d *Driver) removeStrays(ctx context.Context) (found int, err error) {
 	ours := client.Filters{}.Add("label", dataDirLabel+"="+d.config.DataDir, nodeLabel+"="+d.config.NodeName)
 	list, err := d.engine().ContainerList(ctx, client.ContainerListOptions{All: true, Filters: ours})
 	if err != nil {
-		return err
+		return 0, err
 	}
 
 	var errs []error
@@ -28,7 +31,17 @@ func (d *Driver) removeStrays(ctx context.Context) error {
 			errs = append(errs, ensureRemoved(ctx, d.engine(), c.ID))
 		}
 	}
-	return errors.Join(errs...)
+	return len(errs), errors.Join(errs...)
+}
+
+// clearStrays is removeStrays that also waits, for a few seconds at most, for the removals that were under way.
+func (d *Driver) clearStrays(ctx context.Context) error {
+	for delay := 10 * time.Millisecond; ; delay *= 2 {
+		found, err := d.removeStrays(ctx)
+		if found == 0 || err != nil || delay > 2*time.Second || !loop.Sleep(ctx, delay) {
+			return err
+		}
+	}
 }
 
 func (d *Driver) isStray(labels map[string]string) bool {
