@@ -26,6 +26,9 @@
 // The leader's requests for logs, usage and commands come on the session. Each is answered
 // on a stream of its own, so that a slow reader cannot hold the session up.
 //
+// The leader also asks for the images of allocs that it has yet to place (pull.go). A pull
+// outlasts its session for a while, so that a change of leader does not begin it anew.
+//
 // # A full disk
 //
 // While the disk of the data directory is under pressure, the node says so and is given no work.
@@ -42,7 +45,7 @@
 //
 // The goroutine of [Run] holds one session after another, and is each one's receiver. A
 // session also has a sender, which it waits for. Besides those there are the runners, the
-// queue of updates, the answers to the leader's requests, the collector of ended allocs, the
+// queue of updates, the answers to the leader's requests, the pulls, the collector of ended allocs, the
 // disk's monitor and its reliever, the stall detector and the watch client. Run waits for these
 // before it closes the drivers, the keeper's client and the records.
 //

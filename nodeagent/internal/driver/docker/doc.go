@@ -4,6 +4,8 @@
 // in docker/containers.db. The container's id is on disk before the container is started,
 // and a start is never repeated. So a new agent adopts every container, and none runs twice.
 //
+// The images that the node has pulled are recorded in docker/images.db. Only those are ever removed.
+//
 // The engine may be absent, restart or hang at any time. That holds up the allocs that
 // have containers, and nothing else. The driver deals with a real service, and so goes by real time.
 //
@@ -12,7 +14,7 @@
 // Each attempt has one goroutine that takes it from its start to its end, with helpers that
 // copy its output, watch its network and enforce its lease. Others see the attempt through
 // an atomic pointer to its record, and through two channels. One more goroutine watches the
-// engine and removes stray containers. Close waits for all of these.
+// engine and removes stray containers, and another removes unused images. Close waits for all of these.
 //
 // Driver.mu guards the map of attempts, and is never held across a call to the engine.
 package docker
