@@ -146,6 +146,8 @@ func (a *agent) serve(ctx context.Context, watcher *watch.Client) error {
 	workers.Go(func() { a.updates.run(ctx) })
 	a.disk = newDiskMonitor(a.DataDir, a.Clock, func() { loop.Notify(a.heartbeatNow) })
 	workers.Go(func() { a.disk.run(ctx) })
+	relief := &reliever{dataDir: a.DataDir, disk: a.disk, allocs: a.allocs, drivers: a.drivers, gc: a.gc, clock: a.Clock, log: a.Log}
+	workers.Go(func() { relief.run(ctx) })
 
 	a.stayConnected(ctx)
 	a.requests.Wait()

@@ -20,6 +20,9 @@ import (
 // transferTimeout bounds the wait for each candidate to take over as raft's leader.
 const transferTimeout = 500 * time.Millisecond
 
+// currentTimeout bounds the round with a quorum that IsCurrent makes.
+const currentTimeout = 500 * time.Millisecond
+
 // Server is a running etcd.
 type Server struct {
 	etcd   *embed.Etcd
@@ -73,6 +76,14 @@ func (s *Server) IsLeader() bool { return s.Leader() == s.ID() }
 // LeaderChanged returns a channel that is closed when raft next has a new leader.
 // It is not closed when a leader is lost and none follows.
 func (s *Server) LeaderChanged() <-chan struct{} { return s.server.LeaderChangedNotify() }
+
+// IsCurrent reports whether this member keeps up with a quorum. If not, what Leader says may be
+// out of date, since an etcd that waits for its disk takes no note of elections.
+func (s *Server) IsCurrent(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, currentTimeout)
+	defer cancel()
+	return s.server.LinearizableReadNotify(ctx) == nil
+}
 
 // AppliedIndex returns the index of the last raft entry that this member has applied.
 func (s *Server) AppliedIndex() uint64 { return s.server.AppliedIndex() }

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// snapSink takes the small .snap file that etcd writes after every 10,000 entries.
+// snapSink takes the small .snap file that etcd writes at each snapshot.
 //
 // etcd never reads that file, since it starts from its log and its database, but it ends the
 // process if it cannot write it. Room cannot be allocated ahead for it either, because etcd

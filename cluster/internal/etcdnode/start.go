@@ -135,6 +135,10 @@ func baseConfig(name string, dir Dir, token string, peerURL url.URL) *embed.Conf
 	// Entries can be large, and etcd holds these in memory for slow followers.
 	c.SnapshotCatchUpEntries = 500
 
+	// The log is kept back to the last snapshot, and in this many files beyond that. Its entries must fit on a small disk.
+	c.SnapshotCount = 1000
+	c.MaxWalFiles = 2
+
 	// etcd's own check refuses any change for five seconds after a peer connects, and
 	// while a voter is dead. The membership package guards the quorum instead.
 	c.StrictReconfigCheck = false

@@ -8,6 +8,7 @@ import (
 	"muster/cluster/internal/transport"
 	"muster/internal/auth/caller"
 	"muster/internal/auth/pki"
+	"muster/internal/base/loop"
 	"muster/pb"
 )
 
@@ -57,6 +58,9 @@ func (d *Directory) Beckon(_ context.Context, view *pb.LeaderView) (*pb.BeckonRe
 	info, _ := d.Tracker.Get()
 	if info.View.Leader == "" || info.View.Epoch < view.Epoch {
 		d.Tracker.identity.AddMembers(view.Members)
+	}
+	if !info.indirect && info.View.Leader != view.Leader {
+		loop.Notify(d.Tracker.disputed)
 	}
 	return &pb.BeckonResponse{}, nil
 }

@@ -43,6 +43,7 @@ type Tracker struct {
 	dialer   transport.Dialer
 	identity *identity.Identity
 	epoch    atomic.Uint32
+	disputed chan struct{}
 
 	mu      sync.Mutex // guards the fields below
 	info    Info
@@ -51,8 +52,17 @@ type Tracker struct {
 
 // NewTracker returns a Tracker that knows of no leader.
 func NewTracker(dialer transport.Dialer, id *identity.Identity) *Tracker {
-	return &Tracker{dialer: dialer, identity: id, info: Info{View: &pb.LeaderView{}}, changed: make(chan struct{})}
+	return &Tracker{
+		dialer:   dialer,
+		identity: id,
+		disputed: make(chan struct{}, 1),
+		info:     Info{View: &pb.LeaderView{}},
+		changed:  make(chan struct{}),
+	}
 }
+
+// Disputed receives when a node says that it leads, and this node's own etcd has named another.
+func (t *Tracker) Disputed() <-chan struct{} { return t.disputed }
 
 // Get returns the current Info, and a channel that is closed when that changes.
 func (t *Tracker) Get() (Info, <-chan struct{}) {

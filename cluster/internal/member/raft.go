@@ -38,7 +38,7 @@ func isOver(l Leadership) bool {
 }
 
 // followRaft leads while this member is raft's leader and its copy of the state is trusted, and
-// keeps the Tracker pointed at whoever leads. If its etcd knows no leader for long, it starts the Finder.
+// keeps the Tracker pointed at whoever leads. If its etcd knows no leader for long, or is stalled, it starts the Finder.
 func (m *Member) followRaft(ctx context.Context, r *Replica) error {
 	var leadership Leadership // nil unless this node leads
 	stepDown := func() {
@@ -51,9 +51,15 @@ func (m *Member) followRaft(ctx context.Context, r *Replica) error {
 	defer stepDown()
 
 	leaderSeenAt := time.Now()
+	suspect := false // another node has claimed to lead, and this etcd has yet to show that it keeps up
 	for {
 		elected := r.Etcd.LeaderChanged()
+		suspect = suspect && !r.Etcd.IsCurrent(ctx)
 		raftLeader := r.Etcd.Leader()
+		if suspect {
+			raftLeader = 0
+			leaderSeenAt = time.Time{}
+		}
 		isRaftLeader := raftLeader == r.Etcd.ID()
 
 		if !isRaftLeader {
@@ -106,6 +112,8 @@ func (m *Member) followRaft(ctx context.Context, r *Replica) error {
 		select {
 		case <-stateChanged:
 		case <-elected:
+		case <-m.Tracker.Disputed():
+			suspect = true
 		case <-trusted:
 		case <-leadershipOver:
 		case <-time.After(loop.UntilNextTick(poll)):

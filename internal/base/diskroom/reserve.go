@@ -32,7 +32,7 @@ type Reserve struct {
 	mu       sync.Mutex // guards the fields below, and is held while a piece is made or removed
 	pieces   int        // the files are numbered from 0 up to this
 	target   int
-	lowSince time.Time // when pieces fell below a third of target, or zero
+	lowSince time.Time // when more than a fifth of target was first missing, or zero
 }
 
 // OpenReserve returns the reserve in a directory, as the last process left it. It writes nothing.
@@ -113,14 +113,14 @@ func (r *Reserve) grow() (whole, grown bool) {
 
 // noteLevel keeps lowSince current. The caller holds r.mu.
 func (r *Reserve) noteLevel() {
-	if r.pieces >= r.target/3 {
+	if r.target-r.pieces <= r.target/5 {
 		r.lowSince = time.Time{}
 	} else if r.lowSince.IsZero() {
 		r.lowSince = time.Now()
 	}
 }
 
-// LowSince returns since when less than a third of the reserve is left, or zero if more is.
+// LowSince returns since when more than a fifth of the reserve is missing, or zero if less is.
 func (r *Reserve) LowSince() time.Time {
 	if r == nil {
 		return time.Time{}

@@ -78,7 +78,7 @@ func TestChaosLosesNothingAndRunsNothingTwice(t *testing.T) {
 	s := &scenario{t: t, journal: newJournal(t), Network: rig.StartNetwork(t, 0)}
 	for range 5 {
 		n := s.NewNode("--node-timeout", "2s")
-		n.OwnDisk(256) // etcd sets 128 MiB aside for its log.
+		n.OwnDisk(256)
 		n.Start()
 		s.AwaitConnected(n)
 	}
@@ -109,7 +109,7 @@ func TestChaosLosesNothingAndRunsNothingTwice(t *testing.T) {
 	users.Go(func() {
 		updates = s.keepSubmitting(ctx, seed+1, 2*time.Second, func(n int) job { return withEdition(services[n%len(services)], n) })
 	})
-	s.injectFaults(seed, *length)
+	s.injectFaults(faults, seed, *length)
 	stop()
 	users.Wait()
 

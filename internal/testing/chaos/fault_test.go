@@ -49,11 +49,11 @@ var faults = []fault{
 	}},
 	{name: "kill the agent of", onHost: true, inject: func(_ *scenario, n, _ *rig.Node) func() {
 		n.Agent.Kill()
-		return func() { restartIfDown(n) }
+		return n.Start
 	}},
 	{name: "crash", onHost: true, inject: func(_ *scenario, n, _ *rig.Node) func() {
 		n.Crash()
-		return func() { restartIfDown(n) }
+		return n.Start
 	}},
 	{name: "kill the keeper of", onHost: true, inject: func(s *scenario, n, _ *rig.Node) func() {
 		killed := awaitKeeper(s, n, 0)
@@ -64,33 +64,14 @@ var faults = []fault{
 		n.Agent.Signal(syscall.SIGSTOP)
 		return func() { n.Agent.Signal(syscall.SIGCONT) }
 	}},
-	// A failed write ends etcd, and the agent with it.
 	{name: "fill the disk of", onHost: true, inject: func(_ *scenario, n, _ *rig.Node) func() {
 		return n.FillDisk()
 	}},
 }
 
-// restartIfDown starts a node's agent. One that a full disk had ended before it was to be killed may be running again already.
-func restartIfDown(n *rig.Node) {
-	if !n.Agent.Running() {
-		n.Start()
-	}
-}
-
 // awaitKeeper waits until a node has a keeper other than oldPid, and returns its pid.
 func awaitKeeper(s *scenario, n *rig.Node, oldPid int) int {
-	return await(s.t, "a keeper on "+n.Name, func() int {
-		s.supervise()
-		return n.Keeper()
-	}, func(pid int) bool { return pid != 0 && pid != oldPid })
-}
-
-// supervise restarts the agents that a full disk has ended. It is called before anything that needs the
-// agents. One that ends for any other cause stays down.
-func (s *scenario) supervise() {
-	for _, n := range s.Nodes {
-		n.Supervise()
-	}
+	return await(s.t, "a keeper on "+n.Name, n.Keeper, func(pid int) bool { return pid != 0 && pid != oldPid })
 }
 
 // activeFault is a fault that is in force.
@@ -101,9 +82,9 @@ type activeFault struct {
 	undo  func()
 }
 
-// injectFaults injects faults for a span, and then undoes them all. The seed decides their kinds, nodes and
+// injectFaults injects faults of these kinds for a span, and then undoes them all. The seed decides their kinds, nodes and
 // lengths, but not which node leads or how the processes race.
-func (s *scenario) injectFaults(seed uint64, span time.Duration) {
+func (s *scenario) injectFaults(faults []fault, seed uint64, span time.Duration) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	began := time.Now()
 	log := func(what string) { s.t.Logf("%s %s", time.Now().UTC().Format("15:04:05.000"), what) }
@@ -117,7 +98,9 @@ func (s *scenario) injectFaults(seed uint64, span time.Duration) {
 		time.Sleep(time.Until(a.until))
 		log(fmt.Sprintf("undo: %s %s", a.name, a.node.Name))
 		a.undo()
-		s.supervise()
+		if !busy(a.node) {
+			s.wantAgent(a.node)
+		}
 	}
 
 	// Faults are dealt like cards from a shuffled deck, so that even a short run has each kind.
@@ -131,7 +114,6 @@ func (s *scenario) injectFaults(seed uint64, span time.Duration) {
 			undoEarliest()
 		}
 		time.Sleep(time.Until(next))
-		s.supervise()
 
 		if len(deck) == 0 {
 			deck = random.Perm(len(faults))
@@ -156,6 +138,14 @@ func (s *scenario) injectFaults(seed uint64, span time.Duration) {
 	}
 	for len(active) > 0 {
 		undoEarliest()
+	}
+}
+
+// wantAgent checks that a node's agent runs. Only a fault that is aimed at an agent may end it.
+func (s *scenario) wantAgent(n *rig.Node) {
+	s.t.Helper()
+	if !n.Agent.Running() {
+		s.t.Fatalf("the agent of %s has died", n.Name)
 	}
 }
 

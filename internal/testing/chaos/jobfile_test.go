@@ -15,7 +15,7 @@ type job struct {
 	// scripts has one script for each task. With none, there is one task that idles.
 	scripts []string
 	// These are added to the blocks that they name.
-	job, group, disconnect, restart string
+	job, group, task, disconnect, restart string
 }
 
 // jobFile returns the text of a job whose tasks write to this journal.
@@ -33,6 +33,7 @@ func (j *journal) jobFile(spec job) string {
 		fmt.Fprintf(&tasks, `task "t%d" {
 driver = "raw_exec"
 kill_timeout = "2s"
+%s
 config {
 command = "sh"
 args = ["-c", %q]
@@ -43,7 +44,7 @@ NODE = "${node.unique.name}"
 EDITION = "%d"
 }
 }
-`, i, prologue+script, j.dir, spec.edition)
+`, i, spec.task, prologue+script, j.dir, spec.edition)
 	}
 	return fmt.Sprintf(`job %q {
 type = %q

@@ -1,6 +1,6 @@
 // Package chaos tests the built binary under real faults: partitions between
-// network namespaces, killed and frozen processes, and full disks. The tests learn
-// what has run from a journal that the tasks write themselves, and not from the cluster.
+// network namespaces, killed and frozen processes, full and stalled disks, and greedy neighbours.
+// The tests learn what has run from a journal that the tasks write themselves, and not from the cluster.
 package chaos
 
 import (

@@ -50,7 +50,6 @@ func callOnce[T any](n *rig.Node, timeout time.Duration, do func(context.Context
 func callUntilAnswered[T any](s *scenario, what string, do func(context.Context, pb.ControlClient) (*T, error)) (answer *T) {
 	s.t.Helper()
 	_ = await(s.t, "an answer about "+what, func() (err error) {
-		s.supervise()
 		answer, err = callOnce(s.observer, 5*time.Second, do)
 		return err
 	}, func(err error) bool { return err == nil })

@@ -44,7 +44,6 @@ type Node struct {
 	namespace *namespace      // nil if the node is on the host's network
 	engine    *Engine         // nil if the node has no Docker engine
 	mounted   bool            // Dir is a file system of its own
-	full      bool            // that file system has been filled
 }
 
 // NewNode returns a node that has not been started.

@@ -1,0 +1,224 @@
+package nodeagent
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/jonboulle/clockwork"
+
+	"muster/nodeagent/internal/allocdir"
+	"muster/nodeagent/internal/diskuse"
+	"muster/nodeagent/internal/driver"
+	"muster/pb"
+)
+
+const (
+	// An alloc that is over its reservation by less than this is not why a disk is full.
+	minExcessBytes  = 1 << 20
+	minExcessInodes = 100
+
+	// A task may fill the disk and free it again in turns. So allocs are measured up to
+	// this many times within sampleTimeout, and each is judged by the most that it has had.
+	usageSamples  = 3
+	sampleTimeout = time.Second
+	samplePause   = 50 * time.Millisecond
+
+	// driverTimeout bounds the wait for a driver, which may be slow on a full disk.
+	driverTimeout = 10 * time.Second
+	// evictionTimeout bounds the wait for an evicted alloc to end, and settleTimeout that for its disk to come free afterwards.
+	evictionTimeout = 30 * time.Second
+	settleTimeout   = 5 * time.Second
+
+	// After a round that has not helped, the reliever rests for restFactor times as long as that took, up to maxRest.
+	restFactor = 10
+	maxRest    = 30 * time.Second
+)
+
+// reliever frees the disk of the data directory while that is under pressure, and does nothing otherwise.
+type reliever struct {
+	dataDir string
+	disk    *diskMonitor
+	allocs  *allocSet
+	drivers *driver.Set
+	gc      *collector
+	clock   clockwork.Clock
+	log     *slog.Logger
+}
+
+func (r *reliever) run(ctx context.Context) {
+	for {
+		select {
+		case <-r.disk.pressured:
+		case <-ctx.Done():
+			return
+		}
+		began := r.clock.Now()
+		if evicted := r.relieve(ctx); !evicted && r.disk.shortage().any() {
+			sleep(ctx, r.clock, min(max(diskInterval, restFactor*r.clock.Since(began)), maxRest))
+		}
+	}
+}
+
+// relieve takes one step after another, the least harmful first, for as long as the disk is
+// under pressure. The last is to evict one alloc, and it reports whether it has come to that.
+func (r *reliever) relieve(ctx context.Context) (evicted bool) {
+	if !r.disk.look().any() || r.clearEnded(ctx) {
+		return false
+	}
+
+	driverCtx, cancel := context.WithTimeout(ctx, driverTimeout)
+	defer cancel()
+	layers := r.drivers.SharingDisk(driverCtx)
+	if len(layers) > 0 {
+		if err := r.gc.reclaimImages(driverCtx, &pb.Reclaimed{}); err != nil && ctx.Err() == nil {
+			r.log.Warn("cannot remove unused images to free the disk", "error", err)
+		}
+	}
+
+	users, short := r.sample(ctx, layers)
+	worst := furthestOver(users, short)
+	if worst == nil || ctx.Err() != nil {
+		return false
+	}
+	r.evict(ctx, worst, short)
+	return true
+}
+
+// clearEnded frees the disk of ended allocs that hold no data, and reports whether that has ended the pressure.
+func (r *reliever) clearEnded(ctx context.Context) (relieved bool) {
+	ended := slices.DeleteFunc(r.allocs.diskUsers(), func(u *diskUser) bool { return u.runner != nil || u.sticky })
+	for _, u := range ended {
+		u.usage = allocdir.For(r.dataDir, u.id).Usage(ctx)
+		u.reserved = 0 // it has given that up
+	}
+
+	for short := r.disk.look(); short.any(); short = r.disk.look() {
+		largest := mostInExcess(ended, short)
+		if largest == nil {
+			// What is left is small, and its logs are worth more than its room unless that is enough.
+			if totalExcess(ended, short) >= short.amount() {
+				_ = r.gc.reclaimFiles(ctx, &pb.Reclaimed{}) // the routine collection logs what cannot be removed
+			}
+			return !r.disk.look().any()
+		}
+		r.clear(ctx, largest)
+		largest.usage = diskuse.Usage{}
+	}
+	return true
+}
+
+func (r *reliever) clear(ctx context.Context, u *diskUser) {
+	r.log.Warn("removing an ended alloc's files to free the disk", "alloc", u.id, "size", humanize.IBytes(uint64(u.usage.Bytes)))
+	if err := allocdir.For(r.dataDir, u.id).Clear(ctx); err != nil {
+		r.log.Warn("cannot remove an alloc's files", "alloc", u.id, "error", err)
+	}
+}
+
+// sample measures the allocs that run or hold data. It returns no shortage if there was a moment without one.
+func (r *reliever) sample(ctx context.Context, layers []driver.LayerKeeper) ([]*diskUser, shortage) {
+	users := slices.DeleteFunc(r.allocs.diskUsers(), func(u *diskUser) bool { return u.runner == nil && !u.sticky })
+	began := r.clock.Now()
+	short := r.disk.look()
+	for i := 0; i < usageSamples && short.any() && r.clock.Since(began) < sampleTimeout; i++ {
+		r.measure(ctx, users, layers)
+		sleep(ctx, r.clock, samplePause)
+		short = r.disk.look()
+	}
+	return users, short
+}
+
+// measure raises each alloc's usage to what it has now.
+func (r *reliever) measure(ctx context.Context, users []*diskUser, layers []driver.LayerKeeper) {
+	owners := diskuse.Owners{ByPID: map[int]string{}, Allocs: map[string]bool{}}
+	for _, u := range users {
+		owners.Allocs[u.id] = true
+		for _, task := range u.running {
+			owners.ByPID[int(task.Pid)] = u.id
+		}
+	}
+	deleted := diskuse.Deleted(r.dataDir, owners)
+
+	for _, u := range users {
+		now := deleted[u.id].Plus(allocdir.For(r.dataDir, u.id).Usage(ctx)).Plus(layerUsage(ctx, u, layers))
+		u.usage = diskuse.Usage{Bytes: max(u.usage.Bytes, now.Bytes), Inodes: max(u.usage.Inodes, now.Inodes)}
+	}
+}
+
+func layerUsage(ctx context.Context, u *diskUser, layers []driver.LayerKeeper) (usage diskuse.Usage) {
+	ctx, cancel := context.WithTimeout(ctx, driverTimeout)
+	defer cancel()
+	for _, keeper := range layers {
+		for _, task := range u.running {
+			usage = usage.Plus(keeper.LayerUsage(ctx, &pb.TaskRef{Alloc: u.id, Task: task.Name}))
+		}
+	}
+	return usage
+}
+
+// evict ends an alloc and frees what it wrote. It waits for the effect, lest another be blamed for the same shortage.
+func (r *reliever) evict(ctx context.Context, u *diskUser, short shortage) {
+	if u.runner == nil {
+		r.clear(ctx, u)
+		return
+	}
+
+	cause := u.evictionCause(short)
+	r.log.Warn("stopping an alloc to free the disk", "alloc", u.id, "job", u.runner.Alloc().Job.Name, "cause", cause)
+	u.runner.Evict(cause)
+	select {
+	case <-u.runner.Ended():
+	case <-r.clock.After(evictionTimeout):
+	case <-ctx.Done():
+	}
+
+	ended := r.clock.Now()
+	for r.disk.look().any() && r.clock.Since(ended) < settleTimeout {
+		if !sleep(ctx, r.clock, samplePause) {
+			return
+		}
+	}
+}
+
+// furthestOver returns the alloc to evict. That is none if all that the allocs have
+// beyond their reservations could do little about the shortage, which is then not their doing.
+func furthestOver(users []*diskUser, short shortage) *diskUser {
+	if !short.any() {
+		return nil
+	}
+	// A disk may be short of both, and for different reasons.
+	for _, part := range []shortage{{bytes: short.bytes}, {inodes: short.inodes}} {
+		if part.any() && totalExcess(users, part) >= part.amount()/2 {
+			if worst := mostInExcess(users, part); worst != nil {
+				return worst
+			}
+		}
+	}
+	return nil
+}
+
+// mostInExcess returns the alloc that is furthest over its reservation in what is short, or nil if none is over by much.
+func mostInExcess(users []*diskUser, short shortage) *diskUser {
+	if len(users) == 0 {
+		return nil
+	}
+	worst := slices.MaxFunc(users, func(a, b *diskUser) int { return cmp.Compare(a.excess(short), b.excess(short)) })
+	least := int64(minExcessInodes)
+	if short.bytes > 0 {
+		least = minExcessBytes
+	}
+	if worst.excess(short) < least {
+		return nil
+	}
+	return worst
+}
+
+func totalExcess(users []*diskUser, short shortage) (total int64) {
+	for _, u := range users {
+		total += max(0, u.excess(short))
+	}
+	return total
+}
