@@ -15,7 +15,7 @@ const missingCommand = "missing"
 
 // commandOf returns what a task of the simulation runs. A container's image is named after it.
 func commandOf(task *pb.Task) string {
-	if config := task.GetDocker(); config != nil {
+	if config, ok := task.DriverConfig().(*pb.Docker); ok {
 		return config.Image
 	}
 	return task.GetRawExec().Command

@@ -41,7 +41,7 @@ func rootCommand() *command {
 			stopCommand(), startCommand(), restartCommand(), scaleCommand(), promoteCommand(),
 			historyCommand(), inspectCommand(), revertCommand(), tagCommand(),
 			runsCommand(), triggerCommand(), cancelCommand(), pauseCommand(), resumeCommand(), importCommand(),
-			allocCommand(), serviceCommand(), nodeCommand(), gcCommand(), varCommand(), tokenCommand(), clusterCommand(),
+			allocCommand(), serviceCommand(), gcCommand(), nodeCommand(), varCommand(), tokenCommand(), clusterCommand(),
 			etcdEnvCommand(), versionCommand(), uiCommand(), completionCommand(), completeCommand(),
 		}),
 	}

@@ -30,6 +30,7 @@ func TestShellsCompleteNamesWithoutEvaluatingThem(t *testing.T) {
 		{"node dra\t", "node drain"},
 		{"status --js\t", "status --json"},
 		{"token create --role view\t", "token create --role viewer"},
+		{"gc" + dir + " \t", "gc" + dir + " a"},
 		{"node status" + dir + " \t", "node status" + dir + " a"},
 		{"stop --purge" + dir + " web\t", "stop --purge" + dir + " website"},
 		{"logs" + dir + " od\t", "logs" + dir + " " + odd},

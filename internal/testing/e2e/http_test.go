@@ -52,6 +52,8 @@ func TestHTTPGivesWhatATokenAllowsAndNoMore(t *testing.T) {
 		n.as(viewer).wantResponse("GET /metrics", "", 200, "muster_sees_leader 1")
 		n.as(viewer).wantResponse("POST /api/v1/jobs/web/stop", "", 403, "operator")
 		n.as(viewer).wantResponse("POST /api/v1/exec", `{"start": {"target": {"name": "web"}, "argv": ["true"]}}`, 403, "operator")
+		n.as(viewer).wantResponse("POST /api/v1/gc", "", 403, "admin")
+		n.wantResponse("POST /api/v1/gc", `{"node": "b"}`, 200, `"node":"b"`, `"error":""`)
 		n.as(shop).wantResponse("GET /api/v1/jobs/web", "", 404)
 		n.as(shop).wantResponse("GET /api/v1/allocs", "", 200, `"allocs":[]`)
 		n.as(shop).wantResponse("GET /metrics", "", 403, "only the namespace shop")
