@@ -62,8 +62,9 @@ func BenchmarkLargeStarts(b *testing.B) {
 			c.Submit(text, "--detach").Exits(0)
 			b.ReportMetric(started.awaitNth(*largeStarts).Sub(began).Seconds(), "s")
 			time.Sleep(settleTime)
-			b.ReportMetric(statusBytes("VmHWM", c.pids()...)/(1<<20), "peak-MiB")
-			b.ReportMetric(statusBytes("VmRSS", c.pids()...)/(1<<20), "running-MiB")
+			pids := []int{c.Nodes[0].Agent.Pid(), c.Nodes[0].Keeper()}
+			b.ReportMetric(statusBytes("VmHWM", pids...)/(1<<20), "peak-MiB")
+			b.ReportMetric(statusBytes("VmRSS", pids...)/(1<<20), "running-MiB")
 		})
 	}
 }

@@ -20,7 +20,7 @@ type attempt struct {
 	// The hooks fill these in, each for those that come after it.
 	user      *pb.User
 	rendered  bool         // the task has templates, and their files are there
-	secretEnv *taskenv.Env // env with the variables that those set, unless they are too large to hold while the start waits
+	secretEnv *taskenv.Env // env with the variables that those set, until dropLargeSecrets
 	volumes   []*pb.Mount
 	size      int          // of the variables and settings, once they are resolved
 	task      *driver.Task // what the driver is to start, still without its variables and arguments
@@ -35,6 +35,14 @@ func (a *attempt) currentEnv() *taskenv.Env {
 		return a.fullEnv()
 	}
 	return a.env
+}
+
+// dropLargeSecrets is called before the attempt may have to wait. What the templates
+// have set is from then on read again when it is needed, unless it is small.
+func (a *attempt) dropLargeSecrets() {
+	if a.secretEnv != nil && a.secretEnv.SecretBytes() > smallStart {
+		a.secretEnv = nil
+	}
 }
 
 // measure notes how many bytes the task's variables and settings come to, and refuses too many.
@@ -103,7 +111,7 @@ func (a *attempt) run(ctx, runnerCtx context.Context, hooks *hookList) (*pb.Proc
 // awaitMemory waits until the node has room for the task's variables and arguments. It returns false if ctx ends first.
 func (a *attempt) awaitMemory(ctx context.Context) (release func(), ok bool) {
 	if a.size > smallStart {
-		a.setWaiting("waiting for other tasks with large variables or arguments to start")
+		a.showWaiting("waiting for other tasks with large variables or arguments to start")
 	}
 	return a.config.memory.acquire(ctx, a.spec.DriverName(), a.size)
 }

@@ -57,6 +57,7 @@ func (driverHook) prepareTask(ctx context.Context, a *attempt) error {
 	}
 
 	a.setWaiting("") // what earlier hooks waited for is there
+	a.dropLargeSecrets()
 	return a.driver.Prepare(ctx, a.task, a.setWaiting)
 }
 

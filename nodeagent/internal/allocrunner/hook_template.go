@@ -55,9 +55,7 @@ func (h *templateHook) prepareTask(ctx context.Context, a *attempt) error {
 		return err
 	}
 	a.rendered = true
-	if env.SecretBytes() <= smallStart {
-		a.secretEnv = env
-	}
+	a.secretEnv = env
 	return nil
 }
 

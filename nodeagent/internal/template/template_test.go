@@ -315,6 +315,40 @@ func TestATaskThatHasItsFilesStartsWithoutALeader(t *testing.T) {
 	})
 }
 
+func TestLargeTemplatesTakeTurnsAndHoldNoneWhileTheLeaderIsAway(t *testing.T) {
+	spec := wordTemplate(pb.Template_noop)
+	spec.Data = `{{ range 40 }}{{ $large := printf "%1000s" "" }}{{ end }}` + spec.Data
+	test(t, spec, func(f *fixture) {
+		f.leader.set("")
+		for range maxLargeRenders {
+			f.config.Limiter <- struct{}{}
+		}
+		small := *f.task
+		small.Templates = []*pb.Template{{Data: "text", Destination: "local/small"}}
+		other := NewManager(f.config)
+		defer other.Close()
+		expect.NoError(f.t, other.Prepare(f.t.Context(), &small))
+
+		prepared := make(chan error, 1)
+		go func() { prepared <- f.manager.Prepare(f.t.Context(), f.task) }()
+		wantTurns := func(when string, want int) {
+			synctest.Wait()
+			if got := len(f.config.Limiter); got != want {
+				f.t.Errorf("%s, %d turns are taken, want %d", when, got, want)
+			}
+		}
+		<-f.config.Limiter
+		wantTurns("while it renders", maxLargeRenders)
+		f.advance(turnTimeout)
+		wantTurns("while it waits for the leader", maxLargeRenders-1)
+
+		f.leader.set("one")
+		expect.NoError(f.t, <-prepared)
+		f.want("one")
+		wantTurns("when it is done", maxLargeRenders-1)
+	})
+}
+
 func TestTheSetuidBitNeedsAPrivilegedNode(t *testing.T) {
 	for allow, want := range map[bool]fs.FileMode{false: 0o755, true: 0o755 | fs.ModeSetuid} {
 		test(t, &pb.Template{Data: "text", Destination: "local/word", Perms: "4755"}, func(f *fixture) {
