@@ -71,6 +71,8 @@ func TestWhatIsMarkedDoneSurvivesAPowerCut(t *testing.T) {
 		}
 	}`, prestarts)
 
+	c.Run("var", "put", "nomad/jobs/once", "word=once").Exits(0)
+
 	// Each job prints the word that it has been given. They are cut off one at a time,
 	// as one's sync of the whole file system would save the files of the others.
 	for _, j := range []job{
@@ -79,7 +81,7 @@ func TestWhatIsMarkedDoneSurvivesAPowerCut(t *testing.T) {
 		{name: "large", script: "cat local/large/199", task: artifact(url + "/large.tar")},
 		{name: "repo", script: "cat local/repo", task: artifact("git::" + url + "/repo/.git")},
 		{name: "rendered", script: "cat local/deep/conf", task: templateBlock("local/deep/conf", "rendered", "")},
-		{name: "once", script: "cat secrets/key", task: templateBlock("secrets/key", "once", "once = true")},
+		{name: "once", script: "cat secrets/key", task: templateBlock("secrets/key", `{{ key "nomad/jobs/once/word" }}`, "once = true")},
 		{name: "prepared", script: "cat $NOMAD_ALLOC_DIR/data/prepared", group: prestart},
 		{name: "sticky", script: "cat local/kept", group: "ephemeral_disk { sticky = true }"},
 	} {
@@ -93,6 +95,9 @@ func TestWhatIsMarkedDoneSurvivesAPowerCut(t *testing.T) {
 		word := "[" + j.name + "]"
 		awaitLines(t, seen, word)
 		fetched := requests.Load()
+		if j.name == "once" {
+			c.Run("var", "put", "nomad/jobs/once", "word=twice").Exits(0)
+		}
 
 		power.Cut()
 		n.Start()

@@ -17,8 +17,8 @@ import (
 type taskOutput struct {
 	dir     *allocdir.TaskDir
 	volumes []string
-	// prepares is set for a task that the main tasks wait for.
-	prepares bool
+	// foundPrestart is set for a prestart task that an earlier agent may have started.
+	foundPrestart bool
 }
 
 // output returns the places whose files must be on disk before the task counts as complete.
@@ -29,7 +29,7 @@ func (t *taskRunner) output() taskOutput {
 		return taskOutput{}
 	}
 
-	out := taskOutput{prepares: t.stage() == pb.Lifecycle_prestart}
+	out := taskOutput{foundPrestart: t.stage() == pb.Lifecycle_prestart && t.phase == phaseFinding}
 	hasPoststop := t.group.any(func(other *taskRunner) bool { return other.stage() == pb.Lifecycle_poststop })
 	if spec.Transient() || hasPoststop || alloc.Group.EphemeralDisk.GetSticky() {
 		out.dir = new(config.dir(alloc.ID()).Task(t.name))
@@ -53,7 +53,7 @@ func (o taskOutput) commit(p *pb.Process, boot time.Time) *pb.Process {
 	endedAs := func(exit *pb.Exit) *pb.Process {
 		return &pb.Process{Attempt: p.Attempt, Started: p.Started, Exit: exit}
 	}
-	if o.prepares && p.Exit.Time != nil && p.Exit.Time.AsTime().Before(boot) {
+	if o.foundPrestart && p.Exit.Time != nil && p.Exit.Time.AsTime().Before(boot) {
 		// The machine went down between the exit and this step, and may have taken the files with it.
 		return endedAs(driver.Unseen())
 	}

@@ -15,8 +15,8 @@ func TestAPrestartTaskThatEndedJustBeforeAPowerCutIsNotComplete(t *testing.T) {
 		ended      time.Duration
 		wantUnseen bool
 	}{
-		{name: "a prestart task before the boot", output: taskOutput{prepares: true}, ended: -time.Minute, wantUnseen: true},
-		{name: "a prestart task after the boot", output: taskOutput{prepares: true}, ended: time.Minute},
+		{name: "a prestart task before the boot", output: taskOutput{foundPrestart: true}, ended: -time.Minute, wantUnseen: true},
+		{name: "a prestart task after the boot", output: taskOutput{foundPrestart: true}, ended: time.Minute},
 		{name: "a run before the boot", ended: -time.Minute},
 	} {
 		exit := &pb.Exit{How: &pb.Exit_Code{}, Time: pb.Time(boot.Add(tt.ended))}
