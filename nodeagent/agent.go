@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jonboulle/clockwork"
+	"golang.org/x/net/http/httpproxy"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
@@ -31,6 +32,8 @@ type Config struct {
 	Info *pb.NodeInfo
 	// DNS is the HOST:PORT to serve DNS on, or empty for none.
 	DNS string
+	// ArtifactProxy is what artifacts are fetched through. Its zero value is none.
+	ArtifactProxy httpproxy.Config
 	// Ephemeral ends the tasks with the agent.
 	Ephemeral bool
 	// Reserve is drawn on if the agent starts on a full disk. It may be nil.
@@ -156,17 +159,18 @@ func (a *agent) serve(ctx context.Context, watcher *watch.Client) error {
 
 func (a *agent) runnerConfig(watcher *watch.Client, starts *groupcommit.PriorityGate) *allocrunner.Config {
 	return &allocrunner.Config{
-		Node:     constraint.Node{Name: a.Name, ID: a.NodeID, Info: a.Info},
-		DataDir:  a.DataDir,
-		CoreMHz:  coreShare(a.Info),
-		BootTime: a.Clock.Now().Add(-keeper.Uptime()),
-		Agent:    runnerHost{agent: a},
-		Drivers:  a.drivers,
-		Watch:    watcher,
-		Ready:    a.allocs.ready,
-		Starts:   starts,
-		Clock:    a.Clock,
-		Log:      a.Log,
+		Node:          constraint.Node{Name: a.Name, ID: a.NodeID, Info: a.Info},
+		DataDir:       a.DataDir,
+		ArtifactProxy: a.ArtifactProxy,
+		CoreMHz:       coreShare(a.Info),
+		BootTime:      a.Clock.Now().Add(-keeper.Uptime()),
+		Agent:         runnerHost{agent: a},
+		Drivers:       a.drivers,
+		Watch:         watcher,
+		Ready:         a.allocs.ready,
+		Starts:        starts,
+		Clock:         a.Clock,
+		Log:           a.Log,
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jonboulle/clockwork"
+	"golang.org/x/net/http/httpproxy"
 
 	"muster/internal/base/groupcommit"
 	"muster/internal/job/constraint"
@@ -27,6 +28,8 @@ const FindTimeout = 2 * time.Second
 type Config struct {
 	Node    constraint.Node
 	DataDir string
+	// ArtifactProxy is what artifacts are fetched through.
+	ArtifactProxy httpproxy.Config
 	// CoreMHz is what one of the node's cores counts as.
 	CoreMHz uint32
 	// BootTime is when the machine booted. No process is older.
