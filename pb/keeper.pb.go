@@ -266,6 +266,131 @@ func (*RenewLeaseResponse) Descriptor() ([]byte, []int) {
 	return file_pb_keeper_proto_rawDescGZIP(), []int{5}
 }
 
+type TranscribeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Where the service is, as for Go's net.Dial.
+	Network string `protobuf:"bytes,1,opt,name=network,proto3" json:"network,omitempty"`
+	Address string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	// What is sent to it first.
+	Request []byte `protobuf:"bytes,3,opt,name=request,proto3" json:"request,omitempty"`
+	// The file, which must exist.
+	Path string `protobuf:"bytes,4,opt,name=path,proto3" json:"path,omitempty"`
+	// A line that contains one of these is the last.
+	Until         []string `protobuf:"bytes,5,rep,name=until,proto3" json:"until,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TranscribeRequest) Reset() {
+	*x = TranscribeRequest{}
+	mi := &file_pb_keeper_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TranscribeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TranscribeRequest) ProtoMessage() {}
+
+func (x *TranscribeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_keeper_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TranscribeRequest.ProtoReflect.Descriptor instead.
+func (*TranscribeRequest) Descriptor() ([]byte, []int) {
+	return file_pb_keeper_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *TranscribeRequest) GetNetwork() string {
+	if x != nil {
+		return x.Network
+	}
+	return ""
+}
+
+func (x *TranscribeRequest) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *TranscribeRequest) GetRequest() []byte {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *TranscribeRequest) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *TranscribeRequest) GetUntil() []string {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
+type TranscribeResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A last line has come. Otherwise the service has closed the connection.
+	Complete      bool `protobuf:"varint,1,opt,name=complete,proto3" json:"complete,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TranscribeResponse) Reset() {
+	*x = TranscribeResponse{}
+	mi := &file_pb_keeper_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TranscribeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TranscribeResponse) ProtoMessage() {}
+
+func (x *TranscribeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_keeper_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TranscribeResponse.ProtoReflect.Descriptor instead.
+func (*TranscribeResponse) Descriptor() ([]byte, []int) {
+	return file_pb_keeper_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *TranscribeResponse) GetComplete() bool {
+	if x != nil {
+		return x.Complete
+	}
+	return false
+}
+
 type UpgradeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Program       string                 `protobuf:"bytes,1,opt,name=program,proto3" json:"program,omitempty"`
@@ -275,7 +400,7 @@ type UpgradeRequest struct {
 
 func (x *UpgradeRequest) Reset() {
 	*x = UpgradeRequest{}
-	mi := &file_pb_keeper_proto_msgTypes[6]
+	mi := &file_pb_keeper_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -287,7 +412,7 @@ func (x *UpgradeRequest) String() string {
 func (*UpgradeRequest) ProtoMessage() {}
 
 func (x *UpgradeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[6]
+	mi := &file_pb_keeper_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -300,7 +425,7 @@ func (x *UpgradeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpgradeRequest.ProtoReflect.Descriptor instead.
 func (*UpgradeRequest) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{6}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *UpgradeRequest) GetProgram() string {
@@ -318,7 +443,7 @@ type UpgradeResponse struct {
 
 func (x *UpgradeResponse) Reset() {
 	*x = UpgradeResponse{}
-	mi := &file_pb_keeper_proto_msgTypes[7]
+	mi := &file_pb_keeper_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -330,7 +455,7 @@ func (x *UpgradeResponse) String() string {
 func (*UpgradeResponse) ProtoMessage() {}
 
 func (x *UpgradeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[7]
+	mi := &file_pb_keeper_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -343,7 +468,7 @@ func (x *UpgradeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpgradeResponse.ProtoReflect.Descriptor instead.
 func (*UpgradeResponse) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{7}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{9}
 }
 
 type TaskRef struct {
@@ -356,7 +481,7 @@ type TaskRef struct {
 
 func (x *TaskRef) Reset() {
 	*x = TaskRef{}
-	mi := &file_pb_keeper_proto_msgTypes[8]
+	mi := &file_pb_keeper_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -368,7 +493,7 @@ func (x *TaskRef) String() string {
 func (*TaskRef) ProtoMessage() {}
 
 func (x *TaskRef) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[8]
+	mi := &file_pb_keeper_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -381,7 +506,7 @@ func (x *TaskRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskRef.ProtoReflect.Descriptor instead.
 func (*TaskRef) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{8}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *TaskRef) GetAlloc() string {
@@ -426,7 +551,7 @@ type StartRequest struct {
 
 func (x *StartRequest) Reset() {
 	*x = StartRequest{}
-	mi := &file_pb_keeper_proto_msgTypes[9]
+	mi := &file_pb_keeper_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -438,7 +563,7 @@ func (x *StartRequest) String() string {
 func (*StartRequest) ProtoMessage() {}
 
 func (x *StartRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[9]
+	mi := &file_pb_keeper_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -451,7 +576,7 @@ func (x *StartRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartRequest.ProtoReflect.Descriptor instead.
 func (*StartRequest) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{9}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *StartRequest) GetRef() *TaskRef {
@@ -571,7 +696,7 @@ type Sandbox struct {
 
 func (x *Sandbox) Reset() {
 	*x = Sandbox{}
-	mi := &file_pb_keeper_proto_msgTypes[10]
+	mi := &file_pb_keeper_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -583,7 +708,7 @@ func (x *Sandbox) String() string {
 func (*Sandbox) ProtoMessage() {}
 
 func (x *Sandbox) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[10]
+	mi := &file_pb_keeper_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -596,7 +721,7 @@ func (x *Sandbox) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sandbox.ProtoReflect.Descriptor instead.
 func (*Sandbox) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{10}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Sandbox) GetUser() *User {
@@ -652,7 +777,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_pb_keeper_proto_msgTypes[11]
+	mi := &file_pb_keeper_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -664,7 +789,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[11]
+	mi := &file_pb_keeper_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -677,7 +802,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{11}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *User) GetUid() uint32 {
@@ -716,7 +841,7 @@ type Isolation struct {
 
 func (x *Isolation) Reset() {
 	*x = Isolation{}
-	mi := &file_pb_keeper_proto_msgTypes[12]
+	mi := &file_pb_keeper_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -728,7 +853,7 @@ func (x *Isolation) String() string {
 func (*Isolation) ProtoMessage() {}
 
 func (x *Isolation) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[12]
+	mi := &file_pb_keeper_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -741,7 +866,7 @@ func (x *Isolation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Isolation.ProtoReflect.Descriptor instead.
 func (*Isolation) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{12}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Isolation) GetRoot() string {
@@ -789,7 +914,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_pb_keeper_proto_msgTypes[13]
+	mi := &file_pb_keeper_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -801,7 +926,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[13]
+	mi := &file_pb_keeper_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -814,7 +939,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{13}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SignalRequest) GetRef() *TaskRef {
@@ -839,7 +964,7 @@ type SignalResponse struct {
 
 func (x *SignalResponse) Reset() {
 	*x = SignalResponse{}
-	mi := &file_pb_keeper_proto_msgTypes[14]
+	mi := &file_pb_keeper_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -851,7 +976,7 @@ func (x *SignalResponse) String() string {
 func (*SignalResponse) ProtoMessage() {}
 
 func (x *SignalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[14]
+	mi := &file_pb_keeper_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -864,7 +989,7 @@ func (x *SignalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalResponse.ProtoReflect.Descriptor instead.
 func (*SignalResponse) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{14}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{16}
 }
 
 // Meter is a reading of what a task uses.
@@ -880,7 +1005,7 @@ type Meter struct {
 
 func (x *Meter) Reset() {
 	*x = Meter{}
-	mi := &file_pb_keeper_proto_msgTypes[15]
+	mi := &file_pb_keeper_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -892,7 +1017,7 @@ func (x *Meter) String() string {
 func (*Meter) ProtoMessage() {}
 
 func (x *Meter) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[15]
+	mi := &file_pb_keeper_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -905,7 +1030,7 @@ func (x *Meter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Meter.ProtoReflect.Descriptor instead.
 func (*Meter) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{15}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Meter) GetCpu() *durationpb.Duration {
@@ -934,7 +1059,7 @@ type Tether struct {
 
 func (x *Tether) Reset() {
 	*x = Tether{}
-	mi := &file_pb_keeper_proto_msgTypes[16]
+	mi := &file_pb_keeper_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -946,7 +1071,7 @@ func (x *Tether) String() string {
 func (*Tether) ProtoMessage() {}
 
 func (x *Tether) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[16]
+	mi := &file_pb_keeper_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -959,7 +1084,7 @@ func (x *Tether) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tether.ProtoReflect.Descriptor instead.
 func (*Tether) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{16}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Tether) GetLimit() *durationpb.Duration {
@@ -995,7 +1120,7 @@ type StopRequest struct {
 
 func (x *StopRequest) Reset() {
 	*x = StopRequest{}
-	mi := &file_pb_keeper_proto_msgTypes[17]
+	mi := &file_pb_keeper_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1007,7 +1132,7 @@ func (x *StopRequest) String() string {
 func (*StopRequest) ProtoMessage() {}
 
 func (x *StopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[17]
+	mi := &file_pb_keeper_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1020,7 +1145,7 @@ func (x *StopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopRequest.ProtoReflect.Descriptor instead.
 func (*StopRequest) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{17}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *StopRequest) GetRef() *TaskRef {
@@ -1059,7 +1184,7 @@ type StopResponse struct {
 
 func (x *StopResponse) Reset() {
 	*x = StopResponse{}
-	mi := &file_pb_keeper_proto_msgTypes[18]
+	mi := &file_pb_keeper_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1071,7 +1196,7 @@ func (x *StopResponse) String() string {
 func (*StopResponse) ProtoMessage() {}
 
 func (x *StopResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[18]
+	mi := &file_pb_keeper_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1084,7 +1209,7 @@ func (x *StopResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopResponse.ProtoReflect.Descriptor instead.
 func (*StopResponse) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{18}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{20}
 }
 
 type ForgetResponse struct {
@@ -1095,7 +1220,7 @@ type ForgetResponse struct {
 
 func (x *ForgetResponse) Reset() {
 	*x = ForgetResponse{}
-	mi := &file_pb_keeper_proto_msgTypes[19]
+	mi := &file_pb_keeper_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1107,7 +1232,7 @@ func (x *ForgetResponse) String() string {
 func (*ForgetResponse) ProtoMessage() {}
 
 func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[19]
+	mi := &file_pb_keeper_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1120,7 +1245,7 @@ func (x *ForgetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetResponse.ProtoReflect.Descriptor instead.
 func (*ForgetResponse) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{19}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{21}
 }
 
 // Process is one attempt at a task. It is also the keeper's record on disk.
@@ -1154,7 +1279,7 @@ type Process struct {
 
 func (x *Process) Reset() {
 	*x = Process{}
-	mi := &file_pb_keeper_proto_msgTypes[20]
+	mi := &file_pb_keeper_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1166,7 +1291,7 @@ func (x *Process) String() string {
 func (*Process) ProtoMessage() {}
 
 func (x *Process) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[20]
+	mi := &file_pb_keeper_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1179,7 +1304,7 @@ func (x *Process) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Process.ProtoReflect.Descriptor instead.
 func (*Process) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{20}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Process) GetRef() *TaskRef {
@@ -1306,7 +1431,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_pb_keeper_proto_msgTypes[21]
+	mi := &file_pb_keeper_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1318,7 +1443,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[21]
+	mi := &file_pb_keeper_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1331,7 +1456,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{21}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Limits) GetMemory() uint32 {
@@ -1368,8 +1493,12 @@ type Exit struct {
 	// The kernel killed one of its processes for lack of memory, which fails the attempt whatever its code.
 	OutOfMemory bool `protobuf:"varint,5,opt,name=out_of_memory,json=outOfMemory,proto3" json:"out_of_memory,omitempty"`
 	// With out_of_memory: it was the host that ran short, and the task was within its limit.
-	HostOutOfMemory bool                   `protobuf:"varint,9,opt,name=host_out_of_memory,json=hostOutOfMemory,proto3" json:"host_out_of_memory,omitempty"`
-	Time            *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=time,proto3" json:"time,omitempty"`
+	HostOutOfMemory bool `protobuf:"varint,9,opt,name=host_out_of_memory,json=hostOutOfMemory,proto3" json:"host_out_of_memory,omitempty"`
+	// With out_of_memory: the task ran on, and ended for another reason.
+	OutlivedKill bool `protobuf:"varint,10,opt,name=outlived_kill,json=outlivedKill,proto3" json:"outlived_kill,omitempty"`
+	// With unseen: what ended it, if that is known.
+	Interruption string                 `protobuf:"bytes,11,opt,name=interruption,proto3" json:"interruption,omitempty"`
+	Time         *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=time,proto3" json:"time,omitempty"`
 	// The keeper stopped it, as its tether had run out.
 	CutOff        bool `protobuf:"varint,7,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1378,7 +1507,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_pb_keeper_proto_msgTypes[22]
+	mi := &file_pb_keeper_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1390,7 +1519,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[22]
+	mi := &file_pb_keeper_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1403,7 +1532,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{22}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Exit) GetHow() isExit_How {
@@ -1470,6 +1599,20 @@ func (x *Exit) GetHostOutOfMemory() bool {
 		return x.HostOutOfMemory
 	}
 	return false
+}
+
+func (x *Exit) GetOutlivedKill() bool {
+	if x != nil {
+		return x.OutlivedKill
+	}
+	return false
+}
+
+func (x *Exit) GetInterruption() string {
+	if x != nil {
+		return x.Interruption
+	}
+	return ""
 }
 
 func (x *Exit) GetTime() *timestamppb.Timestamp {
@@ -1540,7 +1683,7 @@ type Container struct {
 
 func (x *Container) Reset() {
 	*x = Container{}
-	mi := &file_pb_keeper_proto_msgTypes[23]
+	mi := &file_pb_keeper_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1552,7 +1695,7 @@ func (x *Container) String() string {
 func (*Container) ProtoMessage() {}
 
 func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[23]
+	mi := &file_pb_keeper_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1565,7 +1708,7 @@ func (x *Container) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Container.ProtoReflect.Descriptor instead.
 func (*Container) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{23}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Container) GetProcess() *Process {
@@ -1623,7 +1766,7 @@ type HeldAlloc struct {
 
 func (x *HeldAlloc) Reset() {
 	*x = HeldAlloc{}
-	mi := &file_pb_keeper_proto_msgTypes[24]
+	mi := &file_pb_keeper_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1635,7 +1778,7 @@ func (x *HeldAlloc) String() string {
 func (*HeldAlloc) ProtoMessage() {}
 
 func (x *HeldAlloc) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[24]
+	mi := &file_pb_keeper_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1648,7 +1791,7 @@ func (x *HeldAlloc) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeldAlloc.ProtoReflect.Descriptor instead.
 func (*HeldAlloc) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{24}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *HeldAlloc) GetAssignment() *Assignment {
@@ -1704,7 +1847,7 @@ type AllocProgress struct {
 
 func (x *AllocProgress) Reset() {
 	*x = AllocProgress{}
-	mi := &file_pb_keeper_proto_msgTypes[25]
+	mi := &file_pb_keeper_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1716,7 +1859,7 @@ func (x *AllocProgress) String() string {
 func (*AllocProgress) ProtoMessage() {}
 
 func (x *AllocProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[25]
+	mi := &file_pb_keeper_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1729,7 +1872,7 @@ func (x *AllocProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocProgress.ProtoReflect.Descriptor instead.
 func (*AllocProgress) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{25}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *AllocProgress) GetStatus() *Status {
@@ -1760,7 +1903,7 @@ type TaskProgress struct {
 
 func (x *TaskProgress) Reset() {
 	*x = TaskProgress{}
-	mi := &file_pb_keeper_proto_msgTypes[26]
+	mi := &file_pb_keeper_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1772,7 +1915,7 @@ func (x *TaskProgress) String() string {
 func (*TaskProgress) ProtoMessage() {}
 
 func (x *TaskProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_keeper_proto_msgTypes[26]
+	mi := &file_pb_keeper_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1785,7 +1928,7 @@ func (x *TaskProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskProgress.ProtoReflect.Descriptor instead.
 func (*TaskProgress) Descriptor() ([]byte, []int) {
-	return file_pb_keeper_proto_rawDescGZIP(), []int{26}
+	return file_pb_keeper_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *TaskProgress) GetAttempt() uint32 {
@@ -1830,7 +1973,15 @@ const file_pb_keeper_proto_rawDesc = "" +
 	"\x16ReleaseCgroupsResponse\"F\n" +
 	"\x11RenewLeaseRequest\x121\n" +
 	"\x06uptime\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x06uptime\"\x14\n" +
-	"\x12RenewLeaseResponse\"*\n" +
+	"\x12RenewLeaseResponse\"\x8b\x01\n" +
+	"\x11TranscribeRequest\x12\x18\n" +
+	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x18\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
+	"\arequest\x18\x03 \x01(\fR\arequest\x12\x12\n" +
+	"\x04path\x18\x04 \x01(\tR\x04path\x12\x14\n" +
+	"\x05until\x18\x05 \x03(\tR\x05until\"0\n" +
+	"\x12TranscribeResponse\x12\x1a\n" +
+	"\bcomplete\x18\x01 \x01(\bR\bcomplete\"*\n" +
 	"\x0eUpgradeRequest\x12\x18\n" +
 	"\aprogram\x18\x01 \x01(\tR\aprogram\"\x11\n" +
 	"\x0fUpgradeResponse\"3\n" +
@@ -1910,7 +2061,7 @@ const file_pb_keeper_proto_rawDesc = "" +
 	"\x06Limits\x12\x16\n" +
 	"\x06memory\x18\x01 \x01(\rR\x06memory\x12'\n" +
 	"\x0freserved_memory\x18\x02 \x01(\rR\x0ereservedMemory\x12\x10\n" +
-	"\x03cpu\x18\x03 \x01(\rR\x03cpu\"\xb0\x02\n" +
+	"\x03cpu\x18\x03 \x01(\rR\x03cpu\"\xf9\x02\n" +
 	"\x04Exit\x12\x14\n" +
 	"\x04code\x18\x01 \x01(\x05H\x00R\x04code\x12\x18\n" +
 	"\x06signal\x18\x02 \x01(\rH\x00R\x06signal\x12!\n" +
@@ -1919,7 +2070,10 @@ const file_pb_keeper_proto_rawDesc = "" +
 	"\x06unseen\x18\x04 \x01(\bH\x00R\x06unseen\x12\x1a\n" +
 	"\asetback\x18\b \x01(\tH\x00R\asetback\x12\"\n" +
 	"\rout_of_memory\x18\x05 \x01(\bR\voutOfMemory\x12+\n" +
-	"\x12host_out_of_memory\x18\t \x01(\bR\x0fhostOutOfMemory\x12.\n" +
+	"\x12host_out_of_memory\x18\t \x01(\bR\x0fhostOutOfMemory\x12#\n" +
+	"\routlived_kill\x18\n" +
+	" \x01(\bR\foutlivedKill\x12\"\n" +
+	"\finterruption\x18\v \x01(\tR\finterruption\x12.\n" +
 	"\x04time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x17\n" +
 	"\acut_off\x18\a \x01(\bR\x06cutOffB\x05\n" +
 	"\x03how\"\xa0\x01\n" +
@@ -1952,7 +2106,7 @@ const file_pb_keeper_proto_rawDesc = "" +
 	"\aattempt\x18\x01 \x01(\rR\aattempt\x125\n" +
 	"\bstart_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\astartAt\x12A\n" +
 	"\x0einterval_start\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\rintervalStart\x12+\n" +
-	"\x11interval_restarts\x18\x04 \x01(\rR\x10intervalRestarts2\xa5\x05\n" +
+	"\x11interval_restarts\x18\x04 \x01(\rR\x10intervalRestarts2\xf0\x05\n" +
 	"\x06Keeper\x12?\n" +
 	"\x06Attach\x12\x18.muster.v1.AttachRequest\x1a\x19.muster.v1.AttachResponse0\x01\x124\n" +
 	"\x05Start\x12\x17.muster.v1.StartRequest\x1a\x12.muster.v1.Process\x12.\n" +
@@ -1964,7 +2118,9 @@ const file_pb_keeper_proto_rawDesc = "" +
 	"\x06Forget\x12\x12.muster.v1.TaskRef\x1a\x19.muster.v1.ForgetResponse\x12I\n" +
 	"\n" +
 	"RenewLease\x12\x1c.muster.v1.RenewLeaseRequest\x1a\x1d.muster.v1.RenewLeaseResponse\x12U\n" +
-	"\x0eReleaseCgroups\x12 .muster.v1.ReleaseCgroupsRequest\x1a!.muster.v1.ReleaseCgroupsResponse\x12@\n" +
+	"\x0eReleaseCgroups\x12 .muster.v1.ReleaseCgroupsRequest\x1a!.muster.v1.ReleaseCgroupsResponse\x12I\n" +
+	"\n" +
+	"Transcribe\x12\x1c.muster.v1.TranscribeRequest\x1a\x1d.muster.v1.TranscribeResponse\x12@\n" +
 	"\aUpgrade\x12\x19.muster.v1.UpgradeRequest\x1a\x1a.muster.v1.UpgradeResponseB\vZ\tmuster/pbb\x06proto3"
 
 var (
@@ -1979,7 +2135,7 @@ func file_pb_keeper_proto_rawDescGZIP() []byte {
 	return file_pb_keeper_proto_rawDescData
 }
 
-var file_pb_keeper_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_pb_keeper_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_pb_keeper_proto_goTypes = []any{
 	(*AttachRequest)(nil),          // 0: muster.v1.AttachRequest
 	(*AttachResponse)(nil),         // 1: muster.v1.AttachResponse
@@ -1987,88 +2143,92 @@ var file_pb_keeper_proto_goTypes = []any{
 	(*ReleaseCgroupsResponse)(nil), // 3: muster.v1.ReleaseCgroupsResponse
 	(*RenewLeaseRequest)(nil),      // 4: muster.v1.RenewLeaseRequest
 	(*RenewLeaseResponse)(nil),     // 5: muster.v1.RenewLeaseResponse
-	(*UpgradeRequest)(nil),         // 6: muster.v1.UpgradeRequest
-	(*UpgradeResponse)(nil),        // 7: muster.v1.UpgradeResponse
-	(*TaskRef)(nil),                // 8: muster.v1.TaskRef
-	(*StartRequest)(nil),           // 9: muster.v1.StartRequest
-	(*Sandbox)(nil),                // 10: muster.v1.Sandbox
-	(*User)(nil),                   // 11: muster.v1.User
-	(*Isolation)(nil),              // 12: muster.v1.Isolation
-	(*SignalRequest)(nil),          // 13: muster.v1.SignalRequest
-	(*SignalResponse)(nil),         // 14: muster.v1.SignalResponse
-	(*Meter)(nil),                  // 15: muster.v1.Meter
-	(*Tether)(nil),                 // 16: muster.v1.Tether
-	(*StopRequest)(nil),            // 17: muster.v1.StopRequest
-	(*StopResponse)(nil),           // 18: muster.v1.StopResponse
-	(*ForgetResponse)(nil),         // 19: muster.v1.ForgetResponse
-	(*Process)(nil),                // 20: muster.v1.Process
-	(*Limits)(nil),                 // 21: muster.v1.Limits
-	(*Exit)(nil),                   // 22: muster.v1.Exit
-	(*Container)(nil),              // 23: muster.v1.Container
-	(*HeldAlloc)(nil),              // 24: muster.v1.HeldAlloc
-	(*AllocProgress)(nil),          // 25: muster.v1.AllocProgress
-	(*TaskProgress)(nil),           // 26: muster.v1.TaskProgress
-	nil,                            // 27: muster.v1.AllocProgress.TasksEntry
-	(*durationpb.Duration)(nil),    // 28: google.protobuf.Duration
-	(*Logs)(nil),                   // 29: muster.v1.Logs
-	(*Mount)(nil),                  // 30: muster.v1.Mount
-	(*timestamppb.Timestamp)(nil),  // 31: google.protobuf.Timestamp
-	(*Assignment)(nil),             // 32: muster.v1.Assignment
-	(*Status)(nil),                 // 33: muster.v1.Status
+	(*TranscribeRequest)(nil),      // 6: muster.v1.TranscribeRequest
+	(*TranscribeResponse)(nil),     // 7: muster.v1.TranscribeResponse
+	(*UpgradeRequest)(nil),         // 8: muster.v1.UpgradeRequest
+	(*UpgradeResponse)(nil),        // 9: muster.v1.UpgradeResponse
+	(*TaskRef)(nil),                // 10: muster.v1.TaskRef
+	(*StartRequest)(nil),           // 11: muster.v1.StartRequest
+	(*Sandbox)(nil),                // 12: muster.v1.Sandbox
+	(*User)(nil),                   // 13: muster.v1.User
+	(*Isolation)(nil),              // 14: muster.v1.Isolation
+	(*SignalRequest)(nil),          // 15: muster.v1.SignalRequest
+	(*SignalResponse)(nil),         // 16: muster.v1.SignalResponse
+	(*Meter)(nil),                  // 17: muster.v1.Meter
+	(*Tether)(nil),                 // 18: muster.v1.Tether
+	(*StopRequest)(nil),            // 19: muster.v1.StopRequest
+	(*StopResponse)(nil),           // 20: muster.v1.StopResponse
+	(*ForgetResponse)(nil),         // 21: muster.v1.ForgetResponse
+	(*Process)(nil),                // 22: muster.v1.Process
+	(*Limits)(nil),                 // 23: muster.v1.Limits
+	(*Exit)(nil),                   // 24: muster.v1.Exit
+	(*Container)(nil),              // 25: muster.v1.Container
+	(*HeldAlloc)(nil),              // 26: muster.v1.HeldAlloc
+	(*AllocProgress)(nil),          // 27: muster.v1.AllocProgress
+	(*TaskProgress)(nil),           // 28: muster.v1.TaskProgress
+	nil,                            // 29: muster.v1.AllocProgress.TasksEntry
+	(*durationpb.Duration)(nil),    // 30: google.protobuf.Duration
+	(*Logs)(nil),                   // 31: muster.v1.Logs
+	(*Mount)(nil),                  // 32: muster.v1.Mount
+	(*timestamppb.Timestamp)(nil),  // 33: google.protobuf.Timestamp
+	(*Assignment)(nil),             // 34: muster.v1.Assignment
+	(*Status)(nil),                 // 35: muster.v1.Status
 }
 var file_pb_keeper_proto_depIdxs = []int32{
-	28, // 0: muster.v1.RenewLeaseRequest.uptime:type_name -> google.protobuf.Duration
-	8,  // 1: muster.v1.StartRequest.ref:type_name -> muster.v1.TaskRef
-	29, // 2: muster.v1.StartRequest.logs:type_name -> muster.v1.Logs
-	16, // 3: muster.v1.StartRequest.tether:type_name -> muster.v1.Tether
-	10, // 4: muster.v1.StartRequest.sandbox:type_name -> muster.v1.Sandbox
-	11, // 5: muster.v1.Sandbox.user:type_name -> muster.v1.User
-	12, // 6: muster.v1.Sandbox.isolation:type_name -> muster.v1.Isolation
-	30, // 7: muster.v1.Isolation.mounts:type_name -> muster.v1.Mount
-	8,  // 8: muster.v1.SignalRequest.ref:type_name -> muster.v1.TaskRef
-	28, // 9: muster.v1.Meter.cpu:type_name -> google.protobuf.Duration
-	28, // 10: muster.v1.Tether.limit:type_name -> google.protobuf.Duration
-	28, // 11: muster.v1.Tether.timeout:type_name -> google.protobuf.Duration
-	8,  // 12: muster.v1.StopRequest.ref:type_name -> muster.v1.TaskRef
-	28, // 13: muster.v1.StopRequest.timeout:type_name -> google.protobuf.Duration
-	8,  // 14: muster.v1.Process.ref:type_name -> muster.v1.TaskRef
-	31, // 15: muster.v1.Process.started:type_name -> google.protobuf.Timestamp
-	29, // 16: muster.v1.Process.logs:type_name -> muster.v1.Logs
-	22, // 17: muster.v1.Process.exit:type_name -> muster.v1.Exit
-	16, // 18: muster.v1.Process.tether:type_name -> muster.v1.Tether
-	21, // 19: muster.v1.Process.limits:type_name -> muster.v1.Limits
-	31, // 20: muster.v1.Exit.time:type_name -> google.protobuf.Timestamp
-	20, // 21: muster.v1.Container.process:type_name -> muster.v1.Process
-	32, // 22: muster.v1.HeldAlloc.assignment:type_name -> muster.v1.Assignment
-	33, // 23: muster.v1.AllocProgress.status:type_name -> muster.v1.Status
-	27, // 24: muster.v1.AllocProgress.tasks:type_name -> muster.v1.AllocProgress.TasksEntry
-	31, // 25: muster.v1.TaskProgress.start_at:type_name -> google.protobuf.Timestamp
-	31, // 26: muster.v1.TaskProgress.interval_start:type_name -> google.protobuf.Timestamp
-	26, // 27: muster.v1.AllocProgress.TasksEntry.value:type_name -> muster.v1.TaskProgress
+	30, // 0: muster.v1.RenewLeaseRequest.uptime:type_name -> google.protobuf.Duration
+	10, // 1: muster.v1.StartRequest.ref:type_name -> muster.v1.TaskRef
+	31, // 2: muster.v1.StartRequest.logs:type_name -> muster.v1.Logs
+	18, // 3: muster.v1.StartRequest.tether:type_name -> muster.v1.Tether
+	12, // 4: muster.v1.StartRequest.sandbox:type_name -> muster.v1.Sandbox
+	13, // 5: muster.v1.Sandbox.user:type_name -> muster.v1.User
+	14, // 6: muster.v1.Sandbox.isolation:type_name -> muster.v1.Isolation
+	32, // 7: muster.v1.Isolation.mounts:type_name -> muster.v1.Mount
+	10, // 8: muster.v1.SignalRequest.ref:type_name -> muster.v1.TaskRef
+	30, // 9: muster.v1.Meter.cpu:type_name -> google.protobuf.Duration
+	30, // 10: muster.v1.Tether.limit:type_name -> google.protobuf.Duration
+	30, // 11: muster.v1.Tether.timeout:type_name -> google.protobuf.Duration
+	10, // 12: muster.v1.StopRequest.ref:type_name -> muster.v1.TaskRef
+	30, // 13: muster.v1.StopRequest.timeout:type_name -> google.protobuf.Duration
+	10, // 14: muster.v1.Process.ref:type_name -> muster.v1.TaskRef
+	33, // 15: muster.v1.Process.started:type_name -> google.protobuf.Timestamp
+	31, // 16: muster.v1.Process.logs:type_name -> muster.v1.Logs
+	24, // 17: muster.v1.Process.exit:type_name -> muster.v1.Exit
+	18, // 18: muster.v1.Process.tether:type_name -> muster.v1.Tether
+	23, // 19: muster.v1.Process.limits:type_name -> muster.v1.Limits
+	33, // 20: muster.v1.Exit.time:type_name -> google.protobuf.Timestamp
+	22, // 21: muster.v1.Container.process:type_name -> muster.v1.Process
+	34, // 22: muster.v1.HeldAlloc.assignment:type_name -> muster.v1.Assignment
+	35, // 23: muster.v1.AllocProgress.status:type_name -> muster.v1.Status
+	29, // 24: muster.v1.AllocProgress.tasks:type_name -> muster.v1.AllocProgress.TasksEntry
+	33, // 25: muster.v1.TaskProgress.start_at:type_name -> google.protobuf.Timestamp
+	33, // 26: muster.v1.TaskProgress.interval_start:type_name -> google.protobuf.Timestamp
+	28, // 27: muster.v1.AllocProgress.TasksEntry.value:type_name -> muster.v1.TaskProgress
 	0,  // 28: muster.v1.Keeper.Attach:input_type -> muster.v1.AttachRequest
-	9,  // 29: muster.v1.Keeper.Start:input_type -> muster.v1.StartRequest
-	8,  // 30: muster.v1.Keeper.Find:input_type -> muster.v1.TaskRef
-	8,  // 31: muster.v1.Keeper.Wait:input_type -> muster.v1.TaskRef
-	17, // 32: muster.v1.Keeper.Stop:input_type -> muster.v1.StopRequest
-	13, // 33: muster.v1.Keeper.Signal:input_type -> muster.v1.SignalRequest
-	8,  // 34: muster.v1.Keeper.Measure:input_type -> muster.v1.TaskRef
-	8,  // 35: muster.v1.Keeper.Forget:input_type -> muster.v1.TaskRef
+	11, // 29: muster.v1.Keeper.Start:input_type -> muster.v1.StartRequest
+	10, // 30: muster.v1.Keeper.Find:input_type -> muster.v1.TaskRef
+	10, // 31: muster.v1.Keeper.Wait:input_type -> muster.v1.TaskRef
+	19, // 32: muster.v1.Keeper.Stop:input_type -> muster.v1.StopRequest
+	15, // 33: muster.v1.Keeper.Signal:input_type -> muster.v1.SignalRequest
+	10, // 34: muster.v1.Keeper.Measure:input_type -> muster.v1.TaskRef
+	10, // 35: muster.v1.Keeper.Forget:input_type -> muster.v1.TaskRef
 	4,  // 36: muster.v1.Keeper.RenewLease:input_type -> muster.v1.RenewLeaseRequest
 	2,  // 37: muster.v1.Keeper.ReleaseCgroups:input_type -> muster.v1.ReleaseCgroupsRequest
-	6,  // 38: muster.v1.Keeper.Upgrade:input_type -> muster.v1.UpgradeRequest
-	1,  // 39: muster.v1.Keeper.Attach:output_type -> muster.v1.AttachResponse
-	20, // 40: muster.v1.Keeper.Start:output_type -> muster.v1.Process
-	20, // 41: muster.v1.Keeper.Find:output_type -> muster.v1.Process
-	20, // 42: muster.v1.Keeper.Wait:output_type -> muster.v1.Process
-	18, // 43: muster.v1.Keeper.Stop:output_type -> muster.v1.StopResponse
-	14, // 44: muster.v1.Keeper.Signal:output_type -> muster.v1.SignalResponse
-	15, // 45: muster.v1.Keeper.Measure:output_type -> muster.v1.Meter
-	19, // 46: muster.v1.Keeper.Forget:output_type -> muster.v1.ForgetResponse
-	5,  // 47: muster.v1.Keeper.RenewLease:output_type -> muster.v1.RenewLeaseResponse
-	3,  // 48: muster.v1.Keeper.ReleaseCgroups:output_type -> muster.v1.ReleaseCgroupsResponse
-	7,  // 49: muster.v1.Keeper.Upgrade:output_type -> muster.v1.UpgradeResponse
-	39, // [39:50] is the sub-list for method output_type
-	28, // [28:39] is the sub-list for method input_type
+	6,  // 38: muster.v1.Keeper.Transcribe:input_type -> muster.v1.TranscribeRequest
+	8,  // 39: muster.v1.Keeper.Upgrade:input_type -> muster.v1.UpgradeRequest
+	1,  // 40: muster.v1.Keeper.Attach:output_type -> muster.v1.AttachResponse
+	22, // 41: muster.v1.Keeper.Start:output_type -> muster.v1.Process
+	22, // 42: muster.v1.Keeper.Find:output_type -> muster.v1.Process
+	22, // 43: muster.v1.Keeper.Wait:output_type -> muster.v1.Process
+	20, // 44: muster.v1.Keeper.Stop:output_type -> muster.v1.StopResponse
+	16, // 45: muster.v1.Keeper.Signal:output_type -> muster.v1.SignalResponse
+	17, // 46: muster.v1.Keeper.Measure:output_type -> muster.v1.Meter
+	21, // 47: muster.v1.Keeper.Forget:output_type -> muster.v1.ForgetResponse
+	5,  // 48: muster.v1.Keeper.RenewLease:output_type -> muster.v1.RenewLeaseResponse
+	3,  // 49: muster.v1.Keeper.ReleaseCgroups:output_type -> muster.v1.ReleaseCgroupsResponse
+	7,  // 50: muster.v1.Keeper.Transcribe:output_type -> muster.v1.TranscribeResponse
+	9,  // 51: muster.v1.Keeper.Upgrade:output_type -> muster.v1.UpgradeResponse
+	40, // [40:52] is the sub-list for method output_type
+	28, // [28:40] is the sub-list for method input_type
 	28, // [28:28] is the sub-list for extension type_name
 	28, // [28:28] is the sub-list for extension extendee
 	0,  // [0:28] is the sub-list for field type_name
@@ -2082,7 +2242,7 @@ func file_pb_keeper_proto_init() {
 	file_pb_dispatch_proto_init()
 	file_pb_record_proto_init()
 	file_pb_spec_proto_init()
-	file_pb_keeper_proto_msgTypes[22].OneofWrappers = []any{
+	file_pb_keeper_proto_msgTypes[24].OneofWrappers = []any{
 		(*Exit_Code)(nil),
 		(*Exit_Signal)(nil),
 		(*Exit_StartError)(nil),
@@ -2095,7 +2255,7 @@ func file_pb_keeper_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pb_keeper_proto_rawDesc), len(file_pb_keeper_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   28,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

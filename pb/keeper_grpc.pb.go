@@ -29,6 +29,7 @@ const (
 	Keeper_Forget_FullMethodName         = "/muster.v1.Keeper/Forget"
 	Keeper_RenewLease_FullMethodName     = "/muster.v1.Keeper/RenewLease"
 	Keeper_ReleaseCgroups_FullMethodName = "/muster.v1.Keeper/ReleaseCgroups"
+	Keeper_Transcribe_FullMethodName     = "/muster.v1.Keeper/Transcribe"
 	Keeper_Upgrade_FullMethodName        = "/muster.v1.Keeper/Upgrade"
 )
 
@@ -59,6 +60,9 @@ type KeeperClient interface {
 	RenewLease(ctx context.Context, in *RenewLeaseRequest, opts ...grpc.CallOption) (*RenewLeaseResponse, error)
 	// ReleaseCgroups has the keeper leave the agent's service so that systemd can start it again.
 	ReleaseCgroups(ctx context.Context, in *ReleaseCgroupsRequest, opts ...grpc.CallOption) (*ReleaseCgroupsResponse, error)
+	// Transcribe has the keeper append what a service says to a file, with or without
+	// an agent. It returns when that has ended, and a repeat joins one that is under way.
+	Transcribe(ctx context.Context, in *TranscribeRequest, opts ...grpc.CallOption) (*TranscribeResponse, error)
 	// Upgrade has the keeper become another build, as the same process. The call
 	// then ends with its connection, and is answered when it is repeated.
 	Upgrade(ctx context.Context, in *UpgradeRequest, opts ...grpc.CallOption) (*UpgradeResponse, error)
@@ -181,6 +185,16 @@ func (c *keeperClient) ReleaseCgroups(ctx context.Context, in *ReleaseCgroupsReq
 	return out, nil
 }
 
+func (c *keeperClient) Transcribe(ctx context.Context, in *TranscribeRequest, opts ...grpc.CallOption) (*TranscribeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(TranscribeResponse)
+	err := c.cc.Invoke(ctx, Keeper_Transcribe_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *keeperClient) Upgrade(ctx context.Context, in *UpgradeRequest, opts ...grpc.CallOption) (*UpgradeResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(UpgradeResponse)
@@ -218,6 +232,9 @@ type KeeperServer interface {
 	RenewLease(context.Context, *RenewLeaseRequest) (*RenewLeaseResponse, error)
 	// ReleaseCgroups has the keeper leave the agent's service so that systemd can start it again.
 	ReleaseCgroups(context.Context, *ReleaseCgroupsRequest) (*ReleaseCgroupsResponse, error)
+	// Transcribe has the keeper append what a service says to a file, with or without
+	// an agent. It returns when that has ended, and a repeat joins one that is under way.
+	Transcribe(context.Context, *TranscribeRequest) (*TranscribeResponse, error)
 	// Upgrade has the keeper become another build, as the same process. The call
 	// then ends with its connection, and is answered when it is repeated.
 	Upgrade(context.Context, *UpgradeRequest) (*UpgradeResponse, error)
@@ -260,6 +277,9 @@ func (UnimplementedKeeperServer) RenewLease(context.Context, *RenewLeaseRequest)
 }
 func (UnimplementedKeeperServer) ReleaseCgroups(context.Context, *ReleaseCgroupsRequest) (*ReleaseCgroupsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ReleaseCgroups not implemented")
+}
+func (UnimplementedKeeperServer) Transcribe(context.Context, *TranscribeRequest) (*TranscribeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Transcribe not implemented")
 }
 func (UnimplementedKeeperServer) Upgrade(context.Context, *UpgradeRequest) (*UpgradeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Upgrade not implemented")
@@ -458,6 +478,24 @@ func _Keeper_ReleaseCgroups_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Keeper_Transcribe_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(TranscribeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(KeeperServer).Transcribe(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Keeper_Transcribe_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(KeeperServer).Transcribe(ctx, req.(*TranscribeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Keeper_Upgrade_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(UpgradeRequest)
 	if err := dec(in); err != nil {
@@ -518,6 +556,10 @@ var Keeper_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ReleaseCgroups",
 			Handler:    _Keeper_ReleaseCgroups_Handler,
+		},
+		{
+			MethodName: "Transcribe",
+			Handler:    _Keeper_Transcribe_Handler,
 		},
 		{
 			MethodName: "Upgrade",

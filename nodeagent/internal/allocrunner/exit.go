@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/proto"
 
 	"muster/nodeagent/internal/driver"
 	"muster/pb"
@@ -28,6 +29,11 @@ func (t *taskRunner) exited(p *pb.Process, now time.Time) {
 	// Work that is meant to end, and did so by itself, has its result even if it was about to be stopped.
 	batch := t.group.alloc.Job.Batch() && !t.isSidecar()
 	meantToEnd := batch || spec.Transient()
+	if exit.OutlivedKill && !meantToEnd { // A service has no result for that kill to have spoilt.
+		exit = proto.CloneOf(exit)
+		exit.OutOfMemory = false
+		exit.HostOutOfMemory = false
+	}
 	hasResult := meantToEnd && !wasStopped && !exit.CutOff
 	wanted := t.group.wants(t)
 
@@ -163,7 +169,7 @@ func describeExit(exit *pb.Exit, spec *pb.Task, parent string) string {
 	case *pb.Exit_Setback:
 		return how.Setback
 	default:
-		return "ended with an unknown result, after a reboot or a restart of " + parent
+		return cmp.Or(exit.Interruption, "ended with an unknown result, after a reboot or a restart of "+parent)
 	}
 }
 

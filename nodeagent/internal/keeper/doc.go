@@ -29,6 +29,10 @@
 // the agent sends a Start with a guard pid: the keeper then starts nothing, and
 // only enforces the lease on that process.
 //
+// The keeper also writes down what a service says while no agent may be there to
+// hear it (see transcribe.go), which is how the Docker driver learns who ended a
+// container. It stays for such a transcription as it does for a task.
+//
 // # Records
 //
 // keeper.db holds one pb.Process for each task, and its file lock keeps a second

@@ -57,13 +57,14 @@ type keeper struct {
 	// handover is held while the cgroups are released or reclaimed. It is taken before mu.
 	handover sync.Mutex
 
-	mu         sync.Mutex              // guards the fields below
-	tasks      map[driver.Key]*process // the latest attempt of each task
-	spareFIFOs []string                // the names of pairs of FIFOs that no task uses
-	running    int                     // how many attempts have not ended
-	attached   int                     // how many Attach streams are open
-	mayExit    bool                    // the first agent has attached, or is overdue
-	closing    bool                    // the keeper is exiting, and refuses agents and starts
+	mu             sync.Mutex                // guards the fields below
+	tasks          map[driver.Key]*process   // the latest attempt of each task
+	transcriptions map[string]*transcription // those under way, by their file
+	spareFIFOs     []string                  // the names of pairs of FIFOs that no task uses
+	running        int                       // how many attempts and transcriptions have not ended
+	attached       int                       // how many Attach streams are open
+	mayExit        bool                      // the first agent has attached, or is overdue
+	closing        bool                      // the keeper is exiting, and refuses agents and starts
 }
 
 // Run is the keeper process. It returns when it has no agent and no task. An
@@ -131,16 +132,17 @@ func open(dataDir string, openCgroups func(name string) *cgroup.Root, log *slog.
 	}
 
 	k := &keeper{
-		dataDir:   dataDir,
-		records:   records,
-		cgroups:   openCgroups(cgroupRootName(dataDir)),
-		bootID:    boot,
-		lease:     loadLease(dataDir),
-		log:       log,
-		scanner:   newScanner(),
-		maybeIdle: make(chan struct{}, 1),
-		forkSlots: make(chan struct{}, 2*runtime.NumCPU()),
-		tasks:     map[driver.Key]*process{},
+		dataDir:        dataDir,
+		records:        records,
+		cgroups:        openCgroups(cgroupRootName(dataDir)),
+		bootID:         boot,
+		lease:          loadLease(dataDir),
+		log:            log,
+		scanner:        newScanner(),
+		maybeIdle:      make(chan struct{}, 1),
+		forkSlots:      make(chan struct{}, 2*runtime.NumCPU()),
+		tasks:          map[driver.Key]*process{},
+		transcriptions: map[string]*transcription{},
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()

@@ -24,9 +24,6 @@ import (
 	"muster/pb"
 )
 
-// unknownExitCode is the code that an engine makes up for a container whose end it did not see.
-const unknownExitCode = 255
-
 // retryDelay is the pause before an attempt repeats a call that the engine has not seen through.
 const retryDelay = 100 * time.Millisecond
 
@@ -40,6 +37,10 @@ type attempt struct {
 	started     chan struct{} // closed when the record has a start or an exit
 	markStarted func()
 	ended       chan struct{} // closed when the exit is on disk
+	witnessed   chan struct{} // closed when the transcript has all that it will get; nil if none is being made
+
+	sent     sentSignals
+	commands commandCount
 }
 
 // addAttempt makes a record its task's latest attempt, and supervises it. With t, it first
@@ -104,6 +105,8 @@ func (a *attempt) run(t *driver.Task) *pb.Exit {
 		if exit := a.create(t); exit != nil {
 			return exit
 		}
+		stopWitness := a.startWitness()
+		defer stopWitness()
 		// This is never given up or repeated, because a second start could run a container that has just ended.
 		if _, err := a.engine().ContainerStart(a.ctx, a.containerID(), client.ContainerStartOptions{}); err != nil {
 			failedStart = startFailure(err)
@@ -130,7 +133,13 @@ func (a *attempt) run(t *driver.Task) *pb.Exit {
 	record.Process.Pid = uint32(c.State.Pid)
 	record.Process.Address = cmp.Or(record.Process.Address, addressOf(c))
 	a.record.Store(record)
-	return a.supervise(c, t == nil)
+
+	adopted := t == nil
+	if adopted && c.State.Running {
+		stopWitness := a.startWitness()
+		defer stopWitness()
+	}
+	return a.supervise(c, adopted)
 }
 
 // create makes the container, and has its id on disk before it can be started. It returns nil if that worked.
@@ -148,7 +157,7 @@ func (a *attempt) create(t *driver.Task) *pb.Exit {
 		return startFailure(err)
 	}
 	a.record.Store(record)
-	_ = os.Remove(a.checkpointPath()) // an earlier attempt may have left one
+	a.removeFiles() // an earlier attempt may have left them
 	if err := a.records.Write(recordfile.Put(a.key.String(), record)); err != nil {
 		return startFailure(err)
 	}
@@ -211,47 +220,23 @@ func (a *attempt) supervise(c container.InspectResponse, adopted bool) *pb.Exit 
 	ctx, cancel := context.WithCancel(a.ctx)
 	var helpers sync.WaitGroup
 	var leaseExpired atomic.Bool
+	var seenKill oomKill
 	helpers.Go(func() { a.copyOutput(ctx, c) })
 	if c.State.Running {
 		if a.process().Tether != nil && !a.handToKeeper(ctx) {
 			helpers.Go(func() { a.enforceLease(ctx, &leaseExpired) })
 		}
 		helpers.Go(func() { a.killIfNetworkLost(ctx) })
+		helpers.Go(func() { seenKill = a.killOnOOM(ctx, c, adopted) })
 		a.markStarted()
 	}
 
-	exit := a.awaitExit(ctx, c, adopted)
+	exit, last := a.awaitExit(ctx, c)
 	cancel()
 	helpers.Wait()
+	lastOOMKill(last, a.kernelLog.killsSince(startedAt(c).Add(-oomLag)), seenKill, a.transcript()).noteIn(exit)
 	exit.CutOff = leaseExpired.Load() || a.stoppedByKeeper()
 	return exit
-}
-
-// awaitExit waits until a container, last seen in state c, has ended, and works out how.
-func (a *attempt) awaitExit(ctx context.Context, c container.InspectResponse, adopted bool) *pb.Exit {
-	var result *container.WaitResponse
-	var err error
-	// If no wait has seen the end, the engine may not have seen it either.
-	witnessed := !adopted
-	for err == nil && c.State.Running {
-		result = a.waitContainer(ctx, a.containerID())
-		witnessed = result != nil
-		if !witnessed {
-			loop.Sleep(ctx, retryDelay)
-		}
-		c, err = a.inspect()
-	}
-
-	if err != nil && result != nil { // someone has removed the container since it ended
-		return &pb.Exit{How: &pb.Exit_Code{Code: int32(result.StatusCode)}}
-	}
-	if err != nil {
-		return driver.Unseen()
-	}
-	if !witnessed && c.State.ExitCode == unknownExitCode {
-		return driver.Unseen()
-	}
-	return &pb.Exit{How: &pb.Exit_Code{Code: int32(c.State.ExitCode)}, OutOfMemory: c.State.OOMKilled}
 }
 
 // finish records the result of run, and removes the container.
@@ -261,10 +246,10 @@ func (a *attempt) finish(exit *pb.Exit) {
 			exit = driver.Unseen()
 			r.Process.Attempt-- // it never ran, so its number is free again
 		}
-		exit.Time = pb.Time(time.Now())
+		exit.Time = cmp.Or(exit.Time, pb.Time(time.Now()))
 		r.Process.Exit = exit
 	})
-	_ = os.Remove(a.checkpointPath())
+	a.removeFiles()
 	close(a.ended)
 	a.markStarted()
 
@@ -273,9 +258,22 @@ func (a *attempt) finish(exit *pb.Exit) {
 	}
 }
 
-// signal sends a signal to the container. Zero stands for its image's stop signal.
+// removeFiles removes what the driver keeps for the attempt besides its record.
+func (a *attempt) removeFiles() {
+	_ = os.Remove(a.checkpointPath())
+	_ = os.Remove(a.transcriptPath())
+}
+
+// signal sends a signal to the container, as one of the agent's own. Zero stands for its image's stop signal.
 func (a *attempt) signal(ctx context.Context, signal uint32) error {
-	options := client.ContainerKillOptions{Signal: fmt.Sprint(cmp.Or(signal, a.record.Load().StopSignal))}
+	signal = cmp.Or(signal, a.record.Load().StopSignal)
+	a.sent.add(signal)
+	return a.send(ctx, signal)
+}
+
+// send has the engine send a signal. If that ends the container, it counts as the engine's doing.
+func (a *attempt) send(ctx context.Context, signal uint32) error {
+	options := client.ContainerKillOptions{Signal: fmt.Sprint(signal)}
 	return retry(ctx, func(ctx context.Context) error {
 		engine := a.engine()
 		_, err := engine.ContainerKill(ctx, a.containerID(), options)

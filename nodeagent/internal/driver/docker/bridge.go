@@ -138,7 +138,7 @@ func (a *attempt) killIfNetworkLost(ctx context.Context) {
 		stopped := err == nil && !found.Container.State.Running
 		if stopped || isGone(err) {
 			a.config.Log.Warn("the container that held a task's network has ended, so the task is killed", "task", a.key)
-			_ = a.signal(ctx, uint32(unix.SIGKILL))
+			_ = a.send(ctx, uint32(unix.SIGKILL))
 			return
 		}
 		if !loop.Sleep(ctx, time.Second) {

@@ -40,6 +40,7 @@ type Driver struct {
 	records     *recordfile.File
 	images      *pulledImages
 	fileWatcher fileWatcher
+	kernelLog   kernelLog
 	calls       sharedCalls
 
 	ctx     context.Context // ends with Close
@@ -105,6 +106,7 @@ func (d *Driver) Close() {
 	d.cancel()
 	d.workers.Wait()
 	d.fileWatcher.close()
+	d.kernelLog.close()
 	if d.config.Ephemeral && d.Available() {
 		if err := removeAll(d.engine(), d.config.DataDir); err != nil {
 			d.config.Log.Warn("cannot remove the containers", "error", err)
@@ -143,7 +145,12 @@ func (d *Driver) User(*pb.Task) (*pb.User, error) { return nil, nil }
 
 // Prepare waits for the engine, and gets the task's image.
 func (d *Driver) Prepare(ctx context.Context, t *driver.Task, waiting func(string)) error {
-	if err := d.awaitEngine(ctx, waiting); err != nil {
+	err := d.awaitEngine(ctx, waiting)
+	// An outage that has ended the task is not its fault, however long it lasts.
+	for err != nil && ctx.Err() == nil && d.wasInterrupted(t.Ref) {
+		err = d.awaitEngine(ctx, waiting)
+	}
+	if err != nil {
 		return err
 	}
 	if err := d.ensureImage(ctx, t, waiting); err != nil {

@@ -42,6 +42,8 @@ func (d *Driver) Exec(ctx context.Context, t *driver.Task, c driver.Command) (in
 		return 0, errors.New(engineMessage(err))
 	}
 
+	end := a.commands.begin()
+	defer end()
 	code, err := d.runExec(ctx, created.ID, c)
 	if err != nil {
 		a.killExec(created.ID)
