@@ -17,6 +17,7 @@ import (
 	"muster/internal/job/constraint"
 	"muster/nodeagent/internal/allocrunner"
 	"muster/nodeagent/internal/driver"
+	"muster/nodeagent/internal/hostport"
 	"muster/nodeagent/internal/keeper"
 	"muster/nodeagent/internal/watch"
 	"muster/pb"
@@ -167,6 +168,7 @@ func (a *agent) runnerConfig(watcher *watch.Client, starts *groupcommit.Priority
 		Agent:         runnerHost{agent: a},
 		Drivers:       a.drivers,
 		Watch:         watcher,
+		Ports:         hostport.Kernel{},
 		Ready:         a.allocs.ready,
 		Starts:        starts,
 		Clock:         a.Clock,

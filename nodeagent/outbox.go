@@ -4,6 +4,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"muster/internal/base/loop"
+	"muster/nodeagent/internal/hostport"
 	"muster/pb"
 )
 
@@ -74,4 +75,14 @@ func (s *allocSet) takeUnsent() (statuses map[string]*pb.Status, more bool) {
 		delete(s.unsent, id)
 	}
 	return statuses, false
+}
+
+// busyPortsFor returns the dynamic ports that are in use, if one of the statuses has the leader choose a port again.
+func busyPortsFor(statuses map[string]*pb.Status) []uint32 {
+	for _, status := range statuses {
+		if status.Declined() {
+			return hostport.InUse(pb.FirstDynamicPort, pb.LastDynamicPort)
+		}
+	}
+	return nil
 }

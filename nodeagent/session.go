@@ -285,7 +285,7 @@ func (s *sender) nextReport() *pb.Report {
 	s.lastReport++
 	s.inFlight = true
 	s.opening = s.opening && more
-	return &pb.Report{Number: s.lastReport, Statuses: statuses, More: s.opening}
+	return &pb.Report{Number: s.lastReport, Statuses: statuses, More: s.opening, BusyPorts: busyPortsFor(statuses)}
 }
 
 // nextHeartbeat returns a heartbeat. If the node's condition has changed it returns that, and the heartbeat follows at once.

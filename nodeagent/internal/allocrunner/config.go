@@ -38,6 +38,7 @@ type Config struct {
 	Agent   Agent
 	Drivers *driver.Set
 	Watch   *watch.Client
+	Ports   HostPorts
 	// Ready is closed when tasks may start: the agent has heard from the leader, or waited LeaderTimeout.
 	Ready <-chan struct{}
 	// Starts counts the starts that are under way, so that less urgent work can give way to them.
@@ -46,7 +47,8 @@ type Config struct {
 	Clock clockwork.Clock
 	Log   *slog.Logger
 
-	memory startMemory
+	memory   startMemory
+	declines declineHistory
 }
 
 // Agent is what a runner needs of the rest of its node. Its methods are called from many goroutines.

@@ -28,7 +28,9 @@
 //	taskRunner      one task's attempts, stops and restarts
 //	hookList        the ordered steps that prepare a task and clean up after an alloc
 //	startGate       whether tasks may start: room, the due time, the claim and the lease
-//	healthTracker   the checks, and the verdict that a deployment waits for
+//	portWatch       ports that other programs hold, for which the alloc is declined
+//	healthTracker   the verdict that a deployment waits for
+//	checkRunner     one check, which follows its own task
 //	serviceSet      the services that the alloc offers, and their withdrawal
 //	restartRequests restarts for changed inputs, which wait for the leader's grant
 //	reporter        the status, its record on disk, and the pace of reports
@@ -47,6 +49,7 @@
 // function. Run waits for all helpers before it returns.
 //
 // Other goroutines reach a runner through its exported methods, which use two atomics
-// (the latest Alloc, and whether the lease has expired) or run on the loop. The only
-// mutexes are one for each hook, so that tasks which start together prepare the alloc once.
+// (the latest Alloc, and whether the lease has expired) or run on the loop. There is a
+// mutex for each hook, so that tasks which start together prepare the alloc once, one for each
+// check's listenerGuard, and one for the node's declineHistory.
 package allocrunner

@@ -90,9 +90,6 @@ func (t *taskRunner) closeAttempt(p *pb.Process) {
 	if p.Exit.CutOff {
 		t.group.leaseExpired.Store(true)
 	}
-	if !t.spec().Transient() {
-		t.health.resetChecks()
-	}
 }
 
 // fail ends the task in a state that makes its alloc fail.

@@ -19,8 +19,10 @@ type taskGroup struct {
 	loop   *eventLoop
 	alloc  *Alloc // as of this pass of the loop
 	tasks  []*taskRunner
+	ports  *portWatch
 
 	failure      string                 // why the alloc fails, once something has made it
+	declined     string                 // why the node gives the alloc up for a port, once it does
 	leaseExpired atomic.Bool            // the node was out of touch for longer than the alloc's limit
 	eviction     *eviction              // nil unless the alloc has filled the disk
 	firstStart   *timestamppb.Timestamp // of any task
@@ -41,7 +43,7 @@ func (g *taskGroup) task(name string) *taskRunner {
 
 // ending reports whether the alloc is on its way to its end, whatever its tasks do.
 func (g *taskGroup) ending() bool {
-	return g.alloc.Stopping || g.failure != "" || g.leaseExpired.Load()
+	return g.alloc.Stopping || g.failure != "" || g.declined != "" || g.leaseExpired.Load()
 }
 
 // urgent reports whether all tasks are to stop at once and none is to start, not even a poststop task.

@@ -60,6 +60,7 @@ func test(t *testing.T, body func(*node)) {
 			BootTime: clock.Now().Add(-time.Hour),
 			Agent:    n.agent,
 			Drivers:  drivers,
+			Ports:    &fakePorts{},
 			Watch:    watch.New(nil), // it is never run, so no query is answered
 			Ready:    ready,
 			Starts:   &groupcommit.PriorityGate{},

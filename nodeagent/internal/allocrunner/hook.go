@@ -68,7 +68,7 @@ type hookEntry struct {
 }
 
 // newHookList returns the hooks of an alloc, in order.
-func newHookList(config *Config, alloc *Alloc, restarts *restartRequests) *hookList {
+func newHookList(config *Config, alloc *Alloc, restarts *restartRequests, ports *portWatch) *hookList {
 	return &hookList{entries: []hookEntry{
 		{hook: admissionHook{}, early: true},
 		{hook: allocDirHook{config: config}, early: true},
@@ -79,6 +79,7 @@ func newHookList(config *Config, alloc *Alloc, restarts *restartRequests) *hookL
 		{hook: newTemplateHook(config, alloc, restarts)},
 		{hook: hostVolumeHook{}},
 		{hook: driverHook{config: config}},
+		{hook: portHook{watch: ports}},
 		{hook: bridgeHook{config: config}},
 	}}
 }

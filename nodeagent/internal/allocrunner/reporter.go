@@ -110,7 +110,7 @@ func (r *reporter) isUrgent(status *pb.Status) bool {
 	return status.Claimed != r.reported.GetClaimed() ||
 		status.Health != r.reported.GetHealth() ||
 		status.Version != r.reported.GetVersion() ||
-		len(status.Services) < len(r.reported.GetServices())
+		r.services.withdraws(status.Services)
 }
 
 func (r *reporter) report(status *pb.Status) {
@@ -154,9 +154,9 @@ func (r *reporter) liveStatus(now time.Time) *pb.Status {
 	}
 
 	status.Health = r.health.verdict
-	status.Checks = slices.Clone(r.health.checks)
+	status.Checks = r.health.checkStatuses()
 	status.Services = r.services.offers()
-	status.Cause = cmp.Or(r.group.failure, r.health.cause, problem, r.health.failingCheck())
+	status.Cause = cmp.Or(r.group.declined, r.group.failure, r.group.ports.waitingFor, r.health.cause, problem, r.health.failingCheck())
 	return status
 }
 
@@ -186,6 +186,9 @@ func (r *reporter) finalStatus() *pb.Status {
 	case g.any(func(t *taskRunner) bool { return t.status.State == pb.TaskStatus_lost }):
 		status.State = pb.Status_lost
 		status.Cause = g.failure
+	case g.declined != "" && g.failure == "":
+		status.State = pb.Status_stopped
+		status.Cause = g.declined
 	case g.failure != "":
 		status.State = pb.Status_failed
 		status.Cause = g.failure

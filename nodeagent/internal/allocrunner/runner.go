@@ -41,14 +41,15 @@ func newRunner(config *Config, alloc *Alloc, progress *pb.AllocProgress, restore
 	saved := progress.GetStatus()
 	loop := newEventLoop(config.Clock)
 	group := &taskGroup{config: config, loop: loop, alloc: alloc, firstStart: saved.GetStarted()}
+	group.ports = newPortWatch(group, restored)
 	services := &serviceSet{group: group}
 	health := newHealthTracker(group, saved)
 	restarts := newRestartRequests(group, health, saved.GetInputRestart())
-	hooks := newHookList(config, alloc, restarts)
+	hooks := newHookList(config, alloc, restarts, group.ports)
 	gate := &startGate{group: group, created: config.Clock.Now()}
 
 	for _, spec := range alloc.Group.Tasks {
-		t := &taskRunner{name: spec.Name, driver: config.driverOf(spec), group: group, hooks: hooks, health: health, services: services}
+		t := &taskRunner{name: spec.Name, driver: config.driverOf(spec), group: group, hooks: hooks, services: services}
 		t.resume(progress, restored)
 		group.tasks = append(group.tasks, t)
 	}
@@ -156,9 +157,9 @@ func (r *Runner) supervise() {
 }
 
 func (r *Runner) takeUpdate() {
-	if next := r.Alloc(); next != r.group.alloc {
-		r.health.update(r.group.alloc, next)
+	if old, next := r.group.alloc, r.Alloc(); next != old {
 		r.group.alloc = next
+		r.health.update(old)
 	}
 }
 

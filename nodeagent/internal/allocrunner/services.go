@@ -26,7 +26,7 @@ func (s *serviceSet) offers() []*pb.Offer {
 			continue
 		}
 		resolved := s.resolve(service)
-		host, port := s.group.endpoint(service.Port, service.AddressMode, s.group.taskOrMain(service.Task))
+		host, port := s.group.endpoint(service.Port, service.AddressMode, service.Task)
 		offers = append(offers, &pb.Offer{
 			Index:    uint32(i),
 			Resolved: resolved,
@@ -37,20 +37,24 @@ func (s *serviceSet) offers() []*pb.Offer {
 	return offers
 }
 
-// isServed reports whether a service's task is serving. A service of the group needs every main task that has not completed.
+// isServed reports whether a task behind the service is serving.
 func (s *serviceSet) isServed(service *pb.Service) bool {
-	served := false
-	for _, t := range s.group.tasks {
-		servesGroup := service.Task == "" && t.isMain() && !t.complete()
-		if !servesGroup && service.Task != t.name {
-			continue
-		}
-		if !t.serving() {
-			return false
-		}
-		served = true
+	return slices.ContainsFunc(s.group.tasksBehind(service.Task, service.Port), (*taskRunner).serving)
+}
+
+// tasksBehind returns the tasks that a service or a check follows: the one that it names, or else the one
+// that is known to answer on its port. Failing that it may be any main task that has not completed.
+func (g *taskGroup) tasksBehind(name, port string) []*taskRunner {
+	if name != "" {
+		return []*taskRunner{g.task(name)}
 	}
-	return served
+	if len(g.tasks) == 1 {
+		return g.tasks
+	}
+	if server := g.ports.server(port); server != nil && !server.complete() {
+		return []*taskRunner{server}
+	}
+	return slices.DeleteFunc(slices.Clone(g.tasks), func(t *taskRunner) bool { return !t.isMain() || t.complete() })
 }
 
 // serving reports whether the task runs, and is not about to be stopped.
@@ -80,6 +84,15 @@ func (s *serviceSet) resolve(service *pb.Service) *pb.Service {
 	return resolved
 }
 
+// withdraws reports whether the offers lack one that the leader has been told of.
+func (s *serviceSet) withdraws(offers []*pb.Offer) bool {
+	return slices.ContainsFunc(s.reported, func(old *pb.Offer) bool { return !hasOffer(offers, old.Index) })
+}
+
+func hasOffer(offers []*pb.Offer, index uint32) bool {
+	return slices.ContainsFunc(offers, func(o *pb.Offer) bool { return o.Index == index })
+}
+
 // withdrawal returns the services that the leader has been told of and that are no longer
 // offered. It returns nil if there are none, or if the lease has expired and nothing may wait.
 func (s *serviceSet) withdrawal() *pb.Withdrawal {
@@ -90,8 +103,7 @@ func (s *serviceSet) withdrawal() *pb.Withdrawal {
 	services, current := s.group.alloc.Group.Services, s.offers()
 	gone := map[uint32]string{}
 	for _, old := range s.reported {
-		offered := slices.ContainsFunc(current, func(o *pb.Offer) bool { return o.Index == old.Index })
-		if !offered && int(old.Index) < len(services) {
+		if !hasOffer(current, old.Index) && int(old.Index) < len(services) {
 			gone[old.Index] = cmp.Or(old.Resolved, services[old.Index]).Name
 		}
 	}
@@ -109,25 +121,29 @@ func (g *taskGroup) taskOrMain(name string) *taskRunner {
 	return g.tasks[slices.IndexFunc(g.tasks, (*taskRunner).isMain)]
 }
 
-// endpoint returns where a port, given by its name or number, is reached. The number is zero if there is no port.
-func (g *taskGroup) endpoint(port string, mode pb.AddressMode, owner *taskRunner) (host string, number uint32) {
-	literal, _ := strconv.ParseUint(port, 10, 16) // zero for a name
-	number = uint32(literal)
-	var mappedTo uint32
+// port returns the group's port of that name, or nil.
+func (g *taskGroup) port(name string) *pb.Port {
 	for _, p := range g.alloc.Group.Ports {
-		if p.Name == port {
-			number = g.alloc.Placed.Ports[p.Name]
-			mappedTo = p.To
+		if p.Name == name {
+			return p
 		}
 	}
+	return nil
+}
 
-	// The owner's own address comes first, and then that of any task that has one.
-	address := owner.status.Address
-	for _, t := range g.tasks {
-		address = cmp.Or(address, t.status.Address)
-	}
-	if mode == pb.AddressMode_container && address != "" {
-		return address, cmp.Or(mappedTo, number)
+// endpoint returns where a port, given by its name or number, is reached. The number is zero
+// if there is no port. task is that of the service or the check, or empty for the group's.
+func (g *taskGroup) endpoint(port string, mode pb.AddressMode, task string) (host string, number uint32) {
+	literal, _ := strconv.ParseUint(port, 10, 16) // zero for a name
+	number = cmp.Or(g.alloc.Placed.Ports[port], uint32(literal))
+
+	if mode == pb.AddressMode_container {
+		// A task with no address of its own may have joined the network of another.
+		for _, t := range slices.Concat(g.tasksBehind(task, port), g.tasks) {
+			if t.status.Address != "" {
+				return t.status.Address, cmp.Or(g.port(port).GetTo(), number)
+			}
+		}
 	}
 	return g.alloc.Placed.Host(port, g.config.Node.Info), number
 }

@@ -32,7 +32,6 @@ type taskRunner struct {
 	driver   driver.Handle
 	group    *taskGroup
 	hooks    *hookList
-	health   *healthTracker
 	services *serviceSet
 
 	status   *pb.TaskStatus
@@ -187,7 +186,7 @@ func (t *taskRunner) start(now time.Time) {
 // follow has a helper get the task's process, and then wait for it to exit. If get returns
 // no process, or that of an earlier attempt, the task goes back to phaseIdle.
 func (t *taskRunner) follow(get func() (*pb.Process, error)) {
-	config, loop := t.group.config, t.group.loop
+	config, loop, alloc := t.group.config, t.group.loop, t.group.alloc
 	ref, number, output := t.ref(), t.progress.Attempt, t.output()
 	loop.helpers.Go(func() {
 		process, err := get()
@@ -210,6 +209,10 @@ func (t *taskRunner) follow(get func() (*pb.Process, error)) {
 			process = &pb.Process{Exit: &pb.Exit{How: &pb.Exit_StartError{StartError: driver.Cause(err)}}}
 		}
 		process = output.commit(process, config.BootTime)
+		if port := t.heldPortAtExit(alloc, process.Exit); port != nil {
+			loop.post(loop.ctx, func() { t.exitedWithout(port, process, config.Clock.Now()) })
+			return
+		}
 		loop.post(loop.ctx, func() { t.exited(process, config.Clock.Now()) })
 	})
 }

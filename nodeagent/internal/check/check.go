@@ -10,6 +10,7 @@ import (
 
 	"muster/internal/base/loop"
 	"muster/internal/base/textfmt"
+	"muster/nodeagent/internal/hostport"
 	"muster/pb"
 )
 
@@ -27,6 +28,12 @@ type Target struct {
 	Spec *pb.Check
 	// Address is the HOST:PORT to connect to. A script check has none.
 	Address string
+	// OnNode says that HOST is the address that the node advertises, which it may not be able to dial.
+	OnNode bool
+	// Verify, if set, judges the socket that listens at Address on this host. An error fails the probe.
+	Verify func(context.Context, hostport.Socket) error
+	// Container is set if Address is a port that is published for one.
+	Container *Container
 	// Script runs a script check's command inside its task, and returns the exit code.
 	Script func(ctx context.Context, output io.Writer) (int32, error)
 	// Redact, if set, takes secrets out of what the script has printed.
@@ -37,6 +44,8 @@ type Target struct {
 type Watcher struct {
 	// Changed is called with each status that differs from the one before.
 	Changed func(*pb.CheckStatus)
+	// Confirmed, if set, is called once, when a result first bears the status out.
+	Confirmed func()
 	// RestartLimitReached is called when the check has failed often enough in a row to reach check_restart's limit.
 	RestartLimitReached func(output string)
 }
@@ -70,6 +79,10 @@ func Watch(ctx context.Context, target Target, status *pb.CheckStatus, w Watcher
 		} else {
 			t.recordFailure(err)
 			delay = min(2*delay, interval)
+		}
+		if w.Confirmed != nil && t.status.Passing == (err == nil) {
+			w.Confirmed()
+			w.Confirmed = nil
 		}
 		if !loop.Sleep(ctx, delay) {
 			return

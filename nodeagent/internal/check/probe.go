@@ -62,15 +62,6 @@ func tlsConfig(spec *pb.Check) *tls.Config {
 	return &tls.Config{ServerName: spec.TlsServerName, InsecureSkipVerify: spec.TlsSkipVerify}
 }
 
-func probeTCP(ctx context.Context, t Target) error {
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", t.Address)
-	if err != nil {
-		return err
-	}
-	conn.Close()
-	return nil
-}
-
 func newHTTPRequest(ctx context.Context, t Target) (*http.Request, error) {
 	spec := t.Spec
 	scheme := "http://"
@@ -98,7 +89,12 @@ func probeHTTP(ctx context.Context, t Target) error {
 		return err
 	}
 	client := http.Client{
-		Transport: &http.Transport{TLSClientConfig: tlsConfig(spec), DisableKeepAlives: true},
+		Transport: &http.Transport{
+			// The transport's own context would outlast the probe.
+			DialContext:       func(context.Context, string, string) (net.Conn, error) { return t.dial(ctx) },
+			TLSClientConfig:   tlsConfig(spec),
+			DisableKeepAlives: true,
+		},
 		// A node dials nothing that its user did not name, so it follows no redirect to another address.
 		CheckRedirect: func(next *http.Request, via []*http.Request) error {
 			if next.URL.Host != t.Address || len(via) > maxRedirects {
@@ -136,7 +132,8 @@ func probeGRPC(ctx context.Context, t Target) error {
 	if t.Spec.Tls {
 		creds = credentials.NewTLS(tlsConfig(t.Spec))
 	}
-	conn, err := grpc.NewClient("passthrough:///"+t.Address, grpc.WithTransportCredentials(creds), grpc.WithNoProxy())
+	dial := func(ctx context.Context, _ string) (net.Conn, error) { return t.dial(ctx) }
+	conn, err := grpc.NewClient("passthrough:///"+t.Address, grpc.WithTransportCredentials(creds), grpc.WithContextDialer(dial))
 	if err != nil {
 		return err
 	}

@@ -2,7 +2,6 @@ package keeper
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"sync/atomic"
 
@@ -53,7 +52,7 @@ func (k *keeper) superviseLocked(record *pb.Process, acquire acquireFunc) *proce
 		tree: tree{
 			scanner: k.scanner,
 			group:   cgroup.Group(record.Cgroup),
-			tag:     fmt.Sprintf("%s.%d", key, record.Attempt),
+			tag:     tagOf(record),
 		},
 	}
 	p.record.Store(record)
