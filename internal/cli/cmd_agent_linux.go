@@ -61,7 +61,7 @@ func agentFlags() []cli.Flag {
 		text("class", "", "the node's `CLASS`, which jobs see as ${node.class}"),
 		list("label", "a `KEY=VALUE` that jobs see as ${meta.KEY}"),
 		text("cpu", "", "the `MHZ` that may be scheduled (default: all)"),
-		text("memory", "", "the `MIB` that may be scheduled (default: all)"),
+		text("memory", "", "the `MIB` that may be scheduled (default: all but what is kept back for the host)"),
 		list("allow", "consent to `WHAT` jobs may ask for: raw_exec even as root, privileged or host-paths"),
 		list("disable-driver", "do not offer the driver with this `NAME`"),
 		list("host-volume", "offer a directory to jobs, as `NAME=PATH` or NAME=PATH:ro"),

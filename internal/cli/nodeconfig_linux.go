@@ -77,7 +77,7 @@ func (in *invocation) readCapacityFlags(config *cluster.Config) error {
 	return nil
 }
 
-// capacityFlag returns 0, which stands for all that the host has, if the flag is empty.
+// capacityFlag returns 0, which stands for what the host can spare, if the flag is empty.
 func (in *invocation) capacityFlag(flag, unit string) (uint32, error) {
 	text := in.String(flag)
 	if text == "" {

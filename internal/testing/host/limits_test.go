@@ -112,12 +112,17 @@ func testLimitsAsRoot(t *testing.T, m *machine) {
 	m.run(t, "muster stop limited")
 }
 
+// The scope of the tasks and their keeper stands in for the host, whose memory would take minutes to fill.
 func testHostRunsShort(t *testing.T, m *machine) {
+	const limitScope = "systemctl set-property --runtime $(basename /sys/fs/cgroup/muster-*.scope) MemoryMax="
+	m.run(t, limitScope+"100M")
+	defer m.run(t, limitScope+"infinity")
+
 	const helpers = "systemctl show -p MainPID muster; pgrep -x muster-keeper; pgrep -x dockerd"
 	before := m.run(t, helpers)
 	greedy := job{
 		name: "greedy", driver: "raw_exec", job: `type = "batch"`, group: runOnce,
-		task: "resources {\nmemory = 32\nmemory_max = 20000\n}", script: "tail /dev/zero | cat",
+		task: "resources {\nmemory = 32\nmemory_max = 2000\n}", script: "tail /dev/zero | cat",
 	}
 	output, _ := m.try(t, "muster run "+m.file(t, greedy))
 	expect.Contains(t, output, "out of memory: killed because the host ran short")

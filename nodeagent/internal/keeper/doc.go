@@ -71,7 +71,8 @@
 // [Run] waits until the keeper is idle, while gRPC serves each call on a
 // goroutine of its own. Each attempt has one goroutine, process.run, which owns
 // it from its start or adoption to its recorded exit. That goroutine starts, and
-// waits for, one that blocks on the pidfd and one for each output stream. In the
+// waits for, one that blocks on the pidfd, one that waits for the OOM killer,
+// and one for each output stream. In the
 // agent, a Client has one goroutine that keeps it attached, and one for each
 // keeper that it has started, which reaps that keeper.
 //
@@ -79,6 +80,9 @@
 //
 // keeper.mu guards the table of tasks, the spare FIFOs and the counts that
 // decide when to exit. It is never held across a fork or a write of a record.
+//
+// keeper.handover orders the release of the cgroups, when an agent goes, with their
+// return when the next one attaches. It is taken before keeper.mu.
 //
 // keeper.unrecorded is held for reading while an exit status or some output has
 // been taken from the kernel and is not yet on disk. Upgrade takes it for
