@@ -5,6 +5,7 @@ package host
 import (
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"muster/internal/testing/expect"
@@ -42,11 +43,14 @@ func (m *machine) expectLimits(t *testing.T, seconds int) (place string) {
 		echo $pid $group`)
 }
 
+// lastPipeline gives each run a job of its own, since a job that is unchanged does not run again.
+var lastPipeline atomic.Int32
+
 // expectKillAtLimit checks that a pipeline fails for its first command's memory. muster is how the node's commands are run.
 func (m *machine) expectKillAtLimit(t *testing.T, muster, driver string) {
 	t.Helper()
 	pipeline := job{
-		name: jobName("pipeline", driver), driver: driver, job: `type = "batch"`, group: runOnce,
+		name: fmt.Sprint("pipeline-", lastPipeline.Add(1)), driver: driver, job: `type = "batch"`, group: runOnce,
 		task: "resources {\nmemory = 32\n}", script: allocate64 + " | cat",
 	}
 	output, code := m.try(t, muster+" run "+m.file(t, pipeline))
@@ -69,6 +73,12 @@ func TestLimits(t *testing.T) {
 	t.Run("tasks of the last release stay where they are", func(t *testing.T) { testAdoptionInPlace(t, m) })
 	t.Run("root", func(t *testing.T) { testLimitsAsRoot(t, m) })
 	t.Run("the host runs short", func(t *testing.T) { testHostRunsShort(t, m) })
+}
+
+// Each subtest has a node of its own, and the packaged unit never starts.
+func TestDelegation(t *testing.T) {
+	m := boot(t)
+	m.run(t, "dpkg --install "+currentPackage)
 	t.Run("User and Delegate", func(t *testing.T) { testLimitsAsUser(t, m, "plain", 7600, "") })
 	t.Run("User and DelegateSubgroup", func(t *testing.T) { testLimitsAsUser(t, m, "subgroup", 7700, "DelegateSubgroup=agent") })
 	t.Run("a user's own systemd", func(t *testing.T) { testLimitsUnderUserManager(t, m) })
@@ -154,10 +164,16 @@ User=daemon
 Delegate=yes
 KillMode=process
 Restart=on-failure
+RestartSec=2
 %s
 `, agentArgs(port), unit, setting))
 	m.run(t, "systemctl daemon-reload; systemctl start "+unit)
 	muster := "MUSTER_DATA_DIR=/var/lib/" + unit + " muster"
+	defer func() {
+		if t.Failed() {
+			t.Log(m.run(t, "journalctl --no-pager -u "+unit+"; cat /var/lib/"+unit+"/keeper.log"))
+		}
+	}()
 	before := m.expectWorkingLimits(t, muster, port)
 	expect.Contains(t, before, "/system.slice/"+unit+".service/")
 
@@ -195,6 +211,7 @@ func testLimitsUnderUserManager(t *testing.T, m *machine) {
 
 func testLimitsInContainer(t *testing.T, m *machine) {
 	const port = 7900
+	m.run(t, "tar -c -C /srv/busybox . | docker import - "+containerImage)
 	m.run(t, "docker run --detach --name node --privileged --cgroupns private --memory 600m --env MUSTER_DATA_DIR=/data "+
 		"--volume /root:/root --volume /usr/bin/muster:/muster "+containerImage+" /muster "+agentArgs(port))
 	const muster = "docker exec -i node /muster"

@@ -97,6 +97,14 @@ func TestMemoryLimitIsEnforced(t *testing.T) {
 	}
 }
 
+func TestARootThatWasRemovedIsMadeAgain(t *testing.T) {
+	root := Open("muster-test-" + rand.Text())
+	expect.NoError(t, root.Groups("").remove())
+	expect.NoError(t, root.Reclaim())
+	newGroups(t, root, &pb.Limits{Memory: 16})
+	expect.SkipUnless(t, root.NoLimits == "", "memory cgroups")
+}
+
 func TestALimitIsSetWhileSignalsArrive(t *testing.T) {
 	root := Open("muster-test-" + rand.Text())
 	limits := &pb.Limits{Memory: 16}

@@ -104,17 +104,49 @@ func (r *Root) InService() bool { return strings.HasSuffix(string(r.subtree), ".
 // Release turns the controllers off if systemd could otherwise not start the agent's
 // service again. The tasks stay in their groups, but have no limits until Reclaim.
 func (r *Root) Release() error {
-	if !r.InService() || startsInSubgroup(filepath.Base(string(r.subtree))) {
-		return nil
-	}
-	return errors.Join(r.primary.control("-", controllers), r.subtree.control("-", controllers))
-}
-
-// Reclaim undoes a Release, whether of this process or an earlier one.
-func (r *Root) Reclaim() error {
 	if !r.InService() {
 		return nil
 	}
+	// After a crash there is no time to ask systemd, so only an answer that its unit may have outdated is checked.
+	if r.keepsControllers && r.startsInSubgroup() {
+		return nil
+	}
+	_ = r.primary.control("-", controllers) // If this matters, the next step fails too.
+	return r.subtree.control("-", controllers)
+}
+
+func (r *Root) startsInSubgroup() bool { return startsInSubgroup(filepath.Base(string(r.subtree))) }
+
+// remake makes the root's directories again, since systemd removes a unit's empty groups when that stops.
+func (r *Root) remake() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, dir := range r.Groups("").all() {
+		err := os.Mkdir(string(dir), 0o755)
+		if errors.Is(err, fs.ErrExist) {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		if stale := r.alarms[dir]; stale != nil {
+			stale.close()
+			delete(r.alarms, dir)
+		}
+	}
+	return nil
+}
+
+// Reclaim undoes what the end of an agent may have done to the root, whether by Release
+// or through systemd. It is called when an agent has started, and never at the same time as Release.
+func (r *Root) Reclaim() error {
+	if err := r.remake(); err != nil {
+		return err
+	}
+	if !r.InService() {
+		return r.limitAllTasks()
+	}
+	r.keepsControllers = r.startsInSubgroup()
 	errs := []error{r.enableControllers(), r.limitAllTasks()}
 
 	r.mu.Lock()

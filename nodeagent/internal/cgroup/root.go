@@ -22,6 +22,7 @@ type Root struct {
 	scope   *scope               // nil unless the subtree is a scope of the node's own
 
 	processesPerTask uint64
+	keepsControllers bool // at the last Reclaim, the service could start with no Release
 
 	mu       sync.Mutex            // guards the fields below
 	tasks    map[string]*pb.Limits // by the names of their groups
