@@ -43,6 +43,8 @@ type Config struct {
 	CertLifetime time.Duration
 	// Info is what the node offers to tasks. It is completed from the host where it is unset.
 	Info *pb.NodeInfo
+	// Shutdown is closed when the host is going down. The node then stops its tasks, and ends. It may be nil.
+	Shutdown <-chan struct{}
 	// Ephemeral ends the node's tasks with it.
 	Ephemeral bool
 	Log       *slog.Logger

@@ -151,6 +151,7 @@ func (n *node) runAgent(ctx context.Context) error {
 		ArtifactProxy: n.config.ArtifactProxy,
 		Ephemeral:     n.config.Ephemeral,
 		Reserve:       n.reserve,
+		Shutdown:      n.config.Shutdown,
 		Leader:        n.tracker.AwaitConn,
 		Log:           n.config.Log,
 	})

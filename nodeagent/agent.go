@@ -2,7 +2,11 @@ package nodeagent
 
 import (
 	"context"
+	"errors"
 	"log/slog"
+	"maps"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -18,6 +22,7 @@ import (
 	"muster/nodeagent/internal/allocrunner"
 	"muster/nodeagent/internal/driver"
 	"muster/nodeagent/internal/hostport"
+	"muster/nodeagent/internal/hostvolume"
 	"muster/nodeagent/internal/keeper"
 	"muster/nodeagent/internal/watch"
 	"muster/pb"
@@ -39,6 +44,8 @@ type Config struct {
 	Ephemeral bool
 	// Reserve is drawn on if the agent starts on a full disk. It may be nil.
 	Reserve *diskroom.Reserve
+	// Shutdown is closed when the host is going down. Run then stops the tasks, and returns. It may be nil.
+	Shutdown <-chan struct{}
 	// Leader waits until there is a leader, and returns a connection that is
 	// closed when another takes its place.
 	Leader func(context.Context) (*grpc.ClientConn, error)
@@ -52,6 +59,7 @@ type agent struct {
 	Config
 	allocs  *allocSet
 	drivers *driver.Set
+	volumes *hostvolume.Set
 	gc      *collector
 	pulls   *puller
 	lease   *lease
@@ -61,8 +69,8 @@ type agent struct {
 	// requests are the answers to the leader's requests. One may wait for the disk, so no session waits for them.
 	requests sync.WaitGroup
 
-	heartbeatNow   chan struct{} // receives when the next heartbeat should not wait for its time
-	driversChanged chan struct{} // receives when a driver has become available, or stopped being so
+	heartbeatNow chan struct{} // receives when the next heartbeat should not wait for its time
+	offerChanged chan struct{} // receives when a driver or a volume has become available, or stopped being so
 }
 
 // Run adopts what the data directory holds, and serves until ctx ends. The tasks go on after that.
@@ -73,11 +81,11 @@ func run(ctx context.Context, config Config, registry driver.Registry) error {
 		config.Clock = clockwork.NewRealClock()
 	}
 	a := &agent{
-		Config:         config,
-		stalls:         newStallDetector(config.Clock, config.Info.Timeout.AsDuration()/2),
-		pulls:          newPuller(config.Clock),
-		heartbeatNow:   make(chan struct{}, 1),
-		driversChanged: make(chan struct{}, 1),
+		Config:       config,
+		stalls:       newStallDetector(config.Clock, config.Info.Timeout.AsDuration()/2),
+		pulls:        newPuller(config.Clock),
+		heartbeatNow: make(chan struct{}, 1),
+		offerChanged: make(chan struct{}, 1),
 	}
 	watcher := watch.New(a.Leader)
 
@@ -123,25 +131,33 @@ func run(ctx context.Context, config Config, registry driver.Registry) error {
 	return a.serve(ctx, watcher)
 }
 
-// serve runs the agent's goroutines until ctx ends, and waits for them.
+// serve runs the agent's goroutines until ctx ends or the host goes down, and waits for them.
 func (a *agent) serve(ctx context.Context, watcher *watch.Client) error {
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancelCause(ctx)
 	var workers sync.WaitGroup
 	defer workers.Wait()
-	defer cancel()
+	defer cancel(nil)
 	workers.Go(func() { watcher.Run(ctx) })
+
+	checkDataDir, err := watchDataDir(a.DataDir, cancel)
+	if err != nil {
+		return err
+	}
+	a.volumes = hostvolume.NewSet(a.Info.HostVolumes, a.DataDir, func() { loop.Notify(a.offerChanged) }, a.Log)
+	a.volumes.Look(ctx)
+	workers.Go(func() { a.volumes.Run(ctx) })
 
 	starts := &groupcommit.PriorityGate{}
 	launch := func(r *allocrunner.Runner, predecessors []*allocrunner.Runner) {
 		workers.Go(func() { r.Run(ctx, predecessors) })
 	}
 	// This waits for the runners to adopt their tasks, so that the first reports say what is, and not what was.
-	if err := a.allocs.restore(a.runnerConfig(watcher, starts), launch); err != nil {
+	if err := a.allocs.restore(a.runnerConfig(watcher, starts, checkDataDir), launch); err != nil {
 		return err
 	}
 	a.pulls.config = a.allocs.runnerConfig
 	a.pulls.spawn = func(work func(context.Context)) { workers.Go(func() { work(ctx) }) }
-	a.drivers.Watch(func() { loop.Notify(a.driversChanged) })
+	a.drivers.Watch(func() { loop.Notify(a.offerChanged) })
 
 	a.gc = a.newCollector(starts)
 	workers.Go(func() { a.gc.run(ctx) })
@@ -152,13 +168,20 @@ func (a *agent) serve(ctx context.Context, watcher *watch.Client) error {
 	workers.Go(func() { a.disk.run(ctx) })
 	relief := &reliever{dataDir: a.DataDir, disk: a.disk, allocs: a.allocs, drivers: a.drivers, gc: a.gc, clock: a.Clock, log: a.Log}
 	workers.Go(func() { relief.run(ctx) })
+	workers.Go(func() {
+		a.stopTasksAtShutdown(ctx)
+		cancel(nil)
+	})
 
 	a.stayConnected(ctx)
 	a.requests.Wait()
+	if cause := context.Cause(ctx); errors.Is(cause, errDataDirGone) {
+		return cause
+	}
 	return nil
 }
 
-func (a *agent) runnerConfig(watcher *watch.Client, starts *groupcommit.PriorityGate) *allocrunner.Config {
+func (a *agent) runnerConfig(watcher *watch.Client, starts *groupcommit.PriorityGate, checkDataDir func() error) *allocrunner.Config {
 	return &allocrunner.Config{
 		Node:          constraint.Node{Name: a.Name, ID: a.NodeID, Info: a.Info},
 		DataDir:       a.DataDir,
@@ -170,6 +193,9 @@ func (a *agent) runnerConfig(watcher *watch.Client, starts *groupcommit.Priority
 		Watch:         watcher,
 		Ports:         hostport.Kernel{},
 		Ready:         a.allocs.ready,
+		Shutdown:      a.Shutdown,
+		HostVolumes:   a.volumes,
+		CheckDataDir:  checkDataDir,
 		Starts:        starts,
 		Clock:         a.Clock,
 		Log:           a.Log,
@@ -177,7 +203,7 @@ func (a *agent) runnerConfig(watcher *watch.Client, starts *groupcommit.Priority
 }
 
 // description returns what the node tells the leader of itself at the start of a session.
-// That is its Info, less the drivers that are not available now.
+// That is its Info, less the drivers that are not available now, and with a mark on each volume that is absent.
 func (a *agent) description() *pb.NodeInfo {
 	info := proto.CloneOf(a.Info)
 	info.Drivers = nil
@@ -187,6 +213,11 @@ func (a *agent) description() *pb.NodeInfo {
 		} else {
 			delete(info.Attributes, driverAttribute(name))
 		}
+	}
+	absent := a.volumes.Absent()
+	for _, name := range slices.Sorted(maps.Keys(absent)) {
+		info.Attributes[pb.AbsentVolumeAttribute(name)] = "1"
+		info.Warnings = append(info.Warnings, "the host volume "+name+" is absent: "+strings.ToValidUTF8(absent[name], "?"))
 	}
 	return info
 }

@@ -32,8 +32,10 @@ func (k versionKey) recordKey() string { return fmt.Sprintf("%s%s/%d", specPrefi
 // records is the file in which an agent keeps what the next one needs.
 type records struct{ file *recordfile.File }
 
+func recordsPath(dataDir string) string { return filepath.Join(dataDir, "agent.db") }
+
 func openRecords(dataDir string) (records, error) {
-	file, err := recordfile.Open(filepath.Join(dataDir, "agent.db"), time.Second)
+	file, err := recordfile.Open(recordsPath(dataDir), time.Second)
 	return records{file: file}, err
 }
 

@@ -32,7 +32,7 @@ const (
 	maxReconnectDelay = 500 * time.Millisecond
 )
 
-var errDriversChanged = errors.New("the node's drivers have changed, which a new session tells")
+var errOfferChanged = errors.New("the node's drivers or volumes have changed, which a new session tells")
 
 // stayConnected holds one session after another until ctx ends.
 func (a *agent) stayConnected(ctx context.Context) {
@@ -261,8 +261,8 @@ func (s *sender) next(ctx context.Context) (*pb.AgentMessage, error) {
 			if status := s.pulls.takeUnsent(); status != nil {
 				return &pb.AgentMessage{Message: &pb.AgentMessage_PullStatus{PullStatus: status}}, nil
 			}
-		case <-s.driversChanged:
-			return nil, errDriversChanged
+		case <-s.offerChanged:
+			return nil, errOfferChanged
 		case <-s.stream.Context().Done():
 			return nil, nil
 		case <-ctx.Done():

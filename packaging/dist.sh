@@ -24,7 +24,7 @@ settle() { find "$1" -exec touch --date "@$SOURCE_DATE_EPOCH" {} +; }
 deb() {
 	root=$work/deb-$1
 	install -D -m 755 "$2/muster" "$root/usr/bin/muster"
-	install -D -m 644 packaging/muster.service "$root/lib/systemd/system/muster.service"
+	install -D -m 644 -t "$root/lib/systemd/system" packaging/*.service
 	install -D -m 600 packaging/muster.hcl "$root/etc/muster/muster.hcl" # it may come to hold a token
 	install -D -m 644 "$2/completion/muster.bash" "$root/usr/share/bash-completion/completions/muster"
 	install -D -m 644 "$2/completion/muster.zsh" "$root/usr/share/zsh/vendor-completions/_muster"
@@ -48,7 +48,7 @@ for target; do
 		-ldflags "-s -w -X muster/internal/release.stamp=$stamp" -o "$work/$name/" .
 	cp -R LICENSE README.md docs examples internal/cli/completion "$work/$name/"
 	if [ "$os" = linux ]; then
-		cp packaging/muster.service packaging/muster.hcl "$work/$name/"
+		cp packaging/*.service packaging/muster.hcl "$work/$name/"
 		deb "$arch" "$work/$name"
 	fi
 	settle "$work/$name"

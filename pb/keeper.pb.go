@@ -1897,8 +1897,10 @@ type TaskProgress struct {
 	// The restart policy's current interval, and the restarts in it.
 	IntervalStart    *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=interval_start,json=intervalStart,proto3" json:"interval_start,omitempty"`
 	IntervalRestarts uint32                 `protobuf:"varint,4,opt,name=interval_restarts,json=intervalRestarts,proto3" json:"interval_restarts,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The attempt has been told to stop for a shutdown of its host, so no exit of it is a result.
+	Interrupted   bool `protobuf:"varint,5,opt,name=interrupted,proto3" json:"interrupted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TaskProgress) Reset() {
@@ -1957,6 +1959,13 @@ func (x *TaskProgress) GetIntervalRestarts() uint32 {
 		return x.IntervalRestarts
 	}
 	return 0
+}
+
+func (x *TaskProgress) GetInterrupted() bool {
+	if x != nil {
+		return x.Interrupted
+	}
+	return false
 }
 
 var File_pb_keeper_proto protoreflect.FileDescriptor
@@ -2101,12 +2110,13 @@ const file_pb_keeper_proto_rawDesc = "" +
 	"\n" +
 	"TasksEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12-\n" +
-	"\x05value\x18\x02 \x01(\v2\x17.muster.v1.TaskProgressR\x05value:\x028\x01\"\xcf\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x17.muster.v1.TaskProgressR\x05value:\x028\x01\"\xf1\x01\n" +
 	"\fTaskProgress\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\rR\aattempt\x125\n" +
 	"\bstart_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\astartAt\x12A\n" +
 	"\x0einterval_start\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\rintervalStart\x12+\n" +
-	"\x11interval_restarts\x18\x04 \x01(\rR\x10intervalRestarts2\xf0\x05\n" +
+	"\x11interval_restarts\x18\x04 \x01(\rR\x10intervalRestarts\x12 \n" +
+	"\vinterrupted\x18\x05 \x01(\bR\vinterrupted2\xf0\x05\n" +
 	"\x06Keeper\x12?\n" +
 	"\x06Attach\x12\x18.muster.v1.AttachRequest\x1a\x19.muster.v1.AttachResponse0\x01\x124\n" +
 	"\x05Start\x12\x17.muster.v1.StartRequest\x1a\x12.muster.v1.Process\x12.\n" +

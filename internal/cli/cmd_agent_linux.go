@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"log/slog"
+	"runtime/debug"
 
 	"github.com/urfave/cli/v2"
 
@@ -17,7 +18,7 @@ const defaultDatacenter = "dc1"
 
 // nodeProcessCommands returns the commands that run a node, or a process that a node starts.
 func nodeProcessCommands() []*command {
-	return []*command{devCommand(), agentCommand(), keeperCommand(), sandboxCommand(), evaluateCommand()}
+	return []*command{devCommand(), agentCommand(), shutdownCommand(), keeperCommand(), sandboxCommand(), evaluateCommand()}
 }
 
 func agentCommand() *command {
@@ -79,6 +80,9 @@ func agentFlags() []cli.Flag {
 }
 
 func runAgent(in *invocation) error {
+	// After a panic or a fatal error, Go would exit with the code of a bad config. This has it die of SIGABRT.
+	debug.SetTraceback("crash")
+
 	if err := in.applyConfig(); err != nil {
 		return err
 	}
@@ -90,8 +94,11 @@ func runAgent(in *invocation) error {
 	for _, warning := range config.Info.Warnings {
 		config.Log.Warn(warning)
 	}
+	if err := checkDataDirMounted(config.DataDir); err != nil {
+		return err
+	}
 
-	err = cluster.Run(in.ctx, config)
+	err = in.runNode(config)
 	if errors.Is(err, cluster.ErrNoCluster) {
 		return exitf(exitUsage, "%v; in %s set join to a token from `muster token create`, or on the first host set found = true",
 			err, cmp.Or(in.String("config"), "the flags"))

@@ -16,7 +16,7 @@ func linuxOnlyCommand(name, args string) *command {
 }
 
 func nodeProcessCommands() []*command {
-	return []*command{linuxOnlyCommand("agent", ""), linuxOnlyCommand("dev", "")}
+	return []*command{linuxOnlyCommand("agent", ""), linuxOnlyCommand("dev", ""), linuxOnlyCommand("shutdown", "")}
 }
 
 func restoreCommand() *command { return linuxOnlyCommand("restore", "FILE") }

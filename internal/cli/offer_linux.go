@@ -98,10 +98,6 @@ func (in *invocation) readHostVolumes(info *pb.NodeInfo) error {
 		if info.HostVolumes[name] != nil {
 			return flagErrorf("host-volume", "names %q twice", name)
 		}
-		// Making the directory here would hide a disk that has failed to mount.
-		if _, err := os.Stat(path); err != nil {
-			return flagErrorf("host-volume", "%s: %v; make the directory first", name, err)
-		}
 		info.HostVolumes[name] = &pb.HostVolume{Path: filepath.Clean(path), ReadOnly: readOnly}
 	}
 	return nil

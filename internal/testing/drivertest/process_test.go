@@ -153,11 +153,10 @@ func TestWhatANodeAllows(t *testing.T) {
 	c.Run("run", "--name", "plain", "--type", "batch", "--", "id", "-u").Exits(0, "65534")
 
 	for flag, cause := range map[string]string{
-		"--allow=all":                             "--allow takes raw_exec, privileged and host-paths",
-		"--disable-driver=qemu":                   "--disable-driver takes docker, exec or raw_exec",
-		"--host-volume=data=relative":             "with an absolute path",
-		"--host-volume=data=" + n.Dir + "/absent": "make the directory first",
-		"--host-network=inner=127.0.0.1":          "must be NAME=CIDR",
+		"--allow=all":                    "--allow takes raw_exec, privileged and host-paths",
+		"--disable-driver=qemu":          "--disable-driver takes docker, exec or raw_exec",
+		"--host-volume=data=relative":    "with an absolute path",
+		"--host-network=inner=127.0.0.1": "must be NAME=CIDR",
 	} {
 		rig.Run(t, "agent", "--data-dir", rig.TempDir(t), flag).Exits(2, cause)
 	}

@@ -49,7 +49,7 @@ func TestTheExamplesInTheHelpWork(t *testing.T) {
 		"4f1c", `"$(muster status web | awk '/ running .*healthy/ { print $1; exit }')"`,
 	)
 	// These start a node, never end, or need a stopped node, canaries or bash. Package cli checks their flags.
-	skipped := regexp.MustCompile(`muster (dev|agent|cluster recover|promote|completion)| -f$`)
+	skipped := regexp.MustCompile(`muster (dev|agent|shutdown|cluster recover|promote|completion)| -f$`)
 	for _, example := range examplesUnder(t) {
 		if !skipped.MatchString(example) {
 			run(names.Replace(example)).Wait().Exits(0)

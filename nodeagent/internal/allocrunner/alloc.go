@@ -1,6 +1,7 @@
 package allocrunner
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -26,6 +27,20 @@ func (a *Alloc) ID() string { return a.Alloc }
 // LeaseLimit returns how long the alloc may run with no word from the leader, or zero if there is no limit.
 func (a *Alloc) LeaseLimit() time.Duration {
 	return a.Group.GetDisconnect().GetStopOnClientAfter().AsDuration()
+}
+
+// The job's current version may give a stop longer than the alloc's own does, so these three look at both.
+
+func (a *Alloc) groupShutdownDelay() time.Duration {
+	return cmp.Or(a.Grace.GetGroupShutdownDelay(), a.Group.ShutdownDelay).AsDuration()
+}
+
+func (a *Alloc) shutdownDelay(task string) time.Duration {
+	return cmp.Or(a.Grace.GetShutdownDelays()[task], a.Group.Task(task).ShutdownDelay).AsDuration()
+}
+
+func (a *Alloc) killTimeout(task string) time.Duration {
+	return cmp.Or(a.Grace.GetKillTimeouts()[task], a.Group.Task(task).KillTimeout).AsDuration()
 }
 
 // ClaimSettled reports whether the leader has committed an alloc's claim, or it needs none.

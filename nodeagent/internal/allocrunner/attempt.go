@@ -13,9 +13,10 @@ import (
 // attempt is one try at starting a task. One helper owns it, and passes it from hook to hook.
 type attempt struct {
 	*taskSnapshot
-	number      uint32
-	showWaiting func(string) // posts to the loop
-	waitingFor  string       // what was last shown
+	number       uint32
+	showWaiting  func(string) // posts to the loop
+	showHeldBack func(bool)   // likewise
+	waitingFor   string       // what was last shown
 
 	// The hooks fill these in, each for those that come after it.
 	user      *pb.User

@@ -13,6 +13,7 @@ import (
 	"muster/internal/job/constraint"
 	"muster/nodeagent/internal/allocdir"
 	"muster/nodeagent/internal/driver"
+	"muster/nodeagent/internal/hostvolume"
 	"muster/nodeagent/internal/watch"
 	"muster/pb"
 )
@@ -41,6 +42,12 @@ type Config struct {
 	Ports   HostPorts
 	// Ready is closed when tasks may start: the agent has heard from the leader, or waited LeaderTimeout.
 	Ready <-chan struct{}
+	// Shutdown is closed when the host is going down. Tasks are then stopped, and none starts.
+	Shutdown <-chan struct{}
+	// HostVolumes says when the host's directories are fit for tasks to write to.
+	HostVolumes *hostvolume.Set
+	// CheckDataDir fails if DataDir has gone. The runners' context has ended by then.
+	CheckDataDir func() error
 	// Starts counts the starts that are under way, so that less urgent work can give way to them.
 	Starts *groupcommit.PriorityGate
 

@@ -16,7 +16,8 @@
 //     need. Only then is the alloc's end reported.
 //  4. Destroy. The hooks remove what need not stay with the logs, such as secrets.
 //
-// If the agent shuts down, Run returns at whatever stage it is in, and the tasks go on.
+// If the agent shuts down, Run returns at whatever stage it is in, and the tasks go on. If the
+// host does, the tasks are stopped first, and the alloc waits for the next agent (shutdown.go).
 //
 // An attempt starts once. The runner numbers a task's attempts, and the driver records
 // a number before it starts the process, and never starts that number again. So a

@@ -21,14 +21,17 @@ const minRestartDelay = 100 * time.Millisecond
 
 // exited takes note of the end of an attempt, which may never have had a process.
 func (t *taskRunner) exited(p *pb.Process, now time.Time) {
+	if t.endedByShutdown(p.Exit) {
+		t.exitedForShutdown(p, now)
+		return
+	}
 	spec, exit := t.spec(), p.Exit
 	wasStopped := t.phase == phaseStopping
 	requested := cmp.Or(t.restart, &restart{})
 	t.closeAttempt(p)
 
 	// Work that is meant to end, and did so by itself, has its result even if it was about to be stopped.
-	batch := t.group.alloc.Job.Batch() && !t.isSidecar()
-	meantToEnd := batch || spec.Transient()
+	meantToEnd := t.meantToEnd()
 	if exit.OutlivedKill && !meantToEnd { // A service has no result for that kill to have spoilt.
 		exit = proto.CloneOf(exit)
 		exit.OutOfMemory = false
@@ -55,7 +58,7 @@ func (t *taskRunner) exited(p *pb.Process, now time.Time) {
 	case exit.GetStartError() != "":
 		// Another try on this node would meet the same error. One on another node may not.
 		t.fail(pb.TaskStatus_unstartable, now)
-	case unknown && batch:
+	case unknown && t.isBatchWork():
 		// It may have done its work, so it is not for the node to do that again.
 		t.fail(pb.TaskStatus_lost, now)
 	case !wanted:
@@ -77,6 +80,8 @@ func (t *taskRunner) closeAttempt(p *pb.Process) {
 	t.queuedRestart = nil
 	t.waitingFor = ""
 	t.warning = ""
+	t.draining = false
+	t.progress.Interrupted = false
 	for _, cancel := range t.cancelHelpers {
 		cancel()
 	}

@@ -63,7 +63,7 @@ func (g *startGate) waitFor(predecessors []*Runner) {
 
 // check says whether tasks may start now. When nothing else is missing, it makes the alloc's claim.
 func (g *startGate) check(now time.Time) gateState {
-	if !g.checkLease(now) || g.blockedBy != "" || g.awaitsDecision(now) || !g.group.ports.admit(now) {
+	if g.group.shuttingDown() || !g.checkLease(now) || g.blockedBy != "" || g.awaitsDecision(now) || !g.group.ports.admit(now) {
 		return gateClosed
 	}
 	if !g.claiming && !g.isDue(now) {

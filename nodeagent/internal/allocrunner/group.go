@@ -26,7 +26,10 @@ type taskGroup struct {
 	leaseExpired atomic.Bool            // the node was out of touch for longer than the alloc's limit
 	eviction     *eviction              // nil unless the alloc has filled the disk
 	firstStart   *timestamppb.Timestamp // of any task
-	firstStop    time.Time              // of any task, once the alloc is ending
+	firstStop    time.Time              // of any task, once the alloc is ending or the host is going down
+
+	shutdownBegan time.Time // zero unless the host is going down
+	checkpoint    func()    // puts the tasks' progress on disk
 }
 
 func (g *taskGroup) any(is func(*taskRunner) bool) bool { return slices.ContainsFunc(g.tasks, is) }
@@ -102,10 +105,9 @@ func (g *taskGroup) mayHaveRunBefore() bool {
 // shutdownDelay returns what is left of the group's shutdown_delay for a task that is
 // stopped now. The delay passes once, however many tasks stop one after another.
 func (g *taskGroup) shutdownDelay(now time.Time) time.Duration {
-	if !g.ending() {
+	if !g.ending() && !g.shuttingDown() {
 		return 0
 	}
 	g.firstStop = cmp.Or(g.firstStop, now)
-	delay := cmp.Or(g.alloc.Grace.GetGroupShutdownDelay(), g.alloc.Group.ShutdownDelay).AsDuration()
-	return max(0, delay-now.Sub(g.firstStop))
+	return max(0, g.alloc.groupShutdownDelay()-now.Sub(g.firstStop))
 }

@@ -67,6 +67,7 @@ func test(t *testing.T, body func(*node)) {
 			Clock:    clock,
 			Log:      slog.New(slog.NewTextHandler(t.Output(), nil)),
 		}
+		n.config.CheckDataDir = func() error { return nil }
 		body(n)
 	})
 }

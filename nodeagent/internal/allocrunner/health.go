@@ -19,6 +19,7 @@ type healthTracker struct {
 	checks  []*checkRunner
 
 	deadlineFrom time.Time // when the healthy_deadline began to count; zero until the tasks may start
+	pausedSince  time.Time // since when it has not counted; zero if it does
 	passingSince time.Time // since when all has been well; zero if it is not
 }
 
@@ -72,7 +73,7 @@ func (h *healthTracker) dropChecks() {
 // task to be up. It reports whether the alloc has just become healthy.
 func (h *healthTracker) evaluate(now time.Time, gateOpen bool) (becameHealthy bool) {
 	g := h.group
-	if g.ending() {
+	if g.ending() || g.shuttingDown() {
 		h.dropChecks()
 		return false
 	}
@@ -87,12 +88,26 @@ func (h *healthTracker) evaluate(now time.Time, gateOpen bool) (becameHealthy bo
 		h.passingSince = time.Time{}
 	}
 
-	heldBack := !gateOpen && !allUp
+	waitsForHost := g.any(func(t *taskRunner) bool { return t.phase == phaseStarting && t.heldBack })
+	h.pauseDeadline(now, waitsForHost)
+	heldBack := waitsForHost || !gateOpen && !allUp
 	if h.verdict == pb.Status_healthy || g.alloc.Job.Batch() || g.mainEnded() || heldBack {
 		return false
 	}
 	h.judge(now, allUp && h.checksPass())
 	return h.verdict == pb.Status_healthy
+}
+
+// pauseDeadline moves the healthy_deadline back by as long as it has been paused.
+func (h *healthTracker) pauseDeadline(now time.Time, paused bool) {
+	if paused {
+		h.pausedSince = cmp.Or(h.pausedSince, now)
+		return
+	}
+	if !h.pausedSince.IsZero() && !h.deadlineFrom.IsZero() {
+		h.deadlineFrom = h.deadlineFrom.Add(now.Sub(h.pausedSince))
+	}
+	h.pausedSince = time.Time{}
 }
 
 func (h *healthTracker) checksPass() bool {

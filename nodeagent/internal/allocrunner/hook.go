@@ -71,6 +71,7 @@ type hookEntry struct {
 func newHookList(config *Config, alloc *Alloc, restarts *restartRequests, ports *portWatch) *hookList {
 	return &hookList{entries: []hookEntry{
 		{hook: admissionHook{}, early: true},
+		{hook: dataDirHook{}, early: true},
 		{hook: allocDirHook{config: config}, early: true},
 		{hook: stickyDiskHook{config: config}, early: true},
 		{hook: taskDirHook{config: config}, early: true},
@@ -81,6 +82,7 @@ func newHookList(config *Config, alloc *Alloc, restarts *restartRequests, ports 
 		{hook: driverHook{config: config}},
 		{hook: portHook{watch: ports}},
 		{hook: bridgeHook{config: config}},
+		{hook: mountHook{}}, // last, so that nothing slow comes between its check and the start
 	}}
 }
 

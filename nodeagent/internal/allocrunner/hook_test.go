@@ -350,10 +350,11 @@ func TestAHostVolumeIsMountedOnlyWhileTheNodeOffersIt(t *testing.T) {
 		container("main", block("volume_mount", `volume = "v"`, `destination = "data/${NOMAD_TASK_NAME}"`)),
 	}
 	test(t, func(n *node) {
-		n.config.Node.Info.HostVolumes = map[string]*pb.HostVolume{"store": {Path: "/srv/store", ReadOnly: true}}
+		store := n.t.TempDir()
+		n.offerVolume(&pb.HostVolume{Path: store, ReadOnly: true})
 		r := n.start(n.alloc("service", group...))
 		mounts := n.driver.Given(r.key("main")).Volumes
-		if len(mounts) != 1 || mounts[0].Source != "/srv/store" || mounts[0].Target != "/data/main" || !mounts[0].Readonly {
+		if len(mounts) != 1 || mounts[0].Source != store || mounts[0].Target != "/data/main" || !mounts[0].Readonly {
 			n.t.Errorf("the mounts are %v", mounts)
 		}
 	})

@@ -86,7 +86,7 @@ func (r *reporter) publish(now time.Time) {
 	if proto.Equal(status, r.reported) {
 		return
 	}
-	if r.isUrgent(status) || r.group.loop.dueOrWake(r.pacedUntil.Add(-reportBurst*reportInterval), now) {
+	if r.isUrgent(status) || r.group.shuttingDown() || r.group.loop.dueOrWake(r.pacedUntil.Add(-reportBurst*reportInterval), now) {
 		if r.pacedUntil.Before(now) {
 			r.pacedUntil = now
 		}
@@ -151,6 +151,10 @@ func (r *reporter) liveStatus(now time.Time) *pb.Status {
 	blocked := status.State == pb.Status_pending && r.gate.blockedBy != ""
 	if blocked && r.group.loop.dueOrWake(r.gate.created.Add(slowStart), now) {
 		problem = r.gate.blockedBy
+	}
+
+	if r.group.shuttingDown() {
+		problem = shutdownCause
 	}
 
 	status.Health = r.health.verdict

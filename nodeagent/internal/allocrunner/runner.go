@@ -19,6 +19,9 @@ type Runner struct {
 	adopted     chan struct{}
 	markAdopted func()
 
+	stopped     chan struct{} // closed when no task has a process, or will have one under this agent
+	markStopped func()
+
 	loop     *eventLoop
 	group    *taskGroup
 	hooks    *hookList
@@ -59,6 +62,7 @@ func newRunner(config *Config, alloc *Alloc, progress *pb.AllocProgress, restore
 		ended:    make(chan struct{}),
 		restored: restored,
 		adopted:  make(chan struct{}),
+		stopped:  make(chan struct{}),
 		loop:     loop,
 		group:    group,
 		hooks:    hooks,
@@ -69,6 +73,8 @@ func newRunner(config *Config, alloc *Alloc, progress *pb.AllocProgress, restore
 	}
 	r.reporter.setReported(withoutTasksBefore(config.BootTime, saved))
 	r.markAdopted = sync.OnceFunc(func() { close(r.adopted) })
+	r.markStopped = sync.OnceFunc(func() { close(r.stopped) })
+	group.checkpoint = func() { r.reporter.save(r.reporter.liveStatus(config.Clock.Now())) }
 	r.latest.Store(alloc)
 	return r
 }
@@ -104,6 +110,7 @@ func (r *Runner) Adopted() <-chan struct{} { return r.adopted }
 // on. It starts no task before the runners in predecessors have ended.
 func (r *Runner) Run(ctx context.Context, predecessors []*Runner) {
 	defer r.markAdopted()
+	defer r.markStopped()
 	if r.restored {
 		timeout := r.group.config.Clock.AfterFunc(FindTimeout, r.markAdopted)
 		defer timeout.Stop()
@@ -129,6 +136,7 @@ func (r *Runner) supervise() {
 		now := r.group.config.Clock.Now()
 		r.takeUpdate()
 		r.takeEviction(now)
+		r.group.noticeShutdown(now)
 
 		gate := r.gate.check(now)
 		if gate == gateNotDue {
@@ -148,6 +156,9 @@ func (r *Runner) supervise() {
 		r.reporter.publish(now)
 		if !r.group.finding() {
 			r.markAdopted()
+		}
+		if r.group.shuttingDown() && !r.group.any((*taskRunner).active) {
+			r.markStopped()
 		}
 
 		if !r.loop.sleep() {

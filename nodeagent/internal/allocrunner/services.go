@@ -59,7 +59,8 @@ func (g *taskGroup) tasksBehind(name, port string) []*taskRunner {
 
 // serving reports whether the task runs, and is not about to be stopped.
 func (t *taskRunner) serving() bool {
-	return t.status.State == pb.TaskStatus_running && t.phase != phaseStopping && t.restart == nil && t.group.wants(t)
+	leaving := t.phase == phaseStopping || t.restart != nil || t.group.shuttingDown()
+	return t.status.State == pb.TaskStatus_running && !leaving && t.group.wants(t)
 }
 
 // resolve returns a service with its ${name}s expanded, or nil if it has none. The

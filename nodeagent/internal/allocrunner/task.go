@@ -41,12 +41,14 @@ type taskRunner struct {
 	// These are for phaseStarting.
 	startBegan  time.Time
 	waitingFor  string             // what the start waits for, if anything
+	heldBack    bool               // that is the host, so the wait is not held against the alloc
 	cancelStart context.CancelFunc // gives the start up, unless the driver has been told to start
 
 	// These are for a task that runs, and are cleared when it exits.
 	restart       *restart // is to be carried out now
 	queuedRestart *restart // waits for the leader's grant
 	warning       string   // says what is amiss, although the task runs
+	draining      bool     // it waits out its shutdown_delay for a shutdown of the host
 	cancelHelpers []context.CancelFunc
 }
 
@@ -114,13 +116,11 @@ func (t *taskRunner) advance(now time.Time, gateOpen bool) (ended bool) {
 	case phaseIdle:
 		return t.advanceIdle(now, gateOpen)
 	case phaseStarting:
-		if !t.group.wants(t) {
+		if !t.group.wants(t) || t.group.shuttingDown() {
 			t.cancelStart()
 		}
 	case phaseRunning:
-		if t.shouldStop() {
-			t.stop(now)
-		}
+		t.advanceRunning(now)
 	case phaseFinding, phaseStopping:
 		// A helper will post what comes of it.
 	}
@@ -147,6 +147,19 @@ func (t *taskRunner) advanceIdle(now time.Time, gateOpen bool) (ended bool) {
 	return false
 }
 
+func (t *taskRunner) advanceRunning(now time.Time) {
+	switch g := t.group; {
+	case t.progress.Interrupted: // by an earlier agent, which did not see the end of it
+		t.interrupt()
+	case g.shuttingDown() && !g.urgent():
+		if !t.draining && g.mayStopForShutdown(t) {
+			t.stopForShutdown(now)
+		}
+	case t.shouldStop():
+		t.stop(now)
+	}
+}
+
 // skip ends a task that must not start, because it may have run in a time that a restore has undone.
 func (t *taskRunner) skip(now time.Time) {
 	if !t.group.alloc.Job.Batch() {
@@ -171,11 +184,15 @@ func (t *taskRunner) start(now time.Time) {
 	ctx, cancel := context.WithCancel(loop.ctx)
 	t.phase = phaseStarting
 	t.startBegan = now
+	t.heldBack = false
 	t.cancelStart = cancel
 
 	a := &attempt{taskSnapshot: t.snapshot(), number: t.progress.Attempt}
 	a.showWaiting = func(what string) {
 		loop.post(ctx, func() { t.waitingFor = what })
+	}
+	a.showHeldBack = func(held bool) {
+		loop.post(ctx, func() { t.heldBack = held })
 	}
 	t.follow(func() (*pb.Process, error) {
 		defer cancel()
@@ -230,7 +247,9 @@ func (t *taskRunner) started(p *pb.Process) {
 	t.status.Address = p.Address
 	t.status.Restarts = p.Attempt - 1
 
-	t.hooks.taskStarted(t)
+	if !t.group.shuttingDown() {
+		t.hooks.taskStarted(t)
+	}
 }
 
 // whileRunning runs work in a helper, with a context that ends when the task's process exits.
@@ -277,31 +296,44 @@ func (t *taskRunner) shouldStop() bool {
 // stop withdraws the task's services, waits out its shutdown_delay, and has the driver stop it.
 func (t *taskRunner) stop(now time.Time) {
 	t.phase = phaseStopping
-	config, loop := t.group.config, t.group.loop
+	loop, drain, req := t.group.loop, t.drain(now), t.stopRequest()
+	loop.helpers.Go(func() {
+		if drain(loop.ctx) {
+			_ = t.driver.Stop(loop.ctx, req) // the helper that follows the process sees the result
+		}
+	})
+}
 
-	// The job's current version may give the task longer than the alloc's own does.
-	spec, grace := t.spec(), t.group.alloc.Grace
-	delay := cmp.Or(grace.GetShutdownDelays()[t.name], spec.ShutdownDelay).AsDuration() + t.group.shutdownDelay(now)
-	req := &pb.StopRequest{
-		Ref:     t.ref(),
-		Attempt: t.progress.Attempt,
-		Signal:  signalNumber(spec.KillSignal),
-		Timeout: cmp.Or(grace.GetKillTimeouts()[t.name], spec.KillTimeout),
-	}
+// drain returns a function for a helper, which waits for the withdrawal of the task's services
+// and then for its shutdown_delay. That reports whether it got so far before its context ended.
+func (t *taskRunner) drain(now time.Time) func(context.Context) bool {
+	config, withdrawal := t.group.config, t.services.withdrawal()
+	delay := t.group.alloc.shutdownDelay(t.name) + t.group.shutdownDelay(now)
 	if t.group.eviction != nil {
 		delay = 0
-		req.Timeout = durationpb.New(min(req.Timeout.AsDuration(), evictionGrace))
 	}
-	withdrawal := t.services.withdrawal()
-
-	loop.helpers.Go(func() {
+	return func(ctx context.Context) bool {
 		if withdrawal != nil {
-			config.Agent.AwaitWithdrawal(loop.ctx, withdrawal)
+			config.Agent.AwaitWithdrawal(ctx, withdrawal)
 		}
 		select {
 		case <-config.Clock.After(delay):
-			_ = t.driver.Stop(loop.ctx, req) // the helper that follows the process sees the result
-		case <-loop.ctx.Done():
+			return true
+		case <-ctx.Done():
+			return false
 		}
-	})
+	}
+}
+
+func (t *taskRunner) stopRequest() *pb.StopRequest {
+	timeout := t.group.alloc.killTimeout(t.name)
+	if t.group.eviction != nil {
+		timeout = min(timeout, evictionGrace)
+	}
+	return &pb.StopRequest{
+		Ref:     t.ref(),
+		Attempt: t.progress.Attempt,
+		Signal:  signalNumber(t.spec().KillSignal),
+		Timeout: durationpb.New(timeout),
+	}
 }
