@@ -1,11 +1,6 @@
 package job
 
-import (
-	"slices"
-	"strings"
-
-	"muster/pb"
-)
+import "muster/pb"
 
 // This file decides where a service is advertised, and what its checks dial, when a
 // document leaves that open. The spec stores the result, so a node has nothing to guess.
@@ -13,9 +8,11 @@ import (
 // autoAddressMode returns what "auto" means for a service that a task declares. A container in a network
 // of the user's own is advertised at its address there, unless the service names another.
 func autoAddressMode(svc *pb.Service, declaredBy *pb.Task) pb.AddressMode {
-	network := declaredBy.GetDocker().GetNetworkMode()
-	builtIn := slices.Contains([]string{"", "default", "bridge", "host", "none"}, network) || strings.HasPrefix(network, "container:")
-	if builtIn || svc.Address != "" {
+	if declaredBy == nil || svc.Address != "" {
+		return pb.AddressMode_host
+	}
+	ownAddress := driverOf(declaredBy).ownAddress
+	if ownAddress == nil || !ownAddress(declaredBy.DriverConfig()) {
 		return pb.AddressMode_host
 	}
 	return pb.AddressMode_container

@@ -31,6 +31,7 @@ var dockerLimits = map[string]Limit{
 
 func dockerDriver() driver {
 	return driver{
+		ownAddress: inUserNetwork,
 		ownFiles:   true,
 		container:  true,
 		noEffect:   noEffectInDocker,
@@ -250,4 +251,10 @@ func checkUlimit(u *pb.Ulimit) error {
 		return fmt.Errorf(`the ulimit %s must be a number, or "SOFT:HARD" with the first no greater; -1 is no limit`, u.Name)
 	}
 	return nil
+}
+
+// inUserNetwork reports whether a container joins a network that is none of the engine's own, nor another container's.
+func inUserNetwork(config proto.Message) bool {
+	network := config.(*pb.Docker).GetNetworkMode()
+	return !slices.Contains([]string{"", "default", "bridge", "host", "none"}, network) && !strings.HasPrefix(network, "container:")
 }

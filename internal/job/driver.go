@@ -27,6 +27,8 @@ type driver struct {
 	noEffect func(config proto.Message, field string) string
 	// complete applies the driver's own defaults and rules. The scope is that of the config.
 	complete func(s scope, g *pb.Group, t *pb.Task)
+	// ownAddress, if set, reports whether a task with that config is meant to be reached at an address of its own.
+	ownAddress func(config proto.Message) bool
 	// zeroFields are the paths in the config at which zero is a value, and the default is another.
 	zeroFields []string
 }

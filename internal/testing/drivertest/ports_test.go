@@ -26,14 +26,13 @@ func wildcardOf(a *pb.Alloc) string {
 }
 
 // awaitSuccessor waits until an alloc has been declined for its port, and another runs its first task.
-func (j *job) awaitSuccessor(old *pb.Alloc) *pb.Alloc {
+func (j *job) awaitSuccessor(old *pb.Alloc) {
 	j.t.Helper()
 	next := j.awaitAlloc("another alloc", func(a *pb.Alloc) bool { return a.Id != old.Id && a.Tasks != nil && a.Tasks[0].Pid != 0 })
 	if next.Ports["http"] == old.Ports["http"] {
 		j.t.Errorf("it was given %s again", next.Ports["http"])
 	}
 	j.Run("alloc", "status", old.Id).Exits(0, "stopped", "another program holds port "+wildcardOf(old)[1:])
-	return next
 }
 
 func (j *job) awaitDeployed() {
