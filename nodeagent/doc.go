@@ -41,6 +41,9 @@
 // had not ended, and lets them adopt their tasks before it opens a session. It starts
 // nothing until it has heard from the leader, or has waited allocrunner.LeaderTimeout.
 //
+// When the host goes down, the agent has each runner stop its tasks, sends the last
+// statuses if it has a session, and returns (see shutdown.go).
+//
 // # Goroutines
 //
 // The goroutine of [Run] holds one session after another, and is each one's receiver. A

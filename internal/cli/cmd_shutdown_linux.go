@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"muster/cluster"
+	"muster/internal/base/logwriter"
 	"muster/nodeagent"
 )
 
@@ -30,6 +31,7 @@ func runShutdown(in *invocation) error {
 	if err != nil {
 		return in.withConfigPosition(err)
 	}
+	defer logwriter.Flush(config.Log)
 	return cluster.Shutdown(in.ctx, config)
 }
 
