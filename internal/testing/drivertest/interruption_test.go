@@ -2,6 +2,8 @@ package drivertest
 
 import (
 	"fmt"
+	"net/http"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -30,7 +32,11 @@ func newInterruption(t *testing.T, engineFlags ...string) *interruption {
 	c := e.Cluster(1)
 	s := &interruption{t: t, engine: e, node: c.Nodes[0], finished: map[*job]int32{}, allocs: map[*job]*pb.Alloc{}}
 	submit := func(jobType, group, script string) *job {
-		j := newJob(t, c, jobType, group, task{driver: docker, config: `network_mode = "none"`, script: script})
+		main := task{driver: docker, script: script}
+		if jobType == "batch" {
+			main.config = `network_mode = "none"` // which is quicker to start
+		}
+		j := newJob(t, c, jobType, group, main)
 		s.allocs[j.submitDetached()] = nil
 		return j
 	}
@@ -42,7 +48,8 @@ func newInterruption(t *testing.T, engineFlags ...string) *interruption {
 	for _, code := range []int32{0, 255} {
 		s.finished[submit("batch", "", "echo begun; "+awaitFile("gate")+fmt.Sprint("exit ", code))] = code
 	}
-	s.service = submit("service", "restart {\nattempts = 0\nmode = \"fail\"\n}", "trap 'exit 1' TERM; echo begun; sleep 900 & wait")
+	const bridgeAndNoRetries = "network {\nmode = \"bridge\"\n}\nrestart {\nattempts = 0\nmode = \"fail\"\n}"
+	s.service = submit("service", bridgeAndNoRetries, "trap 'exit 1' TERM; echo begun; sleep 900 & wait")
 	for j := range s.allocs {
 		j.awaitLog("begun")
 		s.allocs[j] = j.awaitRunning()
@@ -62,7 +69,7 @@ func (s *interruption) finish() {
 func (s *interruption) awaitNoticed() {
 	expect.Eventually(s.t, "the engine to notice", func() bool {
 		running, err := s.engine.Client.ContainerList(s.t.Context(), client.ContainerListOptions{})
-		return err == nil && len(running.Items) == len(s.allocs)-len(s.finished)
+		return err == nil && len(running.Items) == len(s.cut)+2 // the service has two
 	})
 }
 
@@ -203,5 +210,23 @@ func TestAContainerThatOutlivesItsEngineKeepsItsResult(t *testing.T) {
 	s.expectResults()
 	if now := s.service.awaitRunning(); pid(now) != pid(s.allocs[s.service]) {
 		t.Errorf("the service was restarted: %s", now)
+	}
+}
+
+func TestAContainerKeepsItsResultIfTheEngineForbidsItsEvents(t *testing.T) {
+	t.Parallel()
+	e := rig.NewEngine(t)
+	e.Start()
+	front := newVersionedEngine(e, "1.41")
+	e.Interpose(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasSuffix(r.URL.Path, "/events") {
+			http.Error(w, "forbidden", http.StatusForbidden)
+			return
+		}
+		front.ServeHTTP(w, r)
+	}))
+	c := e.Cluster(1)
+	for _, script := range []string{"exit 3", "sleep 0.5; exit 3"} {
+		runBatch(t, c, "", task{driver: docker, script: script}).Exits(3)
 	}
 }

@@ -73,6 +73,10 @@ func (k *keeper) transcribeOnce(req *pb.TranscribeRequest) (*transcription, erro
 
 // transcribe reports whether it has met a last line.
 func transcribe(req *pb.TranscribeRequest, file *os.File) (complete bool, err error) {
+	info, err := file.Stat()
+	if err != nil {
+		return false, err
+	}
 	conn, err := net.Dial(req.Network, req.Address)
 	if err != nil {
 		return false, err
@@ -84,7 +88,7 @@ func transcribe(req *pb.TranscribeRequest, file *os.File) (complete bool, err er
 
 	lines := bufio.NewScanner(conn)
 	lines.Buffer(make([]byte, 512), maxTranscriptSize)
-	for size := 0; lines.Scan(); size += len(lines.Bytes()) {
+	for size := int(info.Size()); lines.Scan(); size += len(lines.Bytes()) + 1 {
 		if size > maxTranscriptSize {
 			return false, errors.New("the transcript is too long")
 		}

@@ -231,7 +231,7 @@ func (a *attempt) supervise(c container.InspectResponse, adopted bool) *pb.Exit 
 		a.markStarted()
 	}
 
-	exit, last := a.awaitExit(ctx, c)
+	exit, last := a.awaitExit(ctx, c, adopted)
 	cancel()
 	helpers.Wait()
 	lastOOMKill(last, a.kernelLog.killsSince(startedAt(c).Add(-oomLag)), seenKill, a.transcript()).noteIn(exit)

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/api/types/events"
 	"github.com/moby/moby/client"
@@ -51,16 +52,19 @@ func (s *sentSignals) count(signal uint32) int {
 	return s.counts[signal]
 }
 
-// awaitExit waits until a container, last seen in state c, has ended, and works out how. It also returns its last known state.
-func (a *attempt) awaitExit(ctx context.Context, c container.InspectResponse) (*pb.Exit, container.InspectResponse) {
+// awaitExit waits until a container, last seen in state c, has ended, and works out how.
+// It also returns its last known state.
+func (a *attempt) awaitExit(ctx context.Context, c container.InspectResponse, adopted bool) (*pb.Exit, container.InspectResponse) {
+	awaited := !adopted
 	for c.State.Running {
 		result := a.waitContainer(ctx, a.containerID())
+		awaited = result != nil
 		a.awaitWitness()
 		// An engine that has stopped its containers to shut down is not there to be asked.
 		if history := a.transcript(); hasDied(history) && a.wasToldToStop(history) {
 			return interrupted(), c
 		}
-		if result == nil {
+		if !awaited {
 			loop.Sleep(ctx, retryDelay)
 		}
 
@@ -71,7 +75,7 @@ func (a *attempt) awaitExit(ctx context.Context, c container.InspectResponse) (*
 		c = latest
 	}
 
-	exit := a.exitOf(ctx, c)
+	exit := a.exitOf(ctx, c, awaited)
 	exit.Time = pb.Time(finishedAt(c))
 	return exit, c
 }
@@ -98,8 +102,8 @@ func exitOfRemoved(result *container.WaitResponse, history []events.Message) *pb
 	return exitWithCode(int(result.StatusCode))
 }
 
-// exitOf returns the exit of a container that the engine lists as ended.
-func (a *attempt) exitOf(ctx context.Context, c container.InspectResponse) *pb.Exit {
+// exitOf returns the exit of a container that the engine lists as ended. awaited says whether this agent saw it end.
+func (a *attempt) exitOf(ctx context.Context, c container.InspectResponse, awaited bool) *pb.Exit {
 	history := a.transcript()
 	trusted := hasDied(history)
 	if !trusted {
@@ -107,6 +111,11 @@ func (a *attempt) exitOf(ctx context.Context, c container.InspectResponse) *pb.E
 			history, err = a.addRemembered(ctx, history)
 			if err == nil {
 				trusted, err = a.codeIsOwn(ctx, c, hasDied(history))
+			}
+			// A proxy or a plugin may forbid these calls. An engine that still takes connections is at least not shutting down.
+			if errdefs.IsPermissionDenied(err) {
+				trusted = awaited && a.ping(ctx, pingTimeout) == nil
+				return nil
 			}
 			return err
 		})
@@ -153,19 +162,24 @@ func (a *attempt) codeIsOwn(ctx context.Context, c container.InspectResponse, re
 	if err != nil && !isGone(err) {
 		return false, err
 	}
-	info, infoErr := a.engine().Info(ctx, client.InfoOptions{})
-	if infoErr != nil {
-		return false, infoErr
+	ready := bridge.Network.Created
+	if err != nil { // It has none, so the end may have come at any time before it was ready.
+		ready = time.Now()
 	}
-	if !info.Info.LiveRestoreEnabled {
-		return err == nil && bridge.Network.Created.Before(finishedAt(c)), nil
+
+	info, err := a.engine().Info(ctx, client.InfoOptions{})
+	if err != nil {
+		return false, err
 	}
-	return !a.mayBeMadeUpZero(c, bridge.Network.Created), nil
+	if info.Info.LiveRestoreEnabled {
+		return !a.mayBeMadeUpZero(c, ready), nil
+	}
+	return finishedAt(c).After(ready), nil
 }
 
 // mayBeMadeUpZero reports whether an old engine, which leaves containers running, may have lost track of one and called it a success.
-// It does that while it starts: after it has made its socket, and before it makes its default network.
-func (a *attempt) mayBeMadeUpZero(c container.InspectResponse, networkMade time.Time) bool {
+// It does that while it starts: after it has made its socket, and before it is ready.
+func (a *attempt) mayBeMadeUpZero(c container.InspectResponse, ready time.Time) bool {
 	if c.State.ExitCode != 0 || !versions.LessThan(a.engine().ClientVersion(), unknownExitCodeVersion) {
 		return false
 	}
@@ -175,7 +189,7 @@ func (a *attempt) mayBeMadeUpZero(c container.InspectResponse, networkMade time.
 			socketMade = socket.ModTime()
 		}
 	}
-	return finishedAt(c).After(socketMade) && finishedAt(c).Before(networkMade)
+	return finishedAt(c).After(socketMade) && finishedAt(c).Before(ready)
 }
 
 // finishedAt returns the zero time for a container that has not ended.
