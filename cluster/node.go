@@ -147,6 +147,7 @@ func (n *node) runAgent(ctx context.Context) error {
 		NodeID:        n.identity.NodeID(),
 		ClusterID:     n.identity.ClusterID(),
 		Info:          info,
+		ListenIP:      n.ports.addresses.Bound,
 		DNS:           n.config.DNS,
 		ArtifactProxy: n.config.ArtifactProxy,
 		Ephemeral:     n.config.Ephemeral,

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -36,6 +37,8 @@ type Config struct {
 	ClusterID string
 	// Info describes the node, as completed by Describe. Run adds what it finds out when it starts.
 	Info *pb.NodeInfo
+	// ListenIP is where the node listens for others, which behind a NAT is not the address in Info.
+	ListenIP netip.Addr
 	// DNS is the HOST:PORT to serve DNS on, or empty for none.
 	DNS string
 	// ArtifactProxy is what artifacts are fetched through. Its zero value is none.

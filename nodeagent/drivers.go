@@ -48,6 +48,8 @@ func (a *agent) driverConfig(keeper pb.KeeperClient, dns *dnsServer) driver.Conf
 	config := driver.Config{
 		DataDir:         a.DataDir,
 		NodeName:        a.Name,
+		Host:            a.Info.Host(),
+		ListenIP:        a.ListenIP,
 		Ephemeral:       a.Ephemeral,
 		AllowPrivileged: slices.Contains(a.Info.Consents, pb.AllowPrivileged),
 		CoreMHz:         coreShare(a.Info),

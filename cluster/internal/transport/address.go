@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net"
+	"net/netip"
 	"net/url"
 	"os"
 	"strconv"
@@ -14,6 +15,8 @@ import (
 type Addresses struct {
 	// Advertised is the HOST:PORT at which other nodes call this one.
 	Advertised string
+	// Bound is the address that it listens on, which may be the unspecified one.
+	Bound netip.Addr
 	// Local is the HOST:PORT at which this node calls itself.
 	Local string
 	// PeerListenURL is where its etcd listens for peers, and PeerURL is where they reach it.
@@ -33,7 +36,9 @@ func newAddresses(ports portPair, bound net.IP, advertise string) (Addresses, er
 			"give a host name or an IP address in --advertise")
 	}
 
+	boundIP, _ := netip.AddrFromSlice(bound)
 	return Addresses{
+		Bound:         boundIP.Unmap(),
 		Advertised:    net.JoinHostPort(host, ports.node),
 		Local:         net.JoinHostPort(localHost, ports.node),
 		PeerListenURL: url.URL{Scheme: "https", Host: net.JoinHostPort(bound.String(), ports.etcd)},

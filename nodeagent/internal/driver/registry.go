@@ -44,6 +44,9 @@ type Kind struct {
 type Config struct {
 	DataDir  string
 	NodeName string
+	// Host is the name or address at which others reach the node, and ListenIP is where it listens for them.
+	Host     string
+	ListenIP netip.Addr
 	// Ephemeral has Close end the tasks.
 	Ephemeral bool
 	// AllowPrivileged is set if the node was started with --allow privileged.

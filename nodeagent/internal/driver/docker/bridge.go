@@ -83,7 +83,7 @@ func (d *Driver) startPauseContainer(t *driver.Task) error {
 			LogConfig:  container.LogConfig{Type: "none"},
 		},
 	}
-	publishPorts(&options, t, slices.Sorted(maps.Keys(t.Ports)))
+	d.publishPorts(&options, t, slices.Sorted(maps.Keys(t.Ports)))
 	if err := d.setDNS(ctx, options.HostConfig, t.Network.Dns); err != nil {
 		return err
 	}

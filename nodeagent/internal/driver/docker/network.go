@@ -41,7 +41,7 @@ func (d *Driver) setOwnNetwork(ctx context.Context, t *driver.Task, options *cli
 		return nil
 	}
 
-	publishPorts(options, t, spec.Ports)
+	d.publishPorts(options, t, spec.Ports)
 	hasAddress := spec.Ipv4Address != "" || spec.Ipv6Address != "" || spec.MacAddress != ""
 	if !hasAddress && len(spec.NetworkAliases) == 0 {
 		return nil
@@ -75,11 +75,11 @@ func endpointOf(spec *pb.Docker) (*network.EndpointSettings, error) {
 }
 
 // publishPorts publishes the group's ports of those names, for both TCP and UDP.
-func publishPorts(options *client.ContainerCreateOptions, t *driver.Task, names []string) {
+func (d *Driver) publishPorts(options *client.ContainerCreateOptions, t *driver.Task, names []string) {
 	exposed, bindings := network.PortSet{}, network.PortMap{}
 	for _, name := range names {
 		p := t.Ports[name]
-		binding := network.PortBinding{HostIP: p.Host.Addr(), HostPort: fmt.Sprint(p.Host.Port())}
+		binding := network.PortBinding{HostIP: d.publishAddress(p.Host.Addr()), HostPort: fmt.Sprint(p.Host.Port())}
 		for _, protocol := range []network.IPProtocol{network.TCP, network.UDP} {
 			port, _ := network.PortFrom(p.To, protocol)
 			exposed[port] = struct{}{}
