@@ -35,14 +35,14 @@ func TestOnlyLargeStartsOfTheSameDriverWaitForMemory(t *testing.T) {
 func TestASlowPullHoldsNoMemory(t *testing.T) {
 	test(t, func(n *node) {
 		n.driver.OnPrepare = func(ctx context.Context, given *driver.Task, _ func(string)) error {
-			if len(given.Env) > 0 || len(given.Spec.GetDocker().Args) > 0 {
+			if len(given.Env) > 0 || len(given.Spec.DriverConfig().(*pb.Docker).Args) > 0 {
 				n.t.Error("the variables or the arguments were built before the pull")
 			}
 			<-ctx.Done()
 			return ctx.Err()
 		}
 		alloc := n.alloc("service", container("main", largeEnv))
-		alloc.Group.Tasks[0].GetDocker().Args = []string{"${LARGE}"}
+		alloc.Group.Tasks[0].DriverConfig().(*pb.Docker).Args = []string{"${LARGE}"}
 		n.start(alloc)
 		n.wantCalls("prepare", "main")
 		n.config.memory.acquire(n.t.Context(), "docker", startBudget)
