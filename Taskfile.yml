@@ -60,7 +60,7 @@ tasks:
     cmd: go test -count 1 -timeout 60m {{.CLI_ARGS | default .PACKAGES}}
 
   chaos:
-    desc: Bring ten minutes of new, real faults on five nodes; needs root, nftables and iproute2
+    desc: Bring ten minutes of new, real faults and greedy neighbours; needs root, nftables, iproute2 and e2fsprogs
     cmd: go test ./internal/testing/chaos -run Chaos -v -timeout 30m -chaos.length 10m -chaos.seed 0 {{.CLI_ARGS}}
 
   host:

@@ -21,11 +21,8 @@ import (
 // ErrNoCluster is how a node ends that must join, and has no token.
 var ErrNoCluster = enroll.ErrNoCluster
 
-// These are the bytes of disk that a node holds back, for what it must write when its tasks have filled the rest.
-const (
-	workerReserve = 16 << 20
-	memberReserve = 48 << 20
-)
+// reserveSize is the disk that a node holds back, for the files that it must make when its tasks have filled the rest.
+const reserveSize = 16 << 20
 
 // Run runs a node until ctx ends or the node fails. Its tasks go on after that.
 func Run(ctx context.Context, config Config) error {
@@ -49,17 +46,12 @@ func Run(ctx context.Context, config Config) error {
 	defer ports.close()
 
 	reserve := diskroom.OpenReserve(filepath.Join(dataDir, "reserve"))
-	reserve.MakeRoom()
 	id, nodeTLS, err := establishIdentity(ctx, config, ports.addresses.Advertised)
 	if err != nil {
 		return ignoreIfStopped(ctx, err)
 	}
 
-	if id.IsWorker() {
-		reserve.SetSize(workerReserve)
-	} else {
-		reserve.SetSize(memberReserve)
-	}
+	reserve.SetSize(reserveSize)
 
 	var socket net.Listener
 	var releaseSocket func()

@@ -10,6 +10,7 @@
 //
 // etcd ends the process if a write fails, so it writes only to room that is already allocated (see room.go).
 //
-// A Server from Start has one goroutine beyond etcd's. It keeps the first mark up
-// to date, and Stop waits for it. The package has no locks.
+// A Server from Start has two goroutines beyond etcd's, and Stop waits for them. One keeps the
+// first mark up to date, and the other tries for room while there is too little. The only lock
+// is held while room is allocated.
 package etcdnode

@@ -3,51 +3,37 @@ package etcdnode
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"log/slog"
-	"os"
-	"path/filepath"
-	"slices"
-	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/server/v3/etcdserver"
-	"go.etcd.io/etcd/server/v3/storage/wal"
 
 	"muster/internal/base/diskroom"
 	"muster/internal/base/loop"
-	"muster/store"
 )
 
 // A write that fails ends etcd's process, and a task can fill the disk at any moment. So etcd
-// writes only to blocks that are already allocated: those of the log's last file, of the two
-// files that come next, and past the end of the database. Each time that it begins a log
-// file, room for another is allocated before it goes on. If there is none, it waits.
+// writes only to blocks that are already allocated: enough for the file of its log that it is
+// writing and for one more, and for what those can add to the database.
+//
+// Each time that etcd begins a file, that room is renewed before it goes on. If the disk has none,
+// the member is short: it takes only writes such as stops, for which it has a whole file left.
+// If it is still short at the end of that file, it waits.
 
 const (
-	// segmentSize is the size past which etcd begins another file of its log.
-	segmentSize = 8 << 20
-	// segmentRoom is what a file of the log is given. etcd looks at the size only after a write.
-	segmentRoom = segmentSize + store.MaxTxnBytes
-	// databaseRoom is what is allocated past the end of the database. It holds what a file of the log can bring.
-	databaseRoom = 24 << 20
-
-	// roomPollInterval is how often an etcd that waits for room tries again.
-	roomPollInterval = 50 * time.Millisecond
-	// lowReserveTimeout is how long writes wait for a low reserve to be refilled, before they are refused.
-	lowReserveTimeout = 3 * time.Second
+	// roomPollInterval is how often a member that is short tries again.
+	roomPollInterval = 100 * time.Millisecond
+	// shortTimeout is how long writes wait for a member that has become short, before they are refused.
+	shortTimeout = 5 * time.Second
 )
-
-// etcd has no other way to set this. With its own 64 MB, three files would take most of a small disk.
-func init() { wal.SegmentSizeBytes = segmentSize }
-
-// nextSegments are the files that etcd takes in turn for its log. It uses them as they are if they exist.
-var nextSegments = []string{"0.tmp", "1.tmp"}
 
 // These are the messages that etcd logs at the steps which bear on its room. Its log is its only way to tell of them.
 const (
+	stepLogOpened        = "restarting local member"
 	stepNewSegment       = "created a new WAL segment"
+	stepNoNextSegment    = "failed to preallocate space when creating a new WAL"
 	stepDefragmented     = "finished defragmenting directory"
 	stepSnapshotReceived = "saved database snapshot to disk"
 	stepSnapshotOpened   = "restored lease store"
@@ -57,14 +43,26 @@ const (
 
 // room keeps disk allocated for one etcd.
 type room struct {
-	dir     Dir
-	reserve *diskroom.Reserve
-	sink    *snapSink
-	log     *slog.Logger
-	server  atomic.Pointer[etcdserver.EtcdServer] // nil until etcd has started
+	dir       Dir
+	reserve   *diskroom.Reserve
+	sink      *snapSink
+	log       *slog.Logger
+	server    atomic.Pointer[etcdserver.EtcdServer] // nil until etcd has started
+	trimmedTo int64                                 // what trimLog has returned
 
 	ctx         context.Context // ends when etcd is to stop, and so must not wait for room
 	stopWaiting context.CancelFunc
+	renewing    sync.WaitGroup
+	becameShort chan struct{}
+
+	// etcd tries only once to get its next file, and fails when it needs that. XFS refuses it
+	// on a full disk although the file has its blocks. Only a new start makes etcd try again.
+	lacksNextSegment atomic.Bool
+	mustRestart      chan struct{} // closed when it lacks that file, and the disk has room again
+
+	mu         sync.Mutex                // held while files are allocated
+	shortSince atomic.Pointer[time.Time] // nil while all is allocated
+	onLastFile atomic.Bool               // the member has been short since etcd began to write to its current file
 }
 
 func newRoom(dir Dir, reserve *diskroom.Reserve, log *slog.Logger) (*room, error) {
@@ -72,32 +70,76 @@ func newRoom(dir Dir, reserve *diskroom.Reserve, log *slog.Logger) (*room, error
 	if err != nil {
 		return nil, err
 	}
-	r := &room{dir: dir, reserve: reserve, sink: sink, log: log}
+	dir.recoverSegments()
+
+	r := &room{dir: dir, reserve: reserve, sink: sink, log: log, becameShort: make(chan struct{}, 1), mustRestart: make(chan struct{})}
 	r.ctx, r.stopWaiting = context.WithCancel(context.Background())
+	r.trimmedTo = dir.trimLog()
+	_ = r.renew() // A member that is short may still take the stop that frees its disk.
+	if dir.HasData() {
+		_ = reserve.Retry(dir.makeProbes) // etcd says so if it cannot write.
+		reserve.MakeRoom()
+	}
 	return r, nil
 }
 
-// prepare allocates what it can, without waiting. An etcd with too little room may still take the stop that frees some.
-func (r *room) prepare() {
-	if err := errors.Join(r.allocate(), r.reserve.Retry(r.sink.link)); err != nil {
+// attach is called once etcd has started. A new member has no files before that,
+// and etcd cuts the last file of its log back as it opens it.
+func (r *room) attach(server *etcdserver.EtcdServer) {
+	r.server.Store(server)
+	err := errors.Join(r.renew(), r.reserve.Retry(r.sink.link))
+	r.onLastFile.Store(r.shortSince.Load() != nil)
+	if err != nil {
 		r.log.Warn("cannot allocate disk ahead for etcd", "error", err)
+	}
+	r.renewing.Go(r.recoverFromShortages)
+}
+
+func (r *room) recoverFromShortages() {
+	for {
+		select {
+		case <-r.becameShort:
+		case <-r.ctx.Done():
+			return
+		}
+		r.await()
+		if r.lacksNextSegment.Load() && r.shortSince.Load() == nil {
+			close(r.mustRestart)
+			return
+		}
 	}
 }
 
-// close takes back for the next start what etcd has freed as it stopped.
+// detach is called before etcd is stopped.
+func (r *room) detach() {
+	r.stopWaiting()
+	r.renewing.Wait()
+	r.dir.holdSegments()
+}
+
+// close is called once etcd has stopped, or has failed to start.
 func (r *room) close() {
 	r.stopWaiting()
 	r.sink.close()
-	_ = r.dir.allocate() // The next start tries again.
+	r.dir.recoverSegments()
 }
 
 // onStep is called on etcd's own goroutines, with each message that it logs.
 func (r *room) onStep(message string) {
 	switch message {
-	case stepNewSegment, stepDefragmented, stepSnapshotOpened:
-		r.await(r.ctx)
+	case stepLogOpened:
+		r.regainLog()
+	case stepNewSegment:
+		r.renewOrWait(r.onLastFile.Load())
+		r.onLastFile.Store(r.shortSince.Load() != nil)
+	case stepNoNextSegment:
+		r.lacksNextSegment.Store(true)
+		_ = r.renew() // It keeps shortSince.
+		loop.Notify(r.becameShort)
+	case stepDefragmented, stepSnapshotOpened:
+		r.renewOrWait(true) // The database is a new file, with no room past its end.
 	case stepSnapshotReceived:
-		r.reserve.MakeRoom() // for the small file that follows the leader's database
+		r.reserve.MakeRoom() // A small file follows the leader's database.
 	case stepSnapshotBegins:
 		server := r.server.Load()
 		if server == nil || !r.sink.divert(server.Term(), server.AppliedIndex()) {
@@ -108,69 +150,56 @@ func (r *room) onStep(message string) {
 	}
 }
 
-// allocate gives etcd's files all that they are to have, from the reserve if it must.
-func (r *room) allocate() error { return r.reserve.Retry(r.dir.allocate) }
-
-// await is allocate, repeated for as long as the disk has no room, or until ctx ends.
-func (r *room) await(ctx context.Context) {
-	err := r.allocate()
-	if diskroom.IsNoRoom(err) {
+// renewOrWait renews the room. If the disk has none and etcd cannot do without, it returns only once there is some.
+func (r *room) renewOrWait(needed bool) {
+	err := r.renew()
+	switch {
+	case err == nil:
+	case needed && diskroom.IsNoRoom(err):
 		r.log.Warn("the disk is full, so this member stores nothing until it has room; tasks keep running", "error", err)
-	}
-	for diskroom.IsNoRoom(err) && loop.Sleep(ctx, roomPollInterval) {
-		err = r.allocate()
-	}
-	if err != nil && ctx.Err() == nil {
+		r.await()
+	default:
 		r.log.Warn("cannot allocate disk ahead for etcd", "error", err)
 	}
 }
 
-// allocate sees to the files in the order in which etcd will need them. It does nothing before etcd has a log.
-func (d Dir) allocate() error {
-	entries, _ := os.ReadDir(d.walPath()) // etcd says what is wrong with a log that cannot be read.
-	entries = slices.DeleteFunc(entries, func(entry fs.DirEntry) bool { return !strings.HasSuffix(entry.Name(), ".wal") })
-	if len(entries) == 0 {
-		return nil
-	}
-	if err := diskroom.Allocate(filepath.Join(d.walPath(), entries[len(entries)-1].Name()), segmentRoom); err != nil {
-		return err
-	}
-
-	database, err := os.Stat(d.databasePath())
-	if err != nil {
-		return err
-	}
-	if err := diskroom.Allocate(d.databasePath(), database.Size()+databaseRoom); err != nil {
-		return err
-	}
-
-	for _, name := range nextSegments {
-		if err := diskroom.Allocate(filepath.Join(d.walPath(), name), segmentRoom); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// TrimSpares gives back the disk of unused log files that are larger than they need be. etcd must not be running.
-func (d Dir) TrimSpares() {
-	for _, name := range nextSegments {
-		path := filepath.Join(d.walPath(), name)
-		if info, err := os.Stat(path); err == nil && info.Size() > segmentRoom {
-			_ = os.Truncate(path, segmentRoom) // If this fails, the file serves as it is.
-		}
+// await renews the room again and again, until the member is no longer short or is to stop.
+func (r *room) await() {
+	for r.shortSince.Load() != nil && loop.Sleep(r.ctx, roomPollInterval) {
+		_ = r.renew() // It keeps shortSince.
 	}
 }
 
-// HasRoom reports false if the disk that is left should be kept for stops and statuses.
+// renew gives etcd's files all that they are to have, and notes whether the member is short.
+func (r *room) renew() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+
+	err := r.dir.allocate()
+	if err == nil && r.lacksNextSegment.Load() {
+		err = r.dir.checkFree(2 * segmentSize)
+	}
+	if !diskroom.IsNoRoom(err) {
+		r.shortSince.Store(nil)
+		r.onLastFile.Store(false)
+	} else if r.shortSince.CompareAndSwap(nil, new(time.Now())) {
+		loop.Notify(r.becameShort)
+	}
+	return err
+}
+
+// MustRestart is closed when etcd must be stopped and started again, or it will fail for a disk that was full.
+func (s *Server) MustRestart() <-chan struct{} { return s.room.mustRestart }
+
+// HasRoom reports false if the room that is left should be kept for stops and statuses.
 // A task that has filled the disk is soon stopped, so it waits a moment for that.
 func (s *Server) HasRoom() bool {
 	for {
-		since := s.room.reserve.LowSince()
-		if since.IsZero() {
+		since := s.room.shortSince.Load()
+		if since == nil {
 			return true
 		}
-		if time.Since(since) > lowReserveTimeout {
+		if time.Since(*since) > shortTimeout {
 			return false
 		}
 		time.Sleep(roomPollInterval)

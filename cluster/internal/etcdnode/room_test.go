@@ -40,7 +40,7 @@ func hoard(disk string) {
 	}
 }
 
-// warnings is a log whose first record can be waited for.
+// warnings is a log whose records can be waited for.
 type warnings chan string
 
 func (w warnings) Write(record []byte) (int, error) {
@@ -82,7 +82,7 @@ func TestEtcdTakesSnapshotsOnADiskWithNothingFree(t *testing.T) {
 
 func TestEtcdWaitsForRoomInPlaceOfFailing(t *testing.T) {
 	disk := smallDisk(t)
-	warned := make(warnings, 1)
+	warned := make(warnings, 100)
 	etcd := startOn(t, disk, slog.New(slog.NewTextHandler(warned, nil)))
 	expect.NoError(t, etcd.Defragment())
 	hoard(disk)
@@ -90,13 +90,15 @@ func TestEtcdWaitsForRoomInPlaceOfFailing(t *testing.T) {
 	var writing sync.WaitGroup
 	defer writing.Wait()
 	writing.Go(func() {
-		for i := range 2 * segmentSize >> 20 {
+		for i := range 5 * segmentSize / 2 >> 20 {
 			if _, err := etcd.Client().Put(t.Context(), fmt.Sprint(i), strings.Repeat("x", 1<<20)); err != nil {
 				t.Error(err)
 			}
 		}
 	})
-	expect.Contains(t, <-warned, "the disk is full")
+	for !strings.Contains(<-warned, "stores nothing until it has room") {
+		hoard(disk)
+	}
 
 	paths, _ := filepath.Glob(filepath.Join(disk, "hoard*"))
 	for _, path := range paths {

@@ -37,7 +37,7 @@ type Server struct {
 func (s *Server) Stop() { s.stop() }
 
 func (s *Server) shutDown() {
-	s.room.stopWaiting()
+	s.room.detach()
 	s.client.Close()
 	s.server.HardStop() // Without this, Close waits for a quorum.
 	s.etcd.Close()

@@ -51,7 +51,7 @@ type Config struct {
 	ListenURL, PeerURL url.URL
 	// These are the PEM files for TLS between peers.
 	CertFile, KeyFile, CAFile string
-	// Reserve is drawn on when the disk has no room for etcd's files.
+	// Reserve is drawn on for the small files that etcd makes.
 	Reserve *diskroom.Reserve
 	Log     *slog.Logger
 }
@@ -164,32 +164,16 @@ func launch(config *embed.Config, reserve *diskroom.Reserve, log *slog.Logger) (
 		}
 	}()
 
-	room.prepare()
-	etcd, err := startEtcd(config, reserve)
+	etcd, err := embed.StartEtcd(config)
 	if err != nil {
 		if containsAny(err.Error(), notAdmittedPhrases) {
 			return nil, fmt.Errorf("%w: %w", ErrNotAdmitted, err)
 		}
 		return nil, dir.fatalError(err.Error())
 	}
-	// A new member has no files before this, and etcd cuts its log's last file back as it opens it.
-	room.server.Store(etcd.Server)
-	room.prepare()
+	room.attach(etcd.Server)
 
 	s = &Server{etcd: etcd, server: etcd.Server, client: v3client.New(etcd.Server), room: room}
 	s.stop = s.shutDown
 	return s, nil
-}
-
-// startEtcd draws on the reserve for the empty files with which etcd tries its directories.
-func startEtcd(config *embed.Config, reserve *diskroom.Reserve) (etcd *embed.Etcd, err error) {
-	reserve.MakeRoom()
-	_ = reserve.Retry(func() error {
-		etcd, err = embed.StartEtcd(config)
-		if diskroom.IsNoRoom(err) {
-			return err
-		}
-		return nil // No other failure is worth another try.
-	})
-	return etcd, err
 }

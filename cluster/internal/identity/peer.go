@@ -10,6 +10,7 @@ import (
 
 	"muster/cluster/internal/privatefile"
 	"muster/internal/auth/pki"
+	"muster/internal/base/diskroom"
 )
 
 // PeerFiles are the PEM files with which a member's etcd talks to its peers. etcd
@@ -76,5 +77,10 @@ func (p *PeerFiles) Issue() error {
 
 // writePEM need not be durable, because each start of etcd writes the files again.
 func writePEM(path, blockType string, der []byte) error {
-	return privatefile.Replace(path, pem.EncodeToMemory(&pem.Block{Type: blockType, Bytes: der}))
+	content := pem.EncodeToMemory(&pem.Block{Type: blockType, Bytes: der})
+	err := privatefile.Replace(path, content)
+	if diskroom.IsNoRoom(err) {
+		return diskroom.Overwrite(path, content) // A handshake that reads half of it is tried again.
+	}
+	return err
 }

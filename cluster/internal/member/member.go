@@ -26,8 +26,14 @@ import (
 // admissionTimeout is how long the other members may refuse this node's etcd before the node logs that.
 const admissionTimeout = 5 * time.Second
 
+// quietDiskTimeout is how long etcd's start waits for a task to stop filling the disk.
+const quietDiskTimeout = 5 * time.Second
+
 // errLeftEtcd says that this node is no longer in etcd's member list, although it is still a node of the cluster.
 var errLeftEtcd = errors.New("this member has been removed from etcd")
+
+// errRestartEtcd says that etcd has been stopped only to be started again.
+var errRestartEtcd = errors.New("the disk has room again")
 
 // Member is a node's part in the cluster's etcd. Its exported fields must be set before Run, and not changed.
 type Member struct {
@@ -84,6 +90,10 @@ func (m *Member) Run(ctx context.Context) error {
 		}
 
 		err := m.runEtcd(ctx, initialCluster)
+		if errors.Is(err, errRestartEtcd) {
+			m.Log.Info("restarting etcd", "cause", err)
+			continue
+		}
 		if errors.Is(err, errLeftEtcd) {
 			m.Log.Info("the cluster has given this member's seat in etcd up; standing by")
 			addedAt = time.Time{}
@@ -126,6 +136,7 @@ func (m *Member) standBy(ctx context.Context) (initialCluster string, err error)
 
 // runEtcd runs etcd until ctx ends or it fails. It returns errLeftEtcd if the member is removed from etcd.
 func (m *Member) runEtcd(ctx context.Context, initialCluster string) error {
+	m.awaitQuietDisk(ctx)
 	etcd, err := m.startEtcd(initialCluster)
 	if err != nil {
 		return err
@@ -135,21 +146,28 @@ func (m *Member) runEtcd(ctx context.Context, initialCluster string) error {
 	defer stopServing()
 	defer m.publish(nil)
 
-	backgroundCtx, stopBackground := context.WithCancel(ctx)
+	ctx, stop := context.WithCancelCause(ctx)
 	var background sync.WaitGroup
 	defer background.Wait()
-	defer stopBackground()
+	defer stop(nil)
+	background.Go(func() {
+		select {
+		case <-etcd.MustRestart():
+			stop(errRestartEtcd)
+		case <-ctx.Done():
+		}
+	})
 
 	// The cluster may have been restored elsewhere. Asking at once keeps the old voters from electing a leader of their own.
 	for _, address := range m.Identity.Members() {
 		background.Go(func() {
-			view, _, _ := leaderconn.Ask(backgroundCtx, m.Dialer, address)
+			view, _, _ := leaderconn.Ask(ctx, m.Dialer, address)
 			m.Tracker.ObserveEpoch(view)
 		})
 	}
 	etcd.CampaignIfAlone(ctx)
 	verifier := verify.New(etcd, m.Dir, m.Dialer, m.Log)
-	background.Go(func() { verifier.Run(backgroundCtx) })
+	background.Go(func() { verifier.Run(ctx) })
 
 	for {
 		err := m.runReplica(ctx, etcd, verifier)
@@ -159,6 +177,9 @@ func (m *Member) runEtcd(ctx context.Context, initialCluster string) error {
 		case <-ctx.Done():
 			if !m.Ephemeral {
 				m.handOver(etcd)
+			}
+			if errors.Is(context.Cause(ctx), errRestartEtcd) {
+				return errRestartEtcd
 			}
 			return nil
 		default:
@@ -182,6 +203,21 @@ func (m *Member) handOver(etcd *etcdnode.Server) {
 		candidates = membership.NewestFirst(etcd, r.Mirror, candidates)
 	}
 	etcd.TransferLeadership(candidates)
+}
+
+// awaitQuietDisk gives the agent time to stop a task that takes all the room it finds.
+// etcd makes some empty files as it starts, and on XFS even those need free blocks.
+func (m *Member) awaitQuietDisk(ctx context.Context) {
+	if !m.Dir.HasData() || !m.Reserve.IsContested(ctx) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, quietDiskTimeout)
+	defer cancel()
+	for m.Reserve.DiskIsFull() {
+		if !loop.Sleep(ctx, 100*time.Millisecond) {
+			return
+		}
+	}
 }
 
 func (m *Member) startEtcd(initialCluster string) (*etcdnode.Server, error) {

@@ -4,11 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"strconv"
 	"syscall"
 
 	"muster/internal/base/datadir"
+	"muster/internal/base/diskroom"
 	"muster/internal/base/unixsock"
 )
 
@@ -80,7 +80,7 @@ func ListenSocket(dataDir string) (listener net.Listener, release func(), err er
 	if err != nil {
 		return nil, nil, errors.Join(err, listener.Close())
 	}
-	if err := os.WriteFile(datadir.EtcdEndpointPath(dataDir), []byte("unix://"+shortPath), 0o600); err != nil {
+	if err := diskroom.Overwrite(datadir.EtcdEndpointPath(dataDir), []byte("unix://"+shortPath)); err != nil {
 		release()
 		return nil, nil, errors.Join(err, listener.Close())
 	}

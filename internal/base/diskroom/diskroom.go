@@ -19,6 +19,8 @@ const step = 1 << 20
 // Space is the state of a file system, as an ordinary user finds it.
 type Space struct {
 	Bytes, FreeBytes int64
+	// UnusedBytes also counts what only root may use.
+	UnusedBytes int64
 	// Inodes is zero if the file system makes them as it needs them.
 	Inodes, FreeInodes int64
 }
@@ -49,4 +51,17 @@ func Allocate(path string, size int64) error {
 		return nil
 	}
 	return &os.PathError{Op: "allocate", Path: path, Err: err}
+}
+
+// Overwrite gives a small file new content within the block that it has, which works on a
+// full disk. Unlike replacing the file, it is not atomic. It creates a missing file with the mode 0600.
+func Overwrite(path string, content []byte) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	if _, err := file.Write(content); err != nil {
+		return errors.Join(err, file.Close())
+	}
+	return errors.Join(file.Truncate(int64(len(content))), file.Close())
 }

@@ -15,10 +15,11 @@ func SpaceAt(path string) (Space, error) {
 	}
 	blockSize := uint64(disk.Bsize)
 	return Space{
-		Bytes:      int64(disk.Blocks * blockSize),
-		FreeBytes:  int64(disk.Bavail * blockSize),
-		Inodes:     int64(disk.Files),
-		FreeInodes: int64(disk.Ffree),
+		Bytes:       int64(disk.Blocks * blockSize),
+		FreeBytes:   int64(disk.Bavail * blockSize),
+		UnusedBytes: int64(disk.Bfree * blockSize),
+		Inodes:      int64(disk.Files),
+		FreeInodes:  int64(disk.Ffree),
 	}, nil
 }
 

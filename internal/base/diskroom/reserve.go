@@ -29,10 +29,9 @@ type Reserve struct {
 	dir   string
 	drawn chan struct{} // receives when a piece has been let go
 
-	mu       sync.Mutex // guards the fields below, and is held while a piece is made or removed
-	pieces   int        // the files are numbered from 0 up to this
-	target   int
-	lowSince time.Time // when more than a fifth of target was first missing, or zero
+	mu     sync.Mutex // guards the fields below, and is held while a piece is made or removed
+	pieces int        // the files are numbered from 0 up to this
+	target int
 }
 
 // OpenReserve returns the reserve in a directory, as the last process left it. It writes nothing.
@@ -90,7 +89,6 @@ func (r *Reserve) refill() bool {
 func (r *Reserve) grow() (whole, grown bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	defer r.noteLevel()
 	if r.pieces >= r.target {
 		return true, false
 	}
@@ -111,23 +109,18 @@ func (r *Reserve) grow() (whole, grown bool) {
 	return false, true
 }
 
-// noteLevel keeps lowSince current. The caller holds r.mu.
-func (r *Reserve) noteLevel() {
-	if r.target-r.pieces <= r.target/5 {
-		r.lowSince = time.Time{}
-	} else if r.lowSince.IsZero() {
-		r.lowSince = time.Now()
+// IsContested reports whether the disk is full, and another writer takes whatever comes free. It spends a piece to find out.
+func (r *Reserve) IsContested(ctx context.Context) bool {
+	if r == nil || !r.DiskIsFull() {
+		return false
 	}
-}
-
-// LowSince returns since when more than a fifth of the reserve is missing, or zero if less is.
-func (r *Reserve) LowSince() time.Time {
-	if r == nil {
-		return time.Time{}
+	before, _ := SpaceAt(r.dir)
+	if !r.release() {
+		return false
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.lowSince
+	loop.Sleep(ctx, refillInterval)
+	after, _ := SpaceAt(r.dir)
+	return after.UnusedBytes < before.UnusedBytes+pieceSize/2
 }
 
 // Retry calls write, which must be safe to repeat. For as long as that fails on a
@@ -139,24 +132,22 @@ func (r *Reserve) Retry(write func() error) error {
 			return err
 		}
 		// Another process's error, or one that a library has turned into text, does not say what it is.
-		noRoom := IsNoRoom(err) || r.diskIsFull()
+		noRoom := IsNoRoom(err) || r.DiskIsFull()
 		if !noRoom || !r.release() {
 			return err
 		}
 	}
 }
 
-// MakeRoom lets go of enough for a few small files, if the disk is full. It is for a write that cannot be repeated.
+// MakeRoom lets go of enough for a small file, if the disk is full. It is for a write that cannot be repeated.
 func (r *Reserve) MakeRoom() {
-	const maxPieces = 4
-	for range maxPieces {
-		if r == nil || !r.diskIsFull() || !r.release() {
-			return
-		}
+	if r != nil && r.DiskIsFull() {
+		r.release()
 	}
 }
 
-func (r *Reserve) diskIsFull() bool {
+// DiskIsFull reports whether even a small file may not fit on the disk.
+func (r *Reserve) DiskIsFull() bool {
 	space, err := SpaceAt(r.dir)
 	return err == nil && space.isFull()
 }
@@ -170,7 +161,6 @@ func (r *Reserve) release() bool {
 	}
 	r.pieces--
 	_ = os.Remove(r.path(r.pieces)) // If this fails, the write does too, and the next piece is tried.
-	r.noteLevel()
 	loop.Notify(r.drawn)
 	return true
 }

@@ -116,6 +116,52 @@ func TestAnAgentOnAFullDiskStartsAndTakesAStop(t *testing.T) {
 	}
 }
 
+func TestAnAgentStartsBesideATaskThatTakesWhateverComesFree(t *testing.T) {
+	t.Parallel()
+	c := rig.Empty(t)
+	n := addWithDisk(c, (*rig.Node).OwnDisk)
+	wait, open := gate(t)
+	hog := wait + `; cd $NOMAD_TASK_DIR; exec timeout 120 sh -c 'while :; do cat /dev/zero >>hoard; : >full; done' 2>/dev/null`
+	c.Submit(job{name: "hog", script: hog}.String()).Exits(0)
+
+	n.Stop()
+	open()
+	awaitFile(t, n, "full")
+	n.Start()
+	c.AwaitConnected(n)
+	awaitCause(c, "hog", "its node's disk was nearly full")
+	c.Run("stop", "hog").Exits(0)
+}
+
+func TestAMemberThatStartedWithNoRoomForItsLogGoesOnOnceThereIsSome(t *testing.T) {
+	t.Parallel()
+	c := rig.Empty(t)
+	n := addWithDisk(c, (*rig.Node).OwnDisk)
+	expect.NoError(t, putLarge(t, n, 6))
+	n.Stop()
+
+	// A copy of a data directory has none of the room that was allocated ahead.
+	log, _, _ := etcdFiles(n)
+	files, _ := filepath.Glob(filepath.Join(log, "*"))
+	for _, path := range files {
+		info, err := os.Stat(path)
+		expect.NoError(t, err)
+		if filepath.Ext(path) == ".wal" {
+			expect.NoError(t, os.Truncate(path, info.Size()))
+		} else {
+			expect.NoError(t, os.Remove(path))
+		}
+	}
+
+	free := n.FillDisk()
+	n.Start()
+	c.AwaitConnected(n)
+	free()
+	expect.Eventually(t, "etcd to restart", func() bool { return strings.Contains(n.Log(), "restarting etcd") })
+	expect.Eventually(t, "writes to be taken again", func() bool { return putLarge(t, n, 1) == nil })
+	expect.NoError(t, putLarge(t, n, 10))
+}
+
 func TestALeaderThatRunsOutOfDiskKeepsWhatIsLeftForStops(t *testing.T) {
 	t.Parallel()
 	c := rig.Empty(t)
