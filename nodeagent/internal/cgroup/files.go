@@ -38,7 +38,26 @@ func writeFile(path, value string) error {
 	}
 }
 
-func fileHasWord(path, word string) bool {
-	content, _ := os.ReadFile(path)
-	return slices.Contains(strings.Fields(string(content)), word)
+// readFile returns the text of a control file, or as much as can be read. It avoids os.File as writeFile does.
+func readFile(path string) string {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return ""
+	}
+	defer unix.Close(fd)
+
+	var text strings.Builder
+	var chunk [1024]byte
+	for {
+		n, err := unix.Read(fd, chunk[:])
+		if errors.Is(err, unix.EINTR) {
+			continue
+		}
+		if n <= 0 {
+			return text.String()
+		}
+		text.Write(chunk[:n])
+	}
 }
+
+func fileHasWord(path, word string) bool { return slices.Contains(strings.Fields(readFile(path)), word) }

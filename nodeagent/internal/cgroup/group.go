@@ -44,15 +44,13 @@ func (g Group) Memory() (uint64, bool) {
 
 // number returns the value of a file that holds one number. It returns false if there is none, as for "max".
 func (g Group) number(file string) (uint64, bool) {
-	text, _ := os.ReadFile(g.file(file))
-	n, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64)
+	n, err := strconv.ParseUint(strings.TrimSpace(readFile(g.file(file))), 10, 64)
 	return n, err == nil
 }
 
 // counter returns one value from a file of "name value" lines, or zero if it is not there.
 func (g Group) counter(file, name string) (n uint64) {
-	text, _ := os.ReadFile(g.file(file))
-	for line := range strings.Lines(string(text)) {
+	for line := range strings.Lines(readFile(g.file(file))) {
 		if value, ok := strings.CutPrefix(line, name+" "); ok {
 			n, _ = strconv.ParseUint(strings.TrimSpace(value), 10, 64)
 		}
@@ -68,9 +66,8 @@ func (g Group) Pids() []int {
 }
 
 func (g Group) allPids() []int {
-	list, _ := os.ReadFile(g.file("cgroup.procs"))
 	var pids []int
-	for field := range strings.FieldsSeq(string(list)) {
+	for field := range strings.FieldsSeq(readFile(g.file("cgroup.procs"))) {
 		// A process of another PID namespace is listed as 0, which kill(2) would take for the caller's process group.
 		if pid, _ := strconv.Atoi(field); pid > 0 {
 			pids = append(pids, pid)
