@@ -195,6 +195,7 @@ func (a *agent) runnerConfig(watcher *watch.Client, starts *groupcommit.Priority
 		Drivers:       a.drivers,
 		Watch:         watcher,
 		Ports:         hostport.Kernel{},
+		ListenIP:      a.ListenIP,
 		Ready:         a.allocs.ready,
 		Shutdown:      a.Shutdown,
 		HostVolumes:   a.volumes,

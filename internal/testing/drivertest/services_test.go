@@ -167,21 +167,23 @@ func TestChecksOnANodeThatCannotDialItsOwnAddress(t *testing.T) {
 	t.Parallel()
 	e := rig.NewEngine(t)
 	e.Start()
-	c := e.Cluster(0)
-	n := c.Next("--advertise", "203.0.113.9")
-	n.Start()
-	for _, driver := range drivers[:2] {
-		parallel(t, driver.name, func(t *testing.T) {
-			server := webTask(driver.name, checkedService("tcp", onHTTPPort))
-			server.script = untilTold("listen") + server.script
-			j := newJob(t, c, "service", httpPort, server).submitDetached()
-			j.awaitCause("check ")
-			j.tell("main", "listen")
-			j.awaitHealthy()
-			if instance := j.instance(); instance.Address != "203.0.113.9" {
-				t.Errorf("the instance is %v", instance)
+	for name, flags := range map[string][]string{"one address": nil, "every address": {"--listen", "0.0.0.0:7470"}} {
+		c := e.Cluster(0)
+		c.Next(append(flags, "--advertise", "203.0.113.9")...).Start()
+		// The two nodes share their ports, so they take turns.
+		t.Run("listening on "+name, func(t *testing.T) {
+			for _, driver := range drivers {
+				server := webTask(driver.name, checkedService("tcp", onHTTPPort))
+				server.script = untilTold("listen") + server.script
+				j := newJob(t, c, "service", httpPort, server).submitDetached()
+				j.awaitCause("check ")
+				j.tell("main", "listen")
+				j.awaitHealthy()
+				if instance := j.instance(); instance.Address != "203.0.113.9" {
+					t.Errorf("the instance is %v", instance)
+				}
+				j.stop()
 			}
-			j.stop()
 		})
 	}
 }

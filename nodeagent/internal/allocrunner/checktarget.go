@@ -35,9 +35,10 @@ func (c *checkRunner) target(ctx context.Context) check.Target {
 	host, number := g.endpoint(spec.Port, spec.AddressMode, c.spec.Task)
 	host = cmp.Or(spec.Address, host)
 	target := check.Target{
-		Spec:    spec,
-		Address: net.JoinHostPort(host, strconv.Itoa(int(number))),
-		OnNode:  host == g.config.Node.Info.Host(),
+		Spec:     spec,
+		Address:  net.JoinHostPort(host, strconv.Itoa(int(number))),
+		OnNode:   host == g.config.Node.Info.Host(),
+		ListenIP: g.config.ListenIP,
 	}
 
 	// A port that is given by its number may be that of any program, unless a container publishes it.

@@ -3,6 +3,7 @@ package allocrunner
 import (
 	"context"
 	"log/slog"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -31,6 +32,8 @@ type Config struct {
 	DataDir string
 	// ArtifactProxy is what artifacts are fetched through.
 	ArtifactProxy httpproxy.Config
+	// ListenIP is where the node listens for others.
+	ListenIP netip.Addr
 	// CoreMHz is what one of the node's cores counts as.
 	CoreMHz uint32
 	// BootTime is when the machine booted. No process is older.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net/netip"
 	"time"
 
 	"muster/internal/base/loop"
@@ -29,7 +30,9 @@ type Target struct {
 	// Address is the HOST:PORT to connect to. A script check has none.
 	Address string
 	// OnNode says that HOST is the address that the node advertises, which it may not be able to dial.
-	OnNode bool
+	// ListenIP is where the node listens for others, and so where their connections arrive.
+	OnNode   bool
+	ListenIP netip.Addr
 	// Verify, if set, judges the socket that listens at Address on this host. An error fails the probe.
 	Verify func(context.Context, hostport.Socket) error
 	// Container is set if Address is a port that is published for one.

@@ -53,14 +53,26 @@ func (t Target) reachableAddress(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	listensOnOne := t.ListenIP.IsValid() && !t.ListenIP.IsUnspecified()
+	whereItListens := net.JoinHostPort(t.ListenIP.String(), port)
+
+	// A node that goes by a name publishes ports where it listens, whatever that name means to itself.
+	_, notAnIP := netip.ParseAddr(host)
+	if notAnIP != nil && t.Container != nil && listensOnOne {
+		return whereItListens, nil
+	}
+
 	ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
-	if err != nil {
-		return "", err
-	}
-	if slices.ContainsFunc(ips, hostport.IsLocal) {
+	switch {
+	case slices.ContainsFunc(ips, hostport.IsLocal):
 		return t.Address, nil
+	case listensOnOne:
+		return whereItListens, nil
+	case err != nil:
+		return "", err
+	default:
+		return net.JoinHostPort(hostport.Nearest(ips[0]).String(), port), nil
 	}
-	return net.JoinHostPort(hostport.Nearest(ips[0]).String(), port), nil
 }
 
 // verifyListener has the target judge the socket that listens at IP:PORT, if this host has one.
