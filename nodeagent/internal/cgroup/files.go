@@ -60,4 +60,6 @@ func readFile(path string) string {
 	}
 }
 
-func fileHasWord(path, word string) bool { return slices.Contains(strings.Fields(readFile(path)), word) }
+func fileHasWord(path, word string) bool {
+	return slices.Contains(strings.Fields(readFile(path)), word)
+}
