@@ -53,6 +53,9 @@ func (j job) String() string {
 	if !strings.Contains(j.job, "batch") && !strings.Contains(j.group, "update {") {
 		j.group += "\nupdate {\nmin_healthy_time = \"0s\"\n}"
 	}
+	if !strings.Contains(j.task, "resources") {
+		j.task += "\nresources {\nmemory = 64\n}"
+	}
 	return fmt.Sprintf(`job %q {
 %s
 group "app" {
@@ -80,9 +83,9 @@ func (m *machine) file(t *testing.T, j job) string {
 }
 
 // submit runs a job, and waits until it has rolled out, or its run has succeeded.
-func (m *machine) submit(t *testing.T, j job) string {
+func (m *machine) submit(t *testing.T, j job) {
 	t.Helper()
-	return m.run(t, "muster run "+m.file(t, j))
+	m.run(t, "muster run "+m.file(t, j))
 }
 
 // jobName returns a name for the job that tests a driver, since a job's name has no underscore.

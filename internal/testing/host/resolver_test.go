@@ -10,16 +10,28 @@ import (
 	"muster/internal/testing/expect"
 )
 
+// nameServer knows the address of one name. Perl is the only language that every Debian has.
+const nameServer = `
+use IO::Socket::INET;
+my $socket = IO::Socket::INET->new(LocalAddr => "192.0.2.1:53", Proto => "udp") or die $!;
+while ($socket->recv(my $query, 1500)) {
+	my $question = substr($query, 12, index($query, "\0", 12) + 5 - 12);
+	my $known = $question =~ /^\x05known/i;
+	my $answer = $known && $question =~ /\0\x01\0\x01$/ ? pack("nnnNnC4", 0xc00c, 1, 1, 0, 4, 192, 0, 2, 77) : "";
+	my $header = pack("n5", $known ? 0x8180 : 0x8183, 1, $answer ? 1 : 0, 0, 0);
+	$socket->send(substr($query, 0, 2) . $header . $question . $answer);
+}`
+
 func TestResolver(t *testing.T) {
 	m := boot(t)
-	// The host's own name server knows one name. It is in a namespace, as if on another machine.
-	m.write(t, "/root/zone", "known.example 192.0.2.77\n")
+	// The host's own name server is in a namespace, as if on another machine.
+	m.write(t, "/root/nameserver.pl", nameServer)
 	m.run(t, `
 		ip netns add lan
 		ip link add uplink type veth peer name eth0 netns lan
 		ip address add 192.0.2.2/24 dev uplink; ip link set uplink up
 		ip -n lan address add 192.0.2.1/24 dev eth0; ip -n lan link set eth0 up
-		systemd-run --quiet ip netns exec lan busybox dnsd -c /root/zone -i 192.0.2.1
+		systemd-run --quiet ip netns exec lan perl /root/nameserver.pl
 		resolvectl dns uplink 192.0.2.1`)
 	m.install(t, currentPackage, `dns = "127.0.0.1:8600"`)
 	m.submit(t, job{
