@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"sync"
@@ -94,6 +95,16 @@ func TestMemoryLimitIsEnforced(t *testing.T) {
 		if (err == nil) != (c.want == NoOOM) || watch.OOM() != c.want {
 			t.Errorf("using %s of 16M: %v, OOM = %d", c.block, err, watch.OOM())
 		}
+	}
+}
+
+func TestAnEmptyRootInAnotherPlaceIsRemoved(t *testing.T) {
+	name := "muster-test-" + rand.Text()
+	stray := findHierarchies()[unified].own.child(name)
+	expect.SkipUnless(t, filepath.IsAbs(string(stray)) && mkdir(string(stray)) == nil, "a cgroup that it may write to")
+	Find(name)
+	if err := unix.Rmdir(string(stray)); !errors.Is(err, os.ErrNotExist) {
+		t.Errorf("%s was left: %v", stray, err)
 	}
 }
 

@@ -35,6 +35,7 @@ type Root struct {
 func Open(name string) *Root {
 	r := &Root{dirs: map[controller]Group{}, processesPerTask: ProcessesPerTask()}
 	hierarchies := findHierarchies()
+	removeStrayRoots(hierarchies, name)
 
 	var cause error
 	for _, c := range controllers {
@@ -97,10 +98,12 @@ func (r *Root) openUnified(h hierarchy, name string) error {
 	return nil
 }
 
-// Find returns the root that Open would most likely have made, for a process that only cleans up. It changes nothing.
+// Find returns the root that Open would most likely have made, for a process that only cleans up. It makes nothing.
 func Find(name string) *Root {
 	r := &Root{dirs: map[controller]Group{}}
-	for c, h := range findHierarchies() {
+	hierarchies := findHierarchies()
+	removeStrayRoots(hierarchies, name)
+	for c, h := range hierarchies {
 		if c != unified {
 			r.dirs[c] = h.own.child(name)
 		} else if top := h.delegated(); top != "" {
@@ -108,6 +111,15 @@ func Find(name string) *Root {
 		}
 	}
 	return r
+}
+
+// removeStrayRoots removes the empty roots of that name that earlier keepers have left in this process's groups or above them.
+func removeStrayRoots(hierarchies map[controller]hierarchy, name string) {
+	for _, h := range hierarchies {
+		for _, g := range h.pathTo(h.own) {
+			_ = g.child(name).remove() // One that has tasks goes with the last of them.
+		}
+	}
 }
 
 // Close removes the root if no task's group is left in it.
