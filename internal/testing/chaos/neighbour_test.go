@@ -96,7 +96,7 @@ func failedFor(cause string) func(*scenario, *pb.JobStatus) bool {
 }
 
 func wasRefusedAProcess(s *scenario, j *pb.JobStatus) bool {
-	return statError(filepath.Join(s.dir, j.Job.Name+".refused")) == nil
+	return s.hasFile(j.Job.Name + ".refused")
 }
 
 // addConfined adds a node that has a disk, memory and a process table of its own, all small.

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"muster/internal/testing/expect"
 	"muster/internal/testing/rig"
 	"muster/pb"
 )
@@ -82,8 +83,7 @@ func TestAWorkerWithAStalledDiskKeepsItsWork(t *testing.T) {
 	leader.Stop()
 
 	s.createFile("talk")
-	await(t, "a task to get rid of its output", func() error { return statError(filepath.Join(s.dir, "talked")) },
-		func(err error) bool { return err == nil })
+	expect.Eventually(t, "a task to get rid of its output", func() bool { return s.hasFile("talked") })
 	s.createFile("sick")
 	s.awaitJob("checked", "a failing check", func(j *pb.JobStatus) bool {
 		return slices.ContainsFunc(j.Allocs, func(a *pb.Alloc) bool { return strings.Contains(a.Cause, "check") })
@@ -122,7 +122,8 @@ func TestALeaderWithAStalledDiskFollowsItsSuccessor(t *testing.T) {
 	s.awaitSurvivor("web", original)
 }
 
-func statError(path string) error {
-	_, err := os.Stat(path)
-	return err
+// hasFile reports whether a task has made a file in the journal's directory.
+func (j *journal) hasFile(name string) bool {
+	_, err := os.Stat(filepath.Join(j.dir, name))
+	return err == nil
 }

@@ -213,12 +213,19 @@ func TestOnlyUnderPressureTheAllocFurthestOverItsReservationIsStopped(t *testing
 		awaitPressure(c, n, false)
 	}
 
+	// The agent is held meanwhile, or what it frees would be filled too.
+	fill := func() {
+		n.Agent.Signal(syscall.SIGSTOP)
+		n.FillDisk()
+		n.Agent.Signal(syscall.SIGCONT)
+	}
+
 	// What an ended alloc has left is enough the first time.
-	n.FillDisk()
+	fill()
 	awaitGone(ended)
 	samePids(t, pids["furthest"], rig.Pids(c.AwaitRunning("furthest", 1)))
 
-	n.FillDisk()
+	fill()
 	awaitCause(c, "furthest", "its node's disk was nearly full, and it used 15 MiB of disk with 0 MiB reserved")
 	awaitGone(furthest)
 	c.Run("logs", "furthest").Exits(0, "its last words")
