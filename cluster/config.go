@@ -4,8 +4,6 @@ import (
 	"log/slog"
 	"time"
 
-	"golang.org/x/net/http/httpproxy"
-
 	"muster/pb"
 	"muster/store"
 )
@@ -35,8 +33,6 @@ type Config struct {
 	// DNS is the HOST:PORT at which the node answers for services, or empty.
 	DNS  string
 	HTTP HTTPConfig
-	// ArtifactProxy is what tasks' artifacts are fetched through. Its zero value is none.
-	ArtifactProxy httpproxy.Config
 	// Quota is the size, in bytes, past which the database refuses to grow.
 	Quota int64
 	// CertLifetime is that of the certificates that this node issues.

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/jonboulle/clockwork"
-	"golang.org/x/net/http/httpproxy"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
@@ -41,8 +40,6 @@ type Config struct {
 	ListenIP netip.Addr
 	// DNS is the HOST:PORT to serve DNS on, or empty for none.
 	DNS string
-	// ArtifactProxy is what artifacts are fetched through. Its zero value is none.
-	ArtifactProxy httpproxy.Config
 	// Ephemeral ends the tasks with the agent.
 	Ephemeral bool
 	// Reserve is drawn on if the agent starts on a full disk. It may be nil.
@@ -186,23 +183,22 @@ func (a *agent) serve(ctx context.Context, watcher *watch.Client) error {
 
 func (a *agent) runnerConfig(watcher *watch.Client, starts *groupcommit.PriorityGate, checkDataDir func() error) *allocrunner.Config {
 	return &allocrunner.Config{
-		Node:          constraint.Node{Name: a.Name, ID: a.NodeID, Info: a.Info},
-		DataDir:       a.DataDir,
-		ArtifactProxy: a.ArtifactProxy,
-		CoreMHz:       coreShare(a.Info),
-		BootTime:      a.Clock.Now().Add(-keeper.Uptime()),
-		Agent:         runnerHost{agent: a},
-		Drivers:       a.drivers,
-		Watch:         watcher,
-		Ports:         hostport.Kernel{},
-		ListenIP:      a.ListenIP,
-		Ready:         a.allocs.ready,
-		Shutdown:      a.Shutdown,
-		HostVolumes:   a.volumes,
-		CheckDataDir:  checkDataDir,
-		Starts:        starts,
-		Clock:         a.Clock,
-		Log:           a.Log,
+		Node:         constraint.Node{Name: a.Name, ID: a.NodeID, Info: a.Info},
+		DataDir:      a.DataDir,
+		CoreMHz:      coreShare(a.Info),
+		BootTime:     a.Clock.Now().Add(-keeper.Uptime()),
+		Agent:        runnerHost{agent: a},
+		Drivers:      a.drivers,
+		Watch:        watcher,
+		Ports:        hostport.Kernel{},
+		ListenIP:     a.ListenIP,
+		Ready:        a.allocs.ready,
+		Shutdown:     a.Shutdown,
+		HostVolumes:  a.volumes,
+		CheckDataDir: checkDataDir,
+		Starts:       starts,
+		Clock:        a.Clock,
+		Log:          a.Log,
 	}
 }
 

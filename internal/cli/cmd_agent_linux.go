@@ -67,8 +67,6 @@ func agentFlags() []cli.Flag {
 		list("disable-driver", "do not offer the driver with this `NAME`"),
 		list("host-volume", "offer a directory to jobs, as `NAME=PATH` or NAME=PATH:ro"),
 		list("host-network", "offer this node's address in a network to jobs' ports, as `NAME=CIDR`"),
-		text("artifact-proxy", "", "fetch artifacts through the proxy at this `URL`"),
-		text("artifact-no-proxy", "", "the `HOSTS` and domains, between commas, that artifacts are fetched from with no proxy"),
 		text("node-timeout", nodeagent.DefaultTimeout.String(),
 			"the `DURATION` of silence after which this node counts as disconnected"),
 		text("quota", "8GiB", "the `SIZE` past which the cluster's database refuses to grow"),

@@ -34,7 +34,7 @@ func (in *invocation) nodeConfig() (cluster.Config, error) {
 	}
 	for _, read := range []func(*cluster.Config) error{
 		in.readJoinFlags, in.readCapacityFlags, in.readAddressFlags, in.readHTTPFlags,
-		in.readLimitFlags, in.readLogFlags, in.readLabelFlags, in.readProxyFlags,
+		in.readLimitFlags, in.readLogFlags, in.readLabelFlags,
 	} {
 		if err := read(&config); err != nil {
 			return cluster.Config{}, err

@@ -22,7 +22,7 @@ var (
 )
 
 // loginVariables are those that the node gives a task which has no image to take them from.
-var loginVariables = []string{"PATH", "LANG", "HOME", "USER", "LOGNAME"}
+var loginVariables = []string{"PATH", "LANG", "TZ", "HOME", "USER", "LOGNAME"}
 
 // IsReserved reports whether a name is of a kind that only the node gives a value.
 func IsReserved(name string) bool {

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/jonboulle/clockwork"
-	"golang.org/x/net/http/httpproxy"
 
 	"muster/internal/base/groupcommit"
 	"muster/internal/job/constraint"
@@ -30,8 +29,6 @@ const FindTimeout = 2 * time.Second
 type Config struct {
 	Node    constraint.Node
 	DataDir string
-	// ArtifactProxy is what artifacts are fetched through.
-	ArtifactProxy httpproxy.Config
 	// ListenIP is where the node listens for others.
 	ListenIP netip.Addr
 	// CoreMHz is what one of the node's cores counts as.

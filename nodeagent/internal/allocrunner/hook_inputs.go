@@ -68,8 +68,6 @@ func fetchArtifact(ctx context.Context, a *attempt, spec *pb.Artifact, notes all
 		Root:        root,
 		Destination: destination,
 		Scratch:     notes.Path(scratchNote, index),
-		Path:        taskenv.DefaultPath,
-		Proxy:       a.config.ArtifactProxy,
 		Limits:      artifact.LimitsFor(root.Name()),
 	}
 	if uid, gid := a.owner(); spec.Chown && uid >= 0 {

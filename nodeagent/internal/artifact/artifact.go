@@ -15,8 +15,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"golang.org/x/net/http/httpproxy"
-
 	"muster/internal/base/textfmt"
 	"muster/pb"
 )
@@ -36,10 +34,6 @@ type Request struct {
 	// Scratch is the path of a directory that Fetch makes, and removes again.
 	Scratch string
 	Limits  Limits
-	// Path lists the directories in which git, and the programs that it runs, are looked for.
-	Path string
-	// Proxy is the node's. Its zero value is none.
-	Proxy httpproxy.Config
 }
 
 // Fetch puts an artifact in place. Its errors show no password or token of the source.

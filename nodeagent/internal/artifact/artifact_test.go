@@ -89,7 +89,7 @@ func fetch(t *testing.T, spec *pb.Artifact, limits Limits) (string, error) {
 	if spec.Destination == "" {
 		spec.Destination = "d"
 	}
-	req := Request{Spec: spec, Root: root, Destination: spec.Destination, Scratch: top + "/scratch", Limits: limits, Path: os.Getenv("PATH")}
+	req := Request{Spec: spec, Root: root, Destination: spec.Destination, Scratch: top + "/scratch", Limits: limits}
 	err = Fetch(t.Context(), req)
 
 	var files []string

@@ -22,9 +22,8 @@ import (
 
 var commitID = regexp.MustCompile(`^[0-9a-f]{7,64}$`)
 
-// trustEnv names the variables of the agent's environment that say which servers it trusts. They
-// hold for a download too, and cannot change what is fetched.
-var trustEnv = []string{"SSL_CERT_FILE", "SSL_CERT_DIR"}
+// inheritedEnv names the variables of the agent's environment that git needs to reach a server.
+var inheritedEnv = strings.Fields("PATH SSL_CERT_FILE SSL_CERT_DIR http_proxy https_proxy no_proxy HTTPS_PROXY NO_PROXY")
 
 // stageGit clones the source into dir, and checks out the ref with its submodules.
 func (req Request) stageGit(ctx context.Context, dir string) error {
@@ -78,12 +77,7 @@ func (req Request) writeSSHKey() (string, error) {
 func (req Request) gitEnv(keyPath string) []string {
 	env := []string{
 		"HOME=" + req.Scratch,
-		"PATH=" + req.Path,
 		"LC_ALL=C",
-		"http_proxy=" + req.Proxy.HTTPProxy,
-		"https_proxy=" + req.Proxy.HTTPSProxy,
-		// A download never takes the proxy to this host either.
-		"no_proxy=localhost,127.0.0.1,::1," + req.Proxy.NoProxy,
 		"GIT_TERMINAL_PROMPT=0",
 		"GIT_ALLOW_PROTOCOL=http:https:ssh:git",
 		"GIT_HTTP_LOW_SPEED_LIMIT=1",
@@ -94,7 +88,7 @@ func (req Request) gitEnv(keyPath string) []string {
 	if req.Spec.Insecure {
 		env = append(env, "GIT_SSL_NO_VERIFY=1")
 	}
-	for _, name := range trustEnv {
+	for _, name := range inheritedEnv {
 		if value, set := os.LookupEnv(name); set {
 			env = append(env, name+"="+value)
 		}
@@ -113,12 +107,8 @@ func (req Request) gitEnv(keyPath string) []string {
 
 // runGit runs one git command. Its error quotes what git printed, without the source's credentials.
 func (req Request) runGit(ctx context.Context, dir string, env, args []string) error {
-	program, err := req.findGit()
-	if err != nil {
-		return err
-	}
 	var stderr tailBuffer
-	cmd := exec.CommandContext(ctx, program, args...)
+	cmd := exec.CommandContext(ctx, "git", args...)
 	cmd.Dir = dir
 	cmd.Env = env
 	cmd.Stderr = &stderr
@@ -127,23 +117,16 @@ func (req Request) runGit(ctx context.Context, dir string, env, args []string) e
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 
-	err = cmd.Run()
+	err := cmd.Run()
 	if err == nil {
 		return nil
+	}
+	if errors.Is(err, exec.ErrNotFound) {
+		return errors.New("git is not installed on this node")
 	}
 	text := strings.Join(strings.Fields(string(stderr)), " ")
 	text = strings.ReplaceAll(text, req.Spec.Source, DisplayName(req.Spec.Source))
 	return fmt.Errorf("git %s failed: %s", args[0], textfmt.Truncate(cmp.Or(text, err.Error()), 200))
-}
-
-// findGit looks along the request's Path, and not along the agent's.
-func (req Request) findGit() (string, error) {
-	for _, dir := range filepath.SplitList(req.Path) {
-		if program, err := exec.LookPath(filepath.Join(dir, "git")); err == nil {
-			return program, nil
-		}
-	}
-	return "", errors.New("git is not installed on this node, in any of " + req.Path)
 }
 
 // tailBuffer keeps the last 4 KiB that are written to it.

@@ -146,7 +146,7 @@ func (req Request) get(ctx context.Context, address string) (*http.Response, err
 
 	client := http.Client{
 		Transport: &http.Transport{
-			Proxy:              func(r *http.Request) (*url.URL, error) { return req.Proxy.ProxyFunc()(r.URL) },
+			Proxy:              http.ProxyFromEnvironment,
 			DisableKeepAlives:  true,
 			DisableCompression: true,
 			TLSClientConfig:    &tls.Config{InsecureSkipVerify: req.Spec.Insecure},

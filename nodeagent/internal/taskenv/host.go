@@ -11,19 +11,13 @@ import (
 	"muster/nodeagent/internal/driver"
 )
 
-// DefaultPath is the PATH of a process task that sets none.
-const DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+// defaultPath is the PATH of a process task if neither it nor the agent has one.
+const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-// localeFiles are where distributions keep the host's locale.
-var localeFiles = []string{"/etc/locale.conf", "/etc/default/locale"}
+var agentAccount = sync.OnceValue(func() *user.User { return findAccount(strconv.Itoa(os.Geteuid())) })
 
-var (
-	hostLanguage = sync.OnceValue(func() string { return readLanguage(localeFiles) })
-	agentAccount = sync.OnceValue(func() *user.User { return findAccount(strconv.Itoa(os.Geteuid())) })
-)
-
-// setLogin gives a task what a login would. All of it comes from the host's files, and none
-// from the agent's environment, so a task is the same however its agent was started.
+// setLogin gives a task what a login would. PATH, LANG and TZ are the agent's, which is how an
+// operator sets them for a whole node. Nothing else of the agent's environment reaches a task.
 func (e *Env) setLogin(p Params) {
 	name, _, _ := strings.Cut(p.Task.User, ":")
 	if p.Filesystem == driver.ImageFilesystem {
@@ -34,11 +28,13 @@ func (e *Env) setLogin(p Params) {
 		return
 	}
 
-	e.builtin["PATH"] = DefaultPath
-	if language := hostLanguage(); language != "" {
-		e.builtin["LANG"] = language
-	} else {
-		e.aliases["LANG"] = ""
+	e.builtin["PATH"] = cmp.Or(os.Getenv("PATH"), defaultPath)
+	for _, variable := range []string{"LANG", "TZ"} {
+		if value, set := os.LookupEnv(variable); set {
+			e.builtin[variable] = value
+		} else {
+			e.aliases[variable] = ""
+		}
 	}
 
 	name = cmp.Or(name, p.DefaultUser)
@@ -79,16 +75,3 @@ func madeUp(account *user.User) bool {
 }
 
 func isNumber(text string) bool { return strings.Trim(text, "0123456789") == "" }
-
-// readLanguage returns the LANG of the first of the files that sets one, or "".
-func readLanguage(files []string) string {
-	for _, file := range files {
-		content, _ := os.ReadFile(file) // Many hosts have only one of them, or none.
-		for line := range strings.Lines(string(content)) {
-			if value, ok := strings.CutPrefix(strings.TrimSpace(line), "LANG="); ok {
-				return strings.ToValidUTF8(strings.Trim(value, `"'`), "?")
-			}
-		}
-	}
-	return ""
-}

@@ -3,7 +3,6 @@ package taskenv
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -12,7 +11,6 @@ import (
 
 	"muster/internal/job"
 	"muster/internal/job/constraint"
-	"muster/internal/testing/expect"
 	"muster/nodeagent/internal/allocdir"
 	"muster/nodeagent/internal/driver"
 	"muster/pb"
@@ -122,7 +120,7 @@ func TestValuesMayReferToEachOther(t *testing.T) {
 		"EMPTY": "[${NOMAD_META_flags}${meta.rack}${NOMAD_CPU_CORES}]", "TYPO": "${attr.nope}", "LOOP": "${LOOP}",
 	}
 	wantVariables(t, New(p),
-		"PATH=/opt/bin:"+DefaultPath,
+		"PATH=/opt/bin:"+os.Getenv("PATH"),
 		"NOMAD_META_both=in dc1+/opt/bin",
 		"dc1_KEY=${NOMAD_DC}",
 		"NOMAD_META_flags=",
@@ -168,13 +166,5 @@ func TestTheJobModelKnowsTheSameNames(t *testing.T) {
 		if !known[name] {
 			t.Errorf("a job is warned of ${%s}, which the node resolves", name)
 		}
-	}
-}
-
-func TestTheLanguageIsTheHosts(t *testing.T) {
-	file := filepath.Join(t.TempDir(), "locale")
-	expect.NoError(t, os.WriteFile(file, []byte("#LANG=C\nLANGUAGE=de\nLANG=\"de_DE.UTF-8\"\n"), 0o600))
-	if got := readLanguage([]string{file + ".missing", file}); got != "de_DE.UTF-8" {
-		t.Errorf("the language is %q", got)
 	}
 }
