@@ -55,6 +55,13 @@ func TestWorkWaitsForAMissingVolume(t *testing.T) {
 		j.Submit(j.file).Exits(3, "waiting for the host volume data")
 		jobs = append(jobs, j)
 	}
+	for _, jobType := range []string{"batch", "sysbatch", "system"} {
+		j := newJob(t, c, jobType, volumeBlock, volumeWriter(rawExec, volume)).submitDetached()
+		expect.Eventually(t, "a reason for the "+jobType+" job", func() bool {
+			return strings.Contains(j.Run("why", j.name).Stdout, "waiting for the host volume data")
+		})
+		jobs = append(jobs, j)
+	}
 	expectEmpty(t, volumes)
 
 	ready := rig.TempDir(t)

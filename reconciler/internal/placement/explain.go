@@ -86,6 +86,9 @@ func (l *Ledger) describeObstacle(req *Request, o obstacle, nodes []*store.Node)
 		return which + " short of disk"
 	case lacksFeature:
 		return describeMissingFeature(req.features[o.index], nodes)
+	case volumeAbsent:
+		return fmt.Sprintf("%s waiting for the host volume %s, which is missing or not mounted (`muster node status` says why)",
+			which, req.Group.Volumes[o.index].Source)
 	case tooManyCopies:
 		return fmt.Sprintf("%s rules out %s", constraint.Describe(req.distinct[o.index].Constraint), which)
 	case lacksMemory:

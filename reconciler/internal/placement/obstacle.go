@@ -12,7 +12,7 @@ import (
 // obstacle is why a node cannot take an alloc. The zero value says that it can.
 type obstacle struct {
 	kind obstacleKind
-	// index says which of the request's requirements, features, constraints or
+	// index says which of the request's requirements, features, volumes, constraints or
 	// distinct constraints is in the way.
 	index int
 }
@@ -36,6 +36,9 @@ const (
 
 	// The node's build lacks a feature. Unlike a node that does not suit, it keeps the allocs that it has.
 	lacksFeature
+
+	// A host volume is not there yet. The node keeps its allocs, and its per-node slots wait.
+	volumeAbsent
 
 	// One more copy would break a distinct constraint.
 	tooManyCopies
@@ -65,6 +68,9 @@ func (l *Ledger) obstacle(req *Request, n *store.Node) obstacle {
 	}
 	if i := req.missingFeature(n); i >= 0 {
 		return obstacle{kind: lacksFeature, index: i}
+	}
+	if i := req.absentVolume(n); i >= 0 {
+		return obstacle{kind: volumeAbsent, index: i}
 	}
 	for i, c := range req.distinct {
 		if l.breaksDistinct(req, c, n) {
@@ -113,6 +119,13 @@ func (r *Request) AfterUpgrade() *Request {
 // missingFeature returns the index of the first required feature that the node lacks, or -1.
 func (r *Request) missingFeature(n *store.Node) int {
 	return slices.IndexFunc(r.features, func(name string) bool { return !n.Record.GetInfo().HasFeature(name) })
+}
+
+// absentVolume returns the index of the group's first volume that is absent on the node, or -1.
+func (r *Request) absentVolume(n *store.Node) int {
+	return slices.IndexFunc(r.Group.Volumes, func(v *pb.Volume) bool {
+		return n.Record.GetInfo().GetAttributes()[pb.AbsentVolumeAttribute(v.Source)] != ""
+	})
 }
 
 func (r *Request) allowsDatacenter(datacenter string) bool {

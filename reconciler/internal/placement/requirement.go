@@ -109,10 +109,6 @@ func (r *requirements) addHostVolumes(group *pb.Group) {
 		missing := fmt.Sprintf("without the host volume %s (--host-volume %[1]s=PATH)", name)
 		r.add(missing, func(node *pb.NodeInfo) bool { return node.GetHostVolumes()[name] != nil })
 
-		absent := fmt.Sprintf("waiting for the host volume %s, which is missing or not mounted (`muster node status` says why)", name)
-		attribute := pb.AbsentVolumeAttribute(name)
-		r.add(absent, func(node *pb.NodeInfo) bool { return node.GetAttributes()[attribute] == "" })
-
 		if !volume.ReadOnly {
 			readOnly := fmt.Sprintf("with the host volume %s read-only, where the group does not set read_only", name)
 			r.add(readOnly, func(node *pb.NodeInfo) bool { return !node.GetHostVolumes()[name].GetReadOnly() })
