@@ -1,7 +1,6 @@
 package nodeagent
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
 	"slices"
@@ -10,17 +9,15 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/jonboulle/clockwork"
 
+	"muster/internal/base/diskroom"
 	"muster/nodeagent/internal/allocdir"
+	"muster/nodeagent/internal/allocrunner"
 	"muster/nodeagent/internal/diskuse"
 	"muster/nodeagent/internal/driver"
 	"muster/pb"
 )
 
 const (
-	// An alloc that is over its reservation by less than this is not why a disk is full.
-	minExcessBytes  = 1 << 20
-	minExcessInodes = 100
-
 	// A task may fill the disk and free it again in turns. So allocs are measured up to
 	// this many times within sampleTimeout, and each is judged by the most that it has had.
 	usageSamples  = 3
@@ -47,6 +44,9 @@ type reliever struct {
 	gc      *collector
 	clock   clockwork.Clock
 	log     *slog.Logger
+
+	last     *pastEviction // nil before the first
+	helpless bool          // the last round has found no alloc to blame, and has said so
 }
 
 func (r *reliever) run(ctx context.Context) {
@@ -79,20 +79,30 @@ func (r *reliever) relieve(ctx context.Context) (evicted bool) {
 		}
 	}
 
-	users, short := r.sample(ctx, layers)
-	worst := furthestOver(users, short)
-	if worst == nil || ctx.Err() != nil {
+	sample := r.sample(ctx, layers)
+	worst, short := sample.culprit(r.last)
+	if ctx.Err() != nil {
 		return false
 	}
+	helpless := worst == nil && sample.short.any()
+	if helpless && !r.helpless {
+		r.log.Warn("the disk is nearly full, and stopping an alloc would not help; "+
+			"look at volumes, sticky disks and the host's own files", "data_dir", r.dataDir)
+	}
+	r.helpless = helpless
+	if worst == nil {
+		return false
+	}
+	r.last = &pastEviction{victim: worst, before: sample}
 	r.evict(ctx, worst, short)
 	return true
 }
 
-// clearEnded frees the disk of ended allocs that hold no data, and reports whether that has ended the pressure.
+// clearEnded removes what ended allocs have left besides their sticky disks, and reports whether that has ended the pressure.
 func (r *reliever) clearEnded(ctx context.Context) (relieved bool) {
-	ended := slices.DeleteFunc(r.allocs.diskUsers(), func(u *diskUser) bool { return u.runner != nil || u.sticky })
+	ended := slices.DeleteFunc(r.allocs.diskUsers(r.clock.Now()), (*diskUser).mayBeEvicted)
 	for _, u := range ended {
-		u.usage = allocdir.For(r.dataDir, u.id).Usage(ctx)
+		u.usage = allocdir.For(r.dataDir, u.id).Usage(ctx, u.removable)
 		u.reserved = 0 // it has given that up
 	}
 
@@ -113,28 +123,28 @@ func (r *reliever) clearEnded(ctx context.Context) (relieved bool) {
 
 func (r *reliever) clear(ctx context.Context, u *diskUser) {
 	r.log.Warn("removing an ended alloc's files to free the disk", "alloc", u.id, "size", humanize.IBytes(uint64(u.usage.Bytes)))
-	if err := allocdir.For(r.dataDir, u.id).Clear(ctx); err != nil {
+	if err := allocdir.For(r.dataDir, u.id).Clear(ctx, u.removable); err != nil {
 		r.log.Warn("cannot remove an alloc's files", "alloc", u.id, "error", err)
 	}
 }
 
-// sample measures the allocs that run or hold data. It returns no shortage if there was a moment without one.
-func (r *reliever) sample(ctx context.Context, layers []driver.LayerKeeper) ([]*diskUser, shortage) {
-	users := slices.DeleteFunc(r.allocs.diskUsers(), func(u *diskUser) bool { return u.runner == nil && !u.sticky })
-	began := r.clock.Now()
-	short := r.disk.look()
-	for i := 0; i < usageSamples && short.any() && r.clock.Since(began) < sampleTimeout; i++ {
-		r.measure(ctx, users, layers)
+// sample measures the allocs that may be evicted. It finds no shortage if there was a moment without one.
+func (r *reliever) sample(ctx context.Context, layers []driver.LayerKeeper) diskSample {
+	s := diskSample{time: r.clock.Now(), short: r.disk.look()}
+	s.users = slices.DeleteFunc(r.allocs.diskUsers(s.time), func(u *diskUser) bool { return !u.mayBeEvicted() })
+	for i := 0; i < usageSamples && s.short.any() && r.clock.Since(s.time) < sampleTimeout; i++ {
+		s.space, _ = diskroom.SpaceAt(r.dataDir) // If this fails, so does the look that follows.
+		r.measure(ctx, s, layers)
 		sleep(ctx, r.clock, samplePause)
-		short = r.disk.look()
+		s.short = r.disk.look()
 	}
-	return users, short
+	return s
 }
 
 // measure raises each alloc's usage to what it has now.
-func (r *reliever) measure(ctx context.Context, users []*diskUser, layers []driver.LayerKeeper) {
+func (r *reliever) measure(ctx context.Context, s diskSample, layers []driver.LayerKeeper) {
 	owners := diskuse.Owners{ByPID: map[int]string{}, Allocs: map[string]bool{}}
-	for _, u := range users {
+	for _, u := range s.users {
 		owners.Allocs[u.id] = true
 		for _, task := range u.running {
 			owners.ByPID[int(task.Pid)] = u.id
@@ -142,8 +152,13 @@ func (r *reliever) measure(ctx context.Context, users []*diskUser, layers []driv
 	}
 	deleted := diskuse.Deleted(r.dataDir, owners)
 
-	for _, u := range users {
-		now := deleted[u.id].Plus(allocdir.For(r.dataDir, u.id).Usage(ctx)).Plus(layerUsage(ctx, u, layers))
+	for _, u := range s.users {
+		// Data that an eviction would not free is a reason for one only when nothing more can be written.
+		charged := u.removable
+		if s.space.IsFull() {
+			charged = allocdir.Everything
+		}
+		now := deleted[u.id].Plus(allocdir.For(r.dataDir, u.id).Usage(ctx, charged)).Plus(layerUsage(ctx, u, layers))
 		u.usage = diskuse.Usage{Bytes: max(u.usage.Bytes, now.Bytes), Inodes: max(u.usage.Inodes, now.Inodes)}
 	}
 }
@@ -161,6 +176,9 @@ func layerUsage(ctx context.Context, u *diskUser, layers []driver.LayerKeeper) (
 
 // evict ends an alloc and frees what it wrote. It waits for the effect, lest another be blamed for the same shortage.
 func (r *reliever) evict(ctx context.Context, u *diskUser, short shortage) {
+	if u.removable == allocdir.Everything {
+		r.allocs.markEmptied(u.id)
+	}
 	if u.runner == nil {
 		r.clear(ctx, u)
 		return
@@ -168,7 +186,7 @@ func (r *reliever) evict(ctx context.Context, u *diskUser, short shortage) {
 
 	cause := u.evictionCause(short)
 	r.log.Warn("stopping an alloc to free the disk", "alloc", u.id, "job", u.runner.Alloc().Job.Name, "cause", cause)
-	u.runner.Evict(cause)
+	u.runner.Evict(allocrunner.Eviction{Cause: cause, Remove: u.removable})
 	select {
 	case <-u.runner.Ended():
 	case <-r.clock.After(evictionTimeout):
@@ -181,44 +199,4 @@ func (r *reliever) evict(ctx context.Context, u *diskUser, short shortage) {
 			return
 		}
 	}
-}
-
-// furthestOver returns the alloc to evict. That is none if all that the allocs have
-// beyond their reservations could do little about the shortage, which is then not their doing.
-func furthestOver(users []*diskUser, short shortage) *diskUser {
-	if !short.any() {
-		return nil
-	}
-	// A disk may be short of both, and for different reasons.
-	for _, part := range []shortage{{bytes: short.bytes}, {inodes: short.inodes}} {
-		if part.any() && totalExcess(users, part) >= part.amount()/2 {
-			if worst := mostInExcess(users, part); worst != nil {
-				return worst
-			}
-		}
-	}
-	return nil
-}
-
-// mostInExcess returns the alloc that is furthest over its reservation in what is short, or nil if none is over by much.
-func mostInExcess(users []*diskUser, short shortage) *diskUser {
-	if len(users) == 0 {
-		return nil
-	}
-	worst := slices.MaxFunc(users, func(a, b *diskUser) int { return cmp.Compare(a.excess(short), b.excess(short)) })
-	least := int64(minExcessInodes)
-	if short.bytes > 0 {
-		least = minExcessBytes
-	}
-	if worst.excess(short) < least {
-		return nil
-	}
-	return worst
-}
-
-func totalExcess(users []*diskUser, short shortage) (total int64) {
-	for _, u := range users {
-		total += max(0, u.excess(short))
-	}
-	return total
 }

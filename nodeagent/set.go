@@ -42,6 +42,8 @@ type allocEntry struct {
 	held   *pb.HeldAlloc
 	status *pb.Status          // nil until there is something to report
 	runner *allocrunner.Runner // nil once the alloc has ended
+	// emptied is set once this agent has chosen to remove all its files, to free the disk.
+	emptied bool
 }
 
 func newAllocSet(clusterID string, records records, log *slog.Logger) *allocSet {

@@ -25,8 +25,8 @@ type Space struct {
 	Inodes, FreeInodes int64
 }
 
-// isFull reports whether even a small file may not fit.
-func (s Space) isFull() bool {
+// IsFull reports whether even a small file may not fit.
+func (s Space) IsFull() bool {
 	outOfInodes := s.Inodes > 0 && s.FreeInodes < 4
 	return s.FreeBytes < step || outOfInodes
 }

@@ -1,7 +1,9 @@
 package diskroom
 
 import (
+	"cmp"
 	"errors"
+	"math"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -13,14 +15,23 @@ func SpaceAt(path string) (Space, error) {
 	if err := unix.Statfs(path, &disk); err != nil {
 		return Space{}, &os.PathError{Op: "statfs", Path: path, Err: err}
 	}
-	blockSize := uint64(disk.Bsize)
-	return Space{
+	return spaceOf(&disk), nil
+}
+
+func spaceOf(disk *unix.Statfs_t) Space {
+	// Bsize is only the best size for a write, which on virtiofs is far larger than a block.
+	blockSize := uint64(cmp.Or(disk.Frsize, disk.Bsize))
+	space := Space{
 		Bytes:       int64(disk.Blocks * blockSize),
 		FreeBytes:   int64(disk.Bavail * blockSize),
 		UnusedBytes: int64(disk.Bfree * blockSize),
-		Inodes:      int64(disk.Files),
-		FreeInodes:  int64(disk.Ffree),
-	}, nil
+	}
+	// A file system with no limit on inodes may say that more are free than it has. CephFS gives the largest number there is.
+	if disk.Ffree <= disk.Files && disk.Files <= math.MaxInt64 {
+		space.Inodes = int64(disk.Files)
+		space.FreeInodes = int64(disk.Ffree)
+	}
+	return space
 }
 
 // allocate takes the file to have no holes but at its end.

@@ -149,7 +149,7 @@ func (r *Reserve) MakeRoom() {
 // DiskIsFull reports whether even a small file may not fit on the disk.
 func (r *Reserve) DiskIsFull() bool {
 	space, err := SpaceAt(r.dir)
-	return err == nil && space.isFull()
+	return err == nil && space.IsFull()
 }
 
 // release removes one piece, and reports whether there was one.

@@ -2,9 +2,7 @@ package e2e
 
 import (
 	"crypto/rand"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -187,11 +185,10 @@ func TestOnlyUnderPressureTheAllocFurthestOverItsReservationIsStopped(t *testing
 	expect.NoError(t, os.Chown(n.Dir, 65534, 65534))
 	n.Start()
 
-	const once = "reschedule {\nattempts = 0\nunlimited = false\n}\n"
 	for _, j := range []job{
 		{name: "within", script: keeping("within", 35) + sleep, group: "ephemeral_disk {\nsize = 40\n}"},
 		{name: "over", script: keeping("over", 25) + sleep, group: "ephemeral_disk {\nsize = 20\n}"},
-		{name: "furthest", script: keeping("furthest", 15) + "chmod 0 .; echo its last words; " + sleep, group: once},
+		{name: "furthest", script: keeping("furthest", 15) + "chmod 0 .; echo its last words; " + sleep, group: neverReplaced},
 		{name: "small", script: sleep},
 	} {
 		c.Submit(j.String()).Exits(0)
@@ -206,26 +203,16 @@ func TestOnlyUnderPressureTheAllocFurthestOverItsReservationIsStopped(t *testing
 		pids[name] = rig.Pids(c.AwaitRunning(name, 1))
 	}
 	awaitGone := func(path string) {
-		expect.Eventually(t, "the removal of "+path, func() bool {
-			_, err := os.Stat(path)
-			return errors.Is(err, fs.ErrNotExist)
-		})
+		awaitRemoval(t, path)
 		awaitPressure(c, n, false)
 	}
 
-	// The agent is held meanwhile, or what it frees would be filled too.
-	fill := func() {
-		n.Agent.Signal(syscall.SIGSTOP)
-		n.FillDisk()
-		n.Agent.Signal(syscall.SIGCONT)
-	}
-
 	// What an ended alloc has left is enough the first time.
-	fill()
+	fillUnseen(n)
 	awaitGone(ended)
 	samePids(t, pids["furthest"], rig.Pids(c.AwaitRunning("furthest", 1)))
 
-	fill()
+	fillUnseen(n)
 	awaitCause(c, "furthest", "its node's disk was nearly full, and it used 15 MiB of disk with 0 MiB reserved")
 	awaitGone(furthest)
 	c.Run("logs", "furthest").Exits(0, "its last words")

@@ -22,11 +22,7 @@ func (d Dir) MayHoldData() bool {
 	}
 
 	for _, entry := range entries {
-		path := filepath.Join(entry.Name(), Local)
-		if entry.Name() == Shared {
-			path = filepath.Join(Shared, "data")
-		}
-		if entry.IsDir() && !isEmpty(root, path) {
+		if entry.IsDir() && !isEmpty(root, filepath.Join(entry.Name(), dataIn(entry.Name()))) {
 			return true
 		}
 	}

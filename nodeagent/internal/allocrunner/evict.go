@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"muster/nodeagent/internal/allocdir"
 	"muster/pb"
 )
 
@@ -13,10 +14,16 @@ import (
 // their shutdown_delay and kill_timeout. The node's other tasks cannot write until they have gone.
 const evictionGrace = 2 * time.Second
 
-// Evict makes the alloc fail with that cause. Its tasks are stopped at once, no poststop task
-// runs, and what it has written is removed before its end is reported. Evict does not block.
-func (r *Runner) Evict(cause string) {
-	r.evictedFor.CompareAndSwap(nil, &cause)
+// Eviction says why an alloc is evicted, and which of its files go with it.
+type Eviction struct {
+	Cause  string
+	Remove allocdir.Part
+}
+
+// Evict makes the alloc fail. Its tasks are stopped at once, no poststop task runs,
+// and its files are removed before its end is reported. Evict does not block.
+func (r *Runner) Evict(e Eviction) {
+	r.evictedFor.CompareAndSwap(nil, &e)
 	r.loop.notify()
 }
 
@@ -25,20 +32,20 @@ func (r *Runner) Ended() <-chan struct{} { return r.ended }
 
 // eviction is the state of an alloc that is being evicted.
 type eviction struct {
-	cause  string
+	Eviction
 	killAt time.Time
 	tasks  []*taskRunner // those that had not ended when it began
 }
 
 // takeEviction begins an eviction that has been asked for, and kills the tasks that outlast its grace.
 func (r *Runner) takeEviction(now time.Time) {
-	g, cause := r.group, r.evictedFor.Load()
-	if cause == nil {
+	g, asked := r.group, r.evictedFor.Load()
+	if asked == nil {
 		return
 	}
 	if g.eviction == nil {
-		g.eviction = &eviction{cause: *cause, killAt: now.Add(evictionGrace)}
-		g.failure = *cause
+		g.eviction = &eviction{Eviction: *asked, killAt: now.Add(evictionGrace)}
+		g.failure = asked.Cause
 		for _, t := range g.tasks {
 			if t.unfinished() {
 				g.eviction.tasks = append(g.eviction.tasks, t)
@@ -75,17 +82,17 @@ func (g *taskGroup) blameEviction(now time.Time) {
 	for _, t := range g.eviction.tasks {
 		if t.status.State == pb.TaskStatus_stopped {
 			t.setState(pb.TaskStatus_failed, now)
-			t.status.Cause = g.eviction.cause
+			t.status.Cause = g.eviction.Cause
 		}
 	}
 }
 
-// clearIfEvicted frees the disk of an evicted alloc, so that no successor takes over what has filled it.
+// clearIfEvicted frees the disk of an evicted alloc, before a successor can take over what has filled it.
 func (g *taskGroup) clearIfEvicted(ctx context.Context) {
 	if g.eviction == nil {
 		return
 	}
-	if err := g.config.dir(g.alloc.ID()).Clear(ctx); err != nil {
+	if err := g.config.dir(g.alloc.ID()).Clear(ctx, g.eviction.Remove); err != nil {
 		g.config.Log.Warn("cannot remove the files of an alloc that filled the disk", "alloc", g.alloc.ID(), "error", err)
 	}
 }

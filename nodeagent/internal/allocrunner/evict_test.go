@@ -21,7 +21,7 @@ func TestAnEvictedAllocWaitsForNothingAndLeavesNoFiles(t *testing.T) {
 		hoard := filepath.Join(n.config.dir("aa").Task("main").Own, "local", "hoard")
 		expect.NoError(t, os.WriteFile(hoard, nil, 0o644))
 
-		r.Evict("it filled the disk")
+		r.Evict(Eviction{Cause: "it filled the disk"})
 		synctest.Wait()
 		n.advance(0)
 

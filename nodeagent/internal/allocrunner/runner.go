@@ -11,8 +11,8 @@ import (
 
 // Runner runs one alloc.
 type Runner struct {
-	latest     atomic.Pointer[Alloc]  // the loop takes it up at its next pass
-	evictedFor atomic.Pointer[string] // likewise; nil unless the alloc is evicted
+	latest     atomic.Pointer[Alloc]    // the loop takes it up at its next pass
+	evictedFor atomic.Pointer[Eviction] // likewise; nil unless the alloc is evicted
 	ended      chan struct{}
 
 	restored    bool // an earlier agent had the alloc
