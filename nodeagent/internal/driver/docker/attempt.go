@@ -234,7 +234,7 @@ func (a *attempt) supervise(c container.InspectResponse, adopted bool) *pb.Exit 
 	exit, last := a.awaitExit(ctx, c, adopted)
 	cancel()
 	helpers.Wait()
-	lastOOMKill(last, a.kernelLog.killsSince(startedAt(c).Add(-oomLag)), seenKill, a.transcript()).noteIn(exit)
+	lastOOMKill(last, a.kernelLog.latestKills(), seenKill, a.transcript()).noteIn(exit)
 	exit.CutOff = leaseExpired.Load() || a.stoppedByKeeper()
 	return exit
 }

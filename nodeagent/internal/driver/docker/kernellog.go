@@ -31,9 +31,10 @@ type kernelLog struct {
 	open   sync.Once
 	file   *os.File // set by open, and nil if that failed
 
-	mu     sync.Mutex // guards the fields below, and makes it one step to move a record from the kernel to them
-	kills  []kernelKill
-	killed chan struct{} // is closed and replaced at each kill
+	mu       sync.Mutex // guards the fields below, and makes it one step to move a record from the kernel to them
+	kills    []kernelKill
+	caughtUp bool          // the records from before the agent have been read
+	killed   chan struct{} // is closed and replaced at each kill
 }
 
 // nextKill returns a channel that is closed when the kernel has killed any process on the host.
@@ -44,15 +45,15 @@ func (l *kernelLog) nextKill() <-chan struct{} {
 	return l.killed
 }
 
-// killsSince returns the kills from a time on. The kernel leaves some out if there are more than two a second.
-func (l *kernelLog) killsSince(since time.Time) []kernelKill {
+// latestKills returns the kills that are remembered. The kernel leaves some out if there are more than two a second.
+func (l *kernelLog) latestKills() []kernelKill {
 	l.open.Do(l.start)
 	if raw, err := l.file.SyscallConn(); err == nil {
 		_ = raw.Control(l.readAll) // The reader may be a moment behind.
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(l.kills), func(k kernelKill) bool { return k.time.Before(since) })
+	return slices.Clone(l.kills)
 }
 
 func (l *kernelLog) start() {
@@ -82,11 +83,15 @@ func (l *kernelLog) readAll(fd uintptr) {
 			continue
 		}
 		if n <= 0 {
+			l.caughtUp = true
 			return
 		}
 
 		record := string(buffer[:n])
 		if kill, ok := parseKernelKill(record, monotonicZero); ok {
+			if l.caughtUp { // The log has a clock of its own, which drifts from the others over weeks.
+				kill.time = time.Now()
+			}
 			l.kills = append(l.kills[max(0, len(l.kills)+1-maxKernelKills):], kill)
 		}
 		if strings.Contains(record, ": Killed process ") { // This one is never left out, and comes after the kill is counted.
