@@ -70,6 +70,9 @@ func TestAFullDiskCostsNoStickyDiskButThatOfARunaway(t *testing.T) {
 		_, err := os.Stat(path)
 		expect.NoError(t, err)
 	}
+
+	c.Run("stop", "--purge", "db").Exits(0)
+	awaitRemoval(t, table)
 }
 
 func TestAWriterOutsideTheAllocsDoesNotGetThemStoppedOneAfterAnother(t *testing.T) {
