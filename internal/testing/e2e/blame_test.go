@@ -64,8 +64,10 @@ func TestAFullDiskCostsNoStickyDiskButThatOfARunaway(t *testing.T) {
 	n.Stop()
 	n.Start()
 	c.AwaitConnected(n)
-	fillUnseen(n)
-	awaitCause(c, "db", "its node's disk was nearly full")
+	expect.Eventually(t, "db to be stopped", func() bool {
+		n.FillDisk() // The agent may let go of some of its reserve.
+		return slices.ContainsFunc(c.Job("db").Allocs, func(a *pb.Alloc) bool { return strings.Contains(a.Cause, "disk was nearly full") })
+	})
 	for _, path := range []string{stopped, table} {
 		_, err := os.Stat(path)
 		expect.NoError(t, err)
