@@ -35,14 +35,33 @@ func (d TaskDir) Sync(path string) error {
 // SyncAll puts all that is in the task's directories on disk, except for the logs.
 func (d TaskDir) SyncAll() error { return errors.Join(d.Sync("."), d.Sync(Shared)) }
 
-// SyncVolume puts what is in a directory of the host on disk.
-func SyncVolume(dir string) error {
+// SyncVolume puts a file of the host on disk, or what is in a directory. A socket, a pipe or a device is left alone.
+func SyncVolume(path string) error {
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+		return err
+	case info.IsDir():
+		return syncIn(path, ".")
+	case info.Mode().IsRegular():
+		path, err = filepath.EvalSymlinks(path)
+		if err != nil {
+			return err
+		}
+		return syncIn(filepath.Dir(path), filepath.Base(path))
+	default:
+		return nil
+	}
+}
+
+// syncIn syncs the file or the tree with that name in a directory of the host.
+func syncIn(dir, name string) error {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	return syncTree(root, ".", "")
+	return syncTree(root, name, "")
 }
 
 // syncParents syncs each directory from the one that holds name up to the node's data directory.
@@ -66,15 +85,22 @@ func syncTree(root *os.Root, top, skip string) error {
 	}
 	for _, name := range names {
 		err := syncFile(root, name)
-		if failure, ok := errors.AsType[*fs.PathError](err); ok && failure.Op == "sync" && !errors.Is(err, unix.EINVAL) {
+		if isFailedWrite(err) {
 			return err
 		}
 		if err != nil {
-			// A task has made the file unreadable, or has put something else in its place.
+			// A task has made the file unreadable or has put something else in its place, or it has no fsync.
 			return syncFilesystem(root)
 		}
 	}
 	return nil
+}
+
+// isFailedWrite reports whether an error of syncFile says that data has not reached the disk.
+func isFailedWrite(err error) bool {
+	failure, ok := errors.AsType[*fs.PathError](err)
+	unsupported := errors.Is(err, unix.EINVAL) || errors.Is(err, errors.ErrUnsupported)
+	return ok && failure.Op == "sync" && !unsupported
 }
 
 // listTree returns what syncTree is to sync. It returns false if that is too much, or cannot all be read.
