@@ -89,10 +89,12 @@ func testPortTakenAfterStart(t *testing.T, c *rig.Cluster, driver string) {
 	j.stop()
 }
 
-var lastStaticPort atomic.Int32
+var staticPortsTaken atomic.Int32
+
+func nextStaticPort() int32 { return 9000 + staticPortsTaken.Add(1) }
 
 func testStaticPortHeld(t *testing.T, c *rig.Cluster, driver string) {
-	port := 9000 + lastStaticPort.Add(1)
+	port := nextStaticPort()
 	holder := c.Engine.Hold("tcp", fmt.Sprint(":", port))
 	group := fmt.Sprintf("network {\nport \"http\" { static = %d }\n}\n", port)
 	cause := fmt.Sprintf("another program holds port %d (http)", port)

@@ -71,6 +71,7 @@ func TestServices(t *testing.T) {
 	parallel(t, "a network of the user's", func(t *testing.T) { testAutoAddressMode(t, c) })
 	parallel(t, "a port that leads to no listener", func(t *testing.T) { testProxiedCheck(t, c, "host") })
 	parallel(t, "a bridge that leads to no listener", func(t *testing.T) { testProxiedCheck(t, c, "bridge") })
+	parallel(t, "a port that a sibling publishes", func(t *testing.T) { testCheckThroughSibling(t, c) })
 	parallel(t, "a run whose port is taken", func(t *testing.T) { testRunLosesPort(t, c) })
 	parallel(t, "a task that has another program listen", func(t *testing.T) { testDelegatedListener(t, c) })
 }
@@ -159,6 +160,17 @@ func testProxiedCheck(t *testing.T, c *rig.Cluster, mode string) {
 
 	// This server closes each connection at once, as the proxy does when it has nothing behind it.
 	j.tell("main", "open")
+	j.awaitHealthy()
+	j.stop()
+}
+
+// testCheckThroughSibling has a task checked at the port of a proxy that starts after it.
+func testCheckThroughSibling(t *testing.T, c *rig.Cluster) {
+	group := fmt.Sprintf("network {\nport \"http\" { static = %d }\n}\n", nextStaticPort())
+	app := task{driver: rawExec, script: idleScript, settings: checkedService("tcp", onHTTPPort)}
+	proxy := webTask(docker, "lifecycle {\nhook = \"poststart\"\nsidecar = true\n}")
+	proxy.name = "proxy"
+	j := newJob(t, c, "service", group, app, proxy).submitDetached()
 	j.awaitHealthy()
 	j.stop()
 }

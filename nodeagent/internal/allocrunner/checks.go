@@ -21,6 +21,7 @@ type checkRunner struct {
 	stale bool
 
 	watched []taskAttempt      // what ran when the helper was started
+	dialed  route              // where its probes went then
 	cancel  context.CancelFunc // ends the helper; nil while there is none
 }
 
@@ -85,8 +86,8 @@ func (c *checkRunner) follow() {
 			c.status = &pb.CheckStatus{Name: c.spec.Name, Passing: c.spec.InitiallyPassing}
 		}
 		c.start(running)
-	case !slices.Equal(running, c.watched):
-		// Any of several tasks may be the one that answers. The status stands until the next result, which comes at once.
+	case !slices.Equal(running, c.watched) || c.route() != c.dialed:
+		// Another task may now be the one that answers. The status stands until the next result, which comes at once.
 		c.stop()
 		c.inherited = false
 		c.stale = true
@@ -107,6 +108,7 @@ func (c *checkRunner) start(running []taskAttempt) {
 	ctx, cancel := context.WithCancel(loop.ctx)
 	c.cancel = cancel
 	c.watched = running
+	c.dialed = c.route()
 
 	target, last := c.target(ctx), c.status
 	watcher := check.Watcher{

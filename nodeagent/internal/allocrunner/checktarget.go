@@ -6,12 +6,31 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 
 	"muster/nodeagent/internal/check"
 	"muster/nodeagent/internal/taskenv"
 	"muster/pb"
 )
+
+// route is what a check's target takes from tasks that may start and end while the check's own runs on.
+type route struct {
+	host      string
+	publisher uint32 // the pid of the container to which the port is forwarded, or zero
+}
+
+func (c *checkRunner) route() route {
+	if c.spec.Type == pb.Check_script {
+		return route{}
+	}
+	host, number := c.group.endpoint(c.spec.Port, c.spec.AddressMode, c.spec.Task)
+	r := route{host: host}
+	if t := c.publisher(number); t != nil {
+		r.publisher = t.status.Pid
+	}
+	return r
+}
 
 // target resolves a check against the alloc as it runs now. ctx ends when the check is stopped.
 func (c *checkRunner) target(ctx context.Context) check.Target {
@@ -42,9 +61,9 @@ func (c *checkRunner) target(ctx context.Context) check.Target {
 	}
 
 	// A port that is given by its number may be that of any program, unless a container publishes it.
-	port := g.port(spec.Port)
-	target.Container = g.containerBehind(cmp.Or(port, g.portNumbered(number)), number)
-	if port != nil && target.Container == nil {
+	if t := c.publisher(number); t != nil {
+		target.Container = t.container(g.portNumbered(number), number)
+	} else if port := g.port(spec.Port); port != nil {
 		guard := &listenerGuard{check: c, owners: g.ports.owners(), port: &heldPort{spec: port, number: number}, stopped: ctx.Err}
 		target.Verify = guard.verify
 	}
@@ -61,16 +80,27 @@ func (g *taskGroup) portNumbered(number uint32) *pb.Port {
 	return nil
 }
 
-// containerBehind returns the running container to which a port is forwarded from that number on the host, or nil.
-func (g *taskGroup) containerBehind(port *pb.Port, number uint32) *check.Container {
-	if port == nil || g.alloc.Placed.Ports[port.Name] != number {
+// publisher returns the running task to which that number on the host is forwarded, or nil. It prefers the check's own.
+func (c *checkRunner) publisher(number uint32) *taskRunner {
+	g := c.group
+	port := g.portNumbered(number)
+	if port == nil {
 		return nil
 	}
-	for _, name := range g.ports.owners().publishers(port.Name) {
-		status := g.task(name).status
-		if ip, err := netip.ParseAddr(status.Address); err == nil {
-			return &check.Container{Address: netip.AddrPortFrom(ip, uint16(cmp.Or(port.To, number))), Pid: int(status.Pid)}
+	publishers := g.ports.owners().publishers(port.Name)
+	for _, t := range slices.Concat(c.tasks(), g.tasks) {
+		if t.status.Pid != 0 && slices.Contains(publishers, t.name) {
+			return t
 		}
 	}
 	return nil
+}
+
+// container returns where a port that the task publishes at that number leads, or nil if its engine does not say.
+func (t *taskRunner) container(port *pb.Port, number uint32) *check.Container {
+	ip, err := netip.ParseAddr(t.status.Address)
+	if err != nil {
+		return nil
+	}
+	return &check.Container{Address: netip.AddrPortFrom(ip, uint16(cmp.Or(port.To, number))), Pid: int(t.status.Pid)}
 }

@@ -56,6 +56,7 @@ func (c *checkRunner) judgeListener(port *heldPort, task string, ownership hostp
 	// The listener with which the check passed under an earlier agent stands, so that an upgrade disturbs no task.
 	vouchedFor := c.inherited && c.status.Passing
 	c.inherited = false
+	starting := func(name string) bool { return c.group.task(name).active() }
 
 	switch {
 	case ownership == hostport.Owned:
@@ -63,6 +64,9 @@ func (c *checkRunner) judgeListener(port *heldPort, task string, ownership hostp
 		return nil
 	case ownership == hostport.Unknown || vouchedFor || ports.listeners[port.spec.Name].delegated:
 		return nil
+	case slices.ContainsFunc(ports.owners().publishers(port.spec.Name), starting):
+		// It may be the engine's listener. The check begins anew when the container runs.
+		return fmt.Errorf("the task that publishes port %d (%s) is not running yet", port.number, port.spec.Name)
 	case port.spec.Static != 0:
 		return fmt.Errorf("%s; stop it, or to check that program give the check port = %d", port, port.number)
 	default:

@@ -115,6 +115,11 @@ func (w *portWatch) mayDecline(port *heldPort, now time.Time) bool {
 	return reschedule.GetUnlimited() || reschedule.GetAttempts() > 0 || (restarts && !partlyDone)
 }
 
+// isHeldForSibling reports whether the program that holds a port may do so for another task, which runs.
+func (w *portWatch) isHeldForSibling(port *heldPort, of *taskRunner) bool {
+	return w.listeners[port.spec.Name].delegated && w.group.any(func(t *taskRunner) bool { return t != of && t.status.Pid != 0 })
+}
+
 // portHook keeps a task from starting while another program holds one of the alloc's dynamic ports.
 type portHook struct {
 	noHook
@@ -143,7 +148,7 @@ func (h portHook) prepareTask(ctx context.Context, a *attempt) error {
 	var err error
 	g.loop.call(ctx, func() {
 		w.settleSuspicion(held == nil)
-		if held != nil && w.mayDecline(held, g.config.Clock.Now()) {
+		if held != nil && !w.isHeldForSibling(held, g.task(a.spec.Name)) && w.mayDecline(held, g.config.Clock.Now()) {
 			err = errPortHeld
 		}
 	})
@@ -185,6 +190,10 @@ func (t *taskRunner) heldPortAtExit(alloc *Alloc, exit *pb.Exit) *heldPort {
 func (t *taskRunner) exitedWithout(port *heldPort, p *pb.Process, now time.Time) {
 	g := t.group
 	g.firstStart = cmp.Or(g.firstStart, p.Started)
+	if g.ports.isHeldForSibling(port, t) {
+		t.exited(p, now)
+		return
+	}
 	if g.wants(t) && g.ports.mayDecline(port, now) {
 		t.closeAttempt(p)
 		g.ports.decline(t, port, now)

@@ -103,3 +103,18 @@ func TestASlotIsNotDeclinedInATightLoop(t *testing.T) {
 		r.wantState(pb.Status_running)
 	})
 }
+
+func TestAPortThatADaemonHoldsForOneTaskDoesNotKeepAnotherFromStarting(t *testing.T) {
+	test(t, func(n *node) {
+		alloc, setHeld := n.allocWithPort("service", restartAfterOneSecond, task("main"), task("other"))
+		r := n.start(alloc)
+		r.loop.call(n.t.Context(), func() { r.group.ports.setListener("http", listenerState{delegated: true}) })
+		setHeld(true)
+		r.exit("other", 1)
+		n.advance(2 * time.Second)
+		r.wantState(pb.Status_running)
+		if restarts := r.status().Tasks[1].Restarts; restarts != 1 {
+			n.t.Errorf("the other task has been restarted %d times", restarts)
+		}
+	})
+}
