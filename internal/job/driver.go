@@ -1,7 +1,6 @@
 package job
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
@@ -49,7 +48,6 @@ func driverOfConfig(config proto.Message) driver {
 // generated getters satisfy them, so a config gets their rules by having the fields.
 type (
 	commandConfig interface{ GetCommand() string }
-	argsConfig    interface{ GetArgs() []string }
 	workDirConfig interface{ GetWorkDir() string }
 	capConfig     interface {
 		GetCapAdd() []string
@@ -71,9 +69,6 @@ func (s scope) completeDriver(g *pb.Group, t *pb.Task) {
 	if c, ok := config.message.(commandConfig); ok && !driver.container {
 		config.checkCommand(c.GetCommand())
 	}
-	if c, ok := config.message.(argsConfig); ok && !driver.container {
-		config.checkScripts(c.GetArgs())
-	}
 	if c, ok := config.message.(workDirConfig); ok && !isAbsolute(c.GetWorkDir()) && config.isSet("work_dir") {
 		config.errorf("work_dir", "work_dir must be an absolute path")
 	}
@@ -89,26 +84,6 @@ func (s scope) completeDriver(g *pb.Group, t *pb.Task) {
 func (s scope) checkCommand(command string) {
 	if strings.TrimSpace(command) == "" && s.require("command") {
 		s.errorf("command", "command is empty; name the program to run")
-	}
-}
-
-// loginAssignment captures the name where a shell script sets a variable of its user's.
-var loginAssignment = regexp.MustCompile(`(?:^|[\s;(])(?:(HOME|USER|LOGNAME)=\S*[\s;]|(?:for|read|read -r) (HOME|USER|LOGNAME)\b)`)
-
-// checkScripts warns of a script that sets one of its user's variables and then reads it as
-// ${name}. The node cannot tell that from any other ${name}, and resolves it before the shell starts.
-func (s scope) checkScripts(args []string) {
-	for _, arg := range args {
-		if !IsUnresolved(arg) {
-			continue
-		}
-		for _, m := range loginAssignment.FindAllStringSubmatch(arg, maxProblems) {
-			name := m[1] + m[2]
-			if _, rest, _ := strings.Cut(arg, m[0]); strings.Contains(rest, "${"+name+"}") {
-				s.warnf("args", "the script sets %s, but the node resolves ${%[1]s} before the script runs; write $%[1]s, with no braces", name)
-				return
-			}
-		}
 	}
 }
 

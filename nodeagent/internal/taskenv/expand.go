@@ -7,8 +7,8 @@ import (
 	"muster/internal/job"
 )
 
-// Expand replaces each ${name} that is known, and leaves the others as typed. It
-// leaves all as typed if the result would be larger than MaxSize.
+// Expand replaces each ${name} that is known, and leaves as typed the others and those that
+// are a script's own. It leaves all as typed if the result would be larger than MaxSize.
 func (e *Env) Expand(text string) string {
 	if !job.IsUnresolved(text) {
 		return text
@@ -17,7 +17,7 @@ func (e *Env) Expand(text string) string {
 	if r.size(text) > MaxSize {
 		return text
 	}
-	return r.expand(text)
+	return r.replace(text, e.nodeReferences(text))
 }
 
 // Size returns about how many bytes the variables and a part of a spec take once

@@ -33,7 +33,7 @@ func (e *Env) setLogin(p Params) {
 		if value, set := os.LookupEnv(variable); set {
 			e.builtin[variable] = value
 		} else {
-			e.aliases[variable] = ""
+			e.unset = append(e.unset, variable)
 		}
 	}
 

@@ -1,6 +1,8 @@
 package taskenv
 
 import (
+	"iter"
+	"slices"
 	"strings"
 
 	"muster/internal/job"
@@ -62,7 +64,7 @@ func (r *resolver) find(name string) (text string, key *definitionKey, ok bool) 
 		return value, nil, true
 	}
 	value, ok := e.node.Lookup(name)
-	return value, nil, ok || constraint.IsNodeValue(name)
+	return value, nil, ok || constraint.IsNodeValue(name) || slices.Contains(e.unset, name)
 }
 
 func keyIfUnresolved(l layer, name, text string) *definitionKey {
@@ -103,10 +105,13 @@ func once[T any](r *resolver, results map[definitionKey]T, key definitionKey, te
 }
 
 // expand replaces each ${name} that is known. It never scans what it has put in.
-func (r *resolver) expand(text string) string {
+func (r *resolver) expand(text string) string { return r.replace(text, job.References(text)) }
+
+// replace is expand for some of the text's references.
+func (r *resolver) replace(text string, references iter.Seq[job.Reference]) string {
 	var pieces []string
 	copied := 0
-	for ref := range job.References(text) {
+	for ref := range references {
 		if value, ok := r.value(ref.Name); ok {
 			pieces = append(pieces, text[copied:ref.Start], value)
 			copied = ref.End

@@ -55,12 +55,14 @@ type Env struct {
 	builtin  map[string]string
 	aliases  map[string]string // values that a ${name} can stand for, and that the process does not get
 	node     constraint.Node
+	unset    []string // variables that do not apply to this task, whose ${name} is empty
 }
 
 // metaEntry is one key of meta, under one of its names.
 type metaEntry struct {
 	key, text string
 	literal   bool // a run has given it, so a ${name} in it is only text
+	unset     bool // it is optional, and nothing has given it
 	alias     bool // no variable could have the name
 }
 
@@ -159,7 +161,7 @@ func (e *Env) setRun(p Params) {
 func (e *Env) setMeta(p Params) {
 	entries := map[string]metaEntry{}
 	for _, key := range p.Job.Parameterized.GetMetaOptional() {
-		entries[key] = metaEntry{key: key}
+		entries[key] = metaEntry{key: key, unset: true}
 	}
 	for key, text := range withKeysExpanded(e, p.Task.Meta) {
 		entries[key] = metaEntry{key: key, text: text}
@@ -171,8 +173,10 @@ func (e *Env) setMeta(p Params) {
 	e.meta = make(map[string]metaEntry, 2*len(prefixes)*len(entries))
 	add := func(name string, entry metaEntry) {
 		safe := job.VariableName(name)
+		alias := entry
+		alias.alias = true
 		for _, prefix := range prefixes {
-			e.meta[prefix+"META_"+name] = metaEntry{key: entry.key, text: entry.text, literal: entry.literal, alias: true}
+			e.meta[prefix+"META_"+name] = alias
 			e.meta[prefix+"META_"+safe] = entry
 		}
 	}
@@ -203,19 +207,35 @@ func (e *Env) setIf(applies bool, name, value string) {
 		return
 	}
 	for _, prefix := range prefixes {
-		e.aliases[prefix+name] = ""
+		e.unset = append(e.unset, prefix+name)
 	}
 }
 
 func decimal(n uint32) string { return strconv.FormatUint(uint64(n), 10) }
 
-// Lookup returns the value of a variable, or of one of the node's. A label that the node lacks is empty.
+// Lookup returns the value of a variable, or of one of the node's. It returns false for what only
+// a ${name} takes to be empty, such as a label that the node lacks or optional meta that was not given.
 func (e *Env) Lookup(name string) (string, bool) {
 	r := e.newResolver()
-	if size, _ := r.valueSize(name); size > MaxSize {
+	if size, _ := r.valueSize(name); size > MaxSize || !e.isSet(name) {
 		return "", false
 	}
 	return r.value(name)
+}
+
+func (e *Env) isSet(name string) bool {
+	entry, inMeta := e.meta[name]
+	_, isBuiltin := e.builtin[name]
+	_, isAlias := e.aliases[name]
+	_, onNode := e.node.Lookup(name)
+	return e.jobSets(name) || inMeta && !entry.unset || isBuiltin || isAlias || onNode
+}
+
+// jobSets reports whether the task's env block or one of its templates sets a variable.
+func (e *Env) jobSets(name string) bool {
+	_, isSecret := e.secrets[name]
+	_, isDeclared := e.declared[name]
+	return isSecret || isDeclared
 }
 
 // List returns the variables as NAME=VALUE, sorted by name. Size says beforehand how much that is.

@@ -158,13 +158,68 @@ func TestTheJobModelKnowsTheSameNames(t *testing.T) {
 	env := New(p)
 	known := job.TaskVariables(p.Job, p.Group, p.Task)
 	for name := range known {
-		if _, ok := env.Lookup(name); !ok {
+		if _, ok := env.newResolver().value(name); !ok {
 			t.Errorf("a job may use ${%s} with no warning, and the node does not resolve it", name)
 		}
 	}
 	for _, name := range env.names() {
 		if !known[name] {
 			t.Errorf("a job is warned of ${%s}, which the node resolves", name)
+		}
+	}
+}
+
+// A template's envOrDefault tells what is unset from what is empty.
+func TestANameThatDoesNotApplyIsEmptyButUnset(t *testing.T) {
+	t.Setenv("TZ", "")
+	os.Unsetenv("TZ")
+	p := params()
+	p.Job.Parameterized = &pb.Parameterized{MetaOptional: []string{"flags"}}
+	p.Task.Env = map[string]string{"RACK": "${meta.rack}"}
+	env := New(p)
+	for name, wantSet := range map[string]bool{
+		"TZ": false, "meta.rack": false, "NOMAD_META_flags": false, "NOMAD_MEMORY_MAX_LIMIT": false, "RACK": true,
+	} {
+		value, set := env.Lookup(name)
+		if expanded := env.Expand("${" + name + "}"); value != "" || expanded != "" || set != wantSet {
+			t.Errorf("%s is %q, expands to %q, and is set: %v", name, value, expanded, set)
+		}
+	}
+}
+
+func TestAScriptKeepsTheLoginVariablesThatItChanges(t *testing.T) {
+	p := params()
+	p.Task.User = "7654321" // It has no account, so its home is the task's directory.
+	p.Filesystem = driver.OverlayFilesystem
+	p.Task.Env = map[string]string{"LOGNAME": "declared"}
+	env := New(p)
+
+	for _, script := range []string{
+		"HOME=/tmp/scratch; rm -rf ${HOME}/*",
+		"export USER=a HOME=/b&&echo ${USER}${HOME}",
+		"for USER in a b; do echo ${USER}; done",
+		"for TZ in UTC Asia/Tokyo\ndo echo ${TZ}; done",
+		"while read -r USER HOME; do ls ${HOME}; done",
+		"set -e; . /etc/default/app; chown ${USER} x",
+		"source app.env\necho ${LANG}",
+		"su app -c 'rm -r ${HOME}/cache'",
+		`ssh backup "ls \${HOME}"`,
+	} {
+		if got := env.Expand(script); got != script {
+			t.Errorf("%q became %q", script, got)
+		}
+	}
+	for text, want := range map[string]string{
+		"echo '${HOME}'": "echo '/local'",
+		"HOME=${HOME}/x": "HOME=/local/x",
+		"cd ${HOME}; HOME=/x; echo ${HOME} ${USER}": "cd /local; HOME=/x; echo ${HOME} 7654321",
+		"JAVA_HOME=/x ${HOME}/run":                  "JAVA_HOME=/x /local/run",
+		"ssh -o 'a b' -i ${HOME}/key":               "ssh -o 'a b' -i /local/key",
+		"cp -r . ${HOME}":                           "cp -r . /local",
+		"LOGNAME=x; echo ${LOGNAME} ${NOMAD_DC}":    "LOGNAME=x; echo declared dc1",
+	} {
+		if got := env.Expand(text); got != want {
+			t.Errorf("%q became %q, want %q", text, got, want)
 		}
 	}
 }
