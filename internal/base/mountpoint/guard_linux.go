@@ -52,9 +52,12 @@ func (g *Guard) Check(path string) error {
 			current = point
 		}
 	}
-	if mounted[current] == "autofs" {
-		g.pause(current)
-		return automountError(current)
+	switch {
+	case mounted[current] == automount:
+		return g.pause(current)
+	case mounted[current] == automountMap && path != current:
+		entry, _, _ := strings.Cut(strings.TrimPrefix(path, current+"/"), "/")
+		return g.pause(filepath.Join(current, entry))
 	}
 
 	missing := func(point string) bool { return contains(point, path) && len(point) > len(current) }
@@ -77,10 +80,12 @@ func (g *Guard) Check(path string) error {
 
 func automountError(point string) error { return fmt.Errorf("the automount on %s has failed", point) }
 
-func (g *Guard) pause(point string) {
+// pause leaves an automount that has failed alone for a while, and returns the error for it.
+func (g *Guard) pause(point string) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.pausedUntil[point] = time.Now().Add(automountPause)
+	return automountError(point)
 }
 
 // pausedOver returns the automount above path that is being left alone, if there is one.

@@ -30,7 +30,7 @@ func (h fakeHost) write(name, content string) {
 	expect.NoError(h.t, os.WriteFile(h.path(name), []byte(strings.ReplaceAll(content, "~", h.dir)), 0o644))
 }
 
-// mount replaces what is mounted. Each is "POINT - TYPE".
+// mount replaces what is mounted. Each is "POINT - TYPE", which "SOURCE OPTIONS" may follow.
 func (h fakeHost) mount(mounts ...string) {
 	table := "1 0 8:1 / / - ext4 /dev/sda1 rw\n"
 	for _, mount := range mounts {
@@ -94,4 +94,15 @@ func TestAnAutomountCountsOnlyWithAFileSystemOnIt(t *testing.T) {
 	h.expect("auto/db", "the automount on ~/auto has failed")
 	h.mount("~/auto - autofs", "~/auto - nfs")
 	h.expect("auto/db", "")
+}
+
+func TestADirectoryOfAutomountsIsThereAndEachFailsAlone(t *testing.T) {
+	h := newFakeHost(t)
+	h.mount("~/home - autofs auto.home rw,fd=6,indirect,pipe_ino=1", "~/home/alice - nfs")
+	g := NewGuard("")
+	g.tables = tables{mountinfo: h.path("mountinfo")}
+
+	expect.NoError(t, g.Check(h.path("home")))
+	expect.Contains(t, fmt.Sprint(g.Check(h.path("home/bob/db"))), "the automount on "+h.path("home/bob")+" has failed")
+	expect.NoError(t, g.Check(h.path("home/alice/db")))
 }

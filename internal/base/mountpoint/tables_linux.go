@@ -19,6 +19,12 @@ var hostTables = tables{mountinfo: "/proc/self/mountinfo", fstab: "/etc/fstab", 
 // unescaper undoes the escapes in the paths of fstab and mountinfo.
 var unescaper = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
 
+// These are the types of an automount. The second is a directory such as /net, whose entries are the mount points.
+const (
+	automount    = "autofs"
+	automountMap = "autofs map"
+)
+
 // mounted returns the type of the file system on each mount point. An automount counts only while it has nothing on it.
 func (t tables) mounted() (map[string]string, error) {
 	content, err := os.ReadFile(t.mountinfo)
@@ -35,9 +41,13 @@ func (t tables) mounted() (map[string]string, error) {
 			continue
 		}
 		point := unescaper.Replace(fields[4])
-		if fsType != "autofs" || types[point] == "" {
-			types[point] = fsType
+		if fsType == automount && types[point] != "" {
+			continue
 		}
+		if fsType == automount && strings.Contains(after, ",indirect") {
+			fsType = automountMap
+		}
+		types[point] = fsType
 	}
 	return types, nil
 }
