@@ -65,7 +65,7 @@ func agentFlags() []cli.Flag {
 		text("memory", "", "the `MIB` that may be scheduled (default: all but what is kept back for the host)"),
 		list("allow", "consent to `WHAT` jobs may ask for: raw_exec even as root, privileged or host-paths"),
 		list("disable-driver", "do not offer the driver with this `NAME`"),
-		list("host-volume", "offer a directory to jobs, as `NAME=PATH` or NAME=PATH:ro"),
+		list("host-volume", "offer a directory or a file to jobs, as `NAME=PATH` or NAME=PATH:ro"),
 		list("host-network", "offer this node's address in a network to jobs' ports, as `NAME=CIDR`"),
 		text("node-timeout", nodeagent.DefaultTimeout.String(),
 			"the `DURATION` of silence after which this node counts as disconnected"),

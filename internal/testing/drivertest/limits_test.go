@@ -162,3 +162,18 @@ func TestTasksCannotFillTheProcessTable(t *testing.T) {
 	}
 	j.stop()
 }
+
+// The engine's containers are not in the agent's cgroup, whose limit may be as low as systemd's default for a unit.
+func TestALimitOnTheAgentsProcessesDoesNotReachContainers(t *testing.T) {
+	t.Parallel()
+	unit := rig.NewCgroup(t, "pids")
+	expect.NoError(t, os.WriteFile(filepath.Join(unit, "pids.max"), []byte("512"), 0))
+	e := rig.NewEngine(t)
+	e.Start()
+	c := e.Cluster(0)
+	n := c.Next()
+	n.StartThrough(fmt.Sprintf("echo $$ > %s/cgroup.procs; exec", unit))
+	c.AwaitConnected(n)
+
+	runBatch(t, c, "", task{driver: docker, script: "for i in $(seq 100); do sleep 900 & done; echo $(echo forked)"}).Exits(0, "forked")
+}

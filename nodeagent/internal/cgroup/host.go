@@ -16,8 +16,16 @@ const (
 	defaultPidMax = 32768
 )
 
-// ProcessesPerTask returns how many processes and threads one task may have.
-var ProcessesPerTask = sync.OnceValue(func() uint64 {
+// ProcessesPerContainer returns how many processes and threads a task may have whose groups its engine makes.
+func ProcessesPerContainer() uint64 { return shareOf(processTable()) }
+
+// processesPerTask returns how many a task may have that is in a Root, and so under the limits around this node.
+func processesPerTask() uint64 { return shareOf(min(processTable(), enclosingLimit(pids, "pids.max"))) }
+
+func shareOf(table uint64) uint64 { return max(1, table/sharesOfProcessTable) }
+
+// processTable returns how many processes and threads the kernel allows.
+var processTable = sync.OnceValue(func() uint64 {
 	const kernel Group = "/proc/sys/kernel" // Its files read like those of a group.
 	table, ok := kernel.number("pid_max")
 	if !ok {
@@ -26,7 +34,7 @@ var ProcessesPerTask = sync.OnceValue(func() uint64 {
 	if threads, ok := kernel.number("threads-max"); ok {
 		table = min(table, threads)
 	}
-	return max(1, min(table, enclosingLimit(pids, "pids.max"))/sharesOfProcessTable)
+	return table
 })
 
 // MemoryLimit returns the bytes to which the groups around this node limit its tasks, as

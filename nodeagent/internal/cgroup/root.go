@@ -33,7 +33,7 @@ type Root struct {
 // Open makes a root of that name wherever this user may make groups, and may move
 // this process to another group for that. If there is no such place, the root makes no groups.
 func Open(name string) *Root {
-	r := &Root{dirs: map[controller]Group{}, processesPerTask: ProcessesPerTask()}
+	r := &Root{dirs: map[controller]Group{}, processesPerTask: processesPerTask()}
 	hierarchies := findHierarchies()
 	removeStrayRoots(hierarchies, name)
 

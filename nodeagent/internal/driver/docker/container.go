@@ -151,7 +151,7 @@ func (d *Driver) resources(t *driver.Task) container.Resources {
 		MemorySwap: memoryLimit, // memory and swap together, so there is no swap
 		CPUShares:  int64(min(max(t.MHz, minCPUShares), maxCPUShares)),
 		CpusetCpus: cmp.Or(driver.CoreList(t.Cores), spec.CpusetCpus),
-		PidsLimit:  new(cmp.Or(int64(spec.PidsLimit), int64(cgroup.ProcessesPerTask()))),
+		PidsLimit:  new(cmp.Or(int64(spec.PidsLimit), int64(cgroup.ProcessesPerContainer()))),
 	}
 	if t.Spec.Resources.MemoryMax > 0 {
 		r.MemoryReservation = int64(t.Spec.Resources.Memory) << 20
