@@ -26,6 +26,9 @@ import (
 
 const jsonFileDriver = "json-file"
 
+// recordStart begins each message. It cannot be part of a message's text, where quotes are escaped.
+const recordStart = `{"log":"`
+
 // rotation is how many files the engine keeps, and how large they get. It is zero if that is unknown, or it keeps all.
 type rotation struct {
 	files int
@@ -221,19 +224,29 @@ func (f *logFiles) readFirst(visit func(message) bool, gap func(string)) (comple
 			return false, err
 		}
 
-		m, ok := parseMessage(line)
-		if ok && !visit(m) {
-			return false, nil
-		}
-		if file.offset == 0 {
-			f.cursor = cursor{Inode: file.inode, Begun: m.time}
-		}
-		file.offset += int64(len(line))
-		f.cursor.Offset = file.offset
-		if !ok {
+		m, torn := lastMessage(line)
+		if torn > 0 {
+			f.advance(torn, 0)
 			gap(gapDamaged)
 		}
+		if torn == len(line) {
+			continue
+		}
+		if !visit(m) {
+			return false, nil
+		}
+		f.advance(len(line)-torn, m.time)
 	}
+}
+
+// advance moves the cursor past so many bytes, which are a message of that time, or damage if it is zero.
+func (f *logFiles) advance(length int, at int64) {
+	file := f.open[0]
+	if file.offset == 0 {
+		f.cursor = cursor{Inode: file.inode, Begun: at}
+	}
+	file.offset += int64(length)
+	f.cursor.Offset = file.offset
 }
 
 func (f *logFiles) close() {
@@ -276,6 +289,21 @@ func readLine(r *bufio.Reader) ([]byte, error) {
 	return append(line, rest...), err
 }
 
+// lastMessage returns the message that ends a line, and how many bytes before it are damaged. If there is none, all are.
+// A full disk cuts a record short, and the engine goes on with a later one on the same line once it has room.
+func lastMessage(line []byte) (m message, torn int) {
+	for {
+		if m, ok := parseMessage(line[torn:]); ok {
+			return m, torn
+		}
+		next := bytes.Index(line[torn+1:], []byte(recordStart))
+		if next < 0 {
+			return message{}, len(line)
+		}
+		torn += 1 + next
+	}
+}
+
 // parseMessage reads one line of the engine's files, which it may overwrite.
 func parseMessage(line []byte) (message, bool) {
 	if m, ok := parsePlainMessage(line); ok {
@@ -294,9 +322,9 @@ func parseMessage(line []byte) (message, bool) {
 // parsePlainMessage reads a whole line of output with nothing escaped in it. That is the form
 // of the short lines that come fastest, with which a JSON decoder would not keep up.
 func parsePlainMessage(line []byte) (message, bool) {
-	rest, isEntry := bytes.CutPrefix(line, []byte(`{"log":"`))
+	rest, isEntry := bytes.CutPrefix(line, []byte(recordStart))
 	end := bytes.IndexByte(rest, '\\')
-	if !isEntry || end < 0 {
+	if !isEntry || end < 0 || bytes.IndexByte(rest[:end], '"') >= 0 {
 		return message{}, false
 	}
 	text, rest := rest[:end+1], rest[end:]

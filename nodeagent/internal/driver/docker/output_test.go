@@ -289,3 +289,24 @@ func TestDamageToTheEnginesFilesLeavesAMark(t *testing.T) {
 		r.expectGap(0, gapDamaged)
 	}
 }
+
+// A full disk may cut a record at any byte, also the first of a file, and may do so again before the line is ended.
+func TestARecordThatAFullDiskHasTornIsMarkedAndTheNextIsKept(t *testing.T) {
+	const record = `{"log":"lost\n","stream":"stdout","time":"2001-09-09T01:46:40Z"}`
+	for cut := 1; cut <= len(record); cut++ {
+		r := newCopyRig(t, 0, false)
+		var want string
+		for i, text := range []string{"plain\n", `{"log":"quoted"}` + "\n", "plain again\n"} {
+			r.appendRaw(strings.Repeat(record[:cut], 1+i/2))
+			expect.NoError(t, r.copy())
+			r.add(message{time: r.now.UnixNano(), text: []byte(text)})
+			expect.NoError(t, r.copy())
+			r.restart()
+			want += "[muster: " + gapDamaged + "]\n" + text
+		}
+		expect.NoError(t, r.copy())
+		if got := r.log(0); got != want {
+			t.Fatalf("after %s the log has\n%s\nwant\n%s", record[:cut], got, want)
+		}
+	}
+}
