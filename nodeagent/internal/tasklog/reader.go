@@ -19,6 +19,7 @@ type Reader struct {
 	offset int64    // in that file
 	file   *os.File // kept open, so that it can be read to its end after it is rotated away
 	gap    bool     // output was rotated away unread, which the next chunk must say
+	ended  bool     // a final read has reached the end, and has looked at the tally
 }
 
 // NewReader returns a reader at a position in the stream. Zero is the stream's
@@ -78,7 +79,8 @@ func NewBuffer() []byte { return make([]byte, maxLineSize) }
 
 // Next returns the next whole lines, or nil at the end. files are the numbers of
 // the stream's files, listed before the call. With final, a last line that has
-// no end yet is returned too. The chunk's data is valid until buf is used again.
+// no end yet is returned too, and then the notice of any output that was dropped
+// after it. The chunk's data is valid until buf is used again.
 func (r *Reader) Next(files []uint32, final bool, buf []byte) (*pb.LogChunk, error) {
 	for {
 		// Once a later file exists, this one will not grow.
@@ -95,6 +97,9 @@ func (r *Reader) Next(files []uint32, final bool, buf []byte) (*pb.LogChunk, err
 		data := buf[:n]
 		lastNewline := bytes.LastIndexByte(data, '\n')
 		waitForLineEnd := n < len(buf) && !complete && !final
+		if final && !complete && n < len(buf) && lastNewline < 0 {
+			return r.consumeEnd(data), nil
+		}
 		if lastNewline >= 0 || waitForLineEnd {
 			data = data[:lastNewline+1]
 		}
@@ -123,6 +128,21 @@ func (r *Reader) consume(data []byte) *pb.LogChunk {
 		Gap:    r.gap,
 	}
 	r.gap = false
+	return chunk
+}
+
+// consumeEnd is consume for what follows the stream's last whole line. It returns nil if there is nothing to show.
+func (r *Reader) consumeEnd(data []byte) *pb.LogChunk {
+	shown := data
+	if !r.ended {
+		r.ended = true
+		shown = r.stream.appendTally(r.dir, data)
+	}
+	if len(shown) == 0 {
+		return nil
+	}
+	chunk := r.consume(data)
+	chunk.Data = shown
 	return chunk
 }
 

@@ -15,7 +15,7 @@ func Tail(dir string, limit int) string {
 	streams := List(dir)
 	var tail strings.Builder
 	for _, s := range slices.SortedFunc(maps.Keys(streams), Stream.Compare) {
-		tail.Write(streamTail(dir, s, streams[s], limit/len(streams)))
+		tail.Write(s.appendTally(dir, streamTail(dir, s, streams[s], limit/len(streams))))
 	}
 	return strings.ToValidUTF8(tail.String(), "?")
 }

@@ -2,7 +2,6 @@ package tasklog
 
 import (
 	"bytes"
-	"fmt"
 	"os"
 )
 
@@ -19,6 +18,8 @@ type Writer struct {
 	size    int64    // of file
 	midLine bool     // file ends in an unfinished line
 	dropped int      // bytes that were lost, and that the log does not mention yet
+	tallied int      // what the stream's tally says
+	resumed bool     // the tally of an earlier writer has been taken over
 }
 
 // NewWriter returns a writer that continues where the stream's files end.
@@ -28,17 +29,34 @@ func NewWriter(dir string, stream Stream, maxFiles uint32, maxSize int64) *Write
 
 // Append adds output. If earlier output was dropped, a notice of that comes first.
 func (w *Writer) Append(p []byte) {
+	if len(p) == 0 && w.dropped == 0 {
+		return
+	}
+	if !w.resumed {
+		w.resumed = true
+		w.tallied = w.stream.readTally(w.dir)
+		w.dropped += w.tallied
+	}
+	defer w.updateTally()
+
 	if w.dropped > 0 {
-		notice := fmt.Sprintf("[muster: %d bytes of output were dropped, because the log could not be written]\n", w.dropped)
-		if w.midLine {
-			notice = "\n" + notice
-		}
-		if unwritten := w.write([]byte(notice)); unwritten > 0 {
+		_ = w.ensureOpen() // This finds out whether the last line is unfinished. If it fails, so does the write.
+		if unwritten := w.write(droppedNotice(w.dropped, w.midLine)); unwritten > 0 {
 			w.dropped += len(p)
 			return
 		}
 	}
 	w.dropped = w.write(p)
+}
+
+// updateTally makes the tally say what the log does not. If that fails, the next Append tries again.
+func (w *Writer) updateTally() {
+	if w.tallied == w.dropped {
+		return
+	}
+	if err := w.stream.writeTally(w.dir, w.dropped); err == nil {
+		w.tallied = w.dropped
+	}
 }
 
 // NoteDropped counts output that was lost before it reached the writer. The next Append says so.
@@ -175,8 +193,8 @@ func (w *Writer) Suspend() {
 // last line, so that the task's next attempt begins on a line of its own.
 func (w *Writer) Close() {
 	w.Append(nil)
-	if w.midLine {
-		w.Append([]byte{'\n'})
+	if w.midLine && w.dropped == 0 {
+		w.write([]byte{'\n'})
 	}
 	w.Suspend()
 }
