@@ -43,7 +43,7 @@ func (a *agent) sendLogs(ctx context.Context, client pb.DispatcherClient, req *p
 	for _, id := range req.Allocs {
 		log := &allocLog{
 			id:      id,
-			dir:     allocdir.For(a.DataDir, id).Logs(),
+			dir:     allocdir.For(a.DataDir, id),
 			allocs:  a.allocs,
 			req:     req,
 			send:    send,
@@ -77,7 +77,7 @@ func (a *agent) sendLogs(ctx context.Context, client pb.DispatcherClient, req *p
 // allocLog reads the output of one alloc for one request.
 type allocLog struct {
 	id     string
-	dir    string
+	dir    allocdir.Dir
 	allocs *allocSet
 	req    *pb.LogRequest
 	send   func(*pb.LogChunk) error
@@ -97,7 +97,7 @@ func (l *allocLog) sendNew(buf []byte) (more bool) {
 	}
 	more = runner != nil && l.req.Options.GetFollow()
 
-	files := tasklog.List(l.dir)
+	files := tasklog.List(l.dir.Logs())
 	for _, stream := range slices.SortedFunc(maps.Keys(files), tasklog.Stream.Compare) {
 		if only := l.req.Options.GetTask(); only != "" && only != stream.Task {
 			continue
@@ -105,6 +105,9 @@ func (l *allocLog) sendNew(buf []byte) (more bool) {
 		if !l.sendStream(stream, files[stream], !more, buf) {
 			return false
 		}
+	}
+	if !more && l.dir.LogsCleared() {
+		l.sendNotice("the node has removed this output, because its disk was nearly full")
 	}
 	l.following = true
 	return more
@@ -140,13 +143,13 @@ func (l *allocLog) sendNotice(text string) {
 func (l *allocLog) open(stream tasklog.Stream, files []uint32) *tasklog.Reader {
 	for _, cursor := range l.req.Resume {
 		if cursor.Alloc == l.id && cursor.Task == stream.Task && cursor.Stream == stream.Kind {
-			return tasklog.NewReader(l.dir, stream, cursor.File, cursor.Offset)
+			return tasklog.NewReader(l.dir.Logs(), stream, cursor.File, cursor.Offset)
 		}
 	}
 	if options := l.req.Options; options != nil && options.Tail != nil && !l.following {
-		return tasklog.NewTailReader(l.dir, stream, files, int(*options.Tail))
+		return tasklog.NewTailReader(l.dir.Logs(), stream, files, int(*options.Tail))
 	}
-	return tasklog.NewReader(l.dir, stream, 0, 0)
+	return tasklog.NewReader(l.dir.Logs(), stream, 0, 0)
 }
 
 func (l *allocLog) close() {

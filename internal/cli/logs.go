@@ -57,6 +57,8 @@ type logPrinter struct {
 	buffer *bufio.Writer
 	// cursors say how far each stream is printed, so that the read can resume under a new leader.
 	cursors map[logStreamID]*pb.LogCursor
+	// warned is set once a notice has said that output is missing, after which nobody can say that there was none.
+	warned bool
 }
 
 // printLogs prints the output of a job, an alloc or a run.
@@ -75,7 +77,7 @@ func (in *invocation) printLogs(ctx context.Context, c *client, target *pb.JobRe
 		return err
 	}
 
-	if len(p.cursors) == 0 && !options.Follow && options.Tail == nil {
+	if len(p.cursors) == 0 && !p.warned && !options.Follow && options.Tail == nil {
 		in.notef("There is no output from %s.", target.Name)
 	}
 	return nil
@@ -85,6 +87,7 @@ func (p *logPrinter) printChunk(chunk *pb.LogChunk) error {
 	source := chunk.Label + " " + chunk.NodeName
 	if chunk.Notice != "" {
 		p.in.warnf("%s%s", textIf(chunk.Label != "", source+": "), chunk.Notice)
+		p.warned = true
 		return nil
 	}
 

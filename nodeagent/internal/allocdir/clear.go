@@ -17,6 +17,9 @@ const (
 	keptLogInodes = 50
 )
 
+// logsClearedMark is an empty file in the alloc's directory, which says that Clear has removed the logs.
+const logsClearedMark = ".logs-cleared"
+
 // Part says which of an alloc's files are meant.
 type Part int
 
@@ -49,9 +52,15 @@ func (d Dir) Clear(ctx context.Context, part Part) error {
 	}
 	// This comes last, when no link is left on the way to the logs.
 	if logs := diskuse.Of(ctx, d.Logs()); logs.Bytes > keptLogBytes || logs.Inodes > keptLogInodes {
-		errs = append(errs, diskuse.Remove(d.Logs()))
+		errs = append(errs, diskuse.Remove(d.Logs()), os.WriteFile(filepath.Join(string(d), logsClearedMark), nil, 0o600))
 	}
 	return errors.Join(errs...)
+}
+
+// LogsCleared reports whether Clear has removed the logs.
+func (d Dir) LogsCleared() bool {
+	_, err := os.Lstat(filepath.Join(string(d), logsClearedMark))
+	return err == nil
 }
 
 // pathsOf returns the files and directories that make up a part, without the logs.
@@ -64,6 +73,9 @@ func (d Dir) pathsOf(part Part) ([]string, error) {
 	var paths []string
 	errs := []error{err}
 	for _, entry := range entries {
+		if entry.Name() == logsClearedMark {
+			continue
+		}
 		path := filepath.Join(string(d), entry.Name())
 		var kept []string
 		if entry.Name() == Shared {
