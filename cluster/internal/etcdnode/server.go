@@ -2,6 +2,7 @@ package etcdnode
 
 import (
 	"context"
+	"expvar"
 	"slices"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
 	"go.etcd.io/etcd/server/v3/etcdserver/version"
+	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/grpc"
 
@@ -140,7 +142,7 @@ func (s *Server) Voters() []uint64 {
 
 // CampaignIfAlone makes a lone voter elect itself at once, without waiting for the election timeout.
 func (s *Server) CampaignIfAlone(ctx context.Context) {
-	// Raft ignores the message until the log has been applied, so it is repeated for up to a second.
+	// The log has to be applied first, so this is repeated for up to a second.
 	const attempts, pause = 200, 5 * time.Millisecond
 
 	self := s.ID()
@@ -149,13 +151,23 @@ func (s *Server) CampaignIfAlone(ctx context.Context) {
 		if s.Leader() != 0 || len(voters) > 1 {
 			return
 		}
-		if len(voters) == 1 && voters[0] == self {
+		if len(voters) == 1 && voters[0] == self && s.raftHasAppliedAll() {
 			_ = s.server.Process(ctx, &raftpb.Message{Type: raftpb.MsgTimeoutNow.Enum(), From: &self, To: &self})
 		}
 		if !loop.Sleep(ctx, pause) {
 			return
 		}
 	}
+}
+
+// raftHasAppliedAll reports whether raft has been told that all committed entries are applied.
+// Until then it reads those entries before it campaigns, and panics if etcd has compacted them,
+// which etcd does just before it tells raft.
+//
+// etcd shows raft's status only as an expvar, and only for the last server that the process has started.
+func (s *Server) raftHasAppliedAll() bool {
+	status, _ := expvar.Get("raft.status").(expvar.Func).Value().(raft.Status)
+	return status.ID == s.ID() && status.Applied >= status.GetCommit()
 }
 
 // EnsureClusterVersion has the leader of a new cluster record the cluster's version,

@@ -6,9 +6,11 @@ import (
 	"log/slog"
 	"net/url"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/server/v3/embed"
 
 	"muster/internal/base/freeport"
@@ -49,6 +51,38 @@ func TestLoneVoterLeadsWithoutAnElectionTimeout(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+// etcd compacts its log in memory once it has replayed 100 entries, and a campaign at that moment would end the process.
+func TestLoneVoterCampaignsSafelyWhileItReplaysItsLog(t *testing.T) {
+	const entries, starts, campaigners = 150, 10, 4
+	config := plainConfig(t, "a")
+	config.UnsafeNoFsync = true
+	for start := range starts {
+		etcd, err := launch(config, nil, discard)
+		expect.NoError(t, err)
+
+		var campaigns sync.WaitGroup
+		for range campaigners {
+			campaigns.Go(func() {
+				// The short timeout cuts the pause between attempts.
+				for etcd.Leader() == 0 {
+					ctx, cancel := context.WithTimeout(t.Context(), 50*time.Microsecond)
+					etcd.CampaignIfAlone(ctx)
+					cancel()
+				}
+			})
+		}
+		campaigns.Wait()
+
+		if start == 0 {
+			for range entries {
+				_, err := etcd.server.Put(t.Context(), &etcdserverpb.PutRequest{Key: []byte("key")})
+				expect.NoError(t, err)
+			}
+		}
+		etcd.Stop()
 	}
 }
 
