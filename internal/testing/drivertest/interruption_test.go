@@ -80,6 +80,10 @@ func (s *interruption) killAll() {
 			expect.NoError(s.t, syscall.Kill(pid(a), syscall.SIGKILL))
 		}
 	}
+	// The next engine would see the end of one that has yet to be reaped, as none does after a power cut.
+	for _, a := range s.allocs {
+		expect.Eventually(s.t, "the container to be reaped", func() bool { return syscall.Kill(pid(a), 0) != nil })
+	}
 }
 
 func (s *interruption) killKeeper() {

@@ -51,7 +51,9 @@ func boot(t *testing.T) *machine {
 	expect.NoError(t, shell(`cp --sparse=always "$1/disk" "$2"`, base, m.dir))
 	m.args = []string{
 		"-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "3072", "-nic", "none", "-display", "none", "-monitor", "none", "-no-reboot",
-		"-kernel", base + "/kernel", "-initrd", base + "/initrd", "-append", "root=/dev/vda rw console=ttyS0 quiet mitigations=off",
+		"-kernel", base + "/kernel", "-initrd", base + "/initrd",
+		// On a busy host, an emulated machine can take longer to find its disks than systemd would wait.
+		"-append", "root=/dev/vda rw console=ttyS0 quiet mitigations=off systemd.default_device_timeout_sec=600",
 		"-drive", "format=raw,if=virtio,cache=unsafe,file=" + m.dir + "/disk",
 		"-drive", "format=raw,if=virtio,readonly=on,file=" + given,
 		"-serial", "file:" + m.dir + "/serial",
