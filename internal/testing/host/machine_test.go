@@ -22,7 +22,8 @@ import (
 // timeout bounds a boot, a command and a wait. An emulated machine is slow.
 const timeout = 5 * time.Minute
 
-// machine is an emulated host with two cores and 3 GiB of memory.
+// machine is an emulated host with 3 GiB of memory and one core. With more, QEMU can run
+// stale code on one while the kernel patches itself on another, and the kernel panics.
 type machine struct {
 	dir    string // holds its disk, and the output of its kernel's console
 	args   []string
@@ -31,9 +32,11 @@ type machine struct {
 	output chan string // closed when the machine goes off
 }
 
-// boot starts a machine on which Muster has never been installed. It lasts as long as the test.
+// boot starts a machine on which Muster has never been installed. It lasts as long as the test,
+// which runs in parallel with the others.
 func boot(t *testing.T) *machine {
 	t.Helper()
+	t.Parallel()
 	if os.Geteuid() != 0 {
 		t.Fatal("these tests need root")
 	}
@@ -50,7 +53,7 @@ func boot(t *testing.T) *machine {
 	m := &machine{dir: t.TempDir()}
 	expect.NoError(t, shell(`cp --sparse=always "$1/disk" "$2"`, base, m.dir))
 	m.args = []string{
-		"-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "3072", "-nic", "none", "-display", "none", "-monitor", "none", "-no-reboot",
+		"-accel", "tcg", "-cpu", "max", "-smp", "1", "-m", "3072", "-nic", "none", "-display", "none", "-monitor", "none", "-no-reboot",
 		"-kernel", base + "/kernel", "-initrd", base + "/initrd",
 		// On a busy host, an emulated machine can take longer to find its disks than systemd would wait.
 		"-append", "root=/dev/vda rw console=ttyS0 quiet mitigations=off systemd.default_device_timeout_sec=600",
