@@ -81,8 +81,12 @@ func setCondition(record *pb.NodeRecord, condition *pb.Condition) (event string)
 	}
 
 	if pressure := condition.GetDiskPressure(); pressure != record.DiskPressure {
+		relief := "its disk has room again"
+		if record.DiskPressure == pb.DiskStalled {
+			relief = "its disk answers again"
+		}
 		record.DiskPressure = pressure
-		return cmp.Or(pressure, "its disk has room again")
+		return cmp.Or(pressure, relief)
 	}
 	if len(known) == 0 && len(record.Orphans) > 0 {
 		return "runs " + textfmt.Count(len(record.Orphans), "orphan") + ", which the restored state does not know"

@@ -130,6 +130,8 @@ func (p *pass) awaitPull(g *groupIndex, req *placement.Request, id store.SlotID,
 // returns "" until the node has said something, which it does only of a pull that takes a while.
 func describePull(n *store.Node, part *store.NodePull) string {
 	switch {
+	case n.Stalled():
+		return fmt.Sprintf("the disk of node %s does not answer", n.Name)
 	case !n.Online:
 		return fmt.Sprintf("node %s is not connected", n.Name)
 	case part == nil || part.Status.GetCause() == "":

@@ -85,6 +85,11 @@ func (n *Node) Free() Usage { return n.Capacity().Plus(-1, n.Used) }
 // Ready reports whether the leader has heard from the node within its timeout.
 func (n *Node) Ready() bool { return n.Record.State == pb.NodeRecord_ready }
 
+// Stalled reports whether the node is ready, and has said that its disk does not answer. It may be offline for that alone.
+func (n *Node) Stalled() bool {
+	return n.Ready() && n.Record.AwayUntil == nil && n.Record.DiskPressure == pb.DiskStalled
+}
+
 // HasInfo reports whether the node has said what it offers. One that has only just joined has not.
 func (n *Node) HasInfo() bool { return n.Record.Info.GetTimeout() != nil }
 

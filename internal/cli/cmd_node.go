@@ -140,7 +140,7 @@ func describeNodeProblem(n *pb.Node) string {
 	switch {
 	case n.Cause != "":
 		return n.Cause
-	case !n.Connected && n.State == pb.NodeRecord_ready:
+	case !n.Connected && n.State == pb.NodeRecord_ready && n.DiskPressure != pb.DiskStalled:
 		return "not connected"
 	case n.DiskPressure != "":
 		return n.DiskPressure

@@ -127,6 +127,8 @@ func execPlaceIn(state *store.State, a *store.Alloc, task string) (*pb.ExecPlace
 		return nil, status.Errorf(codes.NotFound, "%s has no task %q%s", slot, task, advice)
 	case a.Ended() || !slices.ContainsFunc(a.Status.GetTasks(), isRunning):
 		return nil, status.Errorf(codes.FailedPrecondition, "task %s of %s is not running", task, slot)
+	case node != nil && !node.Online && node.Stalled():
+		return nil, status.Errorf(codes.FailedPrecondition, "%s is on node %s, whose disk does not answer", slot, a.Placed.Node)
 	case node == nil || !node.Online:
 		return nil, status.Errorf(codes.FailedPrecondition, "%s is on node %s, which is not connected", slot, a.Placed.Node)
 	}

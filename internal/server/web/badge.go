@@ -166,6 +166,8 @@ func nodeBadge(n *pb.Node) badge {
 		return toneBusy.badge("draining")
 	case n.Drain != nil:
 		return toneIdle.badge("drained")
+	case n.DiskPressure == pb.DiskStalled:
+		return toneWarning.badge("disk stalled")
 	case n.DiskPressure != "":
 		return toneWarning.badge("disk full")
 	case n.Cordoned:

@@ -233,11 +233,15 @@ func nodeProblems(s *pb.NodeStatus) []problem {
 		})
 	}
 	if n.DiskPressure != "" {
+		cure := "free some of its disk"
+		if n.DiskPressure == pb.DiskStalled {
+			cure = "look for the disk's fault in the node's kernel log"
+		}
 		problems = append(problems, problem{
 			Tone:    toneWarning,
 			Title:   "The node takes no new work",
 			Reasons: textReasons(n.DiskPressure),
-			Cure:    "free some of its disk",
+			Cure:    cure,
 		})
 	}
 	if len(s.Holdups) > 0 {

@@ -78,6 +78,8 @@ func (l *Ledger) describeObstacle(req *Request, o obstacle, nodes []*store.Node)
 		return fmt.Sprintf("%s rules out %s", constraint.Describe(req.constraints[o.index].Constraint), which)
 	case nodeOffline:
 		return which + " not connected"
+	case nodeStalled:
+		return which + " with a disk that does not answer"
 	case nodeDraining:
 		return which + " drained"
 	case nodeCordoned:

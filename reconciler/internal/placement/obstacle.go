@@ -30,6 +30,7 @@ const (
 
 	// The node is not open for work.
 	nodeOffline
+	nodeStalled
 	nodeDraining
 	nodeCordoned
 	nodeDiskPressure
@@ -144,6 +145,8 @@ func attributesOf(n *store.Node) constraint.Node {
 // whyClosed says why a node that suits the group takes no new alloc of it now.
 func (r *Request) whyClosed(n *store.Node) obstacleKind {
 	switch {
+	case n.Stalled():
+		return nodeStalled
 	case !n.Ready() || !n.Online:
 		return nodeOffline
 	case n.Record.Drain != nil:
