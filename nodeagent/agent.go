@@ -65,7 +65,7 @@ type agent struct {
 	lease   *lease
 	stalls  *stallDetector
 	updates *updateQueue
-	disk    *diskMonitor
+	disks   []*diskMonitor
 	// requests are the answers to the leader's requests. One may wait for the disk, so no session waits for them.
 	requests sync.WaitGroup
 
@@ -164,10 +164,12 @@ func (a *agent) serve(ctx context.Context, watcher *watch.Client) error {
 	workers.Go(func() { a.gc.serveReclaims(ctx) })
 	workers.Go(func() { a.stalls.run(ctx) })
 	workers.Go(func() { a.updates.run(ctx) })
-	a.disk = newDiskMonitor(a.DataDir, a.Clock, func() { loop.Notify(a.heartbeatNow) })
-	workers.Go(func() { a.disk.run(ctx) })
-	relief := &reliever{dataDir: a.DataDir, disk: a.disk, allocs: a.allocs, drivers: a.drivers, gc: a.gc, clock: a.Clock, log: a.Log}
-	workers.Go(func() { relief.run(ctx) })
+	a.disks = a.newDiskMonitors(ctx)
+	for _, monitor := range a.disks {
+		relief := &reliever{dataDir: a.DataDir, disk: monitor, allocs: a.allocs, drivers: a.drivers, gc: a.gc, clock: a.Clock, log: a.Log}
+		workers.Go(func() { monitor.run(ctx) })
+		workers.Go(func() { relief.run(ctx) })
+	}
 	workers.Go(func() {
 		a.stopTasksAtShutdown(ctx)
 		cancel(nil)

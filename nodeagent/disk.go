@@ -3,6 +3,7 @@ package nodeagent
 import (
 	"context"
 	"math"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -10,6 +11,9 @@ import (
 
 	"muster/internal/base/diskroom"
 	"muster/internal/base/loop"
+	"muster/nodeagent/internal/diskuse"
+	"muster/nodeagent/internal/driver"
+	"muster/pb"
 )
 
 // A disk is under pressure when less than a fiftieth of it is free, and also less than this.
@@ -47,36 +51,95 @@ func shortageOf(space diskroom.Space, wasUnderPressure bool) shortage {
 
 func (s shortage) any() bool { return s != shortage{} }
 
-// String says what the disk is short of, or is empty.
-func (s shortage) String() string {
+// describe says what the disk of that name is short of, or is empty.
+func (s shortage) describe(disk string) string {
 	switch {
 	case s.bytes > 0:
-		return "the disk of its data directory is nearly full"
+		return disk + " is nearly full"
 	case s.inodes > 0:
-		return "the disk of its data directory is nearly out of inodes"
+		return disk + " is nearly out of inodes"
 	}
 	return ""
 }
 
-// diskMonitor watches the disk of the data directory, so that heartbeats need not touch it.
+// disk is a file system that tasks write to: that of the data directory, or one on which a driver keeps its layers.
+type disk struct {
+	dataDir string
+	keeper  driver.LayerKeeper // nil for the disk of the data directory
+}
+
+func (d disk) holdsDataDir() bool { return d.keeper == nil }
+
+func (d disk) name() string {
+	if d.holdsDataDir() {
+		return "the disk of its data directory"
+	}
+	return d.keeper.LayerDiskName()
+}
+
+// dir returns a directory on the disk. It returns "" while a driver has no disk apart from that of the data directory.
+func (d disk) dir(ctx context.Context) string {
+	if d.holdsDataDir() {
+		return d.dataDir
+	}
+	if dir := d.keeper.LayerDir(ctx); !diskuse.SameDisk(dir, d.dataDir) {
+		return dir
+	}
+	return ""
+}
+
+// keepers returns those of the drivers that keep their layers on the disk.
+func (d disk) keepers(ctx context.Context, drivers *driver.Set) []driver.LayerKeeper {
+	dir := d.dir(ctx)
+	return slices.DeleteFunc(drivers.LayerKeepers(), func(k driver.LayerKeeper) bool { return !diskuse.SameDisk(k.LayerDir(ctx), dir) })
+}
+
+// diskMonitor watches a disk, so that heartbeats need not touch it.
 type diskMonitor struct {
-	dir       string
+	disk
 	clock     clockwork.Clock
 	onChange  func()        // is called when what the disk is short of has changed
 	pressured chan struct{} // receives at each look that finds a shortage
 	last      atomic.Pointer[shortage]
 }
 
-func newDiskMonitor(dir string, clock clockwork.Clock, onChange func()) *diskMonitor {
-	m := &diskMonitor{dir: dir, clock: clock, onChange: onChange, pressured: make(chan struct{}, 1)}
+func newDiskMonitor(d disk, clock clockwork.Clock, onChange func()) *diskMonitor {
+	m := &diskMonitor{disk: d, clock: clock, onChange: onChange, pressured: make(chan struct{}, 1)}
 	m.last.Store(&shortage{})
-	m.look()
 	return m
 }
 
+// newDiskMonitors returns a monitor for each disk. That of the data directory is
+// first, and has had its first look. The others have not, since that waits for a driver.
+func (a *agent) newDiskMonitors(ctx context.Context) []*diskMonitor {
+	onChange := func() { loop.Notify(a.heartbeatNow) }
+	own := newDiskMonitor(disk{dataDir: a.DataDir}, a.Clock, onChange)
+	own.look(ctx)
+
+	monitors := []*diskMonitor{own}
+	for _, keeper := range a.drivers.LayerKeepers() {
+		monitors = append(monitors, newDiskMonitor(disk{dataDir: a.DataDir, keeper: keeper}, a.Clock, onChange))
+	}
+	return monitors
+}
+
+// diskPressure says what is wrong with the node's disks, or is empty. It does not touch them.
+func (a *agent) diskPressure() string {
+	if a.updates.isStalled(a.Info.Timeout.AsDuration() / 2) {
+		return pb.DiskStalled
+	}
+	for _, m := range a.disks {
+		if short := m.shortage(); short.any() {
+			return short.describe(m.name())
+		}
+	}
+	return ""
+}
+
 func (m *diskMonitor) run(ctx context.Context) {
+	m.look(ctx)
 	for sleep(ctx, m.clock, loop.UntilNextTick(diskInterval)) {
-		m.look()
+		m.look(ctx)
 	}
 }
 
@@ -84,11 +147,11 @@ func (m *diskMonitor) run(ctx context.Context) {
 func (m *diskMonitor) shortage() shortage { return *m.last.Load() }
 
 // look asks the file system, which may keep it waiting.
-func (m *diskMonitor) look() shortage {
-	space, _ := diskroom.SpaceAt(m.dir) // a disk that cannot be asked has no size, and so no shortage
+func (m *diskMonitor) look(ctx context.Context) shortage {
+	space, _ := diskroom.SpaceAt(m.dir(ctx)) // a disk that cannot be asked has no size, and so no shortage
 	now := shortageOf(space, m.shortage().any())
 	before := m.last.Swap(&now)
-	if now.String() != before.String() {
+	if now.describe(m.name()) != before.describe(m.name()) {
 		m.onChange()
 	}
 	if now.any() {

@@ -49,7 +49,7 @@
 // The goroutine of [Run] holds one session after another, and is each one's receiver. A
 // session also has a sender, which it waits for. Besides those there are the runners, the
 // queue of updates, the answers to the leader's requests, the pulls, the collector of ended allocs, the
-// disk's monitor and its reliever, the stall detector and the watch client. Run waits for these
+// disks' monitors and relievers, the stall detector and the watch client. Run waits for these
 // before it closes the drivers, the keeper's client and the records.
 //
 // # Locks

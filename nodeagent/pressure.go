@@ -35,7 +35,7 @@ const (
 	maxRest    = 30 * time.Second
 )
 
-// reliever frees the disk of the data directory while that is under pressure, and does nothing otherwise.
+// reliever frees a disk while that is under pressure, and does nothing otherwise.
 type reliever struct {
 	dataDir string
 	disk    *diskMonitor
@@ -66,13 +66,13 @@ func (r *reliever) run(ctx context.Context) {
 // relieve takes one step after another, the least harmful first, for as long as the disk is
 // under pressure. The last is to evict one alloc, and it reports whether it has come to that.
 func (r *reliever) relieve(ctx context.Context) (evicted bool) {
-	if !r.disk.look().any() || r.clearEnded(ctx) {
+	if !r.disk.look(ctx).any() || (r.disk.holdsDataDir() && r.clearEnded(ctx)) {
 		return false
 	}
 
 	driverCtx, cancel := context.WithTimeout(ctx, driverTimeout)
 	defer cancel()
-	layers := r.drivers.SharingDisk(driverCtx)
+	layers := r.disk.keepers(driverCtx, r.drivers)
 	if len(layers) > 0 {
 		if err := r.gc.reclaimImages(driverCtx, &pb.Reclaimed{}); err != nil && ctx.Err() == nil {
 			r.log.Warn("cannot remove unused images to free the disk", "error", err)
@@ -87,7 +87,7 @@ func (r *reliever) relieve(ctx context.Context) (evicted bool) {
 	helpless := worst == nil && sample.short.any()
 	if helpless && !r.helpless {
 		r.log.Warn("the disk is nearly full, and stopping an alloc would not help; "+
-			"look at volumes, sticky disks and the host's own files", "data_dir", r.dataDir)
+			"look at volumes, sticky disks and the host's own files", "dir", r.disk.dir(ctx))
 	}
 	r.helpless = helpless
 	if worst == nil {
@@ -106,14 +106,14 @@ func (r *reliever) clearEnded(ctx context.Context) (relieved bool) {
 		u.reserved = 0 // it has given that up
 	}
 
-	for short := r.disk.look(); short.any(); short = r.disk.look() {
+	for short := r.disk.look(ctx); short.any(); short = r.disk.look(ctx) {
 		largest := mostInExcess(ended, short)
 		if largest == nil {
 			// What is left is small, and its logs are worth more than its room unless that is enough.
 			if totalExcess(ended, short) >= short.amount() {
 				_ = r.gc.reclaimFiles(ctx, &pb.Reclaimed{}) // the routine collection logs what cannot be removed
 			}
-			return !r.disk.look().any()
+			return !r.disk.look(ctx).any()
 		}
 		r.clear(ctx, largest)
 		largest.usage = diskuse.Usage{}
@@ -130,13 +130,18 @@ func (r *reliever) clear(ctx context.Context, u *diskUser) {
 
 // sample measures the allocs that may be evicted. It finds no shortage if there was a moment without one.
 func (r *reliever) sample(ctx context.Context, layers []driver.LayerKeeper) diskSample {
-	s := diskSample{time: r.clock.Now(), short: r.disk.look()}
+	s := diskSample{time: r.clock.Now(), short: r.disk.look(ctx)}
 	s.users = slices.DeleteFunc(r.allocs.diskUsers(s.time), func(u *diskUser) bool { return !u.mayBeEvicted() })
+	for _, u := range s.users {
+		if u.sticky && !r.disk.holdsDataDir() {
+			u.removable = allocdir.AllButData // Its data has no part in this shortage.
+		}
+	}
 	for i := 0; i < usageSamples && s.short.any() && r.clock.Since(s.time) < sampleTimeout; i++ {
-		s.space, _ = diskroom.SpaceAt(r.dataDir) // If this fails, so does the look that follows.
+		s.space, _ = diskroom.SpaceAt(r.disk.dir(ctx)) // If this fails, so does the look that follows.
 		r.measure(ctx, s, layers)
 		sleep(ctx, r.clock, samplePause)
-		s.short = r.disk.look()
+		s.short = r.disk.look(ctx)
 	}
 	return s
 }
@@ -150,17 +155,25 @@ func (r *reliever) measure(ctx context.Context, s diskSample, layers []driver.La
 			owners.ByPID[int(task.Pid)] = u.id
 		}
 	}
-	deleted := diskuse.Deleted(r.dataDir, owners)
+	deleted := diskuse.Deleted(r.disk.dir(ctx), owners)
 
 	for _, u := range s.users {
-		// Data that an eviction would not free is a reason for one only when nothing more can be written.
-		charged := u.removable
-		if s.space.IsFull() {
-			charged = allocdir.Everything
-		}
-		now := deleted[u.id].Plus(allocdir.For(r.dataDir, u.id).Usage(ctx, charged)).Plus(layerUsage(ctx, u, layers))
+		now := deleted[u.id].Plus(r.dirUsage(ctx, u, s.space)).Plus(layerUsage(ctx, u, layers))
 		u.usage = diskuse.Usage{Bytes: max(u.usage.Bytes, now.Bytes), Inodes: max(u.usage.Inodes, now.Inodes)}
 	}
+}
+
+// dirUsage returns what an alloc's directories take of the disk.
+func (r *reliever) dirUsage(ctx context.Context, u *diskUser, space diskroom.Space) diskuse.Usage {
+	if !r.disk.holdsDataDir() {
+		return diskuse.Usage{}
+	}
+	// Data that an eviction would not free is a reason for one only when nothing more can be written.
+	charged := u.removable
+	if space.IsFull() {
+		charged = allocdir.Everything
+	}
+	return allocdir.For(r.dataDir, u.id).Usage(ctx, charged)
 }
 
 func layerUsage(ctx context.Context, u *diskUser, layers []driver.LayerKeeper) (usage diskuse.Usage) {
@@ -194,7 +207,7 @@ func (r *reliever) evict(ctx context.Context, u *diskUser, short shortage) {
 	}
 
 	ended := r.clock.Now()
-	for r.disk.look().any() && r.clock.Since(ended) < settleTimeout {
+	for r.disk.look(ctx).any() && r.clock.Since(ended) < settleTimeout {
 		if !sleep(ctx, r.clock, samplePause) {
 			return
 		}

@@ -303,9 +303,5 @@ func (s *sender) nextHeartbeat() *pb.AgentMessage {
 
 // condition returns what is wrong with the node. It does not touch the disk.
 func (a *agent) condition() *pb.Condition {
-	condition := &pb.Condition{DiskPressure: a.disk.shortage().String(), Orphans: a.allocs.orphans()}
-	if a.updates.isStalled(a.Info.Timeout.AsDuration() / 2) {
-		condition.DiskPressure = "the disk of its data directory does not answer"
-	}
-	return condition
+	return &pb.Condition{DiskPressure: a.diskPressure(), Orphans: a.allocs.orphans()}
 }

@@ -175,7 +175,7 @@ func TestUnusedImagesGoAfterDaysOrSoonerOnALowDisk(t *testing.T) {
 
 	var space syscall.Statfs_t
 	expect.NoError(t, syscall.Statfs(disk, &space))
-	ballast := make([]byte, int64(space.Bavail)*space.Bsize-2<<20)
+	ballast := make([]byte, int64(space.Bavail)*space.Bsize-4<<20) // The disk is low, and not under pressure.
 	expect.NoError(t, os.WriteFile(filepath.Join(disk, "ballast"), ballast, 0o600))
 	n.Start()
 	expectLeft(daily, fresh, running)

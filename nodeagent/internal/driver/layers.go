@@ -9,19 +9,22 @@ import (
 
 // LayerKeeper is a Driver that keeps files of its tasks outside their directories, and removes them when a task ends.
 type LayerKeeper interface {
-	// SharesDisk reports whether what the driver keeps is on the disk of the node's data directory.
-	SharesDisk(context.Context) bool
-	// LayerUsage returns what a running task has written there. It is zero for a task that the driver does not run.
+	// LayerDir returns the directory that holds those files, or "" if that is not known now. It is cheap enough to call each second.
+	LayerDir(context.Context) string
+	// LayerDiskName is what a person calls the disk of that directory.
+	LayerDiskName() string
+	// LayerUsage returns what a running task has written to that disk, and takes with it when it ends.
+	// It is zero for a task that the driver does not run.
 	LayerUsage(context.Context, *pb.TaskRef) diskuse.Usage
 }
 
-// SharingDisk returns the drivers that keep files on the disk of the node's data directory.
-func (s *Set) SharingDisk(ctx context.Context) []LayerKeeper {
-	var sharing []LayerKeeper
+// LayerKeepers returns the drivers that keep files of their tasks.
+func (s *Set) LayerKeepers() []LayerKeeper {
+	var keepers []LayerKeeper
 	for _, d := range s.drivers {
-		if keeper, ok := d.(LayerKeeper); ok && keeper.SharesDisk(ctx) {
-			sharing = append(sharing, keeper)
+		if keeper, ok := d.(LayerKeeper); ok {
+			keepers = append(keepers, keeper)
 		}
 	}
-	return sharing
+	return keepers
 }

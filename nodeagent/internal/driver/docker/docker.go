@@ -42,6 +42,7 @@ type Driver struct {
 	fileWatcher fileWatcher
 	kernelLog   kernelLog
 	calls       sharedCalls
+	layerDir    atomic.Pointer[string] // nil until the engine has said
 
 	ctx     context.Context // ends with Close
 	cancel  context.CancelFunc
@@ -55,6 +56,7 @@ type Driver struct {
 var (
 	_ driver.NetworkManager = (*Driver)(nil)
 	_ driver.ImageStore     = (*Driver)(nil)
+	_ driver.LayerKeeper    = (*Driver)(nil)
 	_ driver.Monitor        = (*Driver)(nil)
 )
 

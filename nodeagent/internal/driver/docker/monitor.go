@@ -46,6 +46,9 @@ func (d *Driver) monitor(available bool, changed func()) {
 			return
 		}
 		d.mu.Lock()
+		if err == nil && !d.engineUp {
+			d.layerDir.Store(nil) // It may have been moved meanwhile.
+		}
 		d.engineUp = err == nil
 		d.mu.Unlock()
 
