@@ -12,6 +12,14 @@ import (
 
 func TestAFullEngineDiskLeavesAMarkedGapInAContainersOutput(t *testing.T) {
 	t.Parallel()
+	t.Run("read from its files", func(t *testing.T) { testTornRecord(t, false, "3") })
+	// The engine itself gives nothing of the line that has the torn record.
+	t.Run("asked of the engine", func(t *testing.T) { testTornRecord(t, true, "4") })
+}
+
+// testTornRecord has the engine tear the second line, and checks with which line the output goes on.
+func testTornRecord(t *testing.T, compress bool, next string) {
+	t.Parallel()
 	e := rig.NewEngine(t)
 	disk := e.OwnDisk(100)
 	e.Start()
@@ -19,7 +27,7 @@ func TestAFullEngineDiskLeavesAMarkedGapInAContainersOutput(t *testing.T) {
 
 	// The second line is longer than what is left of the block that has the first.
 	script := printNumbers(1, 1) + awaitFile("full") + `printf '2 %010000d\n' 0; ` + awaitFile("free") + printNumbers(3, 10)
-	j := newJob(t, c, "batch", "", task{driver: docker, config: `network_mode = "none"`, script: script}).submitDetached()
+	j := newJob(t, c, "batch", "", task{driver: docker, config: smallEngineLog(compress), script: script}).submitDetached()
 	a := j.awaitRunning()
 	j.awaitLog("1 0")
 
@@ -37,10 +45,15 @@ func TestAFullEngineDiskLeavesAMarkedGapInAContainersOutput(t *testing.T) {
 		return strings.Contains(string(records), `{"log":"2 0`)
 	})
 	expect.NoError(t, os.Remove(ballast))
+
+	// With the agent away, the log does not grow between its requests, which could widen the gap.
+	c.Nodes[0].Stop()
 	touch(t, c.Nodes[0], a, "free")
+	expect.Eventually(t, "the container to end", func() bool { return !rig.Alive(pid(a)) })
+	c.Nodes[0].Start()
 
 	logs := j.finalLogs()
-	if gaps := countGaps(t, logs, 10); gaps != 1 || !strings.Contains(logs, "]\n3 0") {
+	if gaps := countGaps(t, logs, 10); gaps != 1 || !strings.Contains(logs, "]\n"+next+" 0") {
 		t.Errorf("want one gap, in place of the second line:\n%s", logs)
 	}
 }

@@ -24,7 +24,9 @@ const (
 	maxFinalFailures = 3
 	// requestPause is the least time between two requests for a container's output.
 	requestPause = 100 * time.Millisecond
-	wholeLog     = "all"
+	// maxFollow is how long the engine's follower is waited for, since one that has met a torn record stays silent.
+	maxFollow = 30 * time.Second
+	wholeLog  = "all"
 )
 
 // tails are the numbers of last messages that are asked for, in turn, until they reach back to the anchor.
@@ -48,6 +50,7 @@ type apiSource struct {
 	anchor anchor
 	last   int64 // the time of the last message that was read
 	copied int   // how many messages have been written
+	torn   bool  // the log has been found to have a torn record
 }
 
 // anchor names the last whole line that was read, so that the next request can go on from there even if the clock
@@ -78,6 +81,9 @@ func (s *apiSource) follow(ctx context.Context) {
 		before := s.copied
 		err := s.copy(ctx)
 		if err == nil && s.copied == before {
+			err = s.copyPastTear(ctx)
+		}
+		if err == nil && s.copied == before {
 			err = s.awaitMessage(ctx)
 		}
 
@@ -97,6 +103,9 @@ func isUnreadable(err error) bool { return errdefs.IsNotImplemented(err) || isGo
 func (s *apiSource) finish(ctx context.Context) {
 	for failures := 0; failures < maxFinalFailures; {
 		err := s.copy(ctx)
+		if err == nil {
+			err = s.copyPastTear(ctx)
+		}
 		if err == nil || isUnreadable(err) || !loop.Sleep(ctx, time.Second) {
 			return
 		}
@@ -107,8 +116,10 @@ func (s *apiSource) finish(ctx context.Context) {
 	s.markGap(gapDamaged)
 }
 
-// awaitMessage returns when the engine's log has grown. This is all that its follower is trusted with.
+// awaitMessage returns when the engine's log has grown, or may have. This is all that its follower is trusted with.
 func (s *apiSource) awaitMessage(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, maxFollow)
+	defer cancel()
 	known := s.last
 	err := s.request(ctx, client.ContainerLogsOptions{Tail: "1", Follow: true}, func(m message) error {
 		if m.time != known {
@@ -117,7 +128,7 @@ func (s *apiSource) awaitMessage(ctx context.Context) error {
 		known = 0 // The rest of a long line has the same time.
 		return nil
 	})
-	if errors.Is(err, errGrown) {
+	if errors.Is(err, errGrown) || errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return nil
 	}
 	return err
@@ -125,6 +136,9 @@ func (s *apiSource) awaitMessage(ctx context.Context) error {
 
 // copy copies what is new in the engine's log.
 func (s *apiSource) copy(ctx context.Context) error {
+	if s.torn {
+		return s.copyWholeTail(ctx)
+	}
 	if s.anchor.time != 0 {
 		for _, tail := range tails {
 			if err := s.copyAfterAnchor(ctx, tail); !errors.Is(err, errNoAnchor) {
@@ -167,19 +181,24 @@ func (s *apiSource) copyAfterAnchor(ctx context.Context, tail string) error {
 
 // copyAfterCheckpoint reads the whole log, and goes by the times of its messages.
 func (s *apiSource) copyAfterCheckpoint(ctx context.Context) error {
-	reached := s.checkpoint.latest()
-	if reached == 0 {
+	if s.checkpoint.latest() == 0 {
 		if err := s.checkStart(ctx); err != nil {
 			return err
 		}
 	}
+	return s.copyByTime(ctx, wholeLog, gapDiscarded)
+}
 
+// copyByTime copies those of a tail's messages that follow the checkpoint. If it begins later, it marks a gap for that reason.
+func (s *apiSource) copyByTime(ctx context.Context, tail, reason string) error {
+	reached := s.checkpoint.latest()
+	mayBeLate := reached != 0 || tail != wholeLog
 	s.rewind()
 	s.anchor = anchor{}
 	first := true
-	err := s.request(ctx, client.ContainerLogsOptions{Tail: wholeLog}, func(m message) error {
-		if first && reached != 0 && m.time > reached {
-			s.markGap(gapDiscarded)
+	err := s.request(ctx, client.ContainerLogsOptions{Tail: tail}, func(m message) error {
+		if first && mayBeLate && m.time > reached {
+			s.markGap(reason)
 		}
 		first = false
 		s.take(m, s.streams[m.streamIndex()].unwritten(m))
