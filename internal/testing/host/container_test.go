@@ -83,11 +83,15 @@ func testContainerMemory(t *testing.T, m *machine) {
 
 	unwatched := batchContainer("unwatched", awaitGate+allocate64+" | cat")
 	unwatched.task = "resources {\nmemory = 32\n}"
-	greedy := batchContainer("greedy", awaitGate+"(tail /dev/zero & tail /dev/zero & wait) | cat") // one gives up at 2 GiB
-	greedy.task = "resources {\nmemory = 32\nmemory_max = 20000\n}"
+	// Its dd holds the most memory of any task, for as long as the pipe is not read.
+	greedy := batchContainer("greedy", "dd if=/dev/zero bs=64M count=1 | (head -c 1 >/dev/null; "+awaitGate+")")
+	greedy.task = "resources {\nmemory = 32\nmemory_max = 2000\n}"
 	m.begin(t, unwatched, greedy)
 	m.run(t, "systemctl stop muster")
 	m.openGate(t, unwatched)
+	// This calls the host's OOM killer. To fill an emulated machine's memory would take minutes.
+	m.run(t, "echo f >/proc/sysrq-trigger")
+	m.await(t, "dmesg | grep 'Out of memory: Killed process .* (dd)'")
 	m.openGate(t, greedy)
 	m.run(t, "systemctl start muster")
 	m.awaitStatus(t, unwatched, "out of memory: killed at its limit of 32 MiB")
