@@ -24,7 +24,10 @@ func (g Group) contains(other Group) bool { return strings.HasPrefix(string(othe
 
 func (g Group) parent() Group { return Group(filepath.Dir(string(g))) }
 
-func (g Group) isV2() bool { return unix.Access(g.file("cgroup.controllers"), unix.F_OK) == nil }
+// isV2 is for a task's group. It looks at the parent, whose files the kernel has cached.
+func (g Group) isV2() bool {
+	return unix.Access(g.parent().file("cgroup.controllers"), unix.F_OK) == nil
+}
 
 func (g Group) addProcess(pid int) error { return writeFile(g.file("cgroup.procs"), strconv.Itoa(pid)) }
 

@@ -3,6 +3,7 @@ package cgroup
 import (
 	"errors"
 	"io/fs"
+	"runtime"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -16,6 +17,9 @@ const (
 	maxWeight    = 10_000
 	mhzPerWeight = 10
 )
+
+// sharesPerCore is the weight in version 1 of all tasks together, for each core: that of four busy threads.
+const sharesPerCore = 4 * 1024
 
 // setting is a value for a control file.
 type setting struct {
@@ -82,6 +86,15 @@ func (r *Root) limitAllTasks() error {
 		return nil
 	}
 	return r.dirs[pids].set(setting{file: "pids.max", value: r.processesPerTask * fullTasksPerNode})
+}
+
+// weighAllTasks sets what all tasks together count for beside the host's other processes. In version 1 a group
+// competes with single threads, and by default counts as one of them however many cores it could use.
+func (r *Root) weighAllTasks() error {
+	if r.dirs[cpu] == "" || r.isV2(cpu) {
+		return nil
+	}
+	return r.dirs[cpu].set(setting{file: "cpu.shares", value: uint64(runtime.NumCPU()) * sharesPerCore})
 }
 
 // protectLocked gives the tasks' reservations to the groups above them, since version 2 protects no more of a

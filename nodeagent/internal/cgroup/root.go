@@ -59,7 +59,9 @@ func Open(name string) *Root {
 	if r.dirs[memory] == "" {
 		r.NoLimits = cmp.Or(cause, errors.New("this host has no memory cgroup controller")).Error()
 	}
-	_ = r.limitAllTasks() // If the root's files cannot be written, each start says so.
+	// If the root's files cannot be written, each start says so.
+	_ = r.limitAllTasks()
+	_ = r.weighAllTasks()
 	return r
 }
 

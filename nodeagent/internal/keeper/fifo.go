@@ -20,8 +20,10 @@ func (p *process) fifoPath(stream pb.LogCursor_Stream) string {
 	return filepath.Join(fifoDir(p.keeper.dataDir), p.record.Load().Fifos+"."+stream.String())
 }
 
-// takeFIFOsLocked returns the name of a spare pair, or a new name. The caller holds k.mu.
-func (k *keeper) takeFIFOsLocked() string {
+// takeFIFOs returns the name of a spare pair, or a new name.
+func (k *keeper) takeFIFOs() string {
+	k.mu.Lock()
+	defer k.mu.Unlock()
 	if len(k.spareFIFOs) == 0 {
 		return rand.Text()
 	}

@@ -50,6 +50,9 @@ type keeper struct {
 	maybeIdle chan struct{}
 	// starts lets the cleanup after an exit give way to starts that are under way.
 	starts groupcommit.PriorityGate
+	// recordSlots is a semaphore for starts that have chosen their FIFOs and wait for the disk or a fork slot.
+	// In a burst, those behind them can then take the FIFOs of tasks that have ended meanwhile.
+	recordSlots chan struct{}
 	// forkSlots is a semaphore for starts. More at once would be no faster, and each would hold a thread.
 	forkSlots chan struct{}
 	// unrecorded is held for reading while an exit status, or output that has been read, exists only in memory.
@@ -140,6 +143,7 @@ func open(dataDir string, openCgroups func(name string) *cgroup.Root, log *slog.
 		log:            log,
 		scanner:        newScanner(),
 		maybeIdle:      make(chan struct{}, 1),
+		recordSlots:    make(chan struct{}, 64*runtime.NumCPU()),
 		forkSlots:      make(chan struct{}, 2*runtime.NumCPU()),
 		tasks:          map[driver.Key]*process{},
 		transcriptions: map[string]*transcription{},

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/proto"
 
 	"muster/internal/base/recordfile"
 	"muster/internal/base/textfmt"
@@ -42,7 +43,6 @@ func (k *keeper) newRecordLocked(req *pb.StartRequest) *pb.Process {
 	}
 	k.cgroups.Groups(driver.KeyOf(req.Ref).String()).Record(record)
 	record.Limits = &pb.Limits{Memory: req.Memory, ReservedMemory: req.ReservedMemory, Cpu: req.Cpu}
-	record.Fifos = k.takeFIFOsLocked()
 	return record
 }
 
@@ -56,9 +56,15 @@ func (p *process) start(req *pb.StartRequest) *pb.Exit {
 		p.saveRecord(p.record.Load())
 		return p.adopt()
 	}
-	recordErr := k.records.Write(recordfile.Put(p.key.String(), p.record.Load()))
+
+	k.recordSlots <- struct{}{}
+	record := proto.CloneOf(p.record.Load())
+	record.Fifos = k.takeFIFOs()
+	p.record.Store(record)
+	recordErr := k.records.Write(recordfile.Put(p.key.String(), record))
 
 	k.forkSlots <- struct{}{}
+	<-k.recordSlots
 	releaseSlot := sync.OnceFunc(func() { <-k.forkSlots })
 	defer releaseSlot()
 
@@ -69,7 +75,7 @@ func (p *process) start(req *pb.StartRequest) *pb.Exit {
 	if recordErr != nil {
 		return startFailure(recordErr)
 	}
-	if err := k.cgroups.Create(p.cgroups, p.record.Load().Limits); err != nil {
+	if err := k.cgroups.Create(p.cgroups, record.Limits); err != nil {
 		return startFailure(err)
 	}
 	p.oom = k.cgroups.WatchOOM(p.tree.group)
