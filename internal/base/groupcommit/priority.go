@@ -13,7 +13,8 @@ const maxYield = time.Second
 type PriorityGate struct {
 	mu     sync.Mutex    // guards the fields below
 	urgent int           // how many urgent calls are running
-	idle   chan struct{} // closed when urgent falls to zero; nil unless someone waits for that
+	turn   chan struct{} // closed when the callers of Yield may go on; nil if there are none
+	limit  *time.Timer   // closes turn if the urgent work goes on for too long
 }
 
 // RunUrgent runs urgent work. Calls of Yield wait while it does.
@@ -27,26 +28,36 @@ func (g *PriorityGate) addUrgent(n int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.urgent += n
-	if g.urgent == 0 && g.idle != nil {
-		close(g.idle)
-		g.idle = nil
+	if g.urgent == 0 {
+		g.releaseLocked()
 	}
 }
 
-// Yield waits until no urgent work is running, for a second at most.
+func (g *PriorityGate) release() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.releaseLocked()
+}
+
+func (g *PriorityGate) releaseLocked() {
+	if g.turn != nil {
+		g.limit.Stop()
+		close(g.turn)
+		g.turn = nil
+	}
+}
+
+// Yield waits until no urgent work is running, for a second at most. All that
+// wait go on together, so that what they write can share a commit.
 func (g *PriorityGate) Yield() {
 	g.mu.Lock()
-	if g.urgent > 0 && g.idle == nil {
-		g.idle = make(chan struct{})
+	if g.urgent > 0 && g.turn == nil {
+		g.turn = make(chan struct{})
+		g.limit = time.AfterFunc(maxYield, g.release)
 	}
-	idle := g.idle
+	turn := g.turn
 	g.mu.Unlock()
-	if idle == nil {
-		return
-	}
-
-	select {
-	case <-idle:
-	case <-time.After(maxYield):
+	if turn != nil {
+		<-turn
 	}
 }

@@ -26,3 +26,20 @@ func TestYieldWaitsForUrgentWorkForASecondAtMost(t *testing.T) {
 		}
 	})
 }
+
+func TestAllThatYieldGoOnTogether(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var gate PriorityGate
+		go gate.RunUrgent(func() { time.Sleep(time.Hour) })
+		synctest.Wait()
+
+		began := time.Now()
+		go gate.Yield()
+		time.Sleep(maxYield / 2)
+		gate.Yield()
+		if waited := time.Since(began); waited != maxYield {
+			t.Errorf("the second went on %s after the first began to wait", waited)
+		}
+		time.Sleep(time.Hour)
+	})
+}

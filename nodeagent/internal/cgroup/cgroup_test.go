@@ -98,6 +98,31 @@ func TestMemoryLimitIsEnforced(t *testing.T) {
 	}
 }
 
+func TestAnEndedTasksGroupsGoToTheNextOrAreRemoved(t *testing.T) {
+	root := Open("muster-test-" + rand.Text())
+	newGroups(t, root, &pb.Limits{Memory: 16})
+	expect.SkipUnless(t, root.dirs[cpu] != "" && !root.isV2(cpu), "cgroups of version 1")
+	exists := func(g Group) bool { return unix.Access(string(g), unix.F_OK) == nil }
+
+	var last Groups
+	for i, name := range []string{"first", "second", "second"} {
+		groups := root.Groups(name)
+		expect.NoError(t, root.Create(groups, &pb.Limits{Memory: 16, Cpu: uint32(100 + i)}))
+		if shares, _ := root.dirs[cpu].child(name).number("cpu.shares"); shares != uint64(100+i) {
+			t.Errorf("task %d has %d shares", i, shares)
+		}
+		if name != last.name() && slices.ContainsFunc(last.all(), exists) {
+			t.Errorf("some of %v is left", last)
+		}
+		expect.NoError(t, root.Remove(groups))
+		if exists(groups.Primary) {
+			t.Errorf("%s, which has the charges of task %d, is left", groups.Primary, i)
+		}
+		last = groups
+	}
+	expect.Eventually(t, "the spare groups to be removed", func() bool { return !slices.ContainsFunc(last.all(), exists) })
+}
+
 func TestAnEmptyRootInAnotherPlaceIsRemoved(t *testing.T) {
 	name := "muster-test-" + rand.Text()
 	stray := findHierarchies()[unified].own.child(name)
@@ -151,11 +176,11 @@ func TestEachVersionUsesItsOwnControlFiles(t *testing.T) {
 			"cpu.shares": "250", "pids.max": "99",
 		}},
 		"v2": {eventsFile: "memory.events", want: map[string]string{
-			"cgroup.controllers": "", "memory.max": limit, "memory.swap.max": "0", "memory.oom.group": "1",
+			"../cgroup.controllers": "", "memory.max": limit, "memory.swap.max": "0", "memory.oom.group": "1",
 			"memory.low": reserved, "../memory.low": reservedByBoth, "cpu.weight": "25", "pids.max": "99",
 		}},
 		"v2 without swap": {eventsFile: "memory.events", want: map[string]string{
-			"cgroup.controllers": "", "memory.max": limit, "memory.oom.group": "1",
+			"../cgroup.controllers": "", "memory.max": limit, "memory.oom.group": "1",
 			"memory.low": reserved, "../memory.low": reservedByBoth, "cpu.weight": "25", "pids.max": "99",
 		}},
 	} {

@@ -23,6 +23,7 @@ type Root struct {
 
 	processesPerTask uint64
 	keepsControllers bool // at the last Reclaim, the service could start with no Release
+	spares           spares
 
 	mu       sync.Mutex            // guards the fields below
 	tasks    map[string]*pb.Limits // by the names of their groups
@@ -59,6 +60,7 @@ func Open(name string) *Root {
 	if r.dirs[memory] == "" {
 		r.NoLimits = cmp.Or(cause, errors.New("this host has no memory cgroup controller")).Error()
 	}
+	r.removeLeftSpares()
 	// If the root's files cannot be written, each start says so.
 	_ = r.limitAllTasks()
 	_ = r.weighAllTasks()
@@ -132,6 +134,7 @@ func (r *Root) Close() {
 	if r.scope != nil {
 		r.scope.updating.Wait()
 	}
+	r.removeLeftSpares()
 	_ = r.Groups("").remove()
 }
 
@@ -152,6 +155,7 @@ func (r *Root) Groups(name string) Groups {
 
 // Create makes a task's groups, and gives them those of the limits that the root can enforce.
 func (r *Root) Create(groups Groups, limits *pb.Limits) error {
+	r.spares.renameTo(groups.name())
 	for _, g := range groups.all() {
 		if err := mkdir(string(g)); err != nil {
 			return err
@@ -183,10 +187,17 @@ func (r *Root) Add(groups Groups, limits *pb.Limits) {
 	r.reserved += uint64(limits.ReservedMemory)
 }
 
-// Remove deletes a task's groups. It fails if they still have a process.
+// Remove deletes a task's groups, or keeps some for the next task. It fails if they still have a process.
 func (r *Root) Remove(groups Groups) error {
 	r.forget(groups.name())
-	if err := groups.remove(); err != nil {
+	if err := (Groups{Primary: groups.Primary}).remove(); err != nil {
+		return err
+	}
+	reusable := groups.Primary != "" && len(groups.Others) > 0 && slices.Equal(groups.all(), r.Groups(groups.name()).all())
+	if reusable && r.spares.add(groups.name(), groups.Others) {
+		return nil
+	}
+	if err := (Groups{Others: groups.Others}).remove(); err != nil {
 		return err
 	}
 
