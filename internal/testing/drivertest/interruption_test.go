@@ -73,19 +73,6 @@ func (s *interruption) awaitNoticed() {
 	})
 }
 
-// killAll kills the containers that still run, as a power cut would.
-func (s *interruption) killAll() {
-	for _, a := range s.allocs {
-		if rig.Alive(pid(a)) {
-			expect.NoError(s.t, syscall.Kill(pid(a), syscall.SIGKILL))
-		}
-	}
-	// The next engine would see the end of one that has yet to be reaped, as none does after a power cut.
-	for _, a := range s.allocs {
-		expect.Eventually(s.t, "the container to be reaped", func() bool { return syscall.Kill(pid(a), 0) != nil })
-	}
-}
-
 func (s *interruption) killKeeper() {
 	keeper := s.node.Keeper()
 	if keeper == 0 {
@@ -160,8 +147,7 @@ func TestAContainerThatItsEngineEndsIsLost(t *testing.T) {
 			s.node.Stop()
 			s.finish()
 			s.awaitNoticed()
-			s.engine.Daemon.Kill()
-			s.killAll()
+			s.engine.CutPower()
 			s.engine.Start()
 			s.node.Start()
 		},

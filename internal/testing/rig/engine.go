@@ -149,6 +149,37 @@ func (e *Engine) Stop() {
 	e.Daemon.Wait()
 }
 
+// CutPower kills the engine, its shims and its containers, and leaves only what is on disk.
+// A shim that lived on could tell the next engine how its container had ended.
+func (e *Engine) CutPower() {
+	e.tb.Helper()
+	doomed := Descendants(e.Daemon.Pid())
+	for _, c := range e.Containers() {
+		inspected, _ := e.Client.ContainerInspect(context.Background(), c.ID, client.ContainerInspectOptions{})
+		if state := inspected.Container.State; state != nil && state.Running {
+			shim := shimOf(e.tb, state.Pid)
+			doomed = append(append(doomed, shim), Descendants(shim)...)
+		}
+	}
+
+	e.Daemon.Kill()
+	for _, pid := range doomed {
+		_ = syscall.Kill(pid, syscall.SIGKILL) // It may have ended with its parent.
+	}
+	expect.Eventually(e.tb, "the engine's processes to end", func() bool { return !slices.ContainsFunc(doomed, Alive) })
+	expect.NoError(e.tb, errors.Join(os.RemoveAll(e.path("run")), os.Mkdir(e.path("run"), 0o755)))
+}
+
+// shimOf returns the parent of a container's first process.
+func shimOf(tb testing.TB, pid int) int {
+	tb.Helper()
+	shim := parentOf(pid)
+	if name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", shim)); !bytes.HasPrefix(name, []byte("containerd-shim")) {
+		tb.Fatalf("the parent of process %d is %d, %q", pid, shim, name)
+	}
+	return shim
+}
+
 // Freeze makes the engine hang. Its containers go on.
 func (e *Engine) Freeze() (thaw func()) {
 	daemon := e.Daemon

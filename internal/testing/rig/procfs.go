@@ -15,22 +15,30 @@ func Alive(pid int) bool {
 	return err == nil && !strings.Contains(string(stat), ") Z ")
 }
 
+// parentOf returns -1 for a process that is gone.
+func parentOf(pid int) int {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	// The state and the parent's pid follow the program's name, which is in brackets.
+	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	if len(fields) < 2 {
+		return -1
+	}
+	parent, _ := strconv.Atoi(fields[1])
+	return parent
+}
+
 // Descendants returns a process's children, theirs, and so on.
 func Descendants(pid int) (all []int) {
-	children := map[string][]int{}
-	stats, _ := filepath.Glob("/proc/[0-9]*/stat")
-	for _, path := range stats {
-		stat, _ := os.ReadFile(path)
-		// The state and the parent's pid follow the program's name, which is in brackets.
-		fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-		if len(fields) > 1 {
-			child, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
-			children[fields[1]] = append(children[fields[1]], child)
-		}
+	children := map[int][]int{}
+	dirs, _ := filepath.Glob("/proc/[0-9]*")
+	for _, dir := range dirs {
+		child, _ := strconv.Atoi(filepath.Base(dir))
+		parent := parentOf(child)
+		children[parent] = append(children[parent], child)
 	}
-	all = children[strconv.Itoa(pid)]
+	all = children[pid]
 	for i := 0; i < len(all); i++ {
-		all = append(all, children[strconv.Itoa(all[i])]...)
+		all = append(all, children[all[i]]...)
 	}
 	return all
 }
