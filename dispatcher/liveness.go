@@ -49,6 +49,10 @@ func (t *nodeTracker) checkDeadlines(state *store.State, now time.Time) overdue 
 		}
 	}
 
+	for _, name := range state.NodesToRewrite() {
+		due.edits = append(due.edits, nodeEdit{node: name, apply: func(*pb.NodeRecord) string { return "" }})
+	}
+
 	wasMassSilence := t.detector.inMassSilence()
 	timedOut, suspended := t.detector.check(ready, now)
 	due.nextCheck = earliest(due.nextCheck, t.detector.nextCheck)

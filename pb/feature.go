@@ -11,7 +11,7 @@ import (
 // each node only what it understands. A feature can ask two things:
 //
 //   - If it Stores something new, an older leader would drop that. So the store
-//     refuses to write it until every member reports the feature. It then notes
+//     does not write it until every member reports the feature. It then notes
 //     that the feature is in use, and from then on no build that lacks it is
 //     given a copy of the state.
 //   - If it has NeededBy, an older agent would run a group wrongly. Such a group
@@ -23,6 +23,9 @@ type Feature struct {
 	Use string
 	// Stores names the messages, fields and enum values that only this feature writes.
 	Stores []protoreflect.FullName
+	// Unasked says that a leader writes those of its own accord. While a member lacks the feature, a
+	// write is then not refused: the leader keeps the fields in its memory. They must be ones that the next can do without.
+	Unasked bool
 	// NeededBy reports whether a group's node must have the feature. It may be nil.
 	// It must not go by the group's count, so that a scale never changes where it may run.
 	NeededBy func(*JobSpec, *Group) bool
@@ -31,6 +34,34 @@ type Feature struct {
 // Features lists the features of this build. One is never removed, since its
 // name may be stored. A test fails if a stored field has been added without one.
 var Features = []Feature{
+	{
+		Name:    "bookkeeping",
+		Use:     "keeping track of rollouts, restarts, schedules and nodes across a change of leader",
+		Unasked: true,
+		Stores: []protoreflect.FullName{
+			"muster.v1.Home",
+			"muster.v1.Remnant",
+			"muster.v1.NodeInfo.features",
+			"muster.v1.NodeInfo.version",
+			"muster.v1.NodeRecord.back_since",
+			"muster.v1.NodeRecord.flapping",
+			"muster.v1.Deployment.failed_alloc",
+			"muster.v1.Rollback.failed_alloc",
+			"muster.v1.GroupProgress.proof",
+			"muster.v1.GroupProgress.fallback_version",
+			"muster.v1.GroupProgress.restarts_halted",
+			"muster.v1.Intent.already_healthy",
+			"muster.v1.Intent.not_flapping",
+			"muster.v1.Intent.restart_granted",
+			"muster.v1.Status.input_restart",
+			"muster.v1.InputRestart",
+			"muster.v1.Run.launched",
+			"muster.v1.ScheduleRecord.overdue_through",
+			"muster.v1.ScheduleRecord.skipping",
+			"muster.v1.ScheduleRecord.spent",
+			"muster.v1.TimeSpan",
+		},
+	},
 	{
 		Name:   "abandon-data",
 		Use:    "moving a slot with --abandon-data",

@@ -4,7 +4,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strings"
 	"testing"
 
 	"google.golang.org/protobuf/proto"
@@ -14,21 +13,8 @@ import (
 	"google.golang.org/protobuf/types/descriptorpb"
 )
 
-// bookkeeping is what this build stores without a feature, although the last release does not know it.
-// A leader writes these of its own accord, and they hold nothing that a person has asked for.
-// That release ignores the records and drops the fields, which leaves the state as it would have
-// written it itself, and this build carries on from such a state as it does at any upgrade.
-//
-// The list is emptied at the next release. Add nothing to it: give a new field a feature.
-var bookkeeping = strings.Fields(`
-	Home Remnant FeatureRecord
-	NodeInfo.features NodeInfo.version NodeRecord.back_since NodeRecord.flapping
-	Version.required_features RequiredFeature
-	Deployment.failed_alloc Rollback.failed_alloc
-	GroupProgress.proof GroupProgress.fallback_version GroupProgress.restarts_halted
-	Intent.already_healthy Intent.not_flapping Intent.restart_granted Status.input_restart InputRestart
-	Run.launched ScheduleRecord.overdue_through ScheduleRecord.skipping ScheduleRecord.spent TimeSpan
-`)
+// writtenOnce is what this build stores without a feature, since no build rewrites the records that hold it.
+var writtenOnce = []string{"FeatureRecord", "Version.required_features", "RequiredFeature"}
 
 // storedNames returns the messages, fields and enum values of the files that describe
 // what is stored. Those within a message or an enum that skip accepts are left out.
@@ -103,11 +89,11 @@ func TestAllThatIsStoredSinceTheLastReleaseHasAFeature(t *testing.T) {
 			}
 		}
 	}
-	for _, short := range bookkeeping {
+	for _, short := range writtenOnce {
 		name := protoreflect.FullName("muster.v1." + short)
 		covered[name] = true
 		if released[name] || !current[name] {
-			t.Errorf("%s is not new since the last release; take it out of the list of bookkeeping", name)
+			t.Errorf("%s is not new since the last release; take it out of writtenOnce", name)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(current)) {
@@ -139,11 +125,19 @@ func TestAFeatureIsUsedByRecordsThatHoldWhatItStores(t *testing.T) {
 		},
 	} {
 		f := Feature{Stores: []protoreflect.FullName{c.stores}}
-		if !f.canBeIn(c.with.ProtoReflect().Descriptor(), nil) || !f.usedBy(c.with.ProtoReflect()) {
+		use := f.useIn(c.with.ProtoReflect().Descriptor())
+		if !use.foundIn(c.with.ProtoReflect()) {
 			t.Errorf("%s is not found in {%v}", c.stores, c.with)
 		}
-		if f.usedBy(c.without.ProtoReflect()) {
+		if f.useIn(c.without.ProtoReflect().Descriptor()).foundIn(c.without.ProtoReflect()) {
 			t.Errorf("%s is found in {%v}", c.stores, c.without)
+		}
+
+		kept := proto.Clone(c.without)
+		f.ClearFrom(c.with)
+		f.ClearFrom(kept)
+		if !use.whole && use.foundIn(c.with.ProtoReflect()) || !proto.Equal(kept, c.without) {
+			t.Errorf("without %s, the records are {%v} and {%v}", c.stores, c.with, kept)
 		}
 	}
 }

@@ -12,100 +12,138 @@ import (
 func FeaturesUsedBy(record proto.Message) []*Feature {
 	message := record.ProtoReflect()
 	var used []*Feature
-	for _, f := range possibleFeatures(message.Descriptor()) {
-		if f.usedBy(message) {
-			used = append(used, f)
+	for _, use := range possibleUses(message.Descriptor()) {
+		if use.foundIn(message) {
+			used = append(used, use.feature)
 		}
 	}
 	return used
 }
 
-// featuresByMessage caches possibleFeatures. Every write asks, and for most
-// kinds of record the answer is none, which saves a walk over their fields.
-var featuresByMessage sync.Map
+// ClearFrom takes from a record the fields and enum values that only this feature stores.
+func (f *Feature) ClearFrom(record proto.Message) {
+	message := record.ProtoReflect()
+	findAll(message, f.useIn(message.Descriptor()).places, protoreflect.Message.Clear)
+}
 
-// possibleFeatures returns the features that a message of that type could use.
-func possibleFeatures(message protoreflect.MessageDescriptor) []*Feature {
-	if cached, ok := featuresByMessage.Load(message); ok {
-		return cached.([]*Feature)
+// use says where one type of record can hold what a feature stores.
+type use struct {
+	feature *Feature
+	whole   bool // the record itself is the feature's
+	places  []place
+}
+
+// place is a field that is a feature's, or that can hold something which is.
+type place struct {
+	field  protoreflect.FieldDescriptor
+	whole  bool                      // the field is the feature's, whatever its value
+	values []protoreflect.EnumNumber // these values are the feature's
+	inner  []place                   // in the field's messages
+}
+
+// usesByMessage caches possibleUses, since every write asks.
+var usesByMessage sync.Map
+
+func possibleUses(message protoreflect.MessageDescriptor) []use {
+	if cached, ok := usesByMessage.Load(message); ok {
+		return cached.([]use)
 	}
-	var possible []*Feature
+	var possible []use
 	for i := range Features {
-		if Features[i].canBeIn(message, nil) {
-			possible = append(possible, &Features[i])
+		if u := Features[i].useIn(message); u.whole || len(u.places) > 0 {
+			possible = append(possible, u)
 		}
 	}
-	featuresByMessage.Store(message, possible)
+	usesByMessage.Store(message, possible)
 	return possible
 }
 
-// canBeIn reports whether a type of message has room for anything that the feature
-// stores. outer lists the types that led to it, so that a recursive type ends.
-func (f *Feature) canBeIn(message protoreflect.MessageDescriptor, outer []protoreflect.FullName) bool {
-	name := message.FullName()
-	if slices.Contains(outer, name) {
-		return false
+func (f *Feature) useIn(message protoreflect.MessageDescriptor) use {
+	return use{feature: f, whole: f.stores(message), places: f.placesIn(message, nil)}
+}
+
+func (f *Feature) stores(d protoreflect.Descriptor) bool {
+	return slices.Contains(f.Stores, d.FullName())
+}
+
+// placesIn returns the places in one type of message. outer lists the types that led to it, so that a recursive type ends.
+func (f *Feature) placesIn(message protoreflect.MessageDescriptor, outer []protoreflect.FullName) []place {
+	if slices.Contains(outer, message.FullName()) {
+		return nil
 	}
-	if slices.Contains(f.Stores, name) {
-		return true
-	}
+	var places []place
 	for i := range message.Fields().Len() {
 		field := message.Fields().Get(i)
-		switch {
-		case slices.Contains(f.Stores, field.FullName()):
-			return true
-		case field.Enum() != nil && f.storesValueOf(field.Enum()):
-			return true
-		case field.Message() != nil && f.canBeIn(field.Message(), append(outer, name)):
-			return true
+		element := field
+		if field.IsMap() {
+			element = field.MapValue()
+		}
+
+		p := place{field: field, whole: f.stores(field)}
+		if inner := element.Message(); inner != nil {
+			p.whole = p.whole || f.stores(inner)
+			p.inner = f.placesIn(inner, append(outer, message.FullName()))
+		}
+		if enum := element.Enum(); enum != nil {
+			p.values = f.valuesOf(enum)
+		}
+		if p.whole || len(p.values) > 0 || len(p.inner) > 0 {
+			places = append(places, p)
 		}
 	}
-	return false
+	return places
 }
 
-func (f *Feature) storesValueOf(enum protoreflect.EnumDescriptor) bool {
+func (f *Feature) valuesOf(enum protoreflect.EnumDescriptor) []protoreflect.EnumNumber {
+	var numbers []protoreflect.EnumNumber
 	for i := range enum.Values().Len() {
-		if slices.Contains(f.Stores, enum.Values().Get(i).FullName()) {
-			return true
+		if value := enum.Values().Get(i); f.stores(value) {
+			numbers = append(numbers, value.Number())
 		}
 	}
-	return false
+	return numbers
 }
 
-// usedBy reports whether a record holds anything that only this feature stores.
-func (f *Feature) usedBy(record protoreflect.Message) bool {
-	used := slices.Contains(f.Stores, record.Descriptor().FullName())
-	for field, value := range record.Range {
-		used = used || slices.Contains(f.Stores, field.FullName()) || f.usedByField(field, value)
+func (u use) foundIn(record protoreflect.Message) bool {
+	found := u.whole
+	findAll(record, u.places, func(protoreflect.Message, protoreflect.FieldDescriptor) { found = true })
+	return found
+}
+
+// findAll calls found with each field that holds something of a feature's, and with the message that has the field.
+func findAll(message protoreflect.Message, places []place, found func(protoreflect.Message, protoreflect.FieldDescriptor)) {
+	for _, p := range places {
+		if !message.Has(p.field) {
+			continue
+		}
+		if p.whole {
+			found(message, p.field)
+			continue
+		}
+		for _, element := range elementsOf(p.field, message.Get(p.field)) {
+			if len(p.inner) > 0 {
+				findAll(element.Message(), p.inner, found)
+			} else if slices.Contains(p.values, element.Enum()) {
+				found(message, p.field)
+			}
+		}
 	}
-	return used
 }
 
-func (f *Feature) usedByField(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
-	used := false
+// elementsOf returns the values of a map or a list, or else the field's one value.
+func elementsOf(field protoreflect.FieldDescriptor, value protoreflect.Value) []protoreflect.Value {
+	var elements []protoreflect.Value
 	switch {
 	case field.IsMap():
 		for _, element := range value.Map().Range {
-			used = used || f.usedByValue(field.MapValue(), element)
+			elements = append(elements, element)
 		}
 	case field.IsList():
 		for i := range value.List().Len() {
-			used = used || f.usedByValue(field, value.List().Get(i))
+			elements = append(elements, value.List().Get(i))
 		}
 	default:
-		used = f.usedByValue(field, value)
+		elements = append(elements, value)
 	}
-	return used
-}
-
-func (f *Feature) usedByValue(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
-	switch field.Kind() {
-	case protoreflect.MessageKind:
-		return f.usedBy(value.Message())
-	case protoreflect.EnumKind:
-		named := field.Enum().Values().ByNumber(value.Enum())
-		return named != nil && slices.Contains(f.Stores, named.FullName())
-	default:
-		return false
-	}
+	return elements
 }

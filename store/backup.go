@@ -75,7 +75,7 @@ func Import(
 	ctx context.Context, client *clientv3.Client, now time.Time, source func(receive func([]*pb.Entry) error) error,
 ) (map[string]*pb.NodeRecord, error) {
 	commit := func(t *txn) error {
-		_, err := client.Txn(ctx).Then(t.ops()...).Commit()
+		_, err := client.Txn(ctx).Then(opsOf(t.writes)...).Commit()
 		return errors.Join(t.err, err)
 	}
 

@@ -9,7 +9,7 @@
 // how purges, restores, locks and the quota treat it. A key that matches no
 // pattern is ignored, though a backup keeps it. A field that this build does not
 // know is dropped as the record is decoded. So a new field belongs to a feature,
-// and is not written while a member's build lacks that (feature.go).
+// and is not written while a member's build lacks that (feature.go, withheld.go).
 //
 // # Fencing
 //
@@ -65,5 +65,6 @@
 //	Mirror.mu       It guards the State and the feeds. It is never held during I/O, and views do not nest.
 //	reservation.mu  It guards the key locks that a stale plan has left for the next.
 //	lockTable.mu    It guards the queues of the key locks. A batch takes it inside a view.
+//	withheld.mu     It guards the whole values of records that are being written in part.
 //	index.cloning   It is held while a reader takes a snapshot.
 package store

@@ -17,6 +17,7 @@ import (
 // used before needs every member to have it, since any member may come to lead.
 // Its first use is stored in the same transaction. From then on it needs no check,
 // because a build that lacks it is given no copy of the state and opens none.
+// Until then a write that uses it is refused, or is stored in part (withheld.go).
 
 // maxNamedNodes is how many nodes a refusal names.
 const maxNamedNodes = 5
@@ -29,23 +30,39 @@ func (s *State) FeaturesMissingFrom(reported []string) []string {
 	return slices.DeleteFunc(s.FeaturesInUse(), func(name string) bool { return slices.Contains(reported, name) })
 }
 
-// checkAndRecordFeatures refuses a transaction that would be the first to use a feature
-// which a member lacks. Otherwise it adds the record of each first use.
-func (s *State) checkAndRecordFeatures(t *txn) error {
+// writesFor returns what etcd is to be sent for a transaction. The caller calls done once the mirror shows it.
+func (s *Store) writesFor(t *txn) (writes []write, done func(), err error) {
+	var lacked []*pb.Feature
+	if len(t.features) > 0 {
+		s.View(func(state *State) { lacked, err = state.checkAndRecordFeatures(t) })
+	}
+	if err != nil || len(lacked) == 0 {
+		return t.writes, func() {}, err
+	}
+	return s.withheld.withhold(t.writes, lacked)
+}
+
+// checkAndRecordFeatures adds to a transaction the record of each feature that it is the first to use. If a member
+// lacks one, it refuses the transaction, or returns the feature if that is one which a leader uses unasked.
+func (s *State) checkAndRecordFeatures(t *txn) (lacked []*pb.Feature, err error) {
 	before := len(t.writes)
 	for _, f := range t.features {
 		if s.features[f.Name] != nil {
 			continue
 		}
-		if lacking := s.membersWithout(f.Name); len(lacking) > 0 {
-			return refuseFeature(f, lacking)
+		switch lacking := s.membersWithout(f.Name); {
+		case len(lacking) == 0:
+			t.put(featureKind.key(keyParts{id: f.Name}), &pb.FeatureRecord{})
+		case f.Unasked:
+			lacked = append(lacked, f)
+		default:
+			return nil, refuseFeature(f, lacking)
 		}
-		t.put(featureKind.key(keyParts{id: f.Name}), &pb.FeatureRecord{})
 	}
 	if len(t.writes) > before {
 		t.putText(formatKey, strconv.Itoa(Format))
 	}
-	return nil
+	return lacked, nil
 }
 
 // membersWithout returns the names of the members that have not reported a feature.

@@ -50,8 +50,8 @@ func TestAFeatureIsRefusedUntilEveryMemberHasIt(t *testing.T) {
 	t.Parallel()
 	client := startEtcd(t)
 	st := lead(t, client, "a")
-	reportFeatures(t, st, "a", pb.NodeRecord_voter, pb.FeatureNames()...)
 	reportFeatures(t, st, "b", pb.NodeRecord_voter)
+	reportFeatures(t, st, "a", pb.NodeRecord_voter, pb.FeatureNames()...)
 	reportFeatures(t, st, "c", pb.NodeRecord_standby, "abandon-data")
 	reportFeatures(t, st, "d", pb.NodeRecord_worker)
 	_, err := submit(st, web, 1)
@@ -66,9 +66,6 @@ func TestAFeatureIsRefusedUntilEveryMemberHasIt(t *testing.T) {
 
 	reportFeatures(t, st, "b", pb.NodeRecord_voter, pb.FeatureNames()...)
 	reportFeatures(t, st, "c", pb.NodeRecord_standby, pb.FeatureNames()...)
-	if inUse := featuresInUse(st.Mirror); len(inUse) > 0 {
-		t.Errorf("the upgrade alone put %v in use, so it could not be undone", inUse)
-	}
 	wantFormat(t, client, "1")
 	expect.NoError(t, useScaleInRollout(st))
 	wantFormat(t, client, "2")
@@ -80,6 +77,53 @@ func TestAFeatureIsRefusedUntilEveryMemberHasIt(t *testing.T) {
 	}
 	reportFeatures(t, st, "e", pb.NodeRecord_standby)
 	expect.NoError(t, useScaleInRollout(st))
+}
+
+func TestWhatALeaderWritesUnaskedStaysInItsMemoryUntilEveryMemberHasIt(t *testing.T) {
+	t.Parallel()
+	client := startEtcd(t)
+	st := lead(t, client, "a")
+	reportFeatures(t, st, "b", pb.NodeRecord_voter)
+	reportFeatures(t, st, "a", pb.NodeRecord_voter, pb.FeatureNames()...)
+	edit := func(change func(*pb.NodeRecord)) {
+		expect.NoError(t, st.EditNode(t.Context(), time.Now(), "a", func(r *pb.NodeRecord) (string, error) {
+			change(r)
+			return "", nil
+		}))
+	}
+	wantFlapping := func(inMemory, stored bool, toRewrite ...string) {
+		t.Helper()
+		st.View(func(s *State) {
+			if r := s.Node("a").Record; r.Flapping != inMemory || !slices.Equal(s.NodesToRewrite(), toRewrite) {
+				t.Errorf("the leader has {%v}, and is to rewrite %v", r, s.NodesToRewrite())
+			}
+		})
+		other, err := Load(t.Context(), client)
+		expect.NoError(t, err)
+		other.View(func(s *State) {
+			if r := s.Node("a").Record; r.Flapping != stored || r.Info.HasFeature("bookkeeping") != stored || r.Cause != "noise" {
+				t.Errorf("etcd has {%v}", r)
+			}
+		})
+	}
+
+	edit(func(r *pb.NodeRecord) {
+		r.Flapping = true
+		r.Cause = "noise"
+	})
+	wantFlapping(true, false)
+	before := revisionOf(t, client)
+	edit(func(*pb.NodeRecord) {})
+	if revisionOf(t, client) != before {
+		t.Error("a record was written again although it would be stored as it is")
+	}
+
+	reportFeatures(t, st, "b", pb.NodeRecord_voter, pb.FeatureNames()...)
+	wantFlapping(true, false, "a", "b")
+	wantFormat(t, client, "1")
+	edit(func(*pb.NodeRecord) {})
+	wantFlapping(true, true, "b")
+	wantFormat(t, client, "2")
 }
 
 func TestDataThatUsesAnUnknownFeatureIsRefused(t *testing.T) {

@@ -145,6 +145,7 @@ type keyValue struct {
 	key      string
 	value    []byte
 	revision int64
+	withheld bool // the value has fields that etcd lacks
 }
 
 // edit is a decoded keyValue. Decoding is apart from applying so that it needs no lock.
@@ -153,6 +154,7 @@ type edit struct {
 	key      keyParts
 	record   proto.Message // nil if the key was deleted
 	revision int64
+	withheld bool
 }
 
 func decode(kv keyValue) (edit, error) {
@@ -161,7 +163,7 @@ func decode(kv keyValue) (edit, error) {
 		return edit{}, err
 	}
 
-	e := edit{kind: k, key: parts, revision: kv.revision}
+	e := edit{kind: k, key: parts, revision: kv.revision, withheld: kv.withheld}
 	if k.check != nil {
 		err = k.check(&e.key, kv.value)
 	}
@@ -179,6 +181,12 @@ func decode(kv keyValue) (edit, error) {
 func (s *State) apply(e *edit, d *Delta) {
 	if e.kind != nil && e.kind.record != nil {
 		e.kind.record.apply(s, e, d)
+	}
+	if e.kind == nodeKind {
+		delete(s.partialNodes, e.key.node())
+		if e.withheld {
+			s.partialNodes.Add(e.key.node())
+		}
 	}
 }
 

@@ -21,7 +21,8 @@ var ErrFellBehind = errors.New("this member fell behind a compaction")
 // Mirror is a State that one watch keeps in step with this member's etcd.
 // Every member has one, so a new leader starts warm.
 type Mirror struct {
-	client *clientv3.Client
+	client   *clientv3.Client
+	withheld withheldRecords
 
 	mu      sync.RWMutex // guards the fields below, and everything in state
 	state   *State
@@ -96,6 +97,7 @@ func (m *Mirror) Run(ctx context.Context) error {
 				kvs[i].value = event.Kv.Value
 			}
 		}
+		m.withheld.restore(kvs)
 		if err := m.apply(kvs, kvs[len(kvs)-1].revision); err != nil {
 			return err
 		}

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -14,7 +15,7 @@ import (
 type NodeEdit func(*pb.NodeRecord) (event string, err error)
 
 // EditNodes applies edits, by node name, in one transaction. A record that comes
-// out the same is not written.
+// out the same is not written, unless it is among NodesToRewrite.
 func (s *Store) EditNodes(now time.Time, edits map[string]NodeEdit) error {
 	return s.update(s.ctx, func(state *State, t *txn) error { return state.editNodes(t, now, edits) })
 }
@@ -27,6 +28,7 @@ func (s *Store) EditNode(ctx context.Context, now time.Time, name string, edit N
 }
 
 func (s *State) editNodes(t *txn, now time.Time, edits map[string]NodeEdit) error {
+	withholds := sync.OnceValue(s.withholds)
 	for _, name := range sortedKeys(edits) {
 		n := s.Node(name)
 		if n == nil {
@@ -37,7 +39,7 @@ func (s *State) editNodes(t *txn, now time.Time, edits map[string]NodeEdit) erro
 		if err != nil {
 			return err
 		}
-		if proto.Equal(record, n.Record) {
+		if proto.Equal(record, n.Record) && (!s.partialNodes.Has(name) || withholds()) {
 			continue
 		}
 

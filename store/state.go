@@ -28,6 +28,8 @@ type State struct {
 	settingsRevision int64
 
 	features map[string]*pb.FeatureRecord // those in use, by name
+	// partialNodes names the nodes from whose stored records something has been withheld.
+	partialNodes Set[string]
 
 	jobs            map[JobKey]*Job
 	jobsByKey       *index[*Job]
@@ -77,7 +79,8 @@ type State struct {
 // newState returns the state of an empty store.
 func newState() *State {
 	return &State{
-		features: map[string]*pb.FeatureRecord{},
+		partialNodes: Set[string]{},
+		features:     map[string]*pb.FeatureRecord{},
 
 		jobs:            map[JobKey]*Job{},
 		jobsByKey:       newIndex(compareJobKeys),

@@ -69,8 +69,8 @@ func Lead(ctx context.Context, m *Mirror, leader *pb.LeaderRecord, clusterID str
 	defer cancel()
 	response, err := m.client.Txn(attempt).
 		If(clientv3.Compare(clientv3.CreateRevision(formatKey), "=", 0)).
-		Then(append(bootstrap.ops(), takeOver.ops()...)...).
-		Else(takeOver.ops()...).
+		Then(append(opsOf(bootstrap.writes), opsOf(takeOver.writes)...)...).
+		Else(opsOf(takeOver.writes)...).
 		Commit()
 	if err != nil {
 		return nil, fmt.Errorf("claiming leadership: %w", err)
@@ -121,13 +121,11 @@ func (s *Store) send(t *txn) error {
 	if t.err != nil || len(t.writes) == 0 {
 		return t.err
 	}
-	if len(t.features) > 0 {
-		var err error
-		s.View(func(state *State) { err = state.checkAndRecordFeatures(t) })
-		if err != nil {
-			return err
-		}
+	writes, done, err := s.writesFor(t)
+	if err != nil {
+		return err
 	}
+	defer done()
 	if s.OnCommit != nil {
 		began := time.Now()
 		defer func() { s.OnCommit(time.Since(began)) }()
@@ -136,7 +134,7 @@ func (s *Store) send(t *txn) error {
 	fence := clientv3.Compare(clientv3.ModRevision(leaderKey), "=", s.fence)
 	response, err := s.client.Txn(s.ctx).
 		If(append(t.compares(), fence)...).
-		Then(t.ops()...).
+		Then(opsOf(writes)...).
 		Else(clientv3.OpGet(leaderKey, clientv3.WithKeysOnly())).
 		Commit()
 	if refusedByEtcd(err) {

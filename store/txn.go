@@ -7,6 +7,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"muster/pb"
 )
@@ -45,6 +46,8 @@ type write struct {
 	key    string
 	value  string
 	prefix bool
+	// featureUser is the type of the value's record, if that uses a feature.
+	featureUser protoreflect.MessageType
 }
 
 func (t *txn) require(key string, revision int64) {
@@ -62,6 +65,7 @@ func (t *txn) put(key string, record proto.Message) {
 	}
 	t.putText(key, value)
 	for _, f := range pb.FeaturesUsedBy(record) {
+		t.writes[len(t.writes)-1].featureUser = record.ProtoReflect().Type()
 		if !slices.Contains(t.features, f) {
 			t.features = append(t.features, f)
 		}
@@ -131,9 +135,9 @@ func (t *txn) compares() []clientv3.Cmp {
 	return compares
 }
 
-func (t *txn) ops() []clientv3.Op {
-	ops := make([]clientv3.Op, len(t.writes))
-	for i, w := range t.writes {
+func opsOf(writes []write) []clientv3.Op {
+	ops := make([]clientv3.Op, len(writes))
+	for i, w := range writes {
 		switch {
 		case w.value != "":
 			ops[i] = clientv3.OpPut(w.key, w.value)

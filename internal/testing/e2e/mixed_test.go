@@ -55,12 +55,15 @@ func TestWorkThatNeedsAFeatureWaitsForItsNodeToBeUpgraded(t *testing.T) {
 func TestAFeatureThatStoresSomethingNewWaitsForEveryMember(t *testing.T) {
 	t.Parallel()
 	volume := []string{"--host-volume", "data=" + rig.TempDir(t)}
-	c := rig.Start(t, 1, volume...)
+	c := rig.StartReleased(t, 1, volume...)
 	c.Submit(job{name: "db", script: sleep, group: `volume "data" { source = "data" }`}.String()).Exits(0)
 	db := c.AwaitRunning("db", 1)[0]
-	old := addReleased(t, c)
+	old := c.Add()
+	c.Program = ""
 	c.Add()
 	c.AwaitVoters(3)
+	upgrade(t, c, c.Nodes[0])
+	expect.Eventually(t, "a new build to lead", func() bool { return c.Leader() != old || passLead(c) != old })
 	c.Submit(job{name: "web", script: sleep + "1", update: "canary = 1"}.String()).Exits(0)
 	c.Submit(job{name: "web", script: sleep + "2", update: "canary = 1"}.String()).Exits(4)
 
@@ -77,7 +80,20 @@ func TestAFeatureThatStoresSomethingNewWaitsForEveryMember(t *testing.T) {
 		t.Fatalf("a command that was refused took effect; web is at version %d", version)
 	}
 
+	t.Log("nothing is stored that the old build would drop, though the leader has it")
+	c.AwaitJob("web", "its fallback", func(s *pb.JobStatus) bool { return s.Deployment.Groups[0].FallbackVersion != nil })
+	newer := regexp.MustCompile(`"(proof|features)"`)
+	for key, value := range storedKeys(t, c.Leader()) {
+		if newer.MatchString(value) || key == "/muster/format" && value != "1" {
+			t.Errorf("%s is %s", key, value)
+		}
+	}
+
 	upgrade(t, c, old)
+	expect.Eventually(t, "every member's features to be stored", func() bool {
+		stored := storedKeys(t, c.Leader())
+		return newer.MatchString(stored["/muster/nodes/a"]) && newer.MatchString(stored["/muster/nodes/b"])
+	})
 	c.Run("scale", "web", "2").Exits(0)
 	if _, inUse := storedKeys(t, c.Leader())["/muster/features/scale-in-rollout"]; !inUse {
 		t.Error("the feature is not stored as in use")

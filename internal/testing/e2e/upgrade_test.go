@@ -138,8 +138,9 @@ func TestAClusterOfTheLastReleaseIsUpgradedNodeByNode(t *testing.T) {
 	t.Log("every key is still there, and those that nothing has had cause to write are as they were")
 	var (
 		passing = regexp.MustCompile(`^/muster/((allocs|slots|events/jobs)/default/(quick|slow)|events/nodes)/`)
-		fixed   = regexp.MustCompile(`^/muster/(format|cluster|settings|(jobs|versions|vars|tokens|events)/.*|allocs/.*/placed)$`)
+		fixed   = regexp.MustCompile(`^/muster/(cluster|settings|(jobs|versions|vars|tokens|events)/.*|allocs/.*/placed)$`)
 	)
+	expect.Eventually(t, "the new format", func() bool { return storedKeys(t, first)["/muster/format"] == "2" })
 	now := storedKeys(t, first)
 	for _, key := range slices.Sorted(maps.Keys(stored)) {
 		value, kept := now[key]
