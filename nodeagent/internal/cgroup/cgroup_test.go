@@ -123,6 +123,19 @@ func TestAnEndedTasksGroupsGoToTheNextOrAreRemoved(t *testing.T) {
 	expect.Eventually(t, "the spare groups to be removed", func() bool { return !slices.ContainsFunc(last.all(), exists) })
 }
 
+func TestTheSparesOfADeadKeeperAreRemoved(t *testing.T) {
+	name := "muster-test-" + rand.Text()
+	h, mounted := findHierarchies()[cpu]
+	spare := h.top.child(name).child("ended")
+	expect.SkipUnless(t, mounted && os.MkdirAll(string(spare), 0o755) == nil, "cgroups of version 1 that it may write to")
+	Find(name)
+	for _, g := range []Group{spare, spare.parent()} {
+		if err := unix.Rmdir(string(g)); !errors.Is(err, os.ErrNotExist) {
+			t.Errorf("%s was left: %v", g, err)
+		}
+	}
+}
+
 func TestAnEmptyRootInAnotherPlaceIsRemoved(t *testing.T) {
 	name := "muster-test-" + rand.Text()
 	stray := findHierarchies()[unified].own.child(name)

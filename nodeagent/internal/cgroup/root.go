@@ -60,7 +60,6 @@ func Open(name string) *Root {
 	if r.dirs[memory] == "" {
 		r.NoLimits = cmp.Or(cause, errors.New("this host has no memory cgroup controller")).Error()
 	}
-	r.removeLeftSpares()
 	// If the root's files cannot be written, each start says so.
 	_ = r.limitAllTasks()
 	_ = r.weighAllTasks()
@@ -119,8 +118,11 @@ func Find(name string) *Root {
 
 // removeStrayRoots removes the empty roots of that name that earlier keepers have left in this process's groups or above them.
 func removeStrayRoots(hierarchies map[controller]hierarchy, name string) {
-	for _, h := range hierarchies {
+	for c, h := range hierarchies {
 		for _, g := range h.pathTo(h.own) {
+			if c != unified && h.top != hierarchies[memory].top {
+				removeEmptyChildren(g.child(name)) // They are spares. An empty primary group may still say how its task ended.
+			}
 			_ = g.child(name).remove() // One that has tasks goes with the last of them.
 		}
 	}

@@ -66,17 +66,20 @@ func (s *spares) removeAll() {
 	clear(s.byName)
 }
 
-// removeLeftSpares removes the spares of this keeper and of any that has died. No start may be under way.
+// removeLeftSpares removes every spare in the root, also one that is not listed. No start may be under way.
 func (r *Root) removeLeftSpares() {
-	for c, dir := range r.dirs {
-		if c == memory || dir == r.primary {
-			continue
+	for _, dir := range r.dirs {
+		if dir != r.dirs[memory] && dir != r.primary {
+			removeEmptyChildren(dir)
 		}
-		entries, _ := os.ReadDir(string(dir))
-		for _, entry := range entries {
-			if entry.IsDir() {
-				_ = dir.child(entry.Name()).remove() // This fails for a group that has a task.
-			}
+	}
+}
+
+func removeEmptyChildren(dir Group) {
+	entries, _ := os.ReadDir(string(dir))
+	for _, entry := range entries {
+		if entry.IsDir() {
+			_ = dir.child(entry.Name()).remove() // This fails for a group that has a task.
 		}
 	}
 }
