@@ -134,8 +134,8 @@ func TestAFeatureIsUsedByRecordsThatHoldWhatItStores(t *testing.T) {
 		}
 
 		kept := proto.Clone(c.without)
-		f.ClearFrom(c.with)
-		f.ClearFrom(kept)
+		use.clearFrom(c.with.ProtoReflect())
+		use.clearFrom(kept.ProtoReflect())
 		if !use.whole && use.foundIn(c.with.ProtoReflect()) || !proto.Equal(kept, c.without) {
 			t.Errorf("without %s, the records are {%v} and {%v}", c.stores, c.with, kept)
 		}

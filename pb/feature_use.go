@@ -20,10 +20,14 @@ func FeaturesUsedBy(record proto.Message) []*Feature {
 	return used
 }
 
-// ClearFrom takes from a record the fields and enum values that only this feature stores.
+// ClearFrom takes from a record the fields and enum values that only this feature stores. It must be one of Features.
 func (f *Feature) ClearFrom(record proto.Message) {
 	message := record.ProtoReflect()
-	findAll(message, f.useIn(message.Descriptor()).places, protoreflect.Message.Clear)
+	for _, use := range possibleUses(message.Descriptor()) {
+		if use.feature == f {
+			use.clearFrom(message)
+		}
+	}
 }
 
 // use says where one type of record can hold what a feature stores.
@@ -108,6 +112,10 @@ func (u use) foundIn(record protoreflect.Message) bool {
 	found := u.whole
 	findAll(record, u.places, func(protoreflect.Message, protoreflect.FieldDescriptor) { found = true })
 	return found
+}
+
+func (u use) clearFrom(record protoreflect.Message) {
+	findAll(record, u.places, protoreflect.Message.Clear)
 }
 
 // findAll calls found with each field that holds something of a feature's, and with the message that has the field.

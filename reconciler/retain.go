@@ -88,9 +88,12 @@ func (p *pass) successorsMustPull(a *store.Alloc) bool {
 		if req == nil || !p.mustPullFirst(req, a) || !n.Ready() || !req.Suits(n) {
 			continue
 		}
-		if p.needsPull(req, n) {
+		switch {
+		case p.needsPull(req, n):
 			p.awaitPull(g, req, a.Slot(), n)
 			waits = true
+		case !n.Online && !n.Record.Info.HasFeature(pb.PullAhead):
+			waits = true // During an upgrade, a new leader learns a node's features only when it connects.
 		}
 	}
 	return waits

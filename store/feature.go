@@ -50,14 +50,14 @@ func (s *State) checkAndRecordFeatures(t *txn) (lacked []*pb.Feature, err error)
 		if s.features[f.Name] != nil {
 			continue
 		}
-		switch lacking := s.membersWithout(f.Name); {
-		case len(lacking) == 0:
-			t.put(featureKind.key(keyParts{id: f.Name}), &pb.FeatureRecord{})
-		case f.Unasked:
+		if s.withholds(f) {
 			lacked = append(lacked, f)
-		default:
+			continue
+		}
+		if lacking := s.membersWithout(f.Name); len(lacking) > 0 {
 			return nil, refuseFeature(f, lacking)
 		}
+		t.put(featureKind.key(keyParts{id: f.Name}), &pb.FeatureRecord{})
 	}
 	if len(t.writes) > before {
 		t.putText(formatKey, strconv.Itoa(Format))

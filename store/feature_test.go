@@ -119,6 +119,11 @@ func TestWhatALeaderWritesUnaskedStaysInItsMemoryUntilEveryMemberHasIt(t *testin
 	}
 
 	reportFeatures(t, st, "b", pb.NodeRecord_voter, pb.FeatureNames()...)
+	st.Note(NoteOnline(true, "a"))
+	edit(func(*pb.NodeRecord) {})
+	wantFlapping(true, false) // While b is not connected, it may have been put back.
+
+	st.Note(NoteOnline(true, "b"))
 	wantFlapping(true, false, "a", "b")
 	wantFormat(t, client, "1")
 	edit(func(*pb.NodeRecord) {})

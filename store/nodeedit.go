@@ -28,7 +28,7 @@ func (s *Store) EditNode(ctx context.Context, now time.Time, name string, edit N
 }
 
 func (s *State) editNodes(t *txn, now time.Time, edits map[string]NodeEdit) error {
-	withholds := sync.OnceValue(s.withholds)
+	withholds := sync.OnceValue(s.withholdsAny)
 	for _, name := range sortedKeys(edits) {
 		n := s.Node(name)
 		if n == nil {

@@ -12,8 +12,10 @@ import (
 //
 // While a member lacks such a feature, its fields are withheld: etcd gets each record
 // without them, and only the leader's own mirror gets it whole. So the leader works as it
-// always does, and an older build that takes over finds nothing that it would drop. A leader of
+// always does, and an older build that takes over finds nothing that it would drop. Another member of
 // this build that takes over finds records as the older one writes them, as at any upgrade.
+//
+// A new kind of record is stored whole, since an older build leaves its keys alone.
 
 // withheldRecords are the whole values of the writes that are under way. The zero value is ready for use.
 type withheldRecords struct {
@@ -89,15 +91,24 @@ func (w *write) clear(features []*pb.Feature) error {
 // NodesToRewrite returns the nodes whose records etcd has only in part, once it may have them whole. Any
 // edit then writes them. Other records wait for their next change, since their revisions have a meaning.
 func (s *State) NodesToRewrite() []string {
-	if len(s.partialNodes) == 0 || s.withholds() {
+	if len(s.partialNodes) == 0 || s.withholdsAny() {
 		return nil
 	}
 	return sortedKeys(s.partialNodes)
 }
 
-// withholds reports whether any feature's fields are being withheld.
-func (s *State) withholds() bool {
-	return slices.ContainsFunc(pb.Features, func(f pb.Feature) bool {
-		return f.Unasked && s.features[f.Name] == nil && len(s.membersWithout(f.Name)) > 0
+// withholds reports whether a feature's fields are being withheld. A member that
+// is not connected counts as lacking it, since it may have been put back on an older build.
+func (s *State) withholds(f *pb.Feature) bool {
+	if !f.Unasked || s.features[f.Name] != nil {
+		return false
+	}
+	return slices.ContainsFunc(s.Nodes(), func(n *Node) bool {
+		hasFeature := n.Online && n.Record.AwayUntil == nil && n.Record.Info.HasFeature(f.Name)
+		return n.Record.Role != pb.NodeRecord_worker && !hasFeature
 	})
+}
+
+func (s *State) withholdsAny() bool {
+	return slices.ContainsFunc(pb.Features, func(f pb.Feature) bool { return s.withholds(&f) })
 }

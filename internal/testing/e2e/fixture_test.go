@@ -40,7 +40,7 @@ func saveFixtures(t *testing.T, stem string) {
 	c.Run("var", "put", "nomad/jobs/web", "password=hunter2").Exits(0)
 	c.Run("cluster", "set", "keep_versions=7").Exits(0)
 	tokenFor(c, "viewer", "--name", "dashboard")
-	// A scale during a rollout uses a feature, which brings the store to the newest format.
+	// A scale during a rollout puts a feature in use.
 	c.Submit(job{name: "api", script: sleep + "1", update: "canary = 1"}.String()).Exits(0)
 	c.Submit(job{name: "api", script: sleep + "2", update: "canary = 1"}.String()).Exits(4)
 	c.Run("scale", "api", "2").Exits(0)
@@ -81,8 +81,7 @@ func TestFixturesOfEveryFormatOpenWithAllTheirData(t *testing.T) {
 			c.Run("var", "get", "nomad/jobs/web").Exits(0, "hunter2")
 			c.Run("token", "list").Exits(0, "dashboard")
 			c.Run("cluster", "status").Exits(0, "keep_versions=7")
-			format := storedKeys(t, n)["/muster/format"]
-			expect.Contains(t, fixture, "format-"+format+".")
+			expect.Eventually(t, "the newest format", func() bool { return storedKeys(t, n)["/muster/format"] == fmt.Sprint(store.Format) })
 			c.Run("revert", "web", "first").Exits(0)
 			c.AwaitRunning("web", 2)
 		})
