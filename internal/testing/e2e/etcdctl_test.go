@@ -33,8 +33,9 @@ func TestEtcdctlCanReadAndWatchButNotWrite(t *testing.T) {
 
 	c.Submit(job{name: "web", script: sleep}.String()).Exits(0)
 	for _, node := range c.Nodes { // One is a voter, and one a learner.
+		expect.Eventually(t, "the newest format", func() bool { return storedKeys(t, node)["/muster/format"] == "2" })
 		all := etcdctl(node, "get", "--prefix", "/muster/").Wait().Exits(0,
-			"/muster/format\n1\n", "/muster/leader\n", "/muster/nodes/a\n", "/muster/jobs/default/web\n",
+			"/muster/format\n2\n", "/muster/leader\n", "/muster/nodes/a\n", "/muster/jobs/default/web\n",
 			"/muster/versions/default/web/0000000000\n", `"command":"sh"`, "/placed\n", "/status\n")
 		for i, line := range strings.Split(strings.TrimSpace(all.Stdout), "\n") {
 			if i%2 == 1 && !json.Valid([]byte(line)) {
@@ -42,7 +43,7 @@ func TestEtcdctlCanReadAndWatchButNotWrite(t *testing.T) {
 			}
 		}
 		for _, write := range [][]string{
-			{"put", "/muster/format", "2"}, {"del", "--prefix", "/"}, {"lease", "grant", "5"}, {"compact", "2"},
+			{"put", "/muster/format", "3"}, {"del", "--prefix", "/"}, {"lease", "grant", "5"}, {"compact", "2"},
 		} {
 			etcdctl(node, write...).Wait().Exits(1, "read-only")
 		}
