@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"muster/internal/base/loop"
+	"muster/nodeagent/internal/allocdir"
 	"muster/nodeagent/internal/allocrunner"
 	"muster/pb"
 )
@@ -68,6 +69,9 @@ func (s *allocSet) restore(config *allocrunner.Config, launch launchFunc) error 
 	}
 	s.runnerConfig = config
 	s.launch = launch
+	if err := allocdir.RemoveScratch(config.DataDir); err != nil {
+		config.Log.Warn("cannot remove what a pull has left", "error", err)
+	}
 	for id, progress := range saved.progress {
 		if progress.GetStatus().Ended() {
 			for _, task := range progress.Status.Tasks {

@@ -109,8 +109,12 @@ func (p *pass) reconcileService() {
 
 // reconcileGroups takes the steps that need room, or that the update and migrate blocks limit.
 func (p *pass) reconcileGroups() {
+	held := p.stopOncePulled()
 	for _, group := range p.job.Spec().Groups {
 		g := p.serviceGroup(group.Name)
+		if slices.Contains(held, g) {
+			continue
+		}
 		g.resumeAfterPull()
 		p.fillEmptySlots(g)
 		p.startFallbacks(g)

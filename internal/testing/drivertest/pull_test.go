@@ -2,6 +2,9 @@ package drivertest
 
 import (
 	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -126,6 +129,47 @@ func TestAPullAheadUsesThePasswordFromATemplate(t *testing.T) {
 	r.Run("restart", r.name).Exits(0)
 	if pulls := registry.Manifests.Load(); pulls != 1 || inspectContainer(t, c, r.awaitSuccess(), "main").Config.Image != latest {
 		t.Errorf("the registry was asked %d times, or the task has another image", pulls)
+	}
+}
+
+func TestAPullAheadFindsAnImageThatAnArtifactNames(t *testing.T) {
+	t.Parallel()
+	c := rig.StartWithEngine(t, 1)
+	registry := c.Engine.StartRegistry()
+	image := registry.Publish("v2")
+	c.Engine.Serve("127.0.0.1:8099", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "IMAGE=", image) }))
+	r := startRollout(t, c, registry, "service", "", task{settings: `
+		artifact { source = "http://127.0.0.1:8099/image.env" }
+		template {
+			source      = "local/image.env"
+			destination = "local/env"
+			env         = true
+		}`})
+
+	release := holdPulls(registry)
+	r.Submit(r.fileWith("${IMAGE}"), "--detach").Exits(0)
+	r.awaitPulling("")
+	release()
+	if got := inspectContainer(t, c, r.awaitSuccess(), "main").Config.Image; got != image {
+		t.Errorf("the task has the image %s", got)
+	}
+	if left, _ := os.ReadDir(filepath.Join(c.Nodes[0].Dir, "scratch")); len(left) > 0 {
+		t.Errorf("the pull has left %v", left)
+	}
+}
+
+func TestAPullAheadTakesTheImageOfEveryIndex(t *testing.T) {
+	t.Parallel()
+	c := rig.StartWithEngine(t, 1)
+	registry := c.Engine.StartRegistry()
+	image := strings.TrimSuffix(registry.Publish("shard0"), "0")
+	r := startRollout(t, c, registry, "service", "", task{})
+
+	// Only the second index lacks its image.
+	file := strings.Replace(r.fileWith(image+"${NOMAD_ALLOC_INDEX}"), `group "app" {`, "group \"app\" {\ncount = 2", 1)
+	r.Submit(file).Exits(1, "cannot pull the image "+image+"1")
+	if !rig.Alive(pid(r.old)) {
+		t.Error("the old task has been stopped")
 	}
 }
 

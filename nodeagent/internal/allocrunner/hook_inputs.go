@@ -34,30 +34,34 @@ const (
 type artifactHook struct{ noHook }
 
 func (artifactHook) prepareTask(ctx context.Context, a *attempt) error {
-	if len(a.spec.Artifacts) == 0 {
+	return a.fetchArtifacts(ctx, a.config.dir(a.alloc.ID()).Notes(a.spec.Name), a.setWaiting)
+}
+
+// fetchArtifacts fetches those of the task's artifacts that notes does not have.
+func (s *taskSnapshot) fetchArtifacts(ctx context.Context, notes allocdir.Notes, waiting func(string)) error {
+	if len(s.spec.Artifacts) == 0 {
 		return nil
 	}
-	notes := a.config.dir(a.alloc.ID()).Notes(a.spec.Name)
 	if err := notes.Create(); err != nil {
 		return err
 	}
 
-	for i, spec := range a.spec.Artifacts {
+	for i, spec := range s.spec.Artifacts {
 		if notes.Has(fetchedNote, i) {
 			continue
 		}
-		if err := fetchArtifact(ctx, a, taskenv.Resolve(a.env, spec), notes, i); err != nil {
+		spec = taskenv.Resolve(s.env, spec)
+		waiting("fetching " + artifact.DisplayName(spec.Source))
+		if err := s.fetchArtifact(ctx, spec, notes, i); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func fetchArtifact(ctx context.Context, a *attempt, spec *pb.Artifact, notes allocdir.Notes, index int) error {
+func (s *taskSnapshot) fetchArtifact(ctx context.Context, spec *pb.Artifact, notes allocdir.Notes, index int) error {
 	name := artifact.DisplayName(spec.Source)
-	a.setWaiting("fetching " + name)
-
-	root, destination, err := a.dir.Open(spec.Destination)
+	root, destination, err := s.dir.Open(spec.Destination)
 	if err != nil {
 		return fmt.Errorf("artifact %s: %w", name, err)
 	}
@@ -70,13 +74,13 @@ func fetchArtifact(ctx context.Context, a *attempt, spec *pb.Artifact, notes all
 		Scratch:     notes.Path(scratchNote, index),
 		Limits:      artifact.LimitsFor(root.Name()),
 	}
-	if uid, gid := a.owner(); spec.Chown && uid >= 0 {
+	if uid, gid := s.owner(); spec.Chown && uid >= 0 {
 		req.Owner = &artifact.Owner{UID: uid, GID: gid}
 	}
 	if err := artifact.Fetch(ctx, req); err != nil {
 		return err
 	}
-	if err := a.dir.Sync(spec.Destination); err != nil {
+	if err := s.dir.Sync(spec.Destination); err != nil {
 		return fmt.Errorf("artifact %s: cannot put it on disk: %w", name, err)
 	}
 	return notes.Mark(fetchedNote, index)

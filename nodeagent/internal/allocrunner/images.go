@@ -1,9 +1,14 @@
 package allocrunner
 
 import (
+	"cmp"
 	"context"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
 
 	"muster/internal/job"
+	"muster/nodeagent/internal/allocdir"
 	"muster/nodeagent/internal/driver"
 	"muster/nodeagent/internal/taskenv"
 	"muster/nodeagent/internal/template"
@@ -45,34 +50,71 @@ func ImageTasks(config *Config, alloc *Alloc) []*pb.Task {
 	return tasks
 }
 
-// PullImages pulls the images of an alloc that has yet to be placed, one after another, and
-// tells waiting what it waits for. It writes no file. A [driver.RefusedError] stays one.
+// PullImages pulls the images of a group whose allocs have yet to be placed, one after another, and tells waiting
+// what it waits for. If they differ by the alloc's index, it pulls those of every index. A [driver.RefusedError] stays one.
 func PullImages(ctx context.Context, config *Config, alloc *Alloc, waiting func(string)) error {
-	for _, s := range imageSnapshots(config, alloc) {
-		if err := s.pullImage(ctx, waiting); err != nil {
-			return err
+	for _, first := range imageSnapshots(config, alloc) {
+		var firstImage *pb.Task
+		for index := range max(alloc.Group.Count, 1) {
+			s := newSnapshot(config, withIndex(alloc, index), alloc.Group.Task(first.spec.Name), 1)
+			env, err := s.previewImageEnv(ctx, waiting)
+			if err != nil {
+				return err
+			}
+			if env == nil || proto.Equal(s.imageSpec(env), firstImage) {
+				break
+			}
+			firstImage = cmp.Or(firstImage, s.imageSpec(env))
+			if err := s.pullImage(ctx, env, waiting); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-func (s *taskSnapshot) pullImage(ctx context.Context, waiting func(string)) error {
-	// The image's name, or the password for its registry, may come from a template.
-	env := s.env
-	if !isResolved(s.imageSpec(env)) {
-		waiting("waiting for the leader to send what its templates read")
-		config := template.Config{Watch: s.config.Watch, Limiter: s.config.memory.templateLimiter(), Clock: s.config.Clock}
-		var complete bool
-		var err error
-		env, complete, err = template.PreviewEnv(ctx, config, templateTask(s))
+func withIndex(alloc *Alloc, index uint32) *Alloc {
+	assignment := proto.CloneOf(alloc.Assignment)
+	assignment.Placed.Index = index
+	return &Alloc{Assignment: assignment, Job: alloc.Job, Group: alloc.Group}
+}
+
+// previewImageEnv returns the variables for the task's image, whose name or password may come from a template.
+// It returns nil if only the alloc can find them out, as when another of its tasks writes that template.
+func (s *taskSnapshot) previewImageEnv(ctx context.Context, waiting func(string)) (*taskenv.Env, error) {
+	if isResolved(s.imageSpec(s.env)) {
+		return s.env, nil
+	}
+
+	readsFile := slices.ContainsFunc(s.spec.Templates, func(t *pb.Template) bool { return t.Env && t.Source != "" })
+	if readsFile && len(s.spec.Artifacts) > 0 {
+		scratch, err := allocdir.NewScratch(s.config.DataDir)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		if !complete && !isResolved(s.imageSpec(env)) {
-			return nil // Only the alloc can find out what to pull.
+		defer func() { _ = scratch.Remove() }() // What is left goes when the agent next starts.
+		s.dir = scratch.Task(s.spec.Name)
+		if err := s.dir.Build(allocdir.Access{}); err != nil {
+			return nil, err
+		}
+		if err := s.fetchArtifacts(ctx, scratch.Notes(s.spec.Name), waiting); err != nil {
+			return nil, err
 		}
 	}
 
+	waiting("waiting for the leader to send what its templates read")
+	config := template.Config{Watch: s.config.Watch, Limiter: s.config.memory.templateLimiter(), Clock: s.config.Clock}
+	env, complete, err := template.PreviewEnv(ctx, config, templateTask(s))
+	if err != nil {
+		return nil, err
+	}
+	if !complete && !isResolved(s.imageSpec(env)) {
+		return nil, nil
+	}
+	return env, nil
+}
+
+func (s *taskSnapshot) pullImage(ctx context.Context, env *taskenv.Env, waiting func(string)) error {
 	task := &driver.Task{
 		Ref:       &pb.TaskRef{Alloc: s.alloc.ID(), Task: s.spec.Name},
 		Spec:      s.imageSpec(env),

@@ -8,8 +8,8 @@ import (
 	"muster/nodeagent/internal/taskenv"
 )
 
-// PreviewEnv returns the environment that a task's templates would give it now, and touches no file.
-// It leaves out the templates whose text is in a file, and then reports that the result is not complete.
+// PreviewEnv returns the environment that a task's templates would give it now, and writes no file.
+// It leaves out the templates whose text is in a file that is not there, and then reports that the result is not complete.
 func PreviewEnv(ctx context.Context, config Config, task *Task) (env *taskenv.Env, complete bool, err error) {
 	m := NewManager(config)
 	defer m.Close()
@@ -20,7 +20,7 @@ func PreviewEnv(ctx context.Context, config Config, task *Task) (env *taskenv.En
 		if !spec.Env {
 			continue
 		}
-		if spec.Source != "" {
+		if spec.Source != "" && !task.Dir.Exists(task.Env.Expand(spec.Source)) {
 			complete = false
 			continue
 		}
