@@ -1676,7 +1676,10 @@ type Container struct {
 	// The image's.
 	StopSignal uint32 `protobuf:"varint,4,opt,name=stop_signal,json=stopSignal,proto3" json:"stop_signal,omitempty"`
 	// It was found never to have started, and is being removed.
-	Unstarted     bool `protobuf:"varint,5,opt,name=unstarted,proto3" json:"unstarted,omitempty"`
+	Unstarted bool `protobuf:"varint,5,opt,name=unstarted,proto3" json:"unstarted,omitempty"`
+	// How many of the kernel's kills for memory in it were of commands that ran beside the task.
+	// It is unset for a container that was started by a build that let it outlive any kill.
+	SparedKills   *uint64 `protobuf:"varint,6,opt,name=spared_kills,json=sparedKills,proto3,oneof" json:"spared_kills,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1744,6 +1747,13 @@ func (x *Container) GetUnstarted() bool {
 		return x.Unstarted
 	}
 	return false
+}
+
+func (x *Container) GetSparedKills() uint64 {
+	if x != nil && x.SparedKills != nil {
+		return *x.SparedKills
+	}
+	return 0
 }
 
 // HeldAlloc is an alloc as the leader last described it.
@@ -2085,14 +2095,16 @@ const file_pb_keeper_proto_rawDesc = "" +
 	"\finterruption\x18\v \x01(\tR\finterruption\x12.\n" +
 	"\x04time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x17\n" +
 	"\acut_off\x18\a \x01(\bR\x06cutOffB\x05\n" +
-	"\x03how\"\xa0\x01\n" +
+	"\x03how\"\xd9\x01\n" +
 	"\tContainer\x12,\n" +
 	"\aprocess\x18\x01 \x01(\v2\x12.muster.v1.ProcessR\aprocess\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x16\n" +
 	"\x06holder\x18\x03 \x01(\tR\x06holder\x12\x1f\n" +
 	"\vstop_signal\x18\x04 \x01(\rR\n" +
 	"stopSignal\x12\x1c\n" +
-	"\tunstarted\x18\x05 \x01(\bR\tunstarted\"\xca\x01\n" +
+	"\tunstarted\x18\x05 \x01(\bR\tunstarted\x12&\n" +
+	"\fspared_kills\x18\x06 \x01(\x04H\x00R\vsparedKills\x88\x01\x01B\x0f\n" +
+	"\r_spared_kills\"\xca\x01\n" +
 	"\tHeldAlloc\x125\n" +
 	"\n" +
 	"assignment\x18\x01 \x01(\v2\x15.muster.v1.AssignmentR\n" +
@@ -2259,6 +2271,7 @@ func file_pb_keeper_proto_init() {
 		(*Exit_Unseen)(nil),
 		(*Exit_Setback)(nil),
 	}
+	file_pb_keeper_proto_msgTypes[25].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -1,6 +1,7 @@
 package drivertest
 
 import (
+	"os"
 	"path/filepath"
 	"testing"
 
@@ -18,6 +19,13 @@ func TestAContainerThatLosesAProcessForMemory(t *testing.T) {
 	parallel(t, "does not run on", func(t *testing.T) {
 		j := newJob(t, c, "service", noRestart, task{driver: docker, settings: limitOf32, script: allocate(128) + "; " + idleScript})
 		j.submitDetached().awaitCause(killedAt32)
+	})
+
+	parallel(t, "does not hide behind a command", func(t *testing.T) {
+		script := awaitFile("gate") + allocate(128) + "; " + idleScript
+		j := runService(t, c, noRestart, task{driver: docker, settings: limitOf32, script: script})
+		j.sh("touch /local/gate; sleep 600")
+		j.awaitCause(killedAt32)
 	})
 
 	parallel(t, "is not blamed for a command", func(t *testing.T) {
@@ -42,6 +50,31 @@ func TestAKillInAContainerIsReportedIfNoAgentWasWatching(t *testing.T) {
 	n.Start()
 	if a := j.awaitCause(killedAt32); a.State != pb.Alloc_failed {
 		t.Errorf("the alloc is %s", a.State)
+	}
+}
+
+func TestAServiceThatLostAProcessWhileNoAgentWasWatchingDoesNotRunOn(t *testing.T) {
+	t.Parallel()
+	c := rig.StartWithEngine(t, 1)
+	script := awaitFile("gate") + allocate(128) + "; touch /local/lost; " + idleScript
+	damaged := runService(t, c, noRestart, task{driver: docker, settings: limitOf32, script: script})
+	whole := runService(t, c, noRestart, task{driver: docker, settings: limitOf32, script: idleScript})
+	whole.sh("exec " + allocate(128)).Exits(137)
+	a, wholePid := damaged.awaitRunning(), pid(whole.awaitRunning())
+	whole.sh("sleep 1").Exits(0)
+
+	n := c.Nodes[0]
+	n.Stop()
+	touch(t, n, a, "gate")
+	expect.Eventually(t, "the kill", func() bool {
+		_, err := os.Stat(localFile(n, a, "lost"))
+		return err == nil
+	})
+	n.Start()
+	damaged.awaitCause(killedAt32)
+	whole.sh("true").Exits(0)
+	if !rig.Alive(wholePid) {
+		t.Error("a service was ended for a command that had been killed beside it")
 	}
 }
 

@@ -40,7 +40,7 @@ type attempt struct {
 	witnessed   chan struct{} // closed when the transcript has all that it will get; nil if none is being made
 
 	sent     sentSignals
-	commands commandCount
+	commands commandLog
 }
 
 // addAttempt makes a record its task's latest attempt, and supervises it. With t, it first
@@ -156,6 +156,7 @@ func (a *attempt) create(t *driver.Task) *pb.Exit {
 	if err != nil {
 		return startFailure(err)
 	}
+	record.SparedKills = new(uint64)
 	a.record.Store(record)
 	a.removeFiles() // an earlier attempt may have left them
 	if err := a.records.Write(recordfile.Put(a.key.String(), record)); err != nil {
@@ -227,7 +228,7 @@ func (a *attempt) supervise(c container.InspectResponse, adopted bool) *pb.Exit 
 			helpers.Go(func() { a.enforceLease(ctx, &leaseExpired) })
 		}
 		helpers.Go(func() { a.killIfNetworkLost(ctx) })
-		helpers.Go(func() { seenKill = a.killOnOOM(ctx, c, adopted) })
+		helpers.Go(func() { seenKill = a.killOnOOM(ctx, c) })
 		a.markStarted()
 	}
 

@@ -43,8 +43,8 @@ func (d *Driver) Exec(ctx context.Context, t *driver.Task, c driver.Command) (in
 	}
 
 	end := a.commands.begin()
-	defer end()
 	code, err := d.runExec(ctx, created.ID, c)
+	end(err == nil && int(code) == killedExitCode)
 	if err != nil {
 		a.killExec(created.ID)
 	}

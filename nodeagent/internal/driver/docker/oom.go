@@ -11,6 +11,7 @@ import (
 	"github.com/moby/moby/api/types/events"
 	"golang.org/x/sys/unix"
 
+	"muster/internal/base/loop"
 	"muster/nodeagent/internal/cgroup"
 	"muster/pb"
 )
@@ -30,44 +31,72 @@ const (
 type oomKill struct {
 	cause cgroup.OOM
 	time  time.Time // zero if it is unknown
-	// ofCommand is set if the victim is taken to be a command that was run beside the task.
+	// ofCommand is set if the victim was a command that was run beside the task.
 	ofCommand bool
 }
 
-// commandCount follows the commands that the agent runs in a container.
-type commandCount struct {
-	mu        sync.Mutex // guards the fields below
-	running   int
-	lastEnded time.Time
+// commandLog follows the commands that the agent runs in a container.
+type commandLog struct {
+	mu      sync.Mutex // guards the fields below
+	running int
+	killed  []time.Time // when those ended that were killed, and that no kill has been put down to
 }
 
 // begin counts a command until end is called.
-func (c *commandCount) begin() (end func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.running++
-	return func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.running--
-		c.lastEnded = time.Now()
+func (l *commandLog) begin() (end func(killed bool)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.running++
+	return func(killed bool) {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.running--
+		l.forgetOld()
+		if killed {
+			l.killed = append(l.killed, time.Now())
+		}
 	}
 }
 
-// recent reports whether a command runs, or has just ended.
-func (c *commandCount) recent() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.running > 0 || time.Since(c.lastEnded) < oomLag
+// forgetOld forgets the commands that ended too long ago to explain a kill. The caller holds l.mu.
+func (l *commandLog) forgetOld() {
+	l.killed = slices.DeleteFunc(l.killed, func(at time.Time) bool { return time.Since(at) > oomLag })
 }
 
-// killOnOOM kills the container if the kernel kills a part of it, so that it never works on with that
-// part missing. It spares one in which the victim may have been a command, and returns the last kill that it saw.
-func (a *attempt) killOnOOM(ctx context.Context, c container.InspectResponse, adopted bool) (last oomKill) {
+// explains reports whether as many commands have just been killed as the kernel has had
+// victims. It gives those that still run a moment to end.
+func (l *commandLog) explains(ctx context.Context, victims int) bool {
+	ctx, cancel := context.WithTimeout(ctx, oomLag)
+	defer cancel()
+	for {
+		explained, running := l.takeKilled(victims)
+		if explained || !running || !loop.Sleep(ctx, retryDelay) {
+			return explained
+		}
+	}
+}
+
+func (l *commandLog) takeKilled(count int) (taken, running bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.forgetOld()
+	taken = len(l.killed) >= count
+	if taken {
+		l.killed = l.killed[count:]
+	}
+	return taken, l.running > 0
+}
+
+// killOnOOM kills the container if the kernel has killed a part of it, even while no agent ran, so that it never
+// works on with that part missing. A command that ran beside the task is no part of it. It returns the last kill that it saw.
+func (a *attempt) killOnOOM(ctx context.Context, c container.InspectResponse) (last oomKill) {
 	group := cgroup.FindForeign(c.State.Pid, c.ID)
-	var known uint64
-	if adopted { // Nobody knows any more whether those victims were commands.
-		known = group.OOMKills()
+	spare := func(kills uint64) { a.save(func(r *pb.Container) { r.SparedKills = &kills }) }
+	if a.record.Load().SparedKills == nil { // An upgrade restarts no task.
+		spare(group.OOMKills())
+	}
+	known := a.record.Load().GetSparedKills()
+	if known > 0 {
 		last.cause = group.OOM()
 	}
 
@@ -76,9 +105,12 @@ func (a *attempt) killOnOOM(ctx context.Context, c container.InspectResponse, ad
 		kernelKilled := a.kernelLog.nextKill()
 		engineSpoke, stopWatching := a.fileWatcher.watch(a.transcriptPath())
 		if kills := group.OOMKills(); kills > known {
+			last = oomKill{cause: group.OOM(), time: time.Now()}
+			last.ofCommand = a.commands.explains(ctx, int(kills-known))
 			known = kills
-			last = oomKill{cause: group.OOM(), time: time.Now(), ofCommand: a.commands.recent()}
-			if !last.ofCommand {
+			if last.ofCommand {
+				spare(kills)
+			} else {
 				_ = a.signal(ctx, uint32(unix.SIGKILL))
 			}
 		}
