@@ -99,6 +99,7 @@ type diskMonitor struct {
 	disk
 	clock     clockwork.Clock
 	onChange  func()        // is called when what the disk is short of has changed
+	drivers   *driver.Set   // if it is set, those that use the disk are told when it is full
 	pressured chan struct{} // receives at each look that finds a shortage
 	last      atomic.Pointer[shortage]
 }
@@ -119,6 +120,9 @@ func (a *agent) newDiskMonitors(ctx context.Context) []*diskMonitor {
 	monitors := []*diskMonitor{own}
 	for _, keeper := range a.drivers.LayerKeepers() {
 		monitors = append(monitors, newDiskMonitor(disk{dataDir: a.DataDir, keeper: keeper}, a.Clock, onChange))
+	}
+	for _, m := range monitors {
+		m.drivers = a.drivers
 	}
 	return monitors
 }
@@ -156,6 +160,11 @@ func (m *diskMonitor) look(ctx context.Context) shortage {
 	}
 	if now.any() {
 		loop.Notify(m.pressured)
+	}
+	if now.any() && space.IsFull() && m.drivers != nil {
+		for _, keeper := range m.keepers(ctx, m.drivers) {
+			keeper.NoteLayerDiskFull()
+		}
 	}
 	return now
 }

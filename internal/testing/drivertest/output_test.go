@@ -101,24 +101,25 @@ func TestAContainersOutputOverRestartsOfTheAgentAndTheEngine(t *testing.T) {
 			})
 		}
 	}
-	expectAllUpTo := func(last int) {
+	expectAllUpTo := func(last, marks int) {
 		for j := range allocs {
 			j.awaitLog(fmt.Sprintf("\n%d ", last))
-			if gaps := countGaps(t, j.logs(), last); gaps > 0 {
-				t.Fatalf("there are %d gaps before line %d", gaps, last)
+			logs := j.logs()
+			if gaps, lines := countGaps(t, logs, last), strings.Count(logs, "\n"); gaps != marks || lines != last+marks {
+				t.Fatalf("there are %d lines up to number %d, of which %d are marks", lines, last, gaps)
 			}
 		}
 	}
 
-	expectAllUpTo(2000)
+	expectAllUpTo(2000, 0)
 	n.Agent.Kill()
 	step("agent")
 	n.Start()
-	expectAllUpTo(4000)
+	expectAllUpTo(4000, 0)
 	e.Stop()
 	step("engine")
 	e.Start()
-	expectAllUpTo(4200)
+	expectAllUpTo(4200, 1) // Nobody can know that the engine had nothing in its buffers.
 
 	n.Stop()
 	for _, a := range allocs {
@@ -127,8 +128,8 @@ func TestAContainersOutputOverRestartsOfTheAgentAndTheEngine(t *testing.T) {
 	}
 	n.Start()
 	for j := range allocs {
-		if gaps := countGaps(t, j.finalLogs(), 20_000); gaps != 1 {
-			t.Errorf("there are %d gaps, want 1", gaps)
+		if gaps := countGaps(t, j.finalLogs(), 20_000); gaps != 2 {
+			t.Errorf("there are %d gaps, want 2", gaps)
 		}
 	}
 }
@@ -161,4 +162,17 @@ func TestAContainerOfTheLastReleaseIsAdoptedWithItsOutput(t *testing.T) {
 	if gaps := countGaps(t, j.finalLogs(), 3000); gaps > 0 {
 		t.Errorf("there are %d gaps", gaps)
 	}
+}
+
+func TestAnEngineThatIsKilledLeavesAMarkInAContainersOutput(t *testing.T) {
+	t.Parallel()
+	c := rig.StartWithEngine(t, 1)
+	j := newJob(t, c, "batch", "", task{driver: docker, script: "echo before; printf unfinished; " + idleScript}).submitDetached()
+	j.awaitLog("before")
+
+	c.Nodes[0].Stop()
+	c.Engine.CutPower()
+	c.Engine.Start()
+	c.Nodes[0].Start()
+	j.awaitLog("before\n[muster: output may have been dropped here, because the Docker engine or its host stopped]\n")
 }

@@ -16,6 +16,8 @@ type LayerKeeper interface {
 	// LayerUsage returns what a running task has written to that disk, and takes with it when it ends.
 	// It is zero for a task that the driver does not run.
 	LayerUsage(context.Context, *pb.TaskRef) diskuse.Usage
+	// NoteLayerDiskFull is called about once a second while that disk is full.
+	NoteLayerDiskFull()
 }
 
 // LayerKeepers returns the drivers that keep files of their tasks.

@@ -5,15 +5,20 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"slices"
+	"strconv"
+	"time"
 
 	"muster/pb"
 )
 
 // maxTranscriptSize is where a transcript stops growing.
 const maxTranscriptSize = 1 << 20
+
+const hangupPrefix = "hangup "
 
 // transcription copies what a service says to a file.
 type transcription struct {
@@ -100,5 +105,13 @@ func transcribe(req *pb.TranscribeRequest, file *os.File) (complete bool, err er
 			return true, nil
 		}
 	}
-	return false, lines.Err()
+	_, err = fmt.Fprint(file, hangupPrefix, time.Now().UnixNano(), "\n")
+	return false, errors.Join(lines.Err(), err)
+}
+
+// ParseHangup reads the line with which a transcript says when the service closed the connection before a last line.
+func ParseHangup(line []byte) (at time.Time, ok bool) {
+	number, isHangup := bytes.CutPrefix(bytes.TrimSpace(line), []byte(hangupPrefix))
+	nanoseconds, err := strconv.ParseInt(string(number), 10, 64)
+	return time.Unix(0, nanoseconds), isHangup && err == nil
 }

@@ -43,6 +43,7 @@ type Driver struct {
 	kernelLog   kernelLog
 	calls       sharedCalls
 	layerDir    atomic.Pointer[string] // nil until the engine has said
+	lastFull    atomic.Int64           // when the engine's disk was last seen full, in Unix nanoseconds
 
 	ctx     context.Context // ends with Close
 	cancel  context.CancelFunc

@@ -249,6 +249,9 @@ func (f *logFiles) advance(length int, at int64) {
 	f.cursor.Offset = file.offset
 }
 
+// atBlockStart reports whether the next message may be the first thing in a block of the disk.
+func (f *logFiles) atBlockStart() bool { return len(f.open) == 0 || f.open[0].offset%smallestBlock == 0 }
+
 func (f *logFiles) close() {
 	closeFiles(f.open)
 	f.open = nil

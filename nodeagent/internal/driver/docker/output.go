@@ -76,6 +76,10 @@ type output struct {
 	streams        [2]*logStream
 	checkpoint     checkpoint
 	checkpointFile *os.File
+
+	outages   func() outages
+	lastRead  int64 // the time of the last message that was read
+	gapMarked bool  // a gap has been marked since that message
 }
 
 // logStream is one of a container's two logs.
@@ -97,7 +101,7 @@ func (a *attempt) copyOutput(ended context.Context, c container.InspectResponse)
 	if a.process().Logs.GetDisabled() {
 		return
 	}
-	o := a.openOutput()
+	o := a.openOutput(c)
 	source := a.outputSource(o, c)
 	if c.State.Running {
 		source.follow(ended)
@@ -122,17 +126,18 @@ func (a *attempt) outputSource(o *output, c container.InspectResponse) outputSou
 	return newAPISource(o, a, c.Config.Tty, rotation)
 }
 
-func (a *attempt) openOutput() *output {
+func (a *attempt) openOutput(c container.InspectResponse) *output {
 	// Without the file, reads and writes of checkpoints fail, and copying goes on.
 	file, err := os.OpenFile(a.checkpointPath(), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		a.config.Log.Warn("cannot mark how far a container's output is copied; a restart of the agent will repeat it",
 			"task", a.key, "error", err)
 	}
-	o := &output{checkpointFile: file}
+	o := &output{checkpointFile: file, outages: func() outages { return a.outages(c) }}
 	saved := make([]byte, binary.Size(o.checkpoint))
 	_, _ = io.ReadFull(file, saved) // what the file lacks is zero
 	_, _ = binary.Decode(saved, binary.BigEndian, &o.checkpoint)
+	o.lastRead = o.checkpoint.latest()
 
 	process := a.process()
 	maxFiles, maxFileSize := process.Logs.GetMaxFiles(), int64(process.Logs.GetMaxFileSize())<<20
@@ -152,6 +157,7 @@ func (o *output) markUnsynced() {
 		reached := s.checkpoint.Position
 		if reached != (tasklog.Position{}) && s.log.Position().Before(reached) {
 			s.log.Note(gapUnsynced)
+			o.gapMarked = true
 			s.checkpoint.Position = s.log.Position()
 			o.save()
 		}
@@ -184,6 +190,7 @@ func (o *output) markGap(reason string) {
 	}
 	stdout.skip = 0
 	stderr.skip = 0
+	o.gapMarked = true
 }
 
 // unwritten returns the part of a message that is not in the log yet.

@@ -106,7 +106,11 @@ func (s *apiSource) finish(ctx context.Context) {
 		if err == nil {
 			err = s.copyPastTear(ctx)
 		}
-		if err == nil || isUnreadable(err) || !loop.Sleep(ctx, time.Second) {
+		if err == nil {
+			s.markOutageBefore(endOfOutput)
+			return
+		}
+		if isUnreadable(err) || !loop.Sleep(ctx, time.Second) {
 			return
 		}
 		if !isUnreachable(err) { // an engine that is away is waited for without limit
@@ -226,6 +230,15 @@ func (s *apiSource) checkStart(ctx context.Context) error {
 	return err
 }
 
+// markOutageBefore is called with the time of the next message. Where in the engine's files that is cannot be
+// told, so a full disk is left to copyPastTear unless no message follows it.
+func (s *apiSource) markOutageBefore(next int64) {
+	if reason := s.outageBefore(next, next == endOfOutput); reason != "" {
+		s.markGap(reason)
+		s.gapMarked = false
+	}
+}
+
 // take notes that a message has been read, and writes text, which is the part of it that is new.
 func (s *apiSource) take(m message, text []byte) {
 	s.last = m.time
@@ -233,6 +246,7 @@ func (s *apiSource) take(m message, text []byte) {
 	if len(text) == 0 {
 		return
 	}
+	s.markOutageBefore(m.time)
 	stream := s.streams[m.streamIndex()]
 	if m.time != stream.checkpoint.Time {
 		*stream.checkpoint = streamCheckpoint{Time: m.time, Position: stream.log.Position()}

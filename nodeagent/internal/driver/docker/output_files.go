@@ -85,6 +85,17 @@ func (s *fileSource) finish(ctx context.Context) {
 	if incomplete && ctx.Err() == nil {
 		s.markGap(gapDamaged)
 	}
+	if ctx.Err() == nil {
+		s.markOutageBefore(endOfOutput)
+	}
+}
+
+// markOutageBefore is called with the time of the message at the cursor.
+func (s *fileSource) markOutageBefore(next int64) {
+	if reason := s.outageBefore(next, s.files.atBlockStart()); reason != "" {
+		s.markGap(reason)
+		s.gapMarked = false
+	}
 }
 
 // copy copies all that the files have, unless ctx ends first.
@@ -97,6 +108,7 @@ func (s *fileSource) copy(ctx context.Context) error {
 				return false
 			}
 		}
+		s.markOutageBefore(m.time)
 		i := m.streamIndex()
 		s.batch[i] = append(s.batch[i], s.streams[i].unwritten(m)...)
 		s.latest[i] = m.time

@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
 
 	"muster/internal/testing/expect"
@@ -95,6 +96,7 @@ type copyRig struct {
 	*engineLog
 	attempt *attempt
 	byAPI   bool
+	outages outages
 
 	copy func() error
 	stop func()
@@ -124,7 +126,8 @@ func newCopyRig(t *testing.T, seed uint64, byAPI bool) *copyRig {
 // restart replaces the agent.
 func (r *copyRig) restart() {
 	r.stop()
-	o, files := r.attempt.openOutput(), &logFiles{path: r.path, rotation: r.rotation}
+	o, files := r.attempt.openOutput(container.InspectResponse{}), &logFiles{path: r.path, rotation: r.rotation}
+	o.outages = func() outages { return r.outages }
 	if r.byAPI {
 		source := newAPISource(o, r.attempt, false, r.rotation)
 		r.copy = func() error { return source.copy(r.t.Context()) }
@@ -308,5 +311,52 @@ func TestARecordThatAFullDiskHasTornIsMarkedAndTheNextIsKept(t *testing.T) {
 		if got := r.log(0); got != want {
 			t.Fatalf("after %s the log has\n%s\nwant\n%s", record[:cut], got, want)
 		}
+	}
+}
+
+func TestAnEngineThatHasStoppedLeavesOneMark(t *testing.T) {
+	for _, restart := range []bool{false, true} {
+		forEachSource(t, func(r *copyRig) {
+			r.printAndCopy(50)
+			before := r.written[0]
+			r.outages.stops = []int64{r.now.Add(time.Second).UnixNano()}
+			r.now = r.now.Add(2 * time.Second)
+			if restart {
+				r.restart()
+			}
+			r.printAndCopy(50)
+			r.now = r.now.Add(time.Second)
+			r.restart()
+			r.printAndCopy(50)
+
+			want := before + "[muster: " + gapEngineStopped + "]\n" + strings.TrimPrefix(r.written[0], before)
+			if got := r.log(0); got != want {
+				r.t.Fatalf("the log has\n%s\nwant\n%s", got, want)
+			}
+		})
+	}
+}
+
+// Within a block, a full disk would have taken the start of the next record.
+func TestADiskThatFillsExactlyBetweenTwoRecordsLeavesAMark(t *testing.T) {
+	const overhead = len(`{"log":"\n","stream":"stdout","time":"2001-09-09T01:46:40Z"}` + "\n")
+	for size, note := range map[int]string{4096: "[muster: " + gapEngineFull + "]\n", 4000: ""} {
+		r := newCopyRig(t, 0, false)
+		first := strings.Repeat("x", size-overhead) + "\n"
+		r.add(message{time: r.now.UnixNano(), text: []byte(first)})
+		expect.NoError(t, r.copy())
+		r.outages.lastFull = r.now.Add(time.Second).UnixNano()
+		r.add(message{time: r.now.Add(2 * time.Second).UnixNano(), text: []byte("next\n")})
+		expect.NoError(t, r.copy())
+		if got := strings.TrimPrefix(r.log(0), first); got != note+"next\n" {
+			t.Errorf("after %d bytes the log has %q", size, got)
+		}
+	}
+}
+
+func TestAnEngineThatRefusesToTellItsEventsHasNotStopped(t *testing.T) {
+	const transcript = "HTTP/1.0 403 Forbidden\n\nhangup 1\nHTTP/1.0 200 OK\n\n{}\nhangup 2\nhangup 3\nHTTP/1.0 200 OK\n"
+	if stops := engineStops([]byte(transcript)); !slices.Equal(stops, []int64{2}) {
+		t.Errorf("the engine has stopped at %v", stops)
 	}
 }
