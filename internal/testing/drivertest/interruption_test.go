@@ -93,7 +93,8 @@ func (s *interruption) expectLost() {
 	for _, j := range s.cut {
 		a := s.awaitEnd(j)
 		status := j.AwaitJob(j.name, "the run's end", func(s *pb.JobStatus) bool { return !s.Runs[0].Live() })
-		if a.State != pb.Alloc_lost || status.Runs[0].State != pb.Run_lost || j.logs() != "begun\n" {
+		printed := strings.TrimSuffix(j.logs(), engineStoppedMark) // An engine that was killed may have held more.
+		if a.State != pb.Alloc_lost || status.Runs[0].State != pb.Run_lost || printed != "begun\n" {
 			s.t.Errorf("work that was cut short has printed %q, and is %s", j.logs(), status)
 		}
 	}

@@ -164,6 +164,8 @@ func TestAContainerOfTheLastReleaseIsAdoptedWithItsOutput(t *testing.T) {
 	}
 }
 
+const engineStoppedMark = "[muster: output may have been dropped here, because the Docker engine or its host stopped]\n"
+
 func TestAnEngineThatIsKilledLeavesAMarkInAContainersOutput(t *testing.T) {
 	t.Parallel()
 	c := rig.StartWithEngine(t, 1)
@@ -174,5 +176,5 @@ func TestAnEngineThatIsKilledLeavesAMarkInAContainersOutput(t *testing.T) {
 	c.Engine.CutPower()
 	c.Engine.Start()
 	c.Nodes[0].Start()
-	j.awaitLog("before\n[muster: output may have been dropped here, because the Docker engine or its host stopped]\n")
+	j.awaitLog("before\n" + engineStoppedMark)
 }

@@ -136,6 +136,7 @@ func TestAPullAheadFindsAnImageThatAnArtifactNames(t *testing.T) {
 	t.Parallel()
 	c := rig.StartWithEngine(t, 1)
 	registry := c.Engine.StartRegistry()
+	registry.Open.Store(true)
 	image := registry.Publish("v2")
 	c.Engine.Serve("127.0.0.1:8099", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "IMAGE=", image) }))
 	r := startRollout(t, c, registry, "service", "", task{settings: `
@@ -162,6 +163,7 @@ func TestAPullAheadTakesTheImageOfEveryIndex(t *testing.T) {
 	t.Parallel()
 	c := rig.StartWithEngine(t, 1)
 	registry := c.Engine.StartRegistry()
+	registry.Open.Store(true)
 	image := strings.TrimSuffix(registry.Publish("shard0"), "0")
 	r := startRollout(t, c, registry, "service", "", task{})
 

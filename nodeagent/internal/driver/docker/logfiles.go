@@ -250,7 +250,9 @@ func (f *logFiles) advance(length int, at int64) {
 }
 
 // atBlockStart reports whether the next message may be the first thing in a block of the disk.
-func (f *logFiles) atBlockStart() bool { return len(f.open) == 0 || f.open[0].offset%smallestBlock == 0 }
+func (f *logFiles) atBlockStart() bool {
+	return len(f.open) == 0 || f.open[0].offset%smallestBlock == 0
+}
 
 func (f *logFiles) close() {
 	closeFiles(f.open)
