@@ -51,14 +51,20 @@ func TestGroupHoldsAllThatATaskStartsAndNothingElse(t *testing.T) {
 		}
 		tested = true
 		t.Run(cmp.Or(string(c), "unified"), func(t *testing.T) {
-			groups := newGroups(t, &Root{primary: dir}, &pb.Limits{})
+			root := &Root{primary: dir}
+			if c == unified {
+				root.subtree = h.own
+			} else {
+				expect.NoError(t, root.openHome(h.own))
+			}
+			groups := newGroups(t, root, &pb.Limits{})
 			g := groups.Primary
 			cmd := shellCommand("setsid cat <&3 & exec cat <&3")
 			input, feed, err := os.Pipe()
 			expect.NoError(t, err)
 			defer input.Close()
 			cmd.ExtraFiles = []*os.File{input}
-			expect.NoError(t, groups.Spawn(cmd.SysProcAttr, cmd.Start))
+			expect.NoError(t, root.Spawn(groups, cmd.SysProcAttr, cmd.Start))
 			defer func() {
 				feed.Close()
 				expect.NoError(t, cmd.Wait())
@@ -90,7 +96,7 @@ func TestMemoryLimitIsEnforced(t *testing.T) {
 		want  OOM
 	}{{"1M", NoOOM}, {"64M", OOMAtLimit}} {
 		cmd := shellCommand("exec dd if=/dev/zero of=/dev/null count=1 bs=" + c.block)
-		expect.NoError(t, g.Spawn(cmd.SysProcAttr, cmd.Start))
+		expect.NoError(t, root.Spawn(g, cmd.SysProcAttr, cmd.Start))
 		err := cmd.Wait()
 		if (err == nil) != (c.want == NoOOM) || watch.OOM() != c.want {
 			t.Errorf("using %s of 16M: %v, OOM = %d", c.block, err, watch.OOM())
@@ -247,7 +253,7 @@ func TestTaskRunsWithoutAGroup(t *testing.T) {
 	cmd := shellCommand("true")
 	g := root.Groups("task")
 	expect.NoError(t, root.Create(g, &pb.Limits{Memory: 16}))
-	expect.NoError(t, g.Spawn(cmd.SysProcAttr, cmd.Run))
+	expect.NoError(t, root.Spawn(g, cmd.SysProcAttr, cmd.Run))
 	if len(g.all()) > 0 || cmd.ProcessState == nil {
 		t.Errorf("the group is %q, and the process %v", g, cmd.ProcessState)
 	}

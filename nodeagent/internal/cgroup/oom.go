@@ -38,7 +38,7 @@ type OOMWatch struct {
 	killsBefore  uint64 // the group's victims before the watch began
 }
 
-// WatchOOM begins to watch a group. The watch must be closed.
+// WatchOOM begins to watch a group that has had no process yet. The watch must be closed.
 func (r *Root) WatchOOM(g Group) *OOMWatch {
 	w := &OOMWatch{group: g}
 	if g == "" || g.isV2() {
@@ -53,7 +53,15 @@ func (r *Root) WatchOOM(g Group) *OOMWatch {
 	w.parent = parent
 	w.parentBefore = parent.count()
 	w.own, _ = newAlarm(g)
-	w.killsBefore = g.oomKills()
+	return w
+}
+
+// ResumeOOMWatch is WatchOOM for a group whose task has been running unwatched.
+func (r *Root) ResumeOOMWatch(g Group) *OOMWatch {
+	w := r.WatchOOM(g)
+	if w.own != nil {
+		w.killsBefore = g.oomKills()
+	}
 	return w
 }
 

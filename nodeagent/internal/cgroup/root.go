@@ -20,6 +20,7 @@ type Root struct {
 	dirs    map[controller]Group // the directory that has each controller, if any has
 	subtree Group                // in version 2, the parent of primary
 	scope   *scope               // nil unless the subtree is a scope of the node's own
+	homes   []*os.File           // see openHome
 
 	processesPerTask uint64
 	keepsControllers bool // at the last Reclaim, the service could start with no Release
@@ -45,7 +46,11 @@ func Open(name string) *Root {
 			continue
 		}
 		dir := h.own.child(name)
-		if err := mkdir(string(dir)); err == nil {
+		err := r.openHome(h.own)
+		if err == nil {
+			err = mkdir(string(dir))
+		}
+		if err == nil {
 			r.dirs[c] = dir
 		} else if c == memory {
 			cause = fmt.Errorf("%w; with cgroups of version 1, run the agent as root", err)
@@ -132,6 +137,9 @@ func removeStrayRoots(hierarchies map[controller]hierarchy, name string) {
 func (r *Root) Close() {
 	for _, a := range r.alarms {
 		a.close()
+	}
+	for _, home := range r.homes {
+		home.Close()
 	}
 	if r.scope != nil {
 		r.scope.updating.Wait()

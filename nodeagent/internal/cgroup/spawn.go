@@ -5,14 +5,15 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"syscall"
 )
 
-// Spawn calls fork so that the child is in the groups from its first instruction. fork must
+// Spawn calls fork so that the child is in a task's groups from its first instruction. fork must
 // start the process on the calling goroutine, with attr. That goroutine is locked to its thread.
-func (gs Groups) Spawn(attr *syscall.SysProcAttr, fork func() error) error {
+func (r *Root) Spawn(gs Groups, attr *syscall.SysProcAttr, fork func() error) error {
 	v1 := gs.all()
-	if gs.Primary != "" && gs.Primary.isV2() {
+	if r.subtree != "" {
 		dir, err := os.Open(string(gs.Primary))
 		if err != nil {
 			return err
@@ -23,7 +24,7 @@ func (gs Groups) Spawn(attr *syscall.SysProcAttr, fork func() error) error {
 		v1 = gs.Others
 	}
 	if len(v1) > 0 {
-		return spawnV1(v1, fork)
+		return r.spawnV1(v1, fork)
 	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -33,7 +34,7 @@ func (gs Groups) Spawn(attr *syscall.SysProcAttr, fork func() error) error {
 // spawnV1 forks from a thread that has entered the groups. Version 1 cannot clone
 // into a group, but a child is born in the group of the thread that forks it, and
 // one thread can change its group without the rest of its process.
-func spawnV1(groups []Group, fork func() error) error {
+func (r *Root) spawnV1(groups []Group, fork func() error) error {
 	done := make(chan error, 1)
 	go onSpareThread(func() (reusable bool) {
 		var err error
@@ -46,10 +47,10 @@ func spawnV1(groups []Group, fork func() error) error {
 			err = fmt.Errorf("entering the task's cgroup: %w", err)
 		}
 
-		// The thread goes back to the parent of the Root, where it came from.
 		var leaveErr error
-		for _, g := range groups {
-			leaveErr = errors.Join(leaveErr, g.parent().parent().addCallingThread())
+		for _, home := range r.homes {
+			_, err := home.WriteString(callingThread)
+			leaveErr = errors.Join(leaveErr, err)
 		}
 		done <- err
 		return leaveErr == nil
@@ -57,7 +58,23 @@ func spawnV1(groups []Group, fork func() error) error {
 	return <-done
 }
 
-func (g Group) addCallingThread() error { return writeFile(g.file("tasks"), "0") }
+// callingThread stands for the writer in a group's list of threads.
+const callingThread = "0"
+
+func (g Group) addCallingThread() error { return writeFile(g.file("tasks"), callingThread) }
+
+// openHome opens the list of threads of one of this process's own groups, to which a thread returns after each fork.
+func (r *Root) openHome(own Group) error {
+	path := own.file("tasks")
+	if slices.ContainsFunc(r.homes, func(home *os.File) bool { return home.Name() == path }) {
+		return nil // Controllers may share a hierarchy.
+	}
+	home, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err == nil {
+		r.homes = append(r.homes, home)
+	}
+	return err
+}
 
 // onSpareThread runs f on a thread other than the main one, whose group the
 // kernel takes for that of the whole process. Unless f reports that the thread

@@ -14,7 +14,7 @@ func (p *process) adopt() *pb.Exit {
 	if record.BootId != p.keeper.bootID {
 		return driver.Unseen()
 	}
-	p.oom = p.keeper.cgroups.WatchOOM(p.tree.group)
+	p.oom = p.keeper.cgroups.ResumeOOMWatch(p.tree.group)
 	if err := p.openOutputs(); err != nil {
 		p.keeper.log.Error("cannot read a task's output", "task", p.key, "error", err)
 	}

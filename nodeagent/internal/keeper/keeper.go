@@ -144,7 +144,7 @@ func open(dataDir string, openCgroups func(name string) *cgroup.Root, log *slog.
 		scanner:        newScanner(),
 		maybeIdle:      make(chan struct{}, 1),
 		recordSlots:    make(chan struct{}, 64*runtime.NumCPU()),
-		forkSlots:      make(chan struct{}, 2*runtime.NumCPU()),
+		forkSlots:      make(chan struct{}, 4*runtime.NumCPU()),
 		tasks:          map[driver.Key]*process{},
 		transcriptions: map[string]*transcription{},
 	}

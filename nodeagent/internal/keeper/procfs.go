@@ -27,6 +27,9 @@ const (
 	statRSS       = 21
 )
 
+// maxStatBytes is enough for those fields: a name of 64 bytes, and numbers of 20 digits.
+const maxStatBytes = 1024
+
 // procStat is what /proc says of a process.
 type procStat struct {
 	pid           int
@@ -42,10 +45,16 @@ type procStat struct {
 // readStat returns false if there is no such process.
 func readStat(pid int) (procStat, bool) {
 	proc := procStat{pid: pid}
-	line, err := os.ReadFile(procPath(pid, "stat"))
+	// Each start reads this file, and os.File would take five more system calls to set it up for polling.
+	fd, err := unix.Open(procPath(pid, "stat"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return proc, false
 	}
+	defer unix.Close(fd)
+	var buf [maxStatBytes]byte
+	n, _ := unix.Read(fd, buf[:]) // This fails if the process has just been reaped.
+	line := buf[:max(n, 0)]
+
 	// The program's name is in parentheses, and may itself hold spaces and parentheses.
 	fields := strings.Fields(string(line[bytes.LastIndexByte(line, ')')+1:]))
 	if len(fields) <= statRSS {

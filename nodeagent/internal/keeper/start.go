@@ -109,7 +109,7 @@ func (p *process) spawn(req *pb.StartRequest, releaseSlot func()) error {
 	var pid int
 	pidfd := -1
 	sys := &syscall.SysProcAttr{Setsid: true, PidFD: &pidfd}
-	err = p.cgroups.Spawn(sys, func() (err error) {
+	err = p.keeper.cgroups.Spawn(p.cgroups, sys, func() (err error) {
 		baseline.ResetThread()
 		lowerOOMScore := baseline.RaiseOOMScore()
 		defer lowerOOMScore()
