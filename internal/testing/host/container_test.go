@@ -125,6 +125,10 @@ func testInterruption(t *testing.T, m *machine, name string, interrupt func(fini
 	m.awaitStatus(t, cut, "lost")
 	m.awaitStatus(t, done, "succeeded")
 	expect.Contains(t, m.await(t, "docker ps -f label=muster.job="+service.name+" --format '{{.Names}}' | grep ."), "-main-2")
-	expectUnchanged(t, "the output of the work that was cut short", "begun", m.run(t, "muster logs --raw "+cut.name))
+	want := "begun"
+	if name == "crash" || name == "power" {
+		want += "\n[muster: output may have been dropped here, because the Docker engine or its host stopped]"
+	}
+	expectUnchanged(t, "the output of the work that was cut short", want, m.run(t, "muster logs --raw "+cut.name))
 	m.run(t, "muster stop "+service.name)
 }
