@@ -8,8 +8,8 @@ import (
 	"muster/pb"
 )
 
-// ReadLogs asks a node for logs, and calls handle with each chunk.
-func (d *Dispatcher) ReadLogs(ctx context.Context, node string, req *pb.LogRequest, handle func(*pb.LogChunk) error) error {
+// ReadLogs asks a node for logs, and calls handle with each reply.
+func (d *Dispatcher) ReadLogs(ctx context.Context, node string, req *pb.LogRequest, handle func(*pb.LogReply) error) error {
 	newRequest := func(id string) *pb.LeaderMessage {
 		req.Id = id
 		return &pb.LeaderMessage{Message: &pb.LeaderMessage_Logs{Logs: req}}
@@ -23,7 +23,7 @@ func (d *Dispatcher) ReadLogs(ctx context.Context, node string, req *pb.LogReque
 			if err != nil {
 				return disconnectedError(node)
 			}
-			if err := handle(reply.Chunk); err != nil {
+			if err := handle(reply); err != nil {
 				return err
 			}
 		}

@@ -21,6 +21,7 @@ import (
 	"muster/internal/job/constraint"
 	"muster/nodeagent/internal/allocrunner"
 	"muster/nodeagent/internal/driver"
+	"muster/nodeagent/internal/filewatch"
 	"muster/nodeagent/internal/hostport"
 	"muster/nodeagent/internal/hostvolume"
 	"muster/nodeagent/internal/keeper"
@@ -66,6 +67,8 @@ type agent struct {
 	stalls  *stallDetector
 	updates *updateQueue
 	disks   []*diskMonitor
+	// logWatcher wakes those who follow logs.
+	logWatcher filewatch.Watcher
 	// requests are the answers to the leader's requests. One may wait for the disk, so no session waits for them.
 	requests sync.WaitGroup
 
@@ -177,6 +180,7 @@ func (a *agent) serve(ctx context.Context, watcher *watch.Client) error {
 
 	a.stayConnected(ctx)
 	a.requests.Wait()
+	a.logWatcher.Close()
 	if cause := context.Cause(ctx); errors.Is(cause, errDataDirGone) {
 		return cause
 	}

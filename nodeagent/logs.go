@@ -4,16 +4,22 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
+	"muster/internal/base/loop"
+	"muster/internal/job/logline"
 	"muster/nodeagent/internal/allocdir"
 	"muster/nodeagent/internal/tasklog"
 	"muster/pb"
 )
 
-// followInterval is how often a followed log is looked at. Polling only while
-// someone follows costs less than a watch on every task's directory.
-const followInterval = 50 * time.Millisecond
+const (
+	// followPause is the least time between two reads of a followed log. It lets lines gather.
+	followPause = 50 * time.Millisecond
+	// mergeBytes is about how much output one request holds, in all, while it merges its streams.
+	mergeBytes = 128 << 10
+)
 
 // sendLogs answers a request for logs on a stream of its own, so that a slow reader cannot hold up the session.
 func (a *agent) sendLogs(ctx context.Context, client pb.DispatcherClient, req *pb.LogRequest) {
@@ -28,131 +34,177 @@ func (a *agent) sendLogs(ctx context.Context, client pb.DispatcherClient, req *p
 	}
 
 	// The leader answers only when it wants no more.
-	leaderDone := make(chan struct{})
 	go func() {
-		defer close(leaderDone)
+		defer cancel()
 		_ = stream.RecvMsg(&pb.SendLogsResponse{})
 	}()
-	defer func() {
-		_ = stream.CloseSend()
-		<-leaderDone
-	}()
+	a.copyLogs(ctx, req, stream.Send)
+	_ = stream.CloseSend()
+	<-ctx.Done()
+}
 
-	send := func(chunk *pb.LogChunk) error { return stream.Send(&pb.LogReply{Chunk: chunk}) }
+// copyLogs sends the output that there is, in the order of its times, and then what comes if that is asked for.
+func (a *agent) copyLogs(ctx context.Context, req *pb.LogRequest, send func(*pb.LogReply) error) {
+	filter, err := logline.NewFilter(req.Options)
+	if err != nil {
+		_ = send(&pb.LogReply{Chunk: &pb.LogChunk{Notice: err.Error()}}) // Nothing more is sent either way.
+		return
+	}
+	r := &logRequest{LogRequest: req, agent: a, filter: filter, changed: make(chan struct{}, 1)}
 	var logs []*allocLog
 	for _, id := range req.Allocs {
-		log := &allocLog{
-			id:      id,
-			dir:     allocdir.For(a.DataDir, id),
-			allocs:  a.allocs,
-			req:     req,
-			send:    send,
-			readers: map[tasklog.Stream]*tasklog.Reader{},
-		}
+		log := &allocLog{request: r, id: id, dir: allocdir.For(a.DataDir, id), readers: map[tasklog.Stream]*tasklog.Reader{}}
 		defer log.close()
+		log.stale.Store(true)
 		logs = append(logs, log)
 	}
 
-	buf := tasklog.NewBuffer()
 	for {
-		var following []*allocLog
+		var sources []logline.Source
+		r.streams = 0
 		for _, log := range logs {
-			if log.sendNew(buf) {
-				following = append(following, log)
+			if log.stale.Swap(false) {
+				sources = append(sources, log.newOutput()...)
 			}
 		}
-		logs = following
-		if len(logs) == 0 {
+		err := logline.Merge(sources, func(chunk *pb.LogChunk) error { return send(&pb.LogReply{Chunk: chunk}) })
+		if err == nil && !r.following {
+			r.following = true
+			err = send(&pb.LogReply{CaughtUp: true})
+		}
+		logs = slices.DeleteFunc(logs, func(log *allocLog) bool { return log.done })
+		if err != nil || len(logs) == 0 || !loop.Sleep(ctx, followPause) {
 			return
 		}
 
 		select {
-		case <-a.Clock.After(followInterval):
-		case <-leaderDone:
+		case <-r.changed:
+		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-// allocLog reads the output of one alloc for one request.
-type allocLog struct {
-	id     string
-	dir    allocdir.Dir
-	allocs *allocSet
-	req    *pb.LogRequest
-	send   func(*pb.LogChunk) error
+// logRequest is what the allocs of one request share.
+type logRequest struct {
+	*pb.LogRequest
+	agent   *agent
+	filter  logline.Filter
+	changed chan struct{} // receives when an alloc's log has become stale
 
-	readers   map[tasklog.Stream]*tasklog.Reader
 	following bool // the output that existed when the request came has been sent
+	streams   int  // how many are being merged
 }
 
-// sendNew sends the output that has come since the last call, and reports whether there may be more later.
-func (l *allocLog) sendNew(buf []byte) (more bool) {
-	runner, held := l.allocs.lookup(l.id)
-	if !held {
-		if !l.following {
-			l.sendNotice("the node no longer has this output")
-		}
-		return false
+// allocLog reads the output of one alloc for one request.
+type allocLog struct {
+	request *logRequest
+	id      string
+	dir     allocdir.Dir
+	readers map[tasklog.Stream]*tasklog.Reader
+
+	stale        atomic.Bool // the alloc may have written something, or ended, since the last read
+	done         bool        // there will be no more to read
+	stopWatching func()      // nil while nothing is watched
+}
+
+// newOutput returns a source for each stream, with what has come since the last call.
+// They end however fast the task writes, since they go no further than the files that are there now.
+func (l *allocLog) newOutput() (sources []logline.Source) {
+	r := l.request
+	l.unwatch()
+	runner, held := r.agent.allocs.lookup(l.id)
+	l.done = runner == nil || !r.Options.GetFollow()
+	switch {
+	case !held && r.following:
+		return nil
+	case !held:
+		return []logline.Source{l.notice("the node no longer has this output")}
+	case !l.done:
+		l.watch(runner.AfterEnd) // This comes before the read, so that no change falls between the two.
+	case l.dir.LogsCleared():
+		sources = append(sources, l.notice("the node has removed this output, because its disk was nearly full"))
 	}
-	more = runner != nil && l.req.Options.GetFollow()
 
 	files := tasklog.List(l.dir.Logs())
 	for _, stream := range slices.SortedFunc(maps.Keys(files), tasklog.Stream.Compare) {
-		if only := l.req.Options.GetTask(); only != "" && only != stream.Task {
-			continue
-		}
-		if !l.sendStream(stream, files[stream], !more, buf) {
-			return false
+		if only := r.Options.GetTask(); only == "" || only == stream.Task {
+			sources = append(sources, l.source(stream, files[stream]))
+			r.streams++
 		}
 	}
-	if !more && l.dir.LogsCleared() {
-		l.sendNotice("the node has removed this output, because its disk was nearly full")
-	}
-	l.following = true
-	return more
+	return sources
 }
 
-// sendStream sends what is new in one stream, and reports whether that worked. It ends
-// however fast the task writes, since it goes no further than the listed files.
-func (l *allocLog) sendStream(stream tasklog.Stream, files []uint32, final bool, buf []byte) bool {
+// watch makes the log stale at the alloc's next write, or at its end.
+func (l *allocLog) watch(afterEnd func(func()) (stop func() bool)) {
+	makeStale := func() {
+		l.stale.Store(true)
+		loop.Notify(l.request.changed)
+	}
+	stopForFiles := l.request.agent.logWatcher.AfterChange(l.dir.Logs(), makeStale)
+	stopForEnd := afterEnd(makeStale)
+	l.stopWatching = func() {
+		stopForFiles()
+		stopForEnd()
+	}
+}
+
+func (l *allocLog) unwatch() {
+	if l.stopWatching != nil {
+		l.stopWatching()
+		l.stopWatching = nil
+	}
+}
+
+// source reads one stream to the end of the listed files. An error becomes a notice, and ends the following.
+func (l *allocLog) source(stream tasklog.Stream, files []uint32) logline.Source {
 	if l.readers[stream] == nil {
 		l.readers[stream] = l.open(stream, files)
+		l.readers[stream].Filter = l.request.filter
 	}
-	for {
-		chunk, err := l.readers[stream].Next(files, final, buf)
+	reader, final, failed := l.readers[stream], l.done, false
+	return func() *pb.LogChunk {
+		if failed {
+			return nil
+		}
+		chunk, err := reader.Next(files, final, mergeBytes/l.request.streams)
 		if err != nil {
-			l.sendNotice(err.Error())
-			return false
+			failed, l.done = true, true
+			return l.notice(err.Error())()
 		}
-		if chunk == nil {
-			return true
+		if chunk != nil {
+			chunk.Cursor.Alloc = l.id
 		}
-		chunk.Cursor.Alloc = l.id
-		if err := l.send(chunk); err != nil {
-			return false
-		}
+		return chunk
 	}
 }
 
-func (l *allocLog) sendNotice(text string) {
-	_ = l.send(&pb.LogChunk{Cursor: &pb.LogCursor{Alloc: l.id}, Notice: text}) // nothing more is sent either way
+// notice returns a source that has one notice.
+func (l *allocLog) notice(text string) logline.Source {
+	next := &pb.LogChunk{Cursor: &pb.LogCursor{Alloc: l.id}, Notice: text}
+	return func() (chunk *pb.LogChunk) {
+		chunk, next = next, nil
+		return chunk
+	}
 }
 
 // open returns a reader at the place that the request asks for. A stream that appears while it is followed is read from its start.
 func (l *allocLog) open(stream tasklog.Stream, files []uint32) *tasklog.Reader {
-	for _, cursor := range l.req.Resume {
+	r := l.request
+	for _, cursor := range r.Resume {
 		if cursor.Alloc == l.id && cursor.Task == stream.Task && cursor.Stream == stream.Kind {
 			return tasklog.NewReader(l.dir.Logs(), stream, cursor.File, cursor.Offset)
 		}
 	}
-	if options := l.req.Options; options != nil && options.Tail != nil && !l.following {
+	if options := r.Options; options != nil && options.Tail != nil && !r.following {
 		return tasklog.NewTailReader(l.dir.Logs(), stream, files, int(*options.Tail))
 	}
 	return tasklog.NewReader(l.dir.Logs(), stream, 0, 0)
 }
 
 func (l *allocLog) close() {
+	l.unwatch()
 	for _, reader := range l.readers {
 		reader.Close()
 	}

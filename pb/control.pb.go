@@ -375,7 +375,7 @@ func (x ChangeNodeRequest_Action) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ChangeNodeRequest_Action.Descriptor instead.
 func (ChangeNodeRequest_Action) EnumDescriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{49, 0}
+	return file_pb_control_proto_rawDescGZIP(), []int{50, 0}
 }
 
 // JobRef names a job. The namespace may be empty if the name is unique.
@@ -3454,7 +3454,13 @@ type LogOptions struct {
 	// Empty reads every task.
 	Task string `protobuf:"bytes,2,opt,name=task,proto3" json:"task,omitempty"`
 	// Start this many lines before the end of each stream.
-	Tail          *uint32 `protobuf:"varint,3,opt,name=tail,proto3,oneof" json:"tail,omitempty"`
+	Tail *uint32 `protobuf:"varint,3,opt,name=tail,proto3,oneof" json:"tail,omitempty"`
+	// Leave out the lines that were written before since, or after until. With these or grep,
+	// a job's output is that of all its allocs, ended ones too. until cannot be used with follow.
+	Since *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=since,proto3" json:"since,omitempty"`
+	Until *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=until,proto3" json:"until,omitempty"`
+	// Leave out the lines that this regular expression, in RE2's syntax, does not match.
+	Grep          string `protobuf:"bytes,6,opt,name=grep,proto3" json:"grep,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3508,6 +3514,27 @@ func (x *LogOptions) GetTail() uint32 {
 		return *x.Tail
 	}
 	return 0
+}
+
+func (x *LogOptions) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *LogOptions) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
+func (x *LogOptions) GetGrep() string {
+	if x != nil {
+		return x.Grep
+	}
+	return ""
 }
 
 // LogCursor is a position in one output stream of one task.
@@ -3596,9 +3623,11 @@ type LogChunk struct {
 	// Output before this chunk was rotated away unread.
 	Gap bool `protobuf:"varint,3,opt,name=gap,proto3" json:"gap,omitempty"`
 	// The slot, and the task if the group has several.
-	Label         string `protobuf:"bytes,4,opt,name=label,proto3" json:"label,omitempty"`
-	NodeName      string `protobuf:"bytes,5,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
-	Notice        string `protobuf:"bytes,6,opt,name=notice,proto3" json:"notice,omitempty"`
+	Label    string `protobuf:"bytes,4,opt,name=label,proto3" json:"label,omitempty"`
+	NodeName string `protobuf:"bytes,5,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
+	Notice   string `protobuf:"bytes,6,opt,name=notice,proto3" json:"notice,omitempty"`
+	// These divide data, in order, by when it was written.
+	Spans         []*LogSpan `protobuf:"bytes,7,rep,name=spans,proto3" json:"spans,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3675,6 +3704,76 @@ func (x *LogChunk) GetNotice() string {
 	return ""
 }
 
+func (x *LogChunk) GetSpans() []*LogSpan {
+	if x != nil {
+		return x.Spans
+	}
+	return nil
+}
+
+// LogSpan is some lines of a chunk that have the same time.
+type LogSpan struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	// In bytes.
+	Size uint32 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	// The offset of a cursor that follows these lines.
+	Offset        uint32 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogSpan) Reset() {
+	*x = LogSpan{}
+	mi := &file_pb_control_proto_msgTypes[45]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogSpan) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogSpan) ProtoMessage() {}
+
+func (x *LogSpan) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_control_proto_msgTypes[45]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogSpan.ProtoReflect.Descriptor instead.
+func (*LogSpan) Descriptor() ([]byte, []int) {
+	return file_pb_control_proto_rawDescGZIP(), []int{45}
+}
+
+func (x *LogSpan) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *LogSpan) GetSize() uint32 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *LogSpan) GetOffset() uint32 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
 type ReadEventsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unset reads the events of all jobs and nodes.
@@ -3688,7 +3787,7 @@ type ReadEventsRequest struct {
 
 func (x *ReadEventsRequest) Reset() {
 	*x = ReadEventsRequest{}
-	mi := &file_pb_control_proto_msgTypes[45]
+	mi := &file_pb_control_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3700,7 +3799,7 @@ func (x *ReadEventsRequest) String() string {
 func (*ReadEventsRequest) ProtoMessage() {}
 
 func (x *ReadEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[45]
+	mi := &file_pb_control_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3713,7 +3812,7 @@ func (x *ReadEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadEventsRequest.ProtoReflect.Descriptor instead.
 func (*ReadEventsRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{45}
+	return file_pb_control_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ReadEventsRequest) GetJob() *JobRef {
@@ -3750,7 +3849,7 @@ type EventBatch struct {
 
 func (x *EventBatch) Reset() {
 	*x = EventBatch{}
-	mi := &file_pb_control_proto_msgTypes[46]
+	mi := &file_pb_control_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3762,7 +3861,7 @@ func (x *EventBatch) String() string {
 func (*EventBatch) ProtoMessage() {}
 
 func (x *EventBatch) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[46]
+	mi := &file_pb_control_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3775,7 +3874,7 @@ func (x *EventBatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventBatch.ProtoReflect.Descriptor instead.
 func (*EventBatch) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{46}
+	return file_pb_control_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *EventBatch) GetEvents() []*EventEntry {
@@ -3814,7 +3913,7 @@ type EventEntry struct {
 
 func (x *EventEntry) Reset() {
 	*x = EventEntry{}
-	mi := &file_pb_control_proto_msgTypes[47]
+	mi := &file_pb_control_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3826,7 +3925,7 @@ func (x *EventEntry) String() string {
 func (*EventEntry) ProtoMessage() {}
 
 func (x *EventEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[47]
+	mi := &file_pb_control_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3839,7 +3938,7 @@ func (x *EventEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventEntry.ProtoReflect.Descriptor instead.
 func (*EventEntry) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{47}
+	return file_pb_control_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *EventEntry) GetTime() *timestamppb.Timestamp {
@@ -3910,7 +4009,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_pb_control_proto_msgTypes[48]
+	mi := &file_pb_control_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3922,7 +4021,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[48]
+	mi := &file_pb_control_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3935,7 +4034,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{48}
+	return file_pb_control_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Node) GetName() string {
@@ -4055,7 +4154,7 @@ type ChangeNodeRequest struct {
 
 func (x *ChangeNodeRequest) Reset() {
 	*x = ChangeNodeRequest{}
-	mi := &file_pb_control_proto_msgTypes[49]
+	mi := &file_pb_control_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4067,7 +4166,7 @@ func (x *ChangeNodeRequest) String() string {
 func (*ChangeNodeRequest) ProtoMessage() {}
 
 func (x *ChangeNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[49]
+	mi := &file_pb_control_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4080,7 +4179,7 @@ func (x *ChangeNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeNodeRequest.ProtoReflect.Descriptor instead.
 func (*ChangeNodeRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{49}
+	return file_pb_control_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ChangeNodeRequest) GetName() string {
@@ -4118,7 +4217,7 @@ type RemoveNodeRequest struct {
 
 func (x *RemoveNodeRequest) Reset() {
 	*x = RemoveNodeRequest{}
-	mi := &file_pb_control_proto_msgTypes[50]
+	mi := &file_pb_control_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4130,7 +4229,7 @@ func (x *RemoveNodeRequest) String() string {
 func (*RemoveNodeRequest) ProtoMessage() {}
 
 func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[50]
+	mi := &file_pb_control_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4143,7 +4242,7 @@ func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeRequest.ProtoReflect.Descriptor instead.
 func (*RemoveNodeRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{50}
+	return file_pb_control_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *RemoveNodeRequest) GetName() string {
@@ -4184,7 +4283,7 @@ type CollectGarbageRequest struct {
 
 func (x *CollectGarbageRequest) Reset() {
 	*x = CollectGarbageRequest{}
-	mi := &file_pb_control_proto_msgTypes[51]
+	mi := &file_pb_control_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4196,7 +4295,7 @@ func (x *CollectGarbageRequest) String() string {
 func (*CollectGarbageRequest) ProtoMessage() {}
 
 func (x *CollectGarbageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[51]
+	mi := &file_pb_control_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4209,7 +4308,7 @@ func (x *CollectGarbageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectGarbageRequest.ProtoReflect.Descriptor instead.
 func (*CollectGarbageRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{51}
+	return file_pb_control_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *CollectGarbageRequest) GetNode() string {
@@ -4229,7 +4328,7 @@ type CollectGarbageResponse struct {
 
 func (x *CollectGarbageResponse) Reset() {
 	*x = CollectGarbageResponse{}
-	mi := &file_pb_control_proto_msgTypes[52]
+	mi := &file_pb_control_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4241,7 +4340,7 @@ func (x *CollectGarbageResponse) String() string {
 func (*CollectGarbageResponse) ProtoMessage() {}
 
 func (x *CollectGarbageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[52]
+	mi := &file_pb_control_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4254,7 +4353,7 @@ func (x *CollectGarbageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectGarbageResponse.ProtoReflect.Descriptor instead.
 func (*CollectGarbageResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{52}
+	return file_pb_control_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *CollectGarbageResponse) GetNodes() []*Reclaimed {
@@ -4284,7 +4383,7 @@ type Reclaimed struct {
 
 func (x *Reclaimed) Reset() {
 	*x = Reclaimed{}
-	mi := &file_pb_control_proto_msgTypes[53]
+	mi := &file_pb_control_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4296,7 +4395,7 @@ func (x *Reclaimed) String() string {
 func (*Reclaimed) ProtoMessage() {}
 
 func (x *Reclaimed) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[53]
+	mi := &file_pb_control_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4309,7 +4408,7 @@ func (x *Reclaimed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reclaimed.ProtoReflect.Descriptor instead.
 func (*Reclaimed) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{53}
+	return file_pb_control_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *Reclaimed) GetNode() string {
@@ -4372,7 +4471,7 @@ type RemovedImage struct {
 
 func (x *RemovedImage) Reset() {
 	*x = RemovedImage{}
-	mi := &file_pb_control_proto_msgTypes[54]
+	mi := &file_pb_control_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4384,7 +4483,7 @@ func (x *RemovedImage) String() string {
 func (*RemovedImage) ProtoMessage() {}
 
 func (x *RemovedImage) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[54]
+	mi := &file_pb_control_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4397,7 +4496,7 @@ func (x *RemovedImage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemovedImage.ProtoReflect.Descriptor instead.
 func (*RemovedImage) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{54}
+	return file_pb_control_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *RemovedImage) GetName() string {
@@ -4423,7 +4522,7 @@ type RemoveNodeResponse struct {
 
 func (x *RemoveNodeResponse) Reset() {
 	*x = RemoveNodeResponse{}
-	mi := &file_pb_control_proto_msgTypes[55]
+	mi := &file_pb_control_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4435,7 +4534,7 @@ func (x *RemoveNodeResponse) String() string {
 func (*RemoveNodeResponse) ProtoMessage() {}
 
 func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[55]
+	mi := &file_pb_control_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4448,7 +4547,7 @@ func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeResponse.ProtoReflect.Descriptor instead.
 func (*RemoveNodeResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{55}
+	return file_pb_control_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *RemoveNodeResponse) GetWarnings() []string {
@@ -4470,7 +4569,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_pb_control_proto_msgTypes[56]
+	mi := &file_pb_control_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4482,7 +4581,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[56]
+	mi := &file_pb_control_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4495,7 +4594,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{56}
+	return file_pb_control_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ListNodesRequest) GetPageSize() uint32 {
@@ -4523,7 +4622,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_pb_control_proto_msgTypes[57]
+	mi := &file_pb_control_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4535,7 +4634,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[57]
+	mi := &file_pb_control_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4548,7 +4647,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{57}
+	return file_pb_control_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -4575,7 +4674,7 @@ type GetNodeRequest struct {
 
 func (x *GetNodeRequest) Reset() {
 	*x = GetNodeRequest{}
-	mi := &file_pb_control_proto_msgTypes[58]
+	mi := &file_pb_control_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4587,7 +4686,7 @@ func (x *GetNodeRequest) String() string {
 func (*GetNodeRequest) ProtoMessage() {}
 
 func (x *GetNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[58]
+	mi := &file_pb_control_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4600,7 +4699,7 @@ func (x *GetNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetNodeRequest.ProtoReflect.Descriptor instead.
 func (*GetNodeRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{58}
+	return file_pb_control_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *GetNodeRequest) GetName() string {
@@ -4622,7 +4721,7 @@ type NodeStatus struct {
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_pb_control_proto_msgTypes[59]
+	mi := &file_pb_control_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4634,7 +4733,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[59]
+	mi := &file_pb_control_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4647,7 +4746,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{59}
+	return file_pb_control_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *NodeStatus) GetNode() *Node {
@@ -4685,7 +4784,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_pb_control_proto_msgTypes[60]
+	mi := &file_pb_control_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4697,7 +4796,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[60]
+	mi := &file_pb_control_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4710,7 +4809,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{60}
+	return file_pb_control_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *CreateTokenRequest) GetRole() TokenRecord_Role {
@@ -4760,7 +4859,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_pb_control_proto_msgTypes[61]
+	mi := &file_pb_control_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4772,7 +4871,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[61]
+	mi := &file_pb_control_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4785,7 +4884,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{61}
+	return file_pb_control_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *CreateTokenResponse) GetToken() string {
@@ -4831,7 +4930,7 @@ type TokenInfo struct {
 
 func (x *TokenInfo) Reset() {
 	*x = TokenInfo{}
-	mi := &file_pb_control_proto_msgTypes[62]
+	mi := &file_pb_control_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4843,7 +4942,7 @@ func (x *TokenInfo) String() string {
 func (*TokenInfo) ProtoMessage() {}
 
 func (x *TokenInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[62]
+	mi := &file_pb_control_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4856,7 +4955,7 @@ func (x *TokenInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenInfo.ProtoReflect.Descriptor instead.
 func (*TokenInfo) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{62}
+	return file_pb_control_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *TokenInfo) GetId() string {
@@ -4920,7 +5019,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_pb_control_proto_msgTypes[63]
+	mi := &file_pb_control_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4932,7 +5031,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[63]
+	mi := &file_pb_control_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4945,7 +5044,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{63}
+	return file_pb_control_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *ListTokensRequest) GetPageSize() uint32 {
@@ -4973,7 +5072,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_pb_control_proto_msgTypes[64]
+	mi := &file_pb_control_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4985,7 +5084,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[64]
+	mi := &file_pb_control_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4998,7 +5097,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{64}
+	return file_pb_control_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *ListTokensResponse) GetTokens() []*TokenInfo {
@@ -5027,7 +5126,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_pb_control_proto_msgTypes[65]
+	mi := &file_pb_control_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5039,7 +5138,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[65]
+	mi := &file_pb_control_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5052,7 +5151,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{65}
+	return file_pb_control_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *RevokeTokenRequest) GetToken() string {
@@ -5082,7 +5181,7 @@ type VariableRef struct {
 
 func (x *VariableRef) Reset() {
 	*x = VariableRef{}
-	mi := &file_pb_control_proto_msgTypes[66]
+	mi := &file_pb_control_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5094,7 +5193,7 @@ func (x *VariableRef) String() string {
 func (*VariableRef) ProtoMessage() {}
 
 func (x *VariableRef) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[66]
+	mi := &file_pb_control_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5107,7 +5206,7 @@ func (x *VariableRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VariableRef.ProtoReflect.Descriptor instead.
 func (*VariableRef) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{66}
+	return file_pb_control_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *VariableRef) GetNamespace() string {
@@ -5145,7 +5244,7 @@ type Variable struct {
 
 func (x *Variable) Reset() {
 	*x = Variable{}
-	mi := &file_pb_control_proto_msgTypes[67]
+	mi := &file_pb_control_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5157,7 +5256,7 @@ func (x *Variable) String() string {
 func (*Variable) ProtoMessage() {}
 
 func (x *Variable) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[67]
+	mi := &file_pb_control_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5170,7 +5269,7 @@ func (x *Variable) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Variable.ProtoReflect.Descriptor instead.
 func (*Variable) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{67}
+	return file_pb_control_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *Variable) GetNamespace() string {
@@ -5231,7 +5330,7 @@ type PutVariableRequest struct {
 
 func (x *PutVariableRequest) Reset() {
 	*x = PutVariableRequest{}
-	mi := &file_pb_control_proto_msgTypes[68]
+	mi := &file_pb_control_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5243,7 +5342,7 @@ func (x *PutVariableRequest) String() string {
 func (*PutVariableRequest) ProtoMessage() {}
 
 func (x *PutVariableRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[68]
+	mi := &file_pb_control_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5256,7 +5355,7 @@ func (x *PutVariableRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutVariableRequest.ProtoReflect.Descriptor instead.
 func (*PutVariableRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{68}
+	return file_pb_control_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *PutVariableRequest) GetVariable() *VariableRef {
@@ -5303,7 +5402,7 @@ type Readers struct {
 
 func (x *Readers) Reset() {
 	*x = Readers{}
-	mi := &file_pb_control_proto_msgTypes[69]
+	mi := &file_pb_control_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5315,7 +5414,7 @@ func (x *Readers) String() string {
 func (*Readers) ProtoMessage() {}
 
 func (x *Readers) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[69]
+	mi := &file_pb_control_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5328,7 +5427,7 @@ func (x *Readers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Readers.ProtoReflect.Descriptor instead.
 func (*Readers) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{69}
+	return file_pb_control_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *Readers) GetJobs() []string {
@@ -5354,7 +5453,7 @@ type ListVariablesRequest struct {
 
 func (x *ListVariablesRequest) Reset() {
 	*x = ListVariablesRequest{}
-	mi := &file_pb_control_proto_msgTypes[70]
+	mi := &file_pb_control_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5366,7 +5465,7 @@ func (x *ListVariablesRequest) String() string {
 func (*ListVariablesRequest) ProtoMessage() {}
 
 func (x *ListVariablesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[70]
+	mi := &file_pb_control_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5379,7 +5478,7 @@ func (x *ListVariablesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVariablesRequest.ProtoReflect.Descriptor instead.
 func (*ListVariablesRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{70}
+	return file_pb_control_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *ListVariablesRequest) GetNamespace() string {
@@ -5421,7 +5520,7 @@ type ListVariablesResponse struct {
 
 func (x *ListVariablesResponse) Reset() {
 	*x = ListVariablesResponse{}
-	mi := &file_pb_control_proto_msgTypes[71]
+	mi := &file_pb_control_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5433,7 +5532,7 @@ func (x *ListVariablesResponse) String() string {
 func (*ListVariablesResponse) ProtoMessage() {}
 
 func (x *ListVariablesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[71]
+	mi := &file_pb_control_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5446,7 +5545,7 @@ func (x *ListVariablesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVariablesResponse.ProtoReflect.Descriptor instead.
 func (*ListVariablesResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{71}
+	return file_pb_control_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *ListVariablesResponse) GetVariables() []*Variable {
@@ -5471,7 +5570,7 @@ type DeleteVariableResponse struct {
 
 func (x *DeleteVariableResponse) Reset() {
 	*x = DeleteVariableResponse{}
-	mi := &file_pb_control_proto_msgTypes[72]
+	mi := &file_pb_control_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5483,7 +5582,7 @@ func (x *DeleteVariableResponse) String() string {
 func (*DeleteVariableResponse) ProtoMessage() {}
 
 func (x *DeleteVariableResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[72]
+	mi := &file_pb_control_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5496,7 +5595,7 @@ func (x *DeleteVariableResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteVariableResponse.ProtoReflect.Descriptor instead.
 func (*DeleteVariableResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{72}
+	return file_pb_control_proto_rawDescGZIP(), []int{73}
 }
 
 type GetClusterRequest struct {
@@ -5507,7 +5606,7 @@ type GetClusterRequest struct {
 
 func (x *GetClusterRequest) Reset() {
 	*x = GetClusterRequest{}
-	mi := &file_pb_control_proto_msgTypes[73]
+	mi := &file_pb_control_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5519,7 +5618,7 @@ func (x *GetClusterRequest) String() string {
 func (*GetClusterRequest) ProtoMessage() {}
 
 func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[73]
+	mi := &file_pb_control_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5532,7 +5631,7 @@ func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterRequest.ProtoReflect.Descriptor instead.
 func (*GetClusterRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{73}
+	return file_pb_control_proto_rawDescGZIP(), []int{74}
 }
 
 type ClusterStatus struct {
@@ -5557,7 +5656,7 @@ type ClusterStatus struct {
 
 func (x *ClusterStatus) Reset() {
 	*x = ClusterStatus{}
-	mi := &file_pb_control_proto_msgTypes[74]
+	mi := &file_pb_control_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5569,7 +5668,7 @@ func (x *ClusterStatus) String() string {
 func (*ClusterStatus) ProtoMessage() {}
 
 func (x *ClusterStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[74]
+	mi := &file_pb_control_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5582,7 +5681,7 @@ func (x *ClusterStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterStatus.ProtoReflect.Descriptor instead.
 func (*ClusterStatus) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{74}
+	return file_pb_control_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *ClusterStatus) GetId() string {
@@ -5682,7 +5781,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_pb_control_proto_msgTypes[75]
+	mi := &file_pb_control_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5694,7 +5793,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[75]
+	mi := &file_pb_control_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5707,7 +5806,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{75}
+	return file_pb_control_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *Member) GetName() string {
@@ -5785,7 +5884,7 @@ type Warning struct {
 
 func (x *Warning) Reset() {
 	*x = Warning{}
-	mi := &file_pb_control_proto_msgTypes[76]
+	mi := &file_pb_control_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5797,7 +5896,7 @@ func (x *Warning) String() string {
 func (*Warning) ProtoMessage() {}
 
 func (x *Warning) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[76]
+	mi := &file_pb_control_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5810,7 +5909,7 @@ func (x *Warning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warning.ProtoReflect.Descriptor instead.
 func (*Warning) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{76}
+	return file_pb_control_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *Warning) GetProblem() string {
@@ -5842,7 +5941,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_pb_control_proto_msgTypes[77]
+	mi := &file_pb_control_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5854,7 +5953,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[77]
+	mi := &file_pb_control_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5867,7 +5966,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{77}
+	return file_pb_control_proto_rawDescGZIP(), []int{78}
 }
 
 type BackupChunk struct {
@@ -5882,7 +5981,7 @@ type BackupChunk struct {
 
 func (x *BackupChunk) Reset() {
 	*x = BackupChunk{}
-	mi := &file_pb_control_proto_msgTypes[78]
+	mi := &file_pb_control_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5894,7 +5993,7 @@ func (x *BackupChunk) String() string {
 func (*BackupChunk) ProtoMessage() {}
 
 func (x *BackupChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[78]
+	mi := &file_pb_control_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5907,7 +6006,7 @@ func (x *BackupChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupChunk.ProtoReflect.Descriptor instead.
 func (*BackupChunk) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{78}
+	return file_pb_control_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *BackupChunk) GetCredentials() *Credentials {
@@ -5942,7 +6041,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_pb_control_proto_msgTypes[79]
+	mi := &file_pb_control_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5954,7 +6053,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[79]
+	mi := &file_pb_control_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5967,7 +6066,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{79}
+	return file_pb_control_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *Entry) GetKey() string {
@@ -6291,12 +6390,15 @@ const file_pb_control_proto_rawDesc = "" +
 	"\x0fReadLogsRequest\x12)\n" +
 	"\x06target\x18\x01 \x01(\v2\x11.muster.v1.JobRefR\x06target\x12/\n" +
 	"\aoptions\x18\x02 \x01(\v2\x15.muster.v1.LogOptionsR\aoptions\x12,\n" +
-	"\x06resume\x18\x03 \x03(\v2\x14.muster.v1.LogCursorR\x06resume\"Z\n" +
+	"\x06resume\x18\x03 \x03(\v2\x14.muster.v1.LogCursorR\x06resume\"\xd2\x01\n" +
 	"\n" +
 	"LogOptions\x12\x16\n" +
 	"\x06follow\x18\x01 \x01(\bR\x06follow\x12\x12\n" +
 	"\x04task\x18\x02 \x01(\tR\x04task\x12\x17\n" +
-	"\x04tail\x18\x03 \x01(\rH\x00R\x04tail\x88\x01\x01B\a\n" +
+	"\x04tail\x18\x03 \x01(\rH\x00R\x04tail\x88\x01\x01\x120\n" +
+	"\x05since\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
+	"\x05until\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12\x12\n" +
+	"\x04grep\x18\x06 \x01(\tR\x04grepB\a\n" +
 	"\x05_tail\"\xc7\x01\n" +
 	"\tLogCursor\x12\x14\n" +
 	"\x05alloc\x18\x01 \x01(\tR\x05alloc\x12\x12\n" +
@@ -6309,14 +6411,19 @@ const file_pb_control_proto_rawDesc = "" +
 	"\n" +
 	"\x06stdout\x10\x01\x12\n" +
 	"\n" +
-	"\x06stderr\x10\x02\"\xa9\x01\n" +
+	"\x06stderr\x10\x02\"\xd3\x01\n" +
 	"\bLogChunk\x12,\n" +
 	"\x06cursor\x18\x01 \x01(\v2\x14.muster.v1.LogCursorR\x06cursor\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x10\n" +
 	"\x03gap\x18\x03 \x01(\bR\x03gap\x12\x14\n" +
 	"\x05label\x18\x04 \x01(\tR\x05label\x12\x1b\n" +
 	"\tnode_name\x18\x05 \x01(\tR\bnodeName\x12\x16\n" +
-	"\x06notice\x18\x06 \x01(\tR\x06notice\"f\n" +
+	"\x06notice\x18\x06 \x01(\tR\x06notice\x12(\n" +
+	"\x05spans\x18\a \x03(\v2\x12.muster.v1.LogSpanR\x05spans\"e\n" +
+	"\aLogSpan\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
+	"\x04size\x18\x02 \x01(\rR\x04size\x12\x16\n" +
+	"\x06offset\x18\x03 \x01(\rR\x06offset\"f\n" +
 	"\x11ReadEventsRequest\x12#\n" +
 	"\x03job\x18\x01 \x01(\v2\x11.muster.v1.JobRefR\x03job\x12\x16\n" +
 	"\x06follow\x18\x02 \x01(\bR\x06follow\x12\x14\n" +
@@ -6581,7 +6688,7 @@ func file_pb_control_proto_rawDescGZIP() []byte {
 }
 
 var file_pb_control_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_pb_control_proto_msgTypes = make([]protoimpl.MessageInfo, 85)
+var file_pb_control_proto_msgTypes = make([]protoimpl.MessageInfo, 86)
 var file_pb_control_proto_goTypes = []any{
 	(Step_Action)(0),               // 0: muster.v1.Step.Action
 	(Waiting_Kind)(0),              // 1: muster.v1.Waiting.Kind
@@ -6634,134 +6741,135 @@ var file_pb_control_proto_goTypes = []any{
 	(*LogOptions)(nil),             // 48: muster.v1.LogOptions
 	(*LogCursor)(nil),              // 49: muster.v1.LogCursor
 	(*LogChunk)(nil),               // 50: muster.v1.LogChunk
-	(*ReadEventsRequest)(nil),      // 51: muster.v1.ReadEventsRequest
-	(*EventBatch)(nil),             // 52: muster.v1.EventBatch
-	(*EventEntry)(nil),             // 53: muster.v1.EventEntry
-	(*Node)(nil),                   // 54: muster.v1.Node
-	(*ChangeNodeRequest)(nil),      // 55: muster.v1.ChangeNodeRequest
-	(*RemoveNodeRequest)(nil),      // 56: muster.v1.RemoveNodeRequest
-	(*CollectGarbageRequest)(nil),  // 57: muster.v1.CollectGarbageRequest
-	(*CollectGarbageResponse)(nil), // 58: muster.v1.CollectGarbageResponse
-	(*Reclaimed)(nil),              // 59: muster.v1.Reclaimed
-	(*RemovedImage)(nil),           // 60: muster.v1.RemovedImage
-	(*RemoveNodeResponse)(nil),     // 61: muster.v1.RemoveNodeResponse
-	(*ListNodesRequest)(nil),       // 62: muster.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),      // 63: muster.v1.ListNodesResponse
-	(*GetNodeRequest)(nil),         // 64: muster.v1.GetNodeRequest
-	(*NodeStatus)(nil),             // 65: muster.v1.NodeStatus
-	(*CreateTokenRequest)(nil),     // 66: muster.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),    // 67: muster.v1.CreateTokenResponse
-	(*TokenInfo)(nil),              // 68: muster.v1.TokenInfo
-	(*ListTokensRequest)(nil),      // 69: muster.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),     // 70: muster.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),     // 71: muster.v1.RevokeTokenRequest
-	(*VariableRef)(nil),            // 72: muster.v1.VariableRef
-	(*Variable)(nil),               // 73: muster.v1.Variable
-	(*PutVariableRequest)(nil),     // 74: muster.v1.PutVariableRequest
-	(*Readers)(nil),                // 75: muster.v1.Readers
-	(*ListVariablesRequest)(nil),   // 76: muster.v1.ListVariablesRequest
-	(*ListVariablesResponse)(nil),  // 77: muster.v1.ListVariablesResponse
-	(*DeleteVariableResponse)(nil), // 78: muster.v1.DeleteVariableResponse
-	(*GetClusterRequest)(nil),      // 79: muster.v1.GetClusterRequest
-	(*ClusterStatus)(nil),          // 80: muster.v1.ClusterStatus
-	(*Member)(nil),                 // 81: muster.v1.Member
-	(*Warning)(nil),                // 82: muster.v1.Warning
-	(*BackupRequest)(nil),          // 83: muster.v1.BackupRequest
-	(*BackupChunk)(nil),            // 84: muster.v1.BackupChunk
-	(*Entry)(nil),                  // 85: muster.v1.Entry
-	nil,                            // 86: muster.v1.TriggerJobRequest.MetaEntry
-	nil,                            // 87: muster.v1.PlanJobResponse.UpdatesEntry
-	nil,                            // 88: muster.v1.Alloc.PortsEntry
-	nil,                            // 89: muster.v1.Variable.ItemsEntry
-	nil,                            // 90: muster.v1.PutVariableRequest.ItemsEntry
-	(*Source)(nil),                 // 91: muster.v1.Source
-	(*Receipt)(nil),                // 92: muster.v1.Receipt
-	(*Run)(nil),                    // 93: muster.v1.Run
-	(Receipt_Effect)(0),            // 94: muster.v1.Receipt.Effect
-	(*timestamppb.Timestamp)(nil),  // 95: google.protobuf.Timestamp
-	(JobSpec_Type)(0),              // 96: muster.v1.JobSpec.Type
-	(Status_Health)(0),             // 97: muster.v1.Status.Health
-	(*TaskStatus)(nil),             // 98: muster.v1.TaskStatus
-	(*CheckStatus)(nil),            // 99: muster.v1.CheckStatus
-	(*Deployment)(nil),             // 100: muster.v1.Deployment
-	(*Transition)(nil),             // 101: muster.v1.Transition
-	(*Version)(nil),                // 102: muster.v1.Version
-	(*Resources)(nil),              // 103: muster.v1.Resources
-	(*Service)(nil),                // 104: muster.v1.Service
-	(Event_Kind)(0),                // 105: muster.v1.Event.Kind
-	(NodeRecord_State)(0),          // 106: muster.v1.NodeRecord.State
-	(NodeRecord_Role)(0),           // 107: muster.v1.NodeRecord.Role
-	(*NodeInfo)(nil),               // 108: muster.v1.NodeInfo
-	(*Drain)(nil),                  // 109: muster.v1.Drain
-	(*Orphan)(nil),                 // 110: muster.v1.Orphan
-	(*durationpb.Duration)(nil),    // 111: google.protobuf.Duration
-	(TokenRecord_Role)(0),          // 112: muster.v1.TokenRecord.Role
-	(*Settings)(nil),               // 113: muster.v1.Settings
-	(*Credentials)(nil),            // 114: muster.v1.Credentials
-	(*Update)(nil),                 // 115: muster.v1.Update
-	(*ListServicesRequest)(nil),    // 116: muster.v1.ListServicesRequest
-	(*GetServiceRequest)(nil),      // 117: muster.v1.GetServiceRequest
-	(*WatchServicesRequest)(nil),   // 118: muster.v1.WatchServicesRequest
-	(*ListServicesResponse)(nil),   // 119: muster.v1.ListServicesResponse
-	(*GetServiceResponse)(nil),     // 120: muster.v1.GetServiceResponse
-	(*ServicesChanged)(nil),        // 121: muster.v1.ServicesChanged
+	(*LogSpan)(nil),                // 51: muster.v1.LogSpan
+	(*ReadEventsRequest)(nil),      // 52: muster.v1.ReadEventsRequest
+	(*EventBatch)(nil),             // 53: muster.v1.EventBatch
+	(*EventEntry)(nil),             // 54: muster.v1.EventEntry
+	(*Node)(nil),                   // 55: muster.v1.Node
+	(*ChangeNodeRequest)(nil),      // 56: muster.v1.ChangeNodeRequest
+	(*RemoveNodeRequest)(nil),      // 57: muster.v1.RemoveNodeRequest
+	(*CollectGarbageRequest)(nil),  // 58: muster.v1.CollectGarbageRequest
+	(*CollectGarbageResponse)(nil), // 59: muster.v1.CollectGarbageResponse
+	(*Reclaimed)(nil),              // 60: muster.v1.Reclaimed
+	(*RemovedImage)(nil),           // 61: muster.v1.RemovedImage
+	(*RemoveNodeResponse)(nil),     // 62: muster.v1.RemoveNodeResponse
+	(*ListNodesRequest)(nil),       // 63: muster.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),      // 64: muster.v1.ListNodesResponse
+	(*GetNodeRequest)(nil),         // 65: muster.v1.GetNodeRequest
+	(*NodeStatus)(nil),             // 66: muster.v1.NodeStatus
+	(*CreateTokenRequest)(nil),     // 67: muster.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),    // 68: muster.v1.CreateTokenResponse
+	(*TokenInfo)(nil),              // 69: muster.v1.TokenInfo
+	(*ListTokensRequest)(nil),      // 70: muster.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),     // 71: muster.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),     // 72: muster.v1.RevokeTokenRequest
+	(*VariableRef)(nil),            // 73: muster.v1.VariableRef
+	(*Variable)(nil),               // 74: muster.v1.Variable
+	(*PutVariableRequest)(nil),     // 75: muster.v1.PutVariableRequest
+	(*Readers)(nil),                // 76: muster.v1.Readers
+	(*ListVariablesRequest)(nil),   // 77: muster.v1.ListVariablesRequest
+	(*ListVariablesResponse)(nil),  // 78: muster.v1.ListVariablesResponse
+	(*DeleteVariableResponse)(nil), // 79: muster.v1.DeleteVariableResponse
+	(*GetClusterRequest)(nil),      // 80: muster.v1.GetClusterRequest
+	(*ClusterStatus)(nil),          // 81: muster.v1.ClusterStatus
+	(*Member)(nil),                 // 82: muster.v1.Member
+	(*Warning)(nil),                // 83: muster.v1.Warning
+	(*BackupRequest)(nil),          // 84: muster.v1.BackupRequest
+	(*BackupChunk)(nil),            // 85: muster.v1.BackupChunk
+	(*Entry)(nil),                  // 86: muster.v1.Entry
+	nil,                            // 87: muster.v1.TriggerJobRequest.MetaEntry
+	nil,                            // 88: muster.v1.PlanJobResponse.UpdatesEntry
+	nil,                            // 89: muster.v1.Alloc.PortsEntry
+	nil,                            // 90: muster.v1.Variable.ItemsEntry
+	nil,                            // 91: muster.v1.PutVariableRequest.ItemsEntry
+	(*Source)(nil),                 // 92: muster.v1.Source
+	(*Receipt)(nil),                // 93: muster.v1.Receipt
+	(*Run)(nil),                    // 94: muster.v1.Run
+	(Receipt_Effect)(0),            // 95: muster.v1.Receipt.Effect
+	(*timestamppb.Timestamp)(nil),  // 96: google.protobuf.Timestamp
+	(JobSpec_Type)(0),              // 97: muster.v1.JobSpec.Type
+	(Status_Health)(0),             // 98: muster.v1.Status.Health
+	(*TaskStatus)(nil),             // 99: muster.v1.TaskStatus
+	(*CheckStatus)(nil),            // 100: muster.v1.CheckStatus
+	(*Deployment)(nil),             // 101: muster.v1.Deployment
+	(*Transition)(nil),             // 102: muster.v1.Transition
+	(*Version)(nil),                // 103: muster.v1.Version
+	(*Resources)(nil),              // 104: muster.v1.Resources
+	(*Service)(nil),                // 105: muster.v1.Service
+	(Event_Kind)(0),                // 106: muster.v1.Event.Kind
+	(NodeRecord_State)(0),          // 107: muster.v1.NodeRecord.State
+	(NodeRecord_Role)(0),           // 108: muster.v1.NodeRecord.Role
+	(*NodeInfo)(nil),               // 109: muster.v1.NodeInfo
+	(*Drain)(nil),                  // 110: muster.v1.Drain
+	(*Orphan)(nil),                 // 111: muster.v1.Orphan
+	(*durationpb.Duration)(nil),    // 112: google.protobuf.Duration
+	(TokenRecord_Role)(0),          // 113: muster.v1.TokenRecord.Role
+	(*Settings)(nil),               // 114: muster.v1.Settings
+	(*Credentials)(nil),            // 115: muster.v1.Credentials
+	(*Update)(nil),                 // 116: muster.v1.Update
+	(*ListServicesRequest)(nil),    // 117: muster.v1.ListServicesRequest
+	(*GetServiceRequest)(nil),      // 118: muster.v1.GetServiceRequest
+	(*WatchServicesRequest)(nil),   // 119: muster.v1.WatchServicesRequest
+	(*ListServicesResponse)(nil),   // 120: muster.v1.ListServicesResponse
+	(*GetServiceResponse)(nil),     // 121: muster.v1.GetServiceResponse
+	(*ServicesChanged)(nil),        // 122: muster.v1.ServicesChanged
 }
 var file_pb_control_proto_depIdxs = []int32{
 	6,   // 0: muster.v1.JobRequest.job:type_name -> muster.v1.JobRef
-	91,  // 1: muster.v1.SubmitJobRequest.source:type_name -> muster.v1.Source
+	92,  // 1: muster.v1.SubmitJobRequest.source:type_name -> muster.v1.Source
 	6,   // 2: muster.v1.StopJobRequest.job:type_name -> muster.v1.JobRef
 	6,   // 3: muster.v1.ScaleJobRequest.job:type_name -> muster.v1.JobRef
 	6,   // 4: muster.v1.RevertJobRequest.job:type_name -> muster.v1.JobRef
 	6,   // 5: muster.v1.TagVersionRequest.job:type_name -> muster.v1.JobRef
 	6,   // 6: muster.v1.JobChange.job:type_name -> muster.v1.JobRef
-	92,  // 7: muster.v1.JobChange.receipt:type_name -> muster.v1.Receipt
+	93,  // 7: muster.v1.JobChange.receipt:type_name -> muster.v1.Receipt
 	6,   // 8: muster.v1.TriggerJobRequest.job:type_name -> muster.v1.JobRef
-	86,  // 9: muster.v1.TriggerJobRequest.meta:type_name -> muster.v1.TriggerJobRequest.MetaEntry
+	87,  // 9: muster.v1.TriggerJobRequest.meta:type_name -> muster.v1.TriggerJobRequest.MetaEntry
 	6,   // 10: muster.v1.ListRunsRequest.job:type_name -> muster.v1.JobRef
-	93,  // 11: muster.v1.ListRunsResponse.runs:type_name -> muster.v1.Run
+	94,  // 11: muster.v1.ListRunsResponse.runs:type_name -> muster.v1.Run
 	6,   // 12: muster.v1.RunStatus.job:type_name -> muster.v1.JobRef
-	93,  // 13: muster.v1.RunStatus.run:type_name -> muster.v1.Run
+	94,  // 13: muster.v1.RunStatus.run:type_name -> muster.v1.Run
 	23,  // 14: muster.v1.RunStatus.waiting:type_name -> muster.v1.Waiting
-	91,  // 15: muster.v1.PlanJobRequest.source:type_name -> muster.v1.Source
+	92,  // 15: muster.v1.PlanJobRequest.source:type_name -> muster.v1.Source
 	6,   // 16: muster.v1.PlanJobResponse.job:type_name -> muster.v1.JobRef
-	94,  // 17: muster.v1.PlanJobResponse.effect:type_name -> muster.v1.Receipt.Effect
+	95,  // 17: muster.v1.PlanJobResponse.effect:type_name -> muster.v1.Receipt.Effect
 	21,  // 18: muster.v1.PlanJobResponse.diff:type_name -> muster.v1.FieldDiff
 	22,  // 19: muster.v1.PlanJobResponse.steps:type_name -> muster.v1.Step
 	23,  // 20: muster.v1.PlanJobResponse.waiting:type_name -> muster.v1.Waiting
-	87,  // 21: muster.v1.PlanJobResponse.updates:type_name -> muster.v1.PlanJobResponse.UpdatesEntry
+	88,  // 21: muster.v1.PlanJobResponse.updates:type_name -> muster.v1.PlanJobResponse.UpdatesEntry
 	0,   // 22: muster.v1.Step.action:type_name -> muster.v1.Step.Action
 	1,   // 23: muster.v1.Waiting.kind:type_name -> muster.v1.Waiting.Kind
-	95,  // 24: muster.v1.Waiting.retry_at:type_name -> google.protobuf.Timestamp
+	96,  // 24: muster.v1.Waiting.retry_at:type_name -> google.protobuf.Timestamp
 	24,  // 25: muster.v1.Waiting.obstacles:type_name -> muster.v1.Obstacle
-	96,  // 26: muster.v1.Job.type:type_name -> muster.v1.JobSpec.Type
+	97,  // 26: muster.v1.Job.type:type_name -> muster.v1.JobSpec.Type
 	2,   // 27: muster.v1.Job.state:type_name -> muster.v1.Job.State
-	95,  // 28: muster.v1.Job.submitted:type_name -> google.protobuf.Timestamp
+	96,  // 28: muster.v1.Job.submitted:type_name -> google.protobuf.Timestamp
 	3,   // 29: muster.v1.Alloc.state:type_name -> muster.v1.Alloc.State
-	97,  // 30: muster.v1.Alloc.health:type_name -> muster.v1.Status.Health
-	95,  // 31: muster.v1.Alloc.created:type_name -> google.protobuf.Timestamp
-	88,  // 32: muster.v1.Alloc.ports:type_name -> muster.v1.Alloc.PortsEntry
-	98,  // 33: muster.v1.Alloc.tasks:type_name -> muster.v1.TaskStatus
-	99,  // 34: muster.v1.Alloc.checks:type_name -> muster.v1.CheckStatus
+	98,  // 30: muster.v1.Alloc.health:type_name -> muster.v1.Status.Health
+	96,  // 31: muster.v1.Alloc.created:type_name -> google.protobuf.Timestamp
+	89,  // 32: muster.v1.Alloc.ports:type_name -> muster.v1.Alloc.PortsEntry
+	99,  // 33: muster.v1.Alloc.tasks:type_name -> muster.v1.TaskStatus
+	100, // 34: muster.v1.Alloc.checks:type_name -> muster.v1.CheckStatus
 	25,  // 35: muster.v1.ListJobsResponse.jobs:type_name -> muster.v1.Job
 	6,   // 36: muster.v1.GetJobRequest.job:type_name -> muster.v1.JobRef
 	25,  // 37: muster.v1.JobStatus.job:type_name -> muster.v1.Job
-	100, // 38: muster.v1.JobStatus.deployment:type_name -> muster.v1.Deployment
+	101, // 38: muster.v1.JobStatus.deployment:type_name -> muster.v1.Deployment
 	23,  // 39: muster.v1.JobStatus.waiting:type_name -> muster.v1.Waiting
 	26,  // 40: muster.v1.JobStatus.allocs:type_name -> muster.v1.Alloc
-	95,  // 41: muster.v1.JobStatus.next_due:type_name -> google.protobuf.Timestamp
-	93,  // 42: muster.v1.JobStatus.runs:type_name -> muster.v1.Run
+	96,  // 41: muster.v1.JobStatus.next_due:type_name -> google.protobuf.Timestamp
+	94,  // 42: muster.v1.JobStatus.runs:type_name -> muster.v1.Run
 	6,   // 43: muster.v1.GetHistoryRequest.job:type_name -> muster.v1.JobRef
 	33,  // 44: muster.v1.History.versions:type_name -> muster.v1.VersionSummary
-	101, // 45: muster.v1.History.transitions:type_name -> muster.v1.Transition
-	95,  // 46: muster.v1.VersionSummary.time:type_name -> google.protobuf.Timestamp
+	102, // 45: muster.v1.History.transitions:type_name -> muster.v1.Transition
+	96,  // 46: muster.v1.VersionSummary.time:type_name -> google.protobuf.Timestamp
 	21,  // 47: muster.v1.VersionSummary.diff:type_name -> muster.v1.FieldDiff
 	6,   // 48: muster.v1.GetVersionRequest.job:type_name -> muster.v1.JobRef
-	102, // 49: muster.v1.GetVersionResponse.version:type_name -> muster.v1.Version
+	103, // 49: muster.v1.GetVersionResponse.version:type_name -> muster.v1.Version
 	6,   // 50: muster.v1.ListAllocsRequest.job:type_name -> muster.v1.JobRef
 	26,  // 51: muster.v1.ListAllocsResponse.allocs:type_name -> muster.v1.Alloc
 	26,  // 52: muster.v1.AllocStatus.alloc:type_name -> muster.v1.Alloc
-	103, // 53: muster.v1.AllocStatus.resources:type_name -> muster.v1.Resources
-	104, // 54: muster.v1.AllocStatus.services:type_name -> muster.v1.Service
+	104, // 53: muster.v1.AllocStatus.resources:type_name -> muster.v1.Resources
+	105, // 54: muster.v1.AllocStatus.services:type_name -> muster.v1.Service
 	40,  // 55: muster.v1.AllocStatus.usage:type_name -> muster.v1.TaskUsage
 	42,  // 56: muster.v1.ExecInput.start:type_name -> muster.v1.ExecStart
 	46,  // 57: muster.v1.ExecInput.size:type_name -> muster.v1.TerminalSize
@@ -6772,141 +6880,145 @@ var file_pb_control_proto_depIdxs = []int32{
 	6,   // 62: muster.v1.ReadLogsRequest.target:type_name -> muster.v1.JobRef
 	48,  // 63: muster.v1.ReadLogsRequest.options:type_name -> muster.v1.LogOptions
 	49,  // 64: muster.v1.ReadLogsRequest.resume:type_name -> muster.v1.LogCursor
-	4,   // 65: muster.v1.LogCursor.stream:type_name -> muster.v1.LogCursor.Stream
-	49,  // 66: muster.v1.LogChunk.cursor:type_name -> muster.v1.LogCursor
-	6,   // 67: muster.v1.ReadEventsRequest.job:type_name -> muster.v1.JobRef
-	53,  // 68: muster.v1.EventBatch.events:type_name -> muster.v1.EventEntry
-	95,  // 69: muster.v1.EventEntry.time:type_name -> google.protobuf.Timestamp
-	105, // 70: muster.v1.EventEntry.kind:type_name -> muster.v1.Event.Kind
-	106, // 71: muster.v1.Node.state:type_name -> muster.v1.NodeRecord.State
-	107, // 72: muster.v1.Node.role:type_name -> muster.v1.NodeRecord.Role
-	108, // 73: muster.v1.Node.info:type_name -> muster.v1.NodeInfo
-	103, // 74: muster.v1.Node.used:type_name -> muster.v1.Resources
-	109, // 75: muster.v1.Node.drain:type_name -> muster.v1.Drain
-	110, // 76: muster.v1.Node.orphans:type_name -> muster.v1.Orphan
-	5,   // 77: muster.v1.ChangeNodeRequest.action:type_name -> muster.v1.ChangeNodeRequest.Action
-	111, // 78: muster.v1.ChangeNodeRequest.deadline:type_name -> google.protobuf.Duration
-	59,  // 79: muster.v1.CollectGarbageResponse.nodes:type_name -> muster.v1.Reclaimed
-	60,  // 80: muster.v1.Reclaimed.removed_images:type_name -> muster.v1.RemovedImage
-	54,  // 81: muster.v1.ListNodesResponse.nodes:type_name -> muster.v1.Node
-	54,  // 82: muster.v1.NodeStatus.node:type_name -> muster.v1.Node
-	26,  // 83: muster.v1.NodeStatus.allocs:type_name -> muster.v1.Alloc
-	112, // 84: muster.v1.CreateTokenRequest.role:type_name -> muster.v1.TokenRecord.Role
-	111, // 85: muster.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	95,  // 86: muster.v1.CreateTokenResponse.expires:type_name -> google.protobuf.Timestamp
-	112, // 87: muster.v1.TokenInfo.role:type_name -> muster.v1.TokenRecord.Role
-	95,  // 88: muster.v1.TokenInfo.created:type_name -> google.protobuf.Timestamp
-	95,  // 89: muster.v1.TokenInfo.expires:type_name -> google.protobuf.Timestamp
-	68,  // 90: muster.v1.ListTokensResponse.tokens:type_name -> muster.v1.TokenInfo
-	89,  // 91: muster.v1.Variable.items:type_name -> muster.v1.Variable.ItemsEntry
-	95,  // 92: muster.v1.Variable.time:type_name -> google.protobuf.Timestamp
-	72,  // 93: muster.v1.PutVariableRequest.variable:type_name -> muster.v1.VariableRef
-	90,  // 94: muster.v1.PutVariableRequest.items:type_name -> muster.v1.PutVariableRequest.ItemsEntry
-	75,  // 95: muster.v1.PutVariableRequest.readers:type_name -> muster.v1.Readers
-	73,  // 96: muster.v1.ListVariablesResponse.variables:type_name -> muster.v1.Variable
-	81,  // 97: muster.v1.ClusterStatus.members:type_name -> muster.v1.Member
-	95,  // 98: muster.v1.ClusterStatus.ca_expires:type_name -> google.protobuf.Timestamp
-	95,  // 99: muster.v1.ClusterStatus.restored_at:type_name -> google.protobuf.Timestamp
-	113, // 100: muster.v1.ClusterStatus.settings:type_name -> muster.v1.Settings
-	82,  // 101: muster.v1.ClusterStatus.warnings:type_name -> muster.v1.Warning
-	107, // 102: muster.v1.Member.role:type_name -> muster.v1.NodeRecord.Role
-	95,  // 103: muster.v1.Member.certificate_expires:type_name -> google.protobuf.Timestamp
-	114, // 104: muster.v1.BackupChunk.credentials:type_name -> muster.v1.Credentials
-	85,  // 105: muster.v1.BackupChunk.entries:type_name -> muster.v1.Entry
-	115, // 106: muster.v1.PlanJobResponse.UpdatesEntry.value:type_name -> muster.v1.Update
-	8,   // 107: muster.v1.Control.SubmitJob:input_type -> muster.v1.SubmitJobRequest
-	19,  // 108: muster.v1.Control.PlanJob:input_type -> muster.v1.PlanJobRequest
-	9,   // 109: muster.v1.Control.StopJob:input_type -> muster.v1.StopJobRequest
-	7,   // 110: muster.v1.Control.StartJob:input_type -> muster.v1.JobRequest
-	7,   // 111: muster.v1.Control.RestartJob:input_type -> muster.v1.JobRequest
-	7,   // 112: muster.v1.Control.PromoteJob:input_type -> muster.v1.JobRequest
-	10,  // 113: muster.v1.Control.ScaleJob:input_type -> muster.v1.ScaleJobRequest
-	11,  // 114: muster.v1.Control.RevertJob:input_type -> muster.v1.RevertJobRequest
-	12,  // 115: muster.v1.Control.TagVersion:input_type -> muster.v1.TagVersionRequest
-	14,  // 116: muster.v1.Control.StopAlloc:input_type -> muster.v1.IdRequest
-	15,  // 117: muster.v1.Control.TriggerJob:input_type -> muster.v1.TriggerJobRequest
-	7,   // 118: muster.v1.Control.PauseJob:input_type -> muster.v1.JobRequest
-	7,   // 119: muster.v1.Control.ResumeJob:input_type -> muster.v1.JobRequest
-	14,  // 120: muster.v1.Control.CancelRun:input_type -> muster.v1.IdRequest
-	16,  // 121: muster.v1.Control.ListRuns:input_type -> muster.v1.ListRunsRequest
-	14,  // 122: muster.v1.Control.WatchRun:input_type -> muster.v1.IdRequest
-	27,  // 123: muster.v1.Control.ListJobs:input_type -> muster.v1.ListJobsRequest
-	29,  // 124: muster.v1.Control.GetJob:input_type -> muster.v1.GetJobRequest
-	29,  // 125: muster.v1.Control.WatchJob:input_type -> muster.v1.GetJobRequest
-	31,  // 126: muster.v1.Control.GetHistory:input_type -> muster.v1.GetHistoryRequest
-	34,  // 127: muster.v1.Control.GetVersion:input_type -> muster.v1.GetVersionRequest
-	36,  // 128: muster.v1.Control.ListAllocs:input_type -> muster.v1.ListAllocsRequest
-	38,  // 129: muster.v1.Control.GetAlloc:input_type -> muster.v1.GetAllocRequest
-	47,  // 130: muster.v1.Control.ReadLogs:input_type -> muster.v1.ReadLogsRequest
-	41,  // 131: muster.v1.Control.Exec:input_type -> muster.v1.ExecInput
-	51,  // 132: muster.v1.Control.ReadEvents:input_type -> muster.v1.ReadEventsRequest
-	116, // 133: muster.v1.Control.ListServices:input_type -> muster.v1.ListServicesRequest
-	117, // 134: muster.v1.Control.GetService:input_type -> muster.v1.GetServiceRequest
-	118, // 135: muster.v1.Control.WatchServices:input_type -> muster.v1.WatchServicesRequest
-	62,  // 136: muster.v1.Control.ListNodes:input_type -> muster.v1.ListNodesRequest
-	64,  // 137: muster.v1.Control.GetNode:input_type -> muster.v1.GetNodeRequest
-	55,  // 138: muster.v1.Control.ChangeNode:input_type -> muster.v1.ChangeNodeRequest
-	56,  // 139: muster.v1.Control.RemoveNode:input_type -> muster.v1.RemoveNodeRequest
-	57,  // 140: muster.v1.Control.CollectGarbage:input_type -> muster.v1.CollectGarbageRequest
-	74,  // 141: muster.v1.Control.PutVariable:input_type -> muster.v1.PutVariableRequest
-	72,  // 142: muster.v1.Control.GetVariable:input_type -> muster.v1.VariableRef
-	76,  // 143: muster.v1.Control.ListVariables:input_type -> muster.v1.ListVariablesRequest
-	72,  // 144: muster.v1.Control.DeleteVariable:input_type -> muster.v1.VariableRef
-	66,  // 145: muster.v1.Control.CreateToken:input_type -> muster.v1.CreateTokenRequest
-	69,  // 146: muster.v1.Control.ListTokens:input_type -> muster.v1.ListTokensRequest
-	71,  // 147: muster.v1.Control.RevokeToken:input_type -> muster.v1.RevokeTokenRequest
-	79,  // 148: muster.v1.Control.GetCluster:input_type -> muster.v1.GetClusterRequest
-	113, // 149: muster.v1.Control.UpdateSettings:input_type -> muster.v1.Settings
-	83,  // 150: muster.v1.Control.Backup:input_type -> muster.v1.BackupRequest
-	13,  // 151: muster.v1.Control.SubmitJob:output_type -> muster.v1.JobChange
-	20,  // 152: muster.v1.Control.PlanJob:output_type -> muster.v1.PlanJobResponse
-	13,  // 153: muster.v1.Control.StopJob:output_type -> muster.v1.JobChange
-	13,  // 154: muster.v1.Control.StartJob:output_type -> muster.v1.JobChange
-	13,  // 155: muster.v1.Control.RestartJob:output_type -> muster.v1.JobChange
-	13,  // 156: muster.v1.Control.PromoteJob:output_type -> muster.v1.JobChange
-	13,  // 157: muster.v1.Control.ScaleJob:output_type -> muster.v1.JobChange
-	13,  // 158: muster.v1.Control.RevertJob:output_type -> muster.v1.JobChange
-	13,  // 159: muster.v1.Control.TagVersion:output_type -> muster.v1.JobChange
-	13,  // 160: muster.v1.Control.StopAlloc:output_type -> muster.v1.JobChange
-	13,  // 161: muster.v1.Control.TriggerJob:output_type -> muster.v1.JobChange
-	13,  // 162: muster.v1.Control.PauseJob:output_type -> muster.v1.JobChange
-	13,  // 163: muster.v1.Control.ResumeJob:output_type -> muster.v1.JobChange
-	13,  // 164: muster.v1.Control.CancelRun:output_type -> muster.v1.JobChange
-	17,  // 165: muster.v1.Control.ListRuns:output_type -> muster.v1.ListRunsResponse
-	18,  // 166: muster.v1.Control.WatchRun:output_type -> muster.v1.RunStatus
-	28,  // 167: muster.v1.Control.ListJobs:output_type -> muster.v1.ListJobsResponse
-	30,  // 168: muster.v1.Control.GetJob:output_type -> muster.v1.JobStatus
-	30,  // 169: muster.v1.Control.WatchJob:output_type -> muster.v1.JobStatus
-	32,  // 170: muster.v1.Control.GetHistory:output_type -> muster.v1.History
-	35,  // 171: muster.v1.Control.GetVersion:output_type -> muster.v1.GetVersionResponse
-	37,  // 172: muster.v1.Control.ListAllocs:output_type -> muster.v1.ListAllocsResponse
-	39,  // 173: muster.v1.Control.GetAlloc:output_type -> muster.v1.AllocStatus
-	50,  // 174: muster.v1.Control.ReadLogs:output_type -> muster.v1.LogChunk
-	43,  // 175: muster.v1.Control.Exec:output_type -> muster.v1.ExecOutput
-	52,  // 176: muster.v1.Control.ReadEvents:output_type -> muster.v1.EventBatch
-	119, // 177: muster.v1.Control.ListServices:output_type -> muster.v1.ListServicesResponse
-	120, // 178: muster.v1.Control.GetService:output_type -> muster.v1.GetServiceResponse
-	121, // 179: muster.v1.Control.WatchServices:output_type -> muster.v1.ServicesChanged
-	63,  // 180: muster.v1.Control.ListNodes:output_type -> muster.v1.ListNodesResponse
-	65,  // 181: muster.v1.Control.GetNode:output_type -> muster.v1.NodeStatus
-	65,  // 182: muster.v1.Control.ChangeNode:output_type -> muster.v1.NodeStatus
-	61,  // 183: muster.v1.Control.RemoveNode:output_type -> muster.v1.RemoveNodeResponse
-	58,  // 184: muster.v1.Control.CollectGarbage:output_type -> muster.v1.CollectGarbageResponse
-	73,  // 185: muster.v1.Control.PutVariable:output_type -> muster.v1.Variable
-	73,  // 186: muster.v1.Control.GetVariable:output_type -> muster.v1.Variable
-	77,  // 187: muster.v1.Control.ListVariables:output_type -> muster.v1.ListVariablesResponse
-	78,  // 188: muster.v1.Control.DeleteVariable:output_type -> muster.v1.DeleteVariableResponse
-	67,  // 189: muster.v1.Control.CreateToken:output_type -> muster.v1.CreateTokenResponse
-	70,  // 190: muster.v1.Control.ListTokens:output_type -> muster.v1.ListTokensResponse
-	68,  // 191: muster.v1.Control.RevokeToken:output_type -> muster.v1.TokenInfo
-	80,  // 192: muster.v1.Control.GetCluster:output_type -> muster.v1.ClusterStatus
-	113, // 193: muster.v1.Control.UpdateSettings:output_type -> muster.v1.Settings
-	84,  // 194: muster.v1.Control.Backup:output_type -> muster.v1.BackupChunk
-	151, // [151:195] is the sub-list for method output_type
-	107, // [107:151] is the sub-list for method input_type
-	107, // [107:107] is the sub-list for extension type_name
-	107, // [107:107] is the sub-list for extension extendee
-	0,   // [0:107] is the sub-list for field type_name
+	96,  // 65: muster.v1.LogOptions.since:type_name -> google.protobuf.Timestamp
+	96,  // 66: muster.v1.LogOptions.until:type_name -> google.protobuf.Timestamp
+	4,   // 67: muster.v1.LogCursor.stream:type_name -> muster.v1.LogCursor.Stream
+	49,  // 68: muster.v1.LogChunk.cursor:type_name -> muster.v1.LogCursor
+	51,  // 69: muster.v1.LogChunk.spans:type_name -> muster.v1.LogSpan
+	96,  // 70: muster.v1.LogSpan.time:type_name -> google.protobuf.Timestamp
+	6,   // 71: muster.v1.ReadEventsRequest.job:type_name -> muster.v1.JobRef
+	54,  // 72: muster.v1.EventBatch.events:type_name -> muster.v1.EventEntry
+	96,  // 73: muster.v1.EventEntry.time:type_name -> google.protobuf.Timestamp
+	106, // 74: muster.v1.EventEntry.kind:type_name -> muster.v1.Event.Kind
+	107, // 75: muster.v1.Node.state:type_name -> muster.v1.NodeRecord.State
+	108, // 76: muster.v1.Node.role:type_name -> muster.v1.NodeRecord.Role
+	109, // 77: muster.v1.Node.info:type_name -> muster.v1.NodeInfo
+	104, // 78: muster.v1.Node.used:type_name -> muster.v1.Resources
+	110, // 79: muster.v1.Node.drain:type_name -> muster.v1.Drain
+	111, // 80: muster.v1.Node.orphans:type_name -> muster.v1.Orphan
+	5,   // 81: muster.v1.ChangeNodeRequest.action:type_name -> muster.v1.ChangeNodeRequest.Action
+	112, // 82: muster.v1.ChangeNodeRequest.deadline:type_name -> google.protobuf.Duration
+	60,  // 83: muster.v1.CollectGarbageResponse.nodes:type_name -> muster.v1.Reclaimed
+	61,  // 84: muster.v1.Reclaimed.removed_images:type_name -> muster.v1.RemovedImage
+	55,  // 85: muster.v1.ListNodesResponse.nodes:type_name -> muster.v1.Node
+	55,  // 86: muster.v1.NodeStatus.node:type_name -> muster.v1.Node
+	26,  // 87: muster.v1.NodeStatus.allocs:type_name -> muster.v1.Alloc
+	113, // 88: muster.v1.CreateTokenRequest.role:type_name -> muster.v1.TokenRecord.Role
+	112, // 89: muster.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	96,  // 90: muster.v1.CreateTokenResponse.expires:type_name -> google.protobuf.Timestamp
+	113, // 91: muster.v1.TokenInfo.role:type_name -> muster.v1.TokenRecord.Role
+	96,  // 92: muster.v1.TokenInfo.created:type_name -> google.protobuf.Timestamp
+	96,  // 93: muster.v1.TokenInfo.expires:type_name -> google.protobuf.Timestamp
+	69,  // 94: muster.v1.ListTokensResponse.tokens:type_name -> muster.v1.TokenInfo
+	90,  // 95: muster.v1.Variable.items:type_name -> muster.v1.Variable.ItemsEntry
+	96,  // 96: muster.v1.Variable.time:type_name -> google.protobuf.Timestamp
+	73,  // 97: muster.v1.PutVariableRequest.variable:type_name -> muster.v1.VariableRef
+	91,  // 98: muster.v1.PutVariableRequest.items:type_name -> muster.v1.PutVariableRequest.ItemsEntry
+	76,  // 99: muster.v1.PutVariableRequest.readers:type_name -> muster.v1.Readers
+	74,  // 100: muster.v1.ListVariablesResponse.variables:type_name -> muster.v1.Variable
+	82,  // 101: muster.v1.ClusterStatus.members:type_name -> muster.v1.Member
+	96,  // 102: muster.v1.ClusterStatus.ca_expires:type_name -> google.protobuf.Timestamp
+	96,  // 103: muster.v1.ClusterStatus.restored_at:type_name -> google.protobuf.Timestamp
+	114, // 104: muster.v1.ClusterStatus.settings:type_name -> muster.v1.Settings
+	83,  // 105: muster.v1.ClusterStatus.warnings:type_name -> muster.v1.Warning
+	108, // 106: muster.v1.Member.role:type_name -> muster.v1.NodeRecord.Role
+	96,  // 107: muster.v1.Member.certificate_expires:type_name -> google.protobuf.Timestamp
+	115, // 108: muster.v1.BackupChunk.credentials:type_name -> muster.v1.Credentials
+	86,  // 109: muster.v1.BackupChunk.entries:type_name -> muster.v1.Entry
+	116, // 110: muster.v1.PlanJobResponse.UpdatesEntry.value:type_name -> muster.v1.Update
+	8,   // 111: muster.v1.Control.SubmitJob:input_type -> muster.v1.SubmitJobRequest
+	19,  // 112: muster.v1.Control.PlanJob:input_type -> muster.v1.PlanJobRequest
+	9,   // 113: muster.v1.Control.StopJob:input_type -> muster.v1.StopJobRequest
+	7,   // 114: muster.v1.Control.StartJob:input_type -> muster.v1.JobRequest
+	7,   // 115: muster.v1.Control.RestartJob:input_type -> muster.v1.JobRequest
+	7,   // 116: muster.v1.Control.PromoteJob:input_type -> muster.v1.JobRequest
+	10,  // 117: muster.v1.Control.ScaleJob:input_type -> muster.v1.ScaleJobRequest
+	11,  // 118: muster.v1.Control.RevertJob:input_type -> muster.v1.RevertJobRequest
+	12,  // 119: muster.v1.Control.TagVersion:input_type -> muster.v1.TagVersionRequest
+	14,  // 120: muster.v1.Control.StopAlloc:input_type -> muster.v1.IdRequest
+	15,  // 121: muster.v1.Control.TriggerJob:input_type -> muster.v1.TriggerJobRequest
+	7,   // 122: muster.v1.Control.PauseJob:input_type -> muster.v1.JobRequest
+	7,   // 123: muster.v1.Control.ResumeJob:input_type -> muster.v1.JobRequest
+	14,  // 124: muster.v1.Control.CancelRun:input_type -> muster.v1.IdRequest
+	16,  // 125: muster.v1.Control.ListRuns:input_type -> muster.v1.ListRunsRequest
+	14,  // 126: muster.v1.Control.WatchRun:input_type -> muster.v1.IdRequest
+	27,  // 127: muster.v1.Control.ListJobs:input_type -> muster.v1.ListJobsRequest
+	29,  // 128: muster.v1.Control.GetJob:input_type -> muster.v1.GetJobRequest
+	29,  // 129: muster.v1.Control.WatchJob:input_type -> muster.v1.GetJobRequest
+	31,  // 130: muster.v1.Control.GetHistory:input_type -> muster.v1.GetHistoryRequest
+	34,  // 131: muster.v1.Control.GetVersion:input_type -> muster.v1.GetVersionRequest
+	36,  // 132: muster.v1.Control.ListAllocs:input_type -> muster.v1.ListAllocsRequest
+	38,  // 133: muster.v1.Control.GetAlloc:input_type -> muster.v1.GetAllocRequest
+	47,  // 134: muster.v1.Control.ReadLogs:input_type -> muster.v1.ReadLogsRequest
+	41,  // 135: muster.v1.Control.Exec:input_type -> muster.v1.ExecInput
+	52,  // 136: muster.v1.Control.ReadEvents:input_type -> muster.v1.ReadEventsRequest
+	117, // 137: muster.v1.Control.ListServices:input_type -> muster.v1.ListServicesRequest
+	118, // 138: muster.v1.Control.GetService:input_type -> muster.v1.GetServiceRequest
+	119, // 139: muster.v1.Control.WatchServices:input_type -> muster.v1.WatchServicesRequest
+	63,  // 140: muster.v1.Control.ListNodes:input_type -> muster.v1.ListNodesRequest
+	65,  // 141: muster.v1.Control.GetNode:input_type -> muster.v1.GetNodeRequest
+	56,  // 142: muster.v1.Control.ChangeNode:input_type -> muster.v1.ChangeNodeRequest
+	57,  // 143: muster.v1.Control.RemoveNode:input_type -> muster.v1.RemoveNodeRequest
+	58,  // 144: muster.v1.Control.CollectGarbage:input_type -> muster.v1.CollectGarbageRequest
+	75,  // 145: muster.v1.Control.PutVariable:input_type -> muster.v1.PutVariableRequest
+	73,  // 146: muster.v1.Control.GetVariable:input_type -> muster.v1.VariableRef
+	77,  // 147: muster.v1.Control.ListVariables:input_type -> muster.v1.ListVariablesRequest
+	73,  // 148: muster.v1.Control.DeleteVariable:input_type -> muster.v1.VariableRef
+	67,  // 149: muster.v1.Control.CreateToken:input_type -> muster.v1.CreateTokenRequest
+	70,  // 150: muster.v1.Control.ListTokens:input_type -> muster.v1.ListTokensRequest
+	72,  // 151: muster.v1.Control.RevokeToken:input_type -> muster.v1.RevokeTokenRequest
+	80,  // 152: muster.v1.Control.GetCluster:input_type -> muster.v1.GetClusterRequest
+	114, // 153: muster.v1.Control.UpdateSettings:input_type -> muster.v1.Settings
+	84,  // 154: muster.v1.Control.Backup:input_type -> muster.v1.BackupRequest
+	13,  // 155: muster.v1.Control.SubmitJob:output_type -> muster.v1.JobChange
+	20,  // 156: muster.v1.Control.PlanJob:output_type -> muster.v1.PlanJobResponse
+	13,  // 157: muster.v1.Control.StopJob:output_type -> muster.v1.JobChange
+	13,  // 158: muster.v1.Control.StartJob:output_type -> muster.v1.JobChange
+	13,  // 159: muster.v1.Control.RestartJob:output_type -> muster.v1.JobChange
+	13,  // 160: muster.v1.Control.PromoteJob:output_type -> muster.v1.JobChange
+	13,  // 161: muster.v1.Control.ScaleJob:output_type -> muster.v1.JobChange
+	13,  // 162: muster.v1.Control.RevertJob:output_type -> muster.v1.JobChange
+	13,  // 163: muster.v1.Control.TagVersion:output_type -> muster.v1.JobChange
+	13,  // 164: muster.v1.Control.StopAlloc:output_type -> muster.v1.JobChange
+	13,  // 165: muster.v1.Control.TriggerJob:output_type -> muster.v1.JobChange
+	13,  // 166: muster.v1.Control.PauseJob:output_type -> muster.v1.JobChange
+	13,  // 167: muster.v1.Control.ResumeJob:output_type -> muster.v1.JobChange
+	13,  // 168: muster.v1.Control.CancelRun:output_type -> muster.v1.JobChange
+	17,  // 169: muster.v1.Control.ListRuns:output_type -> muster.v1.ListRunsResponse
+	18,  // 170: muster.v1.Control.WatchRun:output_type -> muster.v1.RunStatus
+	28,  // 171: muster.v1.Control.ListJobs:output_type -> muster.v1.ListJobsResponse
+	30,  // 172: muster.v1.Control.GetJob:output_type -> muster.v1.JobStatus
+	30,  // 173: muster.v1.Control.WatchJob:output_type -> muster.v1.JobStatus
+	32,  // 174: muster.v1.Control.GetHistory:output_type -> muster.v1.History
+	35,  // 175: muster.v1.Control.GetVersion:output_type -> muster.v1.GetVersionResponse
+	37,  // 176: muster.v1.Control.ListAllocs:output_type -> muster.v1.ListAllocsResponse
+	39,  // 177: muster.v1.Control.GetAlloc:output_type -> muster.v1.AllocStatus
+	50,  // 178: muster.v1.Control.ReadLogs:output_type -> muster.v1.LogChunk
+	43,  // 179: muster.v1.Control.Exec:output_type -> muster.v1.ExecOutput
+	53,  // 180: muster.v1.Control.ReadEvents:output_type -> muster.v1.EventBatch
+	120, // 181: muster.v1.Control.ListServices:output_type -> muster.v1.ListServicesResponse
+	121, // 182: muster.v1.Control.GetService:output_type -> muster.v1.GetServiceResponse
+	122, // 183: muster.v1.Control.WatchServices:output_type -> muster.v1.ServicesChanged
+	64,  // 184: muster.v1.Control.ListNodes:output_type -> muster.v1.ListNodesResponse
+	66,  // 185: muster.v1.Control.GetNode:output_type -> muster.v1.NodeStatus
+	66,  // 186: muster.v1.Control.ChangeNode:output_type -> muster.v1.NodeStatus
+	62,  // 187: muster.v1.Control.RemoveNode:output_type -> muster.v1.RemoveNodeResponse
+	59,  // 188: muster.v1.Control.CollectGarbage:output_type -> muster.v1.CollectGarbageResponse
+	74,  // 189: muster.v1.Control.PutVariable:output_type -> muster.v1.Variable
+	74,  // 190: muster.v1.Control.GetVariable:output_type -> muster.v1.Variable
+	78,  // 191: muster.v1.Control.ListVariables:output_type -> muster.v1.ListVariablesResponse
+	79,  // 192: muster.v1.Control.DeleteVariable:output_type -> muster.v1.DeleteVariableResponse
+	68,  // 193: muster.v1.Control.CreateToken:output_type -> muster.v1.CreateTokenResponse
+	71,  // 194: muster.v1.Control.ListTokens:output_type -> muster.v1.ListTokensResponse
+	69,  // 195: muster.v1.Control.RevokeToken:output_type -> muster.v1.TokenInfo
+	81,  // 196: muster.v1.Control.GetCluster:output_type -> muster.v1.ClusterStatus
+	114, // 197: muster.v1.Control.UpdateSettings:output_type -> muster.v1.Settings
+	85,  // 198: muster.v1.Control.Backup:output_type -> muster.v1.BackupChunk
+	155, // [155:199] is the sub-list for method output_type
+	111, // [111:155] is the sub-list for method input_type
+	111, // [111:111] is the sub-list for extension type_name
+	111, // [111:111] is the sub-list for extension extendee
+	0,   // [0:111] is the sub-list for field type_name
 }
 
 func init() { file_pb_control_proto_init() }
@@ -6930,7 +7042,7 @@ func file_pb_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pb_control_proto_rawDesc), len(file_pb_control_proto_rawDesc)),
 			NumEnums:      6,
-			NumMessages:   85,
+			NumMessages:   86,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

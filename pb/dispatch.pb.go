@@ -1501,9 +1501,11 @@ func (x *LogRequest) GetResume() []*LogCursor {
 
 // The first LogReply names the request, and the rest carry chunks.
 type LogReply struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Request       string                 `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
-	Chunk         *LogChunk              `protobuf:"bytes,2,opt,name=chunk,proto3" json:"chunk,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Request string                 `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
+	Chunk   *LogChunk              `protobuf:"bytes,2,opt,name=chunk,proto3" json:"chunk,omitempty"`
+	// In place of a chunk: the output that existed when the request came has been sent.
+	CaughtUp      bool `protobuf:"varint,3,opt,name=caught_up,json=caughtUp,proto3" json:"caught_up,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1550,6 +1552,13 @@ func (x *LogReply) GetChunk() *LogChunk {
 		return x.Chunk
 	}
 	return nil
+}
+
+func (x *LogReply) GetCaughtUp() bool {
+	if x != nil {
+		return x.CaughtUp
+	}
+	return false
 }
 
 type SendLogsResponse struct {
@@ -1908,10 +1917,11 @@ const file_pb_dispatch_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06allocs\x18\x02 \x03(\tR\x06allocs\x12/\n" +
 	"\aoptions\x18\x03 \x01(\v2\x15.muster.v1.LogOptionsR\aoptions\x12,\n" +
-	"\x06resume\x18\x04 \x03(\v2\x14.muster.v1.LogCursorR\x06resume\"O\n" +
+	"\x06resume\x18\x04 \x03(\v2\x14.muster.v1.LogCursorR\x06resume\"l\n" +
 	"\bLogReply\x12\x18\n" +
 	"\arequest\x18\x01 \x01(\tR\arequest\x12)\n" +
-	"\x05chunk\x18\x02 \x01(\v2\x13.muster.v1.LogChunkR\x05chunk\"\x12\n" +
+	"\x05chunk\x18\x02 \x01(\v2\x13.muster.v1.LogChunkR\x05chunk\x12\x1b\n" +
+	"\tcaught_up\x18\x03 \x01(\bR\bcaughtUp\"\x12\n" +
 	"\x10SendLogsResponse\"\xba\x01\n" +
 	"\fWatchRequest\x122\n" +
 	"\x03add\x18\x01 \x03(\v2 .muster.v1.WatchRequest.AddEntryR\x03add\x12\x12\n" +

@@ -88,6 +88,10 @@ var Features = []Feature{
 		Use:  "pulling an image before the task that it replaces is stopped",
 	},
 	{
+		Name: LogSearch,
+		Use:  "reading logs by time or by text",
+	},
+	{
 		Name:   "check-address",
 		Use:    "checking a service at its own address",
 		Stores: []protoreflect.FullName{"muster.v1.Check.address"},

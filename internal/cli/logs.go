@@ -2,9 +2,10 @@ package cli
 
 import (
 	"bufio"
-	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -22,12 +23,20 @@ const (
 	lastOutputTimeout = 5 * time.Second
 )
 
+const (
+	logTimeLayout = "2006-01-02T15:04:05.000Z"
+	// partialLineMark follows each piece of a long line but the last.
+	partialLineMark = " [continued]"
+)
+
 // logStyle is how lines are printed. The zero style prints them all to standard
 // output, each with a prefix that says where it is from.
 type logStyle struct {
 	json bool
 	// raw leaves out the prefix.
 	raw bool
+	// timestamps puts each line's time before it, and marks a line that has not ended.
+	timestamps bool
 	// splitStreams sends a task's standard error to the command's own.
 	splitStreams bool
 	// heading, if it is set, comes before the first line, and sends everything to standard error.
@@ -42,6 +51,9 @@ type jsonLogLine struct {
 	Task     string `json:"task"`
 	Stream   string `json:"stream"`
 	Line     string `json:"line"`
+	Time     string `json:"time,omitempty"`
+	// Partial says that the line goes on in the stream's next one.
+	Partial bool `json:"partial,omitempty"`
 }
 
 // logStreamID names the standard output or the standard error of one task.
@@ -52,9 +64,10 @@ type logStreamID struct {
 
 // logPrinter prints the chunks of one read of logs.
 type logPrinter struct {
-	in     *invocation
-	style  logStyle
-	buffer *bufio.Writer
+	in      *invocation
+	style   logStyle
+	filters bool // the read leaves out lines
+	buffer  *bufio.Writer
 	// cursors say how far each stream is printed, so that the read can resume under a new leader.
 	cursors map[logStreamID]*pb.LogCursor
 	// warned is set once a notice has said that output is missing, after which nobody can say that there was none.
@@ -66,6 +79,7 @@ func (in *invocation) printLogs(ctx context.Context, c *client, target *pb.JobRe
 	p := &logPrinter{
 		in:      in,
 		style:   style,
+		filters: options.Filters(),
 		buffer:  bufio.NewWriterSize(in.stdout, 128<<10),
 		cursors: map[logStreamID]*pb.LogCursor{},
 	}
@@ -78,7 +92,7 @@ func (in *invocation) printLogs(ctx context.Context, c *client, target *pb.JobRe
 	}
 
 	if len(p.cursors) == 0 && !p.warned && !options.Follow && options.Tail == nil {
-		in.notef("There is no output from %s.", target.Name)
+		in.notef("There is no %soutput from %s.", textIf(p.filters, "matching "), target.Name)
 	}
 	return nil
 }
@@ -89,6 +103,10 @@ func (p *logPrinter) printChunk(chunk *pb.LogChunk) error {
 		p.in.warnf("%s%s", textIf(chunk.Label != "", source+": "), chunk.Notice)
 		p.warned = true
 		return nil
+	}
+
+	if p.filters && len(chunk.Data) > 0 && len(chunk.Spans) == 0 {
+		return errors.New("the leader cannot read logs by time or by text until it is upgraded")
 	}
 
 	cursor := chunk.Cursor
@@ -106,17 +124,22 @@ func (p *logPrinter) printChunk(chunk *pb.LogChunk) error {
 
 	// The buffer keeps the first error of a write, and Flush returns it.
 	p.buffer.Reset(out)
-	for line := range bytes.Lines(chunk.Data) {
-		text := strings.TrimSuffix(string(line), "\n")
+	for line, at := range chunk.Lines() {
+		text, ended := strings.CutSuffix(string(line), "\n")
+		before, after := prefix, ""
+		if p.style.timestamps {
+			before = cmp.Or(formatLogTime(at), "-") + " " + prefix
+			after = textIf(!ended, partialLineMark)
+		}
 		switch {
 		case p.style.json:
-			_ = json.NewEncoder(p.buffer).Encode(newJSONLogLine(chunk, text))
+			_ = json.NewEncoder(p.buffer).Encode(newJSONLogLine(chunk, text, at, !ended))
 		case onTerminal:
-			fmt.Fprintln(p.buffer, prefix+escapeLine(strings.TrimSuffix(text, "\r")))
-		case p.style.raw:
+			fmt.Fprintln(p.buffer, before+escapeLine(strings.TrimSuffix(text, "\r"))+after)
+		case p.style.raw && !p.style.timestamps:
 			_, _ = p.buffer.Write(line)
 		default:
-			fmt.Fprintln(p.buffer, prefix+text)
+			fmt.Fprintln(p.buffer, before+text+after)
 		}
 	}
 	return p.buffer.Flush()
@@ -130,7 +153,15 @@ func (p *logPrinter) outputFor(stream pb.LogCursor_Stream) *output {
 	return p.in.stdout
 }
 
-func newJSONLogLine(chunk *pb.LogChunk, line string) jsonLogLine {
+// formatLogTime returns "" for a line that has no time.
+func formatLogTime(at time.Time) string {
+	if at.IsZero() {
+		return ""
+	}
+	return at.UTC().Format(logTimeLayout)
+}
+
+func newJSONLogLine(chunk *pb.LogChunk, line string, at time.Time, partial bool) jsonLogLine {
 	cursor := chunk.Cursor
 	return jsonLogLine{
 		Alloc:    cursor.Alloc,
@@ -139,6 +170,8 @@ func newJSONLogLine(chunk *pb.LogChunk, line string) jsonLogLine {
 		Task:     cursor.Task,
 		Stream:   cursor.Stream.String(),
 		Line:     line,
+		Time:     formatLogTime(at),
+		Partial:  partial,
 	}
 }
 

@@ -10,13 +10,15 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"muster/internal/base/loop"
 	"muster/internal/base/textfmt"
+	"muster/internal/job/logline"
 	"muster/pb"
 	"muster/store"
 )
 
 // This file holds the loop of a call of ReadLogs, and passes the nodes' output
-// on. logsources.go decides which allocs to read.
+// on. logsources.go decides which allocs to read, and logbacklog.go puts what was there before the call in order.
 
 const (
 	// maxLogAllocs bounds the allocs that one call reads at a time.
@@ -30,6 +32,7 @@ const (
 type logReader struct {
 	server  *Server
 	options *pb.LogOptions
+	filter  logline.Filter
 	job     store.JobKey
 	alloc   string // the id, if the call is for one alloc
 	run     string // the id, if the call is for one run
@@ -46,19 +49,24 @@ type logReader struct {
 
 func (s *Server) ReadLogs(req *pb.ReadLogsRequest, stream pb.Control_ReadLogsServer) error {
 	ctx := stream.Context()
-	r := &logReader{server: s, options: req.Options, stream: stream, sources: map[string]*logSource{}}
+	filter, err := logline.NewFilter(req.Options)
+	if err != nil {
+		return status.Error(codes.InvalidArgument, err.Error())
+	}
+	r := &logReader{server: s, options: req.Options, filter: filter, stream: stream, sources: map[string]*logSource{}}
 	if r.options == nil {
 		r.options = &pb.LogOptions{}
 	}
 
 	// Once a run's allocs have been collected, its record has all that is left of their output.
 	var results []*pb.Result
-	err := s.view(ctx, func(state *store.State) error {
+	var ended time.Time
+	err = s.view(ctx, func(state *store.State) error {
 		if err := r.resolve(ctx, state, req.Target); err != nil {
 			return err
 		}
 		if run := state.Run(r.run); run != nil && !run.Live() && !run.HasSlots() {
-			results = run.Results
+			results, ended = run.Results, run.Ended.AsTime()
 		}
 		return nil
 	})
@@ -66,7 +74,7 @@ func (s *Server) ReadLogs(req *pb.ReadLogsRequest, stream pb.Control_ReadLogsSer
 		return err
 	}
 	for _, result := range results {
-		r.sendTail(result.Alloc, &logSource{slot: result.Slot, node: result.NodeName, tail: result.Output})
+		r.sendTail(result.Alloc, &logSource{slot: result.Slot, node: result.NodeName, tail: result.Output, ended: ended})
 	}
 
 	for _, cursor := range req.Resume {
@@ -91,14 +99,21 @@ func (r *logReader) loop(ctx context.Context) error {
 			r.sendNotice(fmt.Sprintf("the job has more than %d allocs, and only that many are read; "+
 				"name an alloc to see another", maxLogAllocs))
 		}
-		for key, req := range round.requests {
+		for _, node := range round.outdated {
+			r.sendNotice(fmt.Sprintf("node %s cannot read logs by time or by text until it is upgraded, so its output is missing", node))
+		}
+
+		backlog := newLogBacklog(r.forward)
+		for _, key := range round.order {
+			// Output that comes while a caller follows is sent as it comes, and an older node gives no times.
+			feed := backlog.newFeed(first && key.hasTimes)
 			requests.Go(func() {
-				r.readFrom(ctx, key.node, req)
-				select {
-				case finished <- struct{}{}:
-				default:
-				}
+				r.readFrom(ctx, key.node, round.requests[key], feed)
+				loop.Notify(finished)
 			})
+		}
+		if err := backlog.merge(ctx); err != nil {
+			return err
 		}
 		if round.last {
 			requests.Wait()
@@ -176,8 +191,9 @@ func (r *logReader) findTarget(ctx context.Context, state *store.State, target *
 }
 
 // readFrom makes one request of one node, and passes on its answers.
-func (r *logReader) readFrom(ctx context.Context, node string, req *pb.LogRequest) {
-	err := r.server.Dispatcher.ReadLogs(ctx, node, req, r.forward)
+func (r *logReader) readFrom(ctx context.Context, node string, req *pb.LogRequest, feed *logFeed) {
+	err := r.server.Dispatcher.ReadLogs(ctx, node, req, feed.take)
+	feed.catchUp()
 	callGoesOn := ctx.Err() == nil && r.server.Store.Context().Err() == nil
 	if err != nil && callGoesOn {
 		r.sendNotice(err.Error() + ", so its output is missing")
@@ -255,10 +271,14 @@ func (r *logReader) sendTail(id string, source *logSource) {
 	}
 	const notice = "this is the end of the output, as the run's history keeps it"
 	cursor := &pb.LogCursor{Alloc: id, Stream: pb.LogCursor_stdout}
-	r.sendAll(
-		&pb.LogChunk{Cursor: cursor, Label: source.slot, NodeName: source.node, Notice: notice},
-		&pb.LogChunk{Cursor: cursor, Label: source.slot, NodeName: source.node, Data: []byte(source.tail)},
-	)
+	lines := &pb.LogChunk{Cursor: cursor, Label: source.slot, NodeName: source.node}
+	tail := []byte(source.tail)
+	for from, to := range r.filter.Matches(tail) {
+		if r.filter.Covers(source.ended) {
+			lines.AppendLines(tail[from:to], source.ended, 0)
+		}
+	}
+	r.sendAll(&pb.LogChunk{Cursor: cursor, Label: source.slot, NodeName: source.node, Notice: notice}, lines)
 }
 
 func (r *logReader) sendNotice(text string) { r.sendAll(&pb.LogChunk{Notice: text}) }

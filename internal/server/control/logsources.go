@@ -5,6 +5,9 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"muster/pb"
 	"muster/store"
@@ -19,6 +22,8 @@ type logSource struct {
 	tasks int
 	// tail is what the cluster has of ended batch work, in case the node has nothing.
 	tail string
+	// ended is the time of the tail's lines, which have none of their own.
+	ended time.Time
 	// handled says that the alloc is being read, has been read, or is not to be.
 	handled bool
 	// isNew says that the alloc began after the call did, so none of its output is old.
@@ -55,12 +60,15 @@ type logRound struct {
 	last      bool // there will be nothing more to ask for
 	truncated bool // the caller is to be told that some allocs are left out
 	requests  map[logRequestKey]*pb.LogRequest
+	order     []logRequestKey // of the requests, by their first slots
+	outdated  []string        // the nodes that are not asked, as they would ignore the filter
 }
 
 // logRequestKey says which allocs can share a request. New ones cannot share with old ones, as --tail is not for them.
 type logRequestKey struct {
-	node  string
-	isNew bool
+	node     string
+	isNew    bool
+	hasTimes bool
 }
 
 // nextRound returns the requests for the allocs that nobody is reading, and a channel that is closed at the next change.
@@ -157,9 +165,9 @@ func (r *logReader) unreadAllocs(allocs iter.Seq[*store.Alloc], first bool, newe
 
 // isHistory reports whether a call for a whole job passes over an alloc that it
 // finds as it begins. A job's output is that of its live allocs, and of the last
-// of any slot that has none, in the newest run if the job has runs.
+// of any slot that has none, in the newest run if the job has runs. A search passes over none.
 func (r *logReader) isHistory(a *store.Alloc, newestRun string) bool {
-	if r.alloc != "" || r.run != "" || !a.Ended() {
+	if r.alloc != "" || r.run != "" || !a.Ended() || r.options.Filters() {
 		return false
 	}
 	job := a.Job
@@ -187,6 +195,14 @@ func (r *logReader) addToRound(round *logRound, state *store.State, a *store.All
 	if a.Status == nil || waitsForNode {
 		return true
 	}
+	hasTimes := online && n.Record.Info.HasFeature(pb.LogSearch)
+	if online && !hasTimes && r.options.Filters() {
+		source.handled = true
+		if !slices.Contains(round.outdated, n.Name) {
+			round.outdated = append(round.outdated, n.Name)
+		}
+		return true
+	}
 	if r.reading == maxLogAllocs {
 		if r.run != "" && r.options.Follow {
 			round.last = false // the rest are read as these end
@@ -202,15 +218,21 @@ func (r *logReader) addToRound(round *logRound, state *store.State, a *store.All
 	source.node = a.Placed.Node
 	source.tasks = len(a.Status.Tasks)
 	source.tail = a.Status.Output
+	for _, task := range a.Status.Tasks {
+		if since := task.Since.AsTime(); since.After(source.ended) {
+			source.ended = since
+		}
+	}
 
-	key := logRequestKey{node: source.node, isNew: source.isNew}
+	key := logRequestKey{node: source.node, isNew: source.isNew, hasTimes: hasTimes}
 	req := round.requests[key]
 	if req == nil {
-		req = &pb.LogRequest{Options: &pb.LogOptions{Follow: r.options.Follow, Task: r.options.Task}}
-		if !source.isNew {
-			req.Options.Tail = r.options.Tail
+		req = &pb.LogRequest{Options: proto.CloneOf(r.options)}
+		if source.isNew {
+			req.Options.Tail = nil
 		}
 		round.requests[key] = req
+		round.order = append(round.order, key)
 	}
 	req.Allocs = append(req.Allocs, a.ID)
 	req.Resume = slices.AppendSeq(req.Resume, maps.Values(source.cursors))

@@ -20,8 +20,7 @@ import (
 )
 
 const (
-	// Lines have no times, so earlier output cannot be merged, and comes one stream
-	// after another. A view of one alloc begins with maxTailLines of each stream.
+	// A view of one alloc begins with maxTailLines of each stream.
 	// In a view of several allocs, they divide sharedTailLines among them.
 	maxTailLines    = 500
 	sharedTailLines = 100

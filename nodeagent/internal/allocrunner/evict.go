@@ -28,7 +28,10 @@ func (r *Runner) Evict(e Eviction) {
 }
 
 // Ended is closed once the alloc's end has been reported.
-func (r *Runner) Ended() <-chan struct{} { return r.ended }
+func (r *Runner) Ended() <-chan struct{} { return r.ended.Done() }
+
+// AfterEnd calls f in a goroutine of its own once Ended is closed, unless stop is called first.
+func (r *Runner) AfterEnd(f func()) (stop func() bool) { return context.AfterFunc(r.ended, f) }
 
 // eviction is the state of an alloc that is being evicted.
 type eviction struct {

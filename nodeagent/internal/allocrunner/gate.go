@@ -47,7 +47,7 @@ func (g *startGate) waitFor(predecessors []*Runner) {
 
 	conditions := []<-chan struct{}{ready}
 	for _, other := range predecessors {
-		conditions = append(conditions, other.ended)
+		conditions = append(conditions, other.Ended())
 	}
 	loop.helpers.Go(func() {
 		for _, met := range conditions {

@@ -13,7 +13,8 @@ import (
 type Runner struct {
 	latest     atomic.Pointer[Alloc]    // the loop takes it up at its next pass
 	evictedFor atomic.Pointer[Eviction] // likewise; nil unless the alloc is evicted
-	ended      chan struct{}
+	ended      context.Context          // done once the alloc's end has been reported
+	markEnded  context.CancelFunc
 
 	restored    bool // an earlier agent had the alloc
 	adopted     chan struct{}
@@ -58,18 +59,20 @@ func newRunner(config *Config, alloc *Alloc, progress *pb.AllocProgress, restore
 	}
 	group.resumeFailure()
 
+	ended, markEnded := context.WithCancel(context.Background())
 	r := &Runner{
-		ended:    make(chan struct{}),
-		restored: restored,
-		adopted:  make(chan struct{}),
-		stopped:  make(chan struct{}),
-		loop:     loop,
-		group:    group,
-		hooks:    hooks,
-		gate:     gate,
-		health:   health,
-		restarts: restarts,
-		reporter: &reporter{group: group, gate: gate, health: health, services: services, restarts: restarts, saved: progress},
+		ended:     ended,
+		markEnded: markEnded,
+		restored:  restored,
+		adopted:   make(chan struct{}),
+		stopped:   make(chan struct{}),
+		loop:      loop,
+		group:     group,
+		hooks:     hooks,
+		gate:      gate,
+		health:    health,
+		restarts:  restarts,
+		reporter:  &reporter{group: group, gate: gate, health: health, services: services, restarts: restarts, saved: progress},
 	}
 	r.reporter.setReported(withoutTasksBefore(config.BootTime, saved))
 	r.markAdopted = sync.OnceFunc(func() { close(r.adopted) })
@@ -192,7 +195,7 @@ func (r *Runner) end(ctx context.Context) bool {
 	r.group.clearIfEvicted(ctx)
 	r.takeUpdate()
 	r.reporter.publishEnd()
-	close(r.ended)
+	r.markEnded()
 	r.markAdopted()
 	return true
 }

@@ -1,13 +1,18 @@
 package tasklog
 
-// Note adds a remark of Muster's own, on a line by itself.
+import (
+	"cmp"
+	"time"
+)
+
+// Note adds a remark of Muster's own, on a line by itself. It has the time of the output before it, as more may be about to be copied.
 func (w *Writer) Note(text string) {
 	_ = w.ensureOpen() // This finds out whether the last line is unfinished. If it fails, so does the write.
 	line := "[muster: " + text + "]\n"
 	if w.midLine {
 		line = "\n" + line
 	}
-	w.Append([]byte(line))
+	w.AppendAt([]byte(line), cmp.Or(w.at, time.Now()))
 }
 
 // Before reports whether p is an earlier place than other.

@@ -7,19 +7,27 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"sync"
+	"time"
 
+	"muster/internal/job/logline"
 	"muster/pb"
 )
 
 // Reader reads one stream in order, across rotations.
 type Reader struct {
-	dir    string
-	stream Stream
-	number uint32   // of the file that is being read
-	offset int64    // in that file
-	file   *os.File // kept open, so that it can be read to its end after it is rotated away
-	gap    bool     // output was rotated away unread, which the next chunk must say
-	ended  bool     // a final read has reached the end, and has looked at the tally
+	// Filter says which lines Next returns.
+	Filter logline.Filter
+
+	dir      string
+	stream   Stream
+	number   uint32      // of the file that is being read
+	offset   int64       // in that file
+	file     *os.File    // kept open, so that it can be read to its end after it is rotated away
+	marks    *markReader // of file; nil while the reader is at the end
+	lineTime time.Time   // that of the line whose first piece has been read; else zero
+	gap      bool        // output was rotated away unread, which the next chunk must say
+	ended    bool        // a final read has reached the end, and has looked at the tally
 }
 
 // NewReader returns a reader at a position in the stream. Zero is the stream's
@@ -32,7 +40,8 @@ func NewReader(dir string, stream Stream, file, offset uint32) *Reader {
 // the stream. files are the numbers of the stream's files, as List returns them.
 func NewTailReader(dir string, stream Stream, files []uint32, lines int) *Reader {
 	r := &Reader{dir: dir, stream: stream}
-	buf := NewBuffer()
+	buf := buffers.Get().(*[maxLineSize]byte)
+	defer buffers.Put(buf)
 	newlines := lines + 1 // The last n lines follow the newline that is n+1 from the end.
 	for _, number := range slices.Backward(files) {
 		file, err := openFile(stream.path(dir, number), os.O_RDONLY)
@@ -40,7 +49,7 @@ func NewTailReader(dir string, stream Stream, files []uint32, lines int) *Reader
 			break
 		}
 		r.number = number
-		r.offset, newlines = scanBackward(file, newlines, buf)
+		r.offset, newlines = scanBackward(file, newlines, buf[:])
 		file.Close()
 		if newlines == 0 {
 			break
@@ -74,44 +83,68 @@ func scanBackward(file *os.File, newlines int, buf []byte) (offset int64, missin
 	return offset, newlines
 }
 
-// NewBuffer returns a buffer for Next.
-func NewBuffer() []byte { return make([]byte, maxLineSize) }
+// buffers are borrowed for one call at a time, so that a reader that waits holds none.
+var buffers = sync.Pool{New: func() any { return new([maxLineSize]byte) }}
 
-// Next returns the next whole lines, or nil at the end. files are the numbers of
-// the stream's files, listed before the call. With final, a last line that has
-// no end yet is returned too, and then the notice of any output that was dropped
-// after it. The chunk's data is valid until buf is used again.
-func (r *Reader) Next(files []uint32, final bool, buf []byte) (*pb.LogChunk, error) {
+// minReadSize is the least that a reader takes from a file at once.
+const minReadSize = 4 << 10
+
+// Next returns the next whole lines that the filter allows, or nil at the end. They have about size bytes at most,
+// or are a piece of a line that is too long. files are the numbers of the stream's files, listed before the call. With
+// final, a last line that has no end yet is returned too, and then the notice of any output that was dropped after it.
+func (r *Reader) Next(files []uint32, final bool, size int) (*pb.LogChunk, error) {
+	buf := buffers.Get().(*[maxLineSize]byte)
+	defer buffers.Put(buf)
+	size = min(max(size, minReadSize), maxLineSize)
+
+	for {
+		text, inFile, err := r.peek(files, final, buf[:], size)
+		if err != nil || len(text) == 0 {
+			r.marks.close()
+			r.marks = nil
+			return nil, err
+		}
+		if chunk := r.consume(text, inFile); len(chunk.Data) > 0 || chunk.Gap {
+			return chunk, nil
+		}
+	}
+}
+
+// peek returns the text at the reader's position, and how much of that is in the
+// file. The text is empty at the end. It moves on to the next file as that needs.
+func (r *Reader) peek(files []uint32, final bool, buf []byte, size int) (text []byte, inFile int, err error) {
 	for {
 		// Once a later file exists, this one will not grow.
 		next, _ := slices.BinarySearch(files, r.number+1)
 		complete := next < len(files)
 
-		n, err := r.read(buf)
+		n, err := r.read(buf[:size])
+		if n == size && bytes.IndexByte(buf[:n], '\n') < 0 {
+			n, err = r.read(buf)
+		}
 		missing := errors.Is(err, fs.ErrNotExist)
 		if err != nil && !missing {
-			return nil, err
+			return nil, 0, err
 		}
 
 		// Half a line is held back, unless it fills the buffer or its end will never come.
 		data := buf[:n]
 		lastNewline := bytes.LastIndexByte(data, '\n')
 		waitForLineEnd := n < len(buf) && !complete && !final
-		if final && !complete && n < len(buf) && lastNewline < 0 {
-			return r.consumeEnd(data), nil
+		if final && !complete && n < len(buf) && lastNewline < 0 && !r.ended {
+			r.ended = true
+			return r.stream.appendTally(r.dir, data), n, nil
 		}
 		if lastNewline >= 0 || waitForLineEnd {
 			data = data[:lastNewline+1]
 		}
-		if len(data) > 0 {
-			return r.consume(data), nil
-		}
-		if !complete {
-			return nil, nil
+		if len(data) > 0 || !complete {
+			return data, len(data), nil
 		}
 
 		if missing || files[next] != r.number+1 {
 			r.gap = true
+			r.lineTime = time.Time{}
 		}
 		r.Close()
 		r.number = files[next]
@@ -119,30 +152,45 @@ func (r *Reader) Next(files []uint32, final bool, buf []byte) (*pb.LogChunk, err
 	}
 }
 
-// consume moves the reader past data, and returns it as a chunk.
-func (r *Reader) consume(data []byte) *pb.LogChunk {
-	r.offset += int64(len(data))
+// consume moves the reader past text, and returns the lines of it that the filter allows.
+func (r *Reader) consume(text []byte, inFile int) *pb.LogChunk {
+	start := r.offset
+	r.offset += int64(inFile)
+	if r.marks == nil {
+		r.marks = openMarks(r.stream.timesPath(r.dir, r.number), r.file, start)
+	}
+	// lineAt returns the time of the line that begins at an index of text, and where the lines of that time end.
+	lineAt := func(i int) (at time.Time, end int) {
+		at, next := r.marks.timeAt(start + int64(i))
+		if i == 0 && !r.lineTime.IsZero() {
+			at, next = r.lineTime, start+1
+		}
+		last := int(min(next-start, int64(len(text)))) - 1
+		restOfLine, _, _ := bytes.Cut(text[last:], []byte{'\n'})
+		return at, min(last+len(restOfLine)+1, len(text))
+	}
+
+	first, _ := lineAt(0)
 	chunk := &pb.LogChunk{
 		Cursor: &pb.LogCursor{Task: r.stream.Task, Stream: r.stream.Kind, File: r.number, Offset: uint32(r.offset)},
-		Data:   data,
-		Gap:    r.gap,
+		Gap:    r.gap && !first.Before(r.Filter.Since),
 	}
-	r.gap = false
-	return chunk
-}
+	for from, to := range r.Filter.Matches(text) {
+		for from < to {
+			at, end := lineAt(from)
+			end = min(end, to)
+			if r.Filter.Covers(at) {
+				chunk.AppendLines(text[from:end], at, uint32(min(start+int64(end), r.offset)))
+			}
+			from = end
+		}
+	}
 
-// consumeEnd is consume for what follows the stream's last whole line. It returns nil if there is nothing to show.
-func (r *Reader) consumeEnd(data []byte) *pb.LogChunk {
-	shown := data
-	if !r.ended {
-		r.ended = true
-		shown = r.stream.appendTally(r.dir, data)
+	r.gap = false
+	r.lineTime = time.Time{}
+	if !bytes.HasSuffix(text, []byte{'\n'}) {
+		r.lineTime = first // Such text is one piece of one line.
 	}
-	if len(shown) == 0 {
-		return nil
-	}
-	chunk := r.consume(data)
-	chunk.Data = shown
 	return chunk
 }
 
@@ -164,6 +212,8 @@ func (r *Reader) read(buf []byte) (int, error) {
 
 // Close releases the reader's file.
 func (r *Reader) Close() {
+	r.marks.close()
+	r.marks = nil
 	if r.file != nil {
 		r.file.Close()
 		r.file = nil

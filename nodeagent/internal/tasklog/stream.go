@@ -1,5 +1,6 @@
 // Package tasklog writes and reads a task's output. Each stream is a sequence of
 // files, <task>.stdout.0, <task>.stdout.1 and so on, that end on line boundaries.
+// Their lines' times are kept beside them: see times.go.
 //
 // A writer and its readers share nothing but the files, so they may be in
 // different processes. A reader knows that a file is complete once a later one exists.

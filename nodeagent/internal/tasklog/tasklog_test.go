@@ -43,9 +43,8 @@ const gap = "<gap>"
 
 // drain reads r to its end. It returns the text, with a mark for each gap, and the last cursor.
 func drain(t rapid.TB, r *Reader, final bool) (text string, end *pb.LogCursor) {
-	buf := NewBuffer()
 	for {
-		chunk, err := r.Next(List(r.dir)[stdout], final, buf)
+		chunk, err := r.Next(List(r.dir)[stdout], final, minReadSize)
 		if err != nil {
 			t.Fatal(err)
 		}

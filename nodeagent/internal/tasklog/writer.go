@@ -3,6 +3,7 @@ package tasklog
 import (
 	"bytes"
 	"os"
+	"time"
 )
 
 // Writer appends to one stream. It never fails, because a task must not block
@@ -13,13 +14,15 @@ type Writer struct {
 	maxFiles uint32
 	maxSize  int64 // of each file, in bytes
 
-	file    *os.File // the stream's last file, which the first write opens
-	number  uint32   // of file
-	size    int64    // of file
-	midLine bool     // file ends in an unfinished line
-	dropped int      // bytes that were lost, and that the log does not mention yet
-	tallied int      // what the stream's tally says
-	resumed bool     // the tally of an earlier writer has been taken over
+	file    *os.File   // the stream's last file, which the first write opens
+	number  uint32     // of file
+	size    int64      // of file
+	midLine bool       // file ends in an unfinished line
+	dropped int        // bytes that were lost, and that the log does not mention yet
+	tallied int        // what the stream's tally says
+	marks   markWriter // of file
+	at      time.Time  // of the output that was appended last
+	resumed bool       // the tally of an earlier writer has been taken over
 }
 
 // NewWriter returns a writer that continues where the stream's files end.
@@ -27,11 +30,15 @@ func NewWriter(dir string, stream Stream, maxFiles uint32, maxSize int64) *Write
 	return &Writer{dir: dir, stream: stream, maxFiles: maxFiles, maxSize: maxSize}
 }
 
-// Append adds output. If earlier output was dropped, a notice of that comes first.
-func (w *Writer) Append(p []byte) {
+// Append adds output that the task has just written.
+func (w *Writer) Append(p []byte) { w.AppendAt(p, time.Now()) }
+
+// AppendAt adds output that was written at that time. If earlier output was dropped, a notice of that comes first.
+func (w *Writer) AppendAt(p []byte, at time.Time) {
 	if len(p) == 0 && w.dropped == 0 {
 		return
 	}
+	w.at = at
 	if !w.resumed {
 		w.resumed = true
 		w.tallied = w.stream.readTally(w.dir)
@@ -76,6 +83,7 @@ func (w *Writer) write(p []byte) (unwritten int) {
 			continue
 		}
 
+		w.marks.add(w.size, w.at)
 		n, err := w.file.Write(p[:fitting])
 		if n > 0 {
 			w.size += int64(n)
@@ -92,6 +100,9 @@ func (w *Writer) write(p []byte) (unwritten int) {
 // fittingLen returns how many bytes of p belong in the current file. Zero means that it is time to rotate.
 func (w *Writer) fittingLen(p []byte) int {
 	room := int(max(0, w.maxSize-w.size))
+	if w.marks.size >= max(w.maxSize, marksPerRead*markSize) {
+		room = 0 // The lines are so short that their times take more than they do.
+	}
 	if len(p) <= room {
 		return len(p)
 	}
@@ -127,16 +138,16 @@ func (w *Writer) open(number uint32) error {
 	// The old file goes first, as that may free the disk space for the new one.
 	if number >= w.maxFiles {
 		removeFile(w.stream.path(w.dir, number-w.maxFiles))
+		removeFile(w.stream.timesPath(w.dir, number-w.maxFiles))
 	}
 	file, err := openFile(w.stream.path(w.dir, number), os.O_RDWR|os.O_CREATE|os.O_APPEND)
 	if err != nil {
 		return err
 	}
-	if w.file != nil {
-		w.file.Close()
-	}
+	w.Suspend()
 
 	w.file = file
+	w.marks = markWriter{path: w.stream.timesPath(w.dir, number)}
 	w.number = number
 	w.size, w.midLine = inspectEnd(file)
 	return nil
@@ -187,6 +198,7 @@ func (w *Writer) Suspend() {
 	if w.file != nil {
 		w.file.Close()
 	}
+	w.marks.close()
 }
 
 // Close writes the notice of any output that was dropped last. It also ends the
@@ -194,6 +206,7 @@ func (w *Writer) Suspend() {
 func (w *Writer) Close() {
 	w.Append(nil)
 	if w.midLine && w.dropped == 0 {
+		w.at = time.Now()
 		w.write([]byte{'\n'})
 	}
 	w.Suspend()

@@ -17,6 +17,7 @@ import (
 
 	"muster/internal/base/recordfile"
 	"muster/nodeagent/internal/driver"
+	"muster/nodeagent/internal/filewatch"
 	"muster/pb"
 )
 
@@ -39,7 +40,7 @@ type Driver struct {
 	connection  atomic.Pointer[connection]
 	records     *recordfile.File
 	images      *pulledImages
-	fileWatcher fileWatcher
+	fileWatcher filewatch.Watcher
 	kernelLog   kernelLog
 	calls       sharedCalls
 	layerDir    atomic.Pointer[string] // nil until the engine has said
@@ -108,7 +109,7 @@ func open(config driver.Config) (driver.Driver, error) {
 func (d *Driver) Close() {
 	d.cancel()
 	d.workers.Wait()
-	d.fileWatcher.close()
+	d.fileWatcher.Close()
 	d.kernelLog.close()
 	if d.config.Ephemeral && d.Available() {
 		if err := removeAll(d.engine(), d.config.DataDir); err != nil {

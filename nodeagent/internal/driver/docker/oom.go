@@ -103,7 +103,7 @@ func (a *attempt) killOnOOM(ctx context.Context, c container.InspectResponse) (l
 	var again <-chan time.Time
 	for {
 		kernelKilled := a.kernelLog.nextKill()
-		engineSpoke, stopWatching := a.fileWatcher.watch(a.transcriptPath())
+		engineSpoke, stopWatching := a.fileWatcher.Changed(a.transcriptPath())
 		if kills := group.OOMKills(); kills > known {
 			last = oomKill{cause: group.OOM(), time: time.Now()}
 			last.ofCommand = a.commands.explains(ctx, int(kills-known))

@@ -252,7 +252,7 @@ func (s *apiSource) take(m message, text []byte) {
 		*stream.checkpoint = streamCheckpoint{Time: m.time, Position: stream.log.Position()}
 		s.save()
 	}
-	stream.log.Append(text)
+	stream.log.AppendAt(text, time.Unix(0, m.time))
 	s.copied++
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"muster/internal/base/loop"
+	"muster/nodeagent/internal/filewatch"
 )
 
 const (
@@ -19,13 +20,13 @@ const (
 type fileSource struct {
 	*output
 	files   *logFiles
-	watcher *fileWatcher
+	watcher *filewatch.Watcher
 
 	batch  [2][]byte // for each stream, what has been read and not yet written
 	latest [2]int64  // for each stream, the time of the last message that was read
 }
 
-func newFileSource(o *output, files *logFiles, watcher *fileWatcher) *fileSource {
+func newFileSource(o *output, files *logFiles, watcher *filewatch.Watcher) *fileSource {
 	s := &fileSource{output: o, files: files, watcher: watcher}
 	if !o.checkpoint.HasCursor {
 		s.findCursor()
@@ -61,7 +62,7 @@ func (s *fileSource) follow(ctx context.Context) {
 	dir := filepath.Dir(s.files.path)
 	for {
 		// The watch comes before the read, so that no change falls between the two.
-		changed, stopWatching := s.watcher.watch(dir)
+		changed, stopWatching := s.watcher.Changed(dir)
 		err := s.copy(ctx)
 		if err != nil {
 			loop.Sleep(ctx, time.Second)
@@ -102,14 +103,16 @@ func (s *fileSource) markOutageBefore(next int64) {
 func (s *fileSource) copy(ctx context.Context) error {
 	before := s.files.cursor
 	err := s.files.read(func(m message) bool {
-		if len(s.batch[0])+len(s.batch[1]) >= batchSize {
+		i := m.streamIndex()
+		// The lines of one write get one time.
+		isLater := len(s.batch[i]) > 0 && m.time/int64(time.Millisecond) != s.latest[i]/int64(time.Millisecond)
+		if isLater || len(s.batch[0])+len(s.batch[1]) >= batchSize {
 			s.flush()
 			if ctx.Err() != nil {
 				return false
 			}
 		}
 		s.markOutageBefore(m.time)
-		i := m.streamIndex()
 		s.batch[i] = append(s.batch[i], s.streams[i].unwritten(m)...)
 		s.latest[i] = m.time
 		return true
@@ -138,7 +141,7 @@ func (s *fileSource) markGap(reason string) {
 func (s *fileSource) flush() {
 	for i, stream := range s.streams {
 		if len(s.batch[i]) > 0 {
-			stream.log.Append(s.batch[i])
+			stream.log.AppendAt(s.batch[i], time.Unix(0, s.latest[i]))
 			s.batch[i] = s.batch[i][:0]
 		}
 	}
