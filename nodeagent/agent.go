@@ -165,6 +165,7 @@ func (a *agent) serve(ctx context.Context, watcher *watch.Client) error {
 	a.gc = a.newCollector(starts)
 	workers.Go(func() { a.gc.run(ctx) })
 	workers.Go(func() { a.gc.serveReclaims(ctx) })
+	workers.Go(func() { a.gc.expireLogs(ctx, a.Leader) })
 	workers.Go(func() { a.stalls.run(ctx) })
 	workers.Go(func() { a.updates.run(ctx) })
 	a.disks = a.newDiskMonitors(ctx)

@@ -12,12 +12,13 @@ import (
 	"muster/internal/base/groupcommit"
 	"muster/nodeagent/internal/allocdir"
 	"muster/nodeagent/internal/driver"
+	"muster/nodeagent/internal/logarchive"
 	"muster/pb"
 )
 
 const (
-	// maxEndedAllocs bounds the ended allocs whose files a node keeps, for `muster logs`.
-	// An alloc's files also go when the cluster collects its record.
+	// maxEndedAllocs bounds the ended allocs whose files a node keeps. An alloc's files
+	// also go when the cluster collects its record. Its logs then move to the archive.
 	maxEndedAllocs = 1000
 	// gcInterval spaces the collector's passes. Each costs as much as there are allocs, and none is urgent.
 	gcInterval = 200 * time.Millisecond
@@ -31,12 +32,15 @@ type collector struct {
 	dataDir string
 	allocs  *allocSet
 	drivers *driver.Set
+	archive *logarchive.Archive
 	starts  *groupcommit.PriorityGate
 	clock   clockwork.Clock
 	log     *slog.Logger
 
 	reclaims chan chan<- *pb.Reclaimed // takes the requests of reclaim, each with the channel for its answer
-	removing sync.Mutex                // is held from the choice of allocs to remove until their records are dropped
+	archived chan struct{}             // receives when the archive may have grown
+	// removing is held from the choice of allocs to remove until their records are dropped, and while the archive is changed.
+	removing sync.Mutex
 }
 
 func (a *agent) newCollector(starts *groupcommit.PriorityGate) *collector {
@@ -44,6 +48,8 @@ func (a *agent) newCollector(starts *groupcommit.PriorityGate) *collector {
 		dataDir:  a.DataDir,
 		allocs:   a.allocs,
 		drivers:  a.drivers,
+		archive:  logarchive.New(a.DataDir),
+		archived: make(chan struct{}, 1),
 		starts:   starts,
 		clock:    a.Clock,
 		log:      a.Log,
@@ -58,6 +64,7 @@ func (c *collector) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
+		c.starts.Yield()
 		c.collect(ctx)
 		sleep(ctx, c.clock, gcInterval)
 	}
@@ -67,12 +74,14 @@ func (c *collector) collect(ctx context.Context) {
 	c.removing.Lock()
 	defer c.removing.Unlock()
 
+	c.linkLogs()
 	began := c.clock.Now()
 	expired := c.allocs.expired()
 	for id, status := range expired {
 		if c.clock.Since(began) < gcYieldLimit {
 			c.starts.Yield()
 		}
+		c.archiveLogs(id)
 		if err := c.remove(ctx, id, status); err != nil {
 			c.log.Warn("cannot remove an alloc's files", "alloc", id, "error", err)
 		}
@@ -80,10 +89,16 @@ func (c *collector) collect(ctx context.Context) {
 	if err := c.allocs.drop(expired); err != nil {
 		c.log.Warn("cannot drop the records of ended allocs", "error", err)
 	}
+	if len(expired) > 0 {
+		c.boundArchive()
+	}
 }
 
 // remove removes the files of an alloc that has ended with that status, and the drivers' records of its tasks.
 func (c *collector) remove(ctx context.Context, id string, status *pb.Status) error {
+	if log := c.allocs.logOf(id); log != nil {
+		c.archive.Unlink(log)
+	}
 	err := allocdir.For(c.dataDir, id).Remove()
 	for _, task := range status.GetTasks() {
 		if err := c.drivers.Forget(ctx, &pb.TaskRef{Alloc: id, Task: task.Name}); err != nil && ctx.Err() == nil {
@@ -117,7 +132,7 @@ func (s *allocSet) expired() map[string]*pb.Status {
 
 	expired := map[string]*pb.Status{}
 	for i, entry := range garbage {
-		if i >= maxEndedAllocs || entry.held.Forgotten {
+		if entry.readers == 0 && (i >= maxEndedAllocs || entry.held.Forgotten) {
 			expired[entry.held.Assignment.Alloc] = entry.status
 		}
 	}

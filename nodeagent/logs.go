@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -38,7 +39,13 @@ func (a *agent) sendLogs(ctx context.Context, client pb.DispatcherClient, req *p
 		defer cancel()
 		_ = stream.RecvMsg(&pb.SendLogsResponse{})
 	}()
-	a.copyLogs(ctx, req, stream.Send)
+	if req.List == nil {
+		a.copyLogs(ctx, req, stream.Send)
+	} else {
+		for _, log := range a.gc.listLogs(req.List) {
+			_ = stream.Send(&pb.LogReply{Listed: log}) // A stream that has failed is over anyway.
+		}
+	}
 	_ = stream.CloseSend()
 	<-ctx.Done()
 }
@@ -53,7 +60,7 @@ func (a *agent) copyLogs(ctx context.Context, req *pb.LogRequest, send func(*pb.
 	r := &logRequest{LogRequest: req, agent: a, filter: filter, changed: make(chan struct{}, 1)}
 	var logs []*allocLog
 	for _, id := range req.Allocs {
-		log := &allocLog{request: r, id: id, dir: allocdir.For(a.DataDir, id), readers: map[tasklog.Stream]*tasklog.Reader{}}
+		log := &allocLog{request: r, id: id, readers: map[tasklog.Stream]*tasklog.Reader{}, unpin: sync.OnceFunc(a.gc.pinLogs(id))}
 		defer log.close()
 		log.stale.Store(true)
 		logs = append(logs, log)
@@ -71,6 +78,11 @@ func (a *agent) copyLogs(ctx context.Context, req *pb.LogRequest, send func(*pb.
 		if err == nil && !r.following {
 			r.following = true
 			err = send(&pb.LogReply{CaughtUp: true})
+		}
+		for _, log := range logs {
+			if log.done {
+				log.close()
+			}
 		}
 		logs = slices.DeleteFunc(logs, func(log *allocLog) bool { return log.done })
 		if err != nil || len(logs) == 0 || !loop.Sleep(ctx, followPause) {
@@ -100,7 +112,8 @@ type logRequest struct {
 type allocLog struct {
 	request *logRequest
 	id      string
-	dir     allocdir.Dir
+	dir     string // of the logs
+	unpin   func()
 	readers map[tasklog.Stream]*tasklog.Reader
 
 	stale        atomic.Bool // the alloc may have written something, or ended, since the last read
@@ -115,18 +128,23 @@ func (l *allocLog) newOutput() (sources []logline.Source) {
 	l.unwatch()
 	runner, held := r.agent.allocs.lookup(l.id)
 	l.done = runner == nil || !r.Options.GetFollow()
+	own := allocdir.For(r.agent.DataDir, l.id)
+	l.dir = own.Logs()
 	switch {
 	case !held && r.following:
 		return nil
 	case !held:
-		return []logline.Source{l.notice("the node no longer has this output")}
+		var archived bool
+		if l.dir, archived = r.agent.gc.archive.Dir(l.id); !archived {
+			return []logline.Source{l.notice("the node no longer has this output")}
+		}
 	case !l.done:
 		l.watch(runner.AfterEnd) // This comes before the read, so that no change falls between the two.
-	case l.dir.LogsCleared():
+	case own.LogsCleared():
 		sources = append(sources, l.notice("the node has removed this output, because its disk was nearly full"))
 	}
 
-	files := tasklog.List(l.dir.Logs())
+	files := tasklog.List(l.dir)
 	for _, stream := range slices.SortedFunc(maps.Keys(files), tasklog.Stream.Compare) {
 		if only := r.Options.GetTask(); only == "" || only == stream.Task {
 			sources = append(sources, l.source(stream, files[stream]))
@@ -142,7 +160,7 @@ func (l *allocLog) watch(afterEnd func(func()) (stop func() bool)) {
 		l.stale.Store(true)
 		loop.Notify(l.request.changed)
 	}
-	stopForFiles := l.request.agent.logWatcher.AfterChange(l.dir.Logs(), makeStale)
+	stopForFiles := l.request.agent.logWatcher.AfterChange(l.dir, makeStale)
 	stopForEnd := afterEnd(makeStale)
 	l.stopWatching = func() {
 		stopForFiles()
@@ -194,16 +212,18 @@ func (l *allocLog) open(stream tasklog.Stream, files []uint32) *tasklog.Reader {
 	r := l.request
 	for _, cursor := range r.Resume {
 		if cursor.Alloc == l.id && cursor.Task == stream.Task && cursor.Stream == stream.Kind {
-			return tasklog.NewReader(l.dir.Logs(), stream, cursor.File, cursor.Offset)
+			return tasklog.NewReader(l.dir, stream, cursor.File, cursor.Offset)
 		}
 	}
 	if options := r.Options; options != nil && options.Tail != nil && !r.following {
-		return tasklog.NewTailReader(l.dir.Logs(), stream, files, int(*options.Tail))
+		return tasklog.NewTailReader(l.dir, stream, files, int(*options.Tail))
 	}
-	return tasklog.NewReader(l.dir.Logs(), stream, 0, 0)
+	return tasklog.NewReader(l.dir, stream, 0, 0)
 }
 
+// close can be repeated.
 func (l *allocLog) close() {
+	defer l.unpin()
 	l.unwatch()
 	for _, reader := range l.readers {
 		reader.Close()

@@ -100,6 +100,8 @@ func (r *reliever) relieve(ctx context.Context) (evicted bool) {
 
 // clearEnded removes what ended allocs have left besides their sticky disks, and reports whether that has ended the pressure.
 func (r *reliever) clearEnded(ctx context.Context) (relieved bool) {
+	r.gc.shedLogsWhile(func() bool { return r.disk.look(ctx).any() })
+
 	ended := slices.DeleteFunc(r.allocs.diskUsers(r.clock.Now()), (*diskUser).mayBeEvicted)
 	for _, u := range ended {
 		u.usage = allocdir.For(r.dataDir, u.id).Usage(ctx, u.removable)

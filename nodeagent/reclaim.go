@@ -73,6 +73,10 @@ func (c *collector) reclaimFiles(ctx context.Context, freed *pb.Reclaimed) error
 	c.removing.Lock()
 	defer c.removing.Unlock()
 
+	allocs, usage := c.archive.RemoveFunc(func(*pb.AllocLog) bool { return true })
+	freed.Allocs += uint32(allocs)
+	freed.AllocBytes += uint64(usage.Bytes)
+
 	var errs []error
 	removed := map[string]*pb.Status{}
 	for id, ended := range c.allocs.garbage() {

@@ -45,6 +45,8 @@ type allocEntry struct {
 	runner *allocrunner.Runner // nil once the alloc has ended
 	// emptied is set once this agent has chosen to remove all its files, to free the disk.
 	emptied bool
+	linked  bool // its logs have been filed under its job
+	readers int  // how many requests are reading its logs
 }
 
 func newAllocSet(clusterID string, records records, log *slog.Logger) *allocSet {

@@ -79,6 +79,7 @@ func (s *allocSet) mentioned(update *pb.SetUpdate, full bool) map[string]*pb.Hel
 				continue
 			}
 			held := &pb.HeldAlloc{Assignment: entry.held.Assignment, Disposable: s.isDisposable(entry.held)}
+			held.Namespace, held.Job = s.jobNames(entry.held)
 			if entry.orphanedBy(update, s.stamp) {
 				held.Orphan = true
 			} else {

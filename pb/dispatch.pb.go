@@ -1432,11 +1432,13 @@ func (x *VisitReply) GetReclaimed() *Reclaimed {
 }
 
 type LogRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Allocs        []string               `protobuf:"bytes,2,rep,name=allocs,proto3" json:"allocs,omitempty"`
-	Options       *LogOptions            `protobuf:"bytes,3,opt,name=options,proto3" json:"options,omitempty"`
-	Resume        []*LogCursor           `protobuf:"bytes,4,rep,name=resume,proto3" json:"resume,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Id      string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Allocs  []string               `protobuf:"bytes,2,rep,name=allocs,proto3" json:"allocs,omitempty"`
+	Options *LogOptions            `protobuf:"bytes,3,opt,name=options,proto3" json:"options,omitempty"`
+	Resume  []*LogCursor           `protobuf:"bytes,4,rep,name=resume,proto3" json:"resume,omitempty"`
+	// In place of all that, the node is to list ended allocs whose logs it may have.
+	List          *LogQuery `protobuf:"bytes,5,opt,name=list,proto3" json:"list,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1499,20 +1501,275 @@ func (x *LogRequest) GetResume() []*LogCursor {
 	return nil
 }
 
+func (x *LogRequest) GetList() *LogQuery {
+	if x != nil {
+		return x.List
+	}
+	return nil
+}
+
+// LogQuery matches the allocs that agree with each field that is set.
+type LogQuery struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	JobId string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	// The start of the id of the alloc, or of its run.
+	IdPrefix      string `protobuf:"bytes,2,opt,name=id_prefix,json=idPrefix,proto3" json:"id_prefix,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogQuery) Reset() {
+	*x = LogQuery{}
+	mi := &file_pb_dispatch_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogQuery) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogQuery) ProtoMessage() {}
+
+func (x *LogQuery) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_dispatch_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogQuery.ProtoReflect.Descriptor instead.
+func (*LogQuery) Descriptor() ([]byte, []int) {
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *LogQuery) GetJobId() string {
+	if x != nil {
+		return x.JobId
+	}
+	return ""
+}
+
+func (x *LogQuery) GetIdPrefix() string {
+	if x != nil {
+		return x.IdPrefix
+	}
+	return ""
+}
+
+// AllocLog says whose output a directory of logs holds. It is also a file in a node's archive of logs.
+type AllocLog struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Alloc     string                 `protobuf:"bytes,1,opt,name=alloc,proto3" json:"alloc,omitempty"`
+	Namespace string                 `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Job       string                 `protobuf:"bytes,3,opt,name=job,proto3" json:"job,omitempty"`
+	Placed    *Placed                `protobuf:"bytes,4,opt,name=placed,proto3" json:"placed,omitempty"`
+	// How many the group has.
+	Tasks         uint32                 `protobuf:"varint,5,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	Ended         *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=ended,proto3" json:"ended,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AllocLog) Reset() {
+	*x = AllocLog{}
+	mi := &file_pb_dispatch_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AllocLog) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AllocLog) ProtoMessage() {}
+
+func (x *AllocLog) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_dispatch_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AllocLog.ProtoReflect.Descriptor instead.
+func (*AllocLog) Descriptor() ([]byte, []int) {
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *AllocLog) GetAlloc() string {
+	if x != nil {
+		return x.Alloc
+	}
+	return ""
+}
+
+func (x *AllocLog) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *AllocLog) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *AllocLog) GetPlaced() *Placed {
+	if x != nil {
+		return x.Placed
+	}
+	return nil
+}
+
+func (x *AllocLog) GetTasks() uint32 {
+	if x != nil {
+		return x.Tasks
+	}
+	return 0
+}
+
+func (x *AllocLog) GetEnded() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Ended
+	}
+	return nil
+}
+
+type LogPolicyRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The jobs that the node has archived logs of, by id.
+	Jobs          map[string]*JobRef `protobuf:"bytes,1,rep,name=jobs,proto3" json:"jobs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogPolicyRequest) Reset() {
+	*x = LogPolicyRequest{}
+	mi := &file_pb_dispatch_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogPolicyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogPolicyRequest) ProtoMessage() {}
+
+func (x *LogPolicyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_dispatch_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogPolicyRequest.ProtoReflect.Descriptor instead.
+func (*LogPolicyRequest) Descriptor() ([]byte, []int) {
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *LogPolicyRequest) GetJobs() map[string]*JobRef {
+	if x != nil {
+		return x.Jobs
+	}
+	return nil
+}
+
+type LogPolicy struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Retention *durationpb.Duration   `protobuf:"bytes,1,opt,name=retention,proto3" json:"retention,omitempty"`
+	// Ids from the request.
+	PurgedJobs    []string             `protobuf:"bytes,2,rep,name=purged_jobs,json=purgedJobs,proto3" json:"purged_jobs,omitempty"`
+	AskAgainIn    *durationpb.Duration `protobuf:"bytes,3,opt,name=ask_again_in,json=askAgainIn,proto3" json:"ask_again_in,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogPolicy) Reset() {
+	*x = LogPolicy{}
+	mi := &file_pb_dispatch_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogPolicy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogPolicy) ProtoMessage() {}
+
+func (x *LogPolicy) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_dispatch_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogPolicy.ProtoReflect.Descriptor instead.
+func (*LogPolicy) Descriptor() ([]byte, []int) {
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *LogPolicy) GetRetention() *durationpb.Duration {
+	if x != nil {
+		return x.Retention
+	}
+	return nil
+}
+
+func (x *LogPolicy) GetPurgedJobs() []string {
+	if x != nil {
+		return x.PurgedJobs
+	}
+	return nil
+}
+
+func (x *LogPolicy) GetAskAgainIn() *durationpb.Duration {
+	if x != nil {
+		return x.AskAgainIn
+	}
+	return nil
+}
+
 // The first LogReply names the request, and the rest carry chunks.
 type LogReply struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Request string                 `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
 	Chunk   *LogChunk              `protobuf:"bytes,2,opt,name=chunk,proto3" json:"chunk,omitempty"`
 	// In place of a chunk: the output that existed when the request came has been sent.
-	CaughtUp      bool `protobuf:"varint,3,opt,name=caught_up,json=caughtUp,proto3" json:"caught_up,omitempty"`
+	CaughtUp bool `protobuf:"varint,3,opt,name=caught_up,json=caughtUp,proto3" json:"caught_up,omitempty"`
+	// One answer to a request's list.
+	Listed        *AllocLog `protobuf:"bytes,4,opt,name=listed,proto3" json:"listed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LogReply) Reset() {
 	*x = LogReply{}
-	mi := &file_pb_dispatch_proto_msgTypes[18]
+	mi := &file_pb_dispatch_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1524,7 +1781,7 @@ func (x *LogReply) String() string {
 func (*LogReply) ProtoMessage() {}
 
 func (x *LogReply) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_dispatch_proto_msgTypes[18]
+	mi := &file_pb_dispatch_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1537,7 +1794,7 @@ func (x *LogReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogReply.ProtoReflect.Descriptor instead.
 func (*LogReply) Descriptor() ([]byte, []int) {
-	return file_pb_dispatch_proto_rawDescGZIP(), []int{18}
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *LogReply) GetRequest() string {
@@ -1561,6 +1818,13 @@ func (x *LogReply) GetCaughtUp() bool {
 	return false
 }
 
+func (x *LogReply) GetListed() *AllocLog {
+	if x != nil {
+		return x.Listed
+	}
+	return nil
+}
+
 type SendLogsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1569,7 +1833,7 @@ type SendLogsResponse struct {
 
 func (x *SendLogsResponse) Reset() {
 	*x = SendLogsResponse{}
-	mi := &file_pb_dispatch_proto_msgTypes[19]
+	mi := &file_pb_dispatch_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1581,7 +1845,7 @@ func (x *SendLogsResponse) String() string {
 func (*SendLogsResponse) ProtoMessage() {}
 
 func (x *SendLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_dispatch_proto_msgTypes[19]
+	mi := &file_pb_dispatch_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1594,7 +1858,7 @@ func (x *SendLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendLogsResponse.ProtoReflect.Descriptor instead.
 func (*SendLogsResponse) Descriptor() ([]byte, []int) {
-	return file_pb_dispatch_proto_rawDescGZIP(), []int{19}
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{23}
 }
 
 type WatchRequest struct {
@@ -1610,7 +1874,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_pb_dispatch_proto_msgTypes[20]
+	mi := &file_pb_dispatch_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1622,7 +1886,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_dispatch_proto_msgTypes[20]
+	mi := &file_pb_dispatch_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1635,7 +1899,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_pb_dispatch_proto_rawDescGZIP(), []int{20}
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *WatchRequest) GetAdd() map[uint64]*Query {
@@ -1668,7 +1932,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_pb_dispatch_proto_msgTypes[21]
+	mi := &file_pb_dispatch_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1680,7 +1944,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_dispatch_proto_msgTypes[21]
+	mi := &file_pb_dispatch_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1693,7 +1957,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_pb_dispatch_proto_rawDescGZIP(), []int{21}
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *WatchResponse) GetAnswers() []*Answer {
@@ -1714,7 +1978,7 @@ type Withdrawal struct {
 
 func (x *Withdrawal) Reset() {
 	*x = Withdrawal{}
-	mi := &file_pb_dispatch_proto_msgTypes[22]
+	mi := &file_pb_dispatch_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1726,7 +1990,7 @@ func (x *Withdrawal) String() string {
 func (*Withdrawal) ProtoMessage() {}
 
 func (x *Withdrawal) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_dispatch_proto_msgTypes[22]
+	mi := &file_pb_dispatch_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1739,7 +2003,7 @@ func (x *Withdrawal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Withdrawal.ProtoReflect.Descriptor instead.
 func (*Withdrawal) Descriptor() ([]byte, []int) {
-	return file_pb_dispatch_proto_rawDescGZIP(), []int{22}
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Withdrawal) GetAlloc() string {
@@ -1764,7 +2028,7 @@ type Withdrawn struct {
 
 func (x *Withdrawn) Reset() {
 	*x = Withdrawn{}
-	mi := &file_pb_dispatch_proto_msgTypes[23]
+	mi := &file_pb_dispatch_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1776,7 +2040,7 @@ func (x *Withdrawn) String() string {
 func (*Withdrawn) ProtoMessage() {}
 
 func (x *Withdrawn) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_dispatch_proto_msgTypes[23]
+	mi := &file_pb_dispatch_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1789,7 +2053,7 @@ func (x *Withdrawn) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Withdrawn.ProtoReflect.Descriptor instead.
 func (*Withdrawn) Descriptor() ([]byte, []int) {
-	return file_pb_dispatch_proto_rawDescGZIP(), []int{23}
+	return file_pb_dispatch_proto_rawDescGZIP(), []int{27}
 }
 
 var File_pb_dispatch_proto protoreflect.FileDescriptor
@@ -1911,17 +2175,40 @@ const file_pb_dispatch_proto_rawDesc = "" +
 	"\arequest\x18\x01 \x01(\tR\arequest\x12-\n" +
 	"\x06output\x18\x02 \x01(\v2\x15.muster.v1.ExecOutputR\x06output\x12*\n" +
 	"\x05usage\x18\x03 \x03(\v2\x14.muster.v1.TaskUsageR\x05usage\x122\n" +
-	"\treclaimed\x18\x04 \x01(\v2\x14.muster.v1.ReclaimedR\treclaimed\"\x93\x01\n" +
+	"\treclaimed\x18\x04 \x01(\v2\x14.muster.v1.ReclaimedR\treclaimed\"\xbc\x01\n" +
 	"\n" +
 	"LogRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06allocs\x18\x02 \x03(\tR\x06allocs\x12/\n" +
 	"\aoptions\x18\x03 \x01(\v2\x15.muster.v1.LogOptionsR\aoptions\x12,\n" +
-	"\x06resume\x18\x04 \x03(\v2\x14.muster.v1.LogCursorR\x06resume\"l\n" +
+	"\x06resume\x18\x04 \x03(\v2\x14.muster.v1.LogCursorR\x06resume\x12'\n" +
+	"\x04list\x18\x05 \x01(\v2\x13.muster.v1.LogQueryR\x04list\">\n" +
+	"\bLogQuery\x12\x15\n" +
+	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x1b\n" +
+	"\tid_prefix\x18\x02 \x01(\tR\bidPrefix\"\xc3\x01\n" +
+	"\bAllocLog\x12\x14\n" +
+	"\x05alloc\x18\x01 \x01(\tR\x05alloc\x12\x1c\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x10\n" +
+	"\x03job\x18\x03 \x01(\tR\x03job\x12)\n" +
+	"\x06placed\x18\x04 \x01(\v2\x11.muster.v1.PlacedR\x06placed\x12\x14\n" +
+	"\x05tasks\x18\x05 \x01(\rR\x05tasks\x120\n" +
+	"\x05ended\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x05ended\"\x99\x01\n" +
+	"\x10LogPolicyRequest\x129\n" +
+	"\x04jobs\x18\x01 \x03(\v2%.muster.v1.LogPolicyRequest.JobsEntryR\x04jobs\x1aJ\n" +
+	"\tJobsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12'\n" +
+	"\x05value\x18\x02 \x01(\v2\x11.muster.v1.JobRefR\x05value:\x028\x01\"\xa2\x01\n" +
+	"\tLogPolicy\x127\n" +
+	"\tretention\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\tretention\x12\x1f\n" +
+	"\vpurged_jobs\x18\x02 \x03(\tR\n" +
+	"purgedJobs\x12;\n" +
+	"\fask_again_in\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"askAgainIn\"\x99\x01\n" +
 	"\bLogReply\x12\x18\n" +
 	"\arequest\x18\x01 \x01(\tR\arequest\x12)\n" +
 	"\x05chunk\x18\x02 \x01(\v2\x13.muster.v1.LogChunkR\x05chunk\x12\x1b\n" +
-	"\tcaught_up\x18\x03 \x01(\bR\bcaughtUp\"\x12\n" +
+	"\tcaught_up\x18\x03 \x01(\bR\bcaughtUp\x12+\n" +
+	"\x06listed\x18\x04 \x01(\v2\x13.muster.v1.AllocLogR\x06listed\"\x12\n" +
 	"\x10SendLogsResponse\"\xba\x01\n" +
 	"\fWatchRequest\x122\n" +
 	"\x03add\x18\x01 \x03(\v2 .muster.v1.WatchRequest.AddEntryR\x03add\x12\x12\n" +
@@ -1939,11 +2226,12 @@ const file_pb_dispatch_proto_rawDesc = "" +
 	"\rServicesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\rR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\v\n" +
-	"\tWithdrawn2\xc9\x02\n" +
+	"\tWithdrawn2\x8c\x03\n" +
 	"\n" +
 	"Dispatcher\x12@\n" +
 	"\aSession\x12\x17.muster.v1.AgentMessage\x1a\x18.muster.v1.LeaderMessage(\x010\x01\x12>\n" +
-	"\bSendLogs\x12\x13.muster.v1.LogReply\x1a\x1b.muster.v1.SendLogsResponse(\x01\x129\n" +
+	"\bSendLogs\x12\x13.muster.v1.LogReply\x1a\x1b.muster.v1.SendLogsResponse(\x01\x12A\n" +
+	"\fGetLogPolicy\x12\x1b.muster.v1.LogPolicyRequest\x1a\x14.muster.v1.LogPolicy\x129\n" +
 	"\x06Attend\x12\x15.muster.v1.VisitReply\x1a\x14.muster.v1.ExecInput(\x010\x01\x12>\n" +
 	"\x05Watch\x12\x17.muster.v1.WatchRequest\x1a\x18.muster.v1.WatchResponse(\x010\x01\x12>\n" +
 	"\x0fAwaitWithdrawal\x12\x15.muster.v1.Withdrawal\x1a\x14.muster.v1.WithdrawnB\vZ\tmuster/pbb\x06proto3"
@@ -1961,7 +2249,7 @@ func file_pb_dispatch_proto_rawDescGZIP() []byte {
 }
 
 var file_pb_dispatch_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_pb_dispatch_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_pb_dispatch_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_pb_dispatch_proto_goTypes = []any{
 	(PullStatus_State)(0),         // 0: muster.v1.PullStatus.State
 	(*AgentMessage)(nil),          // 1: muster.v1.AgentMessage
@@ -1982,35 +2270,41 @@ var file_pb_dispatch_proto_goTypes = []any{
 	(*Visit)(nil),                 // 16: muster.v1.Visit
 	(*VisitReply)(nil),            // 17: muster.v1.VisitReply
 	(*LogRequest)(nil),            // 18: muster.v1.LogRequest
-	(*LogReply)(nil),              // 19: muster.v1.LogReply
-	(*SendLogsResponse)(nil),      // 20: muster.v1.SendLogsResponse
-	(*WatchRequest)(nil),          // 21: muster.v1.WatchRequest
-	(*WatchResponse)(nil),         // 22: muster.v1.WatchResponse
-	(*Withdrawal)(nil),            // 23: muster.v1.Withdrawal
-	(*Withdrawn)(nil),             // 24: muster.v1.Withdrawn
-	nil,                           // 25: muster.v1.Report.StatusesEntry
-	nil,                           // 26: muster.v1.StopGrace.ShutdownDelaysEntry
-	nil,                           // 27: muster.v1.StopGrace.KillTimeoutsEntry
-	nil,                           // 28: muster.v1.RunInput.MetaEntry
-	nil,                           // 29: muster.v1.WatchRequest.AddEntry
-	nil,                           // 30: muster.v1.Withdrawal.ServicesEntry
-	(*NodeInfo)(nil),              // 31: muster.v1.NodeInfo
-	(*Orphan)(nil),                // 32: muster.v1.Orphan
-	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
-	(*JobSpec)(nil),               // 34: muster.v1.JobSpec
-	(*Placed)(nil),                // 35: muster.v1.Placed
-	(*durationpb.Duration)(nil),   // 36: google.protobuf.Duration
-	(*ExecStart)(nil),             // 37: muster.v1.ExecStart
-	(*ExecOutput)(nil),            // 38: muster.v1.ExecOutput
-	(*TaskUsage)(nil),             // 39: muster.v1.TaskUsage
-	(*Reclaimed)(nil),             // 40: muster.v1.Reclaimed
-	(*LogOptions)(nil),            // 41: muster.v1.LogOptions
-	(*LogCursor)(nil),             // 42: muster.v1.LogCursor
-	(*LogChunk)(nil),              // 43: muster.v1.LogChunk
-	(*Answer)(nil),                // 44: muster.v1.Answer
-	(*Status)(nil),                // 45: muster.v1.Status
-	(*Query)(nil),                 // 46: muster.v1.Query
-	(*ExecInput)(nil),             // 47: muster.v1.ExecInput
+	(*LogQuery)(nil),              // 19: muster.v1.LogQuery
+	(*AllocLog)(nil),              // 20: muster.v1.AllocLog
+	(*LogPolicyRequest)(nil),      // 21: muster.v1.LogPolicyRequest
+	(*LogPolicy)(nil),             // 22: muster.v1.LogPolicy
+	(*LogReply)(nil),              // 23: muster.v1.LogReply
+	(*SendLogsResponse)(nil),      // 24: muster.v1.SendLogsResponse
+	(*WatchRequest)(nil),          // 25: muster.v1.WatchRequest
+	(*WatchResponse)(nil),         // 26: muster.v1.WatchResponse
+	(*Withdrawal)(nil),            // 27: muster.v1.Withdrawal
+	(*Withdrawn)(nil),             // 28: muster.v1.Withdrawn
+	nil,                           // 29: muster.v1.Report.StatusesEntry
+	nil,                           // 30: muster.v1.StopGrace.ShutdownDelaysEntry
+	nil,                           // 31: muster.v1.StopGrace.KillTimeoutsEntry
+	nil,                           // 32: muster.v1.RunInput.MetaEntry
+	nil,                           // 33: muster.v1.LogPolicyRequest.JobsEntry
+	nil,                           // 34: muster.v1.WatchRequest.AddEntry
+	nil,                           // 35: muster.v1.Withdrawal.ServicesEntry
+	(*NodeInfo)(nil),              // 36: muster.v1.NodeInfo
+	(*Orphan)(nil),                // 37: muster.v1.Orphan
+	(*timestamppb.Timestamp)(nil), // 38: google.protobuf.Timestamp
+	(*JobSpec)(nil),               // 39: muster.v1.JobSpec
+	(*Placed)(nil),                // 40: muster.v1.Placed
+	(*durationpb.Duration)(nil),   // 41: google.protobuf.Duration
+	(*ExecStart)(nil),             // 42: muster.v1.ExecStart
+	(*ExecOutput)(nil),            // 43: muster.v1.ExecOutput
+	(*TaskUsage)(nil),             // 44: muster.v1.TaskUsage
+	(*Reclaimed)(nil),             // 45: muster.v1.Reclaimed
+	(*LogOptions)(nil),            // 46: muster.v1.LogOptions
+	(*LogCursor)(nil),             // 47: muster.v1.LogCursor
+	(*LogChunk)(nil),              // 48: muster.v1.LogChunk
+	(*Answer)(nil),                // 49: muster.v1.Answer
+	(*Status)(nil),                // 50: muster.v1.Status
+	(*JobRef)(nil),                // 51: muster.v1.JobRef
+	(*Query)(nil),                 // 52: muster.v1.Query
+	(*ExecInput)(nil),             // 53: muster.v1.ExecInput
 }
 var file_pb_dispatch_proto_depIdxs = []int32{
 	3,  // 0: muster.v1.AgentMessage.hello:type_name -> muster.v1.Hello
@@ -2024,55 +2318,65 @@ var file_pb_dispatch_proto_depIdxs = []int32{
 	18, // 8: muster.v1.LeaderMessage.logs:type_name -> muster.v1.LogRequest
 	16, // 9: muster.v1.LeaderMessage.visit:type_name -> muster.v1.Visit
 	14, // 10: muster.v1.LeaderMessage.pull:type_name -> muster.v1.Pull
-	31, // 11: muster.v1.Hello.info:type_name -> muster.v1.NodeInfo
+	36, // 11: muster.v1.Hello.info:type_name -> muster.v1.NodeInfo
 	4,  // 12: muster.v1.Hello.condition:type_name -> muster.v1.Condition
-	32, // 13: muster.v1.Condition.orphans:type_name -> muster.v1.Orphan
-	33, // 14: muster.v1.Heartbeat.time:type_name -> google.protobuf.Timestamp
-	25, // 15: muster.v1.Report.statuses:type_name -> muster.v1.Report.StatusesEntry
+	37, // 13: muster.v1.Condition.orphans:type_name -> muster.v1.Orphan
+	38, // 14: muster.v1.Heartbeat.time:type_name -> google.protobuf.Timestamp
+	29, // 15: muster.v1.Report.statuses:type_name -> muster.v1.Report.StatusesEntry
 	9,  // 16: muster.v1.SetUpdate.stamp:type_name -> muster.v1.SetStamp
 	10, // 17: muster.v1.SetUpdate.versions:type_name -> muster.v1.AssignedVersion
 	11, // 18: muster.v1.SetUpdate.put:type_name -> muster.v1.Assignment
-	34, // 19: muster.v1.AssignedVersion.spec:type_name -> muster.v1.JobSpec
-	35, // 20: muster.v1.Assignment.placed:type_name -> muster.v1.Placed
+	39, // 19: muster.v1.AssignedVersion.spec:type_name -> muster.v1.JobSpec
+	40, // 20: muster.v1.Assignment.placed:type_name -> muster.v1.Placed
 	13, // 21: muster.v1.Assignment.run:type_name -> muster.v1.RunInput
 	12, // 22: muster.v1.Assignment.grace:type_name -> muster.v1.StopGrace
-	36, // 23: muster.v1.StopGrace.group_shutdown_delay:type_name -> google.protobuf.Duration
-	26, // 24: muster.v1.StopGrace.shutdown_delays:type_name -> muster.v1.StopGrace.ShutdownDelaysEntry
-	27, // 25: muster.v1.StopGrace.kill_timeouts:type_name -> muster.v1.StopGrace.KillTimeoutsEntry
-	33, // 26: muster.v1.RunInput.due:type_name -> google.protobuf.Timestamp
-	28, // 27: muster.v1.RunInput.meta:type_name -> muster.v1.RunInput.MetaEntry
-	33, // 28: muster.v1.RunInput.not_before:type_name -> google.protobuf.Timestamp
-	34, // 29: muster.v1.Pull.spec:type_name -> muster.v1.JobSpec
+	41, // 23: muster.v1.StopGrace.group_shutdown_delay:type_name -> google.protobuf.Duration
+	30, // 24: muster.v1.StopGrace.shutdown_delays:type_name -> muster.v1.StopGrace.ShutdownDelaysEntry
+	31, // 25: muster.v1.StopGrace.kill_timeouts:type_name -> muster.v1.StopGrace.KillTimeoutsEntry
+	38, // 26: muster.v1.RunInput.due:type_name -> google.protobuf.Timestamp
+	32, // 27: muster.v1.RunInput.meta:type_name -> muster.v1.RunInput.MetaEntry
+	38, // 28: muster.v1.RunInput.not_before:type_name -> google.protobuf.Timestamp
+	39, // 29: muster.v1.Pull.spec:type_name -> muster.v1.JobSpec
 	0,  // 30: muster.v1.PullStatus.state:type_name -> muster.v1.PullStatus.State
-	37, // 31: muster.v1.Visit.exec:type_name -> muster.v1.ExecStart
-	38, // 32: muster.v1.VisitReply.output:type_name -> muster.v1.ExecOutput
-	39, // 33: muster.v1.VisitReply.usage:type_name -> muster.v1.TaskUsage
-	40, // 34: muster.v1.VisitReply.reclaimed:type_name -> muster.v1.Reclaimed
-	41, // 35: muster.v1.LogRequest.options:type_name -> muster.v1.LogOptions
-	42, // 36: muster.v1.LogRequest.resume:type_name -> muster.v1.LogCursor
-	43, // 37: muster.v1.LogReply.chunk:type_name -> muster.v1.LogChunk
-	29, // 38: muster.v1.WatchRequest.add:type_name -> muster.v1.WatchRequest.AddEntry
-	44, // 39: muster.v1.WatchResponse.answers:type_name -> muster.v1.Answer
-	30, // 40: muster.v1.Withdrawal.services:type_name -> muster.v1.Withdrawal.ServicesEntry
-	45, // 41: muster.v1.Report.StatusesEntry.value:type_name -> muster.v1.Status
-	36, // 42: muster.v1.StopGrace.ShutdownDelaysEntry.value:type_name -> google.protobuf.Duration
-	36, // 43: muster.v1.StopGrace.KillTimeoutsEntry.value:type_name -> google.protobuf.Duration
-	46, // 44: muster.v1.WatchRequest.AddEntry.value:type_name -> muster.v1.Query
-	1,  // 45: muster.v1.Dispatcher.Session:input_type -> muster.v1.AgentMessage
-	19, // 46: muster.v1.Dispatcher.SendLogs:input_type -> muster.v1.LogReply
-	17, // 47: muster.v1.Dispatcher.Attend:input_type -> muster.v1.VisitReply
-	21, // 48: muster.v1.Dispatcher.Watch:input_type -> muster.v1.WatchRequest
-	23, // 49: muster.v1.Dispatcher.AwaitWithdrawal:input_type -> muster.v1.Withdrawal
-	2,  // 50: muster.v1.Dispatcher.Session:output_type -> muster.v1.LeaderMessage
-	20, // 51: muster.v1.Dispatcher.SendLogs:output_type -> muster.v1.SendLogsResponse
-	47, // 52: muster.v1.Dispatcher.Attend:output_type -> muster.v1.ExecInput
-	22, // 53: muster.v1.Dispatcher.Watch:output_type -> muster.v1.WatchResponse
-	24, // 54: muster.v1.Dispatcher.AwaitWithdrawal:output_type -> muster.v1.Withdrawn
-	50, // [50:55] is the sub-list for method output_type
-	45, // [45:50] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	42, // 31: muster.v1.Visit.exec:type_name -> muster.v1.ExecStart
+	43, // 32: muster.v1.VisitReply.output:type_name -> muster.v1.ExecOutput
+	44, // 33: muster.v1.VisitReply.usage:type_name -> muster.v1.TaskUsage
+	45, // 34: muster.v1.VisitReply.reclaimed:type_name -> muster.v1.Reclaimed
+	46, // 35: muster.v1.LogRequest.options:type_name -> muster.v1.LogOptions
+	47, // 36: muster.v1.LogRequest.resume:type_name -> muster.v1.LogCursor
+	19, // 37: muster.v1.LogRequest.list:type_name -> muster.v1.LogQuery
+	40, // 38: muster.v1.AllocLog.placed:type_name -> muster.v1.Placed
+	38, // 39: muster.v1.AllocLog.ended:type_name -> google.protobuf.Timestamp
+	33, // 40: muster.v1.LogPolicyRequest.jobs:type_name -> muster.v1.LogPolicyRequest.JobsEntry
+	41, // 41: muster.v1.LogPolicy.retention:type_name -> google.protobuf.Duration
+	41, // 42: muster.v1.LogPolicy.ask_again_in:type_name -> google.protobuf.Duration
+	48, // 43: muster.v1.LogReply.chunk:type_name -> muster.v1.LogChunk
+	20, // 44: muster.v1.LogReply.listed:type_name -> muster.v1.AllocLog
+	34, // 45: muster.v1.WatchRequest.add:type_name -> muster.v1.WatchRequest.AddEntry
+	49, // 46: muster.v1.WatchResponse.answers:type_name -> muster.v1.Answer
+	35, // 47: muster.v1.Withdrawal.services:type_name -> muster.v1.Withdrawal.ServicesEntry
+	50, // 48: muster.v1.Report.StatusesEntry.value:type_name -> muster.v1.Status
+	41, // 49: muster.v1.StopGrace.ShutdownDelaysEntry.value:type_name -> google.protobuf.Duration
+	41, // 50: muster.v1.StopGrace.KillTimeoutsEntry.value:type_name -> google.protobuf.Duration
+	51, // 51: muster.v1.LogPolicyRequest.JobsEntry.value:type_name -> muster.v1.JobRef
+	52, // 52: muster.v1.WatchRequest.AddEntry.value:type_name -> muster.v1.Query
+	1,  // 53: muster.v1.Dispatcher.Session:input_type -> muster.v1.AgentMessage
+	23, // 54: muster.v1.Dispatcher.SendLogs:input_type -> muster.v1.LogReply
+	21, // 55: muster.v1.Dispatcher.GetLogPolicy:input_type -> muster.v1.LogPolicyRequest
+	17, // 56: muster.v1.Dispatcher.Attend:input_type -> muster.v1.VisitReply
+	25, // 57: muster.v1.Dispatcher.Watch:input_type -> muster.v1.WatchRequest
+	27, // 58: muster.v1.Dispatcher.AwaitWithdrawal:input_type -> muster.v1.Withdrawal
+	2,  // 59: muster.v1.Dispatcher.Session:output_type -> muster.v1.LeaderMessage
+	24, // 60: muster.v1.Dispatcher.SendLogs:output_type -> muster.v1.SendLogsResponse
+	22, // 61: muster.v1.Dispatcher.GetLogPolicy:output_type -> muster.v1.LogPolicy
+	53, // 62: muster.v1.Dispatcher.Attend:output_type -> muster.v1.ExecInput
+	26, // 63: muster.v1.Dispatcher.Watch:output_type -> muster.v1.WatchResponse
+	28, // 64: muster.v1.Dispatcher.AwaitWithdrawal:output_type -> muster.v1.Withdrawn
+	59, // [59:65] is the sub-list for method output_type
+	53, // [53:59] is the sub-list for method input_type
+	53, // [53:53] is the sub-list for extension type_name
+	53, // [53:53] is the sub-list for extension extendee
+	0,  // [0:53] is the sub-list for field type_name
 }
 
 func init() { file_pb_dispatch_proto_init() }
@@ -2108,7 +2412,7 @@ func file_pb_dispatch_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pb_dispatch_proto_rawDesc), len(file_pb_dispatch_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   30,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -21,6 +21,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	Dispatcher_Session_FullMethodName         = "/muster.v1.Dispatcher/Session"
 	Dispatcher_SendLogs_FullMethodName        = "/muster.v1.Dispatcher/SendLogs"
+	Dispatcher_GetLogPolicy_FullMethodName    = "/muster.v1.Dispatcher/GetLogPolicy"
 	Dispatcher_Attend_FullMethodName          = "/muster.v1.Dispatcher/Attend"
 	Dispatcher_Watch_FullMethodName           = "/muster.v1.Dispatcher/Watch"
 	Dispatcher_AwaitWithdrawal_FullMethodName = "/muster.v1.Dispatcher/AwaitWithdrawal"
@@ -37,6 +38,8 @@ type DispatcherClient interface {
 	Session(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[AgentMessage, LeaderMessage], error)
 	// SendLogs answers a LogRequest.
 	SendLogs(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[LogReply, SendLogsResponse], error)
+	// GetLogPolicy says which of its archived logs a node may remove.
+	GetLogPolicy(ctx context.Context, in *LogPolicyRequest, opts ...grpc.CallOption) (*LogPolicy, error)
 	// Attend answers a Visit.
 	Attend(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[VisitReply, ExecInput], error)
 	// Watch answers each query, and again whenever its answer changes.
@@ -78,6 +81,16 @@ func (c *dispatcherClient) SendLogs(ctx context.Context, opts ...grpc.CallOption
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Dispatcher_SendLogsClient = grpc.ClientStreamingClient[LogReply, SendLogsResponse]
+
+func (c *dispatcherClient) GetLogPolicy(ctx context.Context, in *LogPolicyRequest, opts ...grpc.CallOption) (*LogPolicy, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(LogPolicy)
+	err := c.cc.Invoke(ctx, Dispatcher_GetLogPolicy_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
 
 func (c *dispatcherClient) Attend(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[VisitReply, ExecInput], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -126,6 +139,8 @@ type DispatcherServer interface {
 	Session(grpc.BidiStreamingServer[AgentMessage, LeaderMessage]) error
 	// SendLogs answers a LogRequest.
 	SendLogs(grpc.ClientStreamingServer[LogReply, SendLogsResponse]) error
+	// GetLogPolicy says which of its archived logs a node may remove.
+	GetLogPolicy(context.Context, *LogPolicyRequest) (*LogPolicy, error)
 	// Attend answers a Visit.
 	Attend(grpc.BidiStreamingServer[VisitReply, ExecInput]) error
 	// Watch answers each query, and again whenever its answer changes.
@@ -147,6 +162,9 @@ func (UnimplementedDispatcherServer) Session(grpc.BidiStreamingServer[AgentMessa
 }
 func (UnimplementedDispatcherServer) SendLogs(grpc.ClientStreamingServer[LogReply, SendLogsResponse]) error {
 	return status.Error(codes.Unimplemented, "method SendLogs not implemented")
+}
+func (UnimplementedDispatcherServer) GetLogPolicy(context.Context, *LogPolicyRequest) (*LogPolicy, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetLogPolicy not implemented")
 }
 func (UnimplementedDispatcherServer) Attend(grpc.BidiStreamingServer[VisitReply, ExecInput]) error {
 	return status.Error(codes.Unimplemented, "method Attend not implemented")
@@ -192,6 +210,24 @@ func _Dispatcher_SendLogs_Handler(srv interface{}, stream grpc.ServerStream) err
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Dispatcher_SendLogsServer = grpc.ClientStreamingServer[LogReply, SendLogsResponse]
 
+func _Dispatcher_GetLogPolicy_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(LogPolicyRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).GetLogPolicy(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_GetLogPolicy_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).GetLogPolicy(ctx, req.(*LogPolicyRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Dispatcher_Attend_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(DispatcherServer).Attend(&grpc.GenericServerStream[VisitReply, ExecInput]{ServerStream: stream})
 }
@@ -231,6 +267,10 @@ var Dispatcher_ServiceDesc = grpc.ServiceDesc{
 	ServiceName: "muster.v1.Dispatcher",
 	HandlerType: (*DispatcherServer)(nil),
 	Methods: []grpc.MethodDesc{
+		{
+			MethodName: "GetLogPolicy",
+			Handler:    _Dispatcher_GetLogPolicy_Handler,
+		},
 		{
 			MethodName: "AwaitWithdrawal",
 			Handler:    _Dispatcher_AwaitWithdrawal_Handler,

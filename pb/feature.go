@@ -92,6 +92,11 @@ var Features = []Feature{
 		Use:  "reading logs by time or by text",
 	},
 	{
+		Name:   "log-retention",
+		Use:    "setting log_retention",
+		Stores: []protoreflect.FullName{"muster.v1.Settings.log_retention"},
+	},
+	{
 		Name:   "check-address",
 		Use:    "checking a service at its own address",
 		Stores: []protoreflect.FullName{"muster.v1.Check.address"},

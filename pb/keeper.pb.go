@@ -1769,7 +1769,10 @@ type HeldAlloc struct {
 	// It came with a claim that this node did not make.
 	Spent bool `protobuf:"varint,5,opt,name=spent,proto3" json:"spent,omitempty"`
 	// Set as it leaves the set, if it is known to have no sticky disk.
-	Disposable    bool `protobuf:"varint,6,opt,name=disposable,proto3" json:"disposable,omitempty"`
+	Disposable bool `protobuf:"varint,6,opt,name=disposable,proto3" json:"disposable,omitempty"`
+	// Set as it leaves the set, after which the node may not have its job's spec.
+	Namespace     string `protobuf:"bytes,7,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Job           string `protobuf:"bytes,8,opt,name=job,proto3" json:"job,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1844,6 +1847,20 @@ func (x *HeldAlloc) GetDisposable() bool {
 		return x.Disposable
 	}
 	return false
+}
+
+func (x *HeldAlloc) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *HeldAlloc) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
 }
 
 // AllocProgress is how far the agent has got with an alloc.
@@ -2104,7 +2121,7 @@ const file_pb_keeper_proto_rawDesc = "" +
 	"stopSignal\x12\x1c\n" +
 	"\tunstarted\x18\x05 \x01(\bR\tunstarted\x12&\n" +
 	"\fspared_kills\x18\x06 \x01(\x04H\x00R\vsparedKills\x88\x01\x01B\x0f\n" +
-	"\r_spared_kills\"\xca\x01\n" +
+	"\r_spared_kills\"\xfa\x01\n" +
 	"\tHeldAlloc\x125\n" +
 	"\n" +
 	"assignment\x18\x01 \x01(\v2\x15.muster.v1.AssignmentR\n" +
@@ -2115,7 +2132,9 @@ const file_pb_keeper_proto_rawDesc = "" +
 	"\x05spent\x18\x05 \x01(\bR\x05spent\x12\x1e\n" +
 	"\n" +
 	"disposable\x18\x06 \x01(\bR\n" +
-	"disposable\"\xc8\x01\n" +
+	"disposable\x12\x1c\n" +
+	"\tnamespace\x18\a \x01(\tR\tnamespace\x12\x10\n" +
+	"\x03job\x18\b \x01(\tR\x03job\"\xc8\x01\n" +
 	"\rAllocProgress\x12)\n" +
 	"\x06status\x18\x01 \x01(\v2\x11.muster.v1.StatusR\x06status\x129\n" +
 	"\x05tasks\x18\x02 \x03(\v2#.muster.v1.AllocProgress.TasksEntryR\x05tasks\x1aQ\n" +

@@ -8,7 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 )
 
-// LogSearch is the feature of a node that gives its lines' times, and applies a reader's filter.
+// LogSearch is the feature of a node that gives its lines' times, applies a reader's filter, and lists the logs that it keeps.
 const LogSearch = "log-search"
 
 // Filters reports whether the options leave out lines by their time or their text.
@@ -44,4 +44,14 @@ func (c *LogChunk) Lines() iter.Seq2[[]byte, time.Time] {
 			}
 		}
 	}
+}
+
+// LastChange returns when a task last changed its state, which for an alloc that has ended is its end.
+func (s *Status) LastChange() (last time.Time) {
+	for _, task := range s.GetTasks() {
+		if since := task.Since.AsTime(); since.After(last) {
+			last = since
+		}
+	}
+	return last
 }

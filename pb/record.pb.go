@@ -1100,8 +1100,10 @@ type Settings struct {
 	Preemption *bool `protobuf:"varint,3,opt,name=preemption,proto3,oneof" json:"preemption,omitempty"`
 	// How long a member's etcd may be dead before another takes its seat.
 	ReplaceMemberAfter *durationpb.Duration `protobuf:"bytes,4,opt,name=replace_member_after,json=replaceMemberAfter,proto3" json:"replace_member_after,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// How long after an alloc's end its node keeps its logs, although its record is gone.
+	LogRetention  *durationpb.Duration `protobuf:"bytes,5,opt,name=log_retention,json=logRetention,proto3" json:"log_retention,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Settings) Reset() {
@@ -1158,6 +1160,13 @@ func (x *Settings) GetPreemption() bool {
 func (x *Settings) GetReplaceMemberAfter() *durationpb.Duration {
 	if x != nil {
 		return x.ReplaceMemberAfter
+	}
+	return nil
+}
+
+func (x *Settings) GetLogRetention() *durationpb.Duration {
+	if x != nil {
+		return x.LogRetention
 	}
 	return nil
 }
@@ -4576,14 +4585,15 @@ const file_pb_record_proto_rawDesc = "" +
 	"\x05epoch\x18\x02 \x01(\rR\x05epoch\x12\x1c\n" +
 	"\trestoring\x18\x03 \x01(\bR\trestoring\x12;\n" +
 	"\vrestored_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"restoredAt\"\xcd\x01\n" +
+	"restoredAt\"\x8d\x02\n" +
 	"\bSettings\x12#\n" +
 	"\rkeep_versions\x18\x01 \x01(\rR\fkeepVersions\x12\x1b\n" +
 	"\tkeep_runs\x18\x02 \x01(\rR\bkeepRuns\x12#\n" +
 	"\n" +
 	"preemption\x18\x03 \x01(\bH\x00R\n" +
 	"preemption\x88\x01\x01\x12K\n" +
-	"\x14replace_member_after\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x12replaceMemberAfterB\r\n" +
+	"\x14replace_member_after\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x12replaceMemberAfter\x12>\n" +
+	"\rlog_retention\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\flogRetentionB\r\n" +
 	"\v_preemption\"\x0f\n" +
 	"\rFeatureRecord\"U\n" +
 	"\fLeaderRecord\x12\x12\n" +
@@ -5176,94 +5186,95 @@ var file_pb_record_proto_goTypes = []any{
 var file_pb_record_proto_depIdxs = []int32{
 	63, // 0: muster.v1.ClusterRecord.restored_at:type_name -> google.protobuf.Timestamp
 	64, // 1: muster.v1.Settings.replace_member_after:type_name -> google.protobuf.Duration
-	0,  // 2: muster.v1.NodeRecord.state:type_name -> muster.v1.NodeRecord.State
-	1,  // 3: muster.v1.NodeRecord.role:type_name -> muster.v1.NodeRecord.Role
-	63, // 4: muster.v1.NodeRecord.away_until:type_name -> google.protobuf.Timestamp
-	24, // 5: muster.v1.NodeRecord.info:type_name -> muster.v1.NodeInfo
-	63, // 6: muster.v1.NodeRecord.silent_since:type_name -> google.protobuf.Timestamp
-	63, // 7: muster.v1.NodeRecord.down_at:type_name -> google.protobuf.Timestamp
-	23, // 8: muster.v1.NodeRecord.drain:type_name -> muster.v1.Drain
-	21, // 9: muster.v1.NodeRecord.orphans:type_name -> muster.v1.Orphan
-	63, // 10: muster.v1.NodeRecord.back_since:type_name -> google.protobuf.Timestamp
-	31, // 11: muster.v1.Orphan.placed:type_name -> muster.v1.Placed
-	63, // 12: muster.v1.Removal.time:type_name -> google.protobuf.Timestamp
-	63, // 13: muster.v1.Drain.began:type_name -> google.protobuf.Timestamp
-	63, // 14: muster.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
-	54, // 15: muster.v1.NodeInfo.labels:type_name -> muster.v1.NodeInfo.LabelsEntry
-	55, // 16: muster.v1.NodeInfo.attributes:type_name -> muster.v1.NodeInfo.AttributesEntry
-	65, // 17: muster.v1.NodeInfo.capacity:type_name -> muster.v1.Resources
-	64, // 18: muster.v1.NodeInfo.timeout:type_name -> google.protobuf.Duration
-	56, // 19: muster.v1.NodeInfo.host_volumes:type_name -> muster.v1.NodeInfo.HostVolumesEntry
-	57, // 20: muster.v1.NodeInfo.host_networks:type_name -> muster.v1.NodeInfo.HostNetworksEntry
-	58, // 21: muster.v1.JobRecord.tags:type_name -> muster.v1.JobRecord.TagsEntry
-	27, // 22: muster.v1.JobRecord.transitions:type_name -> muster.v1.Transition
-	28, // 23: muster.v1.JobRecord.receipts:type_name -> muster.v1.Receipt
-	2,  // 24: muster.v1.Transition.kind:type_name -> muster.v1.Transition.Kind
-	63, // 25: muster.v1.Transition.time:type_name -> google.protobuf.Timestamp
-	3,  // 26: muster.v1.Receipt.effect:type_name -> muster.v1.Receipt.Effect
-	63, // 27: muster.v1.Version.time:type_name -> google.protobuf.Timestamp
-	66, // 28: muster.v1.Version.spec:type_name -> muster.v1.JobSpec
-	67, // 29: muster.v1.Version.source:type_name -> muster.v1.Source
-	30, // 30: muster.v1.Version.required_features:type_name -> muster.v1.RequiredFeature
-	59, // 31: muster.v1.Placed.ports:type_name -> muster.v1.Placed.PortsEntry
-	63, // 32: muster.v1.Placed.time:type_name -> google.protobuf.Timestamp
-	4,  // 33: muster.v1.Placed.purpose:type_name -> muster.v1.Placed.Purpose
-	60, // 34: muster.v1.Placed.addresses:type_name -> muster.v1.Placed.AddressesEntry
-	5,  // 35: muster.v1.Intent.stop:type_name -> muster.v1.Intent.Stop
-	63, // 36: muster.v1.Intent.unknown_until:type_name -> google.protobuf.Timestamp
-	6,  // 37: muster.v1.Intent.verdict:type_name -> muster.v1.Intent.Verdict
-	7,  // 38: muster.v1.Status.state:type_name -> muster.v1.Status.State
-	8,  // 39: muster.v1.Status.health:type_name -> muster.v1.Status.Health
-	36, // 40: muster.v1.Status.tasks:type_name -> muster.v1.TaskStatus
-	37, // 41: muster.v1.Status.checks:type_name -> muster.v1.CheckStatus
-	63, // 42: muster.v1.Status.started:type_name -> google.protobuf.Timestamp
-	35, // 43: muster.v1.Status.services:type_name -> muster.v1.Offer
-	34, // 44: muster.v1.Status.input_restart:type_name -> muster.v1.InputRestart
-	68, // 45: muster.v1.Offer.resolved:type_name -> muster.v1.Service
-	9,  // 46: muster.v1.TaskStatus.state:type_name -> muster.v1.TaskStatus.State
-	63, // 47: muster.v1.TaskStatus.since:type_name -> google.protobuf.Timestamp
-	63, // 48: muster.v1.SlotRecord.recent:type_name -> google.protobuf.Timestamp
-	63, // 49: muster.v1.SlotRecord.retry_at:type_name -> google.protobuf.Timestamp
-	10, // 50: muster.v1.SlotRecord.outcome:type_name -> muster.v1.Run.State
-	64, // 51: muster.v1.Remnant.stops_after:type_name -> google.protobuf.Duration
-	63, // 52: muster.v1.Run.due:type_name -> google.protobuf.Timestamp
-	10, // 53: muster.v1.Run.state:type_name -> muster.v1.Run.State
-	11, // 54: muster.v1.Run.trigger:type_name -> muster.v1.Run.Trigger
-	61, // 55: muster.v1.Run.meta:type_name -> muster.v1.Run.MetaEntry
-	63, // 56: muster.v1.Run.started:type_name -> google.protobuf.Timestamp
-	63, // 57: muster.v1.Run.ended:type_name -> google.protobuf.Timestamp
-	42, // 58: muster.v1.Run.results:type_name -> muster.v1.Result
-	63, // 59: muster.v1.Run.last_due:type_name -> google.protobuf.Timestamp
-	63, // 60: muster.v1.Run.not_before:type_name -> google.protobuf.Timestamp
-	63, // 61: muster.v1.Run.launched:type_name -> google.protobuf.Timestamp
-	10, // 62: muster.v1.Result.state:type_name -> muster.v1.Run.State
-	63, // 63: muster.v1.ScheduleRecord.settled:type_name -> google.protobuf.Timestamp
-	44, // 64: muster.v1.ScheduleRecord.spent:type_name -> muster.v1.TimeSpan
-	63, // 65: muster.v1.TimeSpan.start:type_name -> google.protobuf.Timestamp
-	63, // 66: muster.v1.TimeSpan.end:type_name -> google.protobuf.Timestamp
-	46, // 67: muster.v1.Notice.body:type_name -> muster.v1.Notification
-	63, // 68: muster.v1.Notification.time:type_name -> google.protobuf.Timestamp
-	41, // 69: muster.v1.Notification.run:type_name -> muster.v1.Run
-	47, // 70: muster.v1.Notification.deployment:type_name -> muster.v1.Deployment
-	12, // 71: muster.v1.Deployment.state:type_name -> muster.v1.Deployment.State
-	49, // 72: muster.v1.Deployment.groups:type_name -> muster.v1.GroupProgress
-	48, // 73: muster.v1.Deployment.rollback:type_name -> muster.v1.Rollback
-	63, // 74: muster.v1.GroupProgress.deadline:type_name -> google.protobuf.Timestamp
-	63, // 75: muster.v1.GroupProgress.next_batch:type_name -> google.protobuf.Timestamp
-	13, // 76: muster.v1.GroupProgress.proof:type_name -> muster.v1.GroupProgress.Proof
-	63, // 77: muster.v1.Event.time:type_name -> google.protobuf.Timestamp
-	14, // 78: muster.v1.Event.kind:type_name -> muster.v1.Event.Kind
-	15, // 79: muster.v1.TokenRecord.role:type_name -> muster.v1.TokenRecord.Role
-	63, // 80: muster.v1.TokenRecord.expires:type_name -> google.protobuf.Timestamp
-	63, // 81: muster.v1.TokenRecord.created:type_name -> google.protobuf.Timestamp
-	63, // 82: muster.v1.VariableRecord.time:type_name -> google.protobuf.Timestamp
-	62, // 83: muster.v1.Items.items:type_name -> muster.v1.Items.ItemsEntry
-	25, // 84: muster.v1.NodeInfo.HostVolumesEntry.value:type_name -> muster.v1.HostVolume
-	85, // [85:85] is the sub-list for method output_type
-	85, // [85:85] is the sub-list for method input_type
-	85, // [85:85] is the sub-list for extension type_name
-	85, // [85:85] is the sub-list for extension extendee
-	0,  // [0:85] is the sub-list for field type_name
+	64, // 2: muster.v1.Settings.log_retention:type_name -> google.protobuf.Duration
+	0,  // 3: muster.v1.NodeRecord.state:type_name -> muster.v1.NodeRecord.State
+	1,  // 4: muster.v1.NodeRecord.role:type_name -> muster.v1.NodeRecord.Role
+	63, // 5: muster.v1.NodeRecord.away_until:type_name -> google.protobuf.Timestamp
+	24, // 6: muster.v1.NodeRecord.info:type_name -> muster.v1.NodeInfo
+	63, // 7: muster.v1.NodeRecord.silent_since:type_name -> google.protobuf.Timestamp
+	63, // 8: muster.v1.NodeRecord.down_at:type_name -> google.protobuf.Timestamp
+	23, // 9: muster.v1.NodeRecord.drain:type_name -> muster.v1.Drain
+	21, // 10: muster.v1.NodeRecord.orphans:type_name -> muster.v1.Orphan
+	63, // 11: muster.v1.NodeRecord.back_since:type_name -> google.protobuf.Timestamp
+	31, // 12: muster.v1.Orphan.placed:type_name -> muster.v1.Placed
+	63, // 13: muster.v1.Removal.time:type_name -> google.protobuf.Timestamp
+	63, // 14: muster.v1.Drain.began:type_name -> google.protobuf.Timestamp
+	63, // 15: muster.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
+	54, // 16: muster.v1.NodeInfo.labels:type_name -> muster.v1.NodeInfo.LabelsEntry
+	55, // 17: muster.v1.NodeInfo.attributes:type_name -> muster.v1.NodeInfo.AttributesEntry
+	65, // 18: muster.v1.NodeInfo.capacity:type_name -> muster.v1.Resources
+	64, // 19: muster.v1.NodeInfo.timeout:type_name -> google.protobuf.Duration
+	56, // 20: muster.v1.NodeInfo.host_volumes:type_name -> muster.v1.NodeInfo.HostVolumesEntry
+	57, // 21: muster.v1.NodeInfo.host_networks:type_name -> muster.v1.NodeInfo.HostNetworksEntry
+	58, // 22: muster.v1.JobRecord.tags:type_name -> muster.v1.JobRecord.TagsEntry
+	27, // 23: muster.v1.JobRecord.transitions:type_name -> muster.v1.Transition
+	28, // 24: muster.v1.JobRecord.receipts:type_name -> muster.v1.Receipt
+	2,  // 25: muster.v1.Transition.kind:type_name -> muster.v1.Transition.Kind
+	63, // 26: muster.v1.Transition.time:type_name -> google.protobuf.Timestamp
+	3,  // 27: muster.v1.Receipt.effect:type_name -> muster.v1.Receipt.Effect
+	63, // 28: muster.v1.Version.time:type_name -> google.protobuf.Timestamp
+	66, // 29: muster.v1.Version.spec:type_name -> muster.v1.JobSpec
+	67, // 30: muster.v1.Version.source:type_name -> muster.v1.Source
+	30, // 31: muster.v1.Version.required_features:type_name -> muster.v1.RequiredFeature
+	59, // 32: muster.v1.Placed.ports:type_name -> muster.v1.Placed.PortsEntry
+	63, // 33: muster.v1.Placed.time:type_name -> google.protobuf.Timestamp
+	4,  // 34: muster.v1.Placed.purpose:type_name -> muster.v1.Placed.Purpose
+	60, // 35: muster.v1.Placed.addresses:type_name -> muster.v1.Placed.AddressesEntry
+	5,  // 36: muster.v1.Intent.stop:type_name -> muster.v1.Intent.Stop
+	63, // 37: muster.v1.Intent.unknown_until:type_name -> google.protobuf.Timestamp
+	6,  // 38: muster.v1.Intent.verdict:type_name -> muster.v1.Intent.Verdict
+	7,  // 39: muster.v1.Status.state:type_name -> muster.v1.Status.State
+	8,  // 40: muster.v1.Status.health:type_name -> muster.v1.Status.Health
+	36, // 41: muster.v1.Status.tasks:type_name -> muster.v1.TaskStatus
+	37, // 42: muster.v1.Status.checks:type_name -> muster.v1.CheckStatus
+	63, // 43: muster.v1.Status.started:type_name -> google.protobuf.Timestamp
+	35, // 44: muster.v1.Status.services:type_name -> muster.v1.Offer
+	34, // 45: muster.v1.Status.input_restart:type_name -> muster.v1.InputRestart
+	68, // 46: muster.v1.Offer.resolved:type_name -> muster.v1.Service
+	9,  // 47: muster.v1.TaskStatus.state:type_name -> muster.v1.TaskStatus.State
+	63, // 48: muster.v1.TaskStatus.since:type_name -> google.protobuf.Timestamp
+	63, // 49: muster.v1.SlotRecord.recent:type_name -> google.protobuf.Timestamp
+	63, // 50: muster.v1.SlotRecord.retry_at:type_name -> google.protobuf.Timestamp
+	10, // 51: muster.v1.SlotRecord.outcome:type_name -> muster.v1.Run.State
+	64, // 52: muster.v1.Remnant.stops_after:type_name -> google.protobuf.Duration
+	63, // 53: muster.v1.Run.due:type_name -> google.protobuf.Timestamp
+	10, // 54: muster.v1.Run.state:type_name -> muster.v1.Run.State
+	11, // 55: muster.v1.Run.trigger:type_name -> muster.v1.Run.Trigger
+	61, // 56: muster.v1.Run.meta:type_name -> muster.v1.Run.MetaEntry
+	63, // 57: muster.v1.Run.started:type_name -> google.protobuf.Timestamp
+	63, // 58: muster.v1.Run.ended:type_name -> google.protobuf.Timestamp
+	42, // 59: muster.v1.Run.results:type_name -> muster.v1.Result
+	63, // 60: muster.v1.Run.last_due:type_name -> google.protobuf.Timestamp
+	63, // 61: muster.v1.Run.not_before:type_name -> google.protobuf.Timestamp
+	63, // 62: muster.v1.Run.launched:type_name -> google.protobuf.Timestamp
+	10, // 63: muster.v1.Result.state:type_name -> muster.v1.Run.State
+	63, // 64: muster.v1.ScheduleRecord.settled:type_name -> google.protobuf.Timestamp
+	44, // 65: muster.v1.ScheduleRecord.spent:type_name -> muster.v1.TimeSpan
+	63, // 66: muster.v1.TimeSpan.start:type_name -> google.protobuf.Timestamp
+	63, // 67: muster.v1.TimeSpan.end:type_name -> google.protobuf.Timestamp
+	46, // 68: muster.v1.Notice.body:type_name -> muster.v1.Notification
+	63, // 69: muster.v1.Notification.time:type_name -> google.protobuf.Timestamp
+	41, // 70: muster.v1.Notification.run:type_name -> muster.v1.Run
+	47, // 71: muster.v1.Notification.deployment:type_name -> muster.v1.Deployment
+	12, // 72: muster.v1.Deployment.state:type_name -> muster.v1.Deployment.State
+	49, // 73: muster.v1.Deployment.groups:type_name -> muster.v1.GroupProgress
+	48, // 74: muster.v1.Deployment.rollback:type_name -> muster.v1.Rollback
+	63, // 75: muster.v1.GroupProgress.deadline:type_name -> google.protobuf.Timestamp
+	63, // 76: muster.v1.GroupProgress.next_batch:type_name -> google.protobuf.Timestamp
+	13, // 77: muster.v1.GroupProgress.proof:type_name -> muster.v1.GroupProgress.Proof
+	63, // 78: muster.v1.Event.time:type_name -> google.protobuf.Timestamp
+	14, // 79: muster.v1.Event.kind:type_name -> muster.v1.Event.Kind
+	15, // 80: muster.v1.TokenRecord.role:type_name -> muster.v1.TokenRecord.Role
+	63, // 81: muster.v1.TokenRecord.expires:type_name -> google.protobuf.Timestamp
+	63, // 82: muster.v1.TokenRecord.created:type_name -> google.protobuf.Timestamp
+	63, // 83: muster.v1.VariableRecord.time:type_name -> google.protobuf.Timestamp
+	62, // 84: muster.v1.Items.items:type_name -> muster.v1.Items.ItemsEntry
+	25, // 85: muster.v1.NodeInfo.HostVolumesEntry.value:type_name -> muster.v1.HostVolume
+	86, // [86:86] is the sub-list for method output_type
+	86, // [86:86] is the sub-list for method input_type
+	86, // [86:86] is the sub-list for extension type_name
+	86, // [86:86] is the sub-list for extension extendee
+	0,  // [0:86] is the sub-list for field type_name
 }
 
 func init() { file_pb_record_proto_init() }

@@ -18,6 +18,12 @@ func (s *State) Job(key JobKey) *Job {
 	return nil
 }
 
+// HasJob reports whether the job with that id is there. One that was purged and submitted again has another id.
+func (s *State) HasJob(key JobKey, id string) bool {
+	j := s.Job(key)
+	return j != nil && j.Record.Id == id
+}
+
 // Jobs returns a snapshot of every job, in order of key.
 func (s *State) Jobs() iter.Seq[*Job] { return s.jobsByKey.all() }
 

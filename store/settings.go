@@ -16,6 +16,7 @@ const (
 	defaultKeepVersions       = 20
 	defaultKeepRuns           = 100
 	defaultReplaceMemberAfter = 5 * time.Minute
+	defaultLogRetention       = 72 * time.Hour
 )
 
 // KeepVersions returns how many of each job's newest versions are kept.
@@ -31,6 +32,11 @@ func (s *State) ReplaceMemberAfter() time.Duration {
 	return cmp.Or(s.Settings.GetReplaceMemberAfter().AsDuration(), defaultReplaceMemberAfter)
 }
 
+// LogRetention returns how long after an alloc's end its logs are kept.
+func (s *State) LogRetention() time.Duration {
+	return cmp.Or(s.Settings.GetLogRetention().AsDuration(), defaultLogRetention)
+}
+
 func (s *State) preemptionOn() bool {
 	return s.Settings == nil || s.Settings.Preemption == nil || *s.Settings.Preemption
 }
@@ -42,6 +48,7 @@ func (s *State) AllSettings() *pb.Settings {
 		KeepRuns:           uint32(s.KeepRuns()),
 		Preemption:         new(s.preemptionOn()),
 		ReplaceMemberAfter: durationpb.New(s.ReplaceMemberAfter()),
+		LogRetention:       durationpb.New(s.LogRetention()),
 	}
 }
 
@@ -62,8 +69,12 @@ func (s *Store) UpdateSettings(ctx context.Context, act Attribution, changed *pb
 func (s *State) updateSettings(t *txn, act Attribution, changed *pb.Settings) {
 	settings := &pb.Settings{}
 	proto.Merge(settings, s.Settings)
+	// Two durations would be merged field by field.
 	if changed.ReplaceMemberAfter != nil {
-		settings.ReplaceMemberAfter = nil // or the two would be merged field by field
+		settings.ReplaceMemberAfter = nil
+	}
+	if changed.LogRetention != nil {
+		settings.LogRetention = nil
 	}
 	proto.Merge(settings, changed)
 

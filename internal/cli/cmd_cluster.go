@@ -66,8 +66,9 @@ func (in *invocation) printCluster(s *pb.ClusterStatus) {
 }
 
 func formatClusterSettings(s *pb.Settings) string {
-	return fmt.Sprintf("keep_versions=%d keep_runs=%d preemption=%s replace_member_after=%s",
-		s.KeepVersions, s.KeepRuns, textIfElse(s.GetPreemption(), "on", "off"), textfmt.Duration(s.ReplaceMemberAfter.AsDuration()))
+	return fmt.Sprintf("keep_versions=%d keep_runs=%d preemption=%s replace_member_after=%s log_retention=%s",
+		s.KeepVersions, s.KeepRuns, textIfElse(s.GetPreemption(), "on", "off"),
+		textfmt.Duration(s.ReplaceMemberAfter.AsDuration()), textfmt.Duration(s.LogRetention.AsDuration()))
 }
 
 func clusterCACommand() *command {
@@ -92,7 +93,7 @@ func printClusterCA(in *invocation, c *client) error {
 	return nil
 }
 
-var clusterSettingNames = []string{"keep_versions", "keep_runs", "preemption", "replace_member_after"}
+var clusterSettingNames = []string{"keep_versions", "keep_runs", "preemption", "replace_member_after", "log_retention"}
 
 func clusterSetCommand() *command {
 	return &command{
@@ -143,10 +144,13 @@ func parseClusterSetting(key, value string) (*pb.Settings, error) {
 		}
 		return nil, exitf(exitUsage, "preemption is on or off, not %q", value)
 
-	case "replace_member_after":
+	case "replace_member_after", "log_retention":
 		d, err := time.ParseDuration(value)
 		if err != nil {
 			return nil, exitf(exitUsage, "%s must be %s, not %q", key, durationHint, value)
+		}
+		if key == "log_retention" {
+			return &pb.Settings{LogRetention: durationpb.New(d)}, nil
 		}
 		return &pb.Settings{ReplaceMemberAfter: durationpb.New(d)}, nil
 

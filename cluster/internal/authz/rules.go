@@ -128,6 +128,7 @@ var rules = map[string]Rule{
 	pb.Dispatcher_Watch_FullMethodName:           actAsAgent,
 	pb.Dispatcher_AwaitWithdrawal_FullMethodName: actAsAgent,
 	pb.Dispatcher_Attend_FullMethodName:          actAsAgent,
+	pb.Dispatcher_GetLogPolicy_FullMethodName:    actAsAgent,
 	pb.Dispatcher_SendLogs_FullMethodName:        actAsAgent,
 
 	pb.Membership_Join_FullMethodName:       {Audience: Everyone, Routing: ViaLeader},

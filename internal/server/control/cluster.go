@@ -22,6 +22,7 @@ const (
 	maxKeepVersions       = 1000
 	maxKeepRuns           = 10_000
 	minReplaceMemberAfter = 3 * time.Second
+	minLogRetention       = time.Second
 )
 
 func (s *Server) GetCluster(ctx context.Context, _ *pb.GetClusterRequest) (*pb.ClusterStatus, error) {
@@ -120,6 +121,8 @@ func (s *Server) UpdateSettings(ctx context.Context, changed *pb.Settings) (*pb.
 		return nil, status.Errorf(codes.InvalidArgument, "keep_runs can be at most %d", maxKeepRuns)
 	case changed.ReplaceMemberAfter != nil && changed.ReplaceMemberAfter.AsDuration() < minReplaceMemberAfter:
 		return nil, status.Errorf(codes.InvalidArgument, "replace_member_after must be at least %s", minReplaceMemberAfter)
+	case changed.LogRetention != nil && changed.LogRetention.AsDuration() < minLogRetention:
+		return nil, status.Errorf(codes.InvalidArgument, "log_retention must be at least %s", minLogRetention)
 	}
 
 	if err := s.Store.UpdateSettings(ctx, byCaller(ctx), changed); err != nil {

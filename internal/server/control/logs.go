@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -18,7 +19,8 @@ import (
 )
 
 // This file holds the loop of a call of ReadLogs, and passes the nodes' output
-// on. logsources.go decides which allocs to read, and logbacklog.go puts what was there before the call in order.
+// on. logsources.go decides which allocs to read, logarchive.go finds those
+// that are off the record, and logbacklog.go puts what was there before the call in order.
 
 const (
 	// maxLogAllocs bounds the allocs that one call reads at a time.
@@ -34,9 +36,10 @@ type logReader struct {
 	options *pb.LogOptions
 	filter  logline.Filter
 	job     store.JobKey
-	alloc   string // the id, if the call is for one alloc
-	run     string // the id, if the call is for one run
-	rounds  int    // how many looks the loop has taken at the allocs
+	alloc   string         // the id, if the call is for one alloc
+	run     string         // the id, if the call is for one run
+	ended   []*pb.AllocLog // allocs that are to be read even if they are not on record
+	rounds  int            // how many looks the loop has taken at the allocs
 
 	sendMu sync.Mutex // guards stream, and is held for as long as a slow caller likes
 	stream pb.Control_ReadLogsServer
@@ -58,29 +61,49 @@ func (s *Server) ReadLogs(req *pb.ReadLogsRequest, stream pb.Control_ReadLogsSer
 		r.options = &pb.LogOptions{}
 	}
 
-	// Once a run's allocs have been collected, its record has all that is left of their output.
-	var results []*pb.Result
-	var ended time.Time
-	err = s.view(ctx, func(state *store.State) error {
-		if err := r.resolve(ctx, state, req.Target); err != nil {
-			return err
-		}
-		if run := state.Run(r.run); run != nil && !run.Live() && !run.HasSlots() {
-			results, ended = run.Results, run.Ended.AsTime()
-		}
-		return nil
-	})
-	if err != nil {
+	if err := r.begin(ctx, req.Target); err != nil {
 		return err
 	}
-	for _, result := range results {
-		r.sendTail(result.Alloc, &logSource{slot: result.Slot, node: result.NodeName, tail: result.Output, ended: ended})
+	for _, log := range r.ended {
+		r.source(log.Alloc).offRecord = true
 	}
-
 	for _, cursor := range req.Resume {
 		r.source(cursor.Alloc).setCursor(cursor)
 	}
 	return r.loop(ctx)
+}
+
+// begin finds what the call is for, and the output of that which has outlived its allocs' records.
+func (r *logReader) begin(ctx context.Context, target *pb.JobRef) error {
+	var query *pb.LogQuery
+	var collected *pb.Run // if the call is for a run whose allocs' records are gone
+	err := r.server.view(ctx, func(state *store.State) error {
+		if err := r.resolve(ctx, state, target); err != nil {
+			return err
+		}
+		if run := state.Run(r.run); run != nil && !run.Live() && !run.HasSlots() {
+			collected = run.Run
+		}
+		if collected != nil || r.alloc == "" && r.options.Filters() {
+			query = &pb.LogQuery{JobId: state.Job(r.job).Record.Id, IdPrefix: r.run}
+		}
+		return nil
+	})
+	if isNotFound(err) && r.job.Name == "" && idPattern.MatchString(strings.ToLower(target.GetName())) {
+		return r.resolveEnded(ctx, target.Name)
+	}
+	if query == nil {
+		return err
+	}
+
+	r.includeEnded(ctx, query)
+	// The run's record has the end of any output that its node no longer has.
+	for _, result := range collected.GetResults() {
+		if !slices.ContainsFunc(r.ended, func(log *pb.AllocLog) bool { return log.Alloc == result.Alloc }) {
+			r.sendTail(result.Alloc, &logSource{slot: result.Slot, node: result.NodeName, tail: result.Output, ended: collected.Ended.AsTime()})
+		}
+	}
+	return nil
 }
 
 // loop starts a request for each alloc as it becomes readable, until there will be no more.

@@ -29,8 +29,10 @@ type logSource struct {
 	// isNew says that the alloc began after the call did, so none of its output is old.
 	isNew bool
 	// seenIn is the number of the last round that found the alloc on record.
-	seenIn  int
-	cursors map[logStream]*pb.LogCursor
+	seenIn int
+	// offRecord says that the source is needed even if the alloc is not on record.
+	offRecord bool
+	cursors   map[logStream]*pb.LogCursor
 }
 
 // logStream names one output stream of an alloc.
@@ -85,6 +87,9 @@ func (r *logReader) nextRound(first bool) (*logRound, <-chan struct{}) {
 			newestRun = newestRunWithSlots(job)
 		}
 	})
+	if first {
+		defer r.addEndedToRound(round)
+	}
 	if allocs == nil {
 		return round, changed
 	}
@@ -156,7 +161,7 @@ func (r *logReader) unreadAllocs(allocs iter.Seq[*store.Alloc], first bool, newe
 	})
 
 	r.mu.Lock()
-	maps.DeleteFunc(r.sources, func(_ string, source *logSource) bool { return source.seenIn != r.rounds })
+	maps.DeleteFunc(r.sources, func(_ string, source *logSource) bool { return source.seenIn != r.rounds && !source.offRecord })
 	r.mu.Unlock()
 
 	slices.SortFunc(unread, func(a, b entry) int { return cmp.Or(a.slot.Compare(b.slot), cmp.Compare(a.attempt, b.attempt)) })
@@ -212,17 +217,20 @@ func (r *logReader) addToRound(round *logRound, state *store.State, a *store.All
 		return false
 	}
 
-	r.reading++
-	source.handled = true
 	source.slot = a.Job.SlotName(a.Slot())
 	source.node = a.Placed.Node
 	source.tasks = len(a.Status.Tasks)
 	source.tail = a.Status.Output
-	for _, task := range a.Status.Tasks {
-		if since := task.Since.AsTime(); since.After(source.ended) {
-			source.ended = since
-		}
-	}
+	source.ended = a.Status.LastChange()
+	r.request(round, a.ID, hasTimes)
+	return true
+}
+
+// request adds an alloc whose source is filled in to the request for its node. The caller holds r.mu.
+func (r *logReader) request(round *logRound, id string, hasTimes bool) {
+	source := r.sources[id]
+	source.handled = true
+	r.reading++
 
 	key := logRequestKey{node: source.node, isNew: source.isNew, hasTimes: hasTimes}
 	req := round.requests[key]
@@ -234,7 +242,6 @@ func (r *logReader) addToRound(round *logRound, state *store.State, a *store.All
 		round.requests[key] = req
 		round.order = append(round.order, key)
 	}
-	req.Allocs = append(req.Allocs, a.ID)
+	req.Allocs = append(req.Allocs, id)
 	req.Resume = slices.AppendSeq(req.Resume, maps.Values(source.cursors))
-	return true
 }

@@ -185,5 +185,6 @@ func TestARunsHistoryOutlivesItsAllocsAndIsBounded(t *testing.T) {
 	if len(runs) != 12 {
 		t.Fatalf("%d runs are kept", len(runs))
 	}
+	c.Run("gc").Exits(0)
 	c.Run("logs", runs[11].Id).Exits(0, "I am "+runs[11].Id, "as the run's history keeps it")
 }

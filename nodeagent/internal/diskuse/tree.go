@@ -34,6 +34,11 @@ func (u Usage) Plus(other Usage) Usage {
 	return Usage{Bytes: u.Bytes + other.Bytes, Inodes: u.Inodes + other.Inodes}
 }
 
+// Minus returns the difference of two amounts.
+func (u Usage) Minus(other Usage) Usage {
+	return Usage{Bytes: u.Bytes - other.Bytes, Inodes: u.Inodes - other.Inodes}
+}
+
 // Of returns what a path and all below it take. It leaves out what it cannot read, and what it has not reached when ctx ends.
 func Of(ctx context.Context, path string) Usage {
 	var usage Usage

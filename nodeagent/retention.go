@@ -1,0 +1,219 @@
+package nodeagent
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"muster/internal/base/diskroom"
+	"muster/internal/base/loop"
+	"muster/nodeagent/internal/allocdir"
+	"muster/nodeagent/internal/diskuse"
+	"muster/pb"
+)
+
+// This file keeps logs after the rest of their allocs' files have gone, and removes them in their turn.
+
+const (
+	// The archive takes at most one part in archiveShare of its disk's bytes and inodes, and holds at most maxArchivedAllocs.
+	archiveShare      = 10
+	maxArchivedAllocs = 10_000
+
+	// policyRetry is the wait after a leader has not answered for the archive.
+	policyRetry = 5 * time.Second
+)
+
+// linkLogs files the logs of new allocs under their jobs. The caller holds c.removing.
+func (c *collector) linkLogs() {
+	for _, log := range c.allocs.takeUnlinked() {
+		dir := allocdir.For(c.dataDir, log.Alloc).Logs()
+		if err := c.archive.Link(log, dir); err != nil && !diskroom.IsNoRoom(err) {
+			c.log.Warn("cannot file an alloc's logs under its job", "alloc", log.Alloc, "error", err)
+		}
+	}
+}
+
+// archiveLogs moves an ended alloc's logs out of its directory. The caller holds c.removing.
+func (c *collector) archiveLogs(id string) {
+	log := c.allocs.logOf(id)
+	if log == nil {
+		return
+	}
+	if err := c.archive.Keep(log, allocdir.For(c.dataDir, id).Logs()); err != nil {
+		c.log.Warn("cannot keep an ended alloc's logs", "alloc", id, "error", err)
+	}
+}
+
+// boundArchive keeps the archive within its share of the disk. The caller holds c.removing.
+func (c *collector) boundArchive() {
+	space, err := diskroom.SpaceAt(c.dataDir)
+	if err != nil {
+		return
+	}
+	c.archive.ShedWhile(func(allocs int, total diskuse.Usage) bool {
+		tooManyInodes := space.Inodes > 0 && total.Inodes > space.Inodes/archiveShare
+		return allocs > maxArchivedAllocs || total.Bytes > space.Bytes/archiveShare || tooManyInodes
+	})
+	loop.Notify(c.archived)
+}
+
+// shedLogsWhile removes archived logs for as long as the disk is short.
+func (c *collector) shedLogsWhile(short func() bool) {
+	c.removing.Lock()
+	defer c.removing.Unlock()
+	c.archive.ShedWhile(func(int, diskuse.Usage) bool { return short() })
+}
+
+// expireLogs removes the archived logs that are too old, or whose jobs have been purged. Only
+// the leader knows either, so nothing expires without one. An empty archive costs nothing.
+func (c *collector) expireLogs(ctx context.Context, leader func(context.Context) (*grpc.ClientConn, error)) {
+	for {
+		if logs := c.archive.List(); len(logs) > 0 {
+			if !loop.Sleep(ctx, c.applyLogPolicy(ctx, leader, logs)) {
+				return
+			}
+			continue
+		}
+		select {
+		case <-c.archived:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// applyLogPolicy returns how long to wait before the next call.
+func (c *collector) applyLogPolicy(
+	ctx context.Context, leader func(context.Context) (*grpc.ClientConn, error), logs []*pb.AllocLog,
+) time.Duration {
+	jobs := map[string]*pb.JobRef{}
+	for _, log := range logs {
+		jobs[log.Placed.GetJobId()] = &pb.JobRef{Namespace: log.Namespace, Name: log.Job}
+	}
+	conn, err := leader(ctx)
+	if err != nil {
+		return policyRetry
+	}
+	policy, err := pb.NewDispatcherClient(conn).GetLogPolicy(ctx, &pb.LogPolicyRequest{Jobs: jobs})
+	if err != nil {
+		return policyRetry
+	}
+
+	c.removing.Lock()
+	defer c.removing.Unlock()
+	c.archive.RemoveFunc(func(log *pb.AllocLog) bool {
+		tooOld := c.clock.Since(log.Ended.AsTime()) > policy.Retention.AsDuration()
+		return tooOld || slices.Contains(policy.PurgedJobs, log.Placed.GetJobId())
+	})
+	return policy.AskAgainIn.AsDuration()
+}
+
+// listLogs answers a query with the ended allocs that have logs here, archived or not.
+func (c *collector) listLogs(query *pb.LogQuery) (found []*pb.AllocLog) {
+	// An alloc is in the archive before it leaves the set, so in this order none is missed.
+	logs := c.allocs.endedLogs()
+	for _, log := range c.archive.List() {
+		logs[log.Alloc] = log
+	}
+	for log := range maps.Values(logs) {
+		hasID := strings.HasPrefix(log.Alloc, query.IdPrefix) || strings.HasPrefix(log.Placed.GetRun(), query.IdPrefix)
+		if hasID && (query.JobId == "" || query.JobId == log.Placed.GetJobId()) {
+			found = append(found, log)
+		}
+	}
+	return found
+}
+
+// pinLogs keeps an alloc's logs where they are until unpin is called, unless the disk is short.
+func (c *collector) pinLogs(id string) (unpin func()) {
+	unpin, mayBeMoving := c.allocs.pin(id)
+	if mayBeMoving {
+		c.removing.Lock()
+		defer c.removing.Unlock()
+	}
+	return unpin
+}
+
+// pin keeps an alloc out of what expired returns, and reports whether that may have returned it already.
+func (s *allocSet) pin(id string) (unpin func(), isGarbage bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	entry := s.allocs[id]
+	if entry == nil {
+		return func() {}, false
+	}
+	entry.readers++
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		entry.readers--
+		if entry.isGarbage() {
+			loop.Notify(s.collectable)
+		}
+	}, entry.isGarbage()
+}
+
+// jobNames returns the namespace and the name of an alloc's job. They are
+// empty if it left the set under an earlier release. The caller holds s.mu.
+func (s *allocSet) jobNames(held *pb.HeldAlloc) (namespace, name string) {
+	if spec := s.specs[versionOf(held.Assignment)]; spec != nil {
+		return spec.Namespace, spec.Name
+	}
+	return held.Namespace, held.Job
+}
+
+// describeLog returns nil if the alloc's job is not known. The caller holds s.mu.
+func (s *allocSet) describeLog(entry *allocEntry) *pb.AllocLog {
+	assignment := entry.held.Assignment
+	namespace, job := s.jobNames(entry.held)
+	if job == "" {
+		return nil
+	}
+	return &pb.AllocLog{
+		Alloc:     assignment.Alloc,
+		Namespace: namespace,
+		Job:       job,
+		Placed:    assignment.Placed,
+		Tasks:     uint32(len(entry.status.GetTasks())),
+		Ended:     pb.Time(entry.status.LastChange()),
+	}
+}
+
+func (s *allocSet) logOf(id string) *pb.AllocLog {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.describeLog(s.allocs[id])
+}
+
+// endedLogs returns the logs of the allocs that have ended, by their ids.
+func (s *allocSet) endedLogs() map[string]*pb.AllocLog {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	logs := map[string]*pb.AllocLog{}
+	for id, entry := range s.allocs {
+		if log := s.describeLog(entry); log != nil && entry.runner == nil {
+			logs[id] = log
+		}
+	}
+	return logs
+}
+
+// takeUnlinked returns the logs that it has not returned before.
+func (s *allocSet) takeUnlinked() (logs []*pb.AllocLog) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, entry := range s.allocs {
+		if entry.linked {
+			continue
+		}
+		entry.linked = true
+		if log := s.describeLog(entry); log != nil {
+			logs = append(logs, log)
+		}
+	}
+	return logs
+}
