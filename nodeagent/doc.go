@@ -24,7 +24,8 @@
 // A session never waits for the disk: updates are queued, and applied apart from it.
 //
 // The leader's requests for logs, usage and commands come on the session. Each is answered
-// on a stream of its own, so that a slow reader cannot hold the session up.
+// on a stream of its own, so that a slow reader cannot hold the session up. When the
+// cluster forgets an alloc, its logs move to an archive, which the leader searches by asking (retention.go).
 //
 // The leader also asks for the images of allocs that it has yet to place (pull.go). A pull
 // outlasts its session for a while, so that a change of leader does not begin it anew.
@@ -48,8 +49,8 @@
 //
 // The goroutine of [Run] holds one session after another, and is each one's receiver. A
 // session also has a sender, which it waits for. Besides those there are the runners, the
-// queue of updates, the answers to the leader's requests, the pulls, the collector of ended allocs, the
-// disks' monitors and relievers, the stall detector and the watch client. Run waits for these
+// queue of updates, the answers to the leader's requests, the pulls, the collector of ended allocs and their logs,
+// the disks' monitors and relievers, the stall detector and the watch client. Run waits for these
 // before it closes the drivers, the keeper's client and the records.
 //
 // # Locks
@@ -57,5 +58,5 @@
 // allocSet.writeMu is held while allocs are added to the records or removed from them,
 // and so across an fsync. allocSet.mu guards the set in memory, and is never held across
 // I/O. writeMu is taken first. Runners call into the set from their loops, so the set never
-// waits for a runner while it holds a lock.
+// waits for a runner while it holds a lock. collector.removing is held across I/O, and is taken before both.
 package nodeagent

@@ -22,6 +22,8 @@ func (s *allocSet) setStatus(id string, status *pb.Status) {
 	entry.status = status
 	if status.Ended() {
 		entry.runner = nil
+	}
+	if status.Ended() || entry.needsLink() {
 		loop.Notify(s.collectable)
 	}
 	s.queueStatus(id, status)

@@ -13,6 +13,7 @@ import (
 	"muster/internal/base/loop"
 	"muster/nodeagent/internal/allocdir"
 	"muster/nodeagent/internal/diskuse"
+	"muster/nodeagent/internal/tasklog"
 	"muster/pb"
 )
 
@@ -31,6 +32,9 @@ const (
 func (c *collector) linkLogs() {
 	for _, log := range c.allocs.takeUnlinked() {
 		dir := allocdir.For(c.dataDir, log.Alloc).Logs()
+		if silent := !c.allocs.isLive(log.Alloc) && len(tasklog.List(dir)) == 0; silent {
+			continue
+		}
 		if err := c.archive.Link(log, dir); err != nil && !diskroom.IsNoRoom(err) {
 			c.log.Warn("cannot file an alloc's logs under its job", "alloc", log.Alloc, "error", err)
 		}
@@ -202,12 +206,18 @@ func (s *allocSet) endedLogs() map[string]*pb.AllocLog {
 	return logs
 }
 
-// takeUnlinked returns the logs that it has not returned before.
+// needsLink reports whether the alloc may have written something, and its logs have yet to be filed.
+func (e *allocEntry) needsLink() bool {
+	hasProcess := func(task *pb.TaskStatus) bool { return task.Pid != 0 || task.State == pb.TaskStatus_restarting }
+	return !e.linked && (e.runner == nil || slices.ContainsFunc(e.status.GetTasks(), hasProcess))
+}
+
+// takeUnlinked returns the logs that need a link, and takes them for linked.
 func (s *allocSet) takeUnlinked() (logs []*pb.AllocLog) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, entry := range s.allocs {
-		if entry.linked {
+		if !entry.needsLink() {
 			continue
 		}
 		entry.linked = true

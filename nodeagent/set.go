@@ -23,7 +23,7 @@ type allocSet struct {
 	ready       chan struct{} // closed when tasks may be started
 	markReady   func()
 	hasUnsent   chan struct{} // receives when unsent has grown
-	collectable chan struct{} // receives when an alloc's files may be due to go
+	collectable chan struct{} // receives when an alloc's files may be due to go, or its logs to be filed
 
 	writeMu sync.Mutex // is held, before mu, while allocs are added to the records or removed from them
 
