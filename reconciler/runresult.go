@@ -22,6 +22,7 @@ const unfinishedAtRestore = "it was unfinished in the state that was restored, a
 
 // SummarizeRun returns a run's record as it would be if the run ended now.
 // It calls step between slots, and lets the state change there. See [store.Mirror.ViewWithPauses].
+// It returns nil if the run or its job is deleted meanwhile.
 func SummarizeRun(run *store.Run, now time.Time, step func()) *pb.Run {
 	record := proto.CloneOf(run.Run)
 	record.Ended = pb.Time(now)
@@ -35,6 +36,9 @@ func SummarizeRun(run *store.Run, now time.Time, step func()) *pb.Run {
 			worst = countResult(record, worst, slotResult{id: id, result: resultOf(slot)})
 		}
 		step()
+	}
+	if run.Deleted() {
+		return nil
 	}
 
 	record.Results = nil

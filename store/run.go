@@ -21,6 +21,9 @@ type Run struct {
 // exists holds also if the record has been written again since. State.Run returns the newest.
 func (r *Run) exists() bool { return r.Job.runsByID[r.Id] != nil }
 
+// Deleted reports whether the run or its job has left the state, as either may while a reader pauses.
+func (r *Run) Deleted() bool { return !r.exists() || !r.Job.exists() }
+
 // CancelCause returns why a live run is to end, or "" if it is not.
 func (r *Run) CancelCause() string {
 	if schedule := r.Job.Schedule; r.Cause == "" && r.Number <= schedule.GetCancelThrough() {

@@ -194,3 +194,19 @@ func (f *fixture) testReadsBesideWrites(t *testing.T) {
 		f.change(passing, func(c *store.Change) { c.Purge = true })
 	}
 }
+
+func TestARunMayBePurgedWhileItsSlotsAreCounted(t *testing.T) {
+	f := newFixture(startLeader(t))
+	key := store.JobKey{Namespace: "default", Name: "passing"}
+	f.addJob(key, pb.JobSpec_batch, 1)
+	record := &pb.Run{Trigger: pb.Run_manual, Due: pb.Time(f.now)}
+	f.change(key, func(c *store.Change) { c.Launch(record) })
+	f.fillSlots(key, record.Id, 2)
+
+	var run *store.Run
+	f.Store.View(func(state *store.State) { run = state.Run(record.Id) })
+	purge := sync.OnceFunc(func() { f.change(key, func(c *store.Change) { c.Purge = true }) })
+	if progress := progressOf(run, purge); progress != nil {
+		t.Errorf("the run is %s", progress)
+	}
+}

@@ -198,24 +198,31 @@ func (s *Server) withProgress(record *pb.Run) *pb.Run {
 	if !record.Live() {
 		return record
 	}
+	var current *pb.Run
 	s.Store.ViewWithPauses(func(state *store.State, step func()) {
 		run := state.Run(record.Id)
 		switch {
 		case run == nil:
-			record = proto.CloneOf(record)
-			record.Payload = nil
 		case run.Live():
-			record = progressOf(run, step)
+			current = progressOf(run, step)
 		default:
-			record = run.Run
+			current = run.Run
 		}
 	})
-	return record
+	if current == nil { // The run has been deleted.
+		current = proto.CloneOf(record)
+		current.Payload = nil
+	}
+	return current
 }
 
+// progressOf returns nil if the run is deleted during a step.
 func progressOf(run *store.Run, step func()) *pb.Run {
 	spec := run.Job.Versions[run.Version].GetSpec()
 	view := reconciler.SummarizeRun(run, time.Time{}, step)
+	if view == nil {
+		return nil
+	}
 	view.Cause = run.CancelCause()
 	view.Payload = nil
 	view.State = pb.Run_pending
