@@ -40,7 +40,7 @@ var methodsByLevel = map[string]string{
 		"TriggerJob PauseJob ResumeJob CancelRun PutVariable GetVariable DeleteVariable",
 	"admin":     "ChangeNode RemoveNode CollectGarbage CreateToken ListTokens RevokeToken UpdateSettings Backup",
 	"anonymous": "Join Renew RedeemSignIn",
-	"worker":    "Session SendLogs Attend Dispatcher/Watch AwaitWithdrawal WatchLeader",
+	"worker":    "Session SendLogs GetLogPolicy Attend Dispatcher/Watch AwaitWithdrawal WatchLeader",
 	"member":    "CheckIn Beckon Range RangeStream Watch/Watch MemberList Status HashKV",
 }
 

@@ -100,8 +100,10 @@ func (c *collector) remove(ctx context.Context, id string, status *pb.Status) er
 		c.archive.Unlink(log)
 	}
 	err := allocdir.For(c.dataDir, id).Remove()
+	driverCtx, cancel := context.WithTimeout(ctx, driverTimeout)
+	defer cancel()
 	for _, task := range status.GetTasks() {
-		if err := c.drivers.Forget(ctx, &pb.TaskRef{Alloc: id, Task: task.Name}); err != nil && ctx.Err() == nil {
+		if err := c.drivers.Forget(driverCtx, &pb.TaskRef{Alloc: id, Task: task.Name}); err != nil && ctx.Err() == nil {
 			c.log.Warn("cannot drop the driver's record of a task", "alloc", id, "task", task.Name, "error", err)
 		}
 	}
@@ -133,6 +135,7 @@ func (s *allocSet) expired() map[string]*pb.Status {
 	expired := map[string]*pb.Status{}
 	for i, entry := range garbage {
 		if entry.readers == 0 && (i >= maxEndedAllocs || entry.held.Forgotten) {
+			entry.expired = true
 			expired[entry.held.Assignment.Alloc] = entry.status
 		}
 	}

@@ -66,12 +66,12 @@ func (a *agent) copyLogs(ctx context.Context, req *pb.LogRequest, send func(*pb.
 		logs = append(logs, log)
 	}
 
-	for {
+	for ctx.Err() == nil {
 		var sources []logline.Source
 		r.streams = 0
 		for _, log := range logs {
 			if log.stale.Swap(false) {
-				sources = append(sources, log.newOutput()...)
+				sources = append(sources, log.newOutput(ctx)...)
 			}
 		}
 		err := logline.Merge(sources, func(chunk *pb.LogChunk) error { return send(&pb.LogReply{Chunk: chunk}) })
@@ -123,7 +123,7 @@ type allocLog struct {
 
 // newOutput returns a source for each stream, with what has come since the last call.
 // They end however fast the task writes, since they go no further than the files that are there now.
-func (l *allocLog) newOutput() (sources []logline.Source) {
+func (l *allocLog) newOutput(ctx context.Context) (sources []logline.Source) {
 	r := l.request
 	l.unwatch()
 	runner, held := r.agent.allocs.lookup(l.id)
@@ -147,7 +147,7 @@ func (l *allocLog) newOutput() (sources []logline.Source) {
 	files := tasklog.List(l.dir)
 	for _, stream := range slices.SortedFunc(maps.Keys(files), tasklog.Stream.Compare) {
 		if only := r.Options.GetTask(); only == "" || only == stream.Task {
-			sources = append(sources, l.source(stream, files[stream]))
+			sources = append(sources, l.source(ctx, stream, files[stream]))
 			r.streams++
 		}
 	}
@@ -176,7 +176,7 @@ func (l *allocLog) unwatch() {
 }
 
 // source reads one stream to the end of the listed files. An error becomes a notice, and ends the following.
-func (l *allocLog) source(stream tasklog.Stream, files []uint32) logline.Source {
+func (l *allocLog) source(ctx context.Context, stream tasklog.Stream, files []uint32) logline.Source {
 	if l.readers[stream] == nil {
 		l.readers[stream] = l.open(stream, files)
 		l.readers[stream].Filter = l.request.filter
@@ -186,7 +186,7 @@ func (l *allocLog) source(stream tasklog.Stream, files []uint32) logline.Source 
 		if failed {
 			return nil
 		}
-		chunk, err := reader.Next(files, final, mergeBytes/l.request.streams)
+		chunk, err := reader.Next(ctx, files, final, mergeBytes/l.request.streams)
 		if err != nil {
 			failed, l.done = true, true
 			return l.notice(err.Error())()

@@ -12,7 +12,7 @@ import (
 	"muster/internal/base/diskroom"
 	"muster/internal/base/loop"
 	"muster/nodeagent/internal/allocdir"
-	"muster/nodeagent/internal/diskuse"
+	"muster/nodeagent/internal/logarchive"
 	"muster/nodeagent/internal/tasklog"
 	"muster/pb"
 )
@@ -58,18 +58,20 @@ func (c *collector) boundArchive() {
 	if err != nil {
 		return
 	}
-	c.archive.ShedWhile(func(allocs int, total diskuse.Usage) bool {
-		tooManyInodes := space.Inodes > 0 && total.Inodes > space.Inodes/archiveShare
-		return allocs > maxArchivedAllocs || total.Bytes > space.Bytes/archiveShare || tooManyInodes
-	})
+	c.archive.ShedWhile(logarchive.Allocs, func(total int64) bool { return total > maxArchivedAllocs })
+	c.archive.ShedWhile(logarchive.Bytes, func(total int64) bool { return total > space.Bytes/archiveShare })
+	c.archive.ShedWhile(logarchive.Inodes, func(total int64) bool { return space.Inodes > 0 && total > space.Inodes/archiveShare })
 	loop.Notify(c.archived)
 }
 
 // shedLogsWhile removes archived logs for as long as the disk is short.
 func (c *collector) shedLogsWhile(short func() bool) {
+	if c.archive.IsEmpty() {
+		return
+	}
 	c.removing.Lock()
 	defer c.removing.Unlock()
-	c.archive.ShedWhile(func(int, diskuse.Usage) bool { return short() })
+	c.archive.ShedWhile(logarchive.Bytes, func(int64) bool { return short() })
 }
 
 // expireLogs removes the archived logs that are too old, or whose jobs have been purged. Only
@@ -142,8 +144,8 @@ func (c *collector) pinLogs(id string) (unpin func()) {
 	return unpin
 }
 
-// pin keeps an alloc out of what expired returns, and reports whether that may have returned it already.
-func (s *allocSet) pin(id string) (unpin func(), isGarbage bool) {
+// pin keeps an alloc out of what expired returns, and reports whether that has returned it already.
+func (s *allocSet) pin(id string) (unpin func(), expired bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	entry := s.allocs[id]
@@ -158,7 +160,7 @@ func (s *allocSet) pin(id string) (unpin func(), isGarbage bool) {
 		if entry.isGarbage() {
 			loop.Notify(s.collectable)
 		}
-	}, entry.isGarbage()
+	}, entry.expired
 }
 
 // jobNames returns the namespace and the name of an alloc's job. They are
@@ -212,7 +214,7 @@ func (e *allocEntry) needsLink() bool {
 	return !e.linked && (e.runner == nil || slices.ContainsFunc(e.status.GetTasks(), hasProcess))
 }
 
-// takeUnlinked returns the logs that need a link, and takes them for linked.
+// takeUnlinked returns the logs that need a link, and marks them as linked.
 func (s *allocSet) takeUnlinked() (logs []*pb.AllocLog) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -46,6 +46,7 @@ type allocEntry struct {
 	// emptied is set once this agent has chosen to remove all its files, to free the disk.
 	emptied bool
 	linked  bool // its logs have been filed under its job
+	expired bool // the collector has chosen to remove its files
 	readers int  // how many requests are reading its logs
 }
 

@@ -56,6 +56,16 @@ func (f *Filter) Covers(t time.Time) bool {
 	return !t.Before(f.Since) && (f.Until.IsZero() || !t.After(f.Until))
 }
 
+// clockSlack allows for a node whose clock differs from the leader's, by which an alloc was placed.
+const clockSlack = time.Minute
+
+// Overlaps reports whether an alloc may have written wanted lines. ended is zero unless its node has seen it end.
+func (f *Filter) Overlaps(placed, ended time.Time) bool {
+	tooEarly := !ended.IsZero() && ended.Add(clockSlack).Before(f.Since)
+	tooLate := !f.Until.IsZero() && placed.Add(-clockSlack).After(f.Until)
+	return !tooEarly && !tooLate
+}
+
 // Matches yields where each stretch of lines that the pattern allows begins and ends in text.
 func (f *Filter) Matches(text []byte) iter.Seq2[int, int] {
 	return func(yield func(from, to int) bool) {

@@ -73,6 +73,9 @@ func splitAfter(chunk *pb.LogChunk, limit int64) (due, rest *pb.LogChunk) {
 	for _, span := range chunk.Spans[:n] {
 		size += int(span.Size)
 	}
+	if size > len(chunk.Data) || chunk.Cursor == nil { // No node's mistake may end a leader.
+		return chunk, nil
+	}
 	due = &pb.LogChunk{Cursor: proto.CloneOf(chunk.Cursor), Data: chunk.Data[:size], Spans: chunk.Spans[:n], Gap: chunk.Gap}
 	due.Cursor.Offset = chunk.Spans[n-1].Offset
 	return due, &pb.LogChunk{Cursor: chunk.Cursor, Data: chunk.Data[size:], Spans: chunk.Spans[n:]}

@@ -7,7 +7,7 @@ import (
 	"unicode/utf8"
 )
 
-// longS is the one letter that matches an ASCII letter of any case, and is not that in lower case.
+// longS is matched by (?i)s, and ToLower does not turn it into s. No other letter is like that.
 const longS = "ſ"
 
 // needles are plain texts of which each match of a pattern contains one.

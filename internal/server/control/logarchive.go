@@ -82,9 +82,11 @@ func jobKeyOf(log *pb.AllocLog) store.JobKey {
 // includeEnded has the call also read the ended allocs that match the query, if they are not on record.
 func (r *logReader) includeEnded(ctx context.Context, query *pb.LogQuery) {
 	found, silent := r.server.findEnded(ctx, query)
-	r.ended = slices.DeleteFunc(found, func(log *pb.AllocLog) bool { return log.Ended.AsTime().Before(r.filter.Since) })
+	r.ended = slices.DeleteFunc(found, func(log *pb.AllocLog) bool {
+		return !r.filter.Overlaps(log.Placed.Time.AsTime(), log.Ended.AsTime())
+	})
 	if len(silent) > 0 {
-		r.sendNotice(fmt.Sprintf("any output of ended allocs on %s is missing, for lack of an answer", nodesPhrase(silent)))
+		r.sendNotice(fmt.Sprintf("%s did not answer, so output of ended allocs may be missing", nodesPhrase(silent)))
 	}
 }
 

@@ -65,7 +65,7 @@ func (s *Server) ReadLogs(req *pb.ReadLogsRequest, stream pb.Control_ReadLogsSer
 		return err
 	}
 	for _, log := range r.ended {
-		r.source(log.Alloc).offRecord = true
+		r.source(log.Alloc).keepWithoutRecord = true
 	}
 	for _, cursor := range req.Resume {
 		r.source(cursor.Alloc).setCursor(cursor)
@@ -81,10 +81,14 @@ func (r *logReader) begin(ctx context.Context, target *pb.JobRef) error {
 		if err := r.resolve(ctx, state, target); err != nil {
 			return err
 		}
-		if run := state.Run(r.run); run != nil && !run.Live() && !run.HasSlots() {
+		run := state.Run(r.run)
+		if run != nil && !run.Live() && !run.HasSlots() {
 			collected = run.Run
 		}
-		if collected != nil || r.alloc == "" && r.options.Filters() {
+		// The records of a run's first attempts may be gone before those of its last.
+		retried := run != nil && slices.ContainsFunc(run.Results, func(result *pb.Result) bool { return result.Attempts > 1 })
+		searchesJob := r.alloc == "" && r.options.Filters()
+		if retried && !r.options.Follow || searchesJob || collected != nil {
 			query = &pb.LogQuery{JobId: state.Job(r.job).Record.Id, IdPrefix: r.run}
 		}
 		return nil
@@ -99,8 +103,11 @@ func (r *logReader) begin(ctx context.Context, target *pb.JobRef) error {
 	r.includeEnded(ctx, query)
 	// The run's record has the end of any output that its node no longer has.
 	for _, result := range collected.GetResults() {
-		if !slices.ContainsFunc(r.ended, func(log *pb.AllocLog) bool { return log.Alloc == result.Alloc }) {
-			r.sendTail(result.Alloc, &logSource{slot: result.Slot, node: result.NodeName, tail: result.Output, ended: collected.Ended.AsTime()})
+		source := &logSource{slot: result.Slot, node: result.NodeName, tail: result.Output, ended: collected.Ended.AsTime()}
+		if slices.ContainsFunc(r.ended, func(log *pb.AllocLog) bool { return log.Alloc == result.Alloc }) {
+			r.sources[result.Alloc] = source
+		} else {
+			r.sendTail(result.Alloc, source)
 		}
 	}
 	return nil

@@ -30,9 +30,9 @@ type logSource struct {
 	isNew bool
 	// seenIn is the number of the last round that found the alloc on record.
 	seenIn int
-	// offRecord says that the source is needed even if the alloc is not on record.
-	offRecord bool
-	cursors   map[logStream]*pb.LogCursor
+	// keepWithoutRecord says that the source is needed even if the alloc is not on record.
+	keepWithoutRecord bool
+	cursors           map[logStream]*pb.LogCursor
 }
 
 // logStream names one output stream of an alloc.
@@ -161,7 +161,7 @@ func (r *logReader) unreadAllocs(allocs iter.Seq[*store.Alloc], first bool, newe
 	})
 
 	r.mu.Lock()
-	maps.DeleteFunc(r.sources, func(_ string, source *logSource) bool { return source.seenIn != r.rounds && !source.offRecord })
+	maps.DeleteFunc(r.sources, func(_ string, source *logSource) bool { return source.seenIn != r.rounds && !source.keepWithoutRecord })
 	r.mu.Unlock()
 
 	slices.SortFunc(unread, func(a, b entry) int { return cmp.Or(a.slot.Compare(b.slot), cmp.Compare(a.attempt, b.attempt)) })
@@ -193,6 +193,15 @@ func (r *logReader) addToRound(round *logRound, state *store.State, a *store.All
 	}
 	source := r.sources[a.ID]
 
+	var ended time.Time
+	if a.Status.Ended() {
+		ended = a.Status.LastChange()
+	}
+	if !r.filter.Overlaps(a.Placed.Time.AsTime(), ended) {
+		source.handled = true
+		return true
+	}
+
 	// The first and the last round ask even a node that is offline, so that the caller is told what is missing.
 	n := state.Node(a.Placed.Node)
 	online := n != nil && n.Online
@@ -221,7 +230,7 @@ func (r *logReader) addToRound(round *logRound, state *store.State, a *store.All
 	source.node = a.Placed.Node
 	source.tasks = len(a.Status.Tasks)
 	source.tail = a.Status.Output
-	source.ended = a.Status.LastChange()
+	source.ended = ended
 	r.request(round, a.ID, hasTimes)
 	return true
 }

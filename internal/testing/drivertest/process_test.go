@@ -178,7 +178,7 @@ func TestLifecycleTasksOfAService(t *testing.T) {
 		t.Errorf("after a restart of the agent there is %s", now)
 	}
 	j.stop()
-	if got := j.logs(); got != "after\nat last\nbefore\n" { // by the tasks' names
+	if got := j.logs(); got != "before\nafter\nat last\n" {
 		t.Errorf("the hooks printed %q", got)
 	}
 

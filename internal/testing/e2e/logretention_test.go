@@ -59,7 +59,7 @@ func TestTheFirstAllocsLastLineOutlivesItsRecordItsAgentAndItsLeader(t *testing.
 	node := c.Node(first.NodeName)
 	node.Stop()
 	expect.Eventually(t, "the node to be named", func() bool {
-		return strings.Contains(c.Run("logs", "web", "--grep", first.Id).Stderr, "ended allocs on node "+node.Name+" is missing")
+		return strings.Contains(c.Run("logs", "web", "--grep", first.Id).Stderr, "node "+node.Name+" did not answer")
 	})
 	node.Start()
 	passLead(c)

@@ -30,7 +30,7 @@ import (
 
 const recordFile = "alloc.json"
 
-// Archive is the directory logs in a data directory.
+// Archive is the `logs` directory of a data directory.
 type Archive struct {
 	dir  string
 	load func() // reads the directory at the first call, so that the agent's start does not wait for that
@@ -180,18 +180,35 @@ func (a *Archive) RemoveFunc(unwanted func(*pb.AllocLog) bool) (allocs int, free
 	return allocs, freed
 }
 
-// ShedWhile removes logs for as long as tooMuch is true of the archive's size. Each time it takes
-// the oldest of the job that has the most, so that one noisy job does not cost the others their logs.
-func (a *Archive) ShedWhile(tooMuch func(allocs int, total diskuse.Usage) bool) {
+// Size is what some logs take.
+type Size struct {
+	diskuse.Usage
+	Allocs int64
+}
+
+// A Measure picks one amount from a Size.
+type Measure func(Size) int64
+
+// The measures by which an archive can be too large.
+var (
+	Bytes  Measure = func(s Size) int64 { return s.Bytes }
+	Inodes Measure = func(s Size) int64 { return s.Inodes }
+	Allocs Measure = func(s Size) int64 { return s.Allocs }
+)
+
+// ShedWhile removes logs for as long as tooMuch is true of the archive's total by a measure. Each time it takes
+// the oldest of the job that has the most by that measure, so that one noisy job does not cost the others their logs.
+func (a *Archive) ShedWhile(measure Measure, tooMuch func(total int64) bool) {
 	a.load()
-	if !tooMuch(a.size()) {
+	if !tooMuch(measure(a.size())) {
 		return
 	}
 
 	type job struct {
 		oldestFirst []entry
-		bytes       int64
+		amount      int64
 	}
+	amountOf := func(e entry) int64 { return measure(Size{Usage: e.usage, Allocs: 1}) }
 	entries := a.snapshot()
 	slices.SortFunc(entries, func(a, b entry) int { return a.log.Ended.AsTime().Compare(b.log.Ended.AsTime()) })
 	byID := map[string]*job{}
@@ -199,24 +216,30 @@ func (a *Archive) ShedWhile(tooMuch func(allocs int, total diskuse.Usage) bool) 
 		id := e.log.Placed.GetJobId()
 		j := cmp.Or(byID[id], &job{})
 		j.oldestFirst = append(j.oldestFirst, e)
-		j.bytes += e.usage.Bytes
+		j.amount += amountOf(e)
 		byID[id] = j
 	}
 
 	jobs := slices.Collect(maps.Values(byID))
-	for len(jobs) > 0 && tooMuch(a.size()) {
-		largest := slices.MaxFunc(jobs, func(a, b *job) int { return cmp.Compare(a.bytes, b.bytes) })
+	for len(jobs) > 0 && tooMuch(measure(a.size())) {
+		largest := slices.MaxFunc(jobs, func(a, b *job) int { return cmp.Compare(a.amount, b.amount) })
 		a.remove(largest.oldestFirst[0])
-		largest.bytes -= largest.oldestFirst[0].usage.Bytes
+		largest.amount -= amountOf(largest.oldestFirst[0])
 		largest.oldestFirst = largest.oldestFirst[1:]
 		jobs = slices.DeleteFunc(jobs, func(j *job) bool { return len(j.oldestFirst) == 0 })
 	}
 }
 
-func (a *Archive) size() (allocs int, total diskuse.Usage) {
+// IsEmpty reports whether the archive has no logs.
+func (a *Archive) IsEmpty() bool {
+	a.load()
+	return a.size().Allocs == 0
+}
+
+func (a *Archive) size() Size {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return len(a.entries), a.total
+	return Size{Usage: a.total, Allocs: int64(len(a.entries))}
 }
 
 func (a *Archive) remove(e entry) {

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"muster/internal/testing/expect"
-	"muster/nodeagent/internal/diskuse"
 	"muster/nodeagent/internal/tasklog"
 	"muster/pb"
 )
@@ -80,8 +79,13 @@ func TestANoisyJobLosesItsOldestLogsFirst(t *testing.T) {
 	for i, alloc := range []string{"b1", "b2", "b3"} {
 		expect.NoError(t, a.Keep(writeLog(t, dataDir, "noisy", alloc, int64(2+i), strings.Repeat("noise\n", 50_000))))
 	}
-	a.ShedWhile(func(_ int, total diskuse.Usage) bool { return total.Bytes > 500<<10 })
+	a.ShedWhile(Bytes, func(total int64) bool { return total > 500<<10 })
 	expectAllocs(t, a, "a0", "b3")
-	a.ShedWhile(func(int, diskuse.Usage) bool { return true })
+
+	// By their number, it is the job with many small logs that has the most.
+	expect.NoError(t, a.Keep(writeLog(t, dataDir, "quiet", "a1", 9, "fine\n")))
+	a.ShedWhile(Allocs, func(total int64) bool { return total > 2 })
+	expectAllocs(t, a, "a1", "b3")
+	a.ShedWhile(Inodes, func(int64) bool { return true })
 	expectAllocs(t, a)
 }

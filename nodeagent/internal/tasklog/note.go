@@ -1,7 +1,7 @@
 package tasklog
 
 import (
-	"cmp"
+	"os"
 	"time"
 )
 
@@ -12,7 +12,21 @@ func (w *Writer) Note(text string) {
 	if w.midLine {
 		line = "\n" + line
 	}
-	w.AppendAt([]byte(line), cmp.Or(w.at, time.Now()))
+	w.AppendAt([]byte(line), w.lastTime())
+}
+
+// lastTime returns the time of the stream's last output, or the present if that is not known.
+func (w *Writer) lastTime() time.Time {
+	if !w.at.IsZero() {
+		return w.at
+	}
+	if file, err := openFile(w.marks.path, os.O_RDONLY); err == nil {
+		defer file.Close()
+		if n, last := findMark(file, w.size); n > 0 {
+			return time.UnixMilli(last.millis)
+		}
+	}
+	return time.Now()
 }
 
 // Before reports whether p is an earlier place than other.

@@ -2,6 +2,7 @@ package tasklog
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"io/fs"
@@ -92,12 +93,12 @@ const minReadSize = 4 << 10
 // Next returns the next whole lines that the filter allows, or nil at the end. They have about size bytes at most,
 // or are a piece of a line that is too long. files are the numbers of the stream's files, listed before the call. With
 // final, a last line that has no end yet is returned too, and then the notice of any output that was dropped after it.
-func (r *Reader) Next(files []uint32, final bool, size int) (*pb.LogChunk, error) {
+func (r *Reader) Next(ctx context.Context, files []uint32, final bool, size int) (*pb.LogChunk, error) {
 	buf := buffers.Get().(*[maxLineSize]byte)
 	defer buffers.Put(buf)
 	size = min(max(size, minReadSize), maxLineSize)
 
-	for {
+	for ctx.Err() == nil { // A search may go far before it finds a line.
 		text, inFile, err := r.peek(files, final, buf[:], size)
 		if err != nil || len(text) == 0 {
 			r.marks.close()
@@ -108,6 +109,7 @@ func (r *Reader) Next(files []uint32, final bool, size int) (*pb.LogChunk, error
 			return chunk, nil
 		}
 	}
+	return nil, ctx.Err()
 }
 
 // peek returns the text at the reader's position, and how much of that is in the

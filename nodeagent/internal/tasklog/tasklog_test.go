@@ -2,6 +2,7 @@ package tasklog
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -44,7 +45,7 @@ const gap = "<gap>"
 // drain reads r to its end. It returns the text, with a mark for each gap, and the last cursor.
 func drain(t rapid.TB, r *Reader, final bool) (text string, end *pb.LogCursor) {
 	for {
-		chunk, err := r.Next(List(r.dir)[stdout], final, minReadSize)
+		chunk, err := r.Next(context.Background(), List(r.dir)[stdout], final, minReadSize)
 		if err != nil {
 			t.Fatal(err)
 		}

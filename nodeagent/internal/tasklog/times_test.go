@@ -1,6 +1,8 @@
 package tasklog
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -24,7 +26,7 @@ func second(n int) time.Time { return time.Unix(1_800_000_000+int64(n), 0) }
 func timedLines(t rapid.TB, r *Reader) (lines []string) {
 	defer r.Close()
 	for {
-		chunk, err := r.Next(List(r.dir)[stdout], true, minReadSize)
+		chunk, err := r.Next(context.Background(), List(r.dir)[stdout], true, minReadSize)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -134,6 +136,30 @@ func TestTimesOfOutputThatAPowerCutTookAreForgotten(t *testing.T) {
 	w.AppendAt([]byte("c\nd\n"), second(9))
 	w.Close()
 	expectLines(t, NewReader(dir, stdout, 0, 0), "0 kept\n", "9 c\n", "9 d\n")
+}
+
+func TestANoteStaysBeforeOutputThatIsCopiedLate(t *testing.T) {
+	dir := t.TempDir()
+	w := NewWriter(dir, stdout, 2, 1<<20)
+	w.AppendAt([]byte("before\n"), second(1))
+	w.Suspend()
+
+	w = NewWriter(dir, stdout, 2, 1<<20)
+	w.Note("a gap")
+	w.AppendAt([]byte("after\n"), second(2))
+	w.Close()
+	expectLines(t, NewReader(dir, stdout, 0, 0), "1 before\n", "1 [muster: a", "2 after\n")
+}
+
+func TestASearchEndsWithItsContext(t *testing.T) {
+	dir := t.TempDir()
+	writeAttempt(dir, 2, 1<<20, "one\n")
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, err := filtered(t, dir, &pb.LogOptions{Grep: "two"}).Next(ctx, List(dir)[stdout], true, minReadSize)
+	if !errors.Is(err, context.Canceled) {
+		t.Errorf("it has ended with %v", err)
+	}
 }
 
 func TestDamagedTimesCostNoLine(t *testing.T) {
