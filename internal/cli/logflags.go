@@ -11,7 +11,8 @@ import (
 	"muster/pb"
 )
 
-const logTimeHint = `a time ago, such as 90s, 15m, 2h or 3d, or a time, such as 14:05, 2027-01-31, "2027-01-31 14:05" or 2027-01-31T14:05:00Z`
+const logTimeHint = `a time ago, such as 90s, 15m, 2h or 3d, ` +
+	`or a time, such as 14:05, 2027-01-31, "2027-01-31 14:05" or 2027-01-31T14:05:00Z`
 
 // logOptions returns what the flags of `logs` ask for.
 func (in *invocation) logOptions(now time.Time) (options *pb.LogOptions, err error) {
@@ -63,7 +64,8 @@ func parseLogTime(text string, now time.Time) (t time.Time, ok bool) {
 	// A time of day is the last one that has passed.
 	for _, layout := range []string{time.TimeOnly, "15:04"} {
 		if clock, err := time.Parse(layout, text); err == nil {
-			t = time.Date(now.Year(), now.Month(), now.Day(), clock.Hour(), clock.Minute(), clock.Second(), clock.Nanosecond(), now.Location())
+			year, month, day := now.Date()
+			t = time.Date(year, month, day, clock.Hour(), clock.Minute(), clock.Second(), clock.Nanosecond(), now.Location())
 			if t.After(now) {
 				t = t.AddDate(0, 0, -1)
 			}

@@ -17,6 +17,7 @@ import (
 	"github.com/moby/moby/client"
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"muster/internal/base/recordfile"
 	"muster/pb"
@@ -223,7 +224,7 @@ func (p *pulledImages) adopt(ref, id string, digests []string, before []image.Su
 		}
 	}
 
-	now := pb.Time(time.Now())
+	now := timestamppb.Now() // If this were rounded down, the event of this very pull could be later.
 	p.set(id, &pb.PulledImage{References: references, Pulled: now, Used: now})
 	return old == nil || len(references) > len(old.References)
 }
