@@ -2,7 +2,6 @@ package nodeagent
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -125,7 +124,7 @@ func (c *collector) listLogs(query *pb.LogQuery) (found []*pb.AllocLog) {
 	for _, log := range c.archive.List() {
 		logs[log.Alloc] = log
 	}
-	for log := range maps.Values(logs) {
+	for _, log := range logs {
 		hasID := strings.HasPrefix(log.Alloc, query.IdPrefix) || strings.HasPrefix(log.Placed.GetRun(), query.IdPrefix)
 		if hasID && (query.JobId == "" || query.JobId == log.Placed.GetJobId()) {
 			found = append(found, log)
@@ -201,7 +200,10 @@ func (s *allocSet) endedLogs() map[string]*pb.AllocLog {
 	defer s.mu.Unlock()
 	logs := map[string]*pb.AllocLog{}
 	for id, entry := range s.allocs {
-		if log := s.describeLog(entry); log != nil && entry.runner == nil {
+		if entry.runner != nil {
+			continue
+		}
+		if log := s.describeLog(entry); log != nil {
 			logs[id] = log
 		}
 	}

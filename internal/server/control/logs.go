@@ -88,7 +88,7 @@ func (r *logReader) begin(ctx context.Context, target *pb.JobRef) error {
 		// The records of a run's first attempts may be gone before those of its last.
 		retried := run != nil && slices.ContainsFunc(run.Results, func(result *pb.Result) bool { return result.Attempts > 1 })
 		searchesJob := r.alloc == "" && r.options.Filters()
-		if retried && !r.options.Follow || searchesJob || collected != nil {
+		if (retried && !r.options.Follow) || searchesJob || collected != nil {
 			query = &pb.LogQuery{JobId: state.Job(r.job).Record.Id, IdPrefix: r.run}
 		}
 		return nil

@@ -87,17 +87,15 @@ func (r *logReader) nextRound(first bool) (*logRound, <-chan struct{}) {
 			newestRun = newestRunWithSlots(job)
 		}
 	})
+	if allocs != nil {
+		unread := r.unreadAllocs(allocs, first, newestRun)
+		store.Scan(r.server.Store.Mirror, slices.Values(unread), func(state *store.State, a *store.Alloc) bool {
+			return r.addToRound(round, state, a)
+		})
+	}
 	if first {
-		defer r.addEndedToRound(round)
+		r.addEndedToRound(round)
 	}
-	if allocs == nil {
-		return round, changed
-	}
-
-	unread := r.unreadAllocs(allocs, first, newestRun)
-	store.Scan(r.server.Store.Mirror, slices.Values(unread), func(state *store.State, a *store.Alloc) bool {
-		return r.addToRound(round, state, a)
-	})
 	return round, changed
 }
 
