@@ -19,6 +19,7 @@ import (
 	"muster/cluster/internal/rpcserver"
 	"muster/cluster/internal/transport"
 	"muster/internal/base/diskroom"
+	"muster/internal/base/heap"
 	"muster/internal/metrics"
 	"muster/nodeagent"
 )
@@ -120,7 +121,7 @@ func (n *node) serve(ctx context.Context) error {
 	var background sync.WaitGroup
 	defer background.Wait()
 	defer stopBackground()
-	background.Go(func() { trimHeap(backgroundCtx) })
+	background.Go(func() { heap.Trim(backgroundCtx) })
 	background.Go(func() { n.reserve.Keep(backgroundCtx) })
 	background.Go(func() { n.identity.SaveMembers(backgroundCtx, n.reserve) })
 	background.Go(func() { n.renewer.Run(backgroundCtx) })

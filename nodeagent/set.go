@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"sync"
 
+	"muster/internal/base/heap"
 	"muster/internal/base/loop"
 	"muster/nodeagent/internal/allocdir"
 	"muster/nodeagent/internal/allocrunner"
@@ -188,11 +189,17 @@ func (s *allocSet) runnerAlloc(held *pb.HeldAlloc) *allocrunner.Alloc {
 	}
 }
 
+// manyStarts is how many allocs that start together are a burst.
+const manyStarts = 32
+
 // launchAll sets new runners going. The leader gives away an alloc's room as soon as it has told
 // that alloc to stop, so each runner is told which others it must wait for. The caller holds s.mu.
 func (s *allocSet) launchAll(runners []*allocrunner.Runner) {
 	if len(runners) == 0 {
 		return
+	}
+	if len(runners) >= manyStarts {
+		heap.ExpectBurst()
 	}
 	room := s.occupancy()
 	for _, r := range runners {

@@ -49,15 +49,25 @@ func (g *PriorityGate) releaseLocked() {
 
 // Yield waits until no urgent work is running, for a second at most. All that
 // wait go on together, so that what they write can share a commit.
-func (g *PriorityGate) Yield() {
+func (g *PriorityGate) Yield() { <-g.Turn() }
+
+// Turn returns a channel that is closed when Yield would return.
+func (g *PriorityGate) Turn() <-chan struct{} {
 	g.mu.Lock()
-	if g.urgent > 0 && g.turn == nil {
+	defer g.mu.Unlock()
+	if g.urgent == 0 {
+		return now
+	}
+	if g.turn == nil {
 		g.turn = make(chan struct{})
 		g.limit = time.AfterFunc(maxYield, g.release)
 	}
-	turn := g.turn
-	g.mu.Unlock()
-	if turn != nil {
-		<-turn
-	}
+	return g.turn
 }
+
+// now is a turn that has come.
+var now = func() chan struct{} {
+	turn := make(chan struct{})
+	close(turn)
+	return turn
+}()

@@ -1,4 +1,4 @@
-package cluster
+package heap
 
 import (
 	"context"
@@ -16,9 +16,9 @@ const (
 	minBurst = 4 * idleAllocation
 )
 
-// trimHeap returns free memory to the system after each burst of work, until ctx ends.
+// Trim returns free memory to the system after each burst of work, until ctx ends.
 // A burst leaves a heap of twice what is live, and Go gives that back only slowly.
-func trimHeap(ctx context.Context) {
+func Trim(ctx context.Context) {
 	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
 	var atLastSample, atLastTrim uint64 // the total allocation at those times
 	for loop.Sleep(ctx, loop.UntilNextTick(time.Second)) {

@@ -55,7 +55,7 @@ func TestGroupHoldsAllThatATaskStartsAndNothingElse(t *testing.T) {
 			if c == unified {
 				root.subtree = h.own
 			} else {
-				expect.NoError(t, root.openHome(h.own))
+				expect.NoError(t, root.forker.addHome(h.own))
 			}
 			groups := newGroups(t, root, &pb.Limits{})
 			g := groups.Primary
@@ -113,31 +113,59 @@ func TestAnEndedTasksGroupsGoToTheNextOrAreRemoved(t *testing.T) {
 	var last Groups
 	for i, name := range []string{"first", "second", "second"} {
 		groups := root.Groups(name)
-		expect.NoError(t, root.Create(groups, &pb.Limits{Memory: 16, Cpu: uint32(100 + i)}))
+		limits := &pb.Limits{Memory: 16, Cpu: uint32(100 + i)}
+		root.Add(groups, limits)
+		expect.NoError(t, root.Create(groups, limits))
 		if shares, _ := root.dirs[cpu].child(name).number("cpu.shares"); shares != uint64(100+i) {
 			t.Errorf("task %d has %d shares", i, shares)
 		}
 		if name != last.name() && slices.ContainsFunc(last.all(), exists) {
 			t.Errorf("some of %v is left", last)
 		}
-		expect.NoError(t, root.Remove(groups))
-		if exists(groups.Primary) {
-			t.Errorf("%s, which has the charges of task %d, is left", groups.Primary, i)
-		}
+		expect.NoError(t, root.Recycle(groups))
 		last = groups
 	}
 	expect.Eventually(t, "the spare groups to be removed", func() bool { return !slices.ContainsFunc(last.all(), exists) })
 }
 
+func TestATaskGetsNoGroupThatHasAnothersChargesOrVictims(t *testing.T) {
+	held := filepath.Join("/dev/shm", "muster-test-"+rand.Text())
+	defer os.Remove(held)
+	for _, script := range []string{
+		"exec dd if=/dev/zero count=1 bs=4M of=" + held,
+		"exec dd if=/dev/zero count=1 bs=64M of=/dev/null",
+	} {
+		root := Open("muster-test-" + rand.Text())
+		limits := &pb.Limits{Memory: 16}
+		groups := newGroups(t, root, limits)
+		expect.SkipUnless(t, root.NoLimits == "", "memory cgroups")
+		root.Add(groups, limits)
+		cmd := shellCommand(script)
+		expect.NoError(t, root.Spawn(groups, cmd.SysProcAttr, cmd.Start))
+		_ = cmd.Wait() // The second is killed.
+
+		expect.Eventually(t, "the groups to be given up", func() bool { return root.Recycle(groups) == nil })
+		if unix.Access(string(groups.Primary), unix.F_OK) == nil {
+			t.Errorf("the group that ran %q is kept for the next task", script)
+		}
+	}
+}
+
 func TestTheSparesOfADeadKeeperAreRemoved(t *testing.T) {
-	name := "muster-test-" + rand.Text()
-	h, mounted := findHierarchies()[cpu]
-	spare := h.top.child(name).child("ended")
-	expect.SkipUnless(t, mounted && os.MkdirAll(string(spare), 0o755) == nil, "cgroups of version 1 that it may write to")
-	Find(name)
-	for _, g := range []Group{spare, spare.parent()} {
-		if err := unix.Rmdir(string(g)); !errors.Is(err, os.ErrNotExist) {
-			t.Errorf("%s was left: %v", g, err)
+	for _, c := range controllers {
+		name := "muster-test-" + rand.Text()
+		h, mounted := findHierarchies()[c]
+		spare, unread := h.top.child(name).child("spare"), h.top.child(name).child("unread")
+		expect.SkipUnless(t, mounted && os.MkdirAll(string(spare), 0o755) == nil, "cgroups of version 1 that it may write to")
+		expect.NoError(t, mkdir(string(unread)))
+
+		Find(name, unread)
+		expect.NoError(t, unix.Access(string(unread), unix.F_OK))
+		Find(name)
+		for _, g := range []Group{spare, unread, spare.parent()} {
+			if err := unix.Rmdir(string(g)); !errors.Is(err, os.ErrNotExist) {
+				t.Errorf("%s was left: %v", g, err)
+			}
 		}
 	}
 }

@@ -20,11 +20,11 @@ type Root struct {
 	dirs    map[controller]Group // the directory that has each controller, if any has
 	subtree Group                // in version 2, the parent of primary
 	scope   *scope               // nil unless the subtree is a scope of the node's own
-	homes   []*os.File           // see openHome
 
 	processesPerTask uint64
 	keepsControllers bool // at the last Reclaim, the service could start with no Release
 	spares           spares
+	forker           forker
 
 	mu       sync.Mutex            // guards the fields below
 	tasks    map[string]*pb.Limits // by the names of their groups
@@ -34,10 +34,11 @@ type Root struct {
 
 // Open makes a root of that name wherever this user may make groups, and may move
 // this process to another group for that. If there is no such place, the root makes no groups.
-func Open(name string) *Root {
+// inUse are the primary groups of the tasks that an earlier keeper has left.
+func Open(name string, inUse ...Group) *Root {
 	r := &Root{dirs: map[controller]Group{}, processesPerTask: processesPerTask()}
 	hierarchies := findHierarchies()
-	removeStrayRoots(hierarchies, name)
+	removeStrayRoots(hierarchies, name, inUse)
 
 	var cause error
 	for _, c := range controllers {
@@ -46,7 +47,7 @@ func Open(name string) *Root {
 			continue
 		}
 		dir := h.own.child(name)
-		err := r.openHome(h.own)
+		err := r.forker.addHome(h.own)
 		if err == nil {
 			err = mkdir(string(dir))
 		}
@@ -107,10 +108,10 @@ func (r *Root) openUnified(h hierarchy, name string) error {
 }
 
 // Find returns the root that Open would most likely have made, for a process that only cleans up. It makes nothing.
-func Find(name string) *Root {
+func Find(name string, inUse ...Group) *Root {
 	r := &Root{dirs: map[controller]Group{}}
 	hierarchies := findHierarchies()
-	removeStrayRoots(hierarchies, name)
+	removeStrayRoots(hierarchies, name, inUse)
 	for c, h := range hierarchies {
 		if c != unified {
 			r.dirs[c] = h.own.child(name)
@@ -122,30 +123,29 @@ func Find(name string) *Root {
 }
 
 // removeStrayRoots removes the empty roots of that name that earlier keepers have left in this process's groups or above them.
-func removeStrayRoots(hierarchies map[controller]hierarchy, name string) {
-	for c, h := range hierarchies {
+// An empty group is spare or has had no task, unless it is in use: then it may still say how its task ended.
+func removeStrayRoots(hierarchies map[controller]hierarchy, name string, inUse []Group) {
+	for _, h := range hierarchies {
 		for _, g := range h.pathTo(h.own) {
-			if c != unified && h.top != hierarchies[memory].top {
-				removeEmptyChildren(g.child(name)) // They are spares. An empty primary group may still say how its task ended.
-			}
+			removeEmptyChildren(g.child(name), inUse)
 			_ = g.child(name).remove() // One that has tasks goes with the last of them.
 		}
 	}
 }
 
-// Close removes the root if no task's group is left in it.
+// Close removes the root if no task is left in it. No start may be under way.
 func (r *Root) Close() {
 	for _, a := range r.alarms {
 		a.close()
 	}
-	for _, home := range r.homes {
-		home.Close()
-	}
+	r.forker.close()
 	if r.scope != nil {
 		r.scope.updating.Wait()
 	}
-	r.removeLeftSpares()
-	_ = r.Groups("").remove()
+	for _, dir := range r.Groups("").all() {
+		removeEmptyChildren(dir, nil)
+		_ = dir.remove()
+	}
 }
 
 // Groups returns the groups of the task with that name, which need not exist yet.
@@ -165,14 +165,10 @@ func (r *Root) Groups(name string) Groups {
 
 // Create makes a task's groups, and gives them those of the limits that the root can enforce.
 func (r *Root) Create(groups Groups, limits *pb.Limits) error {
-	r.spares.renameTo(groups.name())
-	for _, g := range groups.all() {
-		if err := mkdir(string(g)); err != nil {
+	if reused := r.reuseSpare(groups, limits); !reused {
+		if err := r.makeNew(groups, limits); err != nil {
 			return err
 		}
-	}
-	if err := r.apply(groups.name(), limits); err != nil {
-		return err
 	}
 	if limits.ReservedMemory == 0 {
 		return nil
@@ -180,6 +176,15 @@ func (r *Root) Create(groups Groups, limits *pb.Limits) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.protectLocked()
+}
+
+func (r *Root) makeNew(groups Groups, limits *pb.Limits) error {
+	for _, g := range groups.all() {
+		if err := mkdir(string(g)); err != nil {
+			return err
+		}
+	}
+	return r.apply(groups.name(), limits)
 }
 
 // Add takes note of a task until Remove, whether its groups are yet to be made or have
@@ -197,17 +202,19 @@ func (r *Root) Add(groups Groups, limits *pb.Limits) {
 	r.reserved += uint64(limits.ReservedMemory)
 }
 
-// Remove deletes a task's groups, or keeps some for the next task. It fails if they still have a process.
-func (r *Root) Remove(groups Groups) error {
-	r.forget(groups.name())
-	if err := (Groups{Primary: groups.Primary}).remove(); err != nil {
-		return err
-	}
-	reusable := groups.Primary != "" && len(groups.Others) > 0 && slices.Equal(groups.all(), r.Groups(groups.name()).all())
-	if reusable && r.spares.add(groups.name(), groups.Others) {
+// Recycle is Remove for when other tasks are about to start, which may get the groups. Those must have no process.
+func (r *Root) Recycle(groups Groups) error {
+	limits := r.forget(groups.name())
+	if limits != nil && r.canReuse(groups) && r.spares.add(groups, limits) {
 		return nil
 	}
-	if err := (Groups{Others: groups.Others}).remove(); err != nil {
+	return r.Remove(groups)
+}
+
+// Remove deletes a task's groups. It fails if they still have a process.
+func (r *Root) Remove(groups Groups) error {
+	r.forget(groups.name())
+	if err := groups.remove(); err != nil {
 		return err
 	}
 
@@ -221,13 +228,24 @@ func (r *Root) Remove(groups Groups) error {
 	return nil
 }
 
-func (r *Root) forget(name string) {
+// forget undoes Add, and returns the limits that the task had.
+func (r *Root) forget(name string) *pb.Limits {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	reserved := r.tasks[name].GetReservedMemory()
+	limits := r.tasks[name]
 	delete(r.tasks, name)
-	if reserved > 0 {
+	if reserved := limits.GetReservedMemory(); reserved > 0 {
 		r.reserved -= uint64(reserved)
 		_ = r.protectLocked() // Until the next change, too much is protected.
+	}
+	return limits
+}
+
+func removeEmptyChildren(dir Group, except []Group) {
+	entries, _ := os.ReadDir(string(dir))
+	for _, entry := range entries {
+		if child := dir.child(entry.Name()); entry.IsDir() && !slices.Contains(except, child) {
+			_ = child.remove() // This fails for a group that has a task.
+		}
 	}
 }

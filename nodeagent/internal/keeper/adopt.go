@@ -34,6 +34,6 @@ func (p *process) adopt() *pb.Exit {
 		unix.Close(pidfd)
 		return driver.Unseen()
 	}
-	p.setMain(main, pidfd)
+	p.setMain(main.pid, pidfd)
 	return nil
 }

@@ -40,7 +40,8 @@
 //
 //   - before the fork, with the attempt, the boot id, the cgroup and the FIFOs, so
 //     that no attempt starts twice and a successor knows where to look;
-//   - after the fork and before Start returns, with the pid and its start time;
+//   - after the fork and before Start returns, with the pid and its start time. In a burst
+//     this waits up to a second for the other forks, and is left out if the task ends first;
 //   - after the task's whole process tree is gone and its output is copied, and
 //     before Wait returns, with the exit.
 //
@@ -71,8 +72,8 @@
 // [Run] waits until the keeper is idle, while gRPC serves each call on a
 // goroutine of its own. Each attempt has one goroutine, process.run, which owns
 // it from its start or adoption to its recorded exit. That goroutine starts, and
-// waits for, one that blocks on the pidfd, one that waits for the OOM killer,
-// and one for each output stream. In the
+// waits for, one that records the pid, one that blocks on the pidfd, one that
+// waits for the OOM killer, and one for each output stream. In the
 // agent, a Client has one goroutine that keeps it attached, and one for each
 // keeper that it has started, which reaps that keeper.
 //

@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"cmp"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -33,7 +34,10 @@ func (p *process) finish(exit *pb.Exit) {
 	}
 
 	exit.Time = pb.Time(time.Now())
-	p.updateRecord(func(r *pb.Process) { r.Exit = exit })
+	p.updateRecord(func(r *pb.Process) {
+		r.Pid = cmp.Or(r.Pid, uint32(p.tree.mainPid))
+		r.Exit = exit
+	})
 	p.releaseFIFOs()
 }
 
@@ -52,8 +56,12 @@ func (p *process) destroyTree(exit *pb.Exit) {
 
 // removeCgroups retries, because the kernel takes a moment to release the last process of a cgroup.
 func (p *process) removeCgroups() {
+	remove := p.keeper.cgroups.Remove
+	if othersAreStarting := len(p.keeper.forkSlots) > 0; othersAreStarting {
+		remove = p.keeper.cgroups.Recycle
+	}
 	for delay := time.Millisecond; ; delay *= 2 {
-		err := p.keeper.cgroups.Remove(p.cgroups)
+		err := remove(p.cgroups)
 		if err == nil {
 			return
 		}

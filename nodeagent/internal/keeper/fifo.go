@@ -2,9 +2,13 @@ package keeper
 
 import (
 	"crypto/rand"
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"muster/pb"
 )
@@ -31,6 +35,20 @@ func (k *keeper) takeFIFOs() string {
 	name := k.spareFIFOs[last]
 	k.spareFIFOs = k.spareFIFOs[:last]
 	return name
+}
+
+// makeFIFOs makes the attempt's pair, unless it has a spare one or needs none.
+func (p *process) makeFIFOs() error {
+	if p.record.Load().Logs.GetDisabled() {
+		return nil
+	}
+	for _, stream := range outputStreams {
+		path := p.fifoPath(stream)
+		if err := unix.Mkfifo(path, 0o600); err != nil && !errors.Is(err, unix.EEXIST) {
+			return fmt.Errorf("making %s: %w", path, err)
+		}
+	}
+	return nil
 }
 
 // releaseFIFOs makes the attempt's FIFOs spare, or removes them. They are reused only

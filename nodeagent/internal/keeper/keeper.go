@@ -48,7 +48,7 @@ type keeper struct {
 
 	// maybeIdle is signalled when an agent detaches or the last task ends.
 	maybeIdle chan struct{}
-	// starts lets the cleanup after an exit give way to starts that are under way.
+	// starts lets the record of a new process, and the answer to its Start, give way to other starts.
 	starts groupcommit.PriorityGate
 	// recordSlots is a semaphore for starts that have chosen their FIFOs and wait for the disk or a fork slot.
 	// In a burst, those behind them can then take the FIFOs of tasks that have ended meanwhile.
@@ -117,7 +117,7 @@ func Run(dataDir string, ephemeral bool, log *slog.Logger) error {
 }
 
 // open locks and loads the records in dataDir, and adopts the tasks that they describe.
-func open(dataDir string, openCgroups func(name string) *cgroup.Root, log *slog.Logger) (*keeper, error) {
+func open(dataDir string, openCgroups func(name string, inUse ...cgroup.Group) *cgroup.Root, log *slog.Logger) (*keeper, error) {
 	if err := os.MkdirAll(fifoDir(dataDir), 0o700); err != nil {
 		return nil, err
 	}
@@ -134,10 +134,17 @@ func open(dataDir string, openCgroups func(name string) *cgroup.Root, log *slog.
 		return nil, errors.Join(err, records.Close())
 	}
 
+	var inUse []cgroup.Group
+	for _, record := range inherited {
+		if record.Exit == nil {
+			inUse = append(inUse, cgroup.Group(record.Cgroup))
+		}
+	}
+
 	k := &keeper{
 		dataDir:        dataDir,
 		records:        records,
-		cgroups:        openCgroups(cgroupRootName(dataDir)),
+		cgroups:        openCgroups(cgroupRootName(dataDir), inUse...),
 		bootID:         boot,
 		lease:          loadLease(dataDir),
 		log:            log,

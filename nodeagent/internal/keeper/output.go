@@ -35,11 +35,7 @@ func (p *process) openStdio() ([]uintptr, error) {
 	paths := []string{os.DevNull, os.DevNull, os.DevNull}
 	if !p.record.Load().Logs.GetDisabled() {
 		for i, stream := range outputStreams {
-			path := p.fifoPath(stream)
-			if err := unix.Mkfifo(path, 0o600); err != nil && !errors.Is(err, unix.EEXIST) {
-				return nil, fmt.Errorf("making %s: %w", path, err)
-			}
-			paths[1+i] = path
+			paths[1+i] = p.fifoPath(stream)
 		}
 	}
 

@@ -94,13 +94,15 @@ func (p *process) run(acquire acquireFunc) {
 		close(p.started)
 		return
 	}
-	close(p.started)
 
+	stopAnnouncing := p.announceStart()
 	stopWatchingOOM := p.killOnOOM()
 	cutOff := p.wait()
 	stopWatchingOOM()
+	if announced := stopAnnouncing(); !announced {
+		defer close(p.started)
+	}
 
-	k.starts.Yield()
 	k.unrecorded.RLock()
 	defer k.unrecorded.RUnlock()
 	exit = p.reap()
@@ -108,19 +110,45 @@ func (p *process) run(acquire acquireFunc) {
 	p.finish(exit)
 }
 
-// setMain makes main the attempt's main process, and records its pid if the record lacks it. It takes over pidfd.
-func (p *process) setMain(main procStat, pidfd int) {
+// announceStart records the main process and closes p.started, once the other starts that are due have had
+// their turn. If the process ends first, its exit can be recorded with it: stop reports whether it came too late for that.
+func (p *process) announceStart() (stop func() (announced bool)) {
+	ctx, cancel := context.WithCancel(context.Background())
+	announced := make(chan bool, 1)
+	go func() {
+		select {
+		case <-p.keeper.starts.Turn():
+			p.recordPid()
+			close(p.started)
+			announced <- true
+		case <-ctx.Done():
+			announced <- false
+		}
+	}()
+	return func() bool {
+		cancel()
+		return <-announced
+	}
+}
+
+// setMain makes pid the attempt's main process. It takes over pidfd.
+func (p *process) setMain(pid, pidfd int) {
 	// Go's poller can wait on a non-blocking descriptor, which saves a thread for each task.
 	_ = unix.SetNonblock(pidfd, true)
 	p.pidfd = os.NewFile(uintptr(pidfd), "pidfd")
-	p.tree.mainPid = main.pid
+	p.tree.mainPid = pid
+}
 
-	if p.record.Load().Pid == 0 {
-		p.updateRecord(func(r *pb.Process) {
-			r.Pid = uint32(main.pid)
-			r.StartTicks = main.startTicks
-		})
+// recordPid adds the main process to the record, if that lacks it.
+func (p *process) recordPid() {
+	if p.record.Load().Pid != 0 {
+		return
 	}
+	stat, _ := readStat(p.tree.mainPid) // A child stays in /proc until it is reaped.
+	p.updateRecord(func(r *pb.Process) {
+		r.Pid = uint32(p.tree.mainPid)
+		r.StartTicks = stat.startTicks
+	})
 }
 
 // updateRecord changes a copy of the record, and saves that.

@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync"
@@ -10,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
+	"muster/internal/base/heap"
 	"muster/internal/base/recordfile"
 	"muster/internal/base/textfmt"
 	"muster/nodeagent/internal/baseline"
@@ -48,8 +50,8 @@ func (k *keeper) newRecordLocked(req *pb.StartRequest) *pb.Process {
 
 // start starts the attempt's main process. It returns nil if it has, and otherwise why not.
 //
-// It writes the record first, so that a keeper which dies in the middle leaves
-// its successor something to look for.
+// It writes the record before the fork, so that a keeper which dies in the middle leaves
+// its successor something to look for. That removes any groups and FIFOs that have no record.
 func (p *process) start(req *pb.StartRequest) *pb.Exit {
 	k := p.keeper
 	if containerPID := req.Guard; containerPID != 0 { // It runs already, and the keeper only enforces its lease.
@@ -61,26 +63,42 @@ func (p *process) start(req *pb.StartRequest) *pb.Exit {
 	record := proto.CloneOf(p.record.Load())
 	record.Fifos = k.takeFIFOs()
 	p.record.Store(record)
-	recordErr := k.records.Write(recordfile.Put(p.key.String(), record))
+	written := make(chan error, 1)
+	go func() { written <- k.records.Write(recordfile.Put(p.key.String(), record)) }()
+	mayFork := sync.OnceValue(func() error {
+		if err := <-written; err != nil {
+			return err
+		}
+		return k.checkLease(req.Tether)
+	})
 
+	if len(k.forkSlots) == cap(k.forkSlots) {
+		heap.ExpectBurst()
+	}
 	k.forkSlots <- struct{}{}
 	<-k.recordSlots
 	releaseSlot := sync.OnceFunc(func() { <-k.forkSlots })
 	defer releaseSlot()
 
-	// An agent that was frozen may send its request long after it checked the lease, when a replacement already runs.
-	if req.Tether != nil && k.lease.age() >= req.Tether.Limit.AsDuration() {
+	spawnErr := p.spawn(req, mayFork, releaseSlot)
+	err := cmp.Or(mayFork(), spawnErr) // The exit must not be written before the start.
+	switch {
+	case errors.Is(err, errLeaseExpired):
 		return &pb.Exit{CutOff: true}
-	}
-	if recordErr != nil {
-		return startFailure(recordErr)
-	}
-	if err := k.cgroups.Create(p.cgroups, record.Limits); err != nil {
+	case err != nil:
 		return startFailure(err)
+	default:
+		return nil
 	}
-	p.oom = k.cgroups.WatchOOM(p.tree.group)
-	if err := p.spawn(req, releaseSlot); err != nil {
-		return startFailure(err)
+}
+
+var errLeaseExpired = errors.New("the task's disconnect lease has run out")
+
+// checkLease is for an agent that was frozen. It may send its request long after it
+// checked the lease, when a replacement already runs.
+func (k *keeper) checkLease(tether *pb.Tether) error {
+	if tether != nil && k.lease.age() >= tether.Limit.AsDuration() {
+		return errLeaseExpired
 	}
 	return nil
 }
@@ -89,8 +107,16 @@ func startFailure(err error) *pb.Exit {
 	return &pb.Exit{How: &pb.Exit_StartError{StartError: textfmt.Truncate(err.Error(), maxStartError)}}
 }
 
-// spawn forks the main process. It calls releaseSlot before anything that waits for the disk or for a sandbox.
-func (p *process) spawn(req *pb.StartRequest, releaseSlot func()) error {
+// spawn forks the main process. It does all that it can before it waits for mayFork,
+// and calls releaseSlot before it waits for a sandbox.
+func (p *process) spawn(req *pb.StartRequest, mayFork func() error, releaseSlot func()) error {
+	if err := p.keeper.cgroups.Create(p.cgroups, p.record.Load().Limits); err != nil {
+		return err
+	}
+	p.oom = p.keeper.cgroups.WatchOOM(p.tree.group)
+	if err := p.makeFIFOs(); err != nil {
+		return err
+	}
 	stdio, err := p.openStdio()
 	if err != nil {
 		return err
@@ -103,6 +129,9 @@ func (p *process) spawn(req *pb.StartRequest, releaseSlot func()) error {
 	req.Env = append(req.Env, tagVariable+"="+p.tree.tag)
 	if req.Sandbox != nil {
 		releaseSlot()
+		if err := mayFork(); err != nil {
+			return err
+		}
 		return p.spawnSandboxed(req, stdio)
 	}
 
@@ -111,6 +140,9 @@ func (p *process) spawn(req *pb.StartRequest, releaseSlot func()) error {
 	sys := &syscall.SysProcAttr{Setsid: true, PidFD: &pidfd}
 	err = p.keeper.cgroups.Spawn(p.cgroups, sys, func() (err error) {
 		baseline.ResetThread()
+		if err := mayFork(); err != nil {
+			return err
+		}
 		lowerOOMScore := baseline.RaiseOOMScore()
 		defer lowerOOMScore()
 		pid, err = syscall.ForkExec(req.Path, req.Argv, &syscall.ProcAttr{Dir: req.Dir, Env: req.Env, Files: stdio, Sys: sys})
@@ -121,7 +153,7 @@ func (p *process) spawn(req *pb.StartRequest, releaseSlot func()) error {
 		return sandbox.ExplainExecError(req.Path, err)
 	}
 
-	if err := p.recordChild(pid, pidfd); err != nil {
+	if err := p.ownChild(pid, pidfd); err != nil {
 		killAndReap(pid)
 		return err
 	}
@@ -145,10 +177,12 @@ func (p *process) spawnSandboxed(req *pb.StartRequest, stdio []uintptr) error {
 	if err != nil {
 		return fmt.Errorf("cannot make the task's namespaces: %w", err)
 	}
-	if err := p.recordChild(pid, pidfd); err != nil {
+	if err := p.ownChild(pid, pidfd); err != nil {
 		killAndReap(pid)
 		return err
 	}
+
+	p.recordPid()
 
 	joinCgroup := func() error { return p.cgroups.AddProcess(pid) }
 	if err := link.Launch(req, joinCgroup); err != nil {
@@ -159,13 +193,12 @@ func (p *process) spawnSandboxed(req *pb.StartRequest, stdio []uintptr) error {
 	return nil
 }
 
-// recordChild makes a child that was just forked the attempt's main process.
-func (p *process) recordChild(pid, pidfd int) error {
+// ownChild makes a child that was just forked the attempt's main process.
+func (p *process) ownChild(pid, pidfd int) error {
 	if pidfd < 0 {
 		return errors.New("this kernel has no pidfds; Muster needs Linux 5.7 or later")
 	}
-	stat, _ := readStat(pid) // A child stays in /proc until it is reaped.
-	p.setMain(stat, pidfd)
+	p.setMain(pid, pidfd)
 	return nil
 }
 
