@@ -136,10 +136,20 @@ func isBlank(path string) bool {
 	return err == nil && length == [8]byte{}
 }
 
+// subdirs are the directories in which etcd makes files.
+func (d Dir) subdirs() []string {
+	return []string{string(d), filepath.Dir(d.walPath()), filepath.Dir(d.databasePath()), d.walPath()}
+}
+
 // makeProbes makes the empty files with which etcd, as it starts, tries whether it can write to its directories.
+// They are links to one that is kept for this, because on XFS even a new empty file needs free blocks.
 func (d Dir) makeProbes() error {
-	for _, dir := range []string{string(d), filepath.Dir(d.walPath()), filepath.Dir(d.databasePath()), d.walPath()} {
-		if err := os.WriteFile(filepath.Join(dir, ".touch"), nil, 0o600); diskroom.IsNoRoom(err) {
+	kept := filepath.Join(filepath.Dir(d.walPath()), "probe")
+	if err := os.WriteFile(kept, nil, 0o600); err != nil {
+		return err
+	}
+	for _, dir := range d.subdirs() {
+		if err := os.Link(kept, filepath.Join(dir, ".touch")); diskroom.IsNoRoom(err) {
 			return err
 		}
 	}

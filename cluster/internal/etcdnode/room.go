@@ -31,6 +31,7 @@ const (
 
 // These are the messages that etcd logs at the steps which bear on its room. Its log is its only way to tell of them.
 const (
+	stepLogCreated       = "starting local member"
 	stepLogOpened        = "restarting local member"
 	stepNewSegment       = "created a new WAL segment"
 	stepNoNextSegment    = "failed to preallocate space when creating a new WAL"
@@ -50,13 +51,14 @@ type room struct {
 	server    atomic.Pointer[etcdserver.EtcdServer] // nil until etcd has started
 	trimmedTo int64                                 // what trimLog has returned
 
+	restoreSegmentSize func() // is called before etcd writes to its log
+
 	ctx         context.Context // ends when etcd is to stop, and so must not wait for room
 	stopWaiting context.CancelFunc
 	renewing    sync.WaitGroup
 	becameShort chan struct{}
 
-	// etcd tries only once to get its next file, and fails when it needs that. XFS refuses it
-	// on a full disk although the file has its blocks. Only a new start makes etcd try again.
+	// etcd tries only once to get its next file, and fails when it needs that. Only a new start makes it try again.
 	lacksNextSegment atomic.Bool
 	mustRestart      chan struct{} // closed when it lacks that file, and the disk has room again
 
@@ -71,15 +73,16 @@ func newRoom(dir Dir, reserve *diskroom.Reserve, log *slog.Logger) (*room, error
 		return nil, err
 	}
 	dir.recoverSegments()
+	for _, subdir := range dir.subdirs() {
+		diskroom.WriteInPlace(subdir)
+	}
 
 	r := &room{dir: dir, reserve: reserve, sink: sink, log: log, becameShort: make(chan struct{}, 1), mustRestart: make(chan struct{})}
 	r.ctx, r.stopWaiting = context.WithCancel(context.Background())
 	r.trimmedTo = dir.trimLog()
-	_ = r.renew() // A member that is short may still take the stop that frees its disk.
-	if dir.HasData() {
-		_ = reserve.Retry(dir.makeProbes) // etcd says so if it cannot write.
-		reserve.MakeRoom()
-	}
+	_ = r.renew()                     // A member that is short may still take the stop that frees its disk.
+	_ = reserve.Retry(dir.makeProbes) // etcd says so if it cannot write.
+	r.restoreSegmentSize = sync.OnceFunc(dir.holdBackSegmentSize())
 	return r, nil
 }
 
@@ -119,6 +122,7 @@ func (r *room) detach() {
 
 // close is called once etcd has stopped, or has failed to start.
 func (r *room) close() {
+	r.restoreSegmentSize()
 	r.stopWaiting()
 	r.sink.close()
 	r.dir.recoverSegments()
@@ -127,7 +131,10 @@ func (r *room) close() {
 // onStep is called on etcd's own goroutines, with each message that it logs.
 func (r *room) onStep(message string) {
 	switch message {
+	case stepLogCreated:
+		r.restoreSegmentSize()
 	case stepLogOpened:
+		r.restoreSegmentSize()
 		r.regainLog()
 	case stepNewSegment:
 		r.renewOrWait(r.onLastFile.Load())

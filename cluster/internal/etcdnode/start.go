@@ -146,8 +146,8 @@ func baseConfig(name string, dir Dir, token string, peerURL url.URL) *embed.Conf
 	return c
 }
 
-// launch starts etcd. It turns a panic, which is how etcd meets damaged data, into an error.
-func launch(config *embed.Config, reserve *diskroom.Reserve, log *slog.Logger) (s *Server, err error) {
+// launch starts etcd.
+func launch(config *embed.Config, reserve *diskroom.Reserve, log *slog.Logger) (*Server, error) {
 	dir := Dir(config.Dir)
 	room, err := newRoom(dir, reserve, log)
 	if err != nil {
@@ -155,17 +155,16 @@ func launch(config *embed.Config, reserve *diskroom.Reserve, log *slog.Logger) (
 	}
 	core := logCore{log: log, dir: dir, onStep: room.onStep}
 	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.New(core, zap.WithPanicHook(core), zap.WithFatalHook(core)))
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = dir.fatalError(fmt.Sprint(cause))
-		}
-		if err != nil {
-			room.close()
-		}
-	}()
 
-	etcd, err := embed.StartEtcd(config)
+	var etcd *embed.Etcd
+	start := func() { etcd, err = startRecovering(config) }
+	if room.trimmedTo > 0 {
+		withoutPreallocation(start)
+	} else {
+		start()
+	}
 	if err != nil {
+		room.close()
 		if containsAny(err.Error(), notAdmittedPhrases) {
 			return nil, fmt.Errorf("%w: %w", ErrNotAdmitted, err)
 		}
@@ -173,7 +172,17 @@ func launch(config *embed.Config, reserve *diskroom.Reserve, log *slog.Logger) (
 	}
 	room.attach(etcd.Server)
 
-	s = &Server{etcd: etcd, server: etcd.Server, client: v3client.New(etcd.Server), room: room}
+	s := &Server{etcd: etcd, server: etcd.Server, client: v3client.New(etcd.Server), room: room}
 	s.stop = s.shutDown
 	return s, nil
+}
+
+// startRecovering turns a panic, which is how etcd meets damaged data, into an error.
+func startRecovering(config *embed.Config) (etcd *embed.Etcd, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%v", cause)
+		}
+	}()
+	return embed.StartEtcd(config)
 }

@@ -206,7 +206,7 @@ func (m *Member) handOver(etcd *etcdnode.Server) {
 }
 
 // awaitQuietDisk gives the agent time to stop a task that takes all the room it finds.
-// etcd makes some empty files as it starts, and on XFS even those need free blocks.
+// etcd lets go of the unused end of its log as it starts, and the task would take that too.
 func (m *Member) awaitQuietDisk(ctx context.Context) {
 	if !m.Dir.HasData() || !m.Reserve.IsContested(ctx) {
 		return

@@ -4,7 +4,8 @@
 // already allocated. [Allocate] gives a file its blocks before it needs them. A [Reserve] holds
 // blocks and inodes for files that do not exist yet, and lets go of them at the moment of need.
 //
-// Neither helps on a file system that writes every change to new blocks, such as Btrfs or ZFS.
+// Neither helps on a file system that writes every change to new blocks. Btrfs can be told not to,
+// with [WriteInPlace]. ZFS cannot.
 package diskroom
 
 import (

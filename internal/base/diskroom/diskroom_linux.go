@@ -70,3 +70,31 @@ func fallocate(fd int, offset, length int64) error {
 		}
 	}
 }
+
+// RefusesToAllocateAgain reports whether a path is on a file system that, when it
+// is full, fails a request to allocate blocks even if the file has them already.
+func RefusesToAllocateAgain(path string) bool {
+	var disk unix.Statfs_t
+	if err := unix.Statfs(path, &disk); err != nil {
+		return false
+	}
+	return disk.Type == unix.XFS_SUPER_MAGIC || disk.Type == unix.BTRFS_SUPER_MAGIC
+}
+
+// noCopyOnWrite is FS_NOCOW_FL, which `chattr +C` sets.
+const noCopyOnWrite = 0x00800000
+
+// WriteInPlace has an empty file, or the files that are made in a directory from now on, changed within the
+// blocks that they have. Btrfs would take new blocks for each write, and so gain nothing from those that were
+// allocated ahead. It keeps no checksums of such files. Other file systems refuse the request, which is no error.
+func WriteInPlace(path string) {
+	file, err := os.Open(path)
+	if err != nil {
+		return
+	}
+	defer file.Close()
+	flags, err := unix.IoctlGetUint32(int(file.Fd()), unix.FS_IOC_GETFLAGS)
+	if err == nil && flags&noCopyOnWrite == 0 {
+		_ = unix.IoctlSetPointerInt(int(file.Fd()), unix.FS_IOC_SETFLAGS, int(flags|noCopyOnWrite))
+	}
+}

@@ -160,7 +160,9 @@ func (r *Reserve) release() bool {
 		return false
 	}
 	r.pieces--
-	_ = os.Remove(r.path(r.pieces)) // If this fails, the write does too, and the next piece is tried.
+	// XFS frees a removed file's blocks only later. If either call fails, the write does too, and the next piece is tried.
+	_ = os.Truncate(r.path(r.pieces), 0)
+	_ = os.Remove(r.path(r.pieces))
 	loop.Notify(r.drawn)
 	return true
 }

@@ -58,7 +58,12 @@ func Delete(key string) Write { return Write{key: key} }
 
 // Open opens or creates a file. It waits up to timeout for another process to close it.
 func Open(path string, timeout time.Duration) (*File, error) {
-	db, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: timeout, NoFreelistSync: true, FreelistType: bolt.FreelistMapType})
+	db, err := bolt.Open(path, 0o600, &bolt.Options{
+		Timeout:        timeout,
+		NoFreelistSync: true,
+		FreelistType:   bolt.FreelistMapType,
+		OpenFile:       openInPlace,
+	})
 	if errors.Is(err, syscall.ENOMEM) {
 		return nil, fmt.Errorf("cannot map %s into memory: %w; lift any limit on address space (`ulimit -v`, or LimitAS)", path, err)
 	}
@@ -76,6 +81,12 @@ func Open(path string, timeout time.Duration) (*File, error) {
 		f.allocateAhead(info.Size())
 	}
 	return f, nil
+}
+
+func openInPlace(path string, flag int, mode os.FileMode) (*os.File, error) {
+	file, err := os.OpenFile(path, flag, mode)
+	diskroom.WriteInPlace(path)
+	return file, err
 }
 
 // allocateAhead renews the headroom. On a full disk that is left to a later write, and this one uses what there is.

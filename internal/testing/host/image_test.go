@@ -18,7 +18,7 @@ import (
 const (
 	suite    = "trixie"
 	packages = "systemd,systemd-sysv,systemd-resolved,udev,dbus,kmod,procps,e2fsprogs,linux-image-cloud-amd64," +
-		"docker.io,docker-cli,iptables,nftables,iproute2,busybox-static,jq"
+		"docker.io,docker-cli,iptables,nftables,iproute2,busybox-static,jq,xfsprogs,btrfs-progs"
 )
 
 // image returns a directory with the files disk, kernel and initrd. It is named
