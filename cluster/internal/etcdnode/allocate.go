@@ -141,6 +141,9 @@ func (d Dir) subdirs() []string {
 	return []string{string(d), filepath.Dir(d.walPath()), filepath.Dir(d.databasePath()), d.walPath()}
 }
 
+// probeName is the name that etcd gives its probes.
+const probeName = ".touch"
+
 // makeProbes makes the empty files with which etcd, as it starts, tries whether it can write to its directories.
 // They are links to one that is kept for this, because on XFS even a new empty file needs free blocks.
 func (d Dir) makeProbes() error {
@@ -149,11 +152,17 @@ func (d Dir) makeProbes() error {
 		return err
 	}
 	for _, dir := range d.subdirs() {
-		if err := os.Link(kept, filepath.Join(dir, ".touch")); diskroom.IsNoRoom(err) {
+		if err := os.Link(kept, filepath.Join(dir, probeName)); diskroom.IsNoRoom(err) {
 			return err
 		}
 	}
 	return nil
+}
+
+func (d Dir) removeProbes() {
+	for _, dir := range d.subdirs() {
+		_ = os.Remove(filepath.Join(dir, probeName)) // etcd has removed those that it used.
+	}
 }
 
 // TrimSpares gives back the disk of unused log files that are larger than they need be. etcd must not be running.

@@ -31,6 +31,7 @@ const (
 
 // These are the messages that etcd logs at the steps which bear on its room. Its log is its only way to tell of them.
 const (
+	stepDatabaseOpened   = "opened backend db"
 	stepLogCreated       = "starting local member"
 	stepLogOpened        = "restarting local member"
 	stepNewSegment       = "created a new WAL segment"
@@ -44,12 +45,11 @@ const (
 
 // room keeps disk allocated for one etcd.
 type room struct {
-	dir       Dir
-	reserve   *diskroom.Reserve
-	sink      *snapSink
-	log       *slog.Logger
-	server    atomic.Pointer[etcdserver.EtcdServer] // nil until etcd has started
-	trimmedTo int64                                 // what trimLog has returned
+	dir     Dir
+	reserve *diskroom.Reserve
+	sink    *snapSink
+	log     *slog.Logger
+	server  atomic.Pointer[etcdserver.EtcdServer] // nil until etcd has started
 
 	restoreSegmentSize func() // is called before etcd writes to its log
 
@@ -79,7 +79,6 @@ func newRoom(dir Dir, reserve *diskroom.Reserve, log *slog.Logger) (*room, error
 
 	r := &room{dir: dir, reserve: reserve, sink: sink, log: log, becameShort: make(chan struct{}, 1), mustRestart: make(chan struct{})}
 	r.ctx, r.stopWaiting = context.WithCancel(context.Background())
-	r.trimmedTo = dir.trimLog()
 	_ = r.renew()                     // A member that is short may still take the stop that frees its disk.
 	_ = reserve.Retry(dir.makeProbes) // etcd says so if it cannot write.
 	r.restoreSegmentSize = sync.OnceFunc(dir.holdBackSegmentSize())
@@ -87,9 +86,10 @@ func newRoom(dir Dir, reserve *diskroom.Reserve, log *slog.Logger) (*room, error
 }
 
 // attach is called once etcd has started. A new member has no files before that,
-// and etcd cuts the last file of its log back as it opens it.
+// and etcd may have cut the last file of its log back as it opened it.
 func (r *room) attach(server *etcdserver.EtcdServer) {
 	r.server.Store(server)
+	r.dir.removeProbes()
 	err := errors.Join(r.renew(), r.reserve.Retry(r.sink.link))
 	r.onLastFile.Store(r.shortSince.Load() != nil)
 	if err != nil {
@@ -131,11 +131,12 @@ func (r *room) close() {
 // onStep is called on etcd's own goroutines, with each message that it logs.
 func (r *room) onStep(message string) {
 	switch message {
-	case stepLogCreated:
+	case stepDatabaseOpened:
+		if r.server.Load() == nil {
+			_ = r.dir.makeProbes() // etcd has used some up, and is about to try again. It says so if it cannot write.
+		}
+	case stepLogCreated, stepLogOpened:
 		r.restoreSegmentSize()
-	case stepLogOpened:
-		r.restoreSegmentSize()
-		r.regainLog()
 	case stepNewSegment:
 		r.renewOrWait(r.onLastFile.Load())
 		r.onLastFile.Store(r.shortSince.Load() != nil)

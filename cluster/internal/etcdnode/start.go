@@ -157,12 +157,7 @@ func launch(config *embed.Config, reserve *diskroom.Reserve, log *slog.Logger) (
 	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.New(core, zap.WithPanicHook(core), zap.WithFatalHook(core)))
 
 	var etcd *embed.Etcd
-	start := func() { etcd, err = startRecovering(config) }
-	if room.trimmedTo > 0 {
-		withoutPreallocation(start)
-	} else {
-		start()
-	}
+	dir.keepingLogBlocks(func() { etcd, err = startRecovering(config) })
 	if err != nil {
 		room.close()
 		if containsAny(err.Error(), notAdmittedPhrases) {

@@ -1,6 +1,8 @@
 package identity
 
 import (
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/pem"
 	"errors"
 	"os"
@@ -68,11 +70,33 @@ func (p *PeerFiles) Issue() error {
 		writePEM(p.KeyFile(), "PRIVATE KEY", p.identity.Key()),
 		writePEM(p.CAFile(), "CERTIFICATE", ca),
 	)
+	if diskroom.IsNoRoom(err) && p.certificate == nil {
+		certificate, err = p.lastCertificate(err)
+	}
 	if err != nil {
 		return err
 	}
 	p.certificate = certificate
 	return nil
+}
+
+// lastCertificate is for a start on a disk that takes no write at all. It returns the certificate
+// that is in its file if the three files still serve, and otherwise the error of the write.
+func (p *PeerFiles) lastCertificate(writeErr error) ([]byte, error) {
+	pair, err := tls.LoadX509KeyPair(p.CertFile(), p.KeyFile())
+	if err != nil {
+		return nil, writeErr
+	}
+	ca, err := os.ReadFile(p.CAFile())
+	if err != nil {
+		return nil, writeErr
+	}
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(ca)
+	if _, err := pair.Leaf.Verify(x509.VerifyOptions{DNSName: p.host, Roots: roots}); err != nil {
+		return nil, writeErr
+	}
+	return pair.Leaf.Raw, nil
 }
 
 // writePEM need not be durable, because each start of etcd writes the files again.

@@ -9,6 +9,7 @@
 package diskroom
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"syscall"
@@ -57,6 +58,9 @@ func Allocate(path string, size int64) error {
 // Overwrite gives a small file new content within the block that it has, which works on a
 // full disk. Unlike replacing the file, it is not atomic. It creates a missing file with the mode 0600.
 func Overwrite(path string, content []byte) error {
+	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, content) {
+		return nil // On Btrfs even this write needs room.
+	}
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return err

@@ -109,20 +109,6 @@ func (r *Reserve) grow() (whole, grown bool) {
 	return false, true
 }
 
-// IsContested reports whether the disk is full, and another writer takes whatever comes free. It spends a piece to find out.
-func (r *Reserve) IsContested(ctx context.Context) bool {
-	if r == nil || !r.DiskIsFull() {
-		return false
-	}
-	before, _ := SpaceAt(r.dir)
-	if !r.release() {
-		return false
-	}
-	loop.Sleep(ctx, refillInterval)
-	after, _ := SpaceAt(r.dir)
-	return after.UnusedBytes < before.UnusedBytes+pieceSize/2
-}
-
 // Retry calls write, which must be safe to repeat. For as long as that fails on a
 // full disk, it lets go of a piece of the reserve and calls it again at once.
 func (r *Reserve) Retry(write func() error) error {
