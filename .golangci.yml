@@ -47,7 +47,7 @@ linters:
           allow: [muster/pb, muster/internal/base, muster/internal/job]
           deny: [{ pkg: muster/, desc: the job model is below the core }]
         leaves:
-          files: ["${base-path}/internal/backup/**", "${base-path}/internal/metrics/**", "!$test"]
+          files: ["${base-path}/internal/backup/**", "${base-path}/internal/metrics/**", "${base-path}/internal/usage/**", "${base-path}/internal/health/problem/**", "!$test"]
           list-mode: lax
           allow: [muster/pb, muster/internal/base, muster/internal/release]
           deny: [{ pkg: muster/, desc: these are below the core }]
@@ -61,6 +61,11 @@ linters:
           list-mode: lax
           allow: [muster/pb, muster/internal/base, muster/internal/auth, muster/internal/job, muster/internal/metrics, muster/internal/release, muster/store, muster/internal/discovery]
           deny: [{ pkg: muster/, desc: discovery only reads the store }]
+        health:
+          files: ["${base-path}/internal/health/*.go", "!$test"]
+          list-mode: lax
+          allow: [muster/pb, muster/internal/base, muster/internal/job, muster/store, muster/internal/health]
+          deny: [{ pkg: muster/, desc: health only reads the store }]
         reconciler:
           files: ["${base-path}/reconciler/**", "!$test"]
           list-mode: lax
@@ -69,7 +74,7 @@ linters:
         dispatcher:
           files: ["${base-path}/dispatcher/**", "!$test"]
           list-mode: lax
-          allow: [muster/pb, muster/internal/base, muster/internal/auth, muster/internal/job, muster/internal/metrics, muster/internal/release, muster/store, muster/internal/discovery, muster/dispatcher]
+          allow: [muster/pb, muster/internal/base, muster/internal/auth, muster/internal/job, muster/internal/metrics, muster/internal/release, muster/store, muster/internal/discovery, muster/internal/usage, muster/dispatcher]
           deny: [{ pkg: muster/, desc: the dispatcher meets the reconciler in the store }]
         nodeagent:
           files: ["${base-path}/nodeagent/**", "!$test"]
@@ -79,12 +84,12 @@ linters:
         control:
           files: ["${base-path}/internal/server/control/**", "!$test"]
           list-mode: lax
-          allow: [muster/pb, muster/internal/base, muster/internal/auth, muster/internal/job, muster/internal/metrics, muster/internal/release, muster/store, muster/internal/discovery, muster/reconciler, muster/dispatcher, muster/internal/server/control]
+          allow: [muster/pb, muster/internal/base, muster/internal/auth, muster/internal/job, muster/internal/metrics, muster/internal/release, muster/store, muster/internal/discovery, muster/internal/health, muster/reconciler, muster/dispatcher, muster/internal/server/control]
           deny: [{ pkg: muster/, desc: the control API is above the core and below the wiring }]
         http:
           files: ["${base-path}/internal/server/httpapi/**", "${base-path}/internal/server/web/**", "!$test"]
           list-mode: lax
-          allow: [muster/pb, muster/internal/base, muster/internal/auth, muster/internal/job, muster/internal/metrics, muster/internal/release, muster/internal/server/httpapi, muster/internal/server/web]
+          allow: [muster/pb, muster/internal/base, muster/internal/auth, muster/internal/job, muster/internal/metrics, muster/internal/release, muster/internal/health/problem, muster/internal/server/httpapi, muster/internal/server/web]
           deny: [{ pkg: muster/, desc: an HTTP front is a gRPC client }]
         cluster:
           files: ["${base-path}/cluster/**", "!$test"]
@@ -94,7 +99,7 @@ linters:
         cli:
           files: ["${base-path}/internal/cli/**", "!$test"]
           list-mode: lax
-          allow: [muster/pb, muster/internal/base, muster/internal/auth, muster/internal/job, muster/internal/metrics, muster/internal/release, muster/internal/backup, muster/cluster, muster/nodeagent, muster/internal/cli]
+          allow: [muster/pb, muster/internal/base, muster/internal/auth, muster/internal/job, muster/internal/metrics, muster/internal/release, muster/internal/health/problem, muster/internal/backup, muster/cluster, muster/nodeagent, muster/internal/cli]
           deny: [{ pkg: muster/, desc: a command starts a node or is a gRPC client }]
         testing:
           files: ["${base-path}/internal/testing/**", "!$test"]

@@ -33,10 +33,11 @@ import (
 // It is kept apart from the rules in authz, so that a new call needs a decision in both.
 var methodsByLevel = map[string]string{
 	"scoped-viewer": "ListJobs GetJob WatchJob GetHistory GetVersion GetAlloc ListRuns WatchRun ReadLogs ReadEvents " +
-		"ListVariables ListServices GetService WatchServices ListAllocs " +
-		"GetCaller CreateSignIn AwaitChange GetOverview FindJobs FindAllocs FindServices FindInstances FindEvents",
+		"ListVariables ListServices GetService WatchServices ListAllocs ListProblems GetUsage " +
+		"GetCaller CreateSignIn AwaitChange GetOverview FindJobs FindAllocs FindServices FindInstances FindEvents " +
+		"FindRuns FindVariables",
 	"viewer": "ListNodes GetNode GetCluster FindNodes",
-	"scoped-operator": "SubmitJob PlanJob StopJob StartJob RestartJob PromoteJob ScaleJob RevertJob TagVersion StopAlloc Exec " +
+	"scoped-operator": "SubmitJob PlanJob PlanChange StopJob StartJob RestartJob PromoteJob ScaleJob RevertJob TagVersion StopAlloc Exec " +
 		"TriggerJob PauseJob ResumeJob CancelRun PutVariable GetVariable DeleteVariable",
 	"admin":     "ChangeNode RemoveNode CollectGarbage CreateToken ListTokens RevokeToken UpdateSettings Backup",
 	"anonymous": "Join Renew RedeemSignIn",

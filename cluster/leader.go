@@ -9,6 +9,7 @@ import (
 	"muster/cluster/internal/leaderconn"
 	"muster/cluster/internal/member"
 	"muster/cluster/internal/membership"
+	"muster/cluster/internal/monitor"
 	"muster/cluster/internal/notify"
 	"muster/cluster/internal/rpcserver"
 	"muster/dispatcher"
@@ -69,6 +70,9 @@ func (n *node) lead(ctx context.Context, replica *member.Replica) member.Leaders
 		{name: "membership", run: members.Run},
 		{name: "beckoner", run: beckoner.Run},
 		{name: "webhooks", run: func() error { return notify.Run(st, log) }},
+		{name: "monitor", run: func() error {
+			return monitor.Run(monitor.Config{Store: st, ClusterStatus: api.MemberStatus, Log: log})
+		}},
 		{name: "dispatcher", run: func() error { return dispatch.Run(predecessor) }},
 		{name: "reconciler", run: func() error { return reconciler.Run(st, n.meter, log) }},
 	}

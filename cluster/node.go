@@ -143,17 +143,18 @@ func (n *node) runAgent(ctx context.Context) error {
 	nodeagent.Describe(info)
 
 	return nodeagent.Run(ctx, nodeagent.Config{
-		DataDir:   n.config.DataDir,
-		Name:      n.identity.Name(),
-		NodeID:    n.identity.NodeID(),
-		ClusterID: n.identity.ClusterID(),
-		Info:      info,
-		ListenIP:  n.ports.addresses.Bound,
-		DNS:       n.config.DNS,
-		Ephemeral: n.config.Ephemeral,
-		Reserve:   n.reserve,
-		Shutdown:  n.config.Shutdown,
-		Leader:    n.tracker.AwaitConn,
-		Log:       n.config.Log,
+		DataDir:        n.config.DataDir,
+		Name:           n.identity.Name(),
+		NodeID:         n.identity.NodeID(),
+		ClusterID:      n.identity.ClusterID(),
+		Info:           info,
+		ListenIP:       n.ports.addresses.Bound,
+		DNS:            n.config.DNS,
+		Ephemeral:      n.config.Ephemeral,
+		Reserve:        n.reserve,
+		Shutdown:       n.config.Shutdown,
+		Leader:         n.tracker.AwaitConn,
+		RenewalFailure: n.renewer.Failure,
+		Log:            n.config.Log,
 	})
 }

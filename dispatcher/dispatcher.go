@@ -10,6 +10,7 @@ import (
 	"muster/internal/base/groupcommit"
 	"muster/internal/discovery"
 	"muster/internal/metrics"
+	"muster/internal/usage"
 	"muster/pb"
 	"muster/store"
 )
@@ -21,6 +22,9 @@ const reconnectTimeout = 500 * time.Millisecond
 // Dispatcher serves the agents for one leadership.
 type Dispatcher struct {
 	pb.UnimplementedDispatcherServer
+
+	// UsageTable holds what the nodes have reported that they use.
+	UsageTable usage.Table
 
 	store     *store.Store
 	secretKey keyring.Key // opens sealed variables

@@ -107,7 +107,7 @@ func downAfter(node *store.Node) time.Duration {
 // disconnect ends the session of a node that has timed out, and returns the edit
 // that marks it as disconnected. The caller holds t.mu.
 func (t *nodeTracker) disconnect(silent readyNode, downAfter time.Duration, now time.Time) nodeEdit {
-	cause := fmt.Sprintf("no heartbeat for %s", textfmt.Duration(silent.timeout))
+	cause := fmt.Sprintf("no heartbeat within its timeout of %s", textfmt.Duration(silent.timeout))
 	if !silent.awayUntil.IsZero() {
 		cause = fmt.Sprintf("shut down, and did not come back within %s", textfmt.Duration(awayTimeout))
 	}

@@ -63,7 +63,7 @@ func markReady(node string, hello *pb.Hello, now time.Time) nodeEdit {
 	}}
 }
 
-// updateCondition returns the edit that records a node's orphans and disk pressure.
+// updateCondition returns the edit that records what a node says is wrong with it.
 func updateCondition(node string, condition *pb.Condition) nodeEdit {
 	return nodeEdit{node: node, apply: func(record *pb.NodeRecord) string {
 		return setCondition(record, condition)
@@ -71,6 +71,8 @@ func updateCondition(node string, condition *pb.Condition) nodeEdit {
 }
 
 func setCondition(record *pb.NodeRecord, condition *pb.Condition) (event string) {
+	record.RenewalFailure = condition.GetRenewalFailure()
+
 	// The node says which orphans it has, and the record says which are to stop.
 	known := record.Orphans
 	record.Orphans = nil

@@ -148,6 +148,9 @@ func (s *session) handleHeartbeat(heartbeat *pb.Heartbeat) {
 	if sent := heartbeat.GetTime(); sent != nil {
 		s.d.tracker.recordClock(s.state.node, sent.AsTime(), time.Now())
 	}
+	if report := heartbeat.GetUsage(); report != nil {
+		s.d.UsageTable.Put(s.state.node, report, time.Now())
+	}
 	if heartbeat.GetLease() == 0 {
 		return
 	}

@@ -105,3 +105,43 @@ groups:
         annotations:
           summary: "Some nodes take {{ $value | humanizeDuration }} to acknowledge their work."
           cure: Check the load and the disks of the leader and of the nodes.
+
+  - name: muster-jobs
+    rules:
+      - alert: MusterProblem
+        expr: max by (kind, severity, namespace, job_name, node) (muster_problems) > 0
+        for: 5m
+        annotations:
+          summary: "{{ $labels.job_name }}{{ $labels.node }} has a problem: {{ $labels.kind }}."
+          cure: Run `muster problems`.
+
+      - alert: MusterJobLacksCopies
+        expr: max by (namespace, job_name) (muster_job_allocs_healthy) < max by (namespace, job_name) (muster_job_allocs_wanted)
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.job_name }} has only {{ $value }} healthy allocs."
+          cure: Run `muster why JOB`.
+
+      - alert: MusterJobRestartsOften
+        expr: sum by (namespace, job_name) (increase(muster_job_restarts_total[15m])) > 5
+        labels: { severity: warning }
+        annotations:
+          summary: "The tasks of {{ $labels.job_name }} keep restarting."
+          cure: "`muster events JOB` has the causes, and `muster logs JOB --since 15m` the output."
+
+      # These two are about a job named api and one named backup. Copy them for your own.
+      - alert: ApiUnderTwoHealthy
+        expr: max by (namespace, job_name) (muster_job_allocs_healthy{job_name="api"}) < 2
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: api has under 2 healthy allocs.
+          cure: Run `muster why api`.
+
+      - alert: BackupTooOld
+        expr: time() - max by (namespace, job_name) (muster_job_last_success_timestamp_seconds{job_name="backup"}) > 26 * 3600
+        labels: { severity: critical }
+        annotations:
+          summary: There has been no successful backup for 26 hours.
+          cure: Run `muster runs backup`.

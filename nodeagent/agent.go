@@ -50,6 +50,8 @@ type Config struct {
 	// Leader waits until there is a leader, and returns a connection that is
 	// closed when another takes its place.
 	Leader func(context.Context) (*grpc.ClientConn, error)
+	// RenewalFailure says why the node cannot renew its certificate, or returns "". It may be nil.
+	RenewalFailure func() string
 	// Clock is nil for the real one.
 	Clock clockwork.Clock
 	Log   *slog.Logger
@@ -67,6 +69,7 @@ type agent struct {
 	stalls  *stallDetector
 	updates *updateQueue
 	disks   []*diskMonitor
+	meter   *usageMeter
 	// logWatcher wakes those who follow logs.
 	logWatcher filewatch.Watcher
 	// requests are the answers to the leader's requests. One may wait for the disk, so no session waits for them.
@@ -166,6 +169,9 @@ func (a *agent) serve(ctx context.Context, watcher *watch.Client) error {
 	workers.Go(func() { a.gc.run(ctx) })
 	workers.Go(func() { a.gc.serveReclaims(ctx) })
 	workers.Go(func() { a.gc.expireLogs(ctx, a.Leader) })
+	a.meter = &usageMeter{agent: a, starts: starts}
+	workers.Go(func() { a.meter.run(ctx) })
+	workers.Go(func() { a.meter.measureDisks(ctx) })
 	workers.Go(func() { a.stalls.run(ctx) })
 	workers.Go(func() { a.updates.run(ctx) })
 	a.disks = a.newDiskMonitors(ctx)

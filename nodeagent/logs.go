@@ -19,7 +19,8 @@ const (
 	// followPause is the least time between two reads of a followed log. It lets lines gather.
 	followPause = 50 * time.Millisecond
 	// mergeBytes is about how much output one request holds, in all, while it merges its streams.
-	mergeBytes = 128 << 10
+	// A stalled reader keeps some chunks, and with its spans one then fits a buffer of 16 KiB.
+	mergeBytes = 14 << 10
 )
 
 // sendLogs answers a request for logs on a stream of its own, so that a slow reader cannot hold up the session.

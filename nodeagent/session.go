@@ -226,7 +226,8 @@ func (s *session) heartbeatDelay() time.Duration {
 	if limit := s.lease.shortestLimit(); limit > 0 {
 		timeout = min(timeout, limit)
 	}
-	return loop.UntilNextTick(timeout / heartbeatsPerTimeout)
+	// Heartbeats carry the samples of use, so there must be one between any two of those.
+	return loop.UntilNextTick(min(timeout/heartbeatsPerTimeout, pb.UsageInterval*3/5))
 }
 
 // sender is the state of a session's sending goroutine.
@@ -234,6 +235,7 @@ type sender struct {
 	*session
 	heartbeat     clockwork.Timer
 	sentCondition *pb.Condition
+	sentUsage     usageCursor
 
 	lastReport uint64 // the number of the last report that was sent
 	inFlight   bool   // that report has yet to be committed
@@ -297,11 +299,15 @@ func (s *sender) nextHeartbeat() *pb.AgentMessage {
 	}
 
 	s.heartbeat.Reset(s.heartbeatDelay())
-	heartbeat := &pb.Heartbeat{Time: pb.Time(s.Clock.Now()), Lease: s.lease.request()}
+	heartbeat := &pb.Heartbeat{Time: pb.Time(s.Clock.Now()), Lease: s.lease.request(), Usage: s.meter.nextReport(&s.sentUsage)}
 	return &pb.AgentMessage{Message: &pb.AgentMessage_Heartbeat{Heartbeat: heartbeat}}
 }
 
 // condition returns what is wrong with the node. It does not touch the disk.
 func (a *agent) condition() *pb.Condition {
-	return &pb.Condition{DiskPressure: a.diskPressure(), Orphans: a.allocs.orphans()}
+	condition := &pb.Condition{DiskPressure: a.diskPressure(), Orphans: a.allocs.orphans()}
+	if a.RenewalFailure != nil {
+		condition.RenewalFailure = a.RenewalFailure()
+	}
+	return condition
 }

@@ -22,6 +22,61 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type PlanChangeRequest_Action int32
+
+const (
+	PlanChangeRequest_no_action PlanChangeRequest_Action = 0
+	PlanChangeRequest_start     PlanChangeRequest_Action = 1
+	PlanChangeRequest_restart   PlanChangeRequest_Action = 2
+	PlanChangeRequest_revert    PlanChangeRequest_Action = 3
+	PlanChangeRequest_trigger   PlanChangeRequest_Action = 4
+)
+
+// Enum value maps for PlanChangeRequest_Action.
+var (
+	PlanChangeRequest_Action_name = map[int32]string{
+		0: "no_action",
+		1: "start",
+		2: "restart",
+		3: "revert",
+		4: "trigger",
+	}
+	PlanChangeRequest_Action_value = map[string]int32{
+		"no_action": 0,
+		"start":     1,
+		"restart":   2,
+		"revert":    3,
+		"trigger":   4,
+	}
+)
+
+func (x PlanChangeRequest_Action) Enum() *PlanChangeRequest_Action {
+	p := new(PlanChangeRequest_Action)
+	*p = x
+	return p
+}
+
+func (x PlanChangeRequest_Action) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (PlanChangeRequest_Action) Descriptor() protoreflect.EnumDescriptor {
+	return file_pb_console_proto_enumTypes[0].Descriptor()
+}
+
+func (PlanChangeRequest_Action) Type() protoreflect.EnumType {
+	return &file_pb_console_proto_enumTypes[0]
+}
+
+func (x PlanChangeRequest_Action) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use PlanChangeRequest_Action.Descriptor instead.
+func (PlanChangeRequest_Action) EnumDescriptor() ([]byte, []int) {
+	return file_pb_console_proto_rawDescGZIP(), []int{13, 0}
+}
+
 type GetCallerRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -394,14 +449,13 @@ type Overview struct {
 	NodesReady    uint32                 `protobuf:"varint,5,opt,name=nodes_ready,json=nodesReady,proto3" json:"nodes_ready,omitempty"`
 	// Of the nodes that are ready.
 	Load *Load `protobuf:"bytes,6,opt,name=load,proto3" json:"load,omitempty"`
-	// The first few of each, and how many there are.
-	TroubledJobs       []*JobStatus  `protobuf:"bytes,7,rep,name=troubled_jobs,json=troubledJobs,proto3" json:"troubled_jobs,omitempty"`
-	TroubledJobsTotal  uint32        `protobuf:"varint,8,opt,name=troubled_jobs_total,json=troubledJobsTotal,proto3" json:"troubled_jobs_total,omitempty"`
-	TroubledNodes      []*NodeStatus `protobuf:"bytes,9,rep,name=troubled_nodes,json=troubledNodes,proto3" json:"troubled_nodes,omitempty"`
-	TroubledNodesTotal uint32        `protobuf:"varint,10,opt,name=troubled_nodes_total,json=troubledNodesTotal,proto3" json:"troubled_nodes_total,omitempty"`
-	Rollouts           []*JobStatus  `protobuf:"bytes,11,rep,name=rollouts,proto3" json:"rollouts,omitempty"`
-	// About etcd's members.
-	Warnings []*Warning `protobuf:"bytes,12,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// The worst few, and how many there are.
+	Problems      []*Problem `protobuf:"bytes,7,rep,name=problems,proto3" json:"problems,omitempty"`
+	ProblemsTotal uint32     `protobuf:"varint,8,opt,name=problems_total,json=problemsTotal,proto3" json:"problems_total,omitempty"`
+	// The first few that go well.
+	Rollouts []*JobStatus `protobuf:"bytes,11,rep,name=rollouts,proto3" json:"rollouts,omitempty"`
+	// How the cluster could be set up better.
+	Advice []*Warning `protobuf:"bytes,12,rep,name=advice,proto3" json:"advice,omitempty"`
 	// Every node of a small cluster. Of a large one, the fullest, and all of them in blocks.
 	Tiles         []*NodeTile  `protobuf:"bytes,13,rep,name=tiles,proto3" json:"tiles,omitempty"`
 	Blocks        []*NodeBlock `protobuf:"bytes,14,rep,name=blocks,proto3" json:"blocks,omitempty"`
@@ -481,30 +535,16 @@ func (x *Overview) GetLoad() *Load {
 	return nil
 }
 
-func (x *Overview) GetTroubledJobs() []*JobStatus {
+func (x *Overview) GetProblems() []*Problem {
 	if x != nil {
-		return x.TroubledJobs
+		return x.Problems
 	}
 	return nil
 }
 
-func (x *Overview) GetTroubledJobsTotal() uint32 {
+func (x *Overview) GetProblemsTotal() uint32 {
 	if x != nil {
-		return x.TroubledJobsTotal
-	}
-	return 0
-}
-
-func (x *Overview) GetTroubledNodes() []*NodeStatus {
-	if x != nil {
-		return x.TroubledNodes
-	}
-	return nil
-}
-
-func (x *Overview) GetTroubledNodesTotal() uint32 {
-	if x != nil {
-		return x.TroubledNodesTotal
+		return x.ProblemsTotal
 	}
 	return 0
 }
@@ -516,9 +556,9 @@ func (x *Overview) GetRollouts() []*JobStatus {
 	return nil
 }
 
-func (x *Overview) GetWarnings() []*Warning {
+func (x *Overview) GetAdvice() []*Warning {
 	if x != nil {
-		return x.Warnings
+		return x.Advice
 	}
 	return nil
 }
@@ -831,6 +871,67 @@ func (x *NodeBlock) GetLoad() *Load {
 	return nil
 }
 
+type PlanChangeRequest struct {
+	state  protoimpl.MessageState   `protogen:"open.v1"`
+	Job    *JobRef                  `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	Action PlanChangeRequest_Action `protobuf:"varint,2,opt,name=action,proto3,enum=muster.v1.PlanChangeRequest_Action" json:"action,omitempty"`
+	// For a revert.
+	Version       string `protobuf:"bytes,3,opt,name=version,proto3" json:"version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PlanChangeRequest) Reset() {
+	*x = PlanChangeRequest{}
+	mi := &file_pb_console_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PlanChangeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PlanChangeRequest) ProtoMessage() {}
+
+func (x *PlanChangeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_console_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PlanChangeRequest.ProtoReflect.Descriptor instead.
+func (*PlanChangeRequest) Descriptor() ([]byte, []int) {
+	return file_pb_console_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *PlanChangeRequest) GetJob() *JobRef {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *PlanChangeRequest) GetAction() PlanChangeRequest_Action {
+	if x != nil {
+		return x.Action
+	}
+	return PlanChangeRequest_no_action
+}
+
+func (x *PlanChangeRequest) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
 // FindRequest asks for a stretch of a list.
 type FindRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -856,7 +957,7 @@ type FindRequest struct {
 
 func (x *FindRequest) Reset() {
 	*x = FindRequest{}
-	mi := &file_pb_console_proto_msgTypes[13]
+	mi := &file_pb_console_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -868,7 +969,7 @@ func (x *FindRequest) String() string {
 func (*FindRequest) ProtoMessage() {}
 
 func (x *FindRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_console_proto_msgTypes[13]
+	mi := &file_pb_console_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -881,7 +982,7 @@ func (x *FindRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindRequest.ProtoReflect.Descriptor instead.
 func (*FindRequest) Descriptor() ([]byte, []int) {
-	return file_pb_console_proto_rawDescGZIP(), []int{13}
+	return file_pb_console_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *FindRequest) GetText() string {
@@ -993,7 +1094,7 @@ type FoundJobs struct {
 
 func (x *FoundJobs) Reset() {
 	*x = FoundJobs{}
-	mi := &file_pb_console_proto_msgTypes[14]
+	mi := &file_pb_console_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1005,7 +1106,7 @@ func (x *FoundJobs) String() string {
 func (*FoundJobs) ProtoMessage() {}
 
 func (x *FoundJobs) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_console_proto_msgTypes[14]
+	mi := &file_pb_console_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1018,7 +1119,7 @@ func (x *FoundJobs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FoundJobs.ProtoReflect.Descriptor instead.
 func (*FoundJobs) Descriptor() ([]byte, []int) {
-	return file_pb_console_proto_rawDescGZIP(), []int{14}
+	return file_pb_console_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *FoundJobs) GetJobs() []*JobRow {
@@ -1038,9 +1139,7 @@ func (x *FoundJobs) GetTotal() uint32 {
 type JobRow struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Job           *Job                   `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
-	Troubled      bool                   `protobuf:"varint,2,opt,name=troubled,proto3" json:"troubled,omitempty"`
 	Deployment    Deployment_State       `protobuf:"varint,3,opt,name=deployment,proto3,enum=muster.v1.Deployment_State" json:"deployment,omitempty"`
-	LastRun       Run_State              `protobuf:"varint,4,opt,name=last_run,json=lastRun,proto3,enum=muster.v1.Run_State" json:"last_run,omitempty"`
 	NextDue       *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=next_due,json=nextDue,proto3" json:"next_due,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1048,7 +1147,7 @@ type JobRow struct {
 
 func (x *JobRow) Reset() {
 	*x = JobRow{}
-	mi := &file_pb_console_proto_msgTypes[15]
+	mi := &file_pb_console_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1060,7 +1159,7 @@ func (x *JobRow) String() string {
 func (*JobRow) ProtoMessage() {}
 
 func (x *JobRow) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_console_proto_msgTypes[15]
+	mi := &file_pb_console_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1073,7 +1172,7 @@ func (x *JobRow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobRow.ProtoReflect.Descriptor instead.
 func (*JobRow) Descriptor() ([]byte, []int) {
-	return file_pb_console_proto_rawDescGZIP(), []int{15}
+	return file_pb_console_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *JobRow) GetJob() *Job {
@@ -1083,25 +1182,11 @@ func (x *JobRow) GetJob() *Job {
 	return nil
 }
 
-func (x *JobRow) GetTroubled() bool {
-	if x != nil {
-		return x.Troubled
-	}
-	return false
-}
-
 func (x *JobRow) GetDeployment() Deployment_State {
 	if x != nil {
 		return x.Deployment
 	}
 	return Deployment_no_state
-}
-
-func (x *JobRow) GetLastRun() Run_State {
-	if x != nil {
-		return x.LastRun
-	}
-	return Run_no_state
 }
 
 func (x *JobRow) GetNextDue() *timestamppb.Timestamp {
@@ -1122,7 +1207,7 @@ type FoundAllocs struct {
 
 func (x *FoundAllocs) Reset() {
 	*x = FoundAllocs{}
-	mi := &file_pb_console_proto_msgTypes[16]
+	mi := &file_pb_console_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1134,7 +1219,7 @@ func (x *FoundAllocs) String() string {
 func (*FoundAllocs) ProtoMessage() {}
 
 func (x *FoundAllocs) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_console_proto_msgTypes[16]
+	mi := &file_pb_console_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1147,7 +1232,7 @@ func (x *FoundAllocs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FoundAllocs.ProtoReflect.Descriptor instead.
 func (*FoundAllocs) Descriptor() ([]byte, []int) {
-	return file_pb_console_proto_rawDescGZIP(), []int{16}
+	return file_pb_console_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *FoundAllocs) GetAllocs() []*Alloc {
@@ -1164,6 +1249,59 @@ func (x *FoundAllocs) GetTotal() uint32 {
 	return 0
 }
 
+type FoundRuns struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By job, and then newest first.
+	Runs          []*RunStatus `protobuf:"bytes,1,rep,name=runs,proto3" json:"runs,omitempty"`
+	Total         uint32       `protobuf:"varint,2,opt,name=total,proto3" json:"total,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FoundRuns) Reset() {
+	*x = FoundRuns{}
+	mi := &file_pb_console_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FoundRuns) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FoundRuns) ProtoMessage() {}
+
+func (x *FoundRuns) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_console_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FoundRuns.ProtoReflect.Descriptor instead.
+func (*FoundRuns) Descriptor() ([]byte, []int) {
+	return file_pb_console_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *FoundRuns) GetRuns() []*RunStatus {
+	if x != nil {
+		return x.Runs
+	}
+	return nil
+}
+
+func (x *FoundRuns) GetTotal() uint32 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
 type FoundNodes struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Nodes         []*Node                `protobuf:"bytes,1,rep,name=nodes,proto3" json:"nodes,omitempty"`
@@ -1174,7 +1312,7 @@ type FoundNodes struct {
 
 func (x *FoundNodes) Reset() {
 	*x = FoundNodes{}
-	mi := &file_pb_console_proto_msgTypes[17]
+	mi := &file_pb_console_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1186,7 +1324,7 @@ func (x *FoundNodes) String() string {
 func (*FoundNodes) ProtoMessage() {}
 
 func (x *FoundNodes) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_console_proto_msgTypes[17]
+	mi := &file_pb_console_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1199,7 +1337,7 @@ func (x *FoundNodes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FoundNodes.ProtoReflect.Descriptor instead.
 func (*FoundNodes) Descriptor() ([]byte, []int) {
-	return file_pb_console_proto_rawDescGZIP(), []int{17}
+	return file_pb_console_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *FoundNodes) GetNodes() []*Node {
@@ -1226,7 +1364,7 @@ type FoundServices struct {
 
 func (x *FoundServices) Reset() {
 	*x = FoundServices{}
-	mi := &file_pb_console_proto_msgTypes[18]
+	mi := &file_pb_console_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1238,7 +1376,7 @@ func (x *FoundServices) String() string {
 func (*FoundServices) ProtoMessage() {}
 
 func (x *FoundServices) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_console_proto_msgTypes[18]
+	mi := &file_pb_console_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1251,7 +1389,7 @@ func (x *FoundServices) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FoundServices.ProtoReflect.Descriptor instead.
 func (*FoundServices) Descriptor() ([]byte, []int) {
-	return file_pb_console_proto_rawDescGZIP(), []int{18}
+	return file_pb_console_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *FoundServices) GetServices() []*ServiceSummary {
@@ -1279,7 +1417,7 @@ type FoundInstances struct {
 
 func (x *FoundInstances) Reset() {
 	*x = FoundInstances{}
-	mi := &file_pb_console_proto_msgTypes[19]
+	mi := &file_pb_console_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1291,7 +1429,7 @@ func (x *FoundInstances) String() string {
 func (*FoundInstances) ProtoMessage() {}
 
 func (x *FoundInstances) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_console_proto_msgTypes[19]
+	mi := &file_pb_console_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1304,7 +1442,7 @@ func (x *FoundInstances) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FoundInstances.ProtoReflect.Descriptor instead.
 func (*FoundInstances) Descriptor() ([]byte, []int) {
-	return file_pb_console_proto_rawDescGZIP(), []int{19}
+	return file_pb_console_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *FoundInstances) GetInstances() []*Instance {
@@ -1315,6 +1453,58 @@ func (x *FoundInstances) GetInstances() []*Instance {
 }
 
 func (x *FoundInstances) GetTotal() uint32 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
+type FoundVariables struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Variables     []*Variable            `protobuf:"bytes,1,rep,name=variables,proto3" json:"variables,omitempty"`
+	Total         uint32                 `protobuf:"varint,2,opt,name=total,proto3" json:"total,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FoundVariables) Reset() {
+	*x = FoundVariables{}
+	mi := &file_pb_console_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FoundVariables) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FoundVariables) ProtoMessage() {}
+
+func (x *FoundVariables) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_console_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FoundVariables.ProtoReflect.Descriptor instead.
+func (*FoundVariables) Descriptor() ([]byte, []int) {
+	return file_pb_console_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *FoundVariables) GetVariables() []*Variable {
+	if x != nil {
+		return x.Variables
+	}
+	return nil
+}
+
+func (x *FoundVariables) GetTotal() uint32 {
 	if x != nil {
 		return x.Total
 	}
@@ -1332,7 +1522,7 @@ type FoundEvents struct {
 
 func (x *FoundEvents) Reset() {
 	*x = FoundEvents{}
-	mi := &file_pb_console_proto_msgTypes[20]
+	mi := &file_pb_console_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1344,7 +1534,7 @@ func (x *FoundEvents) String() string {
 func (*FoundEvents) ProtoMessage() {}
 
 func (x *FoundEvents) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_console_proto_msgTypes[20]
+	mi := &file_pb_console_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1357,7 +1547,7 @@ func (x *FoundEvents) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FoundEvents.ProtoReflect.Descriptor instead.
 func (*FoundEvents) Descriptor() ([]byte, []int) {
-	return file_pb_console_proto_rawDescGZIP(), []int{20}
+	return file_pb_console_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *FoundEvents) GetEvents() []*EventEntry {
@@ -1378,7 +1568,7 @@ var File_pb_console_proto protoreflect.FileDescriptor
 
 const file_pb_console_proto_rawDesc = "" +
 	"\n" +
-	"\x10pb/console.proto\x12\tmuster.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10pb/control.proto\x1a\x12pb/discovery.proto\x1a\x0fpb/record.proto\"\x12\n" +
+	"\x10pb/console.proto\x12\tmuster.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10pb/control.proto\x1a\x12pb/discovery.proto\x1a\x10pb/problem.proto\x1a\x0fpb/record.proto\"\x12\n" +
 	"\x10GetCallerRequest\"o\n" +
 	"\n" +
 	"CallerInfo\x12\x12\n" +
@@ -1397,7 +1587,7 @@ const file_pb_console_proto_rawDesc = "" +
 	"\n" +
 	"ChangeMark\x12\x12\n" +
 	"\x04mark\x18\x01 \x01(\x04R\x04mark\"\x14\n" +
-	"\x12GetOverviewRequest\"\xdc\x04\n" +
+	"\x12GetOverviewRequest\"\xd4\x03\n" +
 	"\bOverview\x12\x12\n" +
 	"\x04jobs\x18\x01 \x01(\rR\x04jobs\x12%\n" +
 	"\x0eallocs_running\x18\x02 \x01(\rR\rallocsRunning\x12#\n" +
@@ -1405,14 +1595,11 @@ const file_pb_console_proto_rawDesc = "" +
 	"\x05nodes\x18\x04 \x01(\rR\x05nodes\x12\x1f\n" +
 	"\vnodes_ready\x18\x05 \x01(\rR\n" +
 	"nodesReady\x12#\n" +
-	"\x04load\x18\x06 \x01(\v2\x0f.muster.v1.LoadR\x04load\x129\n" +
-	"\rtroubled_jobs\x18\a \x03(\v2\x14.muster.v1.JobStatusR\ftroubledJobs\x12.\n" +
-	"\x13troubled_jobs_total\x18\b \x01(\rR\x11troubledJobsTotal\x12<\n" +
-	"\x0etroubled_nodes\x18\t \x03(\v2\x15.muster.v1.NodeStatusR\rtroubledNodes\x120\n" +
-	"\x14troubled_nodes_total\x18\n" +
-	" \x01(\rR\x12troubledNodesTotal\x120\n" +
-	"\brollouts\x18\v \x03(\v2\x14.muster.v1.JobStatusR\brollouts\x12.\n" +
-	"\bwarnings\x18\f \x03(\v2\x12.muster.v1.WarningR\bwarnings\x12)\n" +
+	"\x04load\x18\x06 \x01(\v2\x0f.muster.v1.LoadR\x04load\x12.\n" +
+	"\bproblems\x18\a \x03(\v2\x12.muster.v1.ProblemR\bproblems\x12%\n" +
+	"\x0eproblems_total\x18\b \x01(\rR\rproblemsTotal\x120\n" +
+	"\brollouts\x18\v \x03(\v2\x14.muster.v1.JobStatusR\brollouts\x12*\n" +
+	"\x06advice\x18\f \x03(\v2\x12.muster.v1.WarningR\x06advice\x12)\n" +
 	"\x05tiles\x18\r \x03(\v2\x13.muster.v1.NodeTileR\x05tiles\x12,\n" +
 	"\x06blocks\x18\x0e \x03(\v2\x14.muster.v1.NodeBlockR\x06blocks\"l\n" +
 	"\x04Load\x12\x19\n" +
@@ -1437,7 +1624,18 @@ const file_pb_console_proto_rawDesc = "" +
 	"\x05nodes\x18\x04 \x01(\rR\x05nodes\x12\x1a\n" +
 	"\btroubled\x18\x05 \x01(\rR\btroubled\x12\x16\n" +
 	"\x06allocs\x18\x06 \x01(\rR\x06allocs\x12#\n" +
-	"\x04load\x18\a \x01(\v2\x0f.muster.v1.LoadR\x04load\"\xff\x01\n" +
+	"\x04load\x18\a \x01(\v2\x0f.muster.v1.LoadR\x04load\"\xd9\x01\n" +
+	"\x11PlanChangeRequest\x12#\n" +
+	"\x03job\x18\x01 \x01(\v2\x11.muster.v1.JobRefR\x03job\x12;\n" +
+	"\x06action\x18\x02 \x01(\x0e2#.muster.v1.PlanChangeRequest.ActionR\x06action\x12\x18\n" +
+	"\aversion\x18\x03 \x01(\tR\aversion\"H\n" +
+	"\x06Action\x12\r\n" +
+	"\tno_action\x10\x00\x12\t\n" +
+	"\x05start\x10\x01\x12\v\n" +
+	"\arestart\x10\x02\x12\n" +
+	"\n" +
+	"\x06revert\x10\x03\x12\v\n" +
+	"\atrigger\x10\x04\"\xff\x01\n" +
 	"\vFindRequest\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\rR\x06offset\x12\x14\n" +
@@ -1450,17 +1648,18 @@ const file_pb_console_proto_rawDesc = "" +
 	"\x05owner\"H\n" +
 	"\tFoundJobs\x12%\n" +
 	"\x04jobs\x18\x01 \x03(\v2\x11.muster.v1.JobRowR\x04jobs\x12\x14\n" +
-	"\x05total\x18\x02 \x01(\rR\x05total\"\xeb\x01\n" +
+	"\x05total\x18\x02 \x01(\rR\x05total\"\x9e\x01\n" +
 	"\x06JobRow\x12 \n" +
-	"\x03job\x18\x01 \x01(\v2\x0e.muster.v1.JobR\x03job\x12\x1a\n" +
-	"\btroubled\x18\x02 \x01(\bR\btroubled\x12;\n" +
+	"\x03job\x18\x01 \x01(\v2\x0e.muster.v1.JobR\x03job\x12;\n" +
 	"\n" +
 	"deployment\x18\x03 \x01(\x0e2\x1b.muster.v1.Deployment.StateR\n" +
-	"deployment\x12/\n" +
-	"\blast_run\x18\x04 \x01(\x0e2\x14.muster.v1.Run.StateR\alastRun\x125\n" +
+	"deployment\x125\n" +
 	"\bnext_due\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\anextDue\"M\n" +
 	"\vFoundAllocs\x12(\n" +
 	"\x06allocs\x18\x01 \x03(\v2\x10.muster.v1.AllocR\x06allocs\x12\x14\n" +
+	"\x05total\x18\x02 \x01(\rR\x05total\"K\n" +
+	"\tFoundRuns\x12(\n" +
+	"\x04runs\x18\x01 \x03(\v2\x14.muster.v1.RunStatusR\x04runs\x12\x14\n" +
 	"\x05total\x18\x02 \x01(\rR\x05total\"I\n" +
 	"\n" +
 	"FoundNodes\x12%\n" +
@@ -1471,22 +1670,29 @@ const file_pb_console_proto_rawDesc = "" +
 	"\x05total\x18\x02 \x01(\rR\x05total\"Y\n" +
 	"\x0eFoundInstances\x121\n" +
 	"\tinstances\x18\x01 \x03(\v2\x13.muster.v1.InstanceR\tinstances\x12\x14\n" +
+	"\x05total\x18\x02 \x01(\rR\x05total\"Y\n" +
+	"\x0eFoundVariables\x121\n" +
+	"\tvariables\x18\x01 \x03(\v2\x13.muster.v1.VariableR\tvariables\x12\x14\n" +
 	"\x05total\x18\x02 \x01(\rR\x05total\"R\n" +
 	"\vFoundEvents\x12-\n" +
 	"\x06events\x18\x01 \x03(\v2\x15.muster.v1.EventEntryR\x06events\x12\x14\n" +
-	"\x05total\x18\x02 \x01(\rR\x05total2\xd6\x05\n" +
+	"\x05total\x18\x02 \x01(\rR\x05total2\x9c\a\n" +
 	"\aConsole\x12?\n" +
 	"\tGetCaller\x12\x1b.muster.v1.GetCallerRequest\x1a\x15.muster.v1.CallerInfo\x12A\n" +
 	"\fCreateSignIn\x12\x1e.muster.v1.CreateSignInRequest\x1a\x11.muster.v1.SignIn\x12O\n" +
 	"\fRedeemSignIn\x12\x1e.muster.v1.RedeemSignInRequest\x1a\x1f.muster.v1.RedeemSignInResponse\x12;\n" +
 	"\vAwaitChange\x12\x15.muster.v1.ChangeMark\x1a\x15.muster.v1.ChangeMark\x12A\n" +
-	"\vGetOverview\x12\x1d.muster.v1.GetOverviewRequest\x1a\x13.muster.v1.Overview\x128\n" +
+	"\vGetOverview\x12\x1d.muster.v1.GetOverviewRequest\x1a\x13.muster.v1.Overview\x12F\n" +
+	"\n" +
+	"PlanChange\x12\x1c.muster.v1.PlanChangeRequest\x1a\x1a.muster.v1.PlanJobResponse\x128\n" +
 	"\bFindJobs\x12\x16.muster.v1.FindRequest\x1a\x14.muster.v1.FoundJobs\x12<\n" +
 	"\n" +
-	"FindAllocs\x12\x16.muster.v1.FindRequest\x1a\x16.muster.v1.FoundAllocs\x12:\n" +
+	"FindAllocs\x12\x16.muster.v1.FindRequest\x1a\x16.muster.v1.FoundAllocs\x128\n" +
+	"\bFindRuns\x12\x16.muster.v1.FindRequest\x1a\x14.muster.v1.FoundRuns\x12:\n" +
 	"\tFindNodes\x12\x16.muster.v1.FindRequest\x1a\x15.muster.v1.FoundNodes\x12@\n" +
 	"\fFindServices\x12\x16.muster.v1.FindRequest\x1a\x18.muster.v1.FoundServices\x12B\n" +
-	"\rFindInstances\x12\x16.muster.v1.FindRequest\x1a\x19.muster.v1.FoundInstances\x12<\n" +
+	"\rFindInstances\x12\x16.muster.v1.FindRequest\x1a\x19.muster.v1.FoundInstances\x12B\n" +
+	"\rFindVariables\x12\x16.muster.v1.FindRequest\x1a\x19.muster.v1.FoundVariables\x12<\n" +
 	"\n" +
 	"FindEvents\x12\x16.muster.v1.FindRequest\x1a\x16.muster.v1.FoundEventsB\vZ\tmuster/pbb\x06proto3"
 
@@ -1502,98 +1708,113 @@ func file_pb_console_proto_rawDescGZIP() []byte {
 	return file_pb_console_proto_rawDescData
 }
 
-var file_pb_console_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_pb_console_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_pb_console_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_pb_console_proto_goTypes = []any{
-	(*GetCallerRequest)(nil),      // 0: muster.v1.GetCallerRequest
-	(*CallerInfo)(nil),            // 1: muster.v1.CallerInfo
-	(*CreateSignInRequest)(nil),   // 2: muster.v1.CreateSignInRequest
-	(*SignIn)(nil),                // 3: muster.v1.SignIn
-	(*RedeemSignInRequest)(nil),   // 4: muster.v1.RedeemSignInRequest
-	(*RedeemSignInResponse)(nil),  // 5: muster.v1.RedeemSignInResponse
-	(*ChangeMark)(nil),            // 6: muster.v1.ChangeMark
-	(*GetOverviewRequest)(nil),    // 7: muster.v1.GetOverviewRequest
-	(*Overview)(nil),              // 8: muster.v1.Overview
-	(*Load)(nil),                  // 9: muster.v1.Load
-	(*NodeTile)(nil),              // 10: muster.v1.NodeTile
-	(*JobShare)(nil),              // 11: muster.v1.JobShare
-	(*NodeBlock)(nil),             // 12: muster.v1.NodeBlock
-	(*FindRequest)(nil),           // 13: muster.v1.FindRequest
-	(*FoundJobs)(nil),             // 14: muster.v1.FoundJobs
-	(*JobRow)(nil),                // 15: muster.v1.JobRow
-	(*FoundAllocs)(nil),           // 16: muster.v1.FoundAllocs
-	(*FoundNodes)(nil),            // 17: muster.v1.FoundNodes
-	(*FoundServices)(nil),         // 18: muster.v1.FoundServices
-	(*FoundInstances)(nil),        // 19: muster.v1.FoundInstances
-	(*FoundEvents)(nil),           // 20: muster.v1.FoundEvents
-	(TokenRecord_Role)(0),         // 21: muster.v1.TokenRecord.Role
-	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
-	(*JobStatus)(nil),             // 23: muster.v1.JobStatus
-	(*NodeStatus)(nil),            // 24: muster.v1.NodeStatus
-	(*Warning)(nil),               // 25: muster.v1.Warning
-	(*Node)(nil),                  // 26: muster.v1.Node
-	(*JobRef)(nil),                // 27: muster.v1.JobRef
-	(*GetServiceRequest)(nil),     // 28: muster.v1.GetServiceRequest
-	(*Job)(nil),                   // 29: muster.v1.Job
-	(Deployment_State)(0),         // 30: muster.v1.Deployment.State
-	(Run_State)(0),                // 31: muster.v1.Run.State
-	(*Alloc)(nil),                 // 32: muster.v1.Alloc
-	(*ServiceSummary)(nil),        // 33: muster.v1.ServiceSummary
-	(*Instance)(nil),              // 34: muster.v1.Instance
-	(*EventEntry)(nil),            // 35: muster.v1.EventEntry
+	(PlanChangeRequest_Action)(0), // 0: muster.v1.PlanChangeRequest.Action
+	(*GetCallerRequest)(nil),      // 1: muster.v1.GetCallerRequest
+	(*CallerInfo)(nil),            // 2: muster.v1.CallerInfo
+	(*CreateSignInRequest)(nil),   // 3: muster.v1.CreateSignInRequest
+	(*SignIn)(nil),                // 4: muster.v1.SignIn
+	(*RedeemSignInRequest)(nil),   // 5: muster.v1.RedeemSignInRequest
+	(*RedeemSignInResponse)(nil),  // 6: muster.v1.RedeemSignInResponse
+	(*ChangeMark)(nil),            // 7: muster.v1.ChangeMark
+	(*GetOverviewRequest)(nil),    // 8: muster.v1.GetOverviewRequest
+	(*Overview)(nil),              // 9: muster.v1.Overview
+	(*Load)(nil),                  // 10: muster.v1.Load
+	(*NodeTile)(nil),              // 11: muster.v1.NodeTile
+	(*JobShare)(nil),              // 12: muster.v1.JobShare
+	(*NodeBlock)(nil),             // 13: muster.v1.NodeBlock
+	(*PlanChangeRequest)(nil),     // 14: muster.v1.PlanChangeRequest
+	(*FindRequest)(nil),           // 15: muster.v1.FindRequest
+	(*FoundJobs)(nil),             // 16: muster.v1.FoundJobs
+	(*JobRow)(nil),                // 17: muster.v1.JobRow
+	(*FoundAllocs)(nil),           // 18: muster.v1.FoundAllocs
+	(*FoundRuns)(nil),             // 19: muster.v1.FoundRuns
+	(*FoundNodes)(nil),            // 20: muster.v1.FoundNodes
+	(*FoundServices)(nil),         // 21: muster.v1.FoundServices
+	(*FoundInstances)(nil),        // 22: muster.v1.FoundInstances
+	(*FoundVariables)(nil),        // 23: muster.v1.FoundVariables
+	(*FoundEvents)(nil),           // 24: muster.v1.FoundEvents
+	(TokenRecord_Role)(0),         // 25: muster.v1.TokenRecord.Role
+	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
+	(*Problem)(nil),               // 27: muster.v1.Problem
+	(*JobStatus)(nil),             // 28: muster.v1.JobStatus
+	(*Warning)(nil),               // 29: muster.v1.Warning
+	(*Node)(nil),                  // 30: muster.v1.Node
+	(*JobRef)(nil),                // 31: muster.v1.JobRef
+	(*GetServiceRequest)(nil),     // 32: muster.v1.GetServiceRequest
+	(*Job)(nil),                   // 33: muster.v1.Job
+	(Deployment_State)(0),         // 34: muster.v1.Deployment.State
+	(*Alloc)(nil),                 // 35: muster.v1.Alloc
+	(*RunStatus)(nil),             // 36: muster.v1.RunStatus
+	(*ServiceSummary)(nil),        // 37: muster.v1.ServiceSummary
+	(*Instance)(nil),              // 38: muster.v1.Instance
+	(*Variable)(nil),              // 39: muster.v1.Variable
+	(*EventEntry)(nil),            // 40: muster.v1.EventEntry
+	(*PlanJobResponse)(nil),       // 41: muster.v1.PlanJobResponse
 }
 var file_pb_console_proto_depIdxs = []int32{
-	21, // 0: muster.v1.CallerInfo.role:type_name -> muster.v1.TokenRecord.Role
-	22, // 1: muster.v1.SignIn.expires:type_name -> google.protobuf.Timestamp
-	9,  // 2: muster.v1.Overview.load:type_name -> muster.v1.Load
-	23, // 3: muster.v1.Overview.troubled_jobs:type_name -> muster.v1.JobStatus
-	24, // 4: muster.v1.Overview.troubled_nodes:type_name -> muster.v1.NodeStatus
-	23, // 5: muster.v1.Overview.rollouts:type_name -> muster.v1.JobStatus
-	25, // 6: muster.v1.Overview.warnings:type_name -> muster.v1.Warning
-	10, // 7: muster.v1.Overview.tiles:type_name -> muster.v1.NodeTile
-	12, // 8: muster.v1.Overview.blocks:type_name -> muster.v1.NodeBlock
-	26, // 9: muster.v1.NodeTile.node:type_name -> muster.v1.Node
-	11, // 10: muster.v1.NodeTile.jobs:type_name -> muster.v1.JobShare
-	27, // 11: muster.v1.JobShare.job:type_name -> muster.v1.JobRef
-	9,  // 12: muster.v1.NodeBlock.load:type_name -> muster.v1.Load
-	27, // 13: muster.v1.FindRequest.job:type_name -> muster.v1.JobRef
-	28, // 14: muster.v1.FindRequest.service:type_name -> muster.v1.GetServiceRequest
-	15, // 15: muster.v1.FoundJobs.jobs:type_name -> muster.v1.JobRow
-	29, // 16: muster.v1.JobRow.job:type_name -> muster.v1.Job
-	30, // 17: muster.v1.JobRow.deployment:type_name -> muster.v1.Deployment.State
-	31, // 18: muster.v1.JobRow.last_run:type_name -> muster.v1.Run.State
-	22, // 19: muster.v1.JobRow.next_due:type_name -> google.protobuf.Timestamp
-	32, // 20: muster.v1.FoundAllocs.allocs:type_name -> muster.v1.Alloc
-	26, // 21: muster.v1.FoundNodes.nodes:type_name -> muster.v1.Node
-	33, // 22: muster.v1.FoundServices.services:type_name -> muster.v1.ServiceSummary
-	34, // 23: muster.v1.FoundInstances.instances:type_name -> muster.v1.Instance
-	35, // 24: muster.v1.FoundEvents.events:type_name -> muster.v1.EventEntry
-	0,  // 25: muster.v1.Console.GetCaller:input_type -> muster.v1.GetCallerRequest
-	2,  // 26: muster.v1.Console.CreateSignIn:input_type -> muster.v1.CreateSignInRequest
-	4,  // 27: muster.v1.Console.RedeemSignIn:input_type -> muster.v1.RedeemSignInRequest
-	6,  // 28: muster.v1.Console.AwaitChange:input_type -> muster.v1.ChangeMark
-	7,  // 29: muster.v1.Console.GetOverview:input_type -> muster.v1.GetOverviewRequest
-	13, // 30: muster.v1.Console.FindJobs:input_type -> muster.v1.FindRequest
-	13, // 31: muster.v1.Console.FindAllocs:input_type -> muster.v1.FindRequest
-	13, // 32: muster.v1.Console.FindNodes:input_type -> muster.v1.FindRequest
-	13, // 33: muster.v1.Console.FindServices:input_type -> muster.v1.FindRequest
-	13, // 34: muster.v1.Console.FindInstances:input_type -> muster.v1.FindRequest
-	13, // 35: muster.v1.Console.FindEvents:input_type -> muster.v1.FindRequest
-	1,  // 36: muster.v1.Console.GetCaller:output_type -> muster.v1.CallerInfo
-	3,  // 37: muster.v1.Console.CreateSignIn:output_type -> muster.v1.SignIn
-	5,  // 38: muster.v1.Console.RedeemSignIn:output_type -> muster.v1.RedeemSignInResponse
-	6,  // 39: muster.v1.Console.AwaitChange:output_type -> muster.v1.ChangeMark
-	8,  // 40: muster.v1.Console.GetOverview:output_type -> muster.v1.Overview
-	14, // 41: muster.v1.Console.FindJobs:output_type -> muster.v1.FoundJobs
-	16, // 42: muster.v1.Console.FindAllocs:output_type -> muster.v1.FoundAllocs
-	17, // 43: muster.v1.Console.FindNodes:output_type -> muster.v1.FoundNodes
-	18, // 44: muster.v1.Console.FindServices:output_type -> muster.v1.FoundServices
-	19, // 45: muster.v1.Console.FindInstances:output_type -> muster.v1.FoundInstances
-	20, // 46: muster.v1.Console.FindEvents:output_type -> muster.v1.FoundEvents
-	36, // [36:47] is the sub-list for method output_type
-	25, // [25:36] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	25, // 0: muster.v1.CallerInfo.role:type_name -> muster.v1.TokenRecord.Role
+	26, // 1: muster.v1.SignIn.expires:type_name -> google.protobuf.Timestamp
+	10, // 2: muster.v1.Overview.load:type_name -> muster.v1.Load
+	27, // 3: muster.v1.Overview.problems:type_name -> muster.v1.Problem
+	28, // 4: muster.v1.Overview.rollouts:type_name -> muster.v1.JobStatus
+	29, // 5: muster.v1.Overview.advice:type_name -> muster.v1.Warning
+	11, // 6: muster.v1.Overview.tiles:type_name -> muster.v1.NodeTile
+	13, // 7: muster.v1.Overview.blocks:type_name -> muster.v1.NodeBlock
+	30, // 8: muster.v1.NodeTile.node:type_name -> muster.v1.Node
+	12, // 9: muster.v1.NodeTile.jobs:type_name -> muster.v1.JobShare
+	31, // 10: muster.v1.JobShare.job:type_name -> muster.v1.JobRef
+	10, // 11: muster.v1.NodeBlock.load:type_name -> muster.v1.Load
+	31, // 12: muster.v1.PlanChangeRequest.job:type_name -> muster.v1.JobRef
+	0,  // 13: muster.v1.PlanChangeRequest.action:type_name -> muster.v1.PlanChangeRequest.Action
+	31, // 14: muster.v1.FindRequest.job:type_name -> muster.v1.JobRef
+	32, // 15: muster.v1.FindRequest.service:type_name -> muster.v1.GetServiceRequest
+	17, // 16: muster.v1.FoundJobs.jobs:type_name -> muster.v1.JobRow
+	33, // 17: muster.v1.JobRow.job:type_name -> muster.v1.Job
+	34, // 18: muster.v1.JobRow.deployment:type_name -> muster.v1.Deployment.State
+	26, // 19: muster.v1.JobRow.next_due:type_name -> google.protobuf.Timestamp
+	35, // 20: muster.v1.FoundAllocs.allocs:type_name -> muster.v1.Alloc
+	36, // 21: muster.v1.FoundRuns.runs:type_name -> muster.v1.RunStatus
+	30, // 22: muster.v1.FoundNodes.nodes:type_name -> muster.v1.Node
+	37, // 23: muster.v1.FoundServices.services:type_name -> muster.v1.ServiceSummary
+	38, // 24: muster.v1.FoundInstances.instances:type_name -> muster.v1.Instance
+	39, // 25: muster.v1.FoundVariables.variables:type_name -> muster.v1.Variable
+	40, // 26: muster.v1.FoundEvents.events:type_name -> muster.v1.EventEntry
+	1,  // 27: muster.v1.Console.GetCaller:input_type -> muster.v1.GetCallerRequest
+	3,  // 28: muster.v1.Console.CreateSignIn:input_type -> muster.v1.CreateSignInRequest
+	5,  // 29: muster.v1.Console.RedeemSignIn:input_type -> muster.v1.RedeemSignInRequest
+	7,  // 30: muster.v1.Console.AwaitChange:input_type -> muster.v1.ChangeMark
+	8,  // 31: muster.v1.Console.GetOverview:input_type -> muster.v1.GetOverviewRequest
+	14, // 32: muster.v1.Console.PlanChange:input_type -> muster.v1.PlanChangeRequest
+	15, // 33: muster.v1.Console.FindJobs:input_type -> muster.v1.FindRequest
+	15, // 34: muster.v1.Console.FindAllocs:input_type -> muster.v1.FindRequest
+	15, // 35: muster.v1.Console.FindRuns:input_type -> muster.v1.FindRequest
+	15, // 36: muster.v1.Console.FindNodes:input_type -> muster.v1.FindRequest
+	15, // 37: muster.v1.Console.FindServices:input_type -> muster.v1.FindRequest
+	15, // 38: muster.v1.Console.FindInstances:input_type -> muster.v1.FindRequest
+	15, // 39: muster.v1.Console.FindVariables:input_type -> muster.v1.FindRequest
+	15, // 40: muster.v1.Console.FindEvents:input_type -> muster.v1.FindRequest
+	2,  // 41: muster.v1.Console.GetCaller:output_type -> muster.v1.CallerInfo
+	4,  // 42: muster.v1.Console.CreateSignIn:output_type -> muster.v1.SignIn
+	6,  // 43: muster.v1.Console.RedeemSignIn:output_type -> muster.v1.RedeemSignInResponse
+	7,  // 44: muster.v1.Console.AwaitChange:output_type -> muster.v1.ChangeMark
+	9,  // 45: muster.v1.Console.GetOverview:output_type -> muster.v1.Overview
+	41, // 46: muster.v1.Console.PlanChange:output_type -> muster.v1.PlanJobResponse
+	16, // 47: muster.v1.Console.FindJobs:output_type -> muster.v1.FoundJobs
+	18, // 48: muster.v1.Console.FindAllocs:output_type -> muster.v1.FoundAllocs
+	19, // 49: muster.v1.Console.FindRuns:output_type -> muster.v1.FoundRuns
+	20, // 50: muster.v1.Console.FindNodes:output_type -> muster.v1.FoundNodes
+	21, // 51: muster.v1.Console.FindServices:output_type -> muster.v1.FoundServices
+	22, // 52: muster.v1.Console.FindInstances:output_type -> muster.v1.FoundInstances
+	23, // 53: muster.v1.Console.FindVariables:output_type -> muster.v1.FoundVariables
+	24, // 54: muster.v1.Console.FindEvents:output_type -> muster.v1.FoundEvents
+	41, // [41:55] is the sub-list for method output_type
+	27, // [27:41] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_pb_console_proto_init() }
@@ -1603,8 +1824,9 @@ func file_pb_console_proto_init() {
 	}
 	file_pb_control_proto_init()
 	file_pb_discovery_proto_init()
+	file_pb_problem_proto_init()
 	file_pb_record_proto_init()
-	file_pb_console_proto_msgTypes[13].OneofWrappers = []any{
+	file_pb_console_proto_msgTypes[14].OneofWrappers = []any{
 		(*FindRequest_Job)(nil),
 		(*FindRequest_Node)(nil),
 		(*FindRequest_Run)(nil),
@@ -1615,13 +1837,14 @@ func file_pb_console_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pb_console_proto_rawDesc), len(file_pb_console_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   21,
+			NumEnums:      1,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_pb_console_proto_goTypes,
 		DependencyIndexes: file_pb_console_proto_depIdxs,
+		EnumInfos:         file_pb_console_proto_enumTypes,
 		MessageInfos:      file_pb_console_proto_msgTypes,
 	}.Build()
 	File_pb_console_proto = out.File

@@ -24,11 +24,14 @@ const (
 	Console_RedeemSignIn_FullMethodName  = "/muster.v1.Console/RedeemSignIn"
 	Console_AwaitChange_FullMethodName   = "/muster.v1.Console/AwaitChange"
 	Console_GetOverview_FullMethodName   = "/muster.v1.Console/GetOverview"
+	Console_PlanChange_FullMethodName    = "/muster.v1.Console/PlanChange"
 	Console_FindJobs_FullMethodName      = "/muster.v1.Console/FindJobs"
 	Console_FindAllocs_FullMethodName    = "/muster.v1.Console/FindAllocs"
+	Console_FindRuns_FullMethodName      = "/muster.v1.Console/FindRuns"
 	Console_FindNodes_FullMethodName     = "/muster.v1.Console/FindNodes"
 	Console_FindServices_FullMethodName  = "/muster.v1.Console/FindServices"
 	Console_FindInstances_FullMethodName = "/muster.v1.Console/FindInstances"
+	Console_FindVariables_FullMethodName = "/muster.v1.Console/FindVariables"
 	Console_FindEvents_FullMethodName    = "/muster.v1.Console/FindEvents"
 )
 
@@ -47,11 +50,16 @@ type ConsoleClient interface {
 	// AwaitChange returns once the state differs from the one that the mark is of.
 	AwaitChange(ctx context.Context, in *ChangeMark, opts ...grpc.CallOption) (*ChangeMark, error)
 	GetOverview(ctx context.Context, in *GetOverviewRequest, opts ...grpc.CallOption) (*Overview, error)
+	// PlanChange is PlanJob for a change that needs no file.
+	PlanChange(ctx context.Context, in *PlanChangeRequest, opts ...grpc.CallOption) (*PlanJobResponse, error)
 	FindJobs(ctx context.Context, in *FindRequest, opts ...grpc.CallOption) (*FoundJobs, error)
 	FindAllocs(ctx context.Context, in *FindRequest, opts ...grpc.CallOption) (*FoundAllocs, error)
+	FindRuns(ctx context.Context, in *FindRequest, opts ...grpc.CallOption) (*FoundRuns, error)
 	FindNodes(ctx context.Context, in *FindRequest, opts ...grpc.CallOption) (*FoundNodes, error)
 	FindServices(ctx context.Context, in *FindRequest, opts ...grpc.CallOption) (*FoundServices, error)
 	FindInstances(ctx context.Context, in *FindRequest, opts ...grpc.CallOption) (*FoundInstances, error)
+	// FindVariables leaves the items out.
+	FindVariables(ctx context.Context, in *FindRequest, opts ...grpc.CallOption) (*FoundVariables, error)
 	FindEvents(ctx context.Context, in *FindRequest, opts ...grpc.CallOption) (*FoundEvents, error)
 }
 
@@ -113,6 +121,16 @@ func (c *consoleClient) GetOverview(ctx context.Context, in *GetOverviewRequest,
 	return out, nil
 }
 
+func (c *consoleClient) PlanChange(ctx context.Context, in *PlanChangeRequest, opts ...grpc.CallOption) (*PlanJobResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PlanJobResponse)
+	err := c.cc.Invoke(ctx, Console_PlanChange_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *consoleClient) FindJobs(ctx context.Context, in *FindRequest, opts ...grpc.CallOption) (*FoundJobs, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(FoundJobs)
@@ -127,6 +145,16 @@ func (c *consoleClient) FindAllocs(ctx context.Context, in *FindRequest, opts ..
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(FoundAllocs)
 	err := c.cc.Invoke(ctx, Console_FindAllocs_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *consoleClient) FindRuns(ctx context.Context, in *FindRequest, opts ...grpc.CallOption) (*FoundRuns, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FoundRuns)
+	err := c.cc.Invoke(ctx, Console_FindRuns_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -163,6 +191,16 @@ func (c *consoleClient) FindInstances(ctx context.Context, in *FindRequest, opts
 	return out, nil
 }
 
+func (c *consoleClient) FindVariables(ctx context.Context, in *FindRequest, opts ...grpc.CallOption) (*FoundVariables, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FoundVariables)
+	err := c.cc.Invoke(ctx, Console_FindVariables_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *consoleClient) FindEvents(ctx context.Context, in *FindRequest, opts ...grpc.CallOption) (*FoundEvents, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(FoundEvents)
@@ -188,11 +226,16 @@ type ConsoleServer interface {
 	// AwaitChange returns once the state differs from the one that the mark is of.
 	AwaitChange(context.Context, *ChangeMark) (*ChangeMark, error)
 	GetOverview(context.Context, *GetOverviewRequest) (*Overview, error)
+	// PlanChange is PlanJob for a change that needs no file.
+	PlanChange(context.Context, *PlanChangeRequest) (*PlanJobResponse, error)
 	FindJobs(context.Context, *FindRequest) (*FoundJobs, error)
 	FindAllocs(context.Context, *FindRequest) (*FoundAllocs, error)
+	FindRuns(context.Context, *FindRequest) (*FoundRuns, error)
 	FindNodes(context.Context, *FindRequest) (*FoundNodes, error)
 	FindServices(context.Context, *FindRequest) (*FoundServices, error)
 	FindInstances(context.Context, *FindRequest) (*FoundInstances, error)
+	// FindVariables leaves the items out.
+	FindVariables(context.Context, *FindRequest) (*FoundVariables, error)
 	FindEvents(context.Context, *FindRequest) (*FoundEvents, error)
 	mustEmbedUnimplementedConsoleServer()
 }
@@ -219,11 +262,17 @@ func (UnimplementedConsoleServer) AwaitChange(context.Context, *ChangeMark) (*Ch
 func (UnimplementedConsoleServer) GetOverview(context.Context, *GetOverviewRequest) (*Overview, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetOverview not implemented")
 }
+func (UnimplementedConsoleServer) PlanChange(context.Context, *PlanChangeRequest) (*PlanJobResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PlanChange not implemented")
+}
 func (UnimplementedConsoleServer) FindJobs(context.Context, *FindRequest) (*FoundJobs, error) {
 	return nil, status.Error(codes.Unimplemented, "method FindJobs not implemented")
 }
 func (UnimplementedConsoleServer) FindAllocs(context.Context, *FindRequest) (*FoundAllocs, error) {
 	return nil, status.Error(codes.Unimplemented, "method FindAllocs not implemented")
+}
+func (UnimplementedConsoleServer) FindRuns(context.Context, *FindRequest) (*FoundRuns, error) {
+	return nil, status.Error(codes.Unimplemented, "method FindRuns not implemented")
 }
 func (UnimplementedConsoleServer) FindNodes(context.Context, *FindRequest) (*FoundNodes, error) {
 	return nil, status.Error(codes.Unimplemented, "method FindNodes not implemented")
@@ -233,6 +282,9 @@ func (UnimplementedConsoleServer) FindServices(context.Context, *FindRequest) (*
 }
 func (UnimplementedConsoleServer) FindInstances(context.Context, *FindRequest) (*FoundInstances, error) {
 	return nil, status.Error(codes.Unimplemented, "method FindInstances not implemented")
+}
+func (UnimplementedConsoleServer) FindVariables(context.Context, *FindRequest) (*FoundVariables, error) {
+	return nil, status.Error(codes.Unimplemented, "method FindVariables not implemented")
 }
 func (UnimplementedConsoleServer) FindEvents(context.Context, *FindRequest) (*FoundEvents, error) {
 	return nil, status.Error(codes.Unimplemented, "method FindEvents not implemented")
@@ -348,6 +400,24 @@ func _Console_GetOverview_Handler(srv interface{}, ctx context.Context, dec func
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Console_PlanChange_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PlanChangeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ConsoleServer).PlanChange(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Console_PlanChange_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ConsoleServer).PlanChange(ctx, req.(*PlanChangeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Console_FindJobs_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(FindRequest)
 	if err := dec(in); err != nil {
@@ -380,6 +450,24 @@ func _Console_FindAllocs_Handler(srv interface{}, ctx context.Context, dec func(
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(ConsoleServer).FindAllocs(ctx, req.(*FindRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Console_FindRuns_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FindRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ConsoleServer).FindRuns(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Console_FindRuns_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ConsoleServer).FindRuns(ctx, req.(*FindRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -438,6 +526,24 @@ func _Console_FindInstances_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Console_FindVariables_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FindRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ConsoleServer).FindVariables(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Console_FindVariables_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ConsoleServer).FindVariables(ctx, req.(*FindRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Console_FindEvents_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(FindRequest)
 	if err := dec(in); err != nil {
@@ -484,12 +590,20 @@ var Console_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Console_GetOverview_Handler,
 		},
 		{
+			MethodName: "PlanChange",
+			Handler:    _Console_PlanChange_Handler,
+		},
+		{
 			MethodName: "FindJobs",
 			Handler:    _Console_FindJobs_Handler,
 		},
 		{
 			MethodName: "FindAllocs",
 			Handler:    _Console_FindAllocs_Handler,
+		},
+		{
+			MethodName: "FindRuns",
+			Handler:    _Console_FindRuns_Handler,
 		},
 		{
 			MethodName: "FindNodes",
@@ -502,6 +616,10 @@ var Console_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "FindInstances",
 			Handler:    _Console_FindInstances_Handler,
+		},
+		{
+			MethodName: "FindVariables",
+			Handler:    _Console_FindVariables_Handler,
 		},
 		{
 			MethodName: "FindEvents",

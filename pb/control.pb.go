@@ -276,6 +276,59 @@ func (Alloc_State) EnumDescriptor() ([]byte, []int) {
 	return file_pb_control_proto_rawDescGZIP(), []int{20, 0}
 }
 
+type GetUsageRequest_By int32
+
+const (
+	// The same as job.
+	GetUsageRequest_no_by GetUsageRequest_By = 0
+	GetUsageRequest_job   GetUsageRequest_By = 1
+	GetUsageRequest_node  GetUsageRequest_By = 2
+	GetUsageRequest_alloc GetUsageRequest_By = 3
+)
+
+// Enum value maps for GetUsageRequest_By.
+var (
+	GetUsageRequest_By_name = map[int32]string{
+		0: "no_by",
+		1: "job",
+		2: "node",
+		3: "alloc",
+	}
+	GetUsageRequest_By_value = map[string]int32{
+		"no_by": 0,
+		"job":   1,
+		"node":  2,
+		"alloc": 3,
+	}
+)
+
+func (x GetUsageRequest_By) Enum() *GetUsageRequest_By {
+	p := new(GetUsageRequest_By)
+	*p = x
+	return p
+}
+
+func (x GetUsageRequest_By) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (GetUsageRequest_By) Descriptor() protoreflect.EnumDescriptor {
+	return file_pb_control_proto_enumTypes[4].Descriptor()
+}
+
+func (GetUsageRequest_By) Type() protoreflect.EnumType {
+	return &file_pb_control_proto_enumTypes[4]
+}
+
+func (x GetUsageRequest_By) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use GetUsageRequest_By.Descriptor instead.
+func (GetUsageRequest_By) EnumDescriptor() ([]byte, []int) {
+	return file_pb_control_proto_rawDescGZIP(), []int{27, 0}
+}
+
 type LogCursor_Stream int32
 
 const (
@@ -309,11 +362,11 @@ func (x LogCursor_Stream) String() string {
 }
 
 func (LogCursor_Stream) Descriptor() protoreflect.EnumDescriptor {
-	return file_pb_control_proto_enumTypes[4].Descriptor()
+	return file_pb_control_proto_enumTypes[5].Descriptor()
 }
 
 func (LogCursor_Stream) Type() protoreflect.EnumType {
-	return &file_pb_control_proto_enumTypes[4]
+	return &file_pb_control_proto_enumTypes[5]
 }
 
 func (x LogCursor_Stream) Number() protoreflect.EnumNumber {
@@ -322,7 +375,7 @@ func (x LogCursor_Stream) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use LogCursor_Stream.Descriptor instead.
 func (LogCursor_Stream) EnumDescriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{43, 0}
+	return file_pb_control_proto_rawDescGZIP(), []int{47, 0}
 }
 
 type ChangeNodeRequest_Action int32
@@ -362,11 +415,11 @@ func (x ChangeNodeRequest_Action) String() string {
 }
 
 func (ChangeNodeRequest_Action) Descriptor() protoreflect.EnumDescriptor {
-	return file_pb_control_proto_enumTypes[5].Descriptor()
+	return file_pb_control_proto_enumTypes[6].Descriptor()
 }
 
 func (ChangeNodeRequest_Action) Type() protoreflect.EnumType {
-	return &file_pb_control_proto_enumTypes[5]
+	return &file_pb_control_proto_enumTypes[6]
 }
 
 func (x ChangeNodeRequest_Action) Number() protoreflect.EnumNumber {
@@ -375,7 +428,7 @@ func (x ChangeNodeRequest_Action) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ChangeNodeRequest_Action.Descriptor instead.
 func (ChangeNodeRequest_Action) EnumDescriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{50, 0}
+	return file_pb_control_proto_rawDescGZIP(), []int{54, 0}
 }
 
 // JobRef names a job. The namespace may be empty if the name is unique.
@@ -1294,8 +1347,16 @@ type PlanJobResponse struct {
 	Steps          []*Step      `protobuf:"bytes,5,rep,name=steps,proto3" json:"steps,omitempty"`
 	Waiting        []*Waiting   `protobuf:"bytes,6,rep,name=waiting,proto3" json:"waiting,omitempty"`
 	// How each group that has tasks replaced would be rolled.
-	Updates       map[string]*Update `protobuf:"bytes,7,rep,name=updates,proto3" json:"updates,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Warnings      []string           `protobuf:"bytes,8,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Updates  map[string]*Update `protobuf:"bytes,7,rep,name=updates,proto3" json:"updates,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Warnings []string           `protobuf:"bytes,8,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// The job is stopped, and would be started.
+	StartsJob bool `protobuf:"varint,9,opt,name=starts_job,json=startsJob,proto3" json:"starts_job,omitempty"`
+	// The rollout would stop at its canaries until a person promotes them.
+	NeedsPromotion bool `protobuf:"varint,10,opt,name=needs_promotion,json=needsPromotion,proto3" json:"needs_promotion,omitempty"`
+	// A run would be launched. It would be skipped if there is a cause, or else cancel that many live ones.
+	LaunchesRun   bool   `protobuf:"varint,11,opt,name=launches_run,json=launchesRun,proto3" json:"launches_run,omitempty"`
+	SkipCause     string `protobuf:"bytes,12,opt,name=skip_cause,json=skipCause,proto3" json:"skip_cause,omitempty"`
+	CancelsRuns   uint32 `protobuf:"varint,13,opt,name=cancels_runs,json=cancelsRuns,proto3" json:"cancels_runs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1384,6 +1445,41 @@ func (x *PlanJobResponse) GetWarnings() []string {
 		return x.Warnings
 	}
 	return nil
+}
+
+func (x *PlanJobResponse) GetStartsJob() bool {
+	if x != nil {
+		return x.StartsJob
+	}
+	return false
+}
+
+func (x *PlanJobResponse) GetNeedsPromotion() bool {
+	if x != nil {
+		return x.NeedsPromotion
+	}
+	return false
+}
+
+func (x *PlanJobResponse) GetLaunchesRun() bool {
+	if x != nil {
+		return x.LaunchesRun
+	}
+	return false
+}
+
+func (x *PlanJobResponse) GetSkipCause() string {
+	if x != nil {
+		return x.SkipCause
+	}
+	return ""
+}
+
+func (x *PlanJobResponse) GetCancelsRuns() uint32 {
+	if x != nil {
+		return x.CancelsRuns
+	}
+	return 0
 }
 
 type FieldDiff struct {
@@ -1712,9 +1808,15 @@ type Job struct {
 	Paused         bool                   `protobuf:"varint,15,opt,name=paused,proto3" json:"paused,omitempty"`
 	RunsLive       uint32                 `protobuf:"varint,16,opt,name=runs_live,json=runsLive,proto3" json:"runs_live,omitempty"`
 	// It is a batch job that runs when it is submitted.
-	OneOff        bool `protobuf:"varint,17,opt,name=one_off,json=oneOff,proto3" json:"one_off,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	OneOff bool `protobuf:"varint,17,opt,name=one_off,json=oneOff,proto3" json:"one_off,omitempty"`
+	// Those of a service or a system job that have turned healthy, and do their work now.
+	AllocsHealthy *uint32 `protobuf:"varint,18,opt,name=allocs_healthy,json=allocsHealthy,proto3,oneof" json:"allocs_healthy,omitempty"`
+	// Its worst problem, if it has one that needs attention.
+	Problem *Problem `protobuf:"bytes,19,opt,name=problem,proto3" json:"problem,omitempty"`
+	// A schedule or an after block launches its runs, which a pause stops.
+	LaunchesItself bool `protobuf:"varint,20,opt,name=launches_itself,json=launchesItself,proto3" json:"launches_itself,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
@@ -1862,6 +1964,27 @@ func (x *Job) GetRunsLive() uint32 {
 func (x *Job) GetOneOff() bool {
 	if x != nil {
 		return x.OneOff
+	}
+	return false
+}
+
+func (x *Job) GetAllocsHealthy() uint32 {
+	if x != nil && x.AllocsHealthy != nil {
+		return *x.AllocsHealthy
+	}
+	return 0
+}
+
+func (x *Job) GetProblem() *Problem {
+	if x != nil {
+		return x.Problem
+	}
+	return nil
+}
+
+func (x *Job) GetLaunchesItself() bool {
+	if x != nil {
+		return x.LaunchesItself
 	}
 	return false
 }
@@ -2260,9 +2383,11 @@ type JobStatus struct {
 	Allocs        []*Alloc               `protobuf:"bytes,4,rep,name=allocs,proto3" json:"allocs,omitempty"`
 	AllocsOmitted uint32                 `protobuf:"varint,5,opt,name=allocs_omitted,json=allocsOmitted,proto3" json:"allocs_omitted,omitempty"`
 	// For a batch job: its next few due times, and its newest few runs.
-	NextDue       []*timestamppb.Timestamp `protobuf:"bytes,6,rep,name=next_due,json=nextDue,proto3" json:"next_due,omitempty"`
-	Runs          []*Run                   `protobuf:"bytes,7,rep,name=runs,proto3" json:"runs,omitempty"`
-	TimeZone      string                   `protobuf:"bytes,8,opt,name=time_zone,json=timeZone,proto3" json:"time_zone,omitempty"`
+	NextDue  []*timestamppb.Timestamp `protobuf:"bytes,6,rep,name=next_due,json=nextDue,proto3" json:"next_due,omitempty"`
+	Runs     []*Run                   `protobuf:"bytes,7,rep,name=runs,proto3" json:"runs,omitempty"`
+	TimeZone string                   `protobuf:"bytes,8,opt,name=time_zone,json=timeZone,proto3" json:"time_zone,omitempty"`
+	// The worst first.
+	Problems      []*Problem `protobuf:"bytes,9,rep,name=problems,proto3" json:"problems,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2353,6 +2478,260 @@ func (x *JobStatus) GetTimeZone() string {
 	return ""
 }
 
+func (x *JobStatus) GetProblems() []*Problem {
+	if x != nil {
+		return x.Problems
+	}
+	return nil
+}
+
+type ListProblemsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// With no name, those of all jobs. With no namespace either, those of nodes and of the cluster too.
+	Job           *JobRef `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListProblemsRequest) Reset() {
+	*x = ListProblemsRequest{}
+	mi := &file_pb_control_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListProblemsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListProblemsRequest) ProtoMessage() {}
+
+func (x *ListProblemsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_control_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListProblemsRequest.ProtoReflect.Descriptor instead.
+func (*ListProblemsRequest) Descriptor() ([]byte, []int) {
+	return file_pb_control_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *ListProblemsRequest) GetJob() *JobRef {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+type ListProblemsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most 1,000.
+	Problems        []*Problem `protobuf:"bytes,1,rep,name=problems,proto3" json:"problems,omitempty"`
+	ProblemsOmitted uint32     `protobuf:"varint,2,opt,name=problems_omitted,json=problemsOmitted,proto3" json:"problems_omitted,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *ListProblemsResponse) Reset() {
+	*x = ListProblemsResponse{}
+	mi := &file_pb_control_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListProblemsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListProblemsResponse) ProtoMessage() {}
+
+func (x *ListProblemsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_control_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListProblemsResponse.ProtoReflect.Descriptor instead.
+func (*ListProblemsResponse) Descriptor() ([]byte, []int) {
+	return file_pb_control_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *ListProblemsResponse) GetProblems() []*Problem {
+	if x != nil {
+		return x.Problems
+	}
+	return nil
+}
+
+func (x *ListProblemsResponse) GetProblemsOmitted() uint32 {
+	if x != nil {
+		return x.ProblemsOmitted
+	}
+	return 0
+}
+
+type GetUsageRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	By    GetUsageRequest_By     `protobuf:"varint,1,opt,name=by,proto3,enum=muster.v1.GetUsageRequest_By" json:"by,omitempty"`
+	// Keep to one namespace or job, or to one node.
+	Target   *JobRef `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
+	NodeName string  `protobuf:"bytes,3,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
+	// How many rows to return, at most 1,000. Zero is 100.
+	Limit uint32 `protobuf:"varint,4,opt,name=limit,proto3" json:"limit,omitempty"`
+	// With by = alloc: only this one, by its id or a unique start of that.
+	AllocId       string `protobuf:"bytes,5,opt,name=alloc_id,json=allocId,proto3" json:"alloc_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetUsageRequest) Reset() {
+	*x = GetUsageRequest{}
+	mi := &file_pb_control_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetUsageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetUsageRequest) ProtoMessage() {}
+
+func (x *GetUsageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_control_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetUsageRequest.ProtoReflect.Descriptor instead.
+func (*GetUsageRequest) Descriptor() ([]byte, []int) {
+	return file_pb_control_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *GetUsageRequest) GetBy() GetUsageRequest_By {
+	if x != nil {
+		return x.By
+	}
+	return GetUsageRequest_no_by
+}
+
+func (x *GetUsageRequest) GetTarget() *JobRef {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+func (x *GetUsageRequest) GetNodeName() string {
+	if x != nil {
+		return x.NodeName
+	}
+	return ""
+}
+
+func (x *GetUsageRequest) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *GetUsageRequest) GetAllocId() string {
+	if x != nil {
+		return x.AllocId
+	}
+	return ""
+}
+
+type GetUsageResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those that use the most CPU first.
+	Rows        []*UsageRow `protobuf:"bytes,1,rep,name=rows,proto3" json:"rows,omitempty"`
+	RowsOmitted uint32      `protobuf:"varint,2,opt,name=rows_omitted,json=rowsOmitted,proto3" json:"rows_omitted,omitempty"`
+	// The nodes whose part is lacking, because they cannot be reached or have yet to report. At most 100 are named.
+	UnreportedNodes        []string `protobuf:"bytes,3,rep,name=unreported_nodes,json=unreportedNodes,proto3" json:"unreported_nodes,omitempty"`
+	UnreportedNodesOmitted uint32   `protobuf:"varint,4,opt,name=unreported_nodes_omitted,json=unreportedNodesOmitted,proto3" json:"unreported_nodes_omitted,omitempty"`
+	unknownFields          protoimpl.UnknownFields
+	sizeCache              protoimpl.SizeCache
+}
+
+func (x *GetUsageResponse) Reset() {
+	*x = GetUsageResponse{}
+	mi := &file_pb_control_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetUsageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetUsageResponse) ProtoMessage() {}
+
+func (x *GetUsageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_control_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetUsageResponse.ProtoReflect.Descriptor instead.
+func (*GetUsageResponse) Descriptor() ([]byte, []int) {
+	return file_pb_control_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *GetUsageResponse) GetRows() []*UsageRow {
+	if x != nil {
+		return x.Rows
+	}
+	return nil
+}
+
+func (x *GetUsageResponse) GetRowsOmitted() uint32 {
+	if x != nil {
+		return x.RowsOmitted
+	}
+	return 0
+}
+
+func (x *GetUsageResponse) GetUnreportedNodes() []string {
+	if x != nil {
+		return x.UnreportedNodes
+	}
+	return nil
+}
+
+func (x *GetUsageResponse) GetUnreportedNodesOmitted() uint32 {
+	if x != nil {
+		return x.UnreportedNodesOmitted
+	}
+	return 0
+}
+
 type GetHistoryRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Job           *JobRef                `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
@@ -2363,7 +2742,7 @@ type GetHistoryRequest struct {
 
 func (x *GetHistoryRequest) Reset() {
 	*x = GetHistoryRequest{}
-	mi := &file_pb_control_proto_msgTypes[25]
+	mi := &file_pb_control_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2375,7 +2754,7 @@ func (x *GetHistoryRequest) String() string {
 func (*GetHistoryRequest) ProtoMessage() {}
 
 func (x *GetHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[25]
+	mi := &file_pb_control_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2388,7 +2767,7 @@ func (x *GetHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetHistoryRequest.ProtoReflect.Descriptor instead.
 func (*GetHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{25}
+	return file_pb_control_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *GetHistoryRequest) GetJob() *JobRef {
@@ -2416,7 +2795,7 @@ type History struct {
 
 func (x *History) Reset() {
 	*x = History{}
-	mi := &file_pb_control_proto_msgTypes[26]
+	mi := &file_pb_control_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2428,7 +2807,7 @@ func (x *History) String() string {
 func (*History) ProtoMessage() {}
 
 func (x *History) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[26]
+	mi := &file_pb_control_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2441,7 +2820,7 @@ func (x *History) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use History.ProtoReflect.Descriptor instead.
 func (*History) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{26}
+	return file_pb_control_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *History) GetVersions() []*VersionSummary {
@@ -2475,7 +2854,7 @@ type VersionSummary struct {
 
 func (x *VersionSummary) Reset() {
 	*x = VersionSummary{}
-	mi := &file_pb_control_proto_msgTypes[27]
+	mi := &file_pb_control_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2487,7 +2866,7 @@ func (x *VersionSummary) String() string {
 func (*VersionSummary) ProtoMessage() {}
 
 func (x *VersionSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[27]
+	mi := &file_pb_control_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2500,7 +2879,7 @@ func (x *VersionSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VersionSummary.ProtoReflect.Descriptor instead.
 func (*VersionSummary) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{27}
+	return file_pb_control_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *VersionSummary) GetVersion() uint32 {
@@ -2570,7 +2949,7 @@ type GetVersionRequest struct {
 
 func (x *GetVersionRequest) Reset() {
 	*x = GetVersionRequest{}
-	mi := &file_pb_control_proto_msgTypes[28]
+	mi := &file_pb_control_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2582,7 +2961,7 @@ func (x *GetVersionRequest) String() string {
 func (*GetVersionRequest) ProtoMessage() {}
 
 func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[28]
+	mi := &file_pb_control_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2595,7 +2974,7 @@ func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVersionRequest.ProtoReflect.Descriptor instead.
 func (*GetVersionRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{28}
+	return file_pb_control_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *GetVersionRequest) GetJob() *JobRef {
@@ -2623,7 +3002,7 @@ type GetVersionResponse struct {
 
 func (x *GetVersionResponse) Reset() {
 	*x = GetVersionResponse{}
-	mi := &file_pb_control_proto_msgTypes[29]
+	mi := &file_pb_control_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2635,7 +3014,7 @@ func (x *GetVersionResponse) String() string {
 func (*GetVersionResponse) ProtoMessage() {}
 
 func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[29]
+	mi := &file_pb_control_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2648,7 +3027,7 @@ func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVersionResponse.ProtoReflect.Descriptor instead.
 func (*GetVersionResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{29}
+	return file_pb_control_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *GetVersionResponse) GetVersion() *Version {
@@ -2681,7 +3060,7 @@ type ListAllocsRequest struct {
 
 func (x *ListAllocsRequest) Reset() {
 	*x = ListAllocsRequest{}
-	mi := &file_pb_control_proto_msgTypes[30]
+	mi := &file_pb_control_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2693,7 +3072,7 @@ func (x *ListAllocsRequest) String() string {
 func (*ListAllocsRequest) ProtoMessage() {}
 
 func (x *ListAllocsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[30]
+	mi := &file_pb_control_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2706,7 +3085,7 @@ func (x *ListAllocsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAllocsRequest.ProtoReflect.Descriptor instead.
 func (*ListAllocsRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{30}
+	return file_pb_control_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListAllocsRequest) GetJob() *JobRef {
@@ -2748,7 +3127,7 @@ type ListAllocsResponse struct {
 
 func (x *ListAllocsResponse) Reset() {
 	*x = ListAllocsResponse{}
-	mi := &file_pb_control_proto_msgTypes[31]
+	mi := &file_pb_control_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2760,7 +3139,7 @@ func (x *ListAllocsResponse) String() string {
 func (*ListAllocsResponse) ProtoMessage() {}
 
 func (x *ListAllocsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[31]
+	mi := &file_pb_control_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2773,7 +3152,7 @@ func (x *ListAllocsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAllocsResponse.ProtoReflect.Descriptor instead.
 func (*ListAllocsResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{31}
+	return file_pb_control_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListAllocsResponse) GetAllocs() []*Alloc {
@@ -2802,7 +3181,7 @@ type GetAllocRequest struct {
 
 func (x *GetAllocRequest) Reset() {
 	*x = GetAllocRequest{}
-	mi := &file_pb_control_proto_msgTypes[32]
+	mi := &file_pb_control_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2814,7 +3193,7 @@ func (x *GetAllocRequest) String() string {
 func (*GetAllocRequest) ProtoMessage() {}
 
 func (x *GetAllocRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[32]
+	mi := &file_pb_control_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2827,7 +3206,7 @@ func (x *GetAllocRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetAllocRequest.ProtoReflect.Descriptor instead.
 func (*GetAllocRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{32}
+	return file_pb_control_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *GetAllocRequest) GetId() string {
@@ -2859,7 +3238,7 @@ type AllocStatus struct {
 
 func (x *AllocStatus) Reset() {
 	*x = AllocStatus{}
-	mi := &file_pb_control_proto_msgTypes[33]
+	mi := &file_pb_control_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2871,7 +3250,7 @@ func (x *AllocStatus) String() string {
 func (*AllocStatus) ProtoMessage() {}
 
 func (x *AllocStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[33]
+	mi := &file_pb_control_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2884,7 +3263,7 @@ func (x *AllocStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocStatus.ProtoReflect.Descriptor instead.
 func (*AllocStatus) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{33}
+	return file_pb_control_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *AllocStatus) GetAlloc() *Alloc {
@@ -2936,7 +3315,7 @@ type TaskUsage struct {
 
 func (x *TaskUsage) Reset() {
 	*x = TaskUsage{}
-	mi := &file_pb_control_proto_msgTypes[34]
+	mi := &file_pb_control_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2948,7 +3327,7 @@ func (x *TaskUsage) String() string {
 func (*TaskUsage) ProtoMessage() {}
 
 func (x *TaskUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[34]
+	mi := &file_pb_control_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2961,7 +3340,7 @@ func (x *TaskUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskUsage.ProtoReflect.Descriptor instead.
 func (*TaskUsage) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{34}
+	return file_pb_control_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *TaskUsage) GetTask() string {
@@ -3011,7 +3390,7 @@ type ExecInput struct {
 
 func (x *ExecInput) Reset() {
 	*x = ExecInput{}
-	mi := &file_pb_control_proto_msgTypes[35]
+	mi := &file_pb_control_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3023,7 +3402,7 @@ func (x *ExecInput) String() string {
 func (*ExecInput) ProtoMessage() {}
 
 func (x *ExecInput) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[35]
+	mi := &file_pb_control_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3036,7 +3415,7 @@ func (x *ExecInput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecInput.ProtoReflect.Descriptor instead.
 func (*ExecInput) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{35}
+	return file_pb_control_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ExecInput) GetStart() *ExecStart {
@@ -3082,7 +3461,7 @@ type ExecStart struct {
 
 func (x *ExecStart) Reset() {
 	*x = ExecStart{}
-	mi := &file_pb_control_proto_msgTypes[36]
+	mi := &file_pb_control_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3094,7 +3473,7 @@ func (x *ExecStart) String() string {
 func (*ExecStart) ProtoMessage() {}
 
 func (x *ExecStart) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[36]
+	mi := &file_pb_control_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3107,7 +3486,7 @@ func (x *ExecStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecStart.ProtoReflect.Descriptor instead.
 func (*ExecStart) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{36}
+	return file_pb_control_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ExecStart) GetTarget() *JobRef {
@@ -3157,7 +3536,7 @@ type ExecOutput struct {
 
 func (x *ExecOutput) Reset() {
 	*x = ExecOutput{}
-	mi := &file_pb_control_proto_msgTypes[37]
+	mi := &file_pb_control_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3169,7 +3548,7 @@ func (x *ExecOutput) String() string {
 func (*ExecOutput) ProtoMessage() {}
 
 func (x *ExecOutput) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[37]
+	mi := &file_pb_control_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3182,7 +3561,7 @@ func (x *ExecOutput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecOutput.ProtoReflect.Descriptor instead.
 func (*ExecOutput) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{37}
+	return file_pb_control_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ExecOutput) GetPlace() *ExecPlace {
@@ -3225,7 +3604,7 @@ type ExecPlace struct {
 
 func (x *ExecPlace) Reset() {
 	*x = ExecPlace{}
-	mi := &file_pb_control_proto_msgTypes[38]
+	mi := &file_pb_control_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3237,7 +3616,7 @@ func (x *ExecPlace) String() string {
 func (*ExecPlace) ProtoMessage() {}
 
 func (x *ExecPlace) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[38]
+	mi := &file_pb_control_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3250,7 +3629,7 @@ func (x *ExecPlace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecPlace.ProtoReflect.Descriptor instead.
 func (*ExecPlace) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{38}
+	return file_pb_control_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ExecPlace) GetAlloc() string {
@@ -3292,7 +3671,7 @@ type ExecEnd struct {
 
 func (x *ExecEnd) Reset() {
 	*x = ExecEnd{}
-	mi := &file_pb_control_proto_msgTypes[39]
+	mi := &file_pb_control_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3304,7 +3683,7 @@ func (x *ExecEnd) String() string {
 func (*ExecEnd) ProtoMessage() {}
 
 func (x *ExecEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[39]
+	mi := &file_pb_control_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3317,7 +3696,7 @@ func (x *ExecEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecEnd.ProtoReflect.Descriptor instead.
 func (*ExecEnd) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{39}
+	return file_pb_control_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ExecEnd) GetCode() int32 {
@@ -3344,7 +3723,7 @@ type TerminalSize struct {
 
 func (x *TerminalSize) Reset() {
 	*x = TerminalSize{}
-	mi := &file_pb_control_proto_msgTypes[40]
+	mi := &file_pb_control_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3356,7 +3735,7 @@ func (x *TerminalSize) String() string {
 func (*TerminalSize) ProtoMessage() {}
 
 func (x *TerminalSize) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[40]
+	mi := &file_pb_control_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3369,7 +3748,7 @@ func (x *TerminalSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminalSize.ProtoReflect.Descriptor instead.
 func (*TerminalSize) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{40}
+	return file_pb_control_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *TerminalSize) GetRows() uint32 {
@@ -3399,7 +3778,7 @@ type ReadLogsRequest struct {
 
 func (x *ReadLogsRequest) Reset() {
 	*x = ReadLogsRequest{}
-	mi := &file_pb_control_proto_msgTypes[41]
+	mi := &file_pb_control_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3411,7 +3790,7 @@ func (x *ReadLogsRequest) String() string {
 func (*ReadLogsRequest) ProtoMessage() {}
 
 func (x *ReadLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[41]
+	mi := &file_pb_control_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3424,7 +3803,7 @@ func (x *ReadLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogsRequest.ProtoReflect.Descriptor instead.
 func (*ReadLogsRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{41}
+	return file_pb_control_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ReadLogsRequest) GetTarget() *JobRef {
@@ -3467,7 +3846,7 @@ type LogOptions struct {
 
 func (x *LogOptions) Reset() {
 	*x = LogOptions{}
-	mi := &file_pb_control_proto_msgTypes[42]
+	mi := &file_pb_control_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3479,7 +3858,7 @@ func (x *LogOptions) String() string {
 func (*LogOptions) ProtoMessage() {}
 
 func (x *LogOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[42]
+	mi := &file_pb_control_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3492,7 +3871,7 @@ func (x *LogOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogOptions.ProtoReflect.Descriptor instead.
 func (*LogOptions) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{42}
+	return file_pb_control_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *LogOptions) GetFollow() bool {
@@ -3551,7 +3930,7 @@ type LogCursor struct {
 
 func (x *LogCursor) Reset() {
 	*x = LogCursor{}
-	mi := &file_pb_control_proto_msgTypes[43]
+	mi := &file_pb_control_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3563,7 +3942,7 @@ func (x *LogCursor) String() string {
 func (*LogCursor) ProtoMessage() {}
 
 func (x *LogCursor) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[43]
+	mi := &file_pb_control_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3576,7 +3955,7 @@ func (x *LogCursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogCursor.ProtoReflect.Descriptor instead.
 func (*LogCursor) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{43}
+	return file_pb_control_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *LogCursor) GetAlloc() string {
@@ -3634,7 +4013,7 @@ type LogChunk struct {
 
 func (x *LogChunk) Reset() {
 	*x = LogChunk{}
-	mi := &file_pb_control_proto_msgTypes[44]
+	mi := &file_pb_control_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3646,7 +4025,7 @@ func (x *LogChunk) String() string {
 func (*LogChunk) ProtoMessage() {}
 
 func (x *LogChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[44]
+	mi := &file_pb_control_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3659,7 +4038,7 @@ func (x *LogChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogChunk.ProtoReflect.Descriptor instead.
 func (*LogChunk) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{44}
+	return file_pb_control_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *LogChunk) GetCursor() *LogCursor {
@@ -3725,7 +4104,7 @@ type LogSpan struct {
 
 func (x *LogSpan) Reset() {
 	*x = LogSpan{}
-	mi := &file_pb_control_proto_msgTypes[45]
+	mi := &file_pb_control_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3737,7 +4116,7 @@ func (x *LogSpan) String() string {
 func (*LogSpan) ProtoMessage() {}
 
 func (x *LogSpan) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[45]
+	mi := &file_pb_control_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3750,7 +4129,7 @@ func (x *LogSpan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogSpan.ProtoReflect.Descriptor instead.
 func (*LogSpan) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{45}
+	return file_pb_control_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *LogSpan) GetTime() *timestamppb.Timestamp {
@@ -3787,7 +4166,7 @@ type ReadEventsRequest struct {
 
 func (x *ReadEventsRequest) Reset() {
 	*x = ReadEventsRequest{}
-	mi := &file_pb_control_proto_msgTypes[46]
+	mi := &file_pb_control_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3799,7 +4178,7 @@ func (x *ReadEventsRequest) String() string {
 func (*ReadEventsRequest) ProtoMessage() {}
 
 func (x *ReadEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[46]
+	mi := &file_pb_control_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3812,7 +4191,7 @@ func (x *ReadEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadEventsRequest.ProtoReflect.Descriptor instead.
 func (*ReadEventsRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{46}
+	return file_pb_control_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ReadEventsRequest) GetJob() *JobRef {
@@ -3849,7 +4228,7 @@ type EventBatch struct {
 
 func (x *EventBatch) Reset() {
 	*x = EventBatch{}
-	mi := &file_pb_control_proto_msgTypes[47]
+	mi := &file_pb_control_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3861,7 +4240,7 @@ func (x *EventBatch) String() string {
 func (*EventBatch) ProtoMessage() {}
 
 func (x *EventBatch) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[47]
+	mi := &file_pb_control_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3874,7 +4253,7 @@ func (x *EventBatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventBatch.ProtoReflect.Descriptor instead.
 func (*EventBatch) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{47}
+	return file_pb_control_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *EventBatch) GetEvents() []*EventEntry {
@@ -3913,7 +4292,7 @@ type EventEntry struct {
 
 func (x *EventEntry) Reset() {
 	*x = EventEntry{}
-	mi := &file_pb_control_proto_msgTypes[48]
+	mi := &file_pb_control_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3925,7 +4304,7 @@ func (x *EventEntry) String() string {
 func (*EventEntry) ProtoMessage() {}
 
 func (x *EventEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[48]
+	mi := &file_pb_control_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3938,7 +4317,7 @@ func (x *EventEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventEntry.ProtoReflect.Descriptor instead.
 func (*EventEntry) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{48}
+	return file_pb_control_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *EventEntry) GetTime() *timestamppb.Timestamp {
@@ -3991,25 +4370,28 @@ type Node struct {
 	Role   NodeRecord_Role        `protobuf:"varint,4,opt,name=role,proto3,enum=muster.v1.NodeRecord_Role" json:"role,omitempty"`
 	Leader bool                   `protobuf:"varint,5,opt,name=leader,proto3" json:"leader,omitempty"`
 	// The node has a live session, and so can take new work.
-	Connected bool       `protobuf:"varint,6,opt,name=connected,proto3" json:"connected,omitempty"`
-	Cause     string     `protobuf:"bytes,7,opt,name=cause,proto3" json:"cause,omitempty"`
-	Info      *NodeInfo  `protobuf:"bytes,8,opt,name=info,proto3" json:"info,omitempty"`
-	Used      *Resources `protobuf:"bytes,9,opt,name=used,proto3" json:"used,omitempty"`
-	Allocs    uint32     `protobuf:"varint,10,opt,name=allocs,proto3" json:"allocs,omitempty"`
-	Cordoned  bool       `protobuf:"varint,11,opt,name=cordoned,proto3" json:"cordoned,omitempty"`
+	Connected bool      `protobuf:"varint,6,opt,name=connected,proto3" json:"connected,omitempty"`
+	Cause     string    `protobuf:"bytes,7,opt,name=cause,proto3" json:"cause,omitempty"`
+	Info      *NodeInfo `protobuf:"bytes,8,opt,name=info,proto3" json:"info,omitempty"`
+	// What its allocs have reserved.
+	Used     *Resources `protobuf:"bytes,9,opt,name=used,proto3" json:"used,omitempty"`
+	Allocs   uint32     `protobuf:"varint,10,opt,name=allocs,proto3" json:"allocs,omitempty"`
+	Cordoned bool       `protobuf:"varint,11,opt,name=cordoned,proto3" json:"cordoned,omitempty"`
 	// Set from the start of a drain until undrain. It is done when allocs is zero.
 	Drain        *Drain    `protobuf:"bytes,12,opt,name=drain,proto3" json:"drain,omitempty"`
 	DiskPressure string    `protobuf:"bytes,13,opt,name=disk_pressure,json=diskPressure,proto3" json:"disk_pressure,omitempty"`
 	Orphans      []*Orphan `protobuf:"bytes,14,rep,name=orphans,proto3" json:"orphans,omitempty"`
 	// The node has fallen silent again and again. Work prefers other nodes.
-	Flapping      bool `protobuf:"varint,15,opt,name=flapping,proto3" json:"flapping,omitempty"`
+	Flapping bool `protobuf:"varint,15,opt,name=flapping,proto3" json:"flapping,omitempty"`
+	// Its worst problem, if it has one that needs attention.
+	Problem       *Problem `protobuf:"bytes,16,opt,name=problem,proto3" json:"problem,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_pb_control_proto_msgTypes[49]
+	mi := &file_pb_control_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4021,7 +4403,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[49]
+	mi := &file_pb_control_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4034,7 +4416,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{49}
+	return file_pb_control_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Node) GetName() string {
@@ -4142,6 +4524,13 @@ func (x *Node) GetFlapping() bool {
 	return false
 }
 
+func (x *Node) GetProblem() *Problem {
+	if x != nil {
+		return x.Problem
+	}
+	return nil
+}
+
 type ChangeNodeRequest struct {
 	state  protoimpl.MessageState   `protogen:"open.v1"`
 	Name   string                   `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -4154,7 +4543,7 @@ type ChangeNodeRequest struct {
 
 func (x *ChangeNodeRequest) Reset() {
 	*x = ChangeNodeRequest{}
-	mi := &file_pb_control_proto_msgTypes[50]
+	mi := &file_pb_control_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4166,7 +4555,7 @@ func (x *ChangeNodeRequest) String() string {
 func (*ChangeNodeRequest) ProtoMessage() {}
 
 func (x *ChangeNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[50]
+	mi := &file_pb_control_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4179,7 +4568,7 @@ func (x *ChangeNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeNodeRequest.ProtoReflect.Descriptor instead.
 func (*ChangeNodeRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{50}
+	return file_pb_control_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ChangeNodeRequest) GetName() string {
@@ -4217,7 +4606,7 @@ type RemoveNodeRequest struct {
 
 func (x *RemoveNodeRequest) Reset() {
 	*x = RemoveNodeRequest{}
-	mi := &file_pb_control_proto_msgTypes[51]
+	mi := &file_pb_control_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4229,7 +4618,7 @@ func (x *RemoveNodeRequest) String() string {
 func (*RemoveNodeRequest) ProtoMessage() {}
 
 func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[51]
+	mi := &file_pb_control_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4242,7 +4631,7 @@ func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeRequest.ProtoReflect.Descriptor instead.
 func (*RemoveNodeRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{51}
+	return file_pb_control_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *RemoveNodeRequest) GetName() string {
@@ -4283,7 +4672,7 @@ type CollectGarbageRequest struct {
 
 func (x *CollectGarbageRequest) Reset() {
 	*x = CollectGarbageRequest{}
-	mi := &file_pb_control_proto_msgTypes[52]
+	mi := &file_pb_control_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4295,7 +4684,7 @@ func (x *CollectGarbageRequest) String() string {
 func (*CollectGarbageRequest) ProtoMessage() {}
 
 func (x *CollectGarbageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[52]
+	mi := &file_pb_control_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4308,7 +4697,7 @@ func (x *CollectGarbageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectGarbageRequest.ProtoReflect.Descriptor instead.
 func (*CollectGarbageRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{52}
+	return file_pb_control_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *CollectGarbageRequest) GetNode() string {
@@ -4328,7 +4717,7 @@ type CollectGarbageResponse struct {
 
 func (x *CollectGarbageResponse) Reset() {
 	*x = CollectGarbageResponse{}
-	mi := &file_pb_control_proto_msgTypes[53]
+	mi := &file_pb_control_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4340,7 +4729,7 @@ func (x *CollectGarbageResponse) String() string {
 func (*CollectGarbageResponse) ProtoMessage() {}
 
 func (x *CollectGarbageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[53]
+	mi := &file_pb_control_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4353,7 +4742,7 @@ func (x *CollectGarbageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectGarbageResponse.ProtoReflect.Descriptor instead.
 func (*CollectGarbageResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{53}
+	return file_pb_control_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *CollectGarbageResponse) GetNodes() []*Reclaimed {
@@ -4383,7 +4772,7 @@ type Reclaimed struct {
 
 func (x *Reclaimed) Reset() {
 	*x = Reclaimed{}
-	mi := &file_pb_control_proto_msgTypes[54]
+	mi := &file_pb_control_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4395,7 +4784,7 @@ func (x *Reclaimed) String() string {
 func (*Reclaimed) ProtoMessage() {}
 
 func (x *Reclaimed) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[54]
+	mi := &file_pb_control_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4408,7 +4797,7 @@ func (x *Reclaimed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reclaimed.ProtoReflect.Descriptor instead.
 func (*Reclaimed) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{54}
+	return file_pb_control_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *Reclaimed) GetNode() string {
@@ -4471,7 +4860,7 @@ type RemovedImage struct {
 
 func (x *RemovedImage) Reset() {
 	*x = RemovedImage{}
-	mi := &file_pb_control_proto_msgTypes[55]
+	mi := &file_pb_control_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4483,7 +4872,7 @@ func (x *RemovedImage) String() string {
 func (*RemovedImage) ProtoMessage() {}
 
 func (x *RemovedImage) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[55]
+	mi := &file_pb_control_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4496,7 +4885,7 @@ func (x *RemovedImage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemovedImage.ProtoReflect.Descriptor instead.
 func (*RemovedImage) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{55}
+	return file_pb_control_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *RemovedImage) GetName() string {
@@ -4522,7 +4911,7 @@ type RemoveNodeResponse struct {
 
 func (x *RemoveNodeResponse) Reset() {
 	*x = RemoveNodeResponse{}
-	mi := &file_pb_control_proto_msgTypes[56]
+	mi := &file_pb_control_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4534,7 +4923,7 @@ func (x *RemoveNodeResponse) String() string {
 func (*RemoveNodeResponse) ProtoMessage() {}
 
 func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[56]
+	mi := &file_pb_control_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4547,7 +4936,7 @@ func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeResponse.ProtoReflect.Descriptor instead.
 func (*RemoveNodeResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{56}
+	return file_pb_control_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *RemoveNodeResponse) GetWarnings() []string {
@@ -4569,7 +4958,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_pb_control_proto_msgTypes[57]
+	mi := &file_pb_control_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4581,7 +4970,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[57]
+	mi := &file_pb_control_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4594,7 +4983,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{57}
+	return file_pb_control_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *ListNodesRequest) GetPageSize() uint32 {
@@ -4622,7 +5011,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_pb_control_proto_msgTypes[58]
+	mi := &file_pb_control_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4634,7 +5023,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[58]
+	mi := &file_pb_control_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4647,7 +5036,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{58}
+	return file_pb_control_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -4674,7 +5063,7 @@ type GetNodeRequest struct {
 
 func (x *GetNodeRequest) Reset() {
 	*x = GetNodeRequest{}
-	mi := &file_pb_control_proto_msgTypes[59]
+	mi := &file_pb_control_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4686,7 +5075,7 @@ func (x *GetNodeRequest) String() string {
 func (*GetNodeRequest) ProtoMessage() {}
 
 func (x *GetNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[59]
+	mi := &file_pb_control_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4699,7 +5088,7 @@ func (x *GetNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetNodeRequest.ProtoReflect.Descriptor instead.
 func (*GetNodeRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{59}
+	return file_pb_control_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *GetNodeRequest) GetName() string {
@@ -4714,14 +5103,16 @@ type NodeStatus struct {
 	Node   *Node                  `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
 	Allocs []*Alloc               `protobuf:"bytes,2,rep,name=allocs,proto3" json:"allocs,omitempty"`
 	// What holds up a drain.
-	Holdups       []string `protobuf:"bytes,3,rep,name=holdups,proto3" json:"holdups,omitempty"`
+	Holdups       []string   `protobuf:"bytes,3,rep,name=holdups,proto3" json:"holdups,omitempty"`
+	Problems      []*Problem `protobuf:"bytes,4,rep,name=problems,proto3" json:"problems,omitempty"`
+	Usage         *UsageRow  `protobuf:"bytes,5,opt,name=usage,proto3" json:"usage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_pb_control_proto_msgTypes[60]
+	mi := &file_pb_control_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4733,7 +5124,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[60]
+	mi := &file_pb_control_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4746,7 +5137,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{60}
+	return file_pb_control_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *NodeStatus) GetNode() *Node {
@@ -4770,6 +5161,20 @@ func (x *NodeStatus) GetHoldups() []string {
 	return nil
 }
 
+func (x *NodeStatus) GetProblems() []*Problem {
+	if x != nil {
+		return x.Problems
+	}
+	return nil
+}
+
+func (x *NodeStatus) GetUsage() *UsageRow {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
 type CreateTokenRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Role      TokenRecord_Role       `protobuf:"varint,1,opt,name=role,proto3,enum=muster.v1.TokenRecord_Role" json:"role,omitempty"`
@@ -4784,7 +5189,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_pb_control_proto_msgTypes[61]
+	mi := &file_pb_control_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4796,7 +5201,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[61]
+	mi := &file_pb_control_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4809,7 +5214,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{61}
+	return file_pb_control_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *CreateTokenRequest) GetRole() TokenRecord_Role {
@@ -4859,7 +5264,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_pb_control_proto_msgTypes[62]
+	mi := &file_pb_control_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4871,7 +5276,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[62]
+	mi := &file_pb_control_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4884,7 +5289,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{62}
+	return file_pb_control_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *CreateTokenResponse) GetToken() string {
@@ -4930,7 +5335,7 @@ type TokenInfo struct {
 
 func (x *TokenInfo) Reset() {
 	*x = TokenInfo{}
-	mi := &file_pb_control_proto_msgTypes[63]
+	mi := &file_pb_control_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4942,7 +5347,7 @@ func (x *TokenInfo) String() string {
 func (*TokenInfo) ProtoMessage() {}
 
 func (x *TokenInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[63]
+	mi := &file_pb_control_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4955,7 +5360,7 @@ func (x *TokenInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenInfo.ProtoReflect.Descriptor instead.
 func (*TokenInfo) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{63}
+	return file_pb_control_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *TokenInfo) GetId() string {
@@ -5019,7 +5424,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_pb_control_proto_msgTypes[64]
+	mi := &file_pb_control_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5031,7 +5436,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[64]
+	mi := &file_pb_control_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5044,7 +5449,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{64}
+	return file_pb_control_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *ListTokensRequest) GetPageSize() uint32 {
@@ -5072,7 +5477,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_pb_control_proto_msgTypes[65]
+	mi := &file_pb_control_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5084,7 +5489,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[65]
+	mi := &file_pb_control_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5097,7 +5502,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{65}
+	return file_pb_control_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *ListTokensResponse) GetTokens() []*TokenInfo {
@@ -5126,7 +5531,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_pb_control_proto_msgTypes[66]
+	mi := &file_pb_control_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5138,7 +5543,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[66]
+	mi := &file_pb_control_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5151,7 +5556,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{66}
+	return file_pb_control_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *RevokeTokenRequest) GetToken() string {
@@ -5181,7 +5586,7 @@ type VariableRef struct {
 
 func (x *VariableRef) Reset() {
 	*x = VariableRef{}
-	mi := &file_pb_control_proto_msgTypes[67]
+	mi := &file_pb_control_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5193,7 +5598,7 @@ func (x *VariableRef) String() string {
 func (*VariableRef) ProtoMessage() {}
 
 func (x *VariableRef) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[67]
+	mi := &file_pb_control_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5206,7 +5611,7 @@ func (x *VariableRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VariableRef.ProtoReflect.Descriptor instead.
 func (*VariableRef) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{67}
+	return file_pb_control_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *VariableRef) GetNamespace() string {
@@ -5244,7 +5649,7 @@ type Variable struct {
 
 func (x *Variable) Reset() {
 	*x = Variable{}
-	mi := &file_pb_control_proto_msgTypes[68]
+	mi := &file_pb_control_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5256,7 +5661,7 @@ func (x *Variable) String() string {
 func (*Variable) ProtoMessage() {}
 
 func (x *Variable) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[68]
+	mi := &file_pb_control_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5269,7 +5674,7 @@ func (x *Variable) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Variable.ProtoReflect.Descriptor instead.
 func (*Variable) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{68}
+	return file_pb_control_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *Variable) GetNamespace() string {
@@ -5330,7 +5735,7 @@ type PutVariableRequest struct {
 
 func (x *PutVariableRequest) Reset() {
 	*x = PutVariableRequest{}
-	mi := &file_pb_control_proto_msgTypes[69]
+	mi := &file_pb_control_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5342,7 +5747,7 @@ func (x *PutVariableRequest) String() string {
 func (*PutVariableRequest) ProtoMessage() {}
 
 func (x *PutVariableRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[69]
+	mi := &file_pb_control_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5355,7 +5760,7 @@ func (x *PutVariableRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutVariableRequest.ProtoReflect.Descriptor instead.
 func (*PutVariableRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{69}
+	return file_pb_control_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *PutVariableRequest) GetVariable() *VariableRef {
@@ -5402,7 +5807,7 @@ type Readers struct {
 
 func (x *Readers) Reset() {
 	*x = Readers{}
-	mi := &file_pb_control_proto_msgTypes[70]
+	mi := &file_pb_control_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5414,7 +5819,7 @@ func (x *Readers) String() string {
 func (*Readers) ProtoMessage() {}
 
 func (x *Readers) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[70]
+	mi := &file_pb_control_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5427,7 +5832,7 @@ func (x *Readers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Readers.ProtoReflect.Descriptor instead.
 func (*Readers) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{70}
+	return file_pb_control_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *Readers) GetJobs() []string {
@@ -5453,7 +5858,7 @@ type ListVariablesRequest struct {
 
 func (x *ListVariablesRequest) Reset() {
 	*x = ListVariablesRequest{}
-	mi := &file_pb_control_proto_msgTypes[71]
+	mi := &file_pb_control_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5465,7 +5870,7 @@ func (x *ListVariablesRequest) String() string {
 func (*ListVariablesRequest) ProtoMessage() {}
 
 func (x *ListVariablesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[71]
+	mi := &file_pb_control_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5478,7 +5883,7 @@ func (x *ListVariablesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVariablesRequest.ProtoReflect.Descriptor instead.
 func (*ListVariablesRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{71}
+	return file_pb_control_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *ListVariablesRequest) GetNamespace() string {
@@ -5520,7 +5925,7 @@ type ListVariablesResponse struct {
 
 func (x *ListVariablesResponse) Reset() {
 	*x = ListVariablesResponse{}
-	mi := &file_pb_control_proto_msgTypes[72]
+	mi := &file_pb_control_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5532,7 +5937,7 @@ func (x *ListVariablesResponse) String() string {
 func (*ListVariablesResponse) ProtoMessage() {}
 
 func (x *ListVariablesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[72]
+	mi := &file_pb_control_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5545,7 +5950,7 @@ func (x *ListVariablesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVariablesResponse.ProtoReflect.Descriptor instead.
 func (*ListVariablesResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{72}
+	return file_pb_control_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *ListVariablesResponse) GetVariables() []*Variable {
@@ -5570,7 +5975,7 @@ type DeleteVariableResponse struct {
 
 func (x *DeleteVariableResponse) Reset() {
 	*x = DeleteVariableResponse{}
-	mi := &file_pb_control_proto_msgTypes[73]
+	mi := &file_pb_control_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5582,7 +5987,7 @@ func (x *DeleteVariableResponse) String() string {
 func (*DeleteVariableResponse) ProtoMessage() {}
 
 func (x *DeleteVariableResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[73]
+	mi := &file_pb_control_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5595,7 +6000,7 @@ func (x *DeleteVariableResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteVariableResponse.ProtoReflect.Descriptor instead.
 func (*DeleteVariableResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{73}
+	return file_pb_control_proto_rawDescGZIP(), []int{77}
 }
 
 type GetClusterRequest struct {
@@ -5606,7 +6011,7 @@ type GetClusterRequest struct {
 
 func (x *GetClusterRequest) Reset() {
 	*x = GetClusterRequest{}
-	mi := &file_pb_control_proto_msgTypes[74]
+	mi := &file_pb_control_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5618,7 +6023,7 @@ func (x *GetClusterRequest) String() string {
 func (*GetClusterRequest) ProtoMessage() {}
 
 func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[74]
+	mi := &file_pb_control_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5631,7 +6036,7 @@ func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterRequest.ProtoReflect.Descriptor instead.
 func (*GetClusterRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{74}
+	return file_pb_control_proto_rawDescGZIP(), []int{78}
 }
 
 type ClusterStatus struct {
@@ -5649,14 +6054,16 @@ type ClusterStatus struct {
 	Settings *Settings  `protobuf:"bytes,9,opt,name=settings,proto3" json:"settings,omitempty"`
 	Warnings []*Warning `protobuf:"bytes,10,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// The authority of the nodes' certificates, in PEM.
-	Ca            string `protobuf:"bytes,11,opt,name=ca,proto3" json:"ca,omitempty"`
+	Ca string `protobuf:"bytes,11,opt,name=ca,proto3" json:"ca,omitempty"`
+	// The standbys that are in touch, and so could take a seat.
+	StandbysReady uint32 `protobuf:"varint,12,opt,name=standbys_ready,json=standbysReady,proto3" json:"standbys_ready,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ClusterStatus) Reset() {
 	*x = ClusterStatus{}
-	mi := &file_pb_control_proto_msgTypes[75]
+	mi := &file_pb_control_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5668,7 +6075,7 @@ func (x *ClusterStatus) String() string {
 func (*ClusterStatus) ProtoMessage() {}
 
 func (x *ClusterStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[75]
+	mi := &file_pb_control_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5681,7 +6088,7 @@ func (x *ClusterStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterStatus.ProtoReflect.Descriptor instead.
 func (*ClusterStatus) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{75}
+	return file_pb_control_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *ClusterStatus) GetId() string {
@@ -5761,6 +6168,13 @@ func (x *ClusterStatus) GetCa() string {
 	return ""
 }
 
+func (x *ClusterStatus) GetStandbysReady() uint32 {
+	if x != nil {
+		return x.StandbysReady
+	}
+	return 0
+}
+
 // Member is a node that has a seat in etcd.
 type Member struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -5781,7 +6195,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_pb_control_proto_msgTypes[76]
+	mi := &file_pb_control_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5793,7 +6207,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[76]
+	mi := &file_pb_control_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5806,7 +6220,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{76}
+	return file_pb_control_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *Member) GetName() string {
@@ -5877,14 +6291,18 @@ type Warning struct {
 	Problem string                 `protobuf:"bytes,1,opt,name=problem,proto3" json:"problem,omitempty"`
 	Cure    string                 `protobuf:"bytes,2,opt,name=cure,proto3" json:"cure,omitempty"`
 	// Nothing has gone wrong: the cluster was set up this way.
-	Advice        bool `protobuf:"varint,3,opt,name=advice,proto3" json:"advice,omitempty"`
+	Advice bool `protobuf:"varint,3,opt,name=advice,proto3" json:"advice,omitempty"`
+	// Unset if it is no problem, or if it sums up those of several nodes.
+	Kind Problem_Kind `protobuf:"varint,4,opt,name=kind,proto3,enum=muster.v1.Problem_Kind" json:"kind,omitempty"`
+	// The node that it is about, if any.
+	Node          string `protobuf:"bytes,5,opt,name=node,proto3" json:"node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Warning) Reset() {
 	*x = Warning{}
-	mi := &file_pb_control_proto_msgTypes[77]
+	mi := &file_pb_control_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5896,7 +6314,7 @@ func (x *Warning) String() string {
 func (*Warning) ProtoMessage() {}
 
 func (x *Warning) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[77]
+	mi := &file_pb_control_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5909,7 +6327,7 @@ func (x *Warning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warning.ProtoReflect.Descriptor instead.
 func (*Warning) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{77}
+	return file_pb_control_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *Warning) GetProblem() string {
@@ -5933,6 +6351,20 @@ func (x *Warning) GetAdvice() bool {
 	return false
 }
 
+func (x *Warning) GetKind() Problem_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return Problem_no_kind
+}
+
+func (x *Warning) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
 type BackupRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -5941,7 +6373,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_pb_control_proto_msgTypes[78]
+	mi := &file_pb_control_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5953,7 +6385,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[78]
+	mi := &file_pb_control_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5966,7 +6398,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{78}
+	return file_pb_control_proto_rawDescGZIP(), []int{82}
 }
 
 type BackupChunk struct {
@@ -5981,7 +6413,7 @@ type BackupChunk struct {
 
 func (x *BackupChunk) Reset() {
 	*x = BackupChunk{}
-	mi := &file_pb_control_proto_msgTypes[79]
+	mi := &file_pb_control_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5993,7 +6425,7 @@ func (x *BackupChunk) String() string {
 func (*BackupChunk) ProtoMessage() {}
 
 func (x *BackupChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[79]
+	mi := &file_pb_control_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6006,7 +6438,7 @@ func (x *BackupChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupChunk.ProtoReflect.Descriptor instead.
 func (*BackupChunk) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{79}
+	return file_pb_control_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *BackupChunk) GetCredentials() *Credentials {
@@ -6041,7 +6473,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_pb_control_proto_msgTypes[80]
+	mi := &file_pb_control_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6053,7 +6485,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[80]
+	mi := &file_pb_control_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6066,7 +6498,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{80}
+	return file_pb_control_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *Entry) GetKey() string {
@@ -6087,7 +6519,7 @@ var File_pb_control_proto protoreflect.FileDescriptor
 
 const file_pb_control_proto_rawDesc = "" +
 	"\n" +
-	"\x10pb/control.proto\x12\tmuster.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10pb/cluster.proto\x1a\x12pb/discovery.proto\x1a\x0fpb/record.proto\x1a\rpb/spec.proto\":\n" +
+	"\x10pb/control.proto\x12\tmuster.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10pb/cluster.proto\x1a\x12pb/discovery.proto\x1a\x10pb/problem.proto\x1a\x0fpb/record.proto\x1a\rpb/spec.proto\x1a\x0epb/usage.proto\":\n" +
 	"\x06JobRef\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\"s\n" +
@@ -6165,7 +6597,7 @@ const file_pb_control_proto_rawDesc = "" +
 	"\awaiting\x18\x03 \x03(\v2\x12.muster.v1.WaitingR\awaiting\x12\x14\n" +
 	"\x05alone\x18\x04 \x01(\bR\x05alone\";\n" +
 	"\x0ePlanJobRequest\x12)\n" +
-	"\x06source\x18\x01 \x01(\v2\x11.muster.v1.SourceR\x06source\"\xd8\x03\n" +
+	"\x06source\x18\x01 \x01(\v2\x11.muster.v1.SourceR\x06source\"\x85\x05\n" +
 	"\x0fPlanJobResponse\x12#\n" +
 	"\x03job\x18\x01 \x01(\v2\x11.muster.v1.JobRefR\x03job\x121\n" +
 	"\x06effect\x18\x02 \x01(\x0e2\x19.muster.v1.Receipt.EffectR\x06effect\x12,\n" +
@@ -6174,7 +6606,15 @@ const file_pb_control_proto_rawDesc = "" +
 	"\x05steps\x18\x05 \x03(\v2\x0f.muster.v1.StepR\x05steps\x12,\n" +
 	"\awaiting\x18\x06 \x03(\v2\x12.muster.v1.WaitingR\awaiting\x12A\n" +
 	"\aupdates\x18\a \x03(\v2'.muster.v1.PlanJobResponse.UpdatesEntryR\aupdates\x12\x1a\n" +
-	"\bwarnings\x18\b \x03(\tR\bwarnings\x1aM\n" +
+	"\bwarnings\x18\b \x03(\tR\bwarnings\x12\x1d\n" +
+	"\n" +
+	"starts_job\x18\t \x01(\bR\tstartsJob\x12'\n" +
+	"\x0fneeds_promotion\x18\n" +
+	" \x01(\bR\x0eneedsPromotion\x12!\n" +
+	"\flaunches_run\x18\v \x01(\bR\vlaunchesRun\x12\x1d\n" +
+	"\n" +
+	"skip_cause\x18\f \x01(\tR\tskipCause\x12!\n" +
+	"\fcancels_runs\x18\r \x01(\rR\vcancelsRuns\x1aM\n" +
 	"\fUpdatesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12'\n" +
 	"\x05value\x18\x02 \x01(\v2\x11.muster.v1.UpdateR\x05value:\x028\x01B\x12\n" +
@@ -6221,7 +6661,7 @@ const file_pb_control_proto_rawDesc = "" +
 	"\r_kept_version\"8\n" +
 	"\bObstacle\x12\x14\n" +
 	"\x05nodes\x18\x01 \x01(\rR\x05nodes\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\"\x8b\x05\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"\xa1\x06\n" +
 	"\x03Job\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x0e\n" +
@@ -6241,7 +6681,10 @@ const file_pb_control_proto_rawDesc = "" +
 	"\bpriority\x18\x0e \x01(\rR\bpriority\x12\x16\n" +
 	"\x06paused\x18\x0f \x01(\bR\x06paused\x12\x1b\n" +
 	"\truns_live\x18\x10 \x01(\rR\brunsLive\x12\x17\n" +
-	"\aone_off\x18\x11 \x01(\bR\x06oneOff\"V\n" +
+	"\aone_off\x18\x11 \x01(\bR\x06oneOff\x12*\n" +
+	"\x0eallocs_healthy\x18\x12 \x01(\rH\x00R\rallocsHealthy\x88\x01\x01\x12,\n" +
+	"\aproblem\x18\x13 \x01(\v2\x12.muster.v1.ProblemR\aproblem\x12'\n" +
+	"\x0flaunches_itself\x18\x14 \x01(\bR\x0elaunchesItself\"V\n" +
 	"\x05State\x12\f\n" +
 	"\bno_state\x10\x00\x12\v\n" +
 	"\apending\x10\x01\x12\v\n" +
@@ -6249,7 +6692,8 @@ const file_pb_control_proto_rawDesc = "" +
 	"\n" +
 	"\x06failed\x10\x03\x12\v\n" +
 	"\astopped\x10\x04\x12\f\n" +
-	"\bcomplete\x10\x05\"\xd4\x06\n" +
+	"\bcomplete\x10\x05B\x11\n" +
+	"\x0f_allocs_healthy\"\xd4\x06\n" +
 	"\x05Alloc\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x10\n" +
@@ -6299,7 +6743,7 @@ const file_pb_control_proto_rawDesc = "" +
 	"\rGetJobRequest\x12#\n" +
 	"\x03job\x18\x01 \x01(\v2\x11.muster.v1.JobRefR\x03job\x12\x1d\n" +
 	"\n" +
-	"max_allocs\x18\x02 \x01(\rR\tmaxAllocs\"\xdb\x02\n" +
+	"max_allocs\x18\x02 \x01(\rR\tmaxAllocs\"\x8b\x03\n" +
 	"\tJobStatus\x12 \n" +
 	"\x03job\x18\x01 \x01(\v2\x0e.muster.v1.JobR\x03job\x125\n" +
 	"\n" +
@@ -6310,7 +6754,29 @@ const file_pb_control_proto_rawDesc = "" +
 	"\x0eallocs_omitted\x18\x05 \x01(\rR\rallocsOmitted\x125\n" +
 	"\bnext_due\x18\x06 \x03(\v2\x1a.google.protobuf.TimestampR\anextDue\x12\"\n" +
 	"\x04runs\x18\a \x03(\v2\x0e.muster.v1.RunR\x04runs\x12\x1b\n" +
-	"\ttime_zone\x18\b \x01(\tR\btimeZone\"L\n" +
+	"\ttime_zone\x18\b \x01(\tR\btimeZone\x12.\n" +
+	"\bproblems\x18\t \x03(\v2\x12.muster.v1.ProblemR\bproblems\":\n" +
+	"\x13ListProblemsRequest\x12#\n" +
+	"\x03job\x18\x01 \x01(\v2\x11.muster.v1.JobRefR\x03job\"q\n" +
+	"\x14ListProblemsResponse\x12.\n" +
+	"\bproblems\x18\x01 \x03(\v2\x12.muster.v1.ProblemR\bproblems\x12)\n" +
+	"\x10problems_omitted\x18\x02 \x01(\rR\x0fproblemsOmitted\"\xe8\x01\n" +
+	"\x0fGetUsageRequest\x12-\n" +
+	"\x02by\x18\x01 \x01(\x0e2\x1d.muster.v1.GetUsageRequest.ByR\x02by\x12)\n" +
+	"\x06target\x18\x02 \x01(\v2\x11.muster.v1.JobRefR\x06target\x12\x1b\n" +
+	"\tnode_name\x18\x03 \x01(\tR\bnodeName\x12\x14\n" +
+	"\x05limit\x18\x04 \x01(\rR\x05limit\x12\x19\n" +
+	"\balloc_id\x18\x05 \x01(\tR\aallocId\"-\n" +
+	"\x02By\x12\t\n" +
+	"\x05no_by\x10\x00\x12\a\n" +
+	"\x03job\x10\x01\x12\b\n" +
+	"\x04node\x10\x02\x12\t\n" +
+	"\x05alloc\x10\x03\"\xc3\x01\n" +
+	"\x10GetUsageResponse\x12'\n" +
+	"\x04rows\x18\x01 \x03(\v2\x13.muster.v1.UsageRowR\x04rows\x12!\n" +
+	"\frows_omitted\x18\x02 \x01(\rR\vrowsOmitted\x12)\n" +
+	"\x10unreported_nodes\x18\x03 \x03(\tR\x0funreportedNodes\x128\n" +
+	"\x18unreported_nodes_omitted\x18\x04 \x01(\rR\x16unreportedNodesOmitted\"L\n" +
 	"\x11GetHistoryRequest\x12#\n" +
 	"\x03job\x18\x01 \x01(\v2\x11.muster.v1.JobRefR\x03job\x12\x12\n" +
 	"\x04diff\x18\x02 \x01(\bR\x04diff\"y\n" +
@@ -6440,7 +6906,7 @@ const file_pb_control_proto_rawDesc = "" +
 	"\asubject\x18\x03 \x01(\tR\asubject\x12\x1c\n" +
 	"\tnamespace\x18\x04 \x01(\tR\tnamespace\x12\x18\n" +
 	"\amessage\x18\x05 \x01(\tR\amessage\x12\x0e\n" +
-	"\x02by\x18\x06 \x01(\tR\x02by\"\xf6\x03\n" +
+	"\x02by\x18\x06 \x01(\tR\x02by\"\xa4\x04\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x121\n" +
@@ -6457,7 +6923,8 @@ const file_pb_control_proto_rawDesc = "" +
 	"\x05drain\x18\f \x01(\v2\x10.muster.v1.DrainR\x05drain\x12#\n" +
 	"\rdisk_pressure\x18\r \x01(\tR\fdiskPressure\x12+\n" +
 	"\aorphans\x18\x0e \x03(\v2\x11.muster.v1.OrphanR\aorphans\x12\x1a\n" +
-	"\bflapping\x18\x0f \x01(\bR\bflapping\"\xd8\x01\n" +
+	"\bflapping\x18\x0f \x01(\bR\bflapping\x12,\n" +
+	"\aproblem\x18\x10 \x01(\v2\x12.muster.v1.ProblemR\aproblem\"\xd8\x01\n" +
 	"\x11ChangeNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12;\n" +
 	"\x06action\x18\x02 \x01(\x0e2#.muster.v1.ChangeNodeRequest.ActionR\x06action\x125\n" +
@@ -6501,12 +6968,14 @@ const file_pb_control_proto_rawDesc = "" +
 	"\x05nodes\x18\x01 \x03(\v2\x0f.muster.v1.NodeR\x05nodes\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"$\n" +
 	"\x0eGetNodeRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"u\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\xd0\x01\n" +
 	"\n" +
 	"NodeStatus\x12#\n" +
 	"\x04node\x18\x01 \x01(\v2\x0f.muster.v1.NodeR\x04node\x12(\n" +
 	"\x06allocs\x18\x02 \x03(\v2\x10.muster.v1.AllocR\x06allocs\x12\x18\n" +
-	"\aholdups\x18\x03 \x03(\tR\aholdups\"\xc3\x01\n" +
+	"\aholdups\x18\x03 \x03(\tR\aholdups\x12.\n" +
+	"\bproblems\x18\x04 \x03(\v2\x12.muster.v1.ProblemR\bproblems\x12)\n" +
+	"\x05usage\x18\x05 \x01(\v2\x13.muster.v1.UsageRowR\x05usage\"\xc3\x01\n" +
 	"\x12CreateTokenRequest\x12/\n" +
 	"\x04role\x18\x01 \x01(\x0e2\x1b.muster.v1.TokenRecord.RoleR\x04role\x12+\n" +
 	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x12\n" +
@@ -6577,7 +7046,7 @@ const file_pb_control_proto_rawDesc = "" +
 	"\tvariables\x18\x01 \x03(\v2\x13.muster.v1.VariableR\tvariables\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x18\n" +
 	"\x16DeleteVariableResponse\"\x13\n" +
-	"\x11GetClusterRequest\"\xb0\x03\n" +
+	"\x11GetClusterRequest\"\xd7\x03\n" +
 	"\rClusterStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\tR\x06leader\x12+\n" +
@@ -6592,7 +7061,8 @@ const file_pb_control_proto_rawDesc = "" +
 	"\bsettings\x18\t \x01(\v2\x13.muster.v1.SettingsR\bsettings\x12.\n" +
 	"\bwarnings\x18\n" +
 	" \x03(\v2\x12.muster.v1.WarningR\bwarnings\x12\x0e\n" +
-	"\x02ca\x18\v \x01(\tR\x02ca\"\xb2\x02\n" +
+	"\x02ca\x18\v \x01(\tR\x02ca\x12%\n" +
+	"\x0estandbys_ready\x18\f \x01(\rR\rstandbysReady\"\xb2\x02\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
 	"\bpeer_url\x18\x02 \x01(\tR\apeerUrl\x12.\n" +
@@ -6603,11 +7073,13 @@ const file_pb_control_proto_rawDesc = "" +
 	"\n" +
 	"in_use_mib\x18\a \x01(\x01R\binUseMib\x12\x1b\n" +
 	"\tquota_mib\x18\b \x01(\x01R\bquotaMib\x12K\n" +
-	"\x13certificate_expires\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\x12certificateExpires\"O\n" +
+	"\x13certificate_expires\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\x12certificateExpires\"\x90\x01\n" +
 	"\aWarning\x12\x18\n" +
 	"\aproblem\x18\x01 \x01(\tR\aproblem\x12\x12\n" +
 	"\x04cure\x18\x02 \x01(\tR\x04cure\x12\x16\n" +
-	"\x06advice\x18\x03 \x01(\bR\x06advice\"\x0f\n" +
+	"\x06advice\x18\x03 \x01(\bR\x06advice\x12+\n" +
+	"\x04kind\x18\x04 \x01(\x0e2\x17.muster.v1.Problem.KindR\x04kind\x12\x12\n" +
+	"\x04node\x18\x05 \x01(\tR\x04node\"\x0f\n" +
 	"\rBackupRequest\"\x8d\x01\n" +
 	"\vBackupChunk\x128\n" +
 	"\vcredentials\x18\x01 \x01(\v2\x16.muster.v1.CredentialsR\vcredentials\x12*\n" +
@@ -6615,7 +7087,7 @@ const file_pb_control_proto_rawDesc = "" +
 	"\amembers\x18\x03 \x03(\tR\amembers\"/\n" +
 	"\x05Entry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value2\xff\x16\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value2\x95\x18\n" +
 	"\aControl\x12>\n" +
 	"\tSubmitJob\x12\x1b.muster.v1.SubmitJobRequest\x1a\x14.muster.v1.JobChange\x12@\n" +
 	"\aPlanJob\x12\x19.muster.v1.PlanJobRequest\x1a\x1a.muster.v1.PlanJobResponse\x12:\n" +
@@ -6651,6 +7123,8 @@ const file_pb_control_proto_rawDesc = "" +
 	"\x04Exec\x12\x14.muster.v1.ExecInput\x1a\x15.muster.v1.ExecOutput(\x010\x01\x12C\n" +
 	"\n" +
 	"ReadEvents\x12\x1c.muster.v1.ReadEventsRequest\x1a\x15.muster.v1.EventBatch0\x01\x12O\n" +
+	"\fListProblems\x12\x1e.muster.v1.ListProblemsRequest\x1a\x1f.muster.v1.ListProblemsResponse\x12C\n" +
+	"\bGetUsage\x12\x1a.muster.v1.GetUsageRequest\x1a\x1b.muster.v1.GetUsageResponse\x12O\n" +
 	"\fListServices\x12\x1e.muster.v1.ListServicesRequest\x1a\x1f.muster.v1.ListServicesResponse\x12I\n" +
 	"\n" +
 	"GetService\x12\x1c.muster.v1.GetServiceRequest\x1a\x1d.muster.v1.GetServiceResponse\x12N\n" +
@@ -6687,338 +7161,361 @@ func file_pb_control_proto_rawDescGZIP() []byte {
 	return file_pb_control_proto_rawDescData
 }
 
-var file_pb_control_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_pb_control_proto_msgTypes = make([]protoimpl.MessageInfo, 86)
+var file_pb_control_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
+var file_pb_control_proto_msgTypes = make([]protoimpl.MessageInfo, 90)
 var file_pb_control_proto_goTypes = []any{
 	(Step_Action)(0),               // 0: muster.v1.Step.Action
 	(Waiting_Kind)(0),              // 1: muster.v1.Waiting.Kind
 	(Job_State)(0),                 // 2: muster.v1.Job.State
 	(Alloc_State)(0),               // 3: muster.v1.Alloc.State
-	(LogCursor_Stream)(0),          // 4: muster.v1.LogCursor.Stream
-	(ChangeNodeRequest_Action)(0),  // 5: muster.v1.ChangeNodeRequest.Action
-	(*JobRef)(nil),                 // 6: muster.v1.JobRef
-	(*JobRequest)(nil),             // 7: muster.v1.JobRequest
-	(*SubmitJobRequest)(nil),       // 8: muster.v1.SubmitJobRequest
-	(*StopJobRequest)(nil),         // 9: muster.v1.StopJobRequest
-	(*ScaleJobRequest)(nil),        // 10: muster.v1.ScaleJobRequest
-	(*RevertJobRequest)(nil),       // 11: muster.v1.RevertJobRequest
-	(*TagVersionRequest)(nil),      // 12: muster.v1.TagVersionRequest
-	(*JobChange)(nil),              // 13: muster.v1.JobChange
-	(*IdRequest)(nil),              // 14: muster.v1.IdRequest
-	(*TriggerJobRequest)(nil),      // 15: muster.v1.TriggerJobRequest
-	(*ListRunsRequest)(nil),        // 16: muster.v1.ListRunsRequest
-	(*ListRunsResponse)(nil),       // 17: muster.v1.ListRunsResponse
-	(*RunStatus)(nil),              // 18: muster.v1.RunStatus
-	(*PlanJobRequest)(nil),         // 19: muster.v1.PlanJobRequest
-	(*PlanJobResponse)(nil),        // 20: muster.v1.PlanJobResponse
-	(*FieldDiff)(nil),              // 21: muster.v1.FieldDiff
-	(*Step)(nil),                   // 22: muster.v1.Step
-	(*Waiting)(nil),                // 23: muster.v1.Waiting
-	(*Obstacle)(nil),               // 24: muster.v1.Obstacle
-	(*Job)(nil),                    // 25: muster.v1.Job
-	(*Alloc)(nil),                  // 26: muster.v1.Alloc
-	(*ListJobsRequest)(nil),        // 27: muster.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),       // 28: muster.v1.ListJobsResponse
-	(*GetJobRequest)(nil),          // 29: muster.v1.GetJobRequest
-	(*JobStatus)(nil),              // 30: muster.v1.JobStatus
-	(*GetHistoryRequest)(nil),      // 31: muster.v1.GetHistoryRequest
-	(*History)(nil),                // 32: muster.v1.History
-	(*VersionSummary)(nil),         // 33: muster.v1.VersionSummary
-	(*GetVersionRequest)(nil),      // 34: muster.v1.GetVersionRequest
-	(*GetVersionResponse)(nil),     // 35: muster.v1.GetVersionResponse
-	(*ListAllocsRequest)(nil),      // 36: muster.v1.ListAllocsRequest
-	(*ListAllocsResponse)(nil),     // 37: muster.v1.ListAllocsResponse
-	(*GetAllocRequest)(nil),        // 38: muster.v1.GetAllocRequest
-	(*AllocStatus)(nil),            // 39: muster.v1.AllocStatus
-	(*TaskUsage)(nil),              // 40: muster.v1.TaskUsage
-	(*ExecInput)(nil),              // 41: muster.v1.ExecInput
-	(*ExecStart)(nil),              // 42: muster.v1.ExecStart
-	(*ExecOutput)(nil),             // 43: muster.v1.ExecOutput
-	(*ExecPlace)(nil),              // 44: muster.v1.ExecPlace
-	(*ExecEnd)(nil),                // 45: muster.v1.ExecEnd
-	(*TerminalSize)(nil),           // 46: muster.v1.TerminalSize
-	(*ReadLogsRequest)(nil),        // 47: muster.v1.ReadLogsRequest
-	(*LogOptions)(nil),             // 48: muster.v1.LogOptions
-	(*LogCursor)(nil),              // 49: muster.v1.LogCursor
-	(*LogChunk)(nil),               // 50: muster.v1.LogChunk
-	(*LogSpan)(nil),                // 51: muster.v1.LogSpan
-	(*ReadEventsRequest)(nil),      // 52: muster.v1.ReadEventsRequest
-	(*EventBatch)(nil),             // 53: muster.v1.EventBatch
-	(*EventEntry)(nil),             // 54: muster.v1.EventEntry
-	(*Node)(nil),                   // 55: muster.v1.Node
-	(*ChangeNodeRequest)(nil),      // 56: muster.v1.ChangeNodeRequest
-	(*RemoveNodeRequest)(nil),      // 57: muster.v1.RemoveNodeRequest
-	(*CollectGarbageRequest)(nil),  // 58: muster.v1.CollectGarbageRequest
-	(*CollectGarbageResponse)(nil), // 59: muster.v1.CollectGarbageResponse
-	(*Reclaimed)(nil),              // 60: muster.v1.Reclaimed
-	(*RemovedImage)(nil),           // 61: muster.v1.RemovedImage
-	(*RemoveNodeResponse)(nil),     // 62: muster.v1.RemoveNodeResponse
-	(*ListNodesRequest)(nil),       // 63: muster.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),      // 64: muster.v1.ListNodesResponse
-	(*GetNodeRequest)(nil),         // 65: muster.v1.GetNodeRequest
-	(*NodeStatus)(nil),             // 66: muster.v1.NodeStatus
-	(*CreateTokenRequest)(nil),     // 67: muster.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),    // 68: muster.v1.CreateTokenResponse
-	(*TokenInfo)(nil),              // 69: muster.v1.TokenInfo
-	(*ListTokensRequest)(nil),      // 70: muster.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),     // 71: muster.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),     // 72: muster.v1.RevokeTokenRequest
-	(*VariableRef)(nil),            // 73: muster.v1.VariableRef
-	(*Variable)(nil),               // 74: muster.v1.Variable
-	(*PutVariableRequest)(nil),     // 75: muster.v1.PutVariableRequest
-	(*Readers)(nil),                // 76: muster.v1.Readers
-	(*ListVariablesRequest)(nil),   // 77: muster.v1.ListVariablesRequest
-	(*ListVariablesResponse)(nil),  // 78: muster.v1.ListVariablesResponse
-	(*DeleteVariableResponse)(nil), // 79: muster.v1.DeleteVariableResponse
-	(*GetClusterRequest)(nil),      // 80: muster.v1.GetClusterRequest
-	(*ClusterStatus)(nil),          // 81: muster.v1.ClusterStatus
-	(*Member)(nil),                 // 82: muster.v1.Member
-	(*Warning)(nil),                // 83: muster.v1.Warning
-	(*BackupRequest)(nil),          // 84: muster.v1.BackupRequest
-	(*BackupChunk)(nil),            // 85: muster.v1.BackupChunk
-	(*Entry)(nil),                  // 86: muster.v1.Entry
-	nil,                            // 87: muster.v1.TriggerJobRequest.MetaEntry
-	nil,                            // 88: muster.v1.PlanJobResponse.UpdatesEntry
-	nil,                            // 89: muster.v1.Alloc.PortsEntry
-	nil,                            // 90: muster.v1.Variable.ItemsEntry
-	nil,                            // 91: muster.v1.PutVariableRequest.ItemsEntry
-	(*Source)(nil),                 // 92: muster.v1.Source
-	(*Receipt)(nil),                // 93: muster.v1.Receipt
-	(*Run)(nil),                    // 94: muster.v1.Run
-	(Receipt_Effect)(0),            // 95: muster.v1.Receipt.Effect
-	(*timestamppb.Timestamp)(nil),  // 96: google.protobuf.Timestamp
-	(JobSpec_Type)(0),              // 97: muster.v1.JobSpec.Type
-	(Status_Health)(0),             // 98: muster.v1.Status.Health
-	(*TaskStatus)(nil),             // 99: muster.v1.TaskStatus
-	(*CheckStatus)(nil),            // 100: muster.v1.CheckStatus
-	(*Deployment)(nil),             // 101: muster.v1.Deployment
-	(*Transition)(nil),             // 102: muster.v1.Transition
-	(*Version)(nil),                // 103: muster.v1.Version
-	(*Resources)(nil),              // 104: muster.v1.Resources
-	(*Service)(nil),                // 105: muster.v1.Service
-	(Event_Kind)(0),                // 106: muster.v1.Event.Kind
-	(NodeRecord_State)(0),          // 107: muster.v1.NodeRecord.State
-	(NodeRecord_Role)(0),           // 108: muster.v1.NodeRecord.Role
-	(*NodeInfo)(nil),               // 109: muster.v1.NodeInfo
-	(*Drain)(nil),                  // 110: muster.v1.Drain
-	(*Orphan)(nil),                 // 111: muster.v1.Orphan
-	(*durationpb.Duration)(nil),    // 112: google.protobuf.Duration
-	(TokenRecord_Role)(0),          // 113: muster.v1.TokenRecord.Role
-	(*Settings)(nil),               // 114: muster.v1.Settings
-	(*Credentials)(nil),            // 115: muster.v1.Credentials
-	(*Update)(nil),                 // 116: muster.v1.Update
-	(*ListServicesRequest)(nil),    // 117: muster.v1.ListServicesRequest
-	(*GetServiceRequest)(nil),      // 118: muster.v1.GetServiceRequest
-	(*WatchServicesRequest)(nil),   // 119: muster.v1.WatchServicesRequest
-	(*ListServicesResponse)(nil),   // 120: muster.v1.ListServicesResponse
-	(*GetServiceResponse)(nil),     // 121: muster.v1.GetServiceResponse
-	(*ServicesChanged)(nil),        // 122: muster.v1.ServicesChanged
+	(GetUsageRequest_By)(0),        // 4: muster.v1.GetUsageRequest.By
+	(LogCursor_Stream)(0),          // 5: muster.v1.LogCursor.Stream
+	(ChangeNodeRequest_Action)(0),  // 6: muster.v1.ChangeNodeRequest.Action
+	(*JobRef)(nil),                 // 7: muster.v1.JobRef
+	(*JobRequest)(nil),             // 8: muster.v1.JobRequest
+	(*SubmitJobRequest)(nil),       // 9: muster.v1.SubmitJobRequest
+	(*StopJobRequest)(nil),         // 10: muster.v1.StopJobRequest
+	(*ScaleJobRequest)(nil),        // 11: muster.v1.ScaleJobRequest
+	(*RevertJobRequest)(nil),       // 12: muster.v1.RevertJobRequest
+	(*TagVersionRequest)(nil),      // 13: muster.v1.TagVersionRequest
+	(*JobChange)(nil),              // 14: muster.v1.JobChange
+	(*IdRequest)(nil),              // 15: muster.v1.IdRequest
+	(*TriggerJobRequest)(nil),      // 16: muster.v1.TriggerJobRequest
+	(*ListRunsRequest)(nil),        // 17: muster.v1.ListRunsRequest
+	(*ListRunsResponse)(nil),       // 18: muster.v1.ListRunsResponse
+	(*RunStatus)(nil),              // 19: muster.v1.RunStatus
+	(*PlanJobRequest)(nil),         // 20: muster.v1.PlanJobRequest
+	(*PlanJobResponse)(nil),        // 21: muster.v1.PlanJobResponse
+	(*FieldDiff)(nil),              // 22: muster.v1.FieldDiff
+	(*Step)(nil),                   // 23: muster.v1.Step
+	(*Waiting)(nil),                // 24: muster.v1.Waiting
+	(*Obstacle)(nil),               // 25: muster.v1.Obstacle
+	(*Job)(nil),                    // 26: muster.v1.Job
+	(*Alloc)(nil),                  // 27: muster.v1.Alloc
+	(*ListJobsRequest)(nil),        // 28: muster.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),       // 29: muster.v1.ListJobsResponse
+	(*GetJobRequest)(nil),          // 30: muster.v1.GetJobRequest
+	(*JobStatus)(nil),              // 31: muster.v1.JobStatus
+	(*ListProblemsRequest)(nil),    // 32: muster.v1.ListProblemsRequest
+	(*ListProblemsResponse)(nil),   // 33: muster.v1.ListProblemsResponse
+	(*GetUsageRequest)(nil),        // 34: muster.v1.GetUsageRequest
+	(*GetUsageResponse)(nil),       // 35: muster.v1.GetUsageResponse
+	(*GetHistoryRequest)(nil),      // 36: muster.v1.GetHistoryRequest
+	(*History)(nil),                // 37: muster.v1.History
+	(*VersionSummary)(nil),         // 38: muster.v1.VersionSummary
+	(*GetVersionRequest)(nil),      // 39: muster.v1.GetVersionRequest
+	(*GetVersionResponse)(nil),     // 40: muster.v1.GetVersionResponse
+	(*ListAllocsRequest)(nil),      // 41: muster.v1.ListAllocsRequest
+	(*ListAllocsResponse)(nil),     // 42: muster.v1.ListAllocsResponse
+	(*GetAllocRequest)(nil),        // 43: muster.v1.GetAllocRequest
+	(*AllocStatus)(nil),            // 44: muster.v1.AllocStatus
+	(*TaskUsage)(nil),              // 45: muster.v1.TaskUsage
+	(*ExecInput)(nil),              // 46: muster.v1.ExecInput
+	(*ExecStart)(nil),              // 47: muster.v1.ExecStart
+	(*ExecOutput)(nil),             // 48: muster.v1.ExecOutput
+	(*ExecPlace)(nil),              // 49: muster.v1.ExecPlace
+	(*ExecEnd)(nil),                // 50: muster.v1.ExecEnd
+	(*TerminalSize)(nil),           // 51: muster.v1.TerminalSize
+	(*ReadLogsRequest)(nil),        // 52: muster.v1.ReadLogsRequest
+	(*LogOptions)(nil),             // 53: muster.v1.LogOptions
+	(*LogCursor)(nil),              // 54: muster.v1.LogCursor
+	(*LogChunk)(nil),               // 55: muster.v1.LogChunk
+	(*LogSpan)(nil),                // 56: muster.v1.LogSpan
+	(*ReadEventsRequest)(nil),      // 57: muster.v1.ReadEventsRequest
+	(*EventBatch)(nil),             // 58: muster.v1.EventBatch
+	(*EventEntry)(nil),             // 59: muster.v1.EventEntry
+	(*Node)(nil),                   // 60: muster.v1.Node
+	(*ChangeNodeRequest)(nil),      // 61: muster.v1.ChangeNodeRequest
+	(*RemoveNodeRequest)(nil),      // 62: muster.v1.RemoveNodeRequest
+	(*CollectGarbageRequest)(nil),  // 63: muster.v1.CollectGarbageRequest
+	(*CollectGarbageResponse)(nil), // 64: muster.v1.CollectGarbageResponse
+	(*Reclaimed)(nil),              // 65: muster.v1.Reclaimed
+	(*RemovedImage)(nil),           // 66: muster.v1.RemovedImage
+	(*RemoveNodeResponse)(nil),     // 67: muster.v1.RemoveNodeResponse
+	(*ListNodesRequest)(nil),       // 68: muster.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),      // 69: muster.v1.ListNodesResponse
+	(*GetNodeRequest)(nil),         // 70: muster.v1.GetNodeRequest
+	(*NodeStatus)(nil),             // 71: muster.v1.NodeStatus
+	(*CreateTokenRequest)(nil),     // 72: muster.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),    // 73: muster.v1.CreateTokenResponse
+	(*TokenInfo)(nil),              // 74: muster.v1.TokenInfo
+	(*ListTokensRequest)(nil),      // 75: muster.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),     // 76: muster.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),     // 77: muster.v1.RevokeTokenRequest
+	(*VariableRef)(nil),            // 78: muster.v1.VariableRef
+	(*Variable)(nil),               // 79: muster.v1.Variable
+	(*PutVariableRequest)(nil),     // 80: muster.v1.PutVariableRequest
+	(*Readers)(nil),                // 81: muster.v1.Readers
+	(*ListVariablesRequest)(nil),   // 82: muster.v1.ListVariablesRequest
+	(*ListVariablesResponse)(nil),  // 83: muster.v1.ListVariablesResponse
+	(*DeleteVariableResponse)(nil), // 84: muster.v1.DeleteVariableResponse
+	(*GetClusterRequest)(nil),      // 85: muster.v1.GetClusterRequest
+	(*ClusterStatus)(nil),          // 86: muster.v1.ClusterStatus
+	(*Member)(nil),                 // 87: muster.v1.Member
+	(*Warning)(nil),                // 88: muster.v1.Warning
+	(*BackupRequest)(nil),          // 89: muster.v1.BackupRequest
+	(*BackupChunk)(nil),            // 90: muster.v1.BackupChunk
+	(*Entry)(nil),                  // 91: muster.v1.Entry
+	nil,                            // 92: muster.v1.TriggerJobRequest.MetaEntry
+	nil,                            // 93: muster.v1.PlanJobResponse.UpdatesEntry
+	nil,                            // 94: muster.v1.Alloc.PortsEntry
+	nil,                            // 95: muster.v1.Variable.ItemsEntry
+	nil,                            // 96: muster.v1.PutVariableRequest.ItemsEntry
+	(*Source)(nil),                 // 97: muster.v1.Source
+	(*Receipt)(nil),                // 98: muster.v1.Receipt
+	(*Run)(nil),                    // 99: muster.v1.Run
+	(Receipt_Effect)(0),            // 100: muster.v1.Receipt.Effect
+	(*timestamppb.Timestamp)(nil),  // 101: google.protobuf.Timestamp
+	(JobSpec_Type)(0),              // 102: muster.v1.JobSpec.Type
+	(*Problem)(nil),                // 103: muster.v1.Problem
+	(Status_Health)(0),             // 104: muster.v1.Status.Health
+	(*TaskStatus)(nil),             // 105: muster.v1.TaskStatus
+	(*CheckStatus)(nil),            // 106: muster.v1.CheckStatus
+	(*Deployment)(nil),             // 107: muster.v1.Deployment
+	(*UsageRow)(nil),               // 108: muster.v1.UsageRow
+	(*Transition)(nil),             // 109: muster.v1.Transition
+	(*Version)(nil),                // 110: muster.v1.Version
+	(*Resources)(nil),              // 111: muster.v1.Resources
+	(*Service)(nil),                // 112: muster.v1.Service
+	(Event_Kind)(0),                // 113: muster.v1.Event.Kind
+	(NodeRecord_State)(0),          // 114: muster.v1.NodeRecord.State
+	(NodeRecord_Role)(0),           // 115: muster.v1.NodeRecord.Role
+	(*NodeInfo)(nil),               // 116: muster.v1.NodeInfo
+	(*Drain)(nil),                  // 117: muster.v1.Drain
+	(*Orphan)(nil),                 // 118: muster.v1.Orphan
+	(*durationpb.Duration)(nil),    // 119: google.protobuf.Duration
+	(TokenRecord_Role)(0),          // 120: muster.v1.TokenRecord.Role
+	(*Settings)(nil),               // 121: muster.v1.Settings
+	(Problem_Kind)(0),              // 122: muster.v1.Problem.Kind
+	(*Credentials)(nil),            // 123: muster.v1.Credentials
+	(*Update)(nil),                 // 124: muster.v1.Update
+	(*ListServicesRequest)(nil),    // 125: muster.v1.ListServicesRequest
+	(*GetServiceRequest)(nil),      // 126: muster.v1.GetServiceRequest
+	(*WatchServicesRequest)(nil),   // 127: muster.v1.WatchServicesRequest
+	(*ListServicesResponse)(nil),   // 128: muster.v1.ListServicesResponse
+	(*GetServiceResponse)(nil),     // 129: muster.v1.GetServiceResponse
+	(*ServicesChanged)(nil),        // 130: muster.v1.ServicesChanged
 }
 var file_pb_control_proto_depIdxs = []int32{
-	6,   // 0: muster.v1.JobRequest.job:type_name -> muster.v1.JobRef
-	92,  // 1: muster.v1.SubmitJobRequest.source:type_name -> muster.v1.Source
-	6,   // 2: muster.v1.StopJobRequest.job:type_name -> muster.v1.JobRef
-	6,   // 3: muster.v1.ScaleJobRequest.job:type_name -> muster.v1.JobRef
-	6,   // 4: muster.v1.RevertJobRequest.job:type_name -> muster.v1.JobRef
-	6,   // 5: muster.v1.TagVersionRequest.job:type_name -> muster.v1.JobRef
-	6,   // 6: muster.v1.JobChange.job:type_name -> muster.v1.JobRef
-	93,  // 7: muster.v1.JobChange.receipt:type_name -> muster.v1.Receipt
-	6,   // 8: muster.v1.TriggerJobRequest.job:type_name -> muster.v1.JobRef
-	87,  // 9: muster.v1.TriggerJobRequest.meta:type_name -> muster.v1.TriggerJobRequest.MetaEntry
-	6,   // 10: muster.v1.ListRunsRequest.job:type_name -> muster.v1.JobRef
-	94,  // 11: muster.v1.ListRunsResponse.runs:type_name -> muster.v1.Run
-	6,   // 12: muster.v1.RunStatus.job:type_name -> muster.v1.JobRef
-	94,  // 13: muster.v1.RunStatus.run:type_name -> muster.v1.Run
-	23,  // 14: muster.v1.RunStatus.waiting:type_name -> muster.v1.Waiting
-	92,  // 15: muster.v1.PlanJobRequest.source:type_name -> muster.v1.Source
-	6,   // 16: muster.v1.PlanJobResponse.job:type_name -> muster.v1.JobRef
-	95,  // 17: muster.v1.PlanJobResponse.effect:type_name -> muster.v1.Receipt.Effect
-	21,  // 18: muster.v1.PlanJobResponse.diff:type_name -> muster.v1.FieldDiff
-	22,  // 19: muster.v1.PlanJobResponse.steps:type_name -> muster.v1.Step
-	23,  // 20: muster.v1.PlanJobResponse.waiting:type_name -> muster.v1.Waiting
-	88,  // 21: muster.v1.PlanJobResponse.updates:type_name -> muster.v1.PlanJobResponse.UpdatesEntry
+	7,   // 0: muster.v1.JobRequest.job:type_name -> muster.v1.JobRef
+	97,  // 1: muster.v1.SubmitJobRequest.source:type_name -> muster.v1.Source
+	7,   // 2: muster.v1.StopJobRequest.job:type_name -> muster.v1.JobRef
+	7,   // 3: muster.v1.ScaleJobRequest.job:type_name -> muster.v1.JobRef
+	7,   // 4: muster.v1.RevertJobRequest.job:type_name -> muster.v1.JobRef
+	7,   // 5: muster.v1.TagVersionRequest.job:type_name -> muster.v1.JobRef
+	7,   // 6: muster.v1.JobChange.job:type_name -> muster.v1.JobRef
+	98,  // 7: muster.v1.JobChange.receipt:type_name -> muster.v1.Receipt
+	7,   // 8: muster.v1.TriggerJobRequest.job:type_name -> muster.v1.JobRef
+	92,  // 9: muster.v1.TriggerJobRequest.meta:type_name -> muster.v1.TriggerJobRequest.MetaEntry
+	7,   // 10: muster.v1.ListRunsRequest.job:type_name -> muster.v1.JobRef
+	99,  // 11: muster.v1.ListRunsResponse.runs:type_name -> muster.v1.Run
+	7,   // 12: muster.v1.RunStatus.job:type_name -> muster.v1.JobRef
+	99,  // 13: muster.v1.RunStatus.run:type_name -> muster.v1.Run
+	24,  // 14: muster.v1.RunStatus.waiting:type_name -> muster.v1.Waiting
+	97,  // 15: muster.v1.PlanJobRequest.source:type_name -> muster.v1.Source
+	7,   // 16: muster.v1.PlanJobResponse.job:type_name -> muster.v1.JobRef
+	100, // 17: muster.v1.PlanJobResponse.effect:type_name -> muster.v1.Receipt.Effect
+	22,  // 18: muster.v1.PlanJobResponse.diff:type_name -> muster.v1.FieldDiff
+	23,  // 19: muster.v1.PlanJobResponse.steps:type_name -> muster.v1.Step
+	24,  // 20: muster.v1.PlanJobResponse.waiting:type_name -> muster.v1.Waiting
+	93,  // 21: muster.v1.PlanJobResponse.updates:type_name -> muster.v1.PlanJobResponse.UpdatesEntry
 	0,   // 22: muster.v1.Step.action:type_name -> muster.v1.Step.Action
 	1,   // 23: muster.v1.Waiting.kind:type_name -> muster.v1.Waiting.Kind
-	96,  // 24: muster.v1.Waiting.retry_at:type_name -> google.protobuf.Timestamp
-	24,  // 25: muster.v1.Waiting.obstacles:type_name -> muster.v1.Obstacle
-	97,  // 26: muster.v1.Job.type:type_name -> muster.v1.JobSpec.Type
+	101, // 24: muster.v1.Waiting.retry_at:type_name -> google.protobuf.Timestamp
+	25,  // 25: muster.v1.Waiting.obstacles:type_name -> muster.v1.Obstacle
+	102, // 26: muster.v1.Job.type:type_name -> muster.v1.JobSpec.Type
 	2,   // 27: muster.v1.Job.state:type_name -> muster.v1.Job.State
-	96,  // 28: muster.v1.Job.submitted:type_name -> google.protobuf.Timestamp
-	3,   // 29: muster.v1.Alloc.state:type_name -> muster.v1.Alloc.State
-	98,  // 30: muster.v1.Alloc.health:type_name -> muster.v1.Status.Health
-	96,  // 31: muster.v1.Alloc.created:type_name -> google.protobuf.Timestamp
-	89,  // 32: muster.v1.Alloc.ports:type_name -> muster.v1.Alloc.PortsEntry
-	99,  // 33: muster.v1.Alloc.tasks:type_name -> muster.v1.TaskStatus
-	100, // 34: muster.v1.Alloc.checks:type_name -> muster.v1.CheckStatus
-	25,  // 35: muster.v1.ListJobsResponse.jobs:type_name -> muster.v1.Job
-	6,   // 36: muster.v1.GetJobRequest.job:type_name -> muster.v1.JobRef
-	25,  // 37: muster.v1.JobStatus.job:type_name -> muster.v1.Job
-	101, // 38: muster.v1.JobStatus.deployment:type_name -> muster.v1.Deployment
-	23,  // 39: muster.v1.JobStatus.waiting:type_name -> muster.v1.Waiting
-	26,  // 40: muster.v1.JobStatus.allocs:type_name -> muster.v1.Alloc
-	96,  // 41: muster.v1.JobStatus.next_due:type_name -> google.protobuf.Timestamp
-	94,  // 42: muster.v1.JobStatus.runs:type_name -> muster.v1.Run
-	6,   // 43: muster.v1.GetHistoryRequest.job:type_name -> muster.v1.JobRef
-	33,  // 44: muster.v1.History.versions:type_name -> muster.v1.VersionSummary
-	102, // 45: muster.v1.History.transitions:type_name -> muster.v1.Transition
-	96,  // 46: muster.v1.VersionSummary.time:type_name -> google.protobuf.Timestamp
-	21,  // 47: muster.v1.VersionSummary.diff:type_name -> muster.v1.FieldDiff
-	6,   // 48: muster.v1.GetVersionRequest.job:type_name -> muster.v1.JobRef
-	103, // 49: muster.v1.GetVersionResponse.version:type_name -> muster.v1.Version
-	6,   // 50: muster.v1.ListAllocsRequest.job:type_name -> muster.v1.JobRef
-	26,  // 51: muster.v1.ListAllocsResponse.allocs:type_name -> muster.v1.Alloc
-	26,  // 52: muster.v1.AllocStatus.alloc:type_name -> muster.v1.Alloc
-	104, // 53: muster.v1.AllocStatus.resources:type_name -> muster.v1.Resources
-	105, // 54: muster.v1.AllocStatus.services:type_name -> muster.v1.Service
-	40,  // 55: muster.v1.AllocStatus.usage:type_name -> muster.v1.TaskUsage
-	42,  // 56: muster.v1.ExecInput.start:type_name -> muster.v1.ExecStart
-	46,  // 57: muster.v1.ExecInput.size:type_name -> muster.v1.TerminalSize
-	6,   // 58: muster.v1.ExecStart.target:type_name -> muster.v1.JobRef
-	46,  // 59: muster.v1.ExecStart.size:type_name -> muster.v1.TerminalSize
-	44,  // 60: muster.v1.ExecOutput.place:type_name -> muster.v1.ExecPlace
-	45,  // 61: muster.v1.ExecOutput.end:type_name -> muster.v1.ExecEnd
-	6,   // 62: muster.v1.ReadLogsRequest.target:type_name -> muster.v1.JobRef
-	48,  // 63: muster.v1.ReadLogsRequest.options:type_name -> muster.v1.LogOptions
-	49,  // 64: muster.v1.ReadLogsRequest.resume:type_name -> muster.v1.LogCursor
-	96,  // 65: muster.v1.LogOptions.since:type_name -> google.protobuf.Timestamp
-	96,  // 66: muster.v1.LogOptions.until:type_name -> google.protobuf.Timestamp
-	4,   // 67: muster.v1.LogCursor.stream:type_name -> muster.v1.LogCursor.Stream
-	49,  // 68: muster.v1.LogChunk.cursor:type_name -> muster.v1.LogCursor
-	51,  // 69: muster.v1.LogChunk.spans:type_name -> muster.v1.LogSpan
-	96,  // 70: muster.v1.LogSpan.time:type_name -> google.protobuf.Timestamp
-	6,   // 71: muster.v1.ReadEventsRequest.job:type_name -> muster.v1.JobRef
-	54,  // 72: muster.v1.EventBatch.events:type_name -> muster.v1.EventEntry
-	96,  // 73: muster.v1.EventEntry.time:type_name -> google.protobuf.Timestamp
-	106, // 74: muster.v1.EventEntry.kind:type_name -> muster.v1.Event.Kind
-	107, // 75: muster.v1.Node.state:type_name -> muster.v1.NodeRecord.State
-	108, // 76: muster.v1.Node.role:type_name -> muster.v1.NodeRecord.Role
-	109, // 77: muster.v1.Node.info:type_name -> muster.v1.NodeInfo
-	104, // 78: muster.v1.Node.used:type_name -> muster.v1.Resources
-	110, // 79: muster.v1.Node.drain:type_name -> muster.v1.Drain
-	111, // 80: muster.v1.Node.orphans:type_name -> muster.v1.Orphan
-	5,   // 81: muster.v1.ChangeNodeRequest.action:type_name -> muster.v1.ChangeNodeRequest.Action
-	112, // 82: muster.v1.ChangeNodeRequest.deadline:type_name -> google.protobuf.Duration
-	60,  // 83: muster.v1.CollectGarbageResponse.nodes:type_name -> muster.v1.Reclaimed
-	61,  // 84: muster.v1.Reclaimed.removed_images:type_name -> muster.v1.RemovedImage
-	55,  // 85: muster.v1.ListNodesResponse.nodes:type_name -> muster.v1.Node
-	55,  // 86: muster.v1.NodeStatus.node:type_name -> muster.v1.Node
-	26,  // 87: muster.v1.NodeStatus.allocs:type_name -> muster.v1.Alloc
-	113, // 88: muster.v1.CreateTokenRequest.role:type_name -> muster.v1.TokenRecord.Role
-	112, // 89: muster.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	96,  // 90: muster.v1.CreateTokenResponse.expires:type_name -> google.protobuf.Timestamp
-	113, // 91: muster.v1.TokenInfo.role:type_name -> muster.v1.TokenRecord.Role
-	96,  // 92: muster.v1.TokenInfo.created:type_name -> google.protobuf.Timestamp
-	96,  // 93: muster.v1.TokenInfo.expires:type_name -> google.protobuf.Timestamp
-	69,  // 94: muster.v1.ListTokensResponse.tokens:type_name -> muster.v1.TokenInfo
-	90,  // 95: muster.v1.Variable.items:type_name -> muster.v1.Variable.ItemsEntry
-	96,  // 96: muster.v1.Variable.time:type_name -> google.protobuf.Timestamp
-	73,  // 97: muster.v1.PutVariableRequest.variable:type_name -> muster.v1.VariableRef
-	91,  // 98: muster.v1.PutVariableRequest.items:type_name -> muster.v1.PutVariableRequest.ItemsEntry
-	76,  // 99: muster.v1.PutVariableRequest.readers:type_name -> muster.v1.Readers
-	74,  // 100: muster.v1.ListVariablesResponse.variables:type_name -> muster.v1.Variable
-	82,  // 101: muster.v1.ClusterStatus.members:type_name -> muster.v1.Member
-	96,  // 102: muster.v1.ClusterStatus.ca_expires:type_name -> google.protobuf.Timestamp
-	96,  // 103: muster.v1.ClusterStatus.restored_at:type_name -> google.protobuf.Timestamp
-	114, // 104: muster.v1.ClusterStatus.settings:type_name -> muster.v1.Settings
-	83,  // 105: muster.v1.ClusterStatus.warnings:type_name -> muster.v1.Warning
-	108, // 106: muster.v1.Member.role:type_name -> muster.v1.NodeRecord.Role
-	96,  // 107: muster.v1.Member.certificate_expires:type_name -> google.protobuf.Timestamp
-	115, // 108: muster.v1.BackupChunk.credentials:type_name -> muster.v1.Credentials
-	86,  // 109: muster.v1.BackupChunk.entries:type_name -> muster.v1.Entry
-	116, // 110: muster.v1.PlanJobResponse.UpdatesEntry.value:type_name -> muster.v1.Update
-	8,   // 111: muster.v1.Control.SubmitJob:input_type -> muster.v1.SubmitJobRequest
-	19,  // 112: muster.v1.Control.PlanJob:input_type -> muster.v1.PlanJobRequest
-	9,   // 113: muster.v1.Control.StopJob:input_type -> muster.v1.StopJobRequest
-	7,   // 114: muster.v1.Control.StartJob:input_type -> muster.v1.JobRequest
-	7,   // 115: muster.v1.Control.RestartJob:input_type -> muster.v1.JobRequest
-	7,   // 116: muster.v1.Control.PromoteJob:input_type -> muster.v1.JobRequest
-	10,  // 117: muster.v1.Control.ScaleJob:input_type -> muster.v1.ScaleJobRequest
-	11,  // 118: muster.v1.Control.RevertJob:input_type -> muster.v1.RevertJobRequest
-	12,  // 119: muster.v1.Control.TagVersion:input_type -> muster.v1.TagVersionRequest
-	14,  // 120: muster.v1.Control.StopAlloc:input_type -> muster.v1.IdRequest
-	15,  // 121: muster.v1.Control.TriggerJob:input_type -> muster.v1.TriggerJobRequest
-	7,   // 122: muster.v1.Control.PauseJob:input_type -> muster.v1.JobRequest
-	7,   // 123: muster.v1.Control.ResumeJob:input_type -> muster.v1.JobRequest
-	14,  // 124: muster.v1.Control.CancelRun:input_type -> muster.v1.IdRequest
-	16,  // 125: muster.v1.Control.ListRuns:input_type -> muster.v1.ListRunsRequest
-	14,  // 126: muster.v1.Control.WatchRun:input_type -> muster.v1.IdRequest
-	27,  // 127: muster.v1.Control.ListJobs:input_type -> muster.v1.ListJobsRequest
-	29,  // 128: muster.v1.Control.GetJob:input_type -> muster.v1.GetJobRequest
-	29,  // 129: muster.v1.Control.WatchJob:input_type -> muster.v1.GetJobRequest
-	31,  // 130: muster.v1.Control.GetHistory:input_type -> muster.v1.GetHistoryRequest
-	34,  // 131: muster.v1.Control.GetVersion:input_type -> muster.v1.GetVersionRequest
-	36,  // 132: muster.v1.Control.ListAllocs:input_type -> muster.v1.ListAllocsRequest
-	38,  // 133: muster.v1.Control.GetAlloc:input_type -> muster.v1.GetAllocRequest
-	47,  // 134: muster.v1.Control.ReadLogs:input_type -> muster.v1.ReadLogsRequest
-	41,  // 135: muster.v1.Control.Exec:input_type -> muster.v1.ExecInput
-	52,  // 136: muster.v1.Control.ReadEvents:input_type -> muster.v1.ReadEventsRequest
-	117, // 137: muster.v1.Control.ListServices:input_type -> muster.v1.ListServicesRequest
-	118, // 138: muster.v1.Control.GetService:input_type -> muster.v1.GetServiceRequest
-	119, // 139: muster.v1.Control.WatchServices:input_type -> muster.v1.WatchServicesRequest
-	63,  // 140: muster.v1.Control.ListNodes:input_type -> muster.v1.ListNodesRequest
-	65,  // 141: muster.v1.Control.GetNode:input_type -> muster.v1.GetNodeRequest
-	56,  // 142: muster.v1.Control.ChangeNode:input_type -> muster.v1.ChangeNodeRequest
-	57,  // 143: muster.v1.Control.RemoveNode:input_type -> muster.v1.RemoveNodeRequest
-	58,  // 144: muster.v1.Control.CollectGarbage:input_type -> muster.v1.CollectGarbageRequest
-	75,  // 145: muster.v1.Control.PutVariable:input_type -> muster.v1.PutVariableRequest
-	73,  // 146: muster.v1.Control.GetVariable:input_type -> muster.v1.VariableRef
-	77,  // 147: muster.v1.Control.ListVariables:input_type -> muster.v1.ListVariablesRequest
-	73,  // 148: muster.v1.Control.DeleteVariable:input_type -> muster.v1.VariableRef
-	67,  // 149: muster.v1.Control.CreateToken:input_type -> muster.v1.CreateTokenRequest
-	70,  // 150: muster.v1.Control.ListTokens:input_type -> muster.v1.ListTokensRequest
-	72,  // 151: muster.v1.Control.RevokeToken:input_type -> muster.v1.RevokeTokenRequest
-	80,  // 152: muster.v1.Control.GetCluster:input_type -> muster.v1.GetClusterRequest
-	114, // 153: muster.v1.Control.UpdateSettings:input_type -> muster.v1.Settings
-	84,  // 154: muster.v1.Control.Backup:input_type -> muster.v1.BackupRequest
-	13,  // 155: muster.v1.Control.SubmitJob:output_type -> muster.v1.JobChange
-	20,  // 156: muster.v1.Control.PlanJob:output_type -> muster.v1.PlanJobResponse
-	13,  // 157: muster.v1.Control.StopJob:output_type -> muster.v1.JobChange
-	13,  // 158: muster.v1.Control.StartJob:output_type -> muster.v1.JobChange
-	13,  // 159: muster.v1.Control.RestartJob:output_type -> muster.v1.JobChange
-	13,  // 160: muster.v1.Control.PromoteJob:output_type -> muster.v1.JobChange
-	13,  // 161: muster.v1.Control.ScaleJob:output_type -> muster.v1.JobChange
-	13,  // 162: muster.v1.Control.RevertJob:output_type -> muster.v1.JobChange
-	13,  // 163: muster.v1.Control.TagVersion:output_type -> muster.v1.JobChange
-	13,  // 164: muster.v1.Control.StopAlloc:output_type -> muster.v1.JobChange
-	13,  // 165: muster.v1.Control.TriggerJob:output_type -> muster.v1.JobChange
-	13,  // 166: muster.v1.Control.PauseJob:output_type -> muster.v1.JobChange
-	13,  // 167: muster.v1.Control.ResumeJob:output_type -> muster.v1.JobChange
-	13,  // 168: muster.v1.Control.CancelRun:output_type -> muster.v1.JobChange
-	17,  // 169: muster.v1.Control.ListRuns:output_type -> muster.v1.ListRunsResponse
-	18,  // 170: muster.v1.Control.WatchRun:output_type -> muster.v1.RunStatus
-	28,  // 171: muster.v1.Control.ListJobs:output_type -> muster.v1.ListJobsResponse
-	30,  // 172: muster.v1.Control.GetJob:output_type -> muster.v1.JobStatus
-	30,  // 173: muster.v1.Control.WatchJob:output_type -> muster.v1.JobStatus
-	32,  // 174: muster.v1.Control.GetHistory:output_type -> muster.v1.History
-	35,  // 175: muster.v1.Control.GetVersion:output_type -> muster.v1.GetVersionResponse
-	37,  // 176: muster.v1.Control.ListAllocs:output_type -> muster.v1.ListAllocsResponse
-	39,  // 177: muster.v1.Control.GetAlloc:output_type -> muster.v1.AllocStatus
-	50,  // 178: muster.v1.Control.ReadLogs:output_type -> muster.v1.LogChunk
-	43,  // 179: muster.v1.Control.Exec:output_type -> muster.v1.ExecOutput
-	53,  // 180: muster.v1.Control.ReadEvents:output_type -> muster.v1.EventBatch
-	120, // 181: muster.v1.Control.ListServices:output_type -> muster.v1.ListServicesResponse
-	121, // 182: muster.v1.Control.GetService:output_type -> muster.v1.GetServiceResponse
-	122, // 183: muster.v1.Control.WatchServices:output_type -> muster.v1.ServicesChanged
-	64,  // 184: muster.v1.Control.ListNodes:output_type -> muster.v1.ListNodesResponse
-	66,  // 185: muster.v1.Control.GetNode:output_type -> muster.v1.NodeStatus
-	66,  // 186: muster.v1.Control.ChangeNode:output_type -> muster.v1.NodeStatus
-	62,  // 187: muster.v1.Control.RemoveNode:output_type -> muster.v1.RemoveNodeResponse
-	59,  // 188: muster.v1.Control.CollectGarbage:output_type -> muster.v1.CollectGarbageResponse
-	74,  // 189: muster.v1.Control.PutVariable:output_type -> muster.v1.Variable
-	74,  // 190: muster.v1.Control.GetVariable:output_type -> muster.v1.Variable
-	78,  // 191: muster.v1.Control.ListVariables:output_type -> muster.v1.ListVariablesResponse
-	79,  // 192: muster.v1.Control.DeleteVariable:output_type -> muster.v1.DeleteVariableResponse
-	68,  // 193: muster.v1.Control.CreateToken:output_type -> muster.v1.CreateTokenResponse
-	71,  // 194: muster.v1.Control.ListTokens:output_type -> muster.v1.ListTokensResponse
-	69,  // 195: muster.v1.Control.RevokeToken:output_type -> muster.v1.TokenInfo
-	81,  // 196: muster.v1.Control.GetCluster:output_type -> muster.v1.ClusterStatus
-	114, // 197: muster.v1.Control.UpdateSettings:output_type -> muster.v1.Settings
-	85,  // 198: muster.v1.Control.Backup:output_type -> muster.v1.BackupChunk
-	155, // [155:199] is the sub-list for method output_type
-	111, // [111:155] is the sub-list for method input_type
-	111, // [111:111] is the sub-list for extension type_name
-	111, // [111:111] is the sub-list for extension extendee
-	0,   // [0:111] is the sub-list for field type_name
+	101, // 28: muster.v1.Job.submitted:type_name -> google.protobuf.Timestamp
+	103, // 29: muster.v1.Job.problem:type_name -> muster.v1.Problem
+	3,   // 30: muster.v1.Alloc.state:type_name -> muster.v1.Alloc.State
+	104, // 31: muster.v1.Alloc.health:type_name -> muster.v1.Status.Health
+	101, // 32: muster.v1.Alloc.created:type_name -> google.protobuf.Timestamp
+	94,  // 33: muster.v1.Alloc.ports:type_name -> muster.v1.Alloc.PortsEntry
+	105, // 34: muster.v1.Alloc.tasks:type_name -> muster.v1.TaskStatus
+	106, // 35: muster.v1.Alloc.checks:type_name -> muster.v1.CheckStatus
+	26,  // 36: muster.v1.ListJobsResponse.jobs:type_name -> muster.v1.Job
+	7,   // 37: muster.v1.GetJobRequest.job:type_name -> muster.v1.JobRef
+	26,  // 38: muster.v1.JobStatus.job:type_name -> muster.v1.Job
+	107, // 39: muster.v1.JobStatus.deployment:type_name -> muster.v1.Deployment
+	24,  // 40: muster.v1.JobStatus.waiting:type_name -> muster.v1.Waiting
+	27,  // 41: muster.v1.JobStatus.allocs:type_name -> muster.v1.Alloc
+	101, // 42: muster.v1.JobStatus.next_due:type_name -> google.protobuf.Timestamp
+	99,  // 43: muster.v1.JobStatus.runs:type_name -> muster.v1.Run
+	103, // 44: muster.v1.JobStatus.problems:type_name -> muster.v1.Problem
+	7,   // 45: muster.v1.ListProblemsRequest.job:type_name -> muster.v1.JobRef
+	103, // 46: muster.v1.ListProblemsResponse.problems:type_name -> muster.v1.Problem
+	4,   // 47: muster.v1.GetUsageRequest.by:type_name -> muster.v1.GetUsageRequest.By
+	7,   // 48: muster.v1.GetUsageRequest.target:type_name -> muster.v1.JobRef
+	108, // 49: muster.v1.GetUsageResponse.rows:type_name -> muster.v1.UsageRow
+	7,   // 50: muster.v1.GetHistoryRequest.job:type_name -> muster.v1.JobRef
+	38,  // 51: muster.v1.History.versions:type_name -> muster.v1.VersionSummary
+	109, // 52: muster.v1.History.transitions:type_name -> muster.v1.Transition
+	101, // 53: muster.v1.VersionSummary.time:type_name -> google.protobuf.Timestamp
+	22,  // 54: muster.v1.VersionSummary.diff:type_name -> muster.v1.FieldDiff
+	7,   // 55: muster.v1.GetVersionRequest.job:type_name -> muster.v1.JobRef
+	110, // 56: muster.v1.GetVersionResponse.version:type_name -> muster.v1.Version
+	7,   // 57: muster.v1.ListAllocsRequest.job:type_name -> muster.v1.JobRef
+	27,  // 58: muster.v1.ListAllocsResponse.allocs:type_name -> muster.v1.Alloc
+	27,  // 59: muster.v1.AllocStatus.alloc:type_name -> muster.v1.Alloc
+	111, // 60: muster.v1.AllocStatus.resources:type_name -> muster.v1.Resources
+	112, // 61: muster.v1.AllocStatus.services:type_name -> muster.v1.Service
+	45,  // 62: muster.v1.AllocStatus.usage:type_name -> muster.v1.TaskUsage
+	47,  // 63: muster.v1.ExecInput.start:type_name -> muster.v1.ExecStart
+	51,  // 64: muster.v1.ExecInput.size:type_name -> muster.v1.TerminalSize
+	7,   // 65: muster.v1.ExecStart.target:type_name -> muster.v1.JobRef
+	51,  // 66: muster.v1.ExecStart.size:type_name -> muster.v1.TerminalSize
+	49,  // 67: muster.v1.ExecOutput.place:type_name -> muster.v1.ExecPlace
+	50,  // 68: muster.v1.ExecOutput.end:type_name -> muster.v1.ExecEnd
+	7,   // 69: muster.v1.ReadLogsRequest.target:type_name -> muster.v1.JobRef
+	53,  // 70: muster.v1.ReadLogsRequest.options:type_name -> muster.v1.LogOptions
+	54,  // 71: muster.v1.ReadLogsRequest.resume:type_name -> muster.v1.LogCursor
+	101, // 72: muster.v1.LogOptions.since:type_name -> google.protobuf.Timestamp
+	101, // 73: muster.v1.LogOptions.until:type_name -> google.protobuf.Timestamp
+	5,   // 74: muster.v1.LogCursor.stream:type_name -> muster.v1.LogCursor.Stream
+	54,  // 75: muster.v1.LogChunk.cursor:type_name -> muster.v1.LogCursor
+	56,  // 76: muster.v1.LogChunk.spans:type_name -> muster.v1.LogSpan
+	101, // 77: muster.v1.LogSpan.time:type_name -> google.protobuf.Timestamp
+	7,   // 78: muster.v1.ReadEventsRequest.job:type_name -> muster.v1.JobRef
+	59,  // 79: muster.v1.EventBatch.events:type_name -> muster.v1.EventEntry
+	101, // 80: muster.v1.EventEntry.time:type_name -> google.protobuf.Timestamp
+	113, // 81: muster.v1.EventEntry.kind:type_name -> muster.v1.Event.Kind
+	114, // 82: muster.v1.Node.state:type_name -> muster.v1.NodeRecord.State
+	115, // 83: muster.v1.Node.role:type_name -> muster.v1.NodeRecord.Role
+	116, // 84: muster.v1.Node.info:type_name -> muster.v1.NodeInfo
+	111, // 85: muster.v1.Node.used:type_name -> muster.v1.Resources
+	117, // 86: muster.v1.Node.drain:type_name -> muster.v1.Drain
+	118, // 87: muster.v1.Node.orphans:type_name -> muster.v1.Orphan
+	103, // 88: muster.v1.Node.problem:type_name -> muster.v1.Problem
+	6,   // 89: muster.v1.ChangeNodeRequest.action:type_name -> muster.v1.ChangeNodeRequest.Action
+	119, // 90: muster.v1.ChangeNodeRequest.deadline:type_name -> google.protobuf.Duration
+	65,  // 91: muster.v1.CollectGarbageResponse.nodes:type_name -> muster.v1.Reclaimed
+	66,  // 92: muster.v1.Reclaimed.removed_images:type_name -> muster.v1.RemovedImage
+	60,  // 93: muster.v1.ListNodesResponse.nodes:type_name -> muster.v1.Node
+	60,  // 94: muster.v1.NodeStatus.node:type_name -> muster.v1.Node
+	27,  // 95: muster.v1.NodeStatus.allocs:type_name -> muster.v1.Alloc
+	103, // 96: muster.v1.NodeStatus.problems:type_name -> muster.v1.Problem
+	108, // 97: muster.v1.NodeStatus.usage:type_name -> muster.v1.UsageRow
+	120, // 98: muster.v1.CreateTokenRequest.role:type_name -> muster.v1.TokenRecord.Role
+	119, // 99: muster.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	101, // 100: muster.v1.CreateTokenResponse.expires:type_name -> google.protobuf.Timestamp
+	120, // 101: muster.v1.TokenInfo.role:type_name -> muster.v1.TokenRecord.Role
+	101, // 102: muster.v1.TokenInfo.created:type_name -> google.protobuf.Timestamp
+	101, // 103: muster.v1.TokenInfo.expires:type_name -> google.protobuf.Timestamp
+	74,  // 104: muster.v1.ListTokensResponse.tokens:type_name -> muster.v1.TokenInfo
+	95,  // 105: muster.v1.Variable.items:type_name -> muster.v1.Variable.ItemsEntry
+	101, // 106: muster.v1.Variable.time:type_name -> google.protobuf.Timestamp
+	78,  // 107: muster.v1.PutVariableRequest.variable:type_name -> muster.v1.VariableRef
+	96,  // 108: muster.v1.PutVariableRequest.items:type_name -> muster.v1.PutVariableRequest.ItemsEntry
+	81,  // 109: muster.v1.PutVariableRequest.readers:type_name -> muster.v1.Readers
+	79,  // 110: muster.v1.ListVariablesResponse.variables:type_name -> muster.v1.Variable
+	87,  // 111: muster.v1.ClusterStatus.members:type_name -> muster.v1.Member
+	101, // 112: muster.v1.ClusterStatus.ca_expires:type_name -> google.protobuf.Timestamp
+	101, // 113: muster.v1.ClusterStatus.restored_at:type_name -> google.protobuf.Timestamp
+	121, // 114: muster.v1.ClusterStatus.settings:type_name -> muster.v1.Settings
+	88,  // 115: muster.v1.ClusterStatus.warnings:type_name -> muster.v1.Warning
+	115, // 116: muster.v1.Member.role:type_name -> muster.v1.NodeRecord.Role
+	101, // 117: muster.v1.Member.certificate_expires:type_name -> google.protobuf.Timestamp
+	122, // 118: muster.v1.Warning.kind:type_name -> muster.v1.Problem.Kind
+	123, // 119: muster.v1.BackupChunk.credentials:type_name -> muster.v1.Credentials
+	91,  // 120: muster.v1.BackupChunk.entries:type_name -> muster.v1.Entry
+	124, // 121: muster.v1.PlanJobResponse.UpdatesEntry.value:type_name -> muster.v1.Update
+	9,   // 122: muster.v1.Control.SubmitJob:input_type -> muster.v1.SubmitJobRequest
+	20,  // 123: muster.v1.Control.PlanJob:input_type -> muster.v1.PlanJobRequest
+	10,  // 124: muster.v1.Control.StopJob:input_type -> muster.v1.StopJobRequest
+	8,   // 125: muster.v1.Control.StartJob:input_type -> muster.v1.JobRequest
+	8,   // 126: muster.v1.Control.RestartJob:input_type -> muster.v1.JobRequest
+	8,   // 127: muster.v1.Control.PromoteJob:input_type -> muster.v1.JobRequest
+	11,  // 128: muster.v1.Control.ScaleJob:input_type -> muster.v1.ScaleJobRequest
+	12,  // 129: muster.v1.Control.RevertJob:input_type -> muster.v1.RevertJobRequest
+	13,  // 130: muster.v1.Control.TagVersion:input_type -> muster.v1.TagVersionRequest
+	15,  // 131: muster.v1.Control.StopAlloc:input_type -> muster.v1.IdRequest
+	16,  // 132: muster.v1.Control.TriggerJob:input_type -> muster.v1.TriggerJobRequest
+	8,   // 133: muster.v1.Control.PauseJob:input_type -> muster.v1.JobRequest
+	8,   // 134: muster.v1.Control.ResumeJob:input_type -> muster.v1.JobRequest
+	15,  // 135: muster.v1.Control.CancelRun:input_type -> muster.v1.IdRequest
+	17,  // 136: muster.v1.Control.ListRuns:input_type -> muster.v1.ListRunsRequest
+	15,  // 137: muster.v1.Control.WatchRun:input_type -> muster.v1.IdRequest
+	28,  // 138: muster.v1.Control.ListJobs:input_type -> muster.v1.ListJobsRequest
+	30,  // 139: muster.v1.Control.GetJob:input_type -> muster.v1.GetJobRequest
+	30,  // 140: muster.v1.Control.WatchJob:input_type -> muster.v1.GetJobRequest
+	36,  // 141: muster.v1.Control.GetHistory:input_type -> muster.v1.GetHistoryRequest
+	39,  // 142: muster.v1.Control.GetVersion:input_type -> muster.v1.GetVersionRequest
+	41,  // 143: muster.v1.Control.ListAllocs:input_type -> muster.v1.ListAllocsRequest
+	43,  // 144: muster.v1.Control.GetAlloc:input_type -> muster.v1.GetAllocRequest
+	52,  // 145: muster.v1.Control.ReadLogs:input_type -> muster.v1.ReadLogsRequest
+	46,  // 146: muster.v1.Control.Exec:input_type -> muster.v1.ExecInput
+	57,  // 147: muster.v1.Control.ReadEvents:input_type -> muster.v1.ReadEventsRequest
+	32,  // 148: muster.v1.Control.ListProblems:input_type -> muster.v1.ListProblemsRequest
+	34,  // 149: muster.v1.Control.GetUsage:input_type -> muster.v1.GetUsageRequest
+	125, // 150: muster.v1.Control.ListServices:input_type -> muster.v1.ListServicesRequest
+	126, // 151: muster.v1.Control.GetService:input_type -> muster.v1.GetServiceRequest
+	127, // 152: muster.v1.Control.WatchServices:input_type -> muster.v1.WatchServicesRequest
+	68,  // 153: muster.v1.Control.ListNodes:input_type -> muster.v1.ListNodesRequest
+	70,  // 154: muster.v1.Control.GetNode:input_type -> muster.v1.GetNodeRequest
+	61,  // 155: muster.v1.Control.ChangeNode:input_type -> muster.v1.ChangeNodeRequest
+	62,  // 156: muster.v1.Control.RemoveNode:input_type -> muster.v1.RemoveNodeRequest
+	63,  // 157: muster.v1.Control.CollectGarbage:input_type -> muster.v1.CollectGarbageRequest
+	80,  // 158: muster.v1.Control.PutVariable:input_type -> muster.v1.PutVariableRequest
+	78,  // 159: muster.v1.Control.GetVariable:input_type -> muster.v1.VariableRef
+	82,  // 160: muster.v1.Control.ListVariables:input_type -> muster.v1.ListVariablesRequest
+	78,  // 161: muster.v1.Control.DeleteVariable:input_type -> muster.v1.VariableRef
+	72,  // 162: muster.v1.Control.CreateToken:input_type -> muster.v1.CreateTokenRequest
+	75,  // 163: muster.v1.Control.ListTokens:input_type -> muster.v1.ListTokensRequest
+	77,  // 164: muster.v1.Control.RevokeToken:input_type -> muster.v1.RevokeTokenRequest
+	85,  // 165: muster.v1.Control.GetCluster:input_type -> muster.v1.GetClusterRequest
+	121, // 166: muster.v1.Control.UpdateSettings:input_type -> muster.v1.Settings
+	89,  // 167: muster.v1.Control.Backup:input_type -> muster.v1.BackupRequest
+	14,  // 168: muster.v1.Control.SubmitJob:output_type -> muster.v1.JobChange
+	21,  // 169: muster.v1.Control.PlanJob:output_type -> muster.v1.PlanJobResponse
+	14,  // 170: muster.v1.Control.StopJob:output_type -> muster.v1.JobChange
+	14,  // 171: muster.v1.Control.StartJob:output_type -> muster.v1.JobChange
+	14,  // 172: muster.v1.Control.RestartJob:output_type -> muster.v1.JobChange
+	14,  // 173: muster.v1.Control.PromoteJob:output_type -> muster.v1.JobChange
+	14,  // 174: muster.v1.Control.ScaleJob:output_type -> muster.v1.JobChange
+	14,  // 175: muster.v1.Control.RevertJob:output_type -> muster.v1.JobChange
+	14,  // 176: muster.v1.Control.TagVersion:output_type -> muster.v1.JobChange
+	14,  // 177: muster.v1.Control.StopAlloc:output_type -> muster.v1.JobChange
+	14,  // 178: muster.v1.Control.TriggerJob:output_type -> muster.v1.JobChange
+	14,  // 179: muster.v1.Control.PauseJob:output_type -> muster.v1.JobChange
+	14,  // 180: muster.v1.Control.ResumeJob:output_type -> muster.v1.JobChange
+	14,  // 181: muster.v1.Control.CancelRun:output_type -> muster.v1.JobChange
+	18,  // 182: muster.v1.Control.ListRuns:output_type -> muster.v1.ListRunsResponse
+	19,  // 183: muster.v1.Control.WatchRun:output_type -> muster.v1.RunStatus
+	29,  // 184: muster.v1.Control.ListJobs:output_type -> muster.v1.ListJobsResponse
+	31,  // 185: muster.v1.Control.GetJob:output_type -> muster.v1.JobStatus
+	31,  // 186: muster.v1.Control.WatchJob:output_type -> muster.v1.JobStatus
+	37,  // 187: muster.v1.Control.GetHistory:output_type -> muster.v1.History
+	40,  // 188: muster.v1.Control.GetVersion:output_type -> muster.v1.GetVersionResponse
+	42,  // 189: muster.v1.Control.ListAllocs:output_type -> muster.v1.ListAllocsResponse
+	44,  // 190: muster.v1.Control.GetAlloc:output_type -> muster.v1.AllocStatus
+	55,  // 191: muster.v1.Control.ReadLogs:output_type -> muster.v1.LogChunk
+	48,  // 192: muster.v1.Control.Exec:output_type -> muster.v1.ExecOutput
+	58,  // 193: muster.v1.Control.ReadEvents:output_type -> muster.v1.EventBatch
+	33,  // 194: muster.v1.Control.ListProblems:output_type -> muster.v1.ListProblemsResponse
+	35,  // 195: muster.v1.Control.GetUsage:output_type -> muster.v1.GetUsageResponse
+	128, // 196: muster.v1.Control.ListServices:output_type -> muster.v1.ListServicesResponse
+	129, // 197: muster.v1.Control.GetService:output_type -> muster.v1.GetServiceResponse
+	130, // 198: muster.v1.Control.WatchServices:output_type -> muster.v1.ServicesChanged
+	69,  // 199: muster.v1.Control.ListNodes:output_type -> muster.v1.ListNodesResponse
+	71,  // 200: muster.v1.Control.GetNode:output_type -> muster.v1.NodeStatus
+	71,  // 201: muster.v1.Control.ChangeNode:output_type -> muster.v1.NodeStatus
+	67,  // 202: muster.v1.Control.RemoveNode:output_type -> muster.v1.RemoveNodeResponse
+	64,  // 203: muster.v1.Control.CollectGarbage:output_type -> muster.v1.CollectGarbageResponse
+	79,  // 204: muster.v1.Control.PutVariable:output_type -> muster.v1.Variable
+	79,  // 205: muster.v1.Control.GetVariable:output_type -> muster.v1.Variable
+	83,  // 206: muster.v1.Control.ListVariables:output_type -> muster.v1.ListVariablesResponse
+	84,  // 207: muster.v1.Control.DeleteVariable:output_type -> muster.v1.DeleteVariableResponse
+	73,  // 208: muster.v1.Control.CreateToken:output_type -> muster.v1.CreateTokenResponse
+	76,  // 209: muster.v1.Control.ListTokens:output_type -> muster.v1.ListTokensResponse
+	74,  // 210: muster.v1.Control.RevokeToken:output_type -> muster.v1.TokenInfo
+	86,  // 211: muster.v1.Control.GetCluster:output_type -> muster.v1.ClusterStatus
+	121, // 212: muster.v1.Control.UpdateSettings:output_type -> muster.v1.Settings
+	90,  // 213: muster.v1.Control.Backup:output_type -> muster.v1.BackupChunk
+	168, // [168:214] is the sub-list for method output_type
+	122, // [122:168] is the sub-list for method input_type
+	122, // [122:122] is the sub-list for extension type_name
+	122, // [122:122] is the sub-list for extension extendee
+	0,   // [0:122] is the sub-list for field type_name
 }
 
 func init() { file_pb_control_proto_init() }
@@ -7028,21 +7525,24 @@ func file_pb_control_proto_init() {
 	}
 	file_pb_cluster_proto_init()
 	file_pb_discovery_proto_init()
+	file_pb_problem_proto_init()
 	file_pb_record_proto_init()
 	file_pb_spec_proto_init()
+	file_pb_usage_proto_init()
 	file_pb_control_proto_msgTypes[2].OneofWrappers = []any{}
 	file_pb_control_proto_msgTypes[4].OneofWrappers = []any{}
 	file_pb_control_proto_msgTypes[14].OneofWrappers = []any{}
 	file_pb_control_proto_msgTypes[15].OneofWrappers = []any{}
 	file_pb_control_proto_msgTypes[17].OneofWrappers = []any{}
-	file_pb_control_proto_msgTypes[42].OneofWrappers = []any{}
+	file_pb_control_proto_msgTypes[19].OneofWrappers = []any{}
+	file_pb_control_proto_msgTypes[46].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pb_control_proto_rawDesc), len(file_pb_control_proto_rawDesc)),
-			NumEnums:      6,
-			NumMessages:   86,
+			NumEnums:      7,
+			NumMessages:   90,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -45,6 +45,8 @@ const (
 	Control_ReadLogs_FullMethodName       = "/muster.v1.Control/ReadLogs"
 	Control_Exec_FullMethodName           = "/muster.v1.Control/Exec"
 	Control_ReadEvents_FullMethodName     = "/muster.v1.Control/ReadEvents"
+	Control_ListProblems_FullMethodName   = "/muster.v1.Control/ListProblems"
+	Control_GetUsage_FullMethodName       = "/muster.v1.Control/GetUsage"
 	Control_ListServices_FullMethodName   = "/muster.v1.Control/ListServices"
 	Control_GetService_FullMethodName     = "/muster.v1.Control/GetService"
 	Control_WatchServices_FullMethodName  = "/muster.v1.Control/WatchServices"
@@ -103,6 +105,10 @@ type ControlClient interface {
 	// message has come, so a call that has not got that far can be repeated.
 	Exec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecInput, ExecOutput], error)
 	ReadEvents(ctx context.Context, in *ReadEventsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[EventBatch], error)
+	// ListProblems returns what needs attention, the worst first.
+	ListProblems(ctx context.Context, in *ListProblemsRequest, opts ...grpc.CallOption) (*ListProblemsResponse, error)
+	// GetUsage returns what is really used, beside what is reserved.
+	GetUsage(ctx context.Context, in *GetUsageRequest, opts ...grpc.CallOption) (*GetUsageResponse, error)
 	ListServices(ctx context.Context, in *ListServicesRequest, opts ...grpc.CallOption) (*ListServicesResponse, error)
 	GetService(ctx context.Context, in *GetServiceRequest, opts ...grpc.CallOption) (*GetServiceResponse, error)
 	// WatchServices sends a revision at once, and another whenever an instance has changed.
@@ -434,6 +440,26 @@ func (c *controlClient) ReadEvents(ctx context.Context, in *ReadEventsRequest, o
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Control_ReadEventsClient = grpc.ServerStreamingClient[EventBatch]
 
+func (c *controlClient) ListProblems(ctx context.Context, in *ListProblemsRequest, opts ...grpc.CallOption) (*ListProblemsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListProblemsResponse)
+	err := c.cc.Invoke(ctx, Control_ListProblems_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *controlClient) GetUsage(ctx context.Context, in *GetUsageRequest, opts ...grpc.CallOption) (*GetUsageResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetUsageResponse)
+	err := c.cc.Invoke(ctx, Control_GetUsage_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *controlClient) ListServices(ctx context.Context, in *ListServicesRequest, opts ...grpc.CallOption) (*ListServicesResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListServicesResponse)
@@ -670,6 +696,10 @@ type ControlServer interface {
 	// message has come, so a call that has not got that far can be repeated.
 	Exec(grpc.BidiStreamingServer[ExecInput, ExecOutput]) error
 	ReadEvents(*ReadEventsRequest, grpc.ServerStreamingServer[EventBatch]) error
+	// ListProblems returns what needs attention, the worst first.
+	ListProblems(context.Context, *ListProblemsRequest) (*ListProblemsResponse, error)
+	// GetUsage returns what is really used, beside what is reserved.
+	GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error)
 	ListServices(context.Context, *ListServicesRequest) (*ListServicesResponse, error)
 	GetService(context.Context, *GetServiceRequest) (*GetServiceResponse, error)
 	// WatchServices sends a revision at once, and another whenever an instance has changed.
@@ -779,6 +809,12 @@ func (UnimplementedControlServer) Exec(grpc.BidiStreamingServer[ExecInput, ExecO
 }
 func (UnimplementedControlServer) ReadEvents(*ReadEventsRequest, grpc.ServerStreamingServer[EventBatch]) error {
 	return status.Error(codes.Unimplemented, "method ReadEvents not implemented")
+}
+func (UnimplementedControlServer) ListProblems(context.Context, *ListProblemsRequest) (*ListProblemsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListProblems not implemented")
+}
+func (UnimplementedControlServer) GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetUsage not implemented")
 }
 func (UnimplementedControlServer) ListServices(context.Context, *ListServicesRequest) (*ListServicesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListServices not implemented")
@@ -1284,6 +1320,42 @@ func _Control_ReadEvents_Handler(srv interface{}, stream grpc.ServerStream) erro
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Control_ReadEventsServer = grpc.ServerStreamingServer[EventBatch]
 
+func _Control_ListProblems_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListProblemsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServer).ListProblems(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Control_ListProblems_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServer).ListProblems(ctx, req.(*ListProblemsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Control_GetUsage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetUsageRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServer).GetUsage(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Control_GetUsage_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServer).GetUsage(ctx, req.(*GetUsageRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Control_ListServices_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListServicesRequest)
 	if err := dec(in); err != nil {
@@ -1684,6 +1756,14 @@ var Control_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetAlloc",
 			Handler:    _Control_GetAlloc_Handler,
+		},
+		{
+			MethodName: "ListProblems",
+			Handler:    _Control_ListProblems_Handler,
+		},
+		{
+			MethodName: "GetUsage",
+			Handler:    _Control_GetUsage_Handler,
 		},
 		{
 			MethodName: "ListServices",

@@ -247,9 +247,11 @@ type ServiceSummary struct {
 	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// Those that any instance has, sorted.
-	Tags          []string `protobuf:"bytes,3,rep,name=tags,proto3" json:"tags,omitempty"`
-	Instances     uint32   `protobuf:"varint,4,opt,name=instances,proto3" json:"instances,omitempty"`
-	Healthy       uint32   `protobuf:"varint,5,opt,name=healthy,proto3" json:"healthy,omitempty"`
+	Tags      []string `protobuf:"bytes,3,rep,name=tags,proto3" json:"tags,omitempty"`
+	Instances uint32   `protobuf:"varint,4,opt,name=instances,proto3" json:"instances,omitempty"`
+	Healthy   uint32   `protobuf:"varint,5,opt,name=healthy,proto3" json:"healthy,omitempty"`
+	// How many instances the jobs ask for.
+	Wanted        uint32 `protobuf:"varint,6,opt,name=wanted,proto3" json:"wanted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -315,6 +317,13 @@ func (x *ServiceSummary) GetInstances() uint32 {
 func (x *ServiceSummary) GetHealthy() uint32 {
 	if x != nil {
 		return x.Healthy
+	}
+	return 0
+}
+
+func (x *ServiceSummary) GetWanted() uint32 {
+	if x != nil {
+		return x.Wanted
 	}
 	return 0
 }
@@ -544,7 +553,9 @@ type ListServicesRequest struct {
 	// Zero returns all.
 	PageSize uint32 `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// The next_page_token of the page before.
-	PageToken     string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageToken string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Leave out the services that have no instance, and what is wanted of the others.
+	OnlyOffered   bool `protobuf:"varint,4,opt,name=only_offered,json=onlyOffered,proto3" json:"only_offered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -598,6 +609,13 @@ func (x *ListServicesRequest) GetPageToken() string {
 		return x.PageToken
 	}
 	return ""
+}
+
+func (x *ListServicesRequest) GetOnlyOffered() bool {
+	if x != nil {
+		return x.OnlyOffered
+	}
+	return false
 }
 
 type ListServicesResponse struct {
@@ -893,13 +911,14 @@ const file_pb_discovery_proto_rawDesc = "" +
 	"\x05cause\x18\x0f \x01(\tR\x05cause\x1a7\n" +
 	"\tMetaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8e\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa6\x01\n" +
 	"\x0eServiceSummary\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
 	"\x04tags\x18\x03 \x03(\tR\x04tags\x12\x1c\n" +
 	"\tinstances\x18\x04 \x01(\rR\tinstances\x12\x18\n" +
-	"\ahealthy\x18\x05 \x01(\rR\ahealthy\"\xa9\x01\n" +
+	"\ahealthy\x18\x05 \x01(\rR\ahealthy\x12\x16\n" +
+	"\x06wanted\x18\x06 \x01(\rR\x06wanted\"\xa9\x01\n" +
 	"\x05Query\x12)\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x15.muster.v1.Query.KindR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -925,12 +944,13 @@ const file_pb_discovery_proto_rawDesc = "" +
 	"\n" +
 	"ItemsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"o\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x92\x01\n" +
 	"\x13ListServicesRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x03 \x01(\tR\tpageToken\"u\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\x12!\n" +
+	"\fonly_offered\x18\x04 \x01(\bR\vonlyOffered\"u\n" +
 	"\x14ListServicesResponse\x125\n" +
 	"\bservices\x18\x01 \x03(\v2\x19.muster.v1.ServiceSummaryR\bservices\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x81\x01\n" +

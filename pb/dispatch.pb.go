@@ -463,11 +463,12 @@ func (x *Hello) GetCondition() *Condition {
 
 // Condition is what changes about a node while it runs.
 type Condition struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	DiskPressure  string                 `protobuf:"bytes,1,opt,name=disk_pressure,json=diskPressure,proto3" json:"disk_pressure,omitempty"`
-	Orphans       []*Orphan              `protobuf:"bytes,2,rep,name=orphans,proto3" json:"orphans,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	DiskPressure   string                 `protobuf:"bytes,1,opt,name=disk_pressure,json=diskPressure,proto3" json:"disk_pressure,omitempty"`
+	Orphans        []*Orphan              `protobuf:"bytes,2,rep,name=orphans,proto3" json:"orphans,omitempty"`
+	RenewalFailure string                 `protobuf:"bytes,3,opt,name=renewal_failure,json=renewalFailure,proto3" json:"renewal_failure,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Condition) Reset() {
@@ -514,6 +515,13 @@ func (x *Condition) GetOrphans() []*Orphan {
 	return nil
 }
 
+func (x *Condition) GetRenewalFailure() string {
+	if x != nil {
+		return x.RenewalFailure
+	}
+	return ""
+}
+
 // Heartbeat is echoed by the leader.
 type Heartbeat struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -521,7 +529,9 @@ type Heartbeat struct {
 	// it answers, because the node lets tasks run on for as long as it is answered.
 	Lease int64 `protobuf:"varint,1,opt,name=lease,proto3" json:"lease,omitempty"`
 	// What the node's wall clock read as it sent this.
-	Time          *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	Time *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	// Set if the node has measured since the last heartbeat.
+	Usage         *UsageReport `protobuf:"bytes,3,opt,name=usage,proto3" json:"usage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -566,6 +576,13 @@ func (x *Heartbeat) GetLease() int64 {
 func (x *Heartbeat) GetTime() *timestamppb.Timestamp {
 	if x != nil {
 		return x.Time
+	}
+	return nil
+}
+
+func (x *Heartbeat) GetUsage() *UsageReport {
+	if x != nil {
+		return x.Usage
 	}
 	return nil
 }
@@ -2060,7 +2077,7 @@ var File_pb_dispatch_proto protoreflect.FileDescriptor
 
 const file_pb_dispatch_proto_rawDesc = "" +
 	"\n" +
-	"\x11pb/dispatch.proto\x12\tmuster.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10pb/control.proto\x1a\x12pb/discovery.proto\x1a\x0fpb/record.proto\x1a\rpb/spec.proto\"\xe2\x02\n" +
+	"\x11pb/dispatch.proto\x12\tmuster.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10pb/control.proto\x1a\x12pb/discovery.proto\x1a\x0fpb/record.proto\x1a\rpb/spec.proto\x1a\x0epb/usage.proto\"\xe2\x02\n" +
 	"\fAgentMessage\x12(\n" +
 	"\x05hello\x18\x01 \x01(\v2\x10.muster.v1.HelloH\x00R\x05hello\x124\n" +
 	"\theartbeat\x18\x02 \x01(\v2\x14.muster.v1.HeartbeatH\x00R\theartbeat\x12+\n" +
@@ -2084,13 +2101,15 @@ const file_pb_dispatch_proto_rawDesc = "" +
 	"\x05Hello\x12'\n" +
 	"\x04info\x18\x01 \x01(\v2\x13.muster.v1.NodeInfoR\x04info\x12\x12\n" +
 	"\x04kept\x18\x02 \x03(\tR\x04kept\x122\n" +
-	"\tcondition\x18\x03 \x01(\v2\x14.muster.v1.ConditionR\tcondition\"]\n" +
+	"\tcondition\x18\x03 \x01(\v2\x14.muster.v1.ConditionR\tcondition\"\x86\x01\n" +
 	"\tCondition\x12#\n" +
 	"\rdisk_pressure\x18\x01 \x01(\tR\fdiskPressure\x12+\n" +
-	"\aorphans\x18\x02 \x03(\v2\x11.muster.v1.OrphanR\aorphans\"Q\n" +
+	"\aorphans\x18\x02 \x03(\v2\x11.muster.v1.OrphanR\aorphans\x12'\n" +
+	"\x0frenewal_failure\x18\x03 \x01(\tR\x0erenewalFailure\"\x7f\n" +
 	"\tHeartbeat\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\x03R\x05lease\x12.\n" +
-	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"\t\n" +
+	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12,\n" +
+	"\x05usage\x18\x03 \x01(\v2\x16.muster.v1.UsageReportR\x05usage\"\t\n" +
 	"\aGoodbye\"\xe0\x01\n" +
 	"\x06Report\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12;\n" +
@@ -2290,21 +2309,22 @@ var file_pb_dispatch_proto_goTypes = []any{
 	(*NodeInfo)(nil),              // 36: muster.v1.NodeInfo
 	(*Orphan)(nil),                // 37: muster.v1.Orphan
 	(*timestamppb.Timestamp)(nil), // 38: google.protobuf.Timestamp
-	(*JobSpec)(nil),               // 39: muster.v1.JobSpec
-	(*Placed)(nil),                // 40: muster.v1.Placed
-	(*durationpb.Duration)(nil),   // 41: google.protobuf.Duration
-	(*ExecStart)(nil),             // 42: muster.v1.ExecStart
-	(*ExecOutput)(nil),            // 43: muster.v1.ExecOutput
-	(*TaskUsage)(nil),             // 44: muster.v1.TaskUsage
-	(*Reclaimed)(nil),             // 45: muster.v1.Reclaimed
-	(*LogOptions)(nil),            // 46: muster.v1.LogOptions
-	(*LogCursor)(nil),             // 47: muster.v1.LogCursor
-	(*LogChunk)(nil),              // 48: muster.v1.LogChunk
-	(*Answer)(nil),                // 49: muster.v1.Answer
-	(*Status)(nil),                // 50: muster.v1.Status
-	(*JobRef)(nil),                // 51: muster.v1.JobRef
-	(*Query)(nil),                 // 52: muster.v1.Query
-	(*ExecInput)(nil),             // 53: muster.v1.ExecInput
+	(*UsageReport)(nil),           // 39: muster.v1.UsageReport
+	(*JobSpec)(nil),               // 40: muster.v1.JobSpec
+	(*Placed)(nil),                // 41: muster.v1.Placed
+	(*durationpb.Duration)(nil),   // 42: google.protobuf.Duration
+	(*ExecStart)(nil),             // 43: muster.v1.ExecStart
+	(*ExecOutput)(nil),            // 44: muster.v1.ExecOutput
+	(*TaskUsage)(nil),             // 45: muster.v1.TaskUsage
+	(*Reclaimed)(nil),             // 46: muster.v1.Reclaimed
+	(*LogOptions)(nil),            // 47: muster.v1.LogOptions
+	(*LogCursor)(nil),             // 48: muster.v1.LogCursor
+	(*LogChunk)(nil),              // 49: muster.v1.LogChunk
+	(*Answer)(nil),                // 50: muster.v1.Answer
+	(*Status)(nil),                // 51: muster.v1.Status
+	(*JobRef)(nil),                // 52: muster.v1.JobRef
+	(*Query)(nil),                 // 53: muster.v1.Query
+	(*ExecInput)(nil),             // 54: muster.v1.ExecInput
 }
 var file_pb_dispatch_proto_depIdxs = []int32{
 	3,  // 0: muster.v1.AgentMessage.hello:type_name -> muster.v1.Hello
@@ -2322,61 +2342,62 @@ var file_pb_dispatch_proto_depIdxs = []int32{
 	4,  // 12: muster.v1.Hello.condition:type_name -> muster.v1.Condition
 	37, // 13: muster.v1.Condition.orphans:type_name -> muster.v1.Orphan
 	38, // 14: muster.v1.Heartbeat.time:type_name -> google.protobuf.Timestamp
-	29, // 15: muster.v1.Report.statuses:type_name -> muster.v1.Report.StatusesEntry
-	9,  // 16: muster.v1.SetUpdate.stamp:type_name -> muster.v1.SetStamp
-	10, // 17: muster.v1.SetUpdate.versions:type_name -> muster.v1.AssignedVersion
-	11, // 18: muster.v1.SetUpdate.put:type_name -> muster.v1.Assignment
-	39, // 19: muster.v1.AssignedVersion.spec:type_name -> muster.v1.JobSpec
-	40, // 20: muster.v1.Assignment.placed:type_name -> muster.v1.Placed
-	13, // 21: muster.v1.Assignment.run:type_name -> muster.v1.RunInput
-	12, // 22: muster.v1.Assignment.grace:type_name -> muster.v1.StopGrace
-	41, // 23: muster.v1.StopGrace.group_shutdown_delay:type_name -> google.protobuf.Duration
-	30, // 24: muster.v1.StopGrace.shutdown_delays:type_name -> muster.v1.StopGrace.ShutdownDelaysEntry
-	31, // 25: muster.v1.StopGrace.kill_timeouts:type_name -> muster.v1.StopGrace.KillTimeoutsEntry
-	38, // 26: muster.v1.RunInput.due:type_name -> google.protobuf.Timestamp
-	32, // 27: muster.v1.RunInput.meta:type_name -> muster.v1.RunInput.MetaEntry
-	38, // 28: muster.v1.RunInput.not_before:type_name -> google.protobuf.Timestamp
-	39, // 29: muster.v1.Pull.spec:type_name -> muster.v1.JobSpec
-	0,  // 30: muster.v1.PullStatus.state:type_name -> muster.v1.PullStatus.State
-	42, // 31: muster.v1.Visit.exec:type_name -> muster.v1.ExecStart
-	43, // 32: muster.v1.VisitReply.output:type_name -> muster.v1.ExecOutput
-	44, // 33: muster.v1.VisitReply.usage:type_name -> muster.v1.TaskUsage
-	45, // 34: muster.v1.VisitReply.reclaimed:type_name -> muster.v1.Reclaimed
-	46, // 35: muster.v1.LogRequest.options:type_name -> muster.v1.LogOptions
-	47, // 36: muster.v1.LogRequest.resume:type_name -> muster.v1.LogCursor
-	19, // 37: muster.v1.LogRequest.list:type_name -> muster.v1.LogQuery
-	40, // 38: muster.v1.AllocLog.placed:type_name -> muster.v1.Placed
-	38, // 39: muster.v1.AllocLog.ended:type_name -> google.protobuf.Timestamp
-	33, // 40: muster.v1.LogPolicyRequest.jobs:type_name -> muster.v1.LogPolicyRequest.JobsEntry
-	41, // 41: muster.v1.LogPolicy.retention:type_name -> google.protobuf.Duration
-	41, // 42: muster.v1.LogPolicy.ask_again_in:type_name -> google.protobuf.Duration
-	48, // 43: muster.v1.LogReply.chunk:type_name -> muster.v1.LogChunk
-	20, // 44: muster.v1.LogReply.listed:type_name -> muster.v1.AllocLog
-	34, // 45: muster.v1.WatchRequest.add:type_name -> muster.v1.WatchRequest.AddEntry
-	49, // 46: muster.v1.WatchResponse.answers:type_name -> muster.v1.Answer
-	35, // 47: muster.v1.Withdrawal.services:type_name -> muster.v1.Withdrawal.ServicesEntry
-	50, // 48: muster.v1.Report.StatusesEntry.value:type_name -> muster.v1.Status
-	41, // 49: muster.v1.StopGrace.ShutdownDelaysEntry.value:type_name -> google.protobuf.Duration
-	41, // 50: muster.v1.StopGrace.KillTimeoutsEntry.value:type_name -> google.protobuf.Duration
-	51, // 51: muster.v1.LogPolicyRequest.JobsEntry.value:type_name -> muster.v1.JobRef
-	52, // 52: muster.v1.WatchRequest.AddEntry.value:type_name -> muster.v1.Query
-	1,  // 53: muster.v1.Dispatcher.Session:input_type -> muster.v1.AgentMessage
-	23, // 54: muster.v1.Dispatcher.SendLogs:input_type -> muster.v1.LogReply
-	21, // 55: muster.v1.Dispatcher.GetLogPolicy:input_type -> muster.v1.LogPolicyRequest
-	17, // 56: muster.v1.Dispatcher.Attend:input_type -> muster.v1.VisitReply
-	25, // 57: muster.v1.Dispatcher.Watch:input_type -> muster.v1.WatchRequest
-	27, // 58: muster.v1.Dispatcher.AwaitWithdrawal:input_type -> muster.v1.Withdrawal
-	2,  // 59: muster.v1.Dispatcher.Session:output_type -> muster.v1.LeaderMessage
-	24, // 60: muster.v1.Dispatcher.SendLogs:output_type -> muster.v1.SendLogsResponse
-	22, // 61: muster.v1.Dispatcher.GetLogPolicy:output_type -> muster.v1.LogPolicy
-	53, // 62: muster.v1.Dispatcher.Attend:output_type -> muster.v1.ExecInput
-	26, // 63: muster.v1.Dispatcher.Watch:output_type -> muster.v1.WatchResponse
-	28, // 64: muster.v1.Dispatcher.AwaitWithdrawal:output_type -> muster.v1.Withdrawn
-	59, // [59:65] is the sub-list for method output_type
-	53, // [53:59] is the sub-list for method input_type
-	53, // [53:53] is the sub-list for extension type_name
-	53, // [53:53] is the sub-list for extension extendee
-	0,  // [0:53] is the sub-list for field type_name
+	39, // 15: muster.v1.Heartbeat.usage:type_name -> muster.v1.UsageReport
+	29, // 16: muster.v1.Report.statuses:type_name -> muster.v1.Report.StatusesEntry
+	9,  // 17: muster.v1.SetUpdate.stamp:type_name -> muster.v1.SetStamp
+	10, // 18: muster.v1.SetUpdate.versions:type_name -> muster.v1.AssignedVersion
+	11, // 19: muster.v1.SetUpdate.put:type_name -> muster.v1.Assignment
+	40, // 20: muster.v1.AssignedVersion.spec:type_name -> muster.v1.JobSpec
+	41, // 21: muster.v1.Assignment.placed:type_name -> muster.v1.Placed
+	13, // 22: muster.v1.Assignment.run:type_name -> muster.v1.RunInput
+	12, // 23: muster.v1.Assignment.grace:type_name -> muster.v1.StopGrace
+	42, // 24: muster.v1.StopGrace.group_shutdown_delay:type_name -> google.protobuf.Duration
+	30, // 25: muster.v1.StopGrace.shutdown_delays:type_name -> muster.v1.StopGrace.ShutdownDelaysEntry
+	31, // 26: muster.v1.StopGrace.kill_timeouts:type_name -> muster.v1.StopGrace.KillTimeoutsEntry
+	38, // 27: muster.v1.RunInput.due:type_name -> google.protobuf.Timestamp
+	32, // 28: muster.v1.RunInput.meta:type_name -> muster.v1.RunInput.MetaEntry
+	38, // 29: muster.v1.RunInput.not_before:type_name -> google.protobuf.Timestamp
+	40, // 30: muster.v1.Pull.spec:type_name -> muster.v1.JobSpec
+	0,  // 31: muster.v1.PullStatus.state:type_name -> muster.v1.PullStatus.State
+	43, // 32: muster.v1.Visit.exec:type_name -> muster.v1.ExecStart
+	44, // 33: muster.v1.VisitReply.output:type_name -> muster.v1.ExecOutput
+	45, // 34: muster.v1.VisitReply.usage:type_name -> muster.v1.TaskUsage
+	46, // 35: muster.v1.VisitReply.reclaimed:type_name -> muster.v1.Reclaimed
+	47, // 36: muster.v1.LogRequest.options:type_name -> muster.v1.LogOptions
+	48, // 37: muster.v1.LogRequest.resume:type_name -> muster.v1.LogCursor
+	19, // 38: muster.v1.LogRequest.list:type_name -> muster.v1.LogQuery
+	41, // 39: muster.v1.AllocLog.placed:type_name -> muster.v1.Placed
+	38, // 40: muster.v1.AllocLog.ended:type_name -> google.protobuf.Timestamp
+	33, // 41: muster.v1.LogPolicyRequest.jobs:type_name -> muster.v1.LogPolicyRequest.JobsEntry
+	42, // 42: muster.v1.LogPolicy.retention:type_name -> google.protobuf.Duration
+	42, // 43: muster.v1.LogPolicy.ask_again_in:type_name -> google.protobuf.Duration
+	49, // 44: muster.v1.LogReply.chunk:type_name -> muster.v1.LogChunk
+	20, // 45: muster.v1.LogReply.listed:type_name -> muster.v1.AllocLog
+	34, // 46: muster.v1.WatchRequest.add:type_name -> muster.v1.WatchRequest.AddEntry
+	50, // 47: muster.v1.WatchResponse.answers:type_name -> muster.v1.Answer
+	35, // 48: muster.v1.Withdrawal.services:type_name -> muster.v1.Withdrawal.ServicesEntry
+	51, // 49: muster.v1.Report.StatusesEntry.value:type_name -> muster.v1.Status
+	42, // 50: muster.v1.StopGrace.ShutdownDelaysEntry.value:type_name -> google.protobuf.Duration
+	42, // 51: muster.v1.StopGrace.KillTimeoutsEntry.value:type_name -> google.protobuf.Duration
+	52, // 52: muster.v1.LogPolicyRequest.JobsEntry.value:type_name -> muster.v1.JobRef
+	53, // 53: muster.v1.WatchRequest.AddEntry.value:type_name -> muster.v1.Query
+	1,  // 54: muster.v1.Dispatcher.Session:input_type -> muster.v1.AgentMessage
+	23, // 55: muster.v1.Dispatcher.SendLogs:input_type -> muster.v1.LogReply
+	21, // 56: muster.v1.Dispatcher.GetLogPolicy:input_type -> muster.v1.LogPolicyRequest
+	17, // 57: muster.v1.Dispatcher.Attend:input_type -> muster.v1.VisitReply
+	25, // 58: muster.v1.Dispatcher.Watch:input_type -> muster.v1.WatchRequest
+	27, // 59: muster.v1.Dispatcher.AwaitWithdrawal:input_type -> muster.v1.Withdrawal
+	2,  // 60: muster.v1.Dispatcher.Session:output_type -> muster.v1.LeaderMessage
+	24, // 61: muster.v1.Dispatcher.SendLogs:output_type -> muster.v1.SendLogsResponse
+	22, // 62: muster.v1.Dispatcher.GetLogPolicy:output_type -> muster.v1.LogPolicy
+	54, // 63: muster.v1.Dispatcher.Attend:output_type -> muster.v1.ExecInput
+	26, // 64: muster.v1.Dispatcher.Watch:output_type -> muster.v1.WatchResponse
+	28, // 65: muster.v1.Dispatcher.AwaitWithdrawal:output_type -> muster.v1.Withdrawn
+	60, // [60:66] is the sub-list for method output_type
+	54, // [54:60] is the sub-list for method input_type
+	54, // [54:54] is the sub-list for extension type_name
+	54, // [54:54] is the sub-list for extension extendee
+	0,  // [0:54] is the sub-list for field type_name
 }
 
 func init() { file_pb_dispatch_proto_init() }
@@ -2388,6 +2409,7 @@ func file_pb_dispatch_proto_init() {
 	file_pb_discovery_proto_init()
 	file_pb_record_proto_init()
 	file_pb_spec_proto_init()
+	file_pb_usage_proto_init()
 	file_pb_dispatch_proto_msgTypes[0].OneofWrappers = []any{
 		(*AgentMessage_Hello)(nil),
 		(*AgentMessage_Heartbeat)(nil),

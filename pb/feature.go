@@ -97,6 +97,37 @@ var Features = []Feature{
 		Stores: []protoreflect.FullName{"muster.v1.Settings.log_retention"},
 	},
 	{
+		Name:    "health",
+		Use:     "keeping track of crashes and problems across a change of leader",
+		Unasked: true,
+		Stores: []protoreflect.FullName{
+			"muster.v1.HealthChange",
+			"muster.v1.HealthRecord",
+			"muster.v1.NodeRecord.renewal_failure",
+			"muster.v1.Notification.health",
+			"muster.v1.Notification.problems",
+			"muster.v1.Notification.text",
+			"muster.v1.ScheduleRecord.last_success",
+			"muster.v1.TaskStatus.crashes",
+			"muster.v1.TaskStatus.restart_at",
+		},
+	},
+	{
+		Name: "notify-settings",
+		Use:  "choosing a webhook's format, or one for the whole cluster",
+		Stores: []protoreflect.FullName{
+			"muster.v1.Notice.format",
+			"muster.v1.Notify.format",
+			"muster.v1.Settings.notify_format",
+			"muster.v1.Settings.notify_on",
+			"muster.v1.Settings.notify_url",
+		},
+	},
+	{
+		Name: UsageReports,
+		Use:  "showing what tasks really use",
+	},
+	{
 		Name:   "check-address",
 		Use:    "checking a service at its own address",
 		Stores: []protoreflect.FullName{"muster.v1.Check.address"},

@@ -52,6 +52,8 @@ http:
     - { selector: muster.v1.Control.CreateToken, post: "/api/v1/tokens", body: "*" }
     - { selector: muster.v1.Control.RevokeToken, delete: "/api/v1/tokens/{token}" }
 
+    - { selector: muster.v1.Control.ListProblems, get: "/api/v1/problems" }
+    - { selector: muster.v1.Control.GetUsage, get: "/api/v1/usage" }
     - { selector: muster.v1.Control.GetCluster, get: "/api/v1/cluster" }
     - { selector: muster.v1.Control.UpdateSettings, patch: "/api/v1/cluster/settings", body: "*" }
     - { selector: muster.v1.Control.Backup, post: "/api/v1/cluster/backup", body: "*" }

@@ -94,6 +94,14 @@ func (r *Run) Outcome() Outcome {
 	}
 }
 
+// HaveAllocs reports whether the slots that wait have allocs, which are to be replaced or restarted.
+func (w *Waiting) HaveAllocs() bool {
+	return w.Kind == Waiting_no_room_to_replace || w.Kind == Waiting_restart_held || w.Kind == Waiting_pulling
+}
+
+// HiddenPath stands for all that follows the host in a notify_url that is shown.
+const HiddenPath = "/..."
+
 // Covers reports whether a setting that asks for o matches that outcome.
 func (o Outcome) Covers(outcome Outcome) bool { return o == Outcome_any || o == outcome }
 

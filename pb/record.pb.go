@@ -846,7 +846,7 @@ func (x Deployment_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Deployment_State.Descriptor instead.
 func (Deployment_State) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{31, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{33, 0}
 }
 
 // Proof says whether the new version has had a healthy alloc, and been promoted if it has canaries.
@@ -896,7 +896,7 @@ func (x GroupProgress_Proof) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use GroupProgress_Proof.Descriptor instead.
 func (GroupProgress_Proof) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{33, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{35, 0}
 }
 
 type Event_Kind int32
@@ -957,7 +957,7 @@ func (x Event_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Event_Kind.Descriptor instead.
 func (Event_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{34, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{36, 0}
 }
 
 type TokenRecord_Role int32
@@ -1017,7 +1017,7 @@ func (x TokenRecord_Role) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TokenRecord_Role.Descriptor instead.
 func (TokenRecord_Role) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{35, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{37, 0}
 }
 
 // ClusterRecord is the value of `cluster`.
@@ -1101,7 +1101,12 @@ type Settings struct {
 	// How long a member's etcd may be dead before another takes its seat.
 	ReplaceMemberAfter *durationpb.Duration `protobuf:"bytes,4,opt,name=replace_member_after,json=replaceMemberAfter,proto3" json:"replace_member_after,omitempty"`
 	// How long after an alloc's end its node keeps its logs, although its record is gone.
-	LogRetention  *durationpb.Duration `protobuf:"bytes,5,opt,name=log_retention,json=logRetention,proto3" json:"log_retention,omitempty"`
+	LogRetention *durationpb.Duration `protobuf:"bytes,5,opt,name=log_retention,json=logRetention,proto3" json:"log_retention,omitempty"`
+	// Where the webhooks of all jobs, of nodes and of the cluster go, or empty for nowhere.
+	// The API shows only the start of it, since its path is often a secret.
+	NotifyUrl     *string       `protobuf:"bytes,6,opt,name=notify_url,json=notifyUrl,proto3,oneof" json:"notify_url,omitempty"`
+	NotifyOn      Outcome       `protobuf:"varint,7,opt,name=notify_on,json=notifyOn,proto3,enum=muster.v1.Outcome" json:"notify_on,omitempty"`
+	NotifyFormat  Notify_Format `protobuf:"varint,8,opt,name=notify_format,json=notifyFormat,proto3,enum=muster.v1.Notify_Format" json:"notify_format,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1169,6 +1174,27 @@ func (x *Settings) GetLogRetention() *durationpb.Duration {
 		return x.LogRetention
 	}
 	return nil
+}
+
+func (x *Settings) GetNotifyUrl() string {
+	if x != nil && x.NotifyUrl != nil {
+		return *x.NotifyUrl
+	}
+	return ""
+}
+
+func (x *Settings) GetNotifyOn() Outcome {
+	if x != nil {
+		return x.NotifyOn
+	}
+	return Outcome_no_outcome
+}
+
+func (x *Settings) GetNotifyFormat() Notify_Format {
+	if x != nil {
+		return x.NotifyFormat
+	}
+	return Notify_no_format
 }
 
 // FeatureRecord is the value of `features/<name>`. It is written with the first record
@@ -1294,9 +1320,11 @@ type NodeRecord struct {
 	// When the node last came back from a silence.
 	BackSince *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=back_since,json=backSince,proto3" json:"back_since,omitempty"`
 	// The node fell silent again soon after it had come back. Work prefers other nodes.
-	Flapping      bool `protobuf:"varint,14,opt,name=flapping,proto3" json:"flapping,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Flapping bool `protobuf:"varint,14,opt,name=flapping,proto3" json:"flapping,omitempty"`
+	// Why the node cannot renew its certificate, while it cannot.
+	RenewalFailure string `protobuf:"bytes,15,opt,name=renewal_failure,json=renewalFailure,proto3" json:"renewal_failure,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *NodeRecord) Reset() {
@@ -1425,6 +1453,13 @@ func (x *NodeRecord) GetFlapping() bool {
 		return x.Flapping
 	}
 	return false
+}
+
+func (x *NodeRecord) GetRenewalFailure() string {
+	if x != nil {
+		return x.RenewalFailure
+	}
+	return ""
 }
 
 // Orphan is an alloc that a node ran before a restore, and that the restored state does not know.
@@ -2924,7 +2959,11 @@ type TaskStatus struct {
 	Cause    string `protobuf:"bytes,6,opt,name=cause,proto3" json:"cause,omitempty"`
 	ExitCode *int32 `protobuf:"varint,7,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
 	// A container's IP address, or its bridge group's.
-	Address       string `protobuf:"bytes,8,opt,name=address,proto3" json:"address,omitempty"`
+	Address string `protobuf:"bytes,8,opt,name=address,proto3" json:"address,omitempty"`
+	// How often it has crashed with no long run in between. It is zero once the task has stayed up for a while.
+	Crashes uint32 `protobuf:"varint,9,opt,name=crashes,proto3" json:"crashes,omitempty"`
+	// When it starts again after a crash.
+	RestartAt     *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=restart_at,json=restartAt,proto3" json:"restart_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3013,6 +3052,20 @@ func (x *TaskStatus) GetAddress() string {
 		return x.Address
 	}
 	return ""
+}
+
+func (x *TaskStatus) GetCrashes() uint32 {
+	if x != nil {
+		return x.Crashes
+	}
+	return 0
+}
+
+func (x *TaskStatus) GetRestartAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RestartAt
+	}
+	return nil
 }
 
 type CheckStatus struct {
@@ -3690,8 +3743,10 @@ type ScheduleRecord struct {
 	Skipping bool `protobuf:"varint,7,opt,name=skipping,proto3" json:"skipping,omitempty"`
 	// Runs up to this number have been reported if they were slow to start.
 	OverdueThrough uint32 `protobuf:"varint,8,opt,name=overdue_through,json=overdueThrough,proto3" json:"overdue_through,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// When the last run that succeeded has ended. It is set once that run's record has been deleted.
+	LastSuccess   *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=last_success,json=lastSuccess,proto3" json:"last_success,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ScheduleRecord) Reset() {
@@ -3780,6 +3835,13 @@ func (x *ScheduleRecord) GetOverdueThrough() uint32 {
 	return 0
 }
 
+func (x *ScheduleRecord) GetLastSuccess() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LastSuccess
+	}
+	return nil
+}
+
 // TimeSpan holds both of its ends. With no start it reaches back for ever.
 type TimeSpan struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -3833,11 +3895,12 @@ func (x *TimeSpan) GetEnd() *timestamppb.Timestamp {
 	return nil
 }
 
-// Notice is the value of `notices/<ns>/<job>/<id>`: a webhook that has yet to be delivered.
+// Notice is the value of `notices/<ns>/<job>/<id>` and `cluster-notices/<id>`: a webhook that has yet to be delivered.
 type Notice struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Url           string                 `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
 	Body          *Notification          `protobuf:"bytes,2,opt,name=body,proto3" json:"body,omitempty"`
+	Format        Notify_Format          `protobuf:"varint,3,opt,name=format,proto3,enum=muster.v1.Notify_Format" json:"format,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3886,6 +3949,13 @@ func (x *Notice) GetBody() *Notification {
 	return nil
 }
 
+func (x *Notice) GetFormat() Notify_Format {
+	if x != nil {
+		return x.Format
+	}
+	return Notify_no_format
+}
+
 // Notification is the JSON that a webhook receives.
 type Notification struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3894,9 +3964,14 @@ type Notification struct {
 	Time      *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
 	Namespace string                 `protobuf:"bytes,3,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	Job       string                 `protobuf:"bytes,4,opt,name=job,proto3" json:"job,omitempty"`
-	// One of the two is set.
-	Run           *Run        `protobuf:"bytes,5,opt,name=run,proto3" json:"run,omitempty"`
-	Deployment    *Deployment `protobuf:"bytes,6,opt,name=deployment,proto3" json:"deployment,omitempty"`
+	// One of the three is set.
+	Run        *Run          `protobuf:"bytes,5,opt,name=run,proto3" json:"run,omitempty"`
+	Deployment *Deployment   `protobuf:"bytes,6,opt,name=deployment,proto3" json:"deployment,omitempty"`
+	Health     *HealthChange `protobuf:"bytes,7,opt,name=health,proto3" json:"health,omitempty"`
+	// What is wrong, if anything. For a run or a deployment it is filled in as the webhook is sent.
+	Problems []*Problem `protobuf:"bytes,8,rep,name=problems,proto3" json:"problems,omitempty"`
+	// All of it in words, which is filled in likewise.
+	Text          string `protobuf:"bytes,9,opt,name=text,proto3" json:"text,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3973,6 +4048,144 @@ func (x *Notification) GetDeployment() *Deployment {
 	return nil
 }
 
+func (x *Notification) GetHealth() *HealthChange {
+	if x != nil {
+		return x.Health
+	}
+	return nil
+}
+
+func (x *Notification) GetProblems() []*Problem {
+	if x != nil {
+		return x.Problems
+	}
+	return nil
+}
+
+func (x *Notification) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+// HealthChange says that problems have begun or ended.
+type HealthChange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Nothing is wrong any more with the job, or with the nodes and the cluster.
+	Recovered bool       `protobuf:"varint,1,opt,name=recovered,proto3" json:"recovered,omitempty"`
+	Ended     []*Problem `protobuf:"bytes,2,rep,name=ended,proto3" json:"ended,omitempty"`
+	// It has no problem because it has been stopped.
+	Stopped       bool `protobuf:"varint,3,opt,name=stopped,proto3" json:"stopped,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HealthChange) Reset() {
+	*x = HealthChange{}
+	mi := &file_pb_record_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HealthChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HealthChange) ProtoMessage() {}
+
+func (x *HealthChange) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_record_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HealthChange.ProtoReflect.Descriptor instead.
+func (*HealthChange) Descriptor() ([]byte, []int) {
+	return file_pb_record_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *HealthChange) GetRecovered() bool {
+	if x != nil {
+		return x.Recovered
+	}
+	return false
+}
+
+func (x *HealthChange) GetEnded() []*Problem {
+	if x != nil {
+		return x.Ended
+	}
+	return nil
+}
+
+func (x *HealthChange) GetStopped() bool {
+	if x != nil {
+		return x.Stopped
+	}
+	return false
+}
+
+// HealthRecord is the value of `health/jobs/<ns>/<job>` and `health/cluster`: the
+// problems that have been told of, and whose end has not.
+type HealthRecord struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	JobId         string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	Problems      []*Problem             `protobuf:"bytes,2,rep,name=problems,proto3" json:"problems,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HealthRecord) Reset() {
+	*x = HealthRecord{}
+	mi := &file_pb_record_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HealthRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HealthRecord) ProtoMessage() {}
+
+func (x *HealthRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_record_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HealthRecord.ProtoReflect.Descriptor instead.
+func (*HealthRecord) Descriptor() ([]byte, []int) {
+	return file_pb_record_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *HealthRecord) GetJobId() string {
+	if x != nil {
+		return x.JobId
+	}
+	return ""
+}
+
+func (x *HealthRecord) GetProblems() []*Problem {
+	if x != nil {
+		return x.Problems
+	}
+	return nil
+}
+
 // Deployment is the value of `deployments/<ns>/<job>`: the rollout of the
 // job's latest change. Earlier ones live on as events.
 type Deployment struct {
@@ -3994,7 +4207,7 @@ type Deployment struct {
 
 func (x *Deployment) Reset() {
 	*x = Deployment{}
-	mi := &file_pb_record_proto_msgTypes[31]
+	mi := &file_pb_record_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4006,7 +4219,7 @@ func (x *Deployment) String() string {
 func (*Deployment) ProtoMessage() {}
 
 func (x *Deployment) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[31]
+	mi := &file_pb_record_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4019,7 +4232,7 @@ func (x *Deployment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deployment.ProtoReflect.Descriptor instead.
 func (*Deployment) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{31}
+	return file_pb_record_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Deployment) GetChange() uint32 {
@@ -4091,7 +4304,7 @@ type Rollback struct {
 
 func (x *Rollback) Reset() {
 	*x = Rollback{}
-	mi := &file_pb_record_proto_msgTypes[32]
+	mi := &file_pb_record_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4103,7 +4316,7 @@ func (x *Rollback) String() string {
 func (*Rollback) ProtoMessage() {}
 
 func (x *Rollback) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[32]
+	mi := &file_pb_record_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4116,7 +4329,7 @@ func (x *Rollback) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollback.ProtoReflect.Descriptor instead.
 func (*Rollback) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{32}
+	return file_pb_record_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Rollback) GetChange() uint32 {
@@ -4177,7 +4390,7 @@ type GroupProgress struct {
 
 func (x *GroupProgress) Reset() {
 	*x = GroupProgress{}
-	mi := &file_pb_record_proto_msgTypes[33]
+	mi := &file_pb_record_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4189,7 +4402,7 @@ func (x *GroupProgress) String() string {
 func (*GroupProgress) ProtoMessage() {}
 
 func (x *GroupProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[33]
+	mi := &file_pb_record_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4202,7 +4415,7 @@ func (x *GroupProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupProgress.ProtoReflect.Descriptor instead.
 func (*GroupProgress) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{33}
+	return file_pb_record_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *GroupProgress) GetName() string {
@@ -4309,7 +4522,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_pb_record_proto_msgTypes[34]
+	mi := &file_pb_record_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4321,7 +4534,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[34]
+	mi := &file_pb_record_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4334,7 +4547,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{34}
+	return file_pb_record_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -4383,7 +4596,7 @@ type TokenRecord struct {
 
 func (x *TokenRecord) Reset() {
 	*x = TokenRecord{}
-	mi := &file_pb_record_proto_msgTypes[35]
+	mi := &file_pb_record_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4395,7 +4608,7 @@ func (x *TokenRecord) String() string {
 func (*TokenRecord) ProtoMessage() {}
 
 func (x *TokenRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[35]
+	mi := &file_pb_record_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4408,7 +4621,7 @@ func (x *TokenRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenRecord.ProtoReflect.Descriptor instead.
 func (*TokenRecord) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{35}
+	return file_pb_record_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *TokenRecord) GetRole() TokenRecord_Role {
@@ -4475,7 +4688,7 @@ type VariableRecord struct {
 
 func (x *VariableRecord) Reset() {
 	*x = VariableRecord{}
-	mi := &file_pb_record_proto_msgTypes[36]
+	mi := &file_pb_record_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4487,7 +4700,7 @@ func (x *VariableRecord) String() string {
 func (*VariableRecord) ProtoMessage() {}
 
 func (x *VariableRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[36]
+	mi := &file_pb_record_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4500,7 +4713,7 @@ func (x *VariableRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VariableRecord.ProtoReflect.Descriptor instead.
 func (*VariableRecord) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{36}
+	return file_pb_record_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *VariableRecord) GetSealed() []byte {
@@ -4540,7 +4753,7 @@ type Items struct {
 
 func (x *Items) Reset() {
 	*x = Items{}
-	mi := &file_pb_record_proto_msgTypes[37]
+	mi := &file_pb_record_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4552,7 +4765,7 @@ func (x *Items) String() string {
 func (*Items) ProtoMessage() {}
 
 func (x *Items) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[37]
+	mi := &file_pb_record_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4565,7 +4778,7 @@ func (x *Items) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Items.ProtoReflect.Descriptor instead.
 func (*Items) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{37}
+	return file_pb_record_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Items) GetItems() map[string]string {
@@ -4579,13 +4792,13 @@ var File_pb_record_proto protoreflect.FileDescriptor
 
 const file_pb_record_proto_rawDesc = "" +
 	"\n" +
-	"\x0fpb/record.proto\x12\tmuster.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\rpb/spec.proto\"\x90\x01\n" +
+	"\x0fpb/record.proto\x12\tmuster.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10pb/problem.proto\x1a\rpb/spec.proto\"\x90\x01\n" +
 	"\rClusterRecord\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\rR\x05epoch\x12\x1c\n" +
 	"\trestoring\x18\x03 \x01(\bR\trestoring\x12;\n" +
 	"\vrestored_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"restoredAt\"\x8d\x02\n" +
+	"restoredAt\"\xb0\x03\n" +
 	"\bSettings\x12#\n" +
 	"\rkeep_versions\x18\x01 \x01(\rR\fkeepVersions\x12\x1b\n" +
 	"\tkeep_runs\x18\x02 \x01(\rR\bkeepRuns\x12#\n" +
@@ -4593,13 +4806,18 @@ const file_pb_record_proto_rawDesc = "" +
 	"preemption\x18\x03 \x01(\bH\x00R\n" +
 	"preemption\x88\x01\x01\x12K\n" +
 	"\x14replace_member_after\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x12replaceMemberAfter\x12>\n" +
-	"\rlog_retention\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\flogRetentionB\r\n" +
-	"\v_preemption\"\x0f\n" +
+	"\rlog_retention\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\flogRetention\x12\"\n" +
+	"\n" +
+	"notify_url\x18\x06 \x01(\tH\x01R\tnotifyUrl\x88\x01\x01\x12/\n" +
+	"\tnotify_on\x18\a \x01(\x0e2\x12.muster.v1.OutcomeR\bnotifyOn\x12=\n" +
+	"\rnotify_format\x18\b \x01(\x0e2\x18.muster.v1.Notify.FormatR\fnotifyFormatB\r\n" +
+	"\v_preemptionB\r\n" +
+	"\v_notify_url\"\x0f\n" +
 	"\rFeatureRecord\"U\n" +
 	"\fLeaderRecord\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x17\n" +
-	"\aetcd_id\x18\x03 \x01(\x04R\x06etcdId\"\xde\x05\n" +
+	"\aetcd_id\x18\x03 \x01(\x04R\x06etcdId\"\x87\x06\n" +
 	"\n" +
 	"NodeRecord\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x121\n" +
@@ -4618,7 +4836,8 @@ const file_pb_record_proto_rawDesc = "" +
 	"\aorphans\x18\f \x03(\v2\x11.muster.v1.OrphanR\aorphans\x129\n" +
 	"\n" +
 	"back_since\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\tbackSince\x12\x1a\n" +
-	"\bflapping\x18\x0e \x01(\bR\bflapping\"<\n" +
+	"\bflapping\x18\x0e \x01(\bR\bflapping\x12'\n" +
+	"\x0frenewal_failure\x18\x0f \x01(\tR\x0erenewalFailure\"<\n" +
 	"\x05State\x12\f\n" +
 	"\bno_state\x10\x00\x12\t\n" +
 	"\x05ready\x10\x01\x12\x10\n" +
@@ -4872,7 +5091,7 @@ const file_pb_record_proto_rawDesc = "" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04port\x18\x03 \x01(\rR\x04port\x12.\n" +
-	"\bresolved\x18\x04 \x01(\v2\x12.muster.v1.ServiceR\bresolved\"\x97\x03\n" +
+	"\bresolved\x18\x04 \x01(\v2\x12.muster.v1.ServiceR\bresolved\"\xec\x03\n" +
 	"\n" +
 	"TaskStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x121\n" +
@@ -4882,7 +5101,11 @@ const file_pb_record_proto_rawDesc = "" +
 	"\x05since\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x14\n" +
 	"\x05cause\x18\x06 \x01(\tR\x05cause\x12 \n" +
 	"\texit_code\x18\a \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12\x18\n" +
-	"\aaddress\x18\b \x01(\tR\aaddress\"\x81\x01\n" +
+	"\aaddress\x18\b \x01(\tR\aaddress\x12\x18\n" +
+	"\acrashes\x18\t \x01(\rR\acrashes\x129\n" +
+	"\n" +
+	"restart_at\x18\n" +
+	" \x01(\v2\x1a.google.protobuf.TimestampR\trestartAt\"\x81\x01\n" +
 	"\x05State\x12\f\n" +
 	"\bno_state\x10\x00\x12\v\n" +
 	"\apending\x10\x01\x12\v\n" +
@@ -4983,7 +5206,7 @@ const file_pb_record_proto_rawDesc = "" +
 	"\x05cause\x18\a \x01(\tR\x05cause\x12\x16\n" +
 	"\x06output\x18\b \x01(\tR\x06outputB\f\n" +
 	"\n" +
-	"_exit_code\"\xbb\x02\n" +
+	"_exit_code\"\xfa\x02\n" +
 	"\x0eScheduleRecord\x124\n" +
 	"\asettled\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\asettled\x12\x12\n" +
 	"\x04runs\x18\x02 \x01(\rR\x04runs\x12%\n" +
@@ -4992,13 +5215,15 @@ const file_pb_record_proto_rawDesc = "" +
 	"\x0eafter_revision\x18\x05 \x01(\x03R\rafterRevision\x12)\n" +
 	"\x05spent\x18\x06 \x03(\v2\x13.muster.v1.TimeSpanR\x05spent\x12\x1a\n" +
 	"\bskipping\x18\a \x01(\bR\bskipping\x12'\n" +
-	"\x0foverdue_through\x18\b \x01(\rR\x0eoverdueThrough\"j\n" +
+	"\x0foverdue_through\x18\b \x01(\rR\x0eoverdueThrough\x12=\n" +
+	"\flast_success\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\vlastSuccess\"j\n" +
 	"\bTimeSpan\x120\n" +
 	"\x05start\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05start\x12,\n" +
-	"\x03end\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x03end\"G\n" +
+	"\x03end\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x03end\"y\n" +
 	"\x06Notice\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12+\n" +
-	"\x04body\x18\x02 \x01(\v2\x17.muster.v1.NotificationR\x04body\"\xd7\x01\n" +
+	"\x04body\x18\x02 \x01(\v2\x17.muster.v1.NotificationR\x04body\x120\n" +
+	"\x06format\x18\x03 \x01(\x0e2\x18.muster.v1.Notify.FormatR\x06format\"\xcc\x02\n" +
 	"\fNotification\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1c\n" +
@@ -5007,7 +5232,17 @@ const file_pb_record_proto_rawDesc = "" +
 	"\x03run\x18\x05 \x01(\v2\x0e.muster.v1.RunR\x03run\x125\n" +
 	"\n" +
 	"deployment\x18\x06 \x01(\v2\x15.muster.v1.DeploymentR\n" +
-	"deployment\"\x9a\x03\n" +
+	"deployment\x12/\n" +
+	"\x06health\x18\a \x01(\v2\x17.muster.v1.HealthChangeR\x06health\x12.\n" +
+	"\bproblems\x18\b \x03(\v2\x12.muster.v1.ProblemR\bproblems\x12\x12\n" +
+	"\x04text\x18\t \x01(\tR\x04text\"p\n" +
+	"\fHealthChange\x12\x1c\n" +
+	"\trecovered\x18\x01 \x01(\bR\trecovered\x12(\n" +
+	"\x05ended\x18\x02 \x03(\v2\x12.muster.v1.ProblemR\x05ended\x12\x18\n" +
+	"\astopped\x18\x03 \x01(\bR\astopped\"U\n" +
+	"\fHealthRecord\x12\x15\n" +
+	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12.\n" +
+	"\bproblems\x18\x02 \x03(\v2\x12.muster.v1.ProblemR\bproblems\"\x9a\x03\n" +
 	"\n" +
 	"Deployment\x12\x16\n" +
 	"\x06change\x18\x01 \x01(\rR\x06change\x12\x18\n" +
@@ -5111,7 +5346,7 @@ func file_pb_record_proto_rawDescGZIP() []byte {
 }
 
 var file_pb_record_proto_enumTypes = make([]protoimpl.EnumInfo, 16)
-var file_pb_record_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
+var file_pb_record_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
 var file_pb_record_proto_goTypes = []any{
 	(NodeRecord_State)(0),         // 0: muster.v1.NodeRecord.State
 	(NodeRecord_Role)(0),          // 1: muster.v1.NodeRecord.Role
@@ -5160,121 +5395,135 @@ var file_pb_record_proto_goTypes = []any{
 	(*TimeSpan)(nil),              // 44: muster.v1.TimeSpan
 	(*Notice)(nil),                // 45: muster.v1.Notice
 	(*Notification)(nil),          // 46: muster.v1.Notification
-	(*Deployment)(nil),            // 47: muster.v1.Deployment
-	(*Rollback)(nil),              // 48: muster.v1.Rollback
-	(*GroupProgress)(nil),         // 49: muster.v1.GroupProgress
-	(*Event)(nil),                 // 50: muster.v1.Event
-	(*TokenRecord)(nil),           // 51: muster.v1.TokenRecord
-	(*VariableRecord)(nil),        // 52: muster.v1.VariableRecord
-	(*Items)(nil),                 // 53: muster.v1.Items
-	nil,                           // 54: muster.v1.NodeInfo.LabelsEntry
-	nil,                           // 55: muster.v1.NodeInfo.AttributesEntry
-	nil,                           // 56: muster.v1.NodeInfo.HostVolumesEntry
-	nil,                           // 57: muster.v1.NodeInfo.HostNetworksEntry
-	nil,                           // 58: muster.v1.JobRecord.TagsEntry
-	nil,                           // 59: muster.v1.Placed.PortsEntry
-	nil,                           // 60: muster.v1.Placed.AddressesEntry
-	nil,                           // 61: muster.v1.Run.MetaEntry
-	nil,                           // 62: muster.v1.Items.ItemsEntry
-	(*timestamppb.Timestamp)(nil), // 63: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 64: google.protobuf.Duration
-	(*Resources)(nil),             // 65: muster.v1.Resources
-	(*JobSpec)(nil),               // 66: muster.v1.JobSpec
-	(*Source)(nil),                // 67: muster.v1.Source
-	(*Service)(nil),               // 68: muster.v1.Service
+	(*HealthChange)(nil),          // 47: muster.v1.HealthChange
+	(*HealthRecord)(nil),          // 48: muster.v1.HealthRecord
+	(*Deployment)(nil),            // 49: muster.v1.Deployment
+	(*Rollback)(nil),              // 50: muster.v1.Rollback
+	(*GroupProgress)(nil),         // 51: muster.v1.GroupProgress
+	(*Event)(nil),                 // 52: muster.v1.Event
+	(*TokenRecord)(nil),           // 53: muster.v1.TokenRecord
+	(*VariableRecord)(nil),        // 54: muster.v1.VariableRecord
+	(*Items)(nil),                 // 55: muster.v1.Items
+	nil,                           // 56: muster.v1.NodeInfo.LabelsEntry
+	nil,                           // 57: muster.v1.NodeInfo.AttributesEntry
+	nil,                           // 58: muster.v1.NodeInfo.HostVolumesEntry
+	nil,                           // 59: muster.v1.NodeInfo.HostNetworksEntry
+	nil,                           // 60: muster.v1.JobRecord.TagsEntry
+	nil,                           // 61: muster.v1.Placed.PortsEntry
+	nil,                           // 62: muster.v1.Placed.AddressesEntry
+	nil,                           // 63: muster.v1.Run.MetaEntry
+	nil,                           // 64: muster.v1.Items.ItemsEntry
+	(*timestamppb.Timestamp)(nil), // 65: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 66: google.protobuf.Duration
+	(Outcome)(0),                  // 67: muster.v1.Outcome
+	(Notify_Format)(0),            // 68: muster.v1.Notify.Format
+	(*Resources)(nil),             // 69: muster.v1.Resources
+	(*JobSpec)(nil),               // 70: muster.v1.JobSpec
+	(*Source)(nil),                // 71: muster.v1.Source
+	(*Service)(nil),               // 72: muster.v1.Service
+	(*Problem)(nil),               // 73: muster.v1.Problem
 }
 var file_pb_record_proto_depIdxs = []int32{
-	63, // 0: muster.v1.ClusterRecord.restored_at:type_name -> google.protobuf.Timestamp
-	64, // 1: muster.v1.Settings.replace_member_after:type_name -> google.protobuf.Duration
-	64, // 2: muster.v1.Settings.log_retention:type_name -> google.protobuf.Duration
-	0,  // 3: muster.v1.NodeRecord.state:type_name -> muster.v1.NodeRecord.State
-	1,  // 4: muster.v1.NodeRecord.role:type_name -> muster.v1.NodeRecord.Role
-	63, // 5: muster.v1.NodeRecord.away_until:type_name -> google.protobuf.Timestamp
-	24, // 6: muster.v1.NodeRecord.info:type_name -> muster.v1.NodeInfo
-	63, // 7: muster.v1.NodeRecord.silent_since:type_name -> google.protobuf.Timestamp
-	63, // 8: muster.v1.NodeRecord.down_at:type_name -> google.protobuf.Timestamp
-	23, // 9: muster.v1.NodeRecord.drain:type_name -> muster.v1.Drain
-	21, // 10: muster.v1.NodeRecord.orphans:type_name -> muster.v1.Orphan
-	63, // 11: muster.v1.NodeRecord.back_since:type_name -> google.protobuf.Timestamp
-	31, // 12: muster.v1.Orphan.placed:type_name -> muster.v1.Placed
-	63, // 13: muster.v1.Removal.time:type_name -> google.protobuf.Timestamp
-	63, // 14: muster.v1.Drain.began:type_name -> google.protobuf.Timestamp
-	63, // 15: muster.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
-	54, // 16: muster.v1.NodeInfo.labels:type_name -> muster.v1.NodeInfo.LabelsEntry
-	55, // 17: muster.v1.NodeInfo.attributes:type_name -> muster.v1.NodeInfo.AttributesEntry
-	65, // 18: muster.v1.NodeInfo.capacity:type_name -> muster.v1.Resources
-	64, // 19: muster.v1.NodeInfo.timeout:type_name -> google.protobuf.Duration
-	56, // 20: muster.v1.NodeInfo.host_volumes:type_name -> muster.v1.NodeInfo.HostVolumesEntry
-	57, // 21: muster.v1.NodeInfo.host_networks:type_name -> muster.v1.NodeInfo.HostNetworksEntry
-	58, // 22: muster.v1.JobRecord.tags:type_name -> muster.v1.JobRecord.TagsEntry
-	27, // 23: muster.v1.JobRecord.transitions:type_name -> muster.v1.Transition
-	28, // 24: muster.v1.JobRecord.receipts:type_name -> muster.v1.Receipt
-	2,  // 25: muster.v1.Transition.kind:type_name -> muster.v1.Transition.Kind
-	63, // 26: muster.v1.Transition.time:type_name -> google.protobuf.Timestamp
-	3,  // 27: muster.v1.Receipt.effect:type_name -> muster.v1.Receipt.Effect
-	63, // 28: muster.v1.Version.time:type_name -> google.protobuf.Timestamp
-	66, // 29: muster.v1.Version.spec:type_name -> muster.v1.JobSpec
-	67, // 30: muster.v1.Version.source:type_name -> muster.v1.Source
-	30, // 31: muster.v1.Version.required_features:type_name -> muster.v1.RequiredFeature
-	59, // 32: muster.v1.Placed.ports:type_name -> muster.v1.Placed.PortsEntry
-	63, // 33: muster.v1.Placed.time:type_name -> google.protobuf.Timestamp
-	4,  // 34: muster.v1.Placed.purpose:type_name -> muster.v1.Placed.Purpose
-	60, // 35: muster.v1.Placed.addresses:type_name -> muster.v1.Placed.AddressesEntry
-	5,  // 36: muster.v1.Intent.stop:type_name -> muster.v1.Intent.Stop
-	63, // 37: muster.v1.Intent.unknown_until:type_name -> google.protobuf.Timestamp
-	6,  // 38: muster.v1.Intent.verdict:type_name -> muster.v1.Intent.Verdict
-	7,  // 39: muster.v1.Status.state:type_name -> muster.v1.Status.State
-	8,  // 40: muster.v1.Status.health:type_name -> muster.v1.Status.Health
-	36, // 41: muster.v1.Status.tasks:type_name -> muster.v1.TaskStatus
-	37, // 42: muster.v1.Status.checks:type_name -> muster.v1.CheckStatus
-	63, // 43: muster.v1.Status.started:type_name -> google.protobuf.Timestamp
-	35, // 44: muster.v1.Status.services:type_name -> muster.v1.Offer
-	34, // 45: muster.v1.Status.input_restart:type_name -> muster.v1.InputRestart
-	68, // 46: muster.v1.Offer.resolved:type_name -> muster.v1.Service
-	9,  // 47: muster.v1.TaskStatus.state:type_name -> muster.v1.TaskStatus.State
-	63, // 48: muster.v1.TaskStatus.since:type_name -> google.protobuf.Timestamp
-	63, // 49: muster.v1.SlotRecord.recent:type_name -> google.protobuf.Timestamp
-	63, // 50: muster.v1.SlotRecord.retry_at:type_name -> google.protobuf.Timestamp
-	10, // 51: muster.v1.SlotRecord.outcome:type_name -> muster.v1.Run.State
-	64, // 52: muster.v1.Remnant.stops_after:type_name -> google.protobuf.Duration
-	63, // 53: muster.v1.Run.due:type_name -> google.protobuf.Timestamp
-	10, // 54: muster.v1.Run.state:type_name -> muster.v1.Run.State
-	11, // 55: muster.v1.Run.trigger:type_name -> muster.v1.Run.Trigger
-	61, // 56: muster.v1.Run.meta:type_name -> muster.v1.Run.MetaEntry
-	63, // 57: muster.v1.Run.started:type_name -> google.protobuf.Timestamp
-	63, // 58: muster.v1.Run.ended:type_name -> google.protobuf.Timestamp
-	42, // 59: muster.v1.Run.results:type_name -> muster.v1.Result
-	63, // 60: muster.v1.Run.last_due:type_name -> google.protobuf.Timestamp
-	63, // 61: muster.v1.Run.not_before:type_name -> google.protobuf.Timestamp
-	63, // 62: muster.v1.Run.launched:type_name -> google.protobuf.Timestamp
-	10, // 63: muster.v1.Result.state:type_name -> muster.v1.Run.State
-	63, // 64: muster.v1.ScheduleRecord.settled:type_name -> google.protobuf.Timestamp
-	44, // 65: muster.v1.ScheduleRecord.spent:type_name -> muster.v1.TimeSpan
-	63, // 66: muster.v1.TimeSpan.start:type_name -> google.protobuf.Timestamp
-	63, // 67: muster.v1.TimeSpan.end:type_name -> google.protobuf.Timestamp
-	46, // 68: muster.v1.Notice.body:type_name -> muster.v1.Notification
-	63, // 69: muster.v1.Notification.time:type_name -> google.protobuf.Timestamp
-	41, // 70: muster.v1.Notification.run:type_name -> muster.v1.Run
-	47, // 71: muster.v1.Notification.deployment:type_name -> muster.v1.Deployment
-	12, // 72: muster.v1.Deployment.state:type_name -> muster.v1.Deployment.State
-	49, // 73: muster.v1.Deployment.groups:type_name -> muster.v1.GroupProgress
-	48, // 74: muster.v1.Deployment.rollback:type_name -> muster.v1.Rollback
-	63, // 75: muster.v1.GroupProgress.deadline:type_name -> google.protobuf.Timestamp
-	63, // 76: muster.v1.GroupProgress.next_batch:type_name -> google.protobuf.Timestamp
-	13, // 77: muster.v1.GroupProgress.proof:type_name -> muster.v1.GroupProgress.Proof
-	63, // 78: muster.v1.Event.time:type_name -> google.protobuf.Timestamp
-	14, // 79: muster.v1.Event.kind:type_name -> muster.v1.Event.Kind
-	15, // 80: muster.v1.TokenRecord.role:type_name -> muster.v1.TokenRecord.Role
-	63, // 81: muster.v1.TokenRecord.expires:type_name -> google.protobuf.Timestamp
-	63, // 82: muster.v1.TokenRecord.created:type_name -> google.protobuf.Timestamp
-	63, // 83: muster.v1.VariableRecord.time:type_name -> google.protobuf.Timestamp
-	62, // 84: muster.v1.Items.items:type_name -> muster.v1.Items.ItemsEntry
-	25, // 85: muster.v1.NodeInfo.HostVolumesEntry.value:type_name -> muster.v1.HostVolume
-	86, // [86:86] is the sub-list for method output_type
-	86, // [86:86] is the sub-list for method input_type
-	86, // [86:86] is the sub-list for extension type_name
-	86, // [86:86] is the sub-list for extension extendee
-	0,  // [0:86] is the sub-list for field type_name
+	65, // 0: muster.v1.ClusterRecord.restored_at:type_name -> google.protobuf.Timestamp
+	66, // 1: muster.v1.Settings.replace_member_after:type_name -> google.protobuf.Duration
+	66, // 2: muster.v1.Settings.log_retention:type_name -> google.protobuf.Duration
+	67, // 3: muster.v1.Settings.notify_on:type_name -> muster.v1.Outcome
+	68, // 4: muster.v1.Settings.notify_format:type_name -> muster.v1.Notify.Format
+	0,  // 5: muster.v1.NodeRecord.state:type_name -> muster.v1.NodeRecord.State
+	1,  // 6: muster.v1.NodeRecord.role:type_name -> muster.v1.NodeRecord.Role
+	65, // 7: muster.v1.NodeRecord.away_until:type_name -> google.protobuf.Timestamp
+	24, // 8: muster.v1.NodeRecord.info:type_name -> muster.v1.NodeInfo
+	65, // 9: muster.v1.NodeRecord.silent_since:type_name -> google.protobuf.Timestamp
+	65, // 10: muster.v1.NodeRecord.down_at:type_name -> google.protobuf.Timestamp
+	23, // 11: muster.v1.NodeRecord.drain:type_name -> muster.v1.Drain
+	21, // 12: muster.v1.NodeRecord.orphans:type_name -> muster.v1.Orphan
+	65, // 13: muster.v1.NodeRecord.back_since:type_name -> google.protobuf.Timestamp
+	31, // 14: muster.v1.Orphan.placed:type_name -> muster.v1.Placed
+	65, // 15: muster.v1.Removal.time:type_name -> google.protobuf.Timestamp
+	65, // 16: muster.v1.Drain.began:type_name -> google.protobuf.Timestamp
+	65, // 17: muster.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
+	56, // 18: muster.v1.NodeInfo.labels:type_name -> muster.v1.NodeInfo.LabelsEntry
+	57, // 19: muster.v1.NodeInfo.attributes:type_name -> muster.v1.NodeInfo.AttributesEntry
+	69, // 20: muster.v1.NodeInfo.capacity:type_name -> muster.v1.Resources
+	66, // 21: muster.v1.NodeInfo.timeout:type_name -> google.protobuf.Duration
+	58, // 22: muster.v1.NodeInfo.host_volumes:type_name -> muster.v1.NodeInfo.HostVolumesEntry
+	59, // 23: muster.v1.NodeInfo.host_networks:type_name -> muster.v1.NodeInfo.HostNetworksEntry
+	60, // 24: muster.v1.JobRecord.tags:type_name -> muster.v1.JobRecord.TagsEntry
+	27, // 25: muster.v1.JobRecord.transitions:type_name -> muster.v1.Transition
+	28, // 26: muster.v1.JobRecord.receipts:type_name -> muster.v1.Receipt
+	2,  // 27: muster.v1.Transition.kind:type_name -> muster.v1.Transition.Kind
+	65, // 28: muster.v1.Transition.time:type_name -> google.protobuf.Timestamp
+	3,  // 29: muster.v1.Receipt.effect:type_name -> muster.v1.Receipt.Effect
+	65, // 30: muster.v1.Version.time:type_name -> google.protobuf.Timestamp
+	70, // 31: muster.v1.Version.spec:type_name -> muster.v1.JobSpec
+	71, // 32: muster.v1.Version.source:type_name -> muster.v1.Source
+	30, // 33: muster.v1.Version.required_features:type_name -> muster.v1.RequiredFeature
+	61, // 34: muster.v1.Placed.ports:type_name -> muster.v1.Placed.PortsEntry
+	65, // 35: muster.v1.Placed.time:type_name -> google.protobuf.Timestamp
+	4,  // 36: muster.v1.Placed.purpose:type_name -> muster.v1.Placed.Purpose
+	62, // 37: muster.v1.Placed.addresses:type_name -> muster.v1.Placed.AddressesEntry
+	5,  // 38: muster.v1.Intent.stop:type_name -> muster.v1.Intent.Stop
+	65, // 39: muster.v1.Intent.unknown_until:type_name -> google.protobuf.Timestamp
+	6,  // 40: muster.v1.Intent.verdict:type_name -> muster.v1.Intent.Verdict
+	7,  // 41: muster.v1.Status.state:type_name -> muster.v1.Status.State
+	8,  // 42: muster.v1.Status.health:type_name -> muster.v1.Status.Health
+	36, // 43: muster.v1.Status.tasks:type_name -> muster.v1.TaskStatus
+	37, // 44: muster.v1.Status.checks:type_name -> muster.v1.CheckStatus
+	65, // 45: muster.v1.Status.started:type_name -> google.protobuf.Timestamp
+	35, // 46: muster.v1.Status.services:type_name -> muster.v1.Offer
+	34, // 47: muster.v1.Status.input_restart:type_name -> muster.v1.InputRestart
+	72, // 48: muster.v1.Offer.resolved:type_name -> muster.v1.Service
+	9,  // 49: muster.v1.TaskStatus.state:type_name -> muster.v1.TaskStatus.State
+	65, // 50: muster.v1.TaskStatus.since:type_name -> google.protobuf.Timestamp
+	65, // 51: muster.v1.TaskStatus.restart_at:type_name -> google.protobuf.Timestamp
+	65, // 52: muster.v1.SlotRecord.recent:type_name -> google.protobuf.Timestamp
+	65, // 53: muster.v1.SlotRecord.retry_at:type_name -> google.protobuf.Timestamp
+	10, // 54: muster.v1.SlotRecord.outcome:type_name -> muster.v1.Run.State
+	66, // 55: muster.v1.Remnant.stops_after:type_name -> google.protobuf.Duration
+	65, // 56: muster.v1.Run.due:type_name -> google.protobuf.Timestamp
+	10, // 57: muster.v1.Run.state:type_name -> muster.v1.Run.State
+	11, // 58: muster.v1.Run.trigger:type_name -> muster.v1.Run.Trigger
+	63, // 59: muster.v1.Run.meta:type_name -> muster.v1.Run.MetaEntry
+	65, // 60: muster.v1.Run.started:type_name -> google.protobuf.Timestamp
+	65, // 61: muster.v1.Run.ended:type_name -> google.protobuf.Timestamp
+	42, // 62: muster.v1.Run.results:type_name -> muster.v1.Result
+	65, // 63: muster.v1.Run.last_due:type_name -> google.protobuf.Timestamp
+	65, // 64: muster.v1.Run.not_before:type_name -> google.protobuf.Timestamp
+	65, // 65: muster.v1.Run.launched:type_name -> google.protobuf.Timestamp
+	10, // 66: muster.v1.Result.state:type_name -> muster.v1.Run.State
+	65, // 67: muster.v1.ScheduleRecord.settled:type_name -> google.protobuf.Timestamp
+	44, // 68: muster.v1.ScheduleRecord.spent:type_name -> muster.v1.TimeSpan
+	65, // 69: muster.v1.ScheduleRecord.last_success:type_name -> google.protobuf.Timestamp
+	65, // 70: muster.v1.TimeSpan.start:type_name -> google.protobuf.Timestamp
+	65, // 71: muster.v1.TimeSpan.end:type_name -> google.protobuf.Timestamp
+	46, // 72: muster.v1.Notice.body:type_name -> muster.v1.Notification
+	68, // 73: muster.v1.Notice.format:type_name -> muster.v1.Notify.Format
+	65, // 74: muster.v1.Notification.time:type_name -> google.protobuf.Timestamp
+	41, // 75: muster.v1.Notification.run:type_name -> muster.v1.Run
+	49, // 76: muster.v1.Notification.deployment:type_name -> muster.v1.Deployment
+	47, // 77: muster.v1.Notification.health:type_name -> muster.v1.HealthChange
+	73, // 78: muster.v1.Notification.problems:type_name -> muster.v1.Problem
+	73, // 79: muster.v1.HealthChange.ended:type_name -> muster.v1.Problem
+	73, // 80: muster.v1.HealthRecord.problems:type_name -> muster.v1.Problem
+	12, // 81: muster.v1.Deployment.state:type_name -> muster.v1.Deployment.State
+	51, // 82: muster.v1.Deployment.groups:type_name -> muster.v1.GroupProgress
+	50, // 83: muster.v1.Deployment.rollback:type_name -> muster.v1.Rollback
+	65, // 84: muster.v1.GroupProgress.deadline:type_name -> google.protobuf.Timestamp
+	65, // 85: muster.v1.GroupProgress.next_batch:type_name -> google.protobuf.Timestamp
+	13, // 86: muster.v1.GroupProgress.proof:type_name -> muster.v1.GroupProgress.Proof
+	65, // 87: muster.v1.Event.time:type_name -> google.protobuf.Timestamp
+	14, // 88: muster.v1.Event.kind:type_name -> muster.v1.Event.Kind
+	15, // 89: muster.v1.TokenRecord.role:type_name -> muster.v1.TokenRecord.Role
+	65, // 90: muster.v1.TokenRecord.expires:type_name -> google.protobuf.Timestamp
+	65, // 91: muster.v1.TokenRecord.created:type_name -> google.protobuf.Timestamp
+	65, // 92: muster.v1.VariableRecord.time:type_name -> google.protobuf.Timestamp
+	64, // 93: muster.v1.Items.items:type_name -> muster.v1.Items.ItemsEntry
+	25, // 94: muster.v1.NodeInfo.HostVolumesEntry.value:type_name -> muster.v1.HostVolume
+	95, // [95:95] is the sub-list for method output_type
+	95, // [95:95] is the sub-list for method input_type
+	95, // [95:95] is the sub-list for extension type_name
+	95, // [95:95] is the sub-list for extension extendee
+	0,  // [0:95] is the sub-list for field type_name
 }
 
 func init() { file_pb_record_proto_init() }
@@ -5282,20 +5531,21 @@ func file_pb_record_proto_init() {
 	if File_pb_record_proto != nil {
 		return
 	}
+	file_pb_problem_proto_init()
 	file_pb_spec_proto_init()
 	file_pb_record_proto_msgTypes[1].OneofWrappers = []any{}
 	file_pb_record_proto_msgTypes[10].OneofWrappers = []any{}
 	file_pb_record_proto_msgTypes[16].OneofWrappers = []any{}
 	file_pb_record_proto_msgTypes[20].OneofWrappers = []any{}
 	file_pb_record_proto_msgTypes[26].OneofWrappers = []any{}
-	file_pb_record_proto_msgTypes[33].OneofWrappers = []any{}
+	file_pb_record_proto_msgTypes[35].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pb_record_proto_rawDesc), len(file_pb_record_proto_rawDesc)),
 			NumEnums:      16,
-			NumMessages:   47,
+			NumMessages:   49,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

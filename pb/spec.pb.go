@@ -342,6 +342,58 @@ func (Parameterized_Payload) EnumDescriptor() ([]byte, []int) {
 	return file_pb_spec_proto_rawDescGZIP(), []int{2, 0}
 }
 
+type Notify_Format int32
+
+const (
+	// The same as json.
+	Notify_no_format Notify_Format = 0
+	// A Notification.
+	Notify_json Notify_Format = 1
+	// {"text": "..."}, as chat tools take.
+	Notify_text Notify_Format = 2
+)
+
+// Enum value maps for Notify_Format.
+var (
+	Notify_Format_name = map[int32]string{
+		0: "no_format",
+		1: "json",
+		2: "text",
+	}
+	Notify_Format_value = map[string]int32{
+		"no_format": 0,
+		"json":      1,
+		"text":      2,
+	}
+)
+
+func (x Notify_Format) Enum() *Notify_Format {
+	p := new(Notify_Format)
+	*p = x
+	return p
+}
+
+func (x Notify_Format) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Notify_Format) Descriptor() protoreflect.EnumDescriptor {
+	return file_pb_spec_proto_enumTypes[6].Descriptor()
+}
+
+func (Notify_Format) Type() protoreflect.EnumType {
+	return &file_pb_spec_proto_enumTypes[6]
+}
+
+func (x Notify_Format) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Notify_Format.Descriptor instead.
+func (Notify_Format) EnumDescriptor() ([]byte, []int) {
+	return file_pb_spec_proto_rawDescGZIP(), []int{4, 0}
+}
+
 type Disconnect_Reconcile int32
 
 const (
@@ -381,11 +433,11 @@ func (x Disconnect_Reconcile) String() string {
 }
 
 func (Disconnect_Reconcile) Descriptor() protoreflect.EnumDescriptor {
-	return file_pb_spec_proto_enumTypes[6].Descriptor()
+	return file_pb_spec_proto_enumTypes[7].Descriptor()
 }
 
 func (Disconnect_Reconcile) Type() protoreflect.EnumType {
-	return &file_pb_spec_proto_enumTypes[6]
+	return &file_pb_spec_proto_enumTypes[7]
 }
 
 func (x Disconnect_Reconcile) Number() protoreflect.EnumNumber {
@@ -436,11 +488,11 @@ func (x Lifecycle_Hook) String() string {
 }
 
 func (Lifecycle_Hook) Descriptor() protoreflect.EnumDescriptor {
-	return file_pb_spec_proto_enumTypes[7].Descriptor()
+	return file_pb_spec_proto_enumTypes[8].Descriptor()
 }
 
 func (Lifecycle_Hook) Type() protoreflect.EnumType {
-	return &file_pb_spec_proto_enumTypes[7]
+	return &file_pb_spec_proto_enumTypes[8]
 }
 
 func (x Lifecycle_Hook) Number() protoreflect.EnumNumber {
@@ -488,11 +540,11 @@ func (x Artifact_Mode) String() string {
 }
 
 func (Artifact_Mode) Descriptor() protoreflect.EnumDescriptor {
-	return file_pb_spec_proto_enumTypes[8].Descriptor()
+	return file_pb_spec_proto_enumTypes[9].Descriptor()
 }
 
 func (Artifact_Mode) Type() protoreflect.EnumType {
-	return &file_pb_spec_proto_enumTypes[8]
+	return &file_pb_spec_proto_enumTypes[9]
 }
 
 func (x Artifact_Mode) Number() protoreflect.EnumNumber {
@@ -544,11 +596,11 @@ func (x Template_ChangeMode) String() string {
 }
 
 func (Template_ChangeMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_pb_spec_proto_enumTypes[9].Descriptor()
+	return file_pb_spec_proto_enumTypes[10].Descriptor()
 }
 
 func (Template_ChangeMode) Type() protoreflect.EnumType {
-	return &file_pb_spec_proto_enumTypes[9]
+	return &file_pb_spec_proto_enumTypes[10]
 }
 
 func (x Template_ChangeMode) Number() protoreflect.EnumNumber {
@@ -602,11 +654,11 @@ func (x Mount_Type) String() string {
 }
 
 func (Mount_Type) Descriptor() protoreflect.EnumDescriptor {
-	return file_pb_spec_proto_enumTypes[10].Descriptor()
+	return file_pb_spec_proto_enumTypes[11].Descriptor()
 }
 
 func (Mount_Type) Type() protoreflect.EnumType {
-	return &file_pb_spec_proto_enumTypes[10]
+	return &file_pb_spec_proto_enumTypes[11]
 }
 
 func (x Mount_Type) Number() protoreflect.EnumNumber {
@@ -663,11 +715,11 @@ func (x Mount_Propagation) String() string {
 }
 
 func (Mount_Propagation) Descriptor() protoreflect.EnumDescriptor {
-	return file_pb_spec_proto_enumTypes[11].Descriptor()
+	return file_pb_spec_proto_enumTypes[12].Descriptor()
 }
 
 func (Mount_Propagation) Type() protoreflect.EnumType {
-	return &file_pb_spec_proto_enumTypes[11]
+	return &file_pb_spec_proto_enumTypes[12]
 }
 
 func (x Mount_Propagation) Number() protoreflect.EnumNumber {
@@ -714,11 +766,11 @@ func (x Restart_Mode) String() string {
 }
 
 func (Restart_Mode) Descriptor() protoreflect.EnumDescriptor {
-	return file_pb_spec_proto_enumTypes[12].Descriptor()
+	return file_pb_spec_proto_enumTypes[13].Descriptor()
 }
 
 func (Restart_Mode) Type() protoreflect.EnumType {
-	return &file_pb_spec_proto_enumTypes[12]
+	return &file_pb_spec_proto_enumTypes[13]
 }
 
 func (x Restart_Mode) Number() protoreflect.EnumNumber {
@@ -766,11 +818,11 @@ func (x Reschedule_Function) String() string {
 }
 
 func (Reschedule_Function) Descriptor() protoreflect.EnumDescriptor {
-	return file_pb_spec_proto_enumTypes[13].Descriptor()
+	return file_pb_spec_proto_enumTypes[14].Descriptor()
 }
 
 func (Reschedule_Function) Type() protoreflect.EnumType {
-	return &file_pb_spec_proto_enumTypes[13]
+	return &file_pb_spec_proto_enumTypes[14]
 }
 
 func (x Reschedule_Function) Number() protoreflect.EnumNumber {
@@ -815,11 +867,11 @@ func (x Update_HealthCheck) String() string {
 }
 
 func (Update_HealthCheck) Descriptor() protoreflect.EnumDescriptor {
-	return file_pb_spec_proto_enumTypes[14].Descriptor()
+	return file_pb_spec_proto_enumTypes[15].Descriptor()
 }
 
 func (Update_HealthCheck) Type() protoreflect.EnumType {
-	return &file_pb_spec_proto_enumTypes[14]
+	return &file_pb_spec_proto_enumTypes[15]
 }
 
 func (x Update_HealthCheck) Number() protoreflect.EnumNumber {
@@ -870,11 +922,11 @@ func (x Check_Type) String() string {
 }
 
 func (Check_Type) Descriptor() protoreflect.EnumDescriptor {
-	return file_pb_spec_proto_enumTypes[15].Descriptor()
+	return file_pb_spec_proto_enumTypes[16].Descriptor()
 }
 
 func (Check_Type) Type() protoreflect.EnumType {
-	return &file_pb_spec_proto_enumTypes[15]
+	return &file_pb_spec_proto_enumTypes[16]
 }
 
 func (x Check_Type) Number() protoreflect.EnumNumber {
@@ -920,11 +972,11 @@ func (x Check_OnUpdate) String() string {
 }
 
 func (Check_OnUpdate) Descriptor() protoreflect.EnumDescriptor {
-	return file_pb_spec_proto_enumTypes[16].Descriptor()
+	return file_pb_spec_proto_enumTypes[17].Descriptor()
 }
 
 func (Check_OnUpdate) Type() protoreflect.EnumType {
-	return &file_pb_spec_proto_enumTypes[16]
+	return &file_pb_spec_proto_enumTypes[17]
 }
 
 func (x Check_OnUpdate) Number() protoreflect.EnumNumber {
@@ -1288,6 +1340,7 @@ type Notify struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Url           string                 `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
 	On            Outcome                `protobuf:"varint,2,opt,name=on,proto3,enum=muster.v1.Outcome" json:"on,omitempty"`
+	Format        Notify_Format          `protobuf:"varint,3,opt,name=format,proto3,enum=muster.v1.Notify_Format" json:"format,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1334,6 +1387,13 @@ func (x *Notify) GetOn() Outcome {
 		return x.On
 	}
 	return Outcome_no_outcome
+}
+
+func (x *Notify) GetFormat() Notify_Format {
+	if x != nil {
+		return x.Format
+	}
+	return Notify_no_format
 }
 
 // Group is a set of tasks that run together on one node.
@@ -4912,10 +4972,15 @@ const file_pb_spec_proto_rawDesc = "" +
 	"\tforbidden\x10\x03\"?\n" +
 	"\x05After\x12\x12\n" +
 	"\x04jobs\x18\x01 \x03(\tR\x04jobs\x12\"\n" +
-	"\x02on\x18\x02 \x01(\x0e2\x12.muster.v1.OutcomeR\x02on\">\n" +
+	"\x02on\x18\x02 \x01(\x0e2\x12.muster.v1.OutcomeR\x02on\"\x9d\x01\n" +
 	"\x06Notify\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\"\n" +
-	"\x02on\x18\x02 \x01(\x0e2\x12.muster.v1.OutcomeR\x02on\"\xb4\x06\n" +
+	"\x02on\x18\x02 \x01(\x0e2\x12.muster.v1.OutcomeR\x02on\x120\n" +
+	"\x06format\x18\x03 \x01(\x0e2\x18.muster.v1.Notify.FormatR\x06format\"+\n" +
+	"\x06Format\x12\r\n" +
+	"\tno_format\x10\x00\x12\b\n" +
+	"\x04json\x10\x01\x12\b\n" +
+	"\x04text\x10\x02\"\xb4\x06\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x125\n" +
@@ -5385,7 +5450,7 @@ func file_pb_spec_proto_rawDescGZIP() []byte {
 	return file_pb_spec_proto_rawDescData
 }
 
-var file_pb_spec_proto_enumTypes = make([]protoimpl.EnumInfo, 17)
+var file_pb_spec_proto_enumTypes = make([]protoimpl.EnumInfo, 18)
 var file_pb_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
 var file_pb_spec_proto_goTypes = []any{
 	(Outcome)(0),                  // 0: muster.v1.Outcome
@@ -5394,184 +5459,186 @@ var file_pb_spec_proto_goTypes = []any{
 	(Periodic_Overlap)(0),         // 3: muster.v1.Periodic.Overlap
 	(Periodic_CatchUp)(0),         // 4: muster.v1.Periodic.CatchUp
 	(Parameterized_Payload)(0),    // 5: muster.v1.Parameterized.Payload
-	(Disconnect_Reconcile)(0),     // 6: muster.v1.Disconnect.Reconcile
-	(Lifecycle_Hook)(0),           // 7: muster.v1.Lifecycle.Hook
-	(Artifact_Mode)(0),            // 8: muster.v1.Artifact.Mode
-	(Template_ChangeMode)(0),      // 9: muster.v1.Template.ChangeMode
-	(Mount_Type)(0),               // 10: muster.v1.Mount.Type
-	(Mount_Propagation)(0),        // 11: muster.v1.Mount.Propagation
-	(Restart_Mode)(0),             // 12: muster.v1.Restart.Mode
-	(Reschedule_Function)(0),      // 13: muster.v1.Reschedule.Function
-	(Update_HealthCheck)(0),       // 14: muster.v1.Update.HealthCheck
-	(Check_Type)(0),               // 15: muster.v1.Check.Type
-	(Check_OnUpdate)(0),           // 16: muster.v1.Check.OnUpdate
-	(*JobSpec)(nil),               // 17: muster.v1.JobSpec
-	(*Periodic)(nil),              // 18: muster.v1.Periodic
-	(*Parameterized)(nil),         // 19: muster.v1.Parameterized
-	(*After)(nil),                 // 20: muster.v1.After
-	(*Notify)(nil),                // 21: muster.v1.Notify
-	(*Group)(nil),                 // 22: muster.v1.Group
-	(*Network)(nil),               // 23: muster.v1.Network
-	(*Dns)(nil),                   // 24: muster.v1.Dns
-	(*Volume)(nil),                // 25: muster.v1.Volume
-	(*VolumeMount)(nil),           // 26: muster.v1.VolumeMount
-	(*EphemeralDisk)(nil),         // 27: muster.v1.EphemeralDisk
-	(*Constraint)(nil),            // 28: muster.v1.Constraint
-	(*Affinity)(nil),              // 29: muster.v1.Affinity
-	(*Spread)(nil),                // 30: muster.v1.Spread
-	(*Migrate)(nil),               // 31: muster.v1.Migrate
-	(*Disconnect)(nil),            // 32: muster.v1.Disconnect
-	(*Task)(nil),                  // 33: muster.v1.Task
-	(*Lifecycle)(nil),             // 34: muster.v1.Lifecycle
-	(*Artifact)(nil),              // 35: muster.v1.Artifact
-	(*Template)(nil),              // 36: muster.v1.Template
-	(*ChangeScript)(nil),          // 37: muster.v1.ChangeScript
-	(*RawExec)(nil),               // 38: muster.v1.RawExec
-	(*Exec)(nil),                  // 39: muster.v1.Exec
-	(*Docker)(nil),                // 40: muster.v1.Docker
-	(*RegistryAuth)(nil),          // 41: muster.v1.RegistryAuth
-	(*Logging)(nil),               // 42: muster.v1.Logging
-	(*Mount)(nil),                 // 43: muster.v1.Mount
-	(*Device)(nil),                // 44: muster.v1.Device
-	(*Ulimit)(nil),                // 45: muster.v1.Ulimit
-	(*Resources)(nil),             // 46: muster.v1.Resources
-	(*Restart)(nil),               // 47: muster.v1.Restart
-	(*Reschedule)(nil),            // 48: muster.v1.Reschedule
-	(*Update)(nil),                // 49: muster.v1.Update
-	(*Logs)(nil),                  // 50: muster.v1.Logs
-	(*Port)(nil),                  // 51: muster.v1.Port
-	(*Service)(nil),               // 52: muster.v1.Service
-	(*Check)(nil),                 // 53: muster.v1.Check
-	(*Header)(nil),                // 54: muster.v1.Header
-	(*CheckRestart)(nil),          // 55: muster.v1.CheckRestart
-	(*Source)(nil),                // 56: muster.v1.Source
-	nil,                           // 57: muster.v1.Spread.TargetsEntry
-	nil,                           // 58: muster.v1.Task.EnvEntry
-	nil,                           // 59: muster.v1.Task.MetaEntry
-	nil,                           // 60: muster.v1.Artifact.HeadersEntry
-	nil,                           // 61: muster.v1.Docker.LabelsEntry
-	nil,                           // 62: muster.v1.Docker.StorageOptEntry
-	nil,                           // 63: muster.v1.Docker.SysctlEntry
-	nil,                           // 64: muster.v1.Logging.ConfigEntry
-	nil,                           // 65: muster.v1.Mount.LabelsEntry
-	nil,                           // 66: muster.v1.Mount.DriverOptionsEntry
-	nil,                           // 67: muster.v1.Service.MetaEntry
-	nil,                           // 68: muster.v1.Service.CanaryMetaEntry
-	nil,                           // 69: muster.v1.Source.VariablesEntry
-	nil,                           // 70: muster.v1.Source.FilesEntry
-	(*durationpb.Duration)(nil),   // 71: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 72: google.protobuf.Timestamp
+	(Notify_Format)(0),            // 6: muster.v1.Notify.Format
+	(Disconnect_Reconcile)(0),     // 7: muster.v1.Disconnect.Reconcile
+	(Lifecycle_Hook)(0),           // 8: muster.v1.Lifecycle.Hook
+	(Artifact_Mode)(0),            // 9: muster.v1.Artifact.Mode
+	(Template_ChangeMode)(0),      // 10: muster.v1.Template.ChangeMode
+	(Mount_Type)(0),               // 11: muster.v1.Mount.Type
+	(Mount_Propagation)(0),        // 12: muster.v1.Mount.Propagation
+	(Restart_Mode)(0),             // 13: muster.v1.Restart.Mode
+	(Reschedule_Function)(0),      // 14: muster.v1.Reschedule.Function
+	(Update_HealthCheck)(0),       // 15: muster.v1.Update.HealthCheck
+	(Check_Type)(0),               // 16: muster.v1.Check.Type
+	(Check_OnUpdate)(0),           // 17: muster.v1.Check.OnUpdate
+	(*JobSpec)(nil),               // 18: muster.v1.JobSpec
+	(*Periodic)(nil),              // 19: muster.v1.Periodic
+	(*Parameterized)(nil),         // 20: muster.v1.Parameterized
+	(*After)(nil),                 // 21: muster.v1.After
+	(*Notify)(nil),                // 22: muster.v1.Notify
+	(*Group)(nil),                 // 23: muster.v1.Group
+	(*Network)(nil),               // 24: muster.v1.Network
+	(*Dns)(nil),                   // 25: muster.v1.Dns
+	(*Volume)(nil),                // 26: muster.v1.Volume
+	(*VolumeMount)(nil),           // 27: muster.v1.VolumeMount
+	(*EphemeralDisk)(nil),         // 28: muster.v1.EphemeralDisk
+	(*Constraint)(nil),            // 29: muster.v1.Constraint
+	(*Affinity)(nil),              // 30: muster.v1.Affinity
+	(*Spread)(nil),                // 31: muster.v1.Spread
+	(*Migrate)(nil),               // 32: muster.v1.Migrate
+	(*Disconnect)(nil),            // 33: muster.v1.Disconnect
+	(*Task)(nil),                  // 34: muster.v1.Task
+	(*Lifecycle)(nil),             // 35: muster.v1.Lifecycle
+	(*Artifact)(nil),              // 36: muster.v1.Artifact
+	(*Template)(nil),              // 37: muster.v1.Template
+	(*ChangeScript)(nil),          // 38: muster.v1.ChangeScript
+	(*RawExec)(nil),               // 39: muster.v1.RawExec
+	(*Exec)(nil),                  // 40: muster.v1.Exec
+	(*Docker)(nil),                // 41: muster.v1.Docker
+	(*RegistryAuth)(nil),          // 42: muster.v1.RegistryAuth
+	(*Logging)(nil),               // 43: muster.v1.Logging
+	(*Mount)(nil),                 // 44: muster.v1.Mount
+	(*Device)(nil),                // 45: muster.v1.Device
+	(*Ulimit)(nil),                // 46: muster.v1.Ulimit
+	(*Resources)(nil),             // 47: muster.v1.Resources
+	(*Restart)(nil),               // 48: muster.v1.Restart
+	(*Reschedule)(nil),            // 49: muster.v1.Reschedule
+	(*Update)(nil),                // 50: muster.v1.Update
+	(*Logs)(nil),                  // 51: muster.v1.Logs
+	(*Port)(nil),                  // 52: muster.v1.Port
+	(*Service)(nil),               // 53: muster.v1.Service
+	(*Check)(nil),                 // 54: muster.v1.Check
+	(*Header)(nil),                // 55: muster.v1.Header
+	(*CheckRestart)(nil),          // 56: muster.v1.CheckRestart
+	(*Source)(nil),                // 57: muster.v1.Source
+	nil,                           // 58: muster.v1.Spread.TargetsEntry
+	nil,                           // 59: muster.v1.Task.EnvEntry
+	nil,                           // 60: muster.v1.Task.MetaEntry
+	nil,                           // 61: muster.v1.Artifact.HeadersEntry
+	nil,                           // 62: muster.v1.Docker.LabelsEntry
+	nil,                           // 63: muster.v1.Docker.StorageOptEntry
+	nil,                           // 64: muster.v1.Docker.SysctlEntry
+	nil,                           // 65: muster.v1.Logging.ConfigEntry
+	nil,                           // 66: muster.v1.Mount.LabelsEntry
+	nil,                           // 67: muster.v1.Mount.DriverOptionsEntry
+	nil,                           // 68: muster.v1.Service.MetaEntry
+	nil,                           // 69: muster.v1.Service.CanaryMetaEntry
+	nil,                           // 70: muster.v1.Source.VariablesEntry
+	nil,                           // 71: muster.v1.Source.FilesEntry
+	(*durationpb.Duration)(nil),   // 72: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 73: google.protobuf.Timestamp
 }
 var file_pb_spec_proto_depIdxs = []int32{
 	2,   // 0: muster.v1.JobSpec.type:type_name -> muster.v1.JobSpec.Type
-	22,  // 1: muster.v1.JobSpec.groups:type_name -> muster.v1.Group
-	18,  // 2: muster.v1.JobSpec.periodic:type_name -> muster.v1.Periodic
-	19,  // 3: muster.v1.JobSpec.parameterized:type_name -> muster.v1.Parameterized
-	20,  // 4: muster.v1.JobSpec.after:type_name -> muster.v1.After
-	21,  // 5: muster.v1.JobSpec.notify:type_name -> muster.v1.Notify
+	23,  // 1: muster.v1.JobSpec.groups:type_name -> muster.v1.Group
+	19,  // 2: muster.v1.JobSpec.periodic:type_name -> muster.v1.Periodic
+	20,  // 3: muster.v1.JobSpec.parameterized:type_name -> muster.v1.Parameterized
+	21,  // 4: muster.v1.JobSpec.after:type_name -> muster.v1.After
+	22,  // 5: muster.v1.JobSpec.notify:type_name -> muster.v1.Notify
 	3,   // 6: muster.v1.Periodic.overlap:type_name -> muster.v1.Periodic.Overlap
-	71,  // 7: muster.v1.Periodic.late_limit:type_name -> google.protobuf.Duration
+	72,  // 7: muster.v1.Periodic.late_limit:type_name -> google.protobuf.Duration
 	4,   // 8: muster.v1.Periodic.catch_up:type_name -> muster.v1.Periodic.CatchUp
-	71,  // 9: muster.v1.Periodic.jitter:type_name -> google.protobuf.Duration
-	72,  // 10: muster.v1.Periodic.starts_at:type_name -> google.protobuf.Timestamp
-	72,  // 11: muster.v1.Periodic.expires_at:type_name -> google.protobuf.Timestamp
+	72,  // 9: muster.v1.Periodic.jitter:type_name -> google.protobuf.Duration
+	73,  // 10: muster.v1.Periodic.starts_at:type_name -> google.protobuf.Timestamp
+	73,  // 11: muster.v1.Periodic.expires_at:type_name -> google.protobuf.Timestamp
 	5,   // 12: muster.v1.Parameterized.payload:type_name -> muster.v1.Parameterized.Payload
 	0,   // 13: muster.v1.After.on:type_name -> muster.v1.Outcome
 	0,   // 14: muster.v1.Notify.on:type_name -> muster.v1.Outcome
-	48,  // 15: muster.v1.Group.reschedule:type_name -> muster.v1.Reschedule
-	49,  // 16: muster.v1.Group.update:type_name -> muster.v1.Update
-	51,  // 17: muster.v1.Group.ports:type_name -> muster.v1.Port
-	52,  // 18: muster.v1.Group.services:type_name -> muster.v1.Service
-	71,  // 19: muster.v1.Group.shutdown_delay:type_name -> google.protobuf.Duration
-	33,  // 20: muster.v1.Group.tasks:type_name -> muster.v1.Task
-	28,  // 21: muster.v1.Group.constraints:type_name -> muster.v1.Constraint
-	29,  // 22: muster.v1.Group.affinities:type_name -> muster.v1.Affinity
-	30,  // 23: muster.v1.Group.spreads:type_name -> muster.v1.Spread
-	31,  // 24: muster.v1.Group.migrate:type_name -> muster.v1.Migrate
-	32,  // 25: muster.v1.Group.disconnect:type_name -> muster.v1.Disconnect
-	71,  // 26: muster.v1.Group.max_run_duration:type_name -> google.protobuf.Duration
-	23,  // 27: muster.v1.Group.network:type_name -> muster.v1.Network
-	25,  // 28: muster.v1.Group.volumes:type_name -> muster.v1.Volume
-	27,  // 29: muster.v1.Group.ephemeral_disk:type_name -> muster.v1.EphemeralDisk
-	24,  // 30: muster.v1.Network.dns:type_name -> muster.v1.Dns
-	11,  // 31: muster.v1.VolumeMount.propagation_mode:type_name -> muster.v1.Mount.Propagation
-	28,  // 32: muster.v1.Affinity.when:type_name -> muster.v1.Constraint
-	57,  // 33: muster.v1.Spread.targets:type_name -> muster.v1.Spread.TargetsEntry
-	14,  // 34: muster.v1.Migrate.health_check:type_name -> muster.v1.Update.HealthCheck
-	71,  // 35: muster.v1.Migrate.min_healthy_time:type_name -> google.protobuf.Duration
-	71,  // 36: muster.v1.Migrate.healthy_deadline:type_name -> google.protobuf.Duration
-	71,  // 37: muster.v1.Disconnect.lost_after:type_name -> google.protobuf.Duration
-	71,  // 38: muster.v1.Disconnect.stop_on_client_after:type_name -> google.protobuf.Duration
-	6,   // 39: muster.v1.Disconnect.reconcile:type_name -> muster.v1.Disconnect.Reconcile
-	38,  // 40: muster.v1.Task.raw_exec:type_name -> muster.v1.RawExec
-	39,  // 41: muster.v1.Task.exec:type_name -> muster.v1.Exec
-	40,  // 42: muster.v1.Task.docker:type_name -> muster.v1.Docker
-	58,  // 43: muster.v1.Task.env:type_name -> muster.v1.Task.EnvEntry
-	59,  // 44: muster.v1.Task.meta:type_name -> muster.v1.Task.MetaEntry
-	46,  // 45: muster.v1.Task.resources:type_name -> muster.v1.Resources
-	47,  // 46: muster.v1.Task.restart:type_name -> muster.v1.Restart
-	71,  // 47: muster.v1.Task.kill_timeout:type_name -> google.protobuf.Duration
-	71,  // 48: muster.v1.Task.shutdown_delay:type_name -> google.protobuf.Duration
-	50,  // 49: muster.v1.Task.logs:type_name -> muster.v1.Logs
-	34,  // 50: muster.v1.Task.lifecycle:type_name -> muster.v1.Lifecycle
-	35,  // 51: muster.v1.Task.artifacts:type_name -> muster.v1.Artifact
-	36,  // 52: muster.v1.Task.templates:type_name -> muster.v1.Template
-	26,  // 53: muster.v1.Task.volume_mounts:type_name -> muster.v1.VolumeMount
-	7,   // 54: muster.v1.Lifecycle.hook:type_name -> muster.v1.Lifecycle.Hook
-	8,   // 55: muster.v1.Artifact.mode:type_name -> muster.v1.Artifact.Mode
-	60,  // 56: muster.v1.Artifact.headers:type_name -> muster.v1.Artifact.HeadersEntry
-	9,   // 57: muster.v1.Template.change_mode:type_name -> muster.v1.Template.ChangeMode
-	37,  // 58: muster.v1.Template.change_script:type_name -> muster.v1.ChangeScript
-	71,  // 59: muster.v1.Template.splay:type_name -> google.protobuf.Duration
-	71,  // 60: muster.v1.Template.wait_min:type_name -> google.protobuf.Duration
-	71,  // 61: muster.v1.Template.wait_max:type_name -> google.protobuf.Duration
-	71,  // 62: muster.v1.ChangeScript.timeout:type_name -> google.protobuf.Duration
-	71,  // 63: muster.v1.Docker.image_pull_timeout:type_name -> google.protobuf.Duration
-	41,  // 64: muster.v1.Docker.auth:type_name -> muster.v1.RegistryAuth
-	61,  // 65: muster.v1.Docker.labels:type_name -> muster.v1.Docker.LabelsEntry
-	42,  // 66: muster.v1.Docker.logging:type_name -> muster.v1.Logging
-	24,  // 67: muster.v1.Docker.dns:type_name -> muster.v1.Dns
-	43,  // 68: muster.v1.Docker.mounts:type_name -> muster.v1.Mount
-	44,  // 69: muster.v1.Docker.devices:type_name -> muster.v1.Device
-	62,  // 70: muster.v1.Docker.storage_opt:type_name -> muster.v1.Docker.StorageOptEntry
-	63,  // 71: muster.v1.Docker.sysctl:type_name -> muster.v1.Docker.SysctlEntry
-	45,  // 72: muster.v1.Docker.ulimits:type_name -> muster.v1.Ulimit
-	64,  // 73: muster.v1.Logging.config:type_name -> muster.v1.Logging.ConfigEntry
-	10,  // 74: muster.v1.Mount.type:type_name -> muster.v1.Mount.Type
-	11,  // 75: muster.v1.Mount.propagation:type_name -> muster.v1.Mount.Propagation
-	65,  // 76: muster.v1.Mount.labels:type_name -> muster.v1.Mount.LabelsEntry
-	66,  // 77: muster.v1.Mount.driver_options:type_name -> muster.v1.Mount.DriverOptionsEntry
-	71,  // 78: muster.v1.Restart.interval:type_name -> google.protobuf.Duration
-	71,  // 79: muster.v1.Restart.delay:type_name -> google.protobuf.Duration
-	12,  // 80: muster.v1.Restart.mode:type_name -> muster.v1.Restart.Mode
-	71,  // 81: muster.v1.Reschedule.interval:type_name -> google.protobuf.Duration
-	71,  // 82: muster.v1.Reschedule.delay:type_name -> google.protobuf.Duration
-	13,  // 83: muster.v1.Reschedule.delay_function:type_name -> muster.v1.Reschedule.Function
-	71,  // 84: muster.v1.Reschedule.max_delay:type_name -> google.protobuf.Duration
-	14,  // 85: muster.v1.Update.health_check:type_name -> muster.v1.Update.HealthCheck
-	71,  // 86: muster.v1.Update.min_healthy_time:type_name -> google.protobuf.Duration
-	71,  // 87: muster.v1.Update.healthy_deadline:type_name -> google.protobuf.Duration
-	71,  // 88: muster.v1.Update.progress_deadline:type_name -> google.protobuf.Duration
-	71,  // 89: muster.v1.Update.stagger:type_name -> google.protobuf.Duration
-	53,  // 90: muster.v1.Service.checks:type_name -> muster.v1.Check
-	67,  // 91: muster.v1.Service.meta:type_name -> muster.v1.Service.MetaEntry
-	68,  // 92: muster.v1.Service.canary_meta:type_name -> muster.v1.Service.CanaryMetaEntry
-	1,   // 93: muster.v1.Service.address_mode:type_name -> muster.v1.AddressMode
-	15,  // 94: muster.v1.Check.type:type_name -> muster.v1.Check.Type
-	71,  // 95: muster.v1.Check.interval:type_name -> google.protobuf.Duration
-	71,  // 96: muster.v1.Check.timeout:type_name -> google.protobuf.Duration
-	55,  // 97: muster.v1.Check.check_restart:type_name -> muster.v1.CheckRestart
-	54,  // 98: muster.v1.Check.headers:type_name -> muster.v1.Header
-	16,  // 99: muster.v1.Check.on_update:type_name -> muster.v1.Check.OnUpdate
-	1,   // 100: muster.v1.Check.address_mode:type_name -> muster.v1.AddressMode
-	71,  // 101: muster.v1.CheckRestart.grace:type_name -> google.protobuf.Duration
-	69,  // 102: muster.v1.Source.variables:type_name -> muster.v1.Source.VariablesEntry
-	70,  // 103: muster.v1.Source.files:type_name -> muster.v1.Source.FilesEntry
-	104, // [104:104] is the sub-list for method output_type
-	104, // [104:104] is the sub-list for method input_type
-	104, // [104:104] is the sub-list for extension type_name
-	104, // [104:104] is the sub-list for extension extendee
-	0,   // [0:104] is the sub-list for field type_name
+	6,   // 15: muster.v1.Notify.format:type_name -> muster.v1.Notify.Format
+	49,  // 16: muster.v1.Group.reschedule:type_name -> muster.v1.Reschedule
+	50,  // 17: muster.v1.Group.update:type_name -> muster.v1.Update
+	52,  // 18: muster.v1.Group.ports:type_name -> muster.v1.Port
+	53,  // 19: muster.v1.Group.services:type_name -> muster.v1.Service
+	72,  // 20: muster.v1.Group.shutdown_delay:type_name -> google.protobuf.Duration
+	34,  // 21: muster.v1.Group.tasks:type_name -> muster.v1.Task
+	29,  // 22: muster.v1.Group.constraints:type_name -> muster.v1.Constraint
+	30,  // 23: muster.v1.Group.affinities:type_name -> muster.v1.Affinity
+	31,  // 24: muster.v1.Group.spreads:type_name -> muster.v1.Spread
+	32,  // 25: muster.v1.Group.migrate:type_name -> muster.v1.Migrate
+	33,  // 26: muster.v1.Group.disconnect:type_name -> muster.v1.Disconnect
+	72,  // 27: muster.v1.Group.max_run_duration:type_name -> google.protobuf.Duration
+	24,  // 28: muster.v1.Group.network:type_name -> muster.v1.Network
+	26,  // 29: muster.v1.Group.volumes:type_name -> muster.v1.Volume
+	28,  // 30: muster.v1.Group.ephemeral_disk:type_name -> muster.v1.EphemeralDisk
+	25,  // 31: muster.v1.Network.dns:type_name -> muster.v1.Dns
+	12,  // 32: muster.v1.VolumeMount.propagation_mode:type_name -> muster.v1.Mount.Propagation
+	29,  // 33: muster.v1.Affinity.when:type_name -> muster.v1.Constraint
+	58,  // 34: muster.v1.Spread.targets:type_name -> muster.v1.Spread.TargetsEntry
+	15,  // 35: muster.v1.Migrate.health_check:type_name -> muster.v1.Update.HealthCheck
+	72,  // 36: muster.v1.Migrate.min_healthy_time:type_name -> google.protobuf.Duration
+	72,  // 37: muster.v1.Migrate.healthy_deadline:type_name -> google.protobuf.Duration
+	72,  // 38: muster.v1.Disconnect.lost_after:type_name -> google.protobuf.Duration
+	72,  // 39: muster.v1.Disconnect.stop_on_client_after:type_name -> google.protobuf.Duration
+	7,   // 40: muster.v1.Disconnect.reconcile:type_name -> muster.v1.Disconnect.Reconcile
+	39,  // 41: muster.v1.Task.raw_exec:type_name -> muster.v1.RawExec
+	40,  // 42: muster.v1.Task.exec:type_name -> muster.v1.Exec
+	41,  // 43: muster.v1.Task.docker:type_name -> muster.v1.Docker
+	59,  // 44: muster.v1.Task.env:type_name -> muster.v1.Task.EnvEntry
+	60,  // 45: muster.v1.Task.meta:type_name -> muster.v1.Task.MetaEntry
+	47,  // 46: muster.v1.Task.resources:type_name -> muster.v1.Resources
+	48,  // 47: muster.v1.Task.restart:type_name -> muster.v1.Restart
+	72,  // 48: muster.v1.Task.kill_timeout:type_name -> google.protobuf.Duration
+	72,  // 49: muster.v1.Task.shutdown_delay:type_name -> google.protobuf.Duration
+	51,  // 50: muster.v1.Task.logs:type_name -> muster.v1.Logs
+	35,  // 51: muster.v1.Task.lifecycle:type_name -> muster.v1.Lifecycle
+	36,  // 52: muster.v1.Task.artifacts:type_name -> muster.v1.Artifact
+	37,  // 53: muster.v1.Task.templates:type_name -> muster.v1.Template
+	27,  // 54: muster.v1.Task.volume_mounts:type_name -> muster.v1.VolumeMount
+	8,   // 55: muster.v1.Lifecycle.hook:type_name -> muster.v1.Lifecycle.Hook
+	9,   // 56: muster.v1.Artifact.mode:type_name -> muster.v1.Artifact.Mode
+	61,  // 57: muster.v1.Artifact.headers:type_name -> muster.v1.Artifact.HeadersEntry
+	10,  // 58: muster.v1.Template.change_mode:type_name -> muster.v1.Template.ChangeMode
+	38,  // 59: muster.v1.Template.change_script:type_name -> muster.v1.ChangeScript
+	72,  // 60: muster.v1.Template.splay:type_name -> google.protobuf.Duration
+	72,  // 61: muster.v1.Template.wait_min:type_name -> google.protobuf.Duration
+	72,  // 62: muster.v1.Template.wait_max:type_name -> google.protobuf.Duration
+	72,  // 63: muster.v1.ChangeScript.timeout:type_name -> google.protobuf.Duration
+	72,  // 64: muster.v1.Docker.image_pull_timeout:type_name -> google.protobuf.Duration
+	42,  // 65: muster.v1.Docker.auth:type_name -> muster.v1.RegistryAuth
+	62,  // 66: muster.v1.Docker.labels:type_name -> muster.v1.Docker.LabelsEntry
+	43,  // 67: muster.v1.Docker.logging:type_name -> muster.v1.Logging
+	25,  // 68: muster.v1.Docker.dns:type_name -> muster.v1.Dns
+	44,  // 69: muster.v1.Docker.mounts:type_name -> muster.v1.Mount
+	45,  // 70: muster.v1.Docker.devices:type_name -> muster.v1.Device
+	63,  // 71: muster.v1.Docker.storage_opt:type_name -> muster.v1.Docker.StorageOptEntry
+	64,  // 72: muster.v1.Docker.sysctl:type_name -> muster.v1.Docker.SysctlEntry
+	46,  // 73: muster.v1.Docker.ulimits:type_name -> muster.v1.Ulimit
+	65,  // 74: muster.v1.Logging.config:type_name -> muster.v1.Logging.ConfigEntry
+	11,  // 75: muster.v1.Mount.type:type_name -> muster.v1.Mount.Type
+	12,  // 76: muster.v1.Mount.propagation:type_name -> muster.v1.Mount.Propagation
+	66,  // 77: muster.v1.Mount.labels:type_name -> muster.v1.Mount.LabelsEntry
+	67,  // 78: muster.v1.Mount.driver_options:type_name -> muster.v1.Mount.DriverOptionsEntry
+	72,  // 79: muster.v1.Restart.interval:type_name -> google.protobuf.Duration
+	72,  // 80: muster.v1.Restart.delay:type_name -> google.protobuf.Duration
+	13,  // 81: muster.v1.Restart.mode:type_name -> muster.v1.Restart.Mode
+	72,  // 82: muster.v1.Reschedule.interval:type_name -> google.protobuf.Duration
+	72,  // 83: muster.v1.Reschedule.delay:type_name -> google.protobuf.Duration
+	14,  // 84: muster.v1.Reschedule.delay_function:type_name -> muster.v1.Reschedule.Function
+	72,  // 85: muster.v1.Reschedule.max_delay:type_name -> google.protobuf.Duration
+	15,  // 86: muster.v1.Update.health_check:type_name -> muster.v1.Update.HealthCheck
+	72,  // 87: muster.v1.Update.min_healthy_time:type_name -> google.protobuf.Duration
+	72,  // 88: muster.v1.Update.healthy_deadline:type_name -> google.protobuf.Duration
+	72,  // 89: muster.v1.Update.progress_deadline:type_name -> google.protobuf.Duration
+	72,  // 90: muster.v1.Update.stagger:type_name -> google.protobuf.Duration
+	54,  // 91: muster.v1.Service.checks:type_name -> muster.v1.Check
+	68,  // 92: muster.v1.Service.meta:type_name -> muster.v1.Service.MetaEntry
+	69,  // 93: muster.v1.Service.canary_meta:type_name -> muster.v1.Service.CanaryMetaEntry
+	1,   // 94: muster.v1.Service.address_mode:type_name -> muster.v1.AddressMode
+	16,  // 95: muster.v1.Check.type:type_name -> muster.v1.Check.Type
+	72,  // 96: muster.v1.Check.interval:type_name -> google.protobuf.Duration
+	72,  // 97: muster.v1.Check.timeout:type_name -> google.protobuf.Duration
+	56,  // 98: muster.v1.Check.check_restart:type_name -> muster.v1.CheckRestart
+	55,  // 99: muster.v1.Check.headers:type_name -> muster.v1.Header
+	17,  // 100: muster.v1.Check.on_update:type_name -> muster.v1.Check.OnUpdate
+	1,   // 101: muster.v1.Check.address_mode:type_name -> muster.v1.AddressMode
+	72,  // 102: muster.v1.CheckRestart.grace:type_name -> google.protobuf.Duration
+	70,  // 103: muster.v1.Source.variables:type_name -> muster.v1.Source.VariablesEntry
+	71,  // 104: muster.v1.Source.files:type_name -> muster.v1.Source.FilesEntry
+	105, // [105:105] is the sub-list for method output_type
+	105, // [105:105] is the sub-list for method input_type
+	105, // [105:105] is the sub-list for extension type_name
+	105, // [105:105] is the sub-list for extension extendee
+	0,   // [0:105] is the sub-list for field type_name
 }
 
 func init() { file_pb_spec_proto_init() }
@@ -5590,7 +5657,7 @@ func file_pb_spec_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pb_spec_proto_rawDesc), len(file_pb_spec_proto_rawDesc)),
-			NumEnums:      17,
+			NumEnums:      18,
 			NumMessages:   54,
 			NumExtensions: 0,
 			NumServices:   0,

@@ -84,7 +84,7 @@ func (tc *testCluster) describeIntents(out *lines, c *store.Change) {
 func (tc *testCluster) describePlacements(out *lines, job *store.Job, c *store.Change) {
 	for _, p := range c.Place {
 		placed := p.Placed
-		line := fmt.Sprintf("place %s v%d", describeSlotOn(job, store.SlotOf(placed), placed.Node), placed.Version)
+		line := fmt.Sprintf("place %s v%d", job.SlotNameOn(store.SlotOf(placed), placed.Node), placed.Version)
 		if placed.Purpose != pb.Placed_no_purpose {
 			line += " as " + placed.Purpose.String()
 		}

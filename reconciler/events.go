@@ -1,7 +1,6 @@
 package reconciler
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 
@@ -36,7 +35,7 @@ func (p *pass) logFailures() {
 	var cause string
 	for _, change := range p.change.Slots {
 		if record := change.Record; record != nil && record.Outcome != pb.Run_succeeded {
-			slots = append(slots, describeSlotOn(p.job, change.Slot, record.Node))
+			slots = append(slots, p.job.SlotNameOn(change.Slot, record.Node))
 			cause = record.Cause
 		}
 	}
@@ -113,7 +112,7 @@ func (p *pass) logPlacements() {
 	var cause string
 	for i, place := range placements[:min(len(placements), maxNamedSlots)] {
 		id := store.SlotOf(place.Placed)
-		slots[i] = describeSlotOn(p.job, id, place.Placed.Node)
+		slots[i] = p.job.SlotNameOn(id, place.Placed.Node)
 		if last := p.job.Slots[id].Last(); last != nil && last.Status.Declined() {
 			cause = last.Cause()
 		}
@@ -159,11 +158,4 @@ func causeSuffix(cause string) string {
 }
 
 // describeAlloc names an alloc by its slot and its node, as in "web[2] on a".
-func describeAlloc(a *store.Alloc) string { return describeSlotOn(a.Job, a.Slot(), a.Placed.Node) }
-
-func describeSlotOn(job *store.Job, id store.SlotID, node string) string {
-	if id.Node != "" {
-		return job.SlotName(id) // That has the node's name in it.
-	}
-	return fmt.Sprintf("%s on %s", job.SlotName(id), node)
-}
+func describeAlloc(a *store.Alloc) string { return a.Job.SlotNameOn(a.Slot(), a.Placed.Node) }

@@ -185,5 +185,5 @@ func (p *pass) needsRetainedRoom(g *groupIndex) bool {
 	if !awaited || g.noRoomToFill == nil {
 		return false
 	}
-	return !p.ledger.Explain(g.noRoomToFill, p.state.Nodes()).Unsuited
+	return !g.noRoomToFill.Unsuited(p.state.Nodes())
 }

@@ -69,6 +69,8 @@ func (p *pass) noteNoRoom(g *groupIndex, filled int) {
 	switch {
 	case g.noRoomToFill != nil:
 		w := p.addWaiting(g, pb.Waiting_no_room, g.count(slotEmpty)-filled, "")
+		// This tells a run that waits for its turn from one that is a problem.
+		w.Unsuited = g.run != nil && g.noRoomToFill.Unsuited(p.state.Nodes())
 		if g.noRoomToFill != g.request {
 			w.KeptVersion = new(g.noRoomToFill.Version.Version)
 		}

@@ -170,10 +170,7 @@ func (a *Alloc) Serving() bool {
 	if a.restarting() || a.Status.GetState() != pb.Status_running {
 		return false
 	}
-	down := func(t *pb.TaskStatus) bool {
-		return t.State != pb.TaskStatus_running && !a.Group().Task(t.Name).Settled(t)
-	}
-	if slices.ContainsFunc(a.Status.Tasks, down) {
+	if !a.tasksAreUp() {
 		return false
 	}
 
@@ -184,18 +181,4 @@ func (a *Alloc) Serving() bool {
 		return true
 	}
 	return a.Group().HealthPolicy(a.Placed, a.Version()).GetHealthCheck() != pb.Update_checks
-}
-
-// Ailing reports whether an alloc that is wanted does not do its work, for a reason other than that it is only starting.
-func (a *Alloc) Ailing() bool {
-	switch {
-	case !a.Wanted():
-		return false
-	case a.State() == pb.Alloc_unknown:
-		return true
-	case a.Status.GetHealth() == pb.Status_healthy && a.Placed.Run == "":
-		return a.Status.GetState() == pb.Status_running && !a.Serving()
-	default:
-		return a.Status.GetHealth() == pb.Status_unhealthy || a.Status.GetCause() != ""
-	}
 }

@@ -125,7 +125,10 @@ func (s *State) setIntent(key *keyParts, record *pb.Intent, revision int64, d *D
 }
 
 func (s *State) setStatus(key *keyParts, record *pb.Status, revision int64, d *Delta) {
-	s.editAlloc(key, d, func(a *Alloc, _ *Job) {
+	s.editAlloc(key, d, func(a *Alloc, j *Job) {
+		if a.exists() {
+			j.Restarts.count(a, record)
+		}
 		a.Status = record
 		a.statusRevision = revision
 	})
@@ -229,6 +232,7 @@ func (s *State) countAlloc(a *Alloc, sign int) {
 	}
 
 	node.countWanted(a, sign)
+	job.Reserved = job.Reserved.Plus(int64(sign), a.Usage())
 	addCount(s.priorities, a.Priority(), sign)
 	addCount(job.priorities, a.Priority(), sign)
 	for _, group := range [...]string{a.Placed.Group, EveryGroup} {

@@ -52,9 +52,10 @@ type Change struct {
 	scheduleRevision int64
 	storedEvents     []Event
 
-	guardSchedule    bool    // the schedule must be unchanged, though it is not written
-	nodeGuards       []guard // on the nodes of the homes that are written
-	receiptRun       string  // the id of the run that the receipt names
+	health           *pb.HealthRecord // left alone if it is nil
+	guardSchedule    bool             // the schedule must be unchanged, though it is not written
+	nodeGuards       []guard          // on the nodes of the homes that are written
+	receiptRun       string           // the id of the run that the receipt names
 	abandoned        []abandonment
 	releasedRemnants []string // by id
 	sizes            recordSizes
@@ -183,6 +184,9 @@ func (c *Change) addTo(t *txn) {
 	c.addRunsTo(t)
 	for _, notice := range c.Notices {
 		t.put(job.item(noticeKind, notice.Body.Id), notice)
+	}
+	if c.health != nil {
+		t.putHealth(job.key(jobHealthKind), c.health)
 	}
 	c.addHomesTo(t)
 	for _, id := range c.releasedRemnants {

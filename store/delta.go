@@ -68,6 +68,13 @@ func (d *Delta) merge(from *Delta) {
 	}
 }
 
+func (d *Delta) mergeNames(from *Delta) {
+	for job := range from.Jobs {
+		d.markJob(job)
+	}
+	maps.Copy(d.Nodes, from.Nodes)
+}
+
 // The methods below do nothing to a nil Delta, which is what a mirror with no feed passes.
 
 func (d *Delta) markJob(job JobKey) {

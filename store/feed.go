@@ -8,10 +8,21 @@ type Feed struct {
 	wake   chan struct{}
 	// pending is added to under the mirror's write lock, and taken by the feed's one reader under its read lock.
 	pending *Delta
+	// jobsOnly says that the feed names jobs and nodes, and nothing within them.
+	jobsOnly bool
 }
 
 // Feed returns a feed whose first delta names every job and node.
 func (m *Mirror) Feed() *Feed { return m.newFeed((*State).FullDelta) }
+
+// JobFeed is Feed for a reader that needs only the names of the jobs and nodes that change. It costs far less in a large job.
+func (m *Mirror) JobFeed() *Feed {
+	f := m.Feed()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	f.jobsOnly = true
+	return f
+}
 
 // FeedFromNow returns a feed that names only what changes from now on.
 func (m *Mirror) FeedFromNow() *Feed {
@@ -28,7 +39,11 @@ func (m *Mirror) newFeed(firstDelta func(*State) *Delta) *Feed {
 }
 
 func (f *Feed) add(delta *Delta) {
-	f.pending.merge(delta)
+	if f.jobsOnly {
+		f.pending.mergeNames(delta)
+	} else {
+		f.pending.merge(delta)
+	}
 	select {
 	case f.wake <- struct{}{}:
 	default:

@@ -86,8 +86,11 @@ func checkRanks(t *rapid.T, s *State, job *Job) {
 	if !slices.Equal(slices.Collect(job.Allocs()), all) {
 		t.Fatalf("the index does not hold the job's %d allocs in order", len(all))
 	}
-	if job.AnyAiling() != slices.ContainsFunc(all, (*Alloc).Ailing) {
-		t.Fatalf("the job counts %d ailing allocs", job.ailing)
+	for c := ConditionHealthy; c < conditionCount; c++ {
+		inCondition := slices.DeleteFunc(slices.Clone(all), func(a *Alloc) bool { return conditionOf(a) != c })
+		if job.InCondition(c) != len(inCondition) {
+			t.Fatalf("the job counts %d allocs in condition %d, and has %d", job.InCondition(c), c, len(inCondition))
+		}
 	}
 	if s.allocsByID.len() != len(all) || s.allocsByNode["a"].len() != len(all) {
 		t.Fatalf("the state's indexes do not hold the job's %d allocs", len(all))

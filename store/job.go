@@ -19,12 +19,16 @@ type Job struct {
 	// Waiting explains the slots that have no alloc. Only the leader knows, and
 	// it is never stored.
 	Waiting []*pb.Waiting
+	// Reserved sums the wanted allocs.
+	Reserved Usage
+	Restarts Restarts
 	// Generation rises with any change to the job or to what belongs to it.
 	Generation uint64
 
 	runIndex
 	allocIndex
 
+	health           *pb.HealthRecord
 	revision         int64 // at which Record was written
 	scheduleRevision int64
 	lastPlaced       *pb.Placed // whose strings the next placement can share

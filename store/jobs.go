@@ -79,7 +79,7 @@ func (s *State) jobEntry(key JobKey) *Job {
 func (s *State) jobChanged(j *Job, d *Delta) {
 	s.nextGeneration(j)
 	d.markJob(j.Key)
-	if j.Record != nil || j.Deployment != nil || j.Schedule != nil {
+	if j.Record != nil || j.Deployment != nil || j.Schedule != nil || j.health != nil {
 		return
 	}
 	if len(j.Versions)+len(j.Slots)+len(j.Events)+len(j.Notices)+len(j.runsByName) == 0 {

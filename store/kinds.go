@@ -46,6 +46,7 @@ var (
 	})
 	noticeKind     = define(kind{pattern: "notices/NS/JOB/ID", record: mirrored((*State).setNotice), owner: ownedByJob})
 	jobEventKind   = define(kind{pattern: "events/jobs/NS/JOB/SEQ", record: mirrored((*State).setJobEvent), owner: ownedByJob})
+	jobHealthKind  = define(kind{pattern: "health/jobs/NS/JOB", record: mirrored((*State).setJobHealth), owner: ownedByJob})
 	deploymentKind = define(kind{pattern: "deployments/NS/JOB", record: mirrored((*State).setDeployment), owner: ownedByJob})
 	scheduleKind   = define(kind{
 		pattern: "schedules/NS/JOB", record: mirrored((*State).setSchedule), owner: ownedByJob,
@@ -60,9 +61,11 @@ var (
 	homeKind    = define(kind{pattern: "homes/NS/JOB/GROUP/INDEX", record: mirrored((*State).setHome)})
 	remnantKind = define(kind{pattern: "remnants/NS/JOB/ID", record: mirrored((*State).setRemnant)})
 
-	clusterEventKind = define(kind{pattern: "events/cluster/SEQ", record: mirrored((*State).setClusterEvent)})
-	variableKind     = define(kind{pattern: "vars/NS/ID", record: mirrored((*State).setVariable), quota: limitPeople})
-	tokenKind        = define(kind{pattern: "tokens/ID", record: mirrored((*State).setToken)})
+	clusterEventKind  = define(kind{pattern: "events/cluster/SEQ", record: mirrored((*State).setClusterEvent)})
+	clusterHealthKind = define(kind{pattern: "health/cluster", record: mirrored((*State).setClusterHealth)})
+	clusterNoticeKind = define(kind{pattern: "cluster-notices/ID", record: mirrored((*State).setClusterNotice)})
+	variableKind      = define(kind{pattern: "vars/NS/ID", record: mirrored((*State).setVariable), quota: limitPeople})
+	tokenKind         = define(kind{pattern: "tokens/ID", record: mirrored((*State).setToken)})
 	// Only the leader needs the requests, so they are in its requestLog and not in the mirror.
 	requestKind = define(kind{pattern: "requests/SEQ/ID"})
 )

@@ -215,6 +215,10 @@ func (c *Change) EndRun(r *Run, record *pb.Run) { c.putRun(record, r.Revision) }
 
 // DropRun deletes an ended run's record.
 func (c *Change) DropRun(r *Run) {
+	isLaterSuccess := func(other *Run) bool { return other.Number > r.Number && other.State == pb.Run_succeeded }
+	if r.State == pb.Run_succeeded && !slices.ContainsFunc(c.job.endedRuns, isLaterSuccess) {
+		c.editSchedule().LastSuccess = r.Ended
+	}
 	c.Runs = append(c.Runs, RunChange{name: runName(r.Run), revision: r.Revision})
 }
 

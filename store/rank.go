@@ -31,7 +31,7 @@ const (
 type allocClass struct {
 	rank        Rank
 	pastFailure bool
-	ailing      bool
+	condition   Condition
 }
 
 // Rank returns the alloc's rank among all of its job's. The failures of a run
@@ -78,7 +78,9 @@ func compareAllocOrders(a, b *Alloc) int { return a.Order().Compare(b.Order()) }
 type allocIndex struct {
 	byRank       [RankCount]*index[*Alloc]
 	pastFailures *index[*Alloc] // these are also among the ended
-	ailing       int
+	healthy      int
+	// byCondition holds the allocs of each condition that has a cause.
+	byCondition [conditionCount]*index[*Alloc]
 }
 
 // Ranked returns a snapshot of the job's allocs of one Rank, in AllocOrder.
@@ -112,21 +114,39 @@ func (x *allocIndex) AllocCount() int {
 	return x.RankedCount(RankTroubled) + x.RankedCount(RankLive) + x.RankedCount(RankEnded)
 }
 
-// AnyAiling reports whether one of the job's allocs is ailing.
-func (x *allocIndex) AnyAiling() bool { return x.ailing > 0 }
+// InCondition returns how many of the job's allocs are in a condition other than NoCondition.
+func (x *allocIndex) InCondition(c Condition) int {
+	if c == ConditionHealthy {
+		return x.healthy
+	}
+	return x.byCondition[c].len()
+}
+
+// FirstInCondition returns the first few of the job's allocs that are in a condition that has a cause.
+func (x *allocIndex) FirstInCondition(c Condition, limit int) []*Alloc {
+	var allocs []*Alloc
+	for a := range x.byCondition[c].all() {
+		if len(allocs) == limit {
+			break
+		}
+		allocs = append(allocs, a)
+	}
+	return allocs
+}
 
 // classOf works out an alloc's class. That depends on its own keys, on whether it
 // is its slot's last, on its version and on its run, so a change to any of those calls classify.
 func (j *Job) classOf(a *Alloc) allocClass {
-	if a.Ailing() {
-		return allocClass{rank: RankTroubled, ailing: true}
+	condition := conditionOf(a)
+	if condition >= ConditionStarting {
+		return allocClass{rank: RankTroubled, condition: condition}
 	}
 	hasOwnCause := a.Status.GetCause() != "" && a.Intent.GetStop() == pb.Intent_no_stop
 	if !a.Ended() {
 		if hasOwnCause || a.State() == pb.Alloc_unknown {
-			return allocClass{rank: RankTroubled}
+			return allocClass{rank: RankTroubled, condition: condition}
 		}
-		return allocClass{rank: RankLive}
+		return allocClass{rank: RankLive, condition: condition}
 	}
 
 	if !hasOwnCause || a != j.Slots[a.Slot()].Last() {
@@ -140,7 +160,15 @@ func (j *Job) classOf(a *Alloc) allocClass {
 
 // classify moves an alloc within the index, if its class or its run's number has changed.
 func (j *Job) classify(a *Alloc) {
-	if a.class != j.classOf(a) || a.runNumber != j.RunNumber(a.Placed.Run) {
+	class := j.classOf(a)
+	sameRun := a.runNumber == j.RunNumber(a.Placed.Run)
+	turnsHealthy := a.class == allocClass{rank: RankLive} && class == allocClass{rank: RankLive, condition: ConditionHealthy}
+	switch {
+	case sameRun && class == a.class:
+	case sameRun && turnsHealthy: // This is the usual change, and moves it in no index.
+		a.class = class
+		j.healthy++
+	default:
 		j.removeFromIndex(a)
 		j.addToIndex(a)
 	}
@@ -166,7 +194,10 @@ func (x *allocIndex) countClass(a *Alloc, sign int) {
 	if a.class.pastFailure {
 		x.pastFailures = setSparse(x.pastFailures, compareAllocOrders, a, sign > 0)
 	}
-	if a.class.ailing {
-		x.ailing += sign
+	switch c := a.class.condition; {
+	case c == ConditionHealthy:
+		x.healthy += sign
+	case c >= ConditionStarting:
+		x.byCondition[c] = setSparse(x.byCondition[c], compareAllocOrders, a, sign > 0)
 	}
 }

@@ -114,10 +114,8 @@ func (c *Change) MarkAfterHandled(revision int64) { c.editSchedule().AfterRevisi
 func (c *Change) ReportOverdue(r *Run, cause string) {
 	c.editSchedule().OverdueThrough = r.Number
 	c.Log(pb.Event_run, "run %.8s is overdue: %s", r.Id, cause)
-	if len(c.spec().Notify) > 0 {
-		run := proto.CloneOf(r.Run)
-		run.Cause = cause
-		run.Payload = nil
-		c.Notify(pb.Outcome_failure, r.Id+"overdue", &pb.Notification{Run: run})
-	}
+	run := proto.CloneOf(r.Run)
+	run.Cause = cause
+	run.Payload = nil
+	c.Notify(pb.Outcome_failure, r.Id+"overdue", &pb.Notification{Run: run})
 }

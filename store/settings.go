@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"net/url"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -41,7 +42,7 @@ func (s *State) preemptionOn() bool {
 	return s.Settings == nil || s.Settings.Preemption == nil || *s.Settings.Preemption
 }
 
-// AllSettings returns the settings with the defaults filled in.
+// AllSettings returns the settings as they may be shown, with the defaults filled in.
 func (s *State) AllSettings() *pb.Settings {
 	return &pb.Settings{
 		KeepVersions:       uint32(s.KeepVersions()),
@@ -49,7 +50,19 @@ func (s *State) AllSettings() *pb.Settings {
 		Preemption:         new(s.preemptionOn()),
 		ReplaceMemberAfter: durationpb.New(s.ReplaceMemberAfter()),
 		LogRetention:       durationpb.New(s.LogRetention()),
+		NotifyUrl:          new(withoutSecrets(s.Settings.GetNotifyUrl())),
+		NotifyOn:           s.notifyOn(),
+		NotifyFormat:       cmp.Or(s.Settings.GetNotifyFormat(), pb.Notify_json),
 	}
+}
+
+// withoutSecrets cuts a webhook's URL down to its scheme and its host.
+func withoutSecrets(address string) string {
+	u, err := url.Parse(address)
+	if err != nil || address == "" {
+		return ""
+	}
+	return u.Scheme + "://" + u.Host + pb.HiddenPath
 }
 
 func (s *State) setSettings(_ *keyParts, record *pb.Settings, revision int64, d *Delta) {
@@ -80,6 +93,10 @@ func (s *State) updateSettings(t *txn, act Attribution, changed *pb.Settings) {
 
 	t.require(settingsKey, s.settingsRevision)
 	t.put(settingsKey, settings)
-	text, _ := marshal(changed) // put has reported any error
+	shown := proto.CloneOf(changed)
+	if changed.NotifyUrl != nil {
+		shown.NotifyUrl = new(withoutSecrets(*changed.NotifyUrl))
+	}
+	text, _ := marshal(shown) // put has reported any error
 	s.logCluster(t, act, "settings changed: %s", text)
 }

@@ -84,6 +84,14 @@ func (j *Job) SlotName(id SlotID) string {
 	return fmt.Sprintf("%s[%d]", name, id.Index)
 }
 
+// SlotNameOn names a slot with the node that it is on, as in "web[2] on a".
+func (j *Job) SlotNameOn(id SlotID, node string) string {
+	if id.Node != "" {
+		return j.SlotName(id) // That has the node's name in it.
+	}
+	return j.SlotName(id) + " on " + node
+}
+
 // GroupName returns the job's name, with the group's if there are several.
 func (j *Job) GroupName(group string) string {
 	if groups := j.Spec().GetGroups(); len(groups) == 1 && groups[0].Name == group {

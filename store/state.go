@@ -23,7 +23,10 @@ type State struct {
 	Leader   *pb.LeaderRecord
 	// Events is the cluster's own history: the events of no one job or node.
 	Events []Event
+	// Notices holds the undelivered webhooks about nodes and the cluster, by id.
+	Notices map[string]*pb.Notice
 
+	health           *pb.HealthRecord
 	leaderRevision   int64
 	settingsRevision int64
 

@@ -40,7 +40,7 @@ func (in *invocation) printAlloc(s *pb.AllocStatus) {
 	t.addField("Version", formatUint(a.Version))
 	t.addField("State", describeAllocState(a))
 	t.addField("Health", describeAllocHealth(a))
-	t.addField("Cause", a.Cause)
+	t.addField("Cause", a.Cause+restartCountdown(a))
 	t.addField("Created", fmt.Sprintf("%s (%s ago)", formatTime(a.Created), formatAge(a.Created)))
 	t.addField("Resources", fmt.Sprintf("%d MHz, %d MiB", s.Resources.Cpu, s.Resources.Memory))
 	t.addField("Ports", formatPairs(a.Ports))

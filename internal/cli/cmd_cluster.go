@@ -3,10 +3,12 @@ package cli
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"muster/internal/base/textfmt"
@@ -66,9 +68,13 @@ func (in *invocation) printCluster(s *pb.ClusterStatus) {
 }
 
 func formatClusterSettings(s *pb.Settings) string {
-	return fmt.Sprintf("keep_versions=%d keep_runs=%d preemption=%s replace_member_after=%s log_retention=%s",
+	text := fmt.Sprintf("keep_versions=%d keep_runs=%d preemption=%s replace_member_after=%s log_retention=%s",
 		s.KeepVersions, s.KeepRuns, textIfElse(s.GetPreemption(), "on", "off"),
 		textfmt.Duration(s.ReplaceMemberAfter.AsDuration()), textfmt.Duration(s.LogRetention.AsDuration()))
+	if s.GetNotifyUrl() != "" {
+		text += fmt.Sprintf(" notify_url=%s notify_on=%s notify_format=%s", s.GetNotifyUrl(), s.NotifyOn, s.NotifyFormat)
+	}
+	return text
 }
 
 func clusterCACommand() *command {
@@ -93,12 +99,14 @@ func printClusterCA(in *invocation, c *client) error {
 	return nil
 }
 
-var clusterSettingNames = []string{"keep_versions", "keep_runs", "preemption", "replace_member_after", "log_retention"}
+var clusterSettingNames = []string{
+	"keep_versions", "keep_runs", "preemption", "replace_member_after", "log_retention", "notify_url", "notify_on", "notify_format",
+}
 
 func clusterSetCommand() *command {
 	return &command{
 		name:    "set",
-		args:    "KEY=VALUE",
+		args:    "KEY=VALUE...",
 		summary: "Set " + textfmt.JoinOr(clusterSettingNames),
 		example: "muster cluster set keep_versions=50",
 		flags:   []cli.Flag{dataDirFlag()},
@@ -107,18 +115,33 @@ func clusterSetCommand() *command {
 }
 
 func setClusterSetting(in *invocation, c *client) error {
-	key, value, _ := strings.Cut(strings.ToLower(in.arg(0)), "=")
-	key = strings.ReplaceAll(strings.TrimSpace(key), "-", "_")
-	value = strings.TrimSpace(value)
-
-	settings, err := parseClusterSetting(key, value)
-	if err != nil {
-		return err
+	settings := &pb.Settings{}
+	var keys, lines []string
+	for _, arg := range in.Args().Slice() {
+		key, value, hasValue := strings.Cut(arg, "=")
+		key = strings.ReplaceAll(strings.ToLower(strings.TrimSpace(key)), "-", "_")
+		value = strings.TrimSpace(value)
+		if key != "notify_url" {
+			value = strings.ToLower(value)
+		} else if !hasValue {
+			return exitf(exitUsage, "give notify_url=URL, or notify_url= to turn it off")
+		}
+		one, err := parseClusterSetting(key, value)
+		if err != nil {
+			return err
+		}
+		if slices.Contains(keys, key) {
+			return exitf(exitUsage, "%s is given twice", key)
+		}
+		proto.Merge(settings, one)
+		keys = append(keys, key)
+		lines = append(lines, key+"="+value)
 	}
+
 	if _, err := c.UpdateSettings(in.ctx, settings); err != nil {
 		return err
 	}
-	in.printf("%s=%s", key, value)
+	in.printf("%s", escapeLine(strings.Join(lines, " ")))
 	return nil
 }
 
@@ -153,6 +176,13 @@ func parseClusterSetting(key, value string) (*pb.Settings, error) {
 			return &pb.Settings{LogRetention: durationpb.New(d)}, nil
 		}
 		return &pb.Settings{ReplaceMemberAfter: durationpb.New(d)}, nil
+
+	case "notify_url":
+		return &pb.Settings{NotifyUrl: &value}, nil
+	case "notify_on":
+		return &pb.Settings{NotifyOn: pb.Outcome(pb.Outcome_value[value])}, checkOneOf(key, value, []string{"failure", "success", "any"})
+	case "notify_format":
+		return &pb.Settings{NotifyFormat: pb.Notify_Format(pb.Notify_Format_value[value])}, checkOneOf(key, value, []string{"json", "text"})
 
 	default:
 		return nil, checkOneOf("the setting", key, clusterSettingNames)

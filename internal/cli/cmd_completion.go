@@ -148,10 +148,14 @@ func flagCompletions(c *command) []completion {
 }
 
 func flagValueCompletions(flag string) []completion {
-	if flag == "role" {
+	switch flag {
+	case "role":
 		return wordCompletions(tokenRoles)
+	case "by":
+		return wordCompletions(topSubjects)
+	default:
+		return nil
 	}
-	return nil
 }
 
 func wordCompletions(words []string) []completion {

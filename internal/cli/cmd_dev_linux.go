@@ -253,7 +253,7 @@ func (d *devCluster) followProblems(c *client, job *pb.JobRef) {
 	display := newPlainProgressDisplay(d.stderr)
 	// The stream fails if the job is purged, which is no reason to end the cluster.
 	_ = readStream(d.ctx, c, jobStatusStream(c, job), func(s *pb.JobStatus) error {
-		display.printNewProblems(jobProblems(s))
+		display.printNewHoldups(jobHoldups(s))
 		return nil
 	})
 }

@@ -104,12 +104,12 @@ func (in *invocation) followDrain(c *client, s *pb.NodeStatus) error {
 			return nil
 		}
 
-		var problems []problem
-		for _, holdup := range s.Holdups {
-			problems = append(problems, waitingProblem(holdup))
+		var holdups []holdup
+		for _, waiting := range s.Holdups {
+			holdups = append(holdups, waitingHoldup(waiting))
 		}
 		summary := name + ": " + describeDrain(s.Node)
-		display.show([]string{summary}, summary, problems)
+		display.show([]string{summary}, summary, holdups)
 
 		select {
 		case <-time.After(drainPollInterval):

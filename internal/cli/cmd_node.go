@@ -33,7 +33,7 @@ func listNodes(in *invocation, c *client) (*pb.ListNodesResponse, error) {
 }
 
 func (in *invocation) printNodes(list *pb.ListNodesResponse) {
-	t := newTable("NODE", "STATE", "ROLE", "ADDRESS", "DATACENTER", "CPU", "MEMORY", "ALLOCS", "VERSION", "NOTE")
+	t := newTable("NODE", "STATE", "ROLE", "ADDRESS", "DATACENTER", "CPU RESERVED", "MEMORY RESERVED", "ALLOCS", "VERSION", "NOTE")
 	for _, n := range list.Nodes {
 		// A warning has its reason after a colon, and a row has no room for that.
 		shortWarning, _, _ := strings.Cut(strings.Join(n.Info.GetWarnings(), ", "), ":")
@@ -71,8 +71,8 @@ func getNode(in *invocation, c *client) (*pb.NodeStatus, error) {
 func (in *invocation) printNode(s *pb.NodeStatus) {
 	n, info := s.Node, s.Node.Info
 	state := describeNodeState(n)
-	if problem := describeNodeProblem(n); problem != "" {
-		state += ": " + problem
+	if note := describeNodeProblem(n); note != "" && len(s.Problems) == 0 {
+		state += ": " + note
 	}
 
 	t := newTable()
@@ -82,9 +82,7 @@ func (in *invocation) printNode(s *pb.NodeStatus) {
 	if n.Drain != nil && n.Allocs > 0 {
 		t.addField("Drain", describeDrain(n))
 	}
-	for _, holdup := range s.Holdups {
-		t.addField("Waiting", holdup)
-	}
+	t.addProblems(s.Problems)
 	t.addField("Role", describeNodeRole(n))
 	t.addField("Version", describeNodeVersion(n))
 	t.addField("Features", strings.Join(info.GetFeatures(), ", "))
@@ -93,12 +91,22 @@ func (in *invocation) printNode(s *pb.NodeStatus) {
 	t.addField("Class", info.GetClass())
 	t.addField("Labels", formatPairs(info.GetLabels()))
 	t.addField("Drivers", cmp.Or(strings.Join(info.GetDrivers(), ", "), "none; an agent that runs as root needs --allow raw_exec"))
-	t.addField("CPU", formatNodeCPU(n))
-	t.addField("Memory", formatNodeMemory(n))
+	usage := cmp.Or(s.Usage, &pb.UsageRow{Reserved: &pb.Use{CpuMhz: float64(n.Used.Cpu), MemoryMib: float64(n.Used.Memory)}})
+	t.addField("CPU", describeNodeUse(usage, (*pb.Use).GetCpuMhz, info.GetCapacity().GetCpu(), "MHz"))
+	t.addField("Memory", describeNodeUse(usage, (*pb.Use).GetMemoryMib, info.GetCapacity().GetMemory(), "MiB"))
+	t.addField("Disk", describeNodeUse(usage, (*pb.Use).GetDiskMib, info.GetDisk(), "MiB"))
+	t.addField("Use", textIf(usage.Used == nil, "there are no figures from node "+n.Name))
 	for _, warning := range info.GetWarnings() {
 		t.addField("Warning", warning)
 	}
 	t.write(in.stdout)
+
+	volumes := newTable("VOLUME", "PATH", "NOTE")
+	for _, name := range slices.Sorted(maps.Keys(info.GetHostVolumes())) {
+		volume, isAbsent := info.HostVolumes[name], info.Attributes[pb.AbsentVolumeAttribute(name)] != ""
+		volumes.addRow(name, volume.Path, cmp.Or(textIf(isAbsent, "absent"), textIf(volume.ReadOnly, "read-only")))
+	}
+	volumes.writeSection(in.stdout)
 
 	attributes := newTable("ATTRIBUTE", "VALUE")
 	for _, name := range slices.Sorted(maps.Keys(info.GetAttributes())) {
@@ -106,7 +114,7 @@ func (in *invocation) printNode(s *pb.NodeStatus) {
 	}
 	attributes.writeSection(in.stdout)
 
-	allocTable(s.Allocs).writeSection(in.stdout)
+	allocTable("ALLOC", s.Allocs).writeSection(in.stdout)
 
 	orphans := newTable("ORPHAN", "NAMESPACE", "JOB", "GROUP", "VERSION", "AGE", "STATE")
 	for _, o := range n.Orphans {
@@ -149,7 +157,7 @@ func describeNodeProblem(n *pb.Node) string {
 	case len(n.Orphans) > 0:
 		return textfmt.Count(len(n.Orphans), "orphan")
 	default:
-		return ""
+		return describeWorstProblem(n.Problem)
 	}
 }
 

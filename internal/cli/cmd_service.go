@@ -28,12 +28,13 @@ func listServices(in *invocation, c *client) (*pb.ListServicesResponse, error) {
 
 func (in *invocation) printServices(list *pb.ListServicesResponse) {
 	if len(list.Services) == 0 {
-		in.notef("No running alloc offers a service. A job offers one with a service block.")
+		in.notef("There are no services. A job offers one with a service block.")
 		return
 	}
 	t := newTable("SERVICE", "NAMESPACE", "HEALTHY", "TAGS")
 	for _, s := range list.Services {
-		t.addRow(s.Name, formatNamespace(s.Namespace), fmt.Sprintf("%d/%d", s.Healthy, s.Instances), strings.Join(s.Tags, ", "))
+		healthy := fmt.Sprintf("%d of %d", s.Healthy, max(s.Wanted, s.Instances))
+		t.addRow(s.Name, formatNamespace(s.Namespace), healthy, strings.Join(s.Tags, ", "))
 	}
 	t.write(in.stdout)
 }

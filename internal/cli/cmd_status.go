@@ -4,12 +4,16 @@ import (
 	"fmt"
 	"slices"
 
+	"muster/internal/base/textfmt"
 	"muster/internal/job"
 	"muster/pb"
 )
 
 // maxListedAllocs is how many allocs `status` lists without --all or --json.
 const maxListedAllocs = 100
+
+// maxListedCause is how many bytes of a cause a list of jobs has room for.
+const maxListedCause = 120
 
 func statusCommand() *command {
 	return &command{
@@ -41,7 +45,7 @@ func (in *invocation) printJobs(list *pb.ListJobsResponse) {
 	}
 
 	showNamespace := slices.ContainsFunc(list.Jobs, func(j *pb.Job) bool { return j.Namespace != job.DefaultNamespace })
-	t := newTable("JOB", "NAMESPACE", "TYPE", "VERSION", "STATE", "RUNNING", "CHANGED")
+	t := newTable("JOB", "NAMESPACE", "TYPE", "VERSION", "STATE", "RUNNING", "CHANGED", "HEALTHY", "PROBLEM")
 	for _, job := range list.Jobs {
 		t.addRow(
 			job.Name,
@@ -51,9 +55,22 @@ func (in *invocation) printJobs(list *pb.ListJobsResponse) {
 			job.State.String()+textIf(job.Paused, ", paused"),
 			fmt.Sprintf("%d/%d", job.AllocsRunning, job.AllocsWanted),
 			formatAge(job.Submitted)+" ago",
+			textIf(hasHealth(job), fmt.Sprintf("%d/%d", job.GetAllocsHealthy(), job.AllocsWanted)),
+			describeWorstProblem(job.Problem),
 		)
 	}
 	t.write(in.stdout)
+}
+
+// hasHealth reports whether a job's allocs are to be counted as healthy or not.
+func hasHealth(j *pb.Job) bool {
+	isBatch := j.Type == pb.JobSpec_batch || j.Type == pb.JobSpec_sysbatch
+	return !isBatch && j.AllocsHealthy != nil && j.AllocsWanted > 0
+}
+
+// describeWorstProblem is for a row of a list. p may be nil.
+func describeWorstProblem(p *pb.Problem) string {
+	return p.Label() + textIf(p.GetCause() != "", ": "+textfmt.Truncate(p.GetCause(), maxListedCause))
 }
 
 func getJob(in *invocation, c *client) (*pb.JobStatus, error) {
@@ -85,13 +102,13 @@ func (in *invocation) printJob(s *pb.JobStatus) {
 			t.addField("Rolled back", fmt.Sprintf("version %d failed: %s", d.Rollback.Version, d.Rollback.Cause))
 		}
 	}
-	for _, w := range s.Waiting {
-		t.addField("Waiting", describeWaiting(j.Name, w))
-	}
+	t.addProblems(s.Problems)
 	t.write(in.stdout)
+	in.warnIfNotJudged(s)
 
 	runTable(s.Runs).writeSection(in.stdout)
-	allocTable(s.Allocs).writeSection(in.stdout)
+	allocTable("ALLOC", slices.DeleteFunc(slices.Clone(s.Allocs), hasEnded)).writeSection(in.stdout)
+	allocTable("ENDED", slices.DeleteFunc(slices.Clone(s.Allocs), func(a *pb.Alloc) bool { return !hasEnded(a) })).writeSection(in.stdout)
 	if s.AllocsOmitted > 0 {
 		in.notef("%d more are not shown; add --all", s.AllocsOmitted)
 	}
@@ -102,6 +119,9 @@ func describeJobState(job *pb.Job) string {
 	if job.AllocsWanted > 0 {
 		text += fmt.Sprintf(", %d of %d allocs running", job.AllocsRunning, job.AllocsWanted)
 	}
+	if hasHealth(job) {
+		text += fmt.Sprintf(", %d healthy", job.GetAllocsHealthy())
+	}
 	if job.AllocsUnknown > 0 {
 		text += fmt.Sprintf(", %d unknown", job.AllocsUnknown)
 	}
@@ -111,8 +131,9 @@ func describeJobState(job *pb.Job) string {
 	return text
 }
 
-func allocTable(allocs []*pb.Alloc) *table {
-	t := newTable("ALLOC", "RUN", "SLOT", "NODE", "VERSION", "STATE", "HEALTH", "RESTARTS", "AGE", "PORTS", "CAUSE")
+// allocTable takes the heading of the ids.
+func allocTable(heading string, allocs []*pb.Alloc) *table {
+	t := newTable(heading, "RUN", "SLOT", "NODE", "VERSION", "STATE", "HEALTH", "RESTARTS", "AGE", "PORTS", "CAUSE")
 	for _, a := range allocs {
 		var restarts uint32
 		for _, task := range a.Tasks {
@@ -129,7 +150,7 @@ func allocTable(allocs []*pb.Alloc) *table {
 			formatNonZero(restarts),
 			formatAge(a.Created),
 			textIf(a.State == pb.Alloc_running, formatPairs(a.Ports)),
-			a.Cause,
+			a.Cause+restartCountdown(a),
 		)
 	}
 	return t

@@ -22,36 +22,26 @@ func getJobProblems(in *invocation, c *client) (*pb.JobStatus, error) {
 
 func (in *invocation) printWhy(s *pb.JobStatus) {
 	job, d := s.Job, s.Deployment
-	for _, w := range s.Waiting {
-		in.printf("%s", explainWaiting(job.Name, w))
-	}
-	problems := jobProblems(s)
-	for _, p := range problems {
-		in.printf("%s", escapeLine(p.String()))
-	}
+	in.warnIfNotJudged(s)
+	in.printProblems(s.Problems)
 
 	switch {
 	case job.State == pb.Job_stopped:
 		in.printf("%s is stopped; `muster start %[1]s` brings it back", job.Name)
-	case d.Active() || d.GetState() == pb.Deployment_failed:
+	case d.GetState() == pb.Deployment_running:
 		in.printf("The deployment of version %d: %s", d.Version, describeDeployment(job, d))
 	case job.Paused:
 		in.printf("%s is paused; `muster resume %[1]s` lets it run again", job.Name)
-	case len(s.Waiting) == 0 && len(problems) == 0:
+	case len(s.Waiting) == 0 && len(s.Problems) == 0 && job.AllocsHealthy != nil:
 		in.printNothingWaits(s)
 	}
 }
 
-// explainWaiting is describeWaiting with a line for each obstacle, if there are several.
-func explainWaiting(job string, w *pb.Waiting) string {
-	if len(w.Obstacles) <= 1 {
-		return describeWaiting(job, w)
+// warnIfNotJudged keeps a status with no problems from passing for a good one.
+func (in *invocation) warnIfNotJudged(s *pb.JobStatus) {
+	if s.Job.AllocsHealthy == nil {
+		in.warnf("the leader lists no problems until it is upgraded; --json has what waits, and each alloc's cause")
 	}
-	text := waitingHeadline(job, w)
-	for _, obstacle := range w.Obstacles {
-		text += "\n  " + obstacle.Reason
-	}
-	return text
 }
 
 // printNothingWaits says what a job is doing when nothing holds it up.

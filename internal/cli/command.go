@@ -37,7 +37,7 @@ func rootCommand() *command {
 		example: "muster dev --nodes 3 examples/hello.hcl\nmuster run --help",
 		subcommands: slices.Concat(nodeProcessCommands(), []*command{
 			runCommand(), validateCommand(), planCommand(),
-			statusCommand(), whyCommand(), logsCommand(), execCommand(), eventsCommand(),
+			statusCommand(), problemsCommand(), whyCommand(), topCommand(), logsCommand(), execCommand(), eventsCommand(),
 			stopCommand(), startCommand(), restartCommand(), scaleCommand(), promoteCommand(),
 			historyCommand(), inspectCommand(), revertCommand(), tagCommand(),
 			runsCommand(), triggerCommand(), cancelCommand(), pauseCommand(), resumeCommand(), importCommand(),

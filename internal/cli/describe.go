@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"muster/internal/base/textfmt"
+	"muster/internal/health/problem"
 	"muster/internal/job/schedule"
 	"muster/pb"
 )
@@ -49,68 +50,54 @@ func describeProgress(g *pb.GroupProgress) string {
 
 // describeWaiting says which allocs of a job wait, and why.
 func describeWaiting(job string, w *pb.Waiting) string {
-	return waitingHeadline(job, w) + " " + w.Reason
+	p := problem.OfWaiting(&pb.JobRef{Name: job}, w)
+	return problem.Line(p) + nextAttempt(p)
 }
 
-// waitingHeadline is the part of describeWaiting that leads up to the reason.
-func waitingHeadline(job string, w *pb.Waiting) string {
-	allocs := fmt.Sprintf("%s of %s.%s", textfmt.Count(w.Count, "alloc"), job, w.Group)
-	if w.Run != "" {
-		allocs += " in run " + shortID(w.Run)
-	}
-
-	switch w.Kind {
-	case pb.Waiting_backoff:
-		delay := textfmt.CoarseDuration(time.Until(w.RetryAt.AsTime()))
-		return fmt.Sprintf("%s failed, next attempt in %s%s:", allocs, delay, textIf(w.Run == "", " or with `muster restart`"))
-	case pb.Waiting_gave_up:
-		return allocs + " failed, with no attempts left until `muster restart`:"
-	case pb.Waiting_restart_held:
-		return fmt.Sprintf("%s %s to restart for a changed input:", allocs, textIfElse(w.Count == 1, "waits", "wait"))
-	case pb.Waiting_pulling:
-		return allocs + " will be replaced once the images have been pulled:"
-	case pb.Waiting_old_copy_stopping:
-		return allocs + " cannot start yet:"
-	case pb.Waiting_node_silent:
-		return allocs + " cannot be replaced yet:"
-	case pb.Waiting_no_room_to_replace:
-		return allocs + " fits nowhere"
-	default:
-		return fmt.Sprintf("%s %s nowhere:", allocs, textIfElse(w.Count == 1, "fits", "fit"))
-	}
-}
-
-// problem is something that keeps work from running well.
-type problem struct {
+// holdup is something that a change which is being followed waits for.
+type holdup struct {
 	// prefix says what it concerns, as in "web[0] on node-1: ".
 	prefix string
 	cause  string
+	// suffix may change while the holdup stays the same.
+	suffix string
 }
 
-func (p problem) String() string { return p.prefix + p.cause }
+func (h holdup) String() string { return h.prefix + h.cause + h.suffix }
 
-func waitingProblem(cause string) problem { return problem{prefix: "waiting: ", cause: cause} }
+func waitingHoldup(cause string) holdup { return holdup{prefix: "waiting: ", cause: cause} }
+
+// restartCountdown returns the end of an alloc's cause that says when its task starts again, or "".
+func restartCountdown(a *pb.Alloc) string {
+	for _, task := range a.Tasks {
+		if task.RestartAt != nil && !a.Stopping && !hasEnded(a) && a.State != pb.Alloc_unknown {
+			return "; restarting in " + textfmt.CoarseDuration(time.Until(task.RestartAt.AsTime()))
+		}
+	}
+	return ""
+}
 
 // maxProblemAllocs is how many allocs a command asks for when it wants only the
 // job's problems. The leader lists those in trouble first.
 const maxProblemAllocs = 5
 
-// jobProblems returns a rollback that is under way, and the allocs that are in trouble.
-func jobProblems(s *pb.JobStatus) []problem {
-	var problems []problem
+// jobHoldups returns a rollback that is under way, and the allocs that are in trouble.
+func jobHoldups(s *pb.JobStatus) []holdup {
+	var holdups []holdup
 	if rollback := s.Deployment.GetRollback(); rollback != nil && s.Deployment.Active() {
 		prefix := fmt.Sprintf("rolling back, as version %d failed: ", rollback.Version)
-		problems = append(problems, problem{prefix: prefix, cause: rollback.Cause})
+		holdups = append(holdups, holdup{prefix: prefix, cause: rollback.Cause})
 	}
 	for _, a := range s.Allocs {
-		if allocHasProblem(s, a) {
-			problems = append(problems, problem{prefix: fmt.Sprintf("%s on %s: ", a.Slot, a.NodeName), cause: a.Cause})
+		if allocHoldsUp(s, a) {
+			prefix := fmt.Sprintf("%s on %s: ", a.Slot, a.NodeName)
+			holdups = append(holdups, holdup{prefix: prefix, cause: a.Cause, suffix: restartCountdown(a)})
 		}
 	}
-	return problems
+	return holdups
 }
 
-func allocHasProblem(s *pb.JobStatus, a *pb.Alloc) bool {
+func allocHoldsUp(s *pb.JobStatus, a *pb.Alloc) bool {
 	if a.State == pb.Alloc_unknown {
 		return true
 	}
@@ -129,6 +116,10 @@ func allocHasProblem(s *pb.JobStatus, a *pb.Alloc) bool {
 	}
 }
 
+func hasEnded(a *pb.Alloc) bool {
+	return a.State != pb.Alloc_pending && a.State != pb.Alloc_running && a.State != pb.Alloc_unknown
+}
+
 func describeAllocState(a *pb.Alloc) string {
 	if a.Stopping && a.State != pb.Alloc_unknown {
 		return "stopping"
@@ -138,6 +129,9 @@ func describeAllocState(a *pb.Alloc) string {
 
 // describeAllocHealth returns "" while an alloc's health is undecided.
 func describeAllocHealth(a *pb.Alloc) string {
+	if a.Ailing && a.State != pb.Alloc_unknown {
+		return pb.Status_unhealthy.String()
+	}
 	return textIf(a.Health != pb.Status_undecided, a.Health.String())
 }
 

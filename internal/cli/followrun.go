@@ -108,19 +108,19 @@ func (in *invocation) startRunLogs(ctx context.Context, c *client, run *pb.JobRe
 // showRunProgress says why a run waits, and how many of its slots are done. A run
 // that waits for its turn is still followed, but it is an error if no node suits it.
 func showRunProgress(display *progressDisplay, s *pb.RunStatus) error {
-	var problems []problem
+	var holdups []holdup
 	for _, w := range s.Waiting {
 		line := describeWaiting(s.Job.Name, w)
 		if w.Unsuited {
 			return exitf(exitNoRoom, "%s\nThe run is accepted, and goes on when a node can take it.", line)
 		}
-		problems = append(problems, waitingProblem(line))
+		holdups = append(holdups, waitingHoldup(line))
 	}
 
 	var summary string
 	if s.Run.Slots > 1 && s.Run.Live() {
 		summary = fmt.Sprintf("%s: %d of %d done", s.Job.Name, s.Run.SlotsSucceeded, s.Run.Slots)
 	}
-	display.show(nil, summary, problems)
+	display.show(nil, summary, holdups)
 	return nil
 }

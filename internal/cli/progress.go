@@ -14,11 +14,11 @@ import (
 // These keep plain output short, since it often goes to a log.
 const (
 	plainSummaryInterval = 2 * time.Second
-	maxPlainProblems     = 10
+	maxPlainHoldups      = 10
 )
 
 // progressDisplay shows how a change is going. On a terminal it redraws a few
-// lines in place. Elsewhere it is plain: it prints each new problem, and now and
+// lines in place. Elsewhere it is plain: it prints each new holdup, and now and
 // then a summary.
 type progressDisplay struct {
 	w io.Writer
@@ -50,7 +50,7 @@ func newPlainProgressDisplay(w io.Writer) *progressDisplay {
 func (p *progressDisplay) showJob(s *pb.JobStatus) {
 	summary := summarizeJobProgress(s)
 	if s.Job.State == pb.Job_stopped || !s.Deployment.Active() {
-		p.show([]string{summary}, summary, jobProblems(s))
+		p.show([]string{summary}, summary, jobHoldups(s))
 		return
 	}
 
@@ -58,26 +58,26 @@ func (p *progressDisplay) showJob(s *pb.JobStatus) {
 	for _, g := range s.Deployment.Groups {
 		lines = append(lines, fmt.Sprintf("%s %s: %s", progressBar(g), g.Name, describeProgress(g)))
 	}
-	problems := jobProblems(s)
+	holdups := jobHoldups(s)
 	for _, w := range s.Waiting {
 		if w.Kind == pb.Waiting_pulling {
-			problems = append(problems, waitingProblem(w.Reason))
+			holdups = append(holdups, waitingHoldup(w.Reason))
 		}
 	}
-	p.show(lines, summary, problems)
+	p.show(lines, summary, holdups)
 }
 
-// show displays the problems, along with lines on a terminal, or with summary if
+// show displays the holdups, along with lines on a terminal, or with summary if
 // the display is plain. The summary may be empty.
-func (p *progressDisplay) show(lines []string, summary string, problems []problem) {
+func (p *progressDisplay) show(lines []string, summary string, holdups []holdup) {
 	if p.width == 0 {
-		p.printNewProblems(problems)
+		p.printNewHoldups(holdups)
 		p.printSummary(summary)
 		return
 	}
 
-	for _, problem := range problems {
-		lines = append(lines, "  "+problem.String())
+	for _, holdup := range holdups {
+		lines = append(lines, "  "+holdup.String())
 	}
 	p.clear()
 	for _, line := range lines {
@@ -105,14 +105,12 @@ func (p *progressDisplay) printSummary(summary string) {
 	fmt.Fprintln(p.w, escapeLine(summary))
 }
 
-// printNewProblems prints the problems whose causes have not been printed yet.
-func (p *progressDisplay) printNewProblems(problems []problem) {
-	for _, problem := range problems {
-		// A crash loop has a new delay in its cause each time, and is still one problem.
-		cause, _, _ := strings.Cut(problem.cause, "; restarting in")
-		if !p.printedCauses[cause] && len(p.printedCauses) < maxPlainProblems {
-			p.printedCauses[cause] = true
-			fmt.Fprintln(p.w, escapeLine(problem.String()))
+// printNewHoldups prints the holdups whose causes have not been printed yet.
+func (p *progressDisplay) printNewHoldups(holdups []holdup) {
+	for _, holdup := range holdups {
+		if !p.printedCauses[holdup.cause] && len(p.printedCauses) < maxPlainHoldups {
+			p.printedCauses[holdup.cause] = true
+			fmt.Fprintln(p.w, escapeLine(holdup.String()))
 		}
 	}
 }

@@ -125,7 +125,10 @@ func (s scope) completeNotify(spec *pb.JobSpec) {
 	for i, n := range spec.Notify {
 		notify := s.element("notify", i, n)
 		n.On = cmp.Or(n.On, pb.Outcome_any)
-		if notify.require("url") && !isWebhookURL(n.Url) {
+		if n.Format == pb.Notify_json {
+			n.Format = pb.Notify_no_format // which is the same, and needs no feature
+		}
+		if notify.require("url") && !IsWebhookURL(n.Url) {
 			notify.errorf("url", "url must begin with http:// or https:// and name a host")
 		}
 		if i == maxNotify {
@@ -134,7 +137,8 @@ func (s scope) completeNotify(spec *pb.JobSpec) {
 	}
 }
 
-func isWebhookURL(text string) bool {
+// IsWebhookURL reports whether a webhook can be sent to that address.
+func IsWebhookURL(text string) bool {
 	u, err := url.Parse(text)
 	if err != nil || u.Host == "" {
 		return false

@@ -21,7 +21,7 @@ type NodeStats struct {
 	Cluster *ClusterStats
 }
 
-// ClusterStats describes the whole cluster in a few numbers.
+// ClusterStats describes the whole cluster.
 type ClusterStats struct {
 	Jobs     map[pb.Job_State]int
 	Allocs   map[pb.Alloc_State]int
@@ -31,6 +31,11 @@ type ClusterStats struct {
 	Capacity Resources // what the ready nodes offer
 	Reserved Resources // what allocs hold on the ready nodes
 	Status   *pb.ClusterStatus
+
+	EachJob  []JobStats
+	EachNode []EachNodeStats
+	// Problems are those that need attention.
+	Problems []*pb.Problem
 }
 
 // Resources is a total of CPU, memory and disk.
@@ -65,6 +70,13 @@ func (read gaugeCollector) Collect(out chan<- prometheus.Metric) {
 	}
 	if node.Cluster != nil {
 		w.cluster(node.Cluster)
+		w.problems(node.Cluster.Problems)
+		for _, job := range node.Cluster.EachJob {
+			w.job(job)
+		}
+		for _, n := range node.Cluster.EachNode {
+			w.node(n)
+		}
 	}
 }
 

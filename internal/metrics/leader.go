@@ -1,5 +1,5 @@
-// Package metrics is what a node tells Prometheus. No label names a job, an
-// alloc or a node, so the series are the same in a cluster of any size.
+// Package metrics is what a node tells Prometheus. The series grow
+// with jobs and nodes, and never with allocs or runs.
 package metrics
 
 import (

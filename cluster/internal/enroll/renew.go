@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"muster/cluster/internal/authz"
@@ -11,6 +12,7 @@ import (
 	"muster/cluster/internal/transport"
 	"muster/internal/auth/pki"
 	"muster/internal/base/loop"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 )
 
@@ -19,6 +21,8 @@ const (
 	checkInterval = 5 * time.Second
 	// firstRetry is the pause after the first try. It doubles up to checkInterval.
 	firstRetry = 100 * time.Millisecond
+	// maxFailure bounds the text of a failure, which ends up in the store.
+	maxFailure = 300
 )
 
 var errIssuerClock = errors.New("this node's clock and the leader's disagree, so a new certificate is of no use; " +
@@ -33,24 +37,34 @@ type Renewer struct {
 	// OnRemoved is called if a member says that this node has been removed.
 	OnRemoved func()
 	Log       *slog.Logger
+
+	failure atomic.Pointer[string]
+}
+
+// Failure says why renewals keep failing, or returns "" if they do not.
+func (r *Renewer) Failure() string {
+	if text := r.failure.Load(); text != nil {
+		return *text
+	}
+	return ""
 }
 
 // Run renews until ctx ends.
 func (r *Renewer) Run(ctx context.Context) {
 	retry := firstRetry
-	warned := false
+	var err error
 	for {
+		// A certificate that could not be saved is in use, and would be gone after a restart.
 		wait := r.untilRenewal()
-		if wait > 0 {
+		if wait > 0 && err == nil {
 			retry = firstRetry
-			warned = false
+			r.failure.Store(nil)
 		} else {
-			err := r.renew(ctx)
+			err = r.renew(ctx)
 			// The first few failures are usual at a start, and a warning is given only once.
 			keepsFailing := err != nil && retry > time.Second
-			if keepsFailing && !warned && ctx.Err() == nil {
+			if keepsFailing && r.Failure() == "" && ctx.Err() == nil {
 				r.warn(err)
-				warned = true
 			}
 			wait = retry
 			retry = min(2*retry, checkInterval)
@@ -80,6 +94,7 @@ func (r *Renewer) warn(err error) {
 		cause += "; " + identity.ClockAdvice
 	}
 	r.Log.Warn("cannot renew the certificate yet", "expires", expires, "error", cause)
+	r.failure.Store(new(textfmt.Truncate(cause, maxFailure)))
 }
 
 func (r *Renewer) renew(ctx context.Context) error {

@@ -26,9 +26,6 @@ import (
 // admissionTimeout is how long the other members may refuse this node's etcd before the node logs that.
 const admissionTimeout = 5 * time.Second
 
-// quietDiskTimeout is how long etcd's start waits for a task to stop filling the disk.
-const quietDiskTimeout = 5 * time.Second
-
 // errLeftEtcd says that this node is no longer in etcd's member list, although it is still a node of the cluster.
 var errLeftEtcd = errors.New("this member has been removed from etcd")
 
@@ -136,7 +133,6 @@ func (m *Member) standBy(ctx context.Context) (initialCluster string, err error)
 
 // runEtcd runs etcd until ctx ends or it fails. It returns errLeftEtcd if the member is removed from etcd.
 func (m *Member) runEtcd(ctx context.Context, initialCluster string) error {
-	m.awaitQuietDisk(ctx)
 	etcd, err := m.startEtcd(initialCluster)
 	if err != nil {
 		return err
@@ -203,21 +199,6 @@ func (m *Member) handOver(etcd *etcdnode.Server) {
 		candidates = membership.NewestFirst(etcd, r.Mirror, candidates)
 	}
 	etcd.TransferLeadership(candidates)
-}
-
-// awaitQuietDisk gives the agent time to stop a task that takes all the room it finds.
-// etcd lets go of the unused end of its log as it starts, and the task would take that too.
-func (m *Member) awaitQuietDisk(ctx context.Context) {
-	if !m.Dir.HasData() || !m.Reserve.IsContested(ctx) {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, quietDiskTimeout)
-	defer cancel()
-	for m.Reserve.DiskIsFull() {
-		if !loop.Sleep(ctx, 100*time.Millisecond) {
-			return
-		}
-	}
 }
 
 func (m *Member) startEtcd(initialCluster string) (*etcdnode.Server, error) {

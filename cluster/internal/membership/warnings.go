@@ -44,6 +44,7 @@ func (m *Manager) disputeWarningsLocked(list memberList) []*pb.Warning {
 
 	names := strings.Join(slices.Sorted(maps.Keys(inDispute)), ", ")
 	return []*pb.Warning{{
+		Kind:    pb.Problem_etcd_member,
 		Problem: fmt.Sprintf("the copies of the state on nodes %s differ, and no majority says which is right", names),
 		Cure: "start the members that are down, which settles it; or compare the copies with etcdctl, " +
 			"then to keep the leader's, restart the other node with its etcd directory moved away, " +
@@ -56,12 +57,16 @@ func (m *Manager) damageWarningsLocked(list memberList) []*pb.Warning {
 	var warnings []*pb.Warning
 	for _, entry := range list.filter(member.isDamaged) {
 		warnings = append(warnings, &pb.Warning{
+			Kind:    pb.Problem_etcd_member,
+			Node:    entry.name,
 			Problem: fmt.Sprintf("node %s holds a damaged copy of the state, and will not lead", entry.name),
 			Cure:    "it is filled afresh as soon as the quorum can spare it, so start any voter that is down",
 		})
 	}
 	for _, name := range slices.Sorted(maps.Keys(m.refilling)) {
 		warnings = append(warnings, &pb.Warning{
+			Kind:    pb.Problem_etcd_member,
+			Node:    name,
 			Problem: fmt.Sprintf("node %s held a damaged copy of the state, and is being filled afresh", name),
 			Cure:    "check its disk and memory; the damaged copy is kept in etcd" + etcdnode.DamagedSuffix + " in its data directory",
 		})
@@ -74,6 +79,8 @@ func (m *Manager) clockWarningsLocked(list memberList) []*pb.Warning {
 	var warnings []*pb.Warning
 	for _, name := range slices.Sorted(maps.Keys(m.lockedOut)) {
 		warnings = append(warnings, &pb.Warning{
+			Kind:    pb.Problem_clock,
+			Node:    name,
 			Problem: fmt.Sprintf("node %s is up, but its clock and the leader's disagree on whether a certificate is valid", name),
 			Cure:    identity.ClockAdvice,
 		})
@@ -89,6 +96,8 @@ func (m *Manager) clockWarningsLocked(list memberList) []*pb.Warning {
 			direction = "behind"
 		}
 		warnings = append(warnings, &pb.Warning{
+			Kind:    pb.Problem_clock,
+			Node:    entry.name,
 			Problem: fmt.Sprintf("the clock of node %s is %s %s the leader's", entry.name, textfmt.CoarseDuration(skew.Abs()), direction),
 			Cure:    identity.ClockAdvice,
 		})
@@ -104,6 +113,8 @@ func (m *Manager) unreachableWarningsLocked() []*pb.Warning {
 			continue // A warning about its clock gives the cause.
 		}
 		warnings = append(warnings, &pb.Warning{
+			Kind:    pb.Problem_etcd_member,
+			Node:    name,
 			Problem: fmt.Sprintf("node %s cannot be reached at %s, and so cannot vote", name, m.unreached[name]),
 			Cure:    "open that port, or restart the node with another --listen or --advertise",
 		})
@@ -135,30 +146,45 @@ func memberWarning(s *pb.ClusterStatus, entry *pb.Member) *pb.Warning {
 		}
 	case !entry.Alive:
 		return &pb.Warning{
+			Kind:    pb.Problem_etcd_member,
+			Node:    entry.Name,
 			Problem: fmt.Sprintf("the etcd of node %s does not answer", entry.Name),
-			Cure: fmt.Sprintf("start it, and check that its port %s can be reached; "+
-				"a standby takes its seat after %s, or now with `muster node remove %s`",
-				entry.PeerUrl, textfmt.Duration(s.Settings.ReplaceMemberAfter.AsDuration()), entry.Name),
+			Cure:    fmt.Sprintf("start it, and check that its port %s can be reached; %s", entry.PeerUrl, replacementAdvice(s, entry.Name)),
 		}
 	case entry.Lag > maxLag:
 		return &pb.Warning{
+			Kind:    pb.Problem_etcd_member,
+			Node:    entry.Name,
 			Problem: fmt.Sprintf("node %s is %d changes behind", entry.Name, entry.Lag),
 			Cure:    "check its disk and its network",
 		}
 	case entry.Name == s.Leader && entry.InUseMib > maxQuotaUse*entry.QuotaMib:
 		return &pb.Warning{
+			Kind: pb.Problem_database,
 			Problem: fmt.Sprintf("the database holds %.0f of its %.0f MiB, past which it takes no new work",
 				entry.InUseMib, entry.QuotaMib),
 			Cure: "purge jobs that are not needed, lower keep_versions or keep_runs, or restart the members with a larger --quota",
 		}
 	case entry.CertificateExpires.AsTime().Before(time.Now()):
 		return &pb.Warning{
+			Kind:    pb.Problem_certificate,
+			Node:    entry.Name,
 			Problem: fmt.Sprintf("the certificate of node %s has expired", entry.Name),
 			Cure:    "set its clock",
 		}
 	default:
 		return nil
 	}
+}
+
+// replacementAdvice says what becomes of the seat of a member that stays dead.
+func replacementAdvice(s *pb.ClusterStatus, node string) string {
+	if s.StandbysReady == 0 {
+		return fmt.Sprintf("no standby is ready to take its seat, so if it is gone for good, "+
+			"join another member and run `muster node remove %s`", node)
+	}
+	return fmt.Sprintf("a standby takes its seat after %s, or now with `muster node remove %s`",
+		textfmt.Duration(s.Settings.ReplaceMemberAfter.AsDuration()), node)
 }
 
 // quorumWarnings tells of a cluster that cannot take another failure.
@@ -175,6 +201,7 @@ func quorumWarnings(s *pb.ClusterStatus, voters int) []*pb.Warning {
 		}}
 	}
 	return []*pb.Warning{{
+		Kind:    pb.Problem_quorum,
 		Problem: "one more failure would cost the quorum",
 		Cure:    "join more members, or bring back any voter that is down",
 	}}

@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/base/loop"
 	"muster/internal/base/textfmt"
+	"muster/internal/health"
 	"muster/pb"
 	"muster/store"
 )
@@ -21,12 +22,20 @@ const (
 	longestRetry = 5 * time.Minute
 	// giveUpAfter is counted from the result that the webhook tells of.
 	giveUpAfter = 24 * time.Hour
+	// requestsAtOnce bounds the requests to one receiver, which thousands of jobs may share.
+	requestsAtOnce = 4
 )
 
-// queue names one job's webhooks to one receiver. They are sent in order, and hold up no others.
+// queue names one job's webhooks to one receiver, or with the zero key the cluster's. They are sent in order, and hold up no others.
 type queue struct {
 	job store.JobKey
 	url string
+}
+
+// receiver is what the queues to one URL share.
+type receiver struct {
+	requests chan struct{} // holds a token for each request in flight
+	queues   int
 }
 
 // notifier has one goroutine for each queue that is not empty.
@@ -35,16 +44,19 @@ type notifier struct {
 	log   *slog.Logger
 
 	senders sync.WaitGroup
-	active  store.Set[queue] // the queues that have a sender; only Run's goroutine uses it
-	emptied chan queue       // receives from each sender as it ends
+	emptied chan queue // receives from each sender as it ends
+
+	// Only Run's goroutine uses these.
+	active    store.Set[queue]     // the queues that have a sender
+	receivers map[string]*receiver // of those queues, by URL
 }
 
 // Run delivers webhooks until leadership ends.
 func Run(st *store.Store, log *slog.Logger) error {
 	ctx := st.Context()
-	feed := st.Feed()
+	feed := st.JobFeed()
 	defer feed.Close()
-	n := &notifier{store: st, log: log, active: store.Set[queue]{}, emptied: make(chan queue)}
+	n := &notifier{store: st, log: log, emptied: make(chan queue), active: store.Set[queue]{}, receivers: map[string]*receiver{}}
 	defer n.senders.Wait()
 
 	for {
@@ -52,32 +64,30 @@ func Run(st *store.Store, log *slog.Logger) error {
 		case <-feed.Wake():
 			feed.Take(func(state *store.State, delta *store.Delta) {
 				for key := range delta.Jobs {
-					n.startSenders(ctx, state.Job(key))
+					n.startSenders(ctx, state, key)
 				}
+				n.startSenders(ctx, state, store.JobKey{})
 			})
 		case q := <-n.emptied:
-			delete(n.active, q)
+			n.deactivate(q)
 			// A webhook may have been added since the sender last looked.
-			st.View(func(state *store.State) { n.startSenders(ctx, state.Job(q.job)) })
+			st.View(func(state *store.State) { n.startSenders(ctx, state, q.job) })
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
 	}
 }
 
-// startSenders starts a sender for each of a job's queues that lacks one. The job may be nil.
-func (n *notifier) startSenders(ctx context.Context, job *store.Job) {
-	if job == nil {
-		return
-	}
-	for _, notice := range job.Notices {
-		q := queue{job: job.Key, url: notice.Url}
+// startSenders starts a sender for each of a job's queues that lacks one.
+func (n *notifier) startSenders(ctx context.Context, state *store.State, job store.JobKey) {
+	for _, notice := range state.NoticesOf(job) {
+		q := queue{job: job, url: notice.Url}
 		if n.active.Has(q) {
 			continue
 		}
-		n.active.Add(q)
+		to := n.activate(q)
 		n.senders.Go(func() {
-			n.sendAll(ctx, q)
+			n.sendAll(ctx, q, to)
 			select {
 			case n.emptied <- q:
 			case <-ctx.Done():
@@ -86,19 +96,42 @@ func (n *notifier) startSenders(ctx context.Context, job *store.Job) {
 	}
 }
 
+func (n *notifier) activate(q queue) *receiver {
+	n.active.Add(q)
+	if n.receivers[q.url] == nil {
+		n.receivers[q.url] = &receiver{requests: make(chan struct{}, requestsAtOnce)}
+	}
+	n.receivers[q.url].queues++
+	return n.receivers[q.url]
+}
+
+func (n *notifier) deactivate(q queue) {
+	delete(n.active, q)
+	n.receivers[q.url].queues--
+	if n.receivers[q.url].queues == 0 {
+		delete(n.receivers, q.url)
+	}
+}
+
 // sendAll sends a queue's webhooks, oldest first, until none is left or ctx ends.
-func (n *notifier) sendAll(ctx context.Context, q queue) {
+func (n *notifier) sendAll(ctx context.Context, q queue, to *receiver) {
 	retry := firstRetry
 	for ctx.Err() == nil {
-		var body *pb.Notification
-		n.store.View(func(state *store.State) { body = q.oldest(state) })
-		if body == nil {
+		var notice *pb.Notice
+		var consoleURL string
+		n.store.View(func(state *store.State) {
+			notice = q.oldest(state)
+			consoleURL = health.Judge{State: state}.ConsoleURL()
+		})
+		if notice == nil {
 			return
 		}
 
-		finished := n.send(ctx, q, body, retry == firstRetry)
+		to.requests <- struct{}{} // All requests end with ctx.
+		finished := n.send(ctx, q, complete(notice.Body, consoleURL), notice.Format, retry == firstRetry)
+		<-to.requests
 		if finished {
-			if err := n.store.DropNotice(q.job, body.Id); err == nil {
+			if err := n.store.DropNotice(q.job, notice.Body.Id); err == nil {
 				retry = firstRetry
 				continue
 			}
@@ -109,8 +142,8 @@ func (n *notifier) sendAll(ctx context.Context, q queue) {
 }
 
 // send tries to deliver one webhook. It reports whether that is finished with, because it was accepted or is too old.
-func (n *notifier) send(ctx context.Context, q queue, body *pb.Notification, firstTry bool) (finished bool) {
-	err := post(ctx, q.url, body)
+func (n *notifier) send(ctx context.Context, q queue, body *pb.Notification, format pb.Notify_Format, firstTry bool) (finished bool) {
+	err := post(ctx, q.url, body, format)
 	if err == nil {
 		return true
 	}
@@ -131,6 +164,10 @@ func (n *notifier) send(ctx context.Context, q queue, body *pb.Notification, fir
 
 // logEvent adds an event to a job's history. A failure is ignored, because whatever causes it is reported elsewhere.
 func (n *notifier) logEvent(job store.JobKey, format string, args ...any) {
+	if job == (store.JobKey{}) {
+		_ = n.store.Log(store.Attribution{Time: time.Now()}, format, args...)
+		return
+	}
 	_ = n.store.ChangeJob(func(state *store.State) (*store.Change, error) {
 		change := state.Change(job, time.Now(), "")
 		if state.Job(job) != nil {
@@ -141,19 +178,14 @@ func (n *notifier) logEvent(job store.JobKey, format string, args ...any) {
 }
 
 // oldest returns the queue's next webhook, or nil if it is empty.
-func (q queue) oldest(state *store.State) *pb.Notification {
-	job := state.Job(q.job)
-	if job == nil {
-		return nil
-	}
-
-	var oldest *pb.Notification
-	for _, notice := range job.Notices {
+func (q queue) oldest(state *store.State) *pb.Notice {
+	var oldest *pb.Notice
+	for _, notice := range state.NoticesOf(q.job) {
 		if notice.Url != q.url {
 			continue
 		}
-		if oldest == nil || isOlder(notice.Body, oldest) {
-			oldest = notice.Body
+		if oldest == nil || isOlder(notice.Body, oldest.Body) {
+			oldest = notice
 		}
 	}
 	return oldest

@@ -3,6 +3,7 @@ package notify
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -26,8 +27,8 @@ var client = http.Client{
 }
 
 // post sends one webhook. Its errors leave out the receiver's URL, whose path is often a secret.
-func post(ctx context.Context, receiver string, body *pb.Notification) error {
-	text, err := protojson.MarshalOptions{UseProtoNames: true, EmitUnpopulated: true}.Marshal(body)
+func post(ctx context.Context, receiver string, body *pb.Notification, format pb.Notify_Format) error {
+	text, err := encode(body, format)
 	if err != nil {
 		return err
 	}
@@ -50,4 +51,11 @@ func post(ctx context.Context, receiver string, body *pb.Notification) error {
 		return fmt.Errorf("%s answered %s", req.URL.Host, textfmt.Truncate(response.Status, 100))
 	}
 	return nil
+}
+
+func encode(body *pb.Notification, format pb.Notify_Format) ([]byte, error) {
+	if format == pb.Notify_text {
+		return json.Marshal(map[string]string{"text": chatEscaper.Replace(body.Text)})
+	}
+	return protojson.MarshalOptions{UseProtoNames: true, EmitUnpopulated: true}.Marshal(body)
 }

@@ -45,6 +45,8 @@ type Server struct {
 	config Config
 	own    Services                // what this node always serves itself
 	etcd   atomic.Pointer[drainer] // nil while the node runs no etcd
+
+	stalledReaders atomic.Int32
 }
 
 // New returns a Server that listens nowhere yet.
@@ -85,6 +87,9 @@ func (s *Server) Start(socket, port net.Listener, nodeTLS *tls.Config, onFailure
 	}
 }
 
+// inProcessWindow is the least that gRPC allows. With no network in between, more would only hold what a slow client has not read.
+const inProcessWindow = 64 << 10
+
 // DialInProcess returns a connection for the HTTP front. It gives no rights of
 // its own, so each call has only those of its token. stop closes it.
 func (s *Server) DialInProcess() (conn *grpc.ClientConn, stop func(), err error) {
@@ -92,7 +97,7 @@ func (s *Server) DialInProcess() (conn *grpc.ClientConn, stop func(), err error)
 	conn, err = grpc.NewClient("passthrough:///in-process",
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }),
-		grpc.WithStaticStreamWindowSize(transport.StreamWindow),
+		grpc.WithStaticStreamWindowSize(inProcessWindow),
 		grpc.WithStaticConnWindowSize(transport.ConnWindow),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
 	)
@@ -163,6 +168,9 @@ func (s *Server) handle(shown authz.Credentials, stream grpc.ServerStream) (err 
 			return err
 		}
 		return etcd.serve(method, stream)
+	}
+	if method == pb.Control_ReadLogs_FullMethodName {
+		return guardAgainstStall(stream, &s.stalledReaders, func(guarded grpc.ServerStream) error { return s.routeToLeader(call, guarded) })
 	}
 	return s.routeToLeader(call, stream)
 }

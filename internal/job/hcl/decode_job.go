@@ -139,7 +139,7 @@ func (d decoder) decodePeriodic(p *pb.Periodic) {
 }
 
 func (d decoder) decodeNotify(n *pb.Notify) {
-	d.read("url")
+	d.read("url", "format")
 	if attr := d.body.Attributes["on"]; attr != nil && isTuple(attr.Expr) {
 		d.decodeOutcomes(n)
 	} else {

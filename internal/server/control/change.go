@@ -50,12 +50,17 @@ func (s *Server) ScaleJob(ctx context.Context, req *pb.ScaleJobRequest) (*pb.Job
 
 func (s *Server) RevertJob(ctx context.Context, req *pb.RevertJobRequest) (*pb.JobChange, error) {
 	return s.changeJobAbandoning(ctx, req.Job, req.RequestId, req.AbandonData, func(c *store.Change) (pb.Receipt_Effect, error) {
-		to, err := c.State().Job(c.Key).FindVersion(req.Version)
-		if err != nil {
-			return pb.Receipt_no_effect, err
-		}
-		return c.Revert(to)
+		return revert(c, req.Version)
 	})
+}
+
+// revert takes a version's number or its tag.
+func revert(c *store.Change, version string) (pb.Receipt_Effect, error) {
+	to, err := c.State().Job(c.Key).FindVersion(version)
+	if err != nil {
+		return pb.Receipt_no_effect, err
+	}
+	return c.Revert(to)
 }
 
 func (s *Server) TagVersion(ctx context.Context, req *pb.TagVersionRequest) (*pb.JobChange, error) {

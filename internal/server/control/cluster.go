@@ -6,6 +6,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -13,6 +14,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"muster/internal/base/textfmt"
+	"muster/internal/health"
+	"muster/internal/job"
 	"muster/pb"
 	"muster/store"
 )
@@ -23,6 +26,7 @@ const (
 	maxKeepRuns           = 10_000
 	minReplaceMemberAfter = 3 * time.Second
 	minLogRetention       = time.Second
+	maxNotifyURL          = 2048
 )
 
 func (s *Server) GetCluster(ctx context.Context, _ *pb.GetClusterRequest) (*pb.ClusterStatus, error) {
@@ -40,22 +44,12 @@ func (s *Server) GetCluster(ctx context.Context, _ *pb.GetClusterRequest) (*pb.C
 		return nil, err
 	}
 
-	var inTouch int
 	var silent, orphans, outdated []string
 	scanAll(s, nodes, func(state *store.State, n *store.Node) {
-		switch n.Record.Role {
-		case pb.NodeRecord_standby:
-			c.Standbys++
-		case pb.NodeRecord_worker:
-			c.Workers++
-		}
-		if n.Ready() {
-			inTouch++
-		} else {
+		if !n.Ready() {
 			silent = append(silent, n.Name)
 		}
-		isMember := n.Record.Role != pb.NodeRecord_worker
-		if isMember && n.HasInfo() && len(state.FeaturesMissingFrom(n.Record.Info.Features)) > 0 {
+		if health.IsOutdated(state, n) {
 			outdated = append(outdated, n.Name)
 		}
 		for _, o := range n.Record.Orphans {
@@ -83,9 +77,42 @@ func (s *Server) GetCluster(ctx context.Context, _ *pb.GetClusterRequest) (*pb.C
 			Cure: "upgrade each; `muster node list` shows their versions",
 		})
 	}
+	s.describeMembers(c)
+	return c, nil
+}
+
+// MemberStatus returns the part of the cluster's status that is about etcd's members and the clocks. It asks no quorum.
+func (s *Server) MemberStatus() *pb.ClusterStatus {
+	c := &pb.ClusterStatus{}
+	s.Store.View(func(state *store.State) {
+		c.Leader = state.Leader.GetNode()
+		c.Settings = state.AllSettings()
+	})
+	s.describeMembers(c)
+	return c
+}
+
+// describeMembers adds to a status that has its leader and its settings.
+func (s *Server) describeMembers(c *pb.ClusterStatus) {
+	var inTouch int
+	s.Store.View(func(state *store.State) {
+		for _, n := range state.Nodes() {
+			var ready uint32
+			if n.Ready() {
+				ready = 1
+				inTouch++
+			}
+			switch n.Record.Role {
+			case pb.NodeRecord_standby:
+				c.Standbys++
+				c.StandbysReady += ready
+			case pb.NodeRecord_worker:
+				c.Workers++
+			}
+		}
+	})
 	c.Warnings = append(c.Warnings, clockWarnings(s.Dispatcher.ClockSkews(), c.Leader, inTouch)...)
 	s.Members.Describe(c)
-	return c, nil
 }
 
 // clockWarnings takes how far ahead of the leader's each wrong clock is, and how many nodes are in touch.
@@ -103,6 +130,7 @@ func clockWarnings(wrong map[string]time.Duration, leader string, nodes int) []*
 	}
 
 	w := &pb.Warning{
+		Kind:    pb.Problem_clock,
 		Problem: fmt.Sprintf("clocks differ from that of the leader, %s: %s", leader, textfmt.JoinFirst(clocks, 5)),
 		Cure:    "keep the clocks in step, with NTP; schedules, deadlines and certificates follow them",
 	}
@@ -123,6 +151,15 @@ func (s *Server) UpdateSettings(ctx context.Context, changed *pb.Settings) (*pb.
 		return nil, status.Errorf(codes.InvalidArgument, "replace_member_after must be at least %s", minReplaceMemberAfter)
 	case changed.LogRetention != nil && changed.LogRetention.AsDuration() < minLogRetention:
 		return nil, status.Errorf(codes.InvalidArgument, "log_retention must be at least %s", minLogRetention)
+	case changed.GetNotifyUrl() != "" && (!job.IsWebhookURL(*changed.NotifyUrl) || len(*changed.NotifyUrl) > maxNotifyURL):
+		return nil, status.Errorf(codes.InvalidArgument,
+			"notify_url must begin with http:// or https://, name a host, and have at most %d bytes; an empty one turns it off", maxNotifyURL)
+	case pb.Outcome_name[int32(changed.NotifyOn)] == "" || pb.Notify_Format_name[int32(changed.NotifyFormat)] == "":
+		return nil, status.Error(codes.InvalidArgument, "notify_on is success, failure or any, and notify_format is json or text")
+	}
+	// A client may send back the settings that it has read.
+	if strings.HasSuffix(changed.GetNotifyUrl(), pb.HiddenPath) {
+		changed.NotifyUrl = nil
 	}
 
 	if err := s.Store.UpdateSettings(ctx, byCaller(ctx), changed); err != nil {

@@ -6,44 +6,20 @@ import (
 	"iter"
 	"maps"
 	"slices"
-	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"muster/internal/auth/caller"
+	"muster/internal/health/problem"
 	"muster/pb"
 	"muster/store"
 )
 
 // This file holds the console's lists, which are searched, and paged by offset.
 
-const (
-	// maxFound bounds the items of one answer.
-	maxFound       = 200
-	maxSearchWords = 8
-)
-
-// search holds the words that a person looks for, in lower case.
-type search []string
-
-func searchOf(req *pb.FindRequest) search {
-	return firstN(strings.Fields(strings.ToLower(req.Text)), maxSearchWords)
-}
-
-// matches reports whether each word is in one of the fields.
-func (s search) matches(fields ...string) bool {
-	for _, word := range s {
-		if !anyContains(word, fields...) {
-			return false
-		}
-	}
-	return true
-}
-
-func anyContains(word string, fields ...string) bool {
-	return slices.ContainsFunc(fields, func(field string) bool { return strings.Contains(strings.ToLower(field), word) })
-}
+// maxFound bounds the items of one answer.
+const maxFound = 200
 
 // rangeOf returns the positions in a list that a request asks for. The second is one past the last.
 func rangeOf(req *pb.FindRequest) (from, to int) {
@@ -65,7 +41,7 @@ type listing[T store.Item] struct {
 
 // find calls add, inside a view, with the matching items that a request asks for,
 // and returns how many match in all. If match is nil all do, and the rest are not looked at.
-func (l listing[T]) find(s *Server, req *pb.FindRequest, match func(T) bool, add func(*store.State, T)) uint32 {
+func (l listing[T]) find(s *Server, req *pb.FindRequest, match func(*store.State, T) bool, add func(*store.State, T)) uint32 {
 	from, to := rangeOf(req)
 	if match == nil {
 		scanAll(s, window(l.items, from, to), add)
@@ -74,7 +50,7 @@ func (l listing[T]) find(s *Server, req *pb.FindRequest, match func(T) bool, add
 
 	matched := 0
 	scanAll(s, l.items, func(state *store.State, item T) {
-		if !match(item) {
+		if !match(state, item) {
 			return
 		}
 		if matched >= from && matched < to {
@@ -88,10 +64,13 @@ func (l listing[T]) find(s *Server, req *pb.FindRequest, match func(T) bool, add
 // findOwnerNode is findNode for calls that a token with a namespace may make, though not about a node.
 func findOwnerNode(ctx context.Context, state *store.State, name string) (*store.Node, error) {
 	if only := caller.Of(ctx).Namespace; only != "" {
-		return nil, status.Errorf(codes.PermissionDenied,
-			"this is about the whole cluster, and the token reaches only the namespace %s", only)
+		return nil, errOnlyNamespace(only)
 	}
 	return findNode(state, name)
+}
+
+func errOnlyNamespace(namespace string) error {
+	return status.Errorf(codes.PermissionDenied, "this is about the whole cluster, and the token reaches only the namespace %s", namespace)
 }
 
 func (c *Console) FindJobs(ctx context.Context, req *pb.FindRequest) (*pb.FoundJobs, error) {
@@ -103,24 +82,25 @@ func (c *Console) FindJobs(ctx context.Context, req *pb.FindRequest) (*pb.FoundJ
 		return nil, err
 	}
 
-	var match func(*store.Job) bool
+	var match func(*store.State, *store.Job) bool
 	if words := searchOf(req); len(words) > 0 || req.Troubled {
-		match = func(job *store.Job) bool {
-			if req.Troubled && !jobInTrouble(job) {
+		match = func(state *store.State, job *store.Job) bool {
+			worst := problem.Worst(judge(state).Job(job, job.Waiting))
+			if req.Troubled && worst == nil {
 				return false
 			}
-			return words.matches(job.Key.Name, job.Key.Namespace, job.Spec().Type.String())
+			return words.matches(jobFields(job, worst)...)
 		}
 	}
 	found := &pb.FoundJobs{}
-	found.Total = jobs.find(c.server, req, match, func(_ *store.State, job *store.Job) {
-		found.Jobs = append(found.Jobs, jobRow(job))
+	found.Total = jobs.find(c.server, req, match, func(state *store.State, job *store.Job) {
+		found.Jobs = append(found.Jobs, jobRow(state, job))
 	})
 	return found, nil
 }
 
-func jobRow(job *store.Job) *pb.JobRow {
-	row := &pb.JobRow{Job: jobView(job), Troubled: jobInTrouble(job), Deployment: job.Deployment.GetState(), LastRun: lastResult(job)}
+func jobRow(state *store.State, job *store.Job) *pb.JobRow {
+	row := &pb.JobRow{Job: jobSummary(state, job), Deployment: job.Deployment.GetState()}
 	if due := nextDue(job, 1); len(due) > 0 {
 		row.NextDue = due[0]
 	}
@@ -135,13 +115,13 @@ func (c *Console) FindNodes(ctx context.Context, req *pb.FindRequest) (*pb.Found
 		return nil, err
 	}
 
-	var match func(*store.Node) bool
+	var match func(*store.State, *store.Node) bool
 	if words := searchOf(req); len(words) > 0 || req.Troubled {
-		match = func(n *store.Node) bool {
-			if req.Troubled && !nodeInTrouble(n) {
+		match = func(state *store.State, n *store.Node) bool {
+			if req.Troubled && !nodeInTrouble(state, n) {
 				return false
 			}
-			return len(words) == 0 || words.matches(searchableFields(n)...)
+			return len(words) == 0 || words.matches(nodeFields(state, n)...)
 		}
 	}
 	found := &pb.FoundNodes{}
@@ -151,25 +131,13 @@ func (c *Console) FindNodes(ctx context.Context, req *pb.FindRequest) (*pb.Found
 	return found, nil
 }
 
-func searchableFields(n *store.Node) []string {
-	info := n.Record.GetInfo()
-	fields := []string{
-		n.Name, n.Record.State.String(), n.Record.Role.String(),
-		info.GetAddress(), info.GetDatacenter(), info.GetClass(),
-	}
-	for key, value := range info.GetLabels() {
-		fields = append(fields, key+"="+value)
-	}
-	return fields
-}
-
 func (c *Console) FindAllocs(ctx context.Context, req *pb.FindRequest) (*pb.FoundAllocs, error) {
 	ranked, err := c.allocsOfOwner(ctx, req)
 	if err != nil {
 		return nil, err
 	}
 
-	var match func(*store.Alloc) bool
+	var match func(*store.State, *store.Alloc) bool
 	if words := searchOf(req); len(words) > 0 {
 		match = words.matchesAlloc
 	}
@@ -178,16 +146,6 @@ func (c *Console) FindAllocs(ctx context.Context, req *pb.FindRequest) (*pb.Foun
 		found.Allocs = append(found.Allocs, allocView(state, a))
 	})
 	return found, nil
-}
-
-// matchesAlloc takes each word for the start of the id, or else looks for it in the node, the state and the slot.
-func (s search) matchesAlloc(a *store.Alloc) bool {
-	for _, word := range s {
-		if !strings.HasPrefix(a.ID, word) && !anyContains(word, a.Placed.Node, a.State().String(), a.Job.SlotName(a.Slot())) {
-			return false
-		}
-	}
-	return true
 }
 
 // rankedAllocs holds, for each rank, snapshots of allocs that are in order when put end to end.
@@ -308,6 +266,38 @@ func (c *Console) sortByRank(allocs iter.Seq[*store.Alloc], rankOf func(*store.A
 	return &ranked
 }
 
+func (c *Console) FindRuns(ctx context.Context, req *pb.FindRequest) (*pb.FoundRuns, error) {
+	jobs, err := read(ctx, c.server, func(state *store.State) (iter.Seq[*store.Job], error) {
+		if ref := req.GetJob(); ref != nil {
+			job, err := findJob(ctx, state, ref)
+			return slices.Values([]*store.Job{job}), err
+		}
+		return state.JobsFrom(caller.Of(ctx).Namespace, store.JobKey{}), nil
+	})
+	if err != nil {
+		return nil, err
+	}
+
+	// A run's fields never change, so they are searched outside any view.
+	words := searchOf(req)
+	found := &pb.FoundRuns{}
+	from, to := rangeOf(req)
+	for job := range jobs {
+		var runs []*store.Run
+		viewItem(c.server, job, func(*store.State) { runs = slices.Collect(job.NewestRuns()) })
+		for _, run := range runs {
+			if !words.matchesRun(job.Key, run.Run) {
+				continue
+			}
+			if position := int(found.Total); position >= from && position < to {
+				found.Runs = append(found.Runs, &pb.RunStatus{Job: refOf(job.Key), Run: c.server.withProgress(run.Run)})
+			}
+			found.Total++
+		}
+	}
+	return found, nil
+}
+
 func (c *Console) FindServices(ctx context.Context, req *pb.FindRequest) (*pb.FoundServices, error) {
 	list, err := c.server.ListServices(ctx, &pb.ListServicesRequest{})
 	if err != nil {
@@ -315,9 +305,21 @@ func (c *Console) FindServices(ctx context.Context, req *pb.FindRequest) (*pb.Fo
 	}
 	words := searchOf(req)
 	services := slices.DeleteFunc(list.Services, func(s *pb.ServiceSummary) bool {
-		return !words.matches(append([]string{s.Name, s.Namespace}, s.Tags...)...)
+		return !words.matches(serviceFields(s)...)
 	})
 	return &pb.FoundServices{Services: slicePage(req, services), Total: uint32(len(services))}, nil
+}
+
+func (c *Console) FindVariables(ctx context.Context, req *pb.FindRequest) (*pb.FoundVariables, error) {
+	list, err := c.server.ListVariables(ctx, &pb.ListVariablesRequest{})
+	if err != nil {
+		return nil, err
+	}
+	words := searchOf(req)
+	variables := slices.DeleteFunc(list.Variables, func(v *pb.Variable) bool {
+		return !words.matches(append([]string{qualified(v.Namespace, v.Path), v.By}, v.Readers...)...)
+	})
+	return &pb.FoundVariables{Variables: slicePage(req, variables), Total: uint32(len(variables))}, nil
 }
 
 func (c *Console) FindInstances(ctx context.Context, req *pb.FindRequest) (*pb.FoundInstances, error) {
@@ -328,7 +330,7 @@ func (c *Console) FindInstances(ctx context.Context, req *pb.FindRequest) (*pb.F
 	words := searchOf(req)
 	var healthy, unhealthy []*pb.Instance
 	for _, i := range service.Instances {
-		if !words.matches(i.Address, i.NodeName, i.Job, i.Alloc) {
+		if !words.matches(instanceFields(i)...) {
 			continue
 		}
 		if i.Healthy {
@@ -356,7 +358,7 @@ func (c *Console) FindEvents(ctx context.Context, req *pb.FindRequest) (*pb.Foun
 	if words := searchOf(req); len(words) > 0 {
 		for h := range histories {
 			events = appendEvents(events, h, func(e store.Event) bool {
-				return words.matches(h.Subject().Name, e.Kind.String(), e.By, e.Message)
+				return words.matches(qualified(h.Subject().Namespace, h.Subject().Name), e.Kind.String(), e.By, e.Message)
 			})
 		}
 		total = len(events)

@@ -37,7 +37,7 @@ func (s *Server) ListJobs(ctx context.Context, req *pb.ListJobsRequest) (*pb.Lis
 	}
 
 	key := func(job *store.Job) string { return joinKey(job.Key.Namespace, job.Key.Name) }
-	views := scanPage(s, p, jobs, key, func(_ *store.State, job *store.Job) *pb.Job { return jobView(job) })
+	views := scanPage(s, p, jobs, key, jobSummary)
 	return &pb.ListJobsResponse{Jobs: views, NextPageToken: p.nextToken}, nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"muster/internal/health/problem"
 	"muster/internal/job/schedule"
 	"muster/pb"
 	"muster/reconciler"
@@ -23,7 +24,7 @@ const (
 )
 
 // jobView sums a job up, from the store's running totals.
-func jobView(job *store.Job) *pb.Job {
+func jobView(job *store.Job, problems []*pb.Problem) *pb.Job {
 	spec := job.Spec()
 	view := &pb.Job{
 		Name:           job.Key.Name,
@@ -35,6 +36,7 @@ func jobView(job *store.Job) *pb.Job {
 		Change:         job.Record.Change,
 		Submitted:      job.Current().Time,
 		Paused:         job.Record.Paused,
+		LaunchesItself: spec.Periodic != nil || spec.After != nil,
 		OneOff:         spec.OneOff(),
 		AllocsWanted:   allocsWanted(job),
 		AllocsRunning:  uint32(job.Count(pb.Alloc_running)),
@@ -42,6 +44,8 @@ func jobView(job *store.Job) *pb.Job {
 		AllocsLive:     uint32(job.LiveCount()),
 		AllocsStopping: uint32(job.StoppingCount()),
 		RunsLive:       uint32(len(job.LiveRuns())),
+		AllocsHealthy:  new(uint32(job.InCondition(store.ConditionHealthy))),
+		Problem:        problem.Worst(problems),
 	}
 	view.State = jobState(job)
 	return view
@@ -56,8 +60,7 @@ func allocsWanted(job *store.Job) uint32 {
 	}
 	wanted := uint32(job.LiveCount() - job.StoppingCount())
 	for _, w := range job.Waiting {
-		hasAllocs := w.Kind == pb.Waiting_no_room_to_replace || w.Kind == pb.Waiting_restart_held || w.Kind == pb.Waiting_pulling
-		if !hasAllocs {
+		if !w.HaveAllocs() {
 			wanted += w.Count
 		}
 	}
@@ -143,11 +146,14 @@ func beginJobStatus(state *store.State, job *store.Job, limit int) *pendingStatu
 		deployment = proto.CloneOf(deployment) // the reconciler has yet to see the promotion
 		deployment.State = pb.Deployment_running
 	}
+	waiting := reconciler.Explain(state, job)
+	problems := judge(state).Job(job, waiting)
 	return &pendingStatus{
 		status: &pb.JobStatus{
-			Job:           jobView(job),
+			Job:           jobView(job, problems),
 			Deployment:    deployment,
-			Waiting:       reconciler.Explain(state, job),
+			Waiting:       waiting,
+			Problems:      problems,
 			Runs:          mapSlice(slices.Collect(take(job.NewestRuns(), runsShown)), recordOfRun),
 			NextDue:       nextDue(job, dueShown),
 			TimeZone:      job.Spec().Periodic.GetTimeZone(),

@@ -16,6 +16,7 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"muster/dispatcher"
 	"muster/internal/auth/caller"
 	"muster/internal/base/freeport"
 	"muster/internal/testing/expect"
@@ -83,7 +84,7 @@ func elect(t testing.TB, client *clientv3.Client, credentials *pb.Credentials) *
 	st, err := store.Lead(t.Context(), mirror, &pb.LeaderRecord{Node: "a"}, "cluster", expect.Timeout)
 	expect.NoError(t, err)
 	l := &testLeader{
-		Server: &Server{Store: st, Members: oneMember{}, Credentials: credentials},
+		Server: &Server{Store: st, Dispatcher: dispatcher.New(st, "a", nil, nil, slog.New(slog.DiscardHandler)), Members: oneMember{}, Credentials: credentials},
 		t:      t,
 		ctx:    caller.With(t.Context(), caller.Caller{User: "tester"}),
 		etcd:   client,

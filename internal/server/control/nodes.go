@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"maps"
-	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -13,6 +11,8 @@ import (
 
 	"muster/internal/auth/caller"
 	"muster/internal/base/textfmt"
+	"muster/internal/health"
+	"muster/internal/health/problem"
 	"muster/pb"
 	"muster/store"
 )
@@ -40,12 +40,19 @@ func (s *Server) GetNode(ctx context.Context, req *pb.GetNodeRequest) (*pb.NodeS
 			return nil, err
 		}
 		allocs = beginAllocs(state, assignedTo(n), len(n.Assigned))
-		return &pb.NodeStatus{Node: nodeView(state, n), Holdups: drainHoldups(n)}, nil
+		return &pb.NodeStatus{
+			Node:     nodeView(state, n),
+			Holdups:  health.DrainHoldups(n),
+			Problems: judge(state).Node(n),
+			Usage:    nodeRow(n),
+		}, nil
 	})
 	if err != nil {
 		return nil, err
 	}
 	view.Allocs = allocs.finish(s)
+	s.addNodeUse(view.Usage)
+	view.Usage.History = s.Dispatcher.UsageTable.NodeHistory(view.Node.Name, time.Now())
 	return view, nil
 }
 
@@ -67,53 +74,8 @@ func nodeView(state *store.State, n *store.Node) *pb.Node {
 		Allocs:       uint32(len(n.Assigned)),
 		Orphans:      r.Orphans,
 		Flapping:     r.Flapping,
+		Problem:      problem.Worst(judge(state).Node(n)),
 	}
-}
-
-// drainHoldups says what a node's drain waits for, other than successors that are starting.
-func drainHoldups(n *store.Node) []string {
-	if n.Record.Drain == nil || len(n.Assigned) == 0 {
-		return nil
-	}
-	if !n.Ready() {
-		return []string{fmt.Sprintf("node %s is %s; its tasks stop when it is back", n.Name, n.Record.State)}
-	}
-
-	holdups := store.Set[string]{}
-	seen := store.Set[*store.Job]{}
-	for _, a := range n.Assigned {
-		if !a.Wanted() || a.IsSystem() || seen.Has(a.Job) {
-			continue
-		}
-		seen.Add(a.Job)
-		if a.Placed.Run != "" {
-			holdups.Add(a.Job.Key.Name + " is batch work, and has until the deadline to finish")
-		}
-		for _, w := range a.Job.Waiting {
-			if holdup := holdupOf(a.Job, w); holdup != "" {
-				holdups.Add(holdup)
-			}
-		}
-	}
-	return slices.Sorted(maps.Keys(holdups))
-}
-
-// holdupOf says how a job's waiting slots keep its allocs from leaving a node, or returns "" if they do not.
-func holdupOf(job *store.Job, w *pb.Waiting) string {
-	group := job.GroupName(w.Group)
-	if w.Kind == pb.Waiting_no_room_to_replace {
-		return fmt.Sprintf("%s fits nowhere %s", group, w.Reason)
-	}
-	if w.Kind == pb.Waiting_pulling {
-		return fmt.Sprintf("%s runs on until its images have been pulled: %s", group, w.Reason)
-	}
-	saysMore := func(other *pb.Waiting) bool {
-		return other.Group == w.Group && other.Kind == pb.Waiting_no_room_to_replace
-	}
-	if w.Kind == pb.Waiting_no_room && w.Run == "" && !slices.ContainsFunc(job.Waiting, saysMore) {
-		return fmt.Sprintf("%s has no room for all of its allocs as it is; `muster why %s` explains", group, job.Key.Name)
-	}
-	return ""
 }
 
 func (s *Server) ChangeNode(ctx context.Context, req *pb.ChangeNodeRequest) (*pb.NodeStatus, error) {

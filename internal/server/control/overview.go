@@ -14,7 +14,7 @@ import (
 
 // What an overview holds at most.
 const (
-	maxItemsShown   = 10 // of troubled jobs, of rollouts and of troubled nodes
+	maxItemsShown   = 20 // of problems, and of rollouts
 	allocsPerStatus = 3
 	maxTiles        = 48 // a cluster with more nodes is shown in blocks
 	tilesWithBlocks = 12
@@ -26,12 +26,9 @@ func (c *Console) GetOverview(ctx context.Context, _ *pb.GetOverviewRequest) (*p
 	s, namespace := c.server, caller.Of(ctx).Namespace
 	var jobs iter.Seq[*store.Job]
 	var nodes iter.Seq[*store.Node]
-	cluster := &pb.ClusterStatus{}
 	err := s.view(ctx, func(state *store.State) error {
 		jobs = state.JobsFrom(namespace, store.JobKey{})
 		nodes = copyOf(state.Nodes())
-		cluster.Leader = state.Leader.GetNode()
-		cluster.Settings = state.AllSettings()
 		return nil
 	})
 	if err != nil {
@@ -42,37 +39,12 @@ func (c *Console) GetOverview(ctx context.Context, _ *pb.GetOverviewRequest) (*p
 	s.addJobs(overview, jobs)
 	if namespace == "" {
 		s.addNodes(overview, nodes)
-		s.Members.Describe(cluster)
-		overview.Warnings = cluster.Warnings
+		overview.Advice = slices.DeleteFunc(s.MemberStatus().Warnings, func(w *pb.Warning) bool { return !w.Advice })
 	}
+	problems, total := s.findProblems(namespace, maxItemsShown)
+	overview.Problems = problems
+	overview.ProblemsTotal = uint32(total)
 	return overview, nil
-}
-
-// lastResult returns the state of the newest run that succeeded or failed.
-func lastResult(job *store.Job) pb.Run_State {
-	for _, run := range slices.Backward(job.EndedRuns()) {
-		if run.Outcome() != pb.Outcome_no_outcome {
-			return run.State
-		}
-	}
-	return pb.Run_no_state
-}
-
-// jobInTrouble reports whether a job needs a person's attention.
-func jobInTrouble(job *store.Job) bool {
-	if job.Stopped() {
-		return false
-	}
-	d, last := job.Deployment, lastResult(job)
-	lastRunFailed := last != pb.Run_no_state && last != pb.Run_succeeded
-	awaitsPromotion := d.GetState() == pb.Deployment_awaiting_promotion && !job.Promoted()
-	rollingBack := d.Active() && d.Rollback != nil
-	return len(job.Waiting) > 0 || job.AnyAiling() || lastRunFailed ||
-		d.GetState() == pb.Deployment_failed || awaitsPromotion || rollingBack
-}
-
-func nodeInTrouble(n *store.Node) bool {
-	return !n.Ready() || n.Record.DiskPressure != "" || len(n.Record.Orphans) > 0 || len(drainHoldups(n)) > 0
 }
 
 // jobWithPriority is what the overview sorts its jobs by, outside any view.
@@ -82,22 +54,16 @@ type jobWithPriority struct {
 }
 
 func (s *Server) addJobs(o *pb.Overview, jobs iter.Seq[*store.Job]) {
-	var troubled, rolling []jobWithPriority
-	scanAll(s, jobs, func(_ *store.State, job *store.Job) {
+	var rolling []jobWithPriority
+	scanAll(s, jobs, func(state *store.State, job *store.Job) {
 		o.Jobs++
 		o.AllocsRunning += uint32(job.Count(pb.Alloc_running))
 		o.AllocsWanted += allocsWanted(job)
 
-		entry := jobWithPriority{job: job, priority: job.Spec().Priority}
-		switch {
-		case jobInTrouble(job):
-			troubled = append(troubled, entry)
-		case job.Deployment.Active() && !job.Stopped():
-			rolling = append(rolling, entry)
+		if job.Deployment.GetState() == pb.Deployment_running && !job.Stopped() && !jobInTrouble(state, job) {
+			rolling = append(rolling, jobWithPriority{job: job, priority: job.Spec().Priority})
 		}
 	})
-	o.TroubledJobsTotal = uint32(len(troubled))
-	o.TroubledJobs = s.topStatuses(troubled)
 	o.Rollouts = s.topStatuses(rolling)
 }
 
@@ -150,7 +116,7 @@ func (s *Server) addNodes(o *pb.Overview, all iter.Seq[*store.Node]) {
 		summary := &nodeSummary{
 			node:     n,
 			ready:    n.Ready(),
-			troubled: nodeInTrouble(n),
+			troubled: nodeInTrouble(state, n),
 			allocs:   len(n.Assigned),
 			used:     n.Used,
 			capacity: n.Capacity(),
@@ -159,13 +125,6 @@ func (s *Server) addNodes(o *pb.Overview, all iter.Seq[*store.Node]) {
 		summary.addTo(o.Load)
 		if summary.ready {
 			o.NodesReady++
-		}
-		if !summary.troubled {
-			return
-		}
-		o.TroubledNodesTotal++
-		if len(o.TroubledNodes) < maxItemsShown {
-			o.TroubledNodes = append(o.TroubledNodes, &pb.NodeStatus{Node: nodeView(state, n), Holdups: drainHoldups(n)})
 		}
 	})
 	o.Nodes = uint32(len(nodes))

@@ -1,8 +1,10 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"iter"
+	"slices"
 	"strings"
 	"time"
 
@@ -33,12 +35,70 @@ func (s *Server) ListServices(ctx context.Context, req *pb.ListServicesRequest) 
 		return nil, err
 	}
 
-	var services []*pb.ServiceSummary
+	var offered []*pb.ServiceSummary
 	err = s.readCatalog(ctx, func(c *discovery.Catalog) {
-		all := keepNamespace(c.ServicesFrom(splitKey(p.after)), namespace)
-		services = fillPage(p, all, func(s *pb.ServiceSummary) string { return joinKey(s.Name, s.Namespace) })
+		offered = slices.Collect(keepNamespace(c.ServicesFrom(splitKey(p.after)), namespace))
 	})
-	return &pb.ListServicesResponse{Services: services, NextPageToken: p.nextToken}, err
+	if err != nil {
+		return nil, err
+	}
+	if !req.OnlyOffered {
+		offered = withWanted(offered, s.wantedInstances(namespace), p.after)
+	}
+	services := fillPage(p, slices.Values(offered), serviceKey)
+	return &pb.ListServicesResponse{Services: services, NextPageToken: p.nextToken}, nil
+}
+
+func serviceKey(s *pb.ServiceSummary) string { return joinKey(s.Name, s.Namespace) }
+
+// wantedInstances returns how many instances the jobs ask for, by serviceKey. It leaves out a name that only a node can work out.
+func (s *Server) wantedInstances(namespace string) map[string]uint32 {
+	var jobs iter.Seq[*store.Job]
+	s.Store.View(func(state *store.State) { jobs = state.JobsFrom(namespace, store.JobKey{}) })
+
+	wanted := map[string]uint32{}
+	scanAll(s, jobs, func(_ *store.State, job *store.Job) {
+		if job.Stopped() || job.Spec().Batch() {
+			return
+		}
+		for _, group := range job.Spec().Groups {
+			for _, service := range group.Services {
+				if count := copiesWanted(job, group); count > 0 && !strings.Contains(service.Name, "${") {
+					wanted[joinKey(service.Name, job.Key.Namespace)] += count
+				}
+			}
+		}
+	})
+	return wanted
+}
+
+func copiesWanted(job *store.Job, group *pb.Group) uint32 {
+	if !job.Spec().PerNode() {
+		return group.Count
+	}
+	count := uint32(len(job.CopiesByNode(group.Name)))
+	for _, w := range job.Waiting {
+		if w.Group == group.Name && !w.HaveAllocs() {
+			count += w.Count
+		}
+	}
+	return count
+}
+
+// withWanted fills in what is wanted of the services, and adds those from the key first on that have no instance.
+func withWanted(services []*pb.ServiceSummary, wanted map[string]uint32, first string) []*pb.ServiceSummary {
+	for _, service := range services {
+		service.Wanted = cmp.Or(wanted[serviceKey(service)], service.Instances)
+		delete(wanted, serviceKey(service))
+	}
+	for key, count := range wanted {
+		if key >= first {
+			name, namespace := splitKey(key)
+			services = append(services, &pb.ServiceSummary{Namespace: namespace, Name: name, Wanted: count})
+		}
+	}
+	slices.SortFunc(services, func(a, b *pb.ServiceSummary) int { return strings.Compare(serviceKey(a), serviceKey(b)) })
+	return services
 }
 
 // keepNamespace keeps the items of one namespace, or with "" all of them.
@@ -81,6 +141,9 @@ func (s *Server) noSuchService(ctx context.Context, req *pb.GetServiceRequest) e
 		return err
 	}
 	names := mapSlice(list.Services, (*pb.ServiceSummary).GetName)
+	if slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, req.Name) }) {
+		return status.Errorf(codes.NotFound, "no running alloc offers a service %q just now; `muster problems` says why", req.Name)
+	}
 	advice := textfmt.Suggest(req.Name, names, "; `muster service list` lists the services")
 	return status.Errorf(codes.NotFound, "no running alloc offers a service %q%s", req.Name, advice)
 }

@@ -21,7 +21,7 @@ import (
 	"muster/store"
 )
 
-// This file submits a job file, for real or as a plan.
+// This file submits a job file.
 
 func keyOf(spec *pb.JobSpec) store.JobKey {
 	return store.JobKey{Namespace: spec.Namespace, Name: spec.Name}
@@ -116,78 +116,4 @@ func appliesInPlace(job *store.Job, spec *pb.JobSpec) bool {
 	return slices.EqualFunc(job.Versions[run.Version].Spec.Groups, spec.Groups, func(old, next *pb.Group) bool {
 		return old.Count == next.Count && !specdiff.NeedsReplacement(old, next)
 	})
-}
-
-func (s *Server) PlanJob(ctx context.Context, req *pb.PlanJobRequest) (*pb.PlanJobResponse, error) {
-	file, err := parseJob(ctx, req.Source)
-	if err != nil {
-		return nil, Status(err)
-	}
-
-	plan := &pb.PlanJobResponse{Job: refOf(keyOf(file.Spec)), Updates: map[string]*pb.Update{}}
-	old, err := s.previewSubmit(ctx, plan, file)
-	if err != nil {
-		return nil, Status(err)
-	}
-
-	plan.Diff = specdiff.Diff(old, file.Spec)
-	for _, g := range file.Spec.Groups {
-		if oldGroup := old.Group(g.Name); oldGroup != nil && g.Update != nil && specdiff.NeedsReplacement(oldGroup, g) {
-			plan.Updates[g.Name] = g.Update
-		}
-	}
-	return plan, nil
-}
-
-// previewSubmit fills in the parts of a plan that depend on the cluster, over as many views as
-// the job's size calls for. It returns the spec that the file would replace, or nil.
-func (s *Server) previewSubmit(ctx context.Context, plan *pb.PlanJobResponse, file *hcl.File) (old *pb.JobSpec, err error) {
-	if err := s.Store.ConfirmLeadership(ctx); err != nil {
-		return nil, err
-	}
-	feed := s.Store.FeedFromNow()
-	defer feed.Close()
-
-	var preview *reconciler.Preview
-	for complete := false; !complete; {
-		feed.Take(func(state *store.State, delta *store.Delta) {
-			if preview == nil || preview.Outdated() {
-				preview, old, err = beginPreview(plan, state, file)
-			}
-			complete = err == nil && preview.Advance(delta)
-		})
-		if err := cmp.Or(err, ctx.Err()); err != nil {
-			return nil, err
-		}
-	}
-
-	plan.Steps, plan.Waiting = preview.Result()
-	if len(plan.Steps) >= reconciler.PreviewLimit {
-		plan.Warnings = append(plan.Warnings, fmt.Sprintf("the plan ends after %d steps; the rollout would go on", len(plan.Steps)))
-	}
-	s.Store.View(func(state *store.State) {
-		for _, w := range plan.Waiting {
-			if state.Run(w.Run) == nil {
-				w.Run = "" // the real run will have another id
-			}
-		}
-	})
-	return old, nil
-}
-
-// beginPreview notes in the plan what submitting the file would do to the job's record.
-func beginPreview(plan *pb.PlanJobResponse, state *store.State, file *hcl.File) (_ *reconciler.Preview, old *pb.JobSpec, err error) {
-	now := time.Now()
-	c := state.Change(keyOf(file.Spec), now, "")
-	plan.CurrentVersion = nil
-	if job := state.Job(c.Key); job != nil {
-		old = job.Spec()
-		plan.CurrentVersion = new(job.Record.Version)
-	}
-
-	plan.Effect, plan.Warnings, err = submit(c, "", file)
-	if err != nil {
-		return nil, nil, err
-	}
-	return reconciler.NewPreview(c, now), old, nil
 }

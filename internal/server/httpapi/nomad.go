@@ -120,7 +120,7 @@ func (api nomadAPI) listServices(w http.ResponseWriter, r *http.Request) error {
 	if err := api.awaitChange(r.Context(), w.Header(), q); err != nil {
 		return err
 	}
-	found, err := api.control.ListServices(r.Context(), &pb.ListServicesRequest{Namespace: q.namespace})
+	found, err := api.control.ListServices(r.Context(), &pb.ListServicesRequest{Namespace: q.namespace, OnlyOffered: true})
 	if err != nil {
 		return err
 	}

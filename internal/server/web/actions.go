@@ -12,27 +12,27 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"muster/internal/job/specdiff"
+	"muster/internal/base/textfmt"
 	"muster/pb"
 )
 
 // allActions is every action that has a URL.
 var allActions = []*action{
 	stopAction, startAction, restartAction, pauseAction, resumeAction,
-	promoteAction, revertAction, scaleAction, triggerAction,
+	promoteAction, revertAction, scaleAction, triggerAction, runFileAction,
 	cancelRunAction, stopAllocAction,
-	cordonAction, drainAction, undrainAction,
+	cordonAction, drainAction, deadlineAction, undrainAction,
+	newVariableAction, addItemAction, editItemAction, removeItemAction, deleteVariableAction,
 }
 
 // These are the actions on a job.
 var (
 	stopAction = &action{
-		name:  "stop",
-		label: "Stop",
-		style: dangerButton,
-		role:  pb.TokenRecord_operator,
-		confirm: confirmText("job", "Stop %s?",
-			"Its tasks are stopped and its runs cancelled. The job and its versions are kept, and it can be started again."),
+		name:    "stop",
+		label:   "Stop",
+		style:   dangerButton,
+		role:    pb.TokenRecord_operator,
+		confirm: confirmStop,
 		perform: stopJob,
 	}
 	startAction = &action{
@@ -40,21 +40,21 @@ var (
 		label:   "Start",
 		style:   primaryButton,
 		role:    pb.TokenRecord_operator,
-		confirm: confirmText("job", "Start %s?", "Its current version is placed again."),
-		perform: changeJob(pb.ControlClient.StartJob),
+		confirm: confirmStart,
+		perform: startJob,
 	}
 	restartAction = &action{
 		name:    "restart",
 		label:   "Restart",
 		role:    pb.TokenRecord_operator,
-		confirm: confirmText("job", "Restart %s?", "Its allocs are replaced, at the pace of its update block."),
+		confirm: confirmRestart,
 		perform: changeJob(pb.ControlClient.RestartJob),
 	}
 	pauseAction = &action{
 		name:    "pause",
 		label:   "Pause",
 		role:    pb.TokenRecord_operator,
-		confirm: confirmText("job", "Pause %s?", "Its schedule launches nothing until it is resumed. Live runs go on."),
+		confirm: confirmText("job", "Pause %s?", "Nothing launches its runs until it is resumed, but for a trigger. Live runs go on."),
 		perform: changeJob(pb.ControlClient.PauseJob),
 	}
 	resumeAction = &action{
@@ -62,7 +62,7 @@ var (
 		label:   "Resume",
 		style:   primaryButton,
 		role:    pb.TokenRecord_operator,
-		confirm: confirmText("job", "Resume %s?", "Its schedule starts again from now."),
+		confirm: confirmText("job", "Resume %s?", "It launches runs again from now on, and makes up for none that it has passed over."),
 		perform: changeJob(pb.ControlClient.ResumeJob),
 	}
 	promoteAction = &action{
@@ -94,6 +94,14 @@ var (
 		role:    pb.TokenRecord_operator,
 		confirm: confirmTrigger,
 		perform: triggerJob,
+	}
+	runFileAction = &action{
+		name:    "run-file",
+		label:   "Run",
+		style:   primaryButton,
+		role:    pb.TokenRecord_operator,
+		confirm: confirmRunFile,
+		perform: runFile,
 	}
 )
 
@@ -134,6 +142,13 @@ var (
 		role:    pb.TokenRecord_admin,
 		confirm: confirmDrain,
 		perform: changeNode(pb.ChangeNodeRequest_drain, "draining"),
+	}
+	deadlineAction = &action{
+		name:    "deadline",
+		label:   "Change deadline",
+		role:    pb.TokenRecord_admin,
+		confirm: confirmDeadline,
+		perform: changeDeadline,
 	}
 	undrainAction = &action{
 		name:    "undrain",
@@ -215,6 +230,8 @@ func describeReceipt(receipt *pb.Receipt) string {
 		return fmt.Sprintf("version %d submitted", receipt.Version)
 	case pb.Receipt_promoted:
 		return fmt.Sprintf("version %d promoted", receipt.Version)
+	case pb.Receipt_unchanged:
+		return "nothing has changed, as it was so already"
 	case pb.Receipt_stopped:
 		return "stopping"
 	case pb.Receipt_restarted:
@@ -228,6 +245,27 @@ func describeReceipt(receipt *pb.Receipt) string {
 	default:
 		return receipt.Effect.String()
 	}
+}
+
+func confirmStop(r *request) (confirmation, error) {
+	job, err := r.getTargetJob()
+	if err != nil {
+		return confirmation{}, err
+	}
+	effect := "It has no alloc to stop."
+	if job.AllocsLive > 0 {
+		effect = "This stops " + formatCount(job.AllocsLive, "alloc") + "."
+	}
+	if job.RunsLive > 0 {
+		effect += " It cancels " + formatCount(job.RunsLive, "live run") + "."
+	}
+	if job.LaunchesItself {
+		effect += " No more runs are launched."
+	}
+	return confirmation{
+		Title:  fmt.Sprintf("Stop %s?", qualifiedName(job.Namespace, job.Name)),
+		Effect: effect + " The job and its versions are kept, and it can be started again.",
+	}, nil
 }
 
 func stopJob(r *request) (reply, error) {
@@ -244,45 +282,6 @@ func confirmPromote(r *request) (confirmation, error) {
 		Effect:    "The rollout goes on past its canaries, and replaces the other allocs.",
 		JobChange: &job.Change,
 	}, nil
-}
-
-func confirmRevert(r *request) (confirmation, error) {
-	job, err := r.getTargetJob()
-	if err != nil {
-		return confirmation{}, err
-	}
-	current, err := r.getTargetSpec(formatUint(job.Version))
-	if err != nil {
-		return confirmation{}, err
-	}
-	version := r.formValue("version")
-	wanted, err := r.getTargetSpec(version)
-	if err != nil {
-		return confirmation{}, err
-	}
-
-	diff := newSettingDiffs(specdiff.Diff(current, wanted))
-	effect := fmt.Sprintf("A new version is made from it, and rolled out. This is what changes from version %d:", job.Version)
-	if len(diff) == 0 {
-		effect = fmt.Sprintf("It does not differ from version %d, which is the current one.", job.Version)
-	}
-	return confirmation{
-		Title:     fmt.Sprintf("Revert %s to version %s?", qualifiedName(job.Namespace, job.Name), version),
-		Effect:    effect,
-		JobChange: &job.Change,
-		Diff:      diff,
-	}, nil
-}
-
-func revertJob(r *request) (reply, error) {
-	req := &pb.RevertJobRequest{Job: r.targetJob(), RequestId: r.requestID(), Version: r.formValue("version")}
-	change, err := r.control.RevertJob(r.ctx, req)
-	result, err := replyForChange(change, err)
-	if err != nil {
-		return reply{}, err
-	}
-	result.Location = jobLink(change.Job)
-	return result, nil
 }
 
 func confirmScale(r *request) (confirmation, error) {
@@ -310,42 +309,6 @@ func scaleJob(r *request) (reply, error) {
 	}))
 }
 
-func confirmTrigger(r *request) (confirmation, error) {
-	spec, err := r.getTargetSpec(currentVersion)
-	if err != nil {
-		return confirmation{}, err
-	}
-	return confirmation{
-		Title:  fmt.Sprintf("Run %s now?", qualifiedName(spec.Namespace, spec.Name)),
-		Effect: "This launches one run of the current version.",
-		Inputs: spec.Parameterized,
-	}, nil
-}
-
-func triggerJob(r *request) (reply, error) {
-	req := &pb.TriggerJobRequest{
-		Job:       r.targetJob(),
-		RequestId: r.requestID(),
-		Meta:      map[string]string{},
-		Payload:   []byte(r.httpRequest.FormValue("payload")), // A payload need not be UTF-8.
-	}
-	for field := range r.httpRequest.PostForm {
-		if key, isMeta := strings.CutPrefix(field, "meta."); isMeta && r.formValue(field) != "" {
-			req.Meta[toValidUTF8(key)] = r.formValue(field)
-		}
-	}
-
-	change, err := r.control.TriggerJob(r.ctx, req)
-	result, err := replyForChange(change, err)
-	if err != nil {
-		return reply{}, err
-	}
-	if run := change.Receipt.Run; run != "" {
-		result.Location = link("runs", run)
-	}
-	return result, nil
-}
-
 func cancelRun(r *request) (reply, error) {
 	return replyForChange(r.control.CancelRun(r.ctx, &pb.IdRequest{Id: r.formValue("run"), RequestId: r.requestID()}))
 }
@@ -366,6 +329,35 @@ func confirmDrain(r *request) (confirmation, error) {
 			formatCount(s.Node.Allocs, "alloc")),
 		AskDeadline: true,
 	}, nil
+}
+
+func confirmDeadline(r *request) (confirmation, error) {
+	name := r.formValue("node")
+	s, err := r.control.GetNode(r.ctx, &pb.GetNodeRequest{Name: name})
+	if err != nil {
+		return confirmation{}, err
+	}
+	current := "It has no deadline."
+	if deadline := s.Node.Drain.GetDeadline(); deadline != nil {
+		current = fmt.Sprintf("The deadline is in %s.", textfmt.CoarseDuration(time.Until(deadline.AsTime())))
+	}
+	return confirmation{
+		Title:       fmt.Sprintf("Change the deadline of the drain of %s?", name),
+		Effect:      fmt.Sprintf("It has %s left. %s The new one counts from now.", formatCount(s.Node.Allocs, "alloc"), current),
+		AskDeadline: true,
+	}, nil
+}
+
+// changeDeadline does not drain a node that has been opened again since the dialog was shown.
+func changeDeadline(r *request) (reply, error) {
+	s, err := r.control.GetNode(r.ctx, &pb.GetNodeRequest{Name: r.formValue("node")})
+	if err != nil {
+		return reply{}, err
+	}
+	if s.Node.Drain == nil {
+		return reply{}, status.Errorf(codes.Aborted, "node %s is no longer being drained", s.Node.Name)
+	}
+	return changeNode(pb.ChangeNodeRequest_drain, "the drain has its new deadline")(r)
 }
 
 // changeNode returns a function that makes a change to a node, and replies with result.

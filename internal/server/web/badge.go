@@ -25,48 +25,54 @@ type badge struct {
 
 func (t tone) badge(text string) badge { return badge{Text: text, Tone: t} }
 
+// jobBadge tells of a job's worst problem, if it has one.
 func jobBadge(job *pb.Job) badge {
 	text := job.State.String()
-	switch job.State {
-	case pb.Job_running:
-		if job.Paused {
-			return toneIdle.badge("paused")
-		}
-		return toneGood.badge(text)
-	case pb.Job_pending:
-		return toneWarning.badge(text)
-	case pb.Job_failed:
+	switch {
+	case job.State == pb.Job_stopped:
+		return toneIdle.badge(text)
+	case job.Paused && job.Problem != nil:
+		return toneOf(job.Problem).badge("paused, " + job.Problem.Label())
+	case job.Paused:
+		return toneIdle.badge("paused")
+	case job.State == pb.Job_failed:
 		return toneBad.badge(text)
+	case job.Problem != nil:
+		return toneOf(job.Problem).badge(job.Problem.Label())
+	case job.State == pb.Job_running:
+		return toneGood.badge(text)
+	case job.State == pb.Job_pending:
+		return toneBusy.badge(text)
 	default:
 		return toneIdle.badge(text)
 	}
 }
 
-// jobRowBadge is for a list of jobs. A row has room for nothing else, so its
-// badge also tells of the job's rollout and of its last run.
+// jobRowBadge is for a list of jobs. A row has room for nothing else, so its badge also tells of the job's rollout and its schedule.
 func jobRowBadge(row *pb.JobRow) badge {
 	job := row.Job
-	if job.State != pb.Job_running && job.State != pb.Job_pending {
-		return jobBadge(job)
-	}
-
 	switch {
-	case row.Deployment == pb.Deployment_awaiting_promotion:
-		return toneWarning.badge("awaits promotion")
-	case row.Deployment == pb.Deployment_failed:
-		return toneBad.badge("rollout failed")
-	case row.LastRun != pb.Run_no_state && row.LastRun != pb.Run_succeeded:
-		return toneBad.badge("last run " + row.LastRun.String())
-	case job.State == pb.Job_pending:
+	case job.State != pb.Job_running || job.Paused || job.Problem != nil:
 		return jobBadge(job)
-	case row.Troubled:
-		return toneWarning.badge("needs attention")
 	case row.Deployment == pb.Deployment_running:
 		return toneBusy.badge("rolling out")
 	case job.RunsLive == 0 && row.NextDue != nil:
 		return toneGood.badge("scheduled")
 	default:
 		return jobBadge(job)
+	}
+}
+
+func serviceBadge(s *pb.ServiceSummary) badge {
+	wanted := max(s.Wanted, s.Instances)
+	text := formatNumber(s.Healthy) + " of " + formatNumber(wanted) + " healthy"
+	switch s.Healthy {
+	case wanted:
+		return toneGood.badge(text)
+	case 0:
+		return toneBad.badge(text)
+	default:
+		return toneWarning.badge(text)
 	}
 }
 
@@ -172,6 +178,8 @@ func nodeBadge(n *pb.Node) badge {
 		return toneWarning.badge("disk full")
 	case n.Cordoned:
 		return toneIdle.badge("cordoned")
+	case n.Problem != nil:
+		return toneOf(n.Problem).badge(n.Problem.Label())
 	case !n.Connected:
 		return toneWarning.badge("not connected")
 	default:

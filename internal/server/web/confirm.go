@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"crypto/rand"
 	"net/http"
 	"net/url"
@@ -17,7 +18,9 @@ type action struct {
 	// name is the last part of the URL.
 	name  string
 	label string
-	style buttonStyle
+	// confirmLabel is for the dialog's button, if that differs.
+	confirmLabel string
+	style        buttonStyle
 	// role is the least that is offered the button. Who may make the change is for the leader to say.
 	role pb.TokenRecord_Role
 
@@ -43,6 +46,12 @@ type confirmation struct {
 	JobChange *uint32
 	// Diff is shown as what will change.
 	Diff []settingDiff
+	// Plan is shown as what will happen.
+	Plan *planView
+	// Fields are sent back as they are.
+	Fields map[string]string
+	// Item asks for an item of a variable.
+	Item *itemForm
 	// Groups asks for a group and a count.
 	Groups []*pb.Group
 	// Inputs asks for the meta and the payload of a parameterized job.
@@ -122,9 +131,11 @@ func serveConfirmation(w http.ResponseWriter, r *request) error {
 		return err
 	}
 
+	confirmed := a.button(r.httpRequest.URL.Query())
+	confirmed.Label = cmp.Or(a.confirmLabel, a.label)
 	r.writeHTML(w, http.StatusOK, "confirm", confirmationView{
 		confirmation: content,
-		Button:       a.button(r.httpRequest.URL.Query()),
+		Button:       confirmed,
 		// The id is made with the dialog, so that two clicks on its button are one request.
 		RequestID: rand.Text(),
 	})

@@ -22,9 +22,8 @@ var files embed.FS
 const contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; " +
 	"connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 
-// maxFormBytes bounds a request's body. The largest is one that resumes a
-// thousand logs, with a cursor for each.
-const maxFormBytes = 1 << 20
+// maxFormBytes bounds a request's body. The largest holds a job file, in which each byte may take three.
+const maxFormBytes = 4 << 20
 
 // console is what all requests share. It does not change once it is made.
 type console struct {
@@ -81,6 +80,11 @@ func pageRoutes() map[string]pageBuilder {
 		"/jobs/{namespace}/{job}/logs":     jobPage(logsTab),
 		"/jobs/{namespace}/{job}/events":   jobPage(eventsTab),
 		"/jobs/{namespace}/{job}/file":     jobPage(fileTab),
+		"/jobs/{namespace}/{job}/edit":     jobPage(editTab),
+		"/jobs/{namespace}/{job}/compare":  jobPage(compareTab),
+		"/usage":                           usagePage,
+		"/variables":                       variablesPage,
+		"/variables/{namespace}/{path}":    variablePage,
 		"/allocs":                          allocsPage,
 		"/allocs/{id}":                     allocPage,
 		"/runs/{id}":                       runPage,
@@ -103,8 +107,11 @@ func (c *console) newRouter() http.Handler {
 	mux.HandleFunc("POST /signin", c.serveSignIn)
 	mux.HandleFunc("POST /signout", serveSignOut)
 	mux.Handle("GET /do/{action}", c.scriptHandler(serveConfirmation))
+	mux.Handle("POST /ask/{action}", c.scriptHandler(serveConfirmation))
 	mux.Handle("POST /do/{action}", c.scriptHandler(serveAction))
 	mux.Handle("POST /logs", c.scriptHandler(serveLogs))
+	mux.Handle("POST /logs/history", c.scriptHandler(serveLogHistory))
+	mux.HandleFunc("GET /logs/download", c.serveLogDownload)
 	mux.HandleFunc("GET "+c.staticPath+"{name}", serveStaticFile)
 
 	// Unlike a SameSite cookie, this takes another port of the same host for another site.

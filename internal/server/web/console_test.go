@@ -41,6 +41,9 @@ func (c randomCluster) RecvMsg(reply any) error {
 	if caller, ok := reply.(*pb.CallerInfo); ok {
 		caller.Role = pb.TokenRecord_admin
 	}
+	if plan, ok := reply.(*pb.PlanJobResponse); ok {
+		plan.Job = &pb.JobRef{} // It is for the job that is asked about.
+	}
 	return nil
 }
 
@@ -77,6 +80,8 @@ func (c randomCluster) value(field protoreflect.FieldDescriptor, empty protorefl
 		return protoreflect.ValueOfBool(c.rand.IntN(2) == 0)
 	case protoreflect.Uint32Kind:
 		return protoreflect.ValueOfUint32(c.rand.Uint32N(3))
+	case protoreflect.DoubleKind:
+		return protoreflect.ValueOfFloat64([]float64{0, 0.3, 5e6}[c.rand.IntN(3)])
 	case protoreflect.StringKind:
 		return protoreflect.ValueOfString([]string{"", "<unescaped>"}[c.rand.IntN(2)])
 	}

@@ -17,6 +17,19 @@ type settingDiff struct {
 	Line int
 }
 
+// Lines returns the lines that differ, with the words that do marked.
+func (d settingDiff) Lines() []diffLine {
+	removed, added := markWords(d.Removed, d.Added)
+	var lines []diffLine
+	for _, words := range removed {
+		lines = append(lines, diffLine{Kind: "removed", Words: words})
+	}
+	for _, words := range added {
+		lines = append(lines, diffLine{Kind: "added", Words: words})
+	}
+	return lines
+}
+
 func newSettingDiffs(fields []*pb.FieldDiff) []settingDiff {
 	var diffs []settingDiff
 	for _, field := range fields {

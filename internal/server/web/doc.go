@@ -23,7 +23,7 @@
 // # Actions
 //
 // An [action] is a change that a button makes. GET /do/NAME returns a dialog that
-// asks for confirmation, and POST /do/NAME makes the change. To add one, declare
+// asks for confirmation, as POST /ask/NAME does for a form, and POST /do/NAME makes the change. To add one, declare
 // it in actions.go, list it in [allActions], and offer it on a page with
 // [request.buttons].
 //

@@ -41,9 +41,13 @@ func templateFuncs(staticPath string) template.FuncMap {
 		"runDuration": formatRunDuration,
 
 		"totalRestarts": totalRestarts,
+		"restartAt":     restartAt,
+		"stepWord":      func(action pb.Step_Action) string { return stepWords[action] },
+		"capitalize":    capitalize,
 		"nodeGauges":    nodeGauges,
 		"allocDots":     newAllocDots,
 
+		"serviceBadge":    serviceBadge,
 		"jobBadge":        jobBadge,
 		"jobRowBadge":     jobRowBadge,
 		"allocBadge":      allocBadge,
@@ -153,4 +157,15 @@ func totalRestarts(a *pb.Alloc) uint32 {
 		total += task.Restarts
 	}
 	return total
+}
+
+// restartAt returns when a live alloc's task starts again after a crash, or nil.
+func restartAt(a *pb.Alloc) *timestamppb.Timestamp {
+	isLive := a.State == pb.Alloc_pending || a.State == pb.Alloc_running
+	for _, task := range a.Tasks {
+		if isLive && !a.Stopping && task.RestartAt != nil {
+			return task.RestartAt
+		}
+	}
+	return nil
 }

@@ -1,24 +1,12 @@
 package web
 
 import (
-	"net/url"
-
+	"muster/internal/health/problem"
 	"muster/pb"
 )
 
-// link returns the path of a page, such as /jobs/default/web. A name may be any
-// text, and a browser or the router would fold away ".", ".." and "/". No name
-// begins with a space, so one is put before those three, and pathValue trims it.
-func link(section string, names ...string) string {
-	path := "/" + section
-	for _, name := range names {
-		if name == "." || name == ".." || name == "/" {
-			name = " " + name
-		}
-		path += "/" + url.PathEscape(name)
-	}
-	return path
-}
+// link returns the path of a page, such as /jobs/default/web. Problems link to pages too, so their package has the rule.
+func link(section string, names ...string) string { return problem.Path(section, names...) }
 
 // namedJob is a pb.Job or a pb.JobRef.
 type namedJob interface {

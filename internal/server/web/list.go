@@ -91,6 +91,19 @@ func (r *request) findAllocs(query *pb.FindRequest) (list[*pb.Alloc], error) {
 	return newList(r, query, found.GetAllocs(), found.GetTotal()), err
 }
 
+func (r *request) findRuns(query *pb.FindRequest) (list[runRow], error) {
+	found, err := r.views.FindRuns(r.ctx, query)
+	var rows []runRow
+	for _, s := range found.GetRuns() {
+		row := r.newRunRow(s.Run)
+		if query.Owner == nil {
+			row.Job = qualifiedName(s.Job.Namespace, s.Job.Name)
+		}
+		rows = append(rows, row)
+	}
+	return newList(r, query, rows, found.GetTotal()), err
+}
+
 func (r *request) findNodes(query *pb.FindRequest) (list[*pb.Node], error) {
 	found, err := r.views.FindNodes(r.ctx, query)
 	return newList(r, query, found.GetNodes(), found.GetTotal()), err

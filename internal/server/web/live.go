@@ -20,7 +20,7 @@ const eventStreamType = "text/event-stream"
 // These are the events of a page's stream, which static/live.js receives.
 const (
 	eventPage      = "page"      // The page differs from the last one, and the data is its main part.
-	eventSame      = "same"      // The page was rendered again, and nothing differs.
+	eventSame      = "same"      // The leader has answered, and nothing differs.
 	eventStale     = "stale"     // There is no leader to ask.
 	eventSignedOut = "signedout" // The session has ended, and so does the stream.
 )
@@ -33,7 +33,12 @@ const (
 	// refreshInterval is when a page is rendered again with no change of the stored
 	// state, for things such as a member's health. It is also the longest pause.
 	refreshInterval = 10 * time.Second
+	// pingInterval is the longest that a stream is silent while the leader answers. The script takes three times that for a hang.
+	pingInterval = 2500 * time.Millisecond
 )
+
+// onceHeader asks for one event, and not for a stream.
+const onceHeader = "Muster-Once"
 
 // streamPage renders a page after each change in the cluster, and sends the
 // result as a server-sent event. A slow client gets the newest page when it is
@@ -42,33 +47,49 @@ func (r *request) streamPage(w http.ResponseWriter, build pageBuilder) {
 	startStream(w, eventStreamType)
 
 	var lastSent template.HTML
+	var rendered time.Time
 	seen := &pb.ChangeMark{} // The empty mark matches no state, so the first wait returns at once.
+	var pause time.Duration
 	for r.ctx.Err() == nil {
-		seen = r.awaitChange(seen)
-		began := time.Now()
-		layout, err := r.render(build)
-		pause := min(max(minPause, pauseFactor*time.Since(began)), refreshInterval)
+		changed := false
+		if rest := pause - time.Since(rendered); rest > pingInterval {
+			loop.Sleep(r.ctx, pingInterval)
+		} else {
+			loop.Sleep(r.ctx, rest)
+			seen, changed = r.awaitChange(seen, pingInterval-max(0, rest))
+		}
 
-		var sendErr error
+		event := eventSame
+		var err error
+		if changed || time.Since(rendered) >= refreshInterval {
+			began := time.Now()
+			var layout layoutView
+			layout, err = r.render(build)
+			rendered = time.Now()
+			pause = min(max(minPause, pauseFactor*time.Since(began)), refreshInterval)
+			if layout.Main != lastSent && !isLeaderUnreachable(err) {
+				event, lastSent = eventPage, layout.Main
+			}
+		} else {
+			err = r.ping()
+		}
+
 		switch {
 		case status.Code(err) == codes.Unauthenticated:
 			_ = sendEvent(w, eventSignedOut, "")
 			return
 		case isLeaderUnreachable(err):
 			// The page is rendered as soon as there is a leader, even if nothing has changed.
-			seen = &pb.ChangeMark{}
-			pause = minPause
-			sendErr = sendEvent(w, eventStale, "")
-		case layout.Main == lastSent:
-			sendErr = sendEvent(w, eventSame, "")
-		default:
-			lastSent = layout.Main
-			sendErr = sendEvent(w, eventPage, layout.Main)
+			event, seen, rendered = eventStale, &pb.ChangeMark{}, time.Time{}
+			loop.Sleep(r.ctx, minPause)
 		}
-		if sendErr != nil {
+		var data template.HTML
+		if event == eventPage {
+			data = lastSent
+		}
+		if err := sendEvent(w, event, data); err != nil || r.httpRequest.Header.Get(onceHeader) != "" {
 			return
 		}
-		loop.Sleep(r.ctx, pause)
 	}
 
 	// If the client is still there, it is the session that has ended.
@@ -87,15 +108,21 @@ func sendEvent(w http.ResponseWriter, event string, html template.HTML) error {
 	return http.NewResponseController(w).Flush()
 }
 
-// awaitChange waits until the cluster's state differs from seen, and returns the
-// new mark. It returns seen after refreshInterval, and on any error, which the
-// render that follows will meet too.
-func (r *request) awaitChange(seen *pb.ChangeMark) *pb.ChangeMark {
-	ctx, cancel := context.WithTimeout(r.ctx, refreshInterval)
+// ping asks the leader something that costs it little.
+func (r *request) ping() error {
+	r, cancel := r.withCallTimeout()
+	defer cancel()
+	return r.loadUser()
+}
+
+// awaitChange waits until the cluster's state differs from seen, and returns the new mark. It returns
+// seen after the timeout, and on any error, which the call that follows will meet too.
+func (r *request) awaitChange(seen *pb.ChangeMark, timeout time.Duration) (_ *pb.ChangeMark, changed bool) {
+	ctx, cancel := context.WithTimeout(r.ctx, max(timeout, minPause))
 	defer cancel()
 	next, err := r.views.AwaitChange(ctx, seen)
 	if err != nil {
-		return seen
+		return seen, false
 	}
-	return next
+	return next, true
 }

@@ -8,8 +8,10 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -30,8 +32,10 @@ const (
 
 // logView is the data of the template "log", which static/logs.js fills with output.
 type logView struct {
-	// URL is where the script reads the output.
-	URL string
+	// Query names the output in the URLs from which the script reads it.
+	Query string
+	// Download leads to all of it as a file.
+	Download string
 	// ShowLabels says that each line needs a label to tell where it is from.
 	ShowLabels bool
 	// Tail is how many earlier lines of each stream are shown.
@@ -47,7 +51,13 @@ func newLogView(target *pb.JobRef, allocs uint32, showLabels bool) logView {
 		tail = max(1, sharedTailLines/allocs)
 	}
 	query := url.Values{"namespace": {target.Namespace}, "target": {target.Name}, "tail": {formatUint(tail)}}
-	return logView{URL: "/logs?" + query.Encode(), ShowLabels: showLabels, Tail: tail, TailIsShared: allocs > 1}
+	return logView{
+		Query:        query.Encode(),
+		Download:     "/logs/download?" + query.Encode(),
+		ShowLabels:   showLabels,
+		Tail:         tail,
+		TailIsShared: allocs > 1,
+	}
 }
 
 // logMessage is one line of JSON in the answer of serveLogs. It is LogMessage in static/logs.js.
@@ -56,7 +66,9 @@ type logMessage struct {
 	Node   string   `json:"node,omitempty"`
 	Stream string   `json:"stream,omitempty"`
 	Lines  []string `json:"lines,omitempty"`
-	Notice string   `json:"notice,omitempty"`
+	// Times has one entry for each line, unless the node gives none.
+	Times  []time.Time `json:"times,omitempty"`
+	Notice string      `json:"notice,omitempty"`
 	// Source names one stream of one task. To resume a read that broke off, the
 	// script sends the last Cursor of each Source back in the field "resume".
 	Source string `json:"source,omitempty"`
@@ -65,16 +77,17 @@ type logMessage struct {
 	End bool `json:"end,omitempty"`
 }
 
-// serveLogs follows the output of a job, a run or an alloc.
+// serveLogs follows the output of a job, a run or an alloc. With "once" set it sends only what there is.
 func serveLogs(w http.ResponseWriter, r *request) error {
 	cursors, err := parseCursors(r.httpRequest.PostForm["resume"])
 	if err != nil {
 		return err
 	}
 	tail, _ := strconv.ParseUint(r.formValue("tail"), 10, 32) // A malformed one is 0.
+	follow := r.formValue("once") == ""
 	stream, err := r.control.ReadLogs(r.ctx, &pb.ReadLogsRequest{
 		Target:  &pb.JobRef{Namespace: r.formValue("namespace"), Name: r.formValue("target")},
-		Options: &pb.LogOptions{Follow: true, Tail: new(uint32(min(tail, maxTailLines)))},
+		Options: &pb.LogOptions{Follow: follow, Tail: new(uint32(min(tail, maxTailLines)))},
 		Resume:  cursors,
 	})
 	if err != nil {
@@ -95,7 +108,7 @@ func serveLogs(w http.ResponseWriter, r *request) error {
 		case err == nil:
 			_ = encoder.Encode(newLogMessage(chunk))
 		case errors.Is(err, io.EOF):
-			_ = encoder.Encode(logMessage{End: true})
+			_ = encoder.Encode(logMessage{End: follow})
 			return nil
 		case isLeaderUnreachable(err) || r.ctx.Err() != nil:
 			return nil // With no End, the script asks again.
@@ -120,12 +133,28 @@ func newLogMessage(chunk *pb.LogChunk) logMessage {
 		message.Notice = "there is a gap here, as some of the " + message.Stream + " was rotated away unread"
 	}
 
-	for line := range strings.Lines(string(chunk.Data)) {
-		line = strings.TrimSuffix(line, "\n")
-		line = strings.TrimSuffix(line, "\r")
-		message.Lines = append(message.Lines, textfmt.EscapeControls(textfmt.Truncate(line, maxLogLineBytes), "\t"))
+	for line, at := range chunk.Lines() {
+		message.Lines = append(message.Lines, showLine(string(line)))
+		if !at.IsZero() {
+			message.Times = append(message.Times, at)
+		}
 	}
 	return message
+}
+
+// colourSequence is what static/colours.js turns into a style.
+var colourSequence = regexp.MustCompile(`\x1b\[[0-9;]{0,60}m`)
+
+// showLine cuts a line short, and spells out its control characters apart from those that set a colour.
+func showLine(line string) string {
+	line = textfmt.Truncate(strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r"), maxLogLineBytes)
+	var shown strings.Builder
+	done := 0
+	for _, at := range colourSequence.FindAllStringIndex(line, -1) {
+		shown.WriteString(textfmt.EscapeControls(line[done:at[0]], "\t") + line[at[0]:at[1]])
+		done = at[1]
+	}
+	return shown.String() + textfmt.EscapeControls(line[done:], "\t")
 }
 
 func formatCursor(cursor *pb.LogCursor) string {

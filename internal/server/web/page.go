@@ -27,6 +27,8 @@ type layoutView struct {
 	User user
 	// Search is the text in the search field.
 	Search string
+	// Incomplete says that there was no leader, so that the menus and the title lack what only it can say.
+	Incomplete bool
 	// Main is the page's own template, rendered.
 	Main template.HTML
 }
@@ -84,7 +86,7 @@ func (r *request) render(build pageBuilder) (layoutView, error) {
 	}
 
 	// A template has made main, so it is safe as HTML.
-	layout := layoutView{page: p, User: r.user, Main: template.HTML(main)}
+	layout := layoutView{page: p, User: r.user, Main: template.HTML(main), Incomplete: isLeaderUnreachable(err)}
 	if r.httpRequest.URL.Path == "/search" {
 		layout.Search = r.formValue("q")
 	}

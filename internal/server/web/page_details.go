@@ -3,6 +3,10 @@ package web
 import (
 	"context"
 	"net/url"
+	"regexp"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"muster/pb"
 )
@@ -12,11 +16,26 @@ type allocView struct {
 	*pb.AllocStatus
 	User    user
 	Buttons []button
+	Usage   *usageView
 	Log     logView
 }
 
+// endedAllocView is the data of the template "ended-alloc".
+type endedAllocView struct {
+	ID  string
+	Log logView
+}
+
+// wholeID matches an alloc's id as the console's own links have it.
+var wholeID = regexp.MustCompile(`^[0-9a-f]{16}$`)
+
 func allocPage(r *request) (page, error) {
 	s, err := r.control.GetAlloc(r.ctx, &pb.GetAllocRequest{Id: r.pathValue("id")})
+	// A failed rollout links to its alloc for longer than that is on record, and its node keeps its logs.
+	if id := r.pathValue("id"); status.Code(err) == codes.NotFound && wholeID.MatchString(id) {
+		view := endedAllocView{ID: id, Log: newLogView(&pb.JobRef{Name: id}, 1, false)}
+		return page{Title: "Alloc " + shortID(id), Section: "/jobs", template: "ended-alloc", data: view}, nil
+	}
 	if err != nil {
 		return page{}, err
 	}
@@ -26,7 +45,18 @@ func allocPage(r *request) (page, error) {
 	if canStop(a) {
 		view.Buttons = r.buttons(url.Values{"alloc": {a.Id}}, stopAllocAction)
 	}
-	return page{Title: a.Slot, Section: "/jobs", template: "alloc", data: view}, nil
+	if a.State == pb.Alloc_running {
+		view.Usage, err = r.allocUsage(a)
+	}
+	return page{Title: a.Slot, Section: "/jobs", template: "alloc", data: view}, err
+}
+
+func (r *request) allocUsage(a *pb.Alloc) (*usageView, error) {
+	usage, err := r.getUsage(&pb.GetUsageRequest{By: pb.GetUsageRequest_alloc, AllocId: a.Id})
+	if err != nil || len(usage.Rows) == 0 {
+		return nil, err
+	}
+	return newUsageView(usage.Rows[0], describeUnreported(usage)), nil
 }
 
 func canStop(a *pb.Alloc) bool {
@@ -43,6 +73,8 @@ func canStop(a *pb.Alloc) bool {
 // runRow is a run with its buttons.
 type runRow struct {
 	*pb.Run
+	// Job names the run's job, in a list of several jobs' runs.
+	Job     string
 	Buttons []button
 }
 
@@ -78,7 +110,7 @@ func (r *request) getRun(id string) (*pb.RunStatus, error) {
 type runView struct {
 	Job      *pb.JobRef
 	Run      runRow
-	Problems []problem
+	Problems []problemView
 	Allocs   list[*pb.Alloc]
 	Log      logView
 }
@@ -98,7 +130,7 @@ func runPage(r *request) (page, error) {
 	view := runView{
 		Job:      s.Job,
 		Run:      r.newRunRow(s.Run),
-		Problems: r.waitingProblems(s.Job, s.Waiting),
+		Problems: waitingProblems(s.Job, s.Waiting),
 		Allocs:   allocs,
 		Log:      newLogView(&pb.JobRef{Name: s.Run.Id}, s.Run.Slots, !s.Alone),
 	}
@@ -112,8 +144,9 @@ const nodeEventsLimit = 10
 type nodeView struct {
 	Node     *pb.Node
 	Buttons  []button
-	Problems []problem
+	Problems []problemView
 	Allocs   list[*pb.Alloc]
+	Usage    *usageView
 	Events   list[*pb.EventEntry]
 }
 
@@ -139,16 +172,26 @@ func nodePage(r *request) (page, error) {
 	view := nodeView{
 		Node:     node,
 		Buttons:  r.buttons(url.Values{"node": {node.Name}}, nodeActions(node)...),
-		Problems: nodeProblems(s),
+		Problems: problemViews(s.Problems),
+		Usage:    newUsageView(s.Usage, lackingNode(s)),
 		Allocs:   allocs,
 		Events:   events,
 	}
 	return page{Title: node.Name, Section: "/nodes", template: "node", data: view}, nil
 }
 
+func lackingNode(s *pb.NodeStatus) string {
+	if s.Usage.GetUsed() != nil {
+		return ""
+	}
+	return "node " + s.Node.Name
+}
+
 // nodeActions returns the actions that make sense in a node's state.
 func nodeActions(n *pb.Node) []*action {
 	switch {
+	case n.Drain != nil && n.Allocs > 0:
+		return []*action{undrainAction, deadlineAction}
 	case n.Drain != nil:
 		return []*action{undrainAction}
 	case n.Cordoned:

@@ -1,17 +1,17 @@
 package web
 
 import (
+	"cmp"
 	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"muster/pb"
 )
 
-const (
-	// maxProblemAllocs is how many allocs a problem names.
-	maxProblemAllocs = 3
-	// versionsLimit is how many versions are shown at a time.
-	versionsLimit = 20
-)
+// versionsLimit is how many versions are shown at a time.
+const versionsLimit = 20
 
 // jobView is the data of the template "job".
 type jobView struct {
@@ -22,14 +22,18 @@ type jobView struct {
 	Tab string
 
 	// Each tab fills those of these fields that it shows.
-	Problems  []problem
-	Timeline  *timeline
-	AllocList list[*pb.Alloc]
-	RunList   list[runRow]
-	Versions  list[versionRow]
-	Log       logView
-	Events    list[*pb.EventEntry]
-	File      *pb.GetVersionResponse
+	ProblemList []problemView
+	Usage       *usageView
+	Timeline    *timeline
+	AllocList   list[*pb.Alloc]
+	RunList     list[runRow]
+	Versions    list[versionRow]
+	Log         logView
+	Events      list[*pb.EventEntry]
+	File        *pb.GetVersionResponse
+	Comparison  comparison
+	// EditAction is where the editor sends its text for a plan.
+	EditAction string
 }
 
 // IsBatch reports whether the job's work comes in runs.
@@ -62,7 +66,7 @@ func (v *jobView) actions() []*action {
 	switch {
 	case v.Job.Paused:
 		actions = append(actions, resumeAction, triggerAction)
-	case len(v.NextDue) > 0:
+	case v.Job.LaunchesItself && v.Job.State != pb.Job_complete:
 		actions = append(actions, triggerAction, pauseAction)
 	case v.IsBatch():
 		actions = append(actions, triggerAction)
@@ -79,7 +83,7 @@ func (v *jobView) actions() []*action {
 func jobPage(fillTab func(*request, *jobView) error) pageBuilder {
 	return func(r *request) (page, error) {
 		job := &pb.JobRef{Namespace: r.pathValue("namespace"), Name: r.pathValue("job")}
-		s, err := r.control.GetJob(r.ctx, &pb.GetJobRequest{Job: job, MaxAllocs: maxProblemAllocs})
+		s, err := r.control.GetJob(r.ctx, &pb.GetJobRequest{Job: job, MaxAllocs: 1})
 		if err != nil {
 			return page{}, err
 		}
@@ -94,9 +98,10 @@ func jobPage(fillTab func(*request, *jobView) error) pageBuilder {
 }
 
 func statusTab(r *request, view *jobView) (err error) {
-	view.Problems = r.jobProblems(view.JobStatus)
-	for i := range view.Problems {
-		view.Problems[i].Buttons = nil // The same buttons are at the top of the page.
+	view.ProblemList = problemViews(view.Problems)
+	view.Usage, err = r.jobUsage(view.Job)
+	if err != nil {
+		return err
 	}
 
 	if view.IsBatch() {
@@ -114,17 +119,12 @@ func statusTab(r *request, view *jobView) (err error) {
 	return err
 }
 
-func runsTab(r *request, view *jobView) error {
+func runsTab(r *request, view *jobView) (err error) {
 	view.Tab = "runs"
 	query := r.listQuery()
-	found, err := r.control.ListRuns(r.ctx, &pb.ListRunsRequest{Job: view.jobRef(), PageSize: query.Offset + query.Limit})
-	if err != nil {
-		return err
-	}
-
-	rows := r.newRunRows(applyOffsetAndLimit(query, found.Runs))
-	view.RunList = newList(r, query, rows, uint32(len(found.Runs))+found.RunsOmitted)
-	return nil
+	query.Owner = &pb.FindRequest_Job{Job: view.jobRef()}
+	view.RunList, err = r.findRuns(query)
+	return err
 }
 
 // versionRow is a version with what it changed, and its buttons.
@@ -153,6 +153,7 @@ func versionsTab(r *request, view *jobView) error {
 		}
 		rows = append(rows, row)
 	}
+	view.Comparison = newComparison(history)
 	view.Versions = newList(r, query, rows, uint32(len(history.Versions)))
 	return nil
 }
@@ -179,4 +180,54 @@ func fileTab(r *request, view *jobView) (err error) {
 	view.Tab = "file"
 	view.File, err = r.control.GetVersion(r.ctx, &pb.GetVersionRequest{Job: view.jobRef(), Version: r.formValue("version")})
 	return err
+}
+
+func editTab(r *request, view *jobView) error {
+	if !r.user.CanOperate() {
+		return status.Errorf(codes.PermissionDenied, "this needs a token with the role operator, and this one has %s", r.user.Role)
+	}
+	err := fileTab(r, view)
+	view.Tab = "edit"
+	view.EditAction = "/ask/" + runFileAction.name + "?" + jobTarget(view.Job).Encode()
+	return err
+}
+
+// comparison is the choice of two versions, and how their files differ.
+type comparison struct {
+	// Versions are those to choose from, newest first.
+	Versions []uint32
+	From, To uint32
+	Lines    []diffLine
+}
+
+// newComparison chooses the newest two.
+func newComparison(history *pb.History) comparison {
+	var c comparison
+	for _, version := range history.Versions {
+		c.Versions = append(c.Versions, version.Version)
+	}
+	if len(c.Versions) > 0 {
+		c.From, c.To = c.Versions[min(1, len(c.Versions)-1)], c.Versions[0]
+	}
+	return c
+}
+
+func compareTab(r *request, view *jobView) error {
+	view.Tab = "compare"
+	history, err := r.control.GetHistory(r.ctx, &pb.GetHistoryRequest{Job: view.jobRef()})
+	if err != nil {
+		return err
+	}
+	c := newComparison(history)
+	old, err := r.control.GetVersion(r.ctx, &pb.GetVersionRequest{Job: view.jobRef(), Version: cmp.Or(r.formValue("old"), formatUint(c.From))})
+	if err != nil {
+		return err
+	}
+	next, err := r.control.GetVersion(r.ctx, &pb.GetVersionRequest{Job: view.jobRef(), Version: cmp.Or(r.formValue("new"), formatUint(c.To))})
+	if err != nil {
+		return err
+	}
+	c.From, c.To, c.Lines = old.Version.Version, next.Version.Version, diffTexts(old.File, next.File)
+	view.Comparison = c
+	return nil
 }

@@ -1,6 +1,13 @@
 package web
 
-import "muster/pb"
+import (
+	"slices"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"muster/pb"
+)
 
 func jobsPage(r *request) (page, error) {
 	jobs, err := r.findJobs(r.listQuery())
@@ -31,6 +38,8 @@ func eventsPage(r *request) (page, error) {
 type serviceView struct {
 	Name      string
 	Instances list[*pb.Instance]
+	// IsDown says that a job asks for the service, and no alloc offers it.
+	IsDown bool
 }
 
 func servicePage(r *request) (page, error) {
@@ -38,29 +47,32 @@ func servicePage(r *request) (page, error) {
 	query := r.listQuery()
 	query.Owner = &pb.FindRequest_Service{Service: service}
 	instances, err := r.findInstances(query)
-	if err != nil {
+	view := serviceView{Name: qualifiedName(service.Namespace, service.Name), Instances: instances}
+	if status.Code(err) == codes.NotFound && r.isWanted(service) {
+		view.IsDown = true
+	} else if err != nil {
 		return page{}, err
 	}
-
-	view := serviceView{Name: qualifiedName(service.Namespace, service.Name), Instances: instances}
 	return page{Title: service.Name, Section: "/services", template: "service", data: view}, nil
 }
 
-const (
-	// searchLimit is how many of each kind a search shows.
-	searchLimit = 8
-	// minRunIDPrefix is the least that is looked up as a run. Shorter text would match some id by chance.
-	minRunIDPrefix = 4
-)
+func (r *request) isWanted(service *pb.GetServiceRequest) bool {
+	found, _ := r.control.ListServices(r.ctx, &pb.ListServicesRequest{Namespace: service.Namespace})
+	return slices.ContainsFunc(found.GetServices(), func(s *pb.ServiceSummary) bool { return s.Name == service.Name })
+}
+
+// searchLimit is how many of each kind a search shows.
+const searchLimit = 8
 
 // searchView is the data of the template "search".
 type searchView struct {
-	Text     string
-	Jobs     list[*pb.JobRow]
-	Nodes    list[*pb.Node]
-	Services list[*pb.ServiceSummary]
-	Allocs   list[*pb.Alloc]
-	Runs     list[runRow]
+	Text      string
+	Jobs      list[*pb.JobRow]
+	Nodes     list[*pb.Node]
+	Services  list[*pb.ServiceSummary]
+	Allocs    list[*pb.Alloc]
+	Runs      list[runRow]
+	Variables list[*pb.Variable]
 }
 
 func searchPage(r *request) (page, error) {
@@ -94,12 +106,10 @@ func (r *request) search(text string) (*searchView, error) {
 	if err != nil {
 		return nil, err
 	}
-
-	if len(text) >= minRunIDPrefix {
-		// An error only means that the text is not the start of one run's id.
-		if s, err := r.getRun(text); err == nil {
-			view.Runs.Items = []runRow{r.newRunRow(s.Run)}
-		}
+	view.Runs, err = r.findRuns(query)
+	if err != nil {
+		return nil, err
 	}
-	return view, nil
+	view.Variables, err = r.findVariables(query)
+	return view, err
 }

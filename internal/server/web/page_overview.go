@@ -11,14 +11,12 @@ import (
 // overviewView is the data of the template "overview".
 type overviewView struct {
 	*pb.Overview
-	User     user
-	Problems []problem
-	// MoreJobs and MoreNodes count those in trouble that Problems leaves out.
-	MoreJobs, MoreNodes uint32
-	// Advice is the cluster's warnings that are not problems yet.
-	Advice  []*pb.Warning
-	Gauges  []gauge
-	Heatmap []heatmapCell
+	User        user
+	ProblemList []problemView
+	// MoreProblems counts those that ProblemList leaves out.
+	MoreProblems uint32
+	Gauges       []gauge
+	Heatmap      []heatmapCell
 }
 
 func overviewPage(r *request) (page, error) {
@@ -27,54 +25,16 @@ func overviewPage(r *request) (page, error) {
 		return page{}, err
 	}
 	view := overviewView{
-		Overview:  o,
-		User:      r.user,
-		MoreJobs:  o.TroubledJobsTotal - uint32(len(o.TroubledJobs)),
-		MoreNodes: o.TroubledNodesTotal - uint32(len(o.TroubledNodes)),
-		Gauges:    loadGauges(o.Load),
+		Overview:     o,
+		User:         r.user,
+		ProblemList:  r.problemsAmongOthers(o.Problems),
+		MoreProblems: o.ProblemsTotal - uint32(len(o.Problems)),
+		Gauges:       loadGauges(o.Load),
 	}
-
-	// The problems of nodes and of the cluster come first, as those of jobs often follow from them.
-	for _, s := range o.TroubledNodes {
-		for _, p := range nodeProblems(s) {
-			view.Problems = append(view.Problems, p.about(s.Node.Name, link("nodes", s.Node.Name)))
-		}
-	}
-	for _, warning := range o.Warnings {
-		if warning.Advice {
-			view.Advice = append(view.Advice, warning)
-			continue
-		}
-		p := problem{Tone: toneBad, Title: capitalize(warning.Problem), Cure: warning.Cure}
-		view.Problems = append(view.Problems, p.about("cluster", "/nodes"))
-	}
-	view.Problems = append(view.Problems, r.troubledJobProblems(o.TroubledJobs)...)
-
 	for _, block := range o.Blocks {
 		view.Heatmap = append(view.Heatmap, newHeatmapCell(block))
 	}
 	return page{Title: "Overview", Section: "/", template: "overview", data: view}, nil
-}
-
-// troubledJobProblems returns the problems of several jobs, with the mere warnings last.
-func (r *request) troubledJobProblems(jobs []*pb.JobStatus) []problem {
-	var serious, warnings []problem
-	for _, s := range jobs {
-		problems := r.jobProblems(s)
-		if len(problems) == 0 {
-			// The cause is older than the few runs and allocs that a status has.
-			problems = []problem{{Tone: toneWarning, Title: "The job needs attention"}}
-		}
-		for _, p := range problems {
-			p = p.about(qualifiedName(s.Job.Namespace, s.Job.Name), jobLink(s.Job))
-			if p.Tone == toneWarning {
-				warnings = append(warnings, p)
-			} else {
-				serious = append(serious, p)
-			}
-		}
-	}
-	return append(serious, warnings...)
 }
 
 // heatmapCell is a block of nodes on the map of a large cluster.

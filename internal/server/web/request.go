@@ -31,6 +31,9 @@ type user struct{ *pb.CallerInfo }
 // CanSeeNodes reports whether the user's token reaches beyond one namespace.
 func (u user) CanSeeNodes() bool { return u.GetNamespace() == "" }
 
+// CanOperate reports whether the user may change jobs, and read variables.
+func (u user) CanOperate() bool { return u.GetRole() >= pb.TokenRecord_operator }
+
 // newRequest returns a request in the session s. The caller must call cancel.
 func (c *console) newRequest(r *http.Request, s session) (_ *request, cancel context.CancelFunc) {
 	ctx, cancel := context.WithDeadline(s.withToken(r.Context()), s.expires)

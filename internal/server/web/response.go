@@ -13,6 +13,8 @@ import (
 // reply is the answer to a script's request. It is Reply in static/common.js.
 type reply struct {
 	Message string `json:"message,omitempty"`
+	// Warning says that the action was taken, and has not done what the user hoped for.
+	Warning bool `json:"warning,omitempty"`
 	// Location is the page that shows the result, if that is not the current one.
 	Location string `json:"location,omitempty"`
 	// Key is the key of a session that has just begun.
@@ -64,3 +66,6 @@ func isLeaderUnreachable(err error) bool {
 	code := status.Code(err)
 	return code == codes.Unavailable || code == codes.DeadlineExceeded
 }
+
+// isUnknownCall reports whether the leader is of a release that lacks a call.
+func isUnknownCall(err error) bool { return status.Code(err) == codes.Unimplemented }

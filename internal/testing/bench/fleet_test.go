@@ -28,6 +28,8 @@ type fleet struct {
 	sessions sync.WaitGroup
 	failed   atomic.Pointer[error] // why the last session that ended did
 
+	reportsUsage atomic.Bool
+
 	connected atomic.Int64 // agents that have their first set
 	held      atomic.Int64 // assignments to run that have been received
 	stops     atomic.Int64 // assignments to stop that have been received
@@ -57,7 +59,7 @@ func newFleet(c cluster, nodes int) *fleet {
 			if err != nil {
 				return err
 			}
-			f.agents[i] = &fakeAgent{fleet: f, tls: config}
+			f.agents[i] = &fakeAgent{fleet: f, number: i, tls: config}
 			f.agents[i].connect(leader)
 			return nil
 		})
@@ -159,7 +161,8 @@ func (f *fleet) reportRunning() {
 // fakeAgent is one simulated node.
 type fakeAgent struct {
 	*fleet
-	tls *tls.Config
+	number int
+	tls    *tls.Config
 
 	mu       sync.Mutex // guards the fields below, and is held for sending
 	stream   pb.Dispatcher_SessionClient
@@ -228,10 +231,19 @@ func (a *fakeAgent) run(ctx context.Context, leader string, ready func()) error 
 
 func (a *fakeAgent) sendHeartbeats(ctx context.Context) {
 	tick := time.Tick(fleetTimeout / 5)
+	reports, measured := a.number, time.Now()
 	for {
 		select {
-		case <-tick:
-			a.send(&pb.AgentMessage{Message: &pb.AgentMessage_Heartbeat{Heartbeat: &pb.Heartbeat{}}})
+		case now := <-tick:
+			heartbeat := &pb.Heartbeat{}
+			if now.Sub(measured) >= pb.UsageInterval {
+				measured = measured.Add(pb.UsageInterval)
+				reports++
+				if a.reportsUsage.Load() {
+					heartbeat.Usage = simulatedUsage(a.number, reports%6 == 0)
+				}
+			}
+			a.send(&pb.AgentMessage{Message: &pb.AgentMessage_Heartbeat{Heartbeat: heartbeat}})
 		case <-ctx.Done():
 			return
 		}

@@ -103,7 +103,7 @@ func TestAShutdownWithdrawsServicesBeforeTheDelay(t *testing.T) {
 	service := runService(t, c, "network {\nport \"http\" {}\n}\nservice {\nname = \"draining\"\nport = \"http\"\n}", untilReleased)
 	run := newJob(t, c, "batch", "", untilReleased).submitDetached()
 	run.awaitLog("up")
-	listed := func() bool { return strings.Contains(c.Run("service", "list").Exits(0).Stdout, "draining") }
+	listed := func() bool { return strings.Contains(c.Run("service", "list").Exits(0).Stdout, "1 of 1") }
 	expect.Eventually(t, "the service to be listed", listed)
 
 	n := c.Nodes[0]

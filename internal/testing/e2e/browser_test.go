@@ -14,6 +14,12 @@ import (
 	"muster/internal/testing/rig"
 )
 
+// These are widths of a window.
+const (
+	phoneWidth = 375
+	deskWidth  = 1280
+)
+
 // browser is a tab of a real Chromium, which can reach nothing but loopback.
 type browser struct {
 	t   *testing.T
@@ -29,7 +35,7 @@ func newBrowser(t *testing.T) *browser {
 		chromedp.ExecPath(path),
 		chromedp.NoSandbox,
 		chromedp.DisableGPU,
-		chromedp.WindowSize(1280, 600),
+		chromedp.WindowSize(deskWidth, 600),
 		chromedp.StartTimeout(expect.Timeout),
 		chromedp.Env("HOME="+home, "XDG_CONFIG_HOME="+home, "XDG_CACHE_HOME="+home),
 		chromedp.Flag("disable-background-networking", true),
@@ -60,6 +66,28 @@ func newBrowser(t *testing.T) *browser {
 		}
 	})
 	return &browser{t: t, ctx: ctx}
+}
+
+// newWindow returns another window of the same browser.
+func (b *browser) newWindow() *browser {
+	b.t.Helper()
+	ctx, closeWindow := chromedp.NewContext(b.ctx, chromedp.WithNewWindow(true))
+	b.t.Cleanup(closeWindow)
+	expect.NoError(b.t, chromedp.Do(ctx))
+	return &browser{t: b.t, ctx: ctx}
+}
+
+func (b *browser) resize(width int64) {
+	b.t.Helper()
+	b.do(chromedp.EmulateViewport(width, 800))
+}
+
+// screenshot returns what is in view, as a PNG.
+func (b *browser) screenshot() []byte {
+	b.t.Helper()
+	image, err := chromedp.Run(b.ctx, chromedp.CaptureScreenshot())
+	expect.NoError(b.t, err)
+	return image
 }
 
 // do runs actions in the tab.

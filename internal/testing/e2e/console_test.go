@@ -87,8 +87,8 @@ func TestConsolePagesUpdateLiveAndOfferWhatTheRoleAllows(t *testing.T) {
 	b.click("#tabs a[href$=logs]")
 	b.awaitText("#log", "release two")
 	b.awaitText("#log", markup)
-	b.awaitText("#log", `\x1b[31mred`)
-	b.check("a line is only text", `!document.querySelector("#log img, #log b") && document.title !== "owned"`)
+	b.awaitText("#log .colour1", "red")
+	b.check("a line is only text", `!document.querySelector("#log img, #log b:not(:empty)") && document.title !== "owned"`)
 
 	b.click("#tabs a[href$=versions]")
 	b.awaitText("#version-1 ins:last-child", "release two")
@@ -203,7 +203,7 @@ func TestConsoleActionsChangeJobsRunsAndNodes(t *testing.T) {
 
 	b.open(base + "/nodes/a")
 	b.confirmAction("drain")
-	b.awaitText("#problems", "The drain is held up")
+	b.awaitText("#problems", "cannot finish its drain yet")
 	b.confirmAction("undrain")
 	b.awaitText(".title", "ready")
 

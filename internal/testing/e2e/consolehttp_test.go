@@ -123,7 +123,7 @@ func TestConsoleSessionsHaveOnlyTheirTokensRights(t *testing.T) {
 	nobody.get("/jobs").wantStatus(http.StatusSeeOther)
 	nobody.do(http.MethodPost, stop, "").wantStatus(http.StatusUnauthorized, "not signed in")
 	nobody.do(http.MethodPost, "/signin", "token="+c.Token()).wantStatus(http.StatusForbidden, "for nodes to join with")
-	nobody.do(http.MethodPost, "/signin", "token="+strings.Repeat("x", 1<<20)).wantStatus(http.StatusBadRequest, "at most 1024 KiB")
+	nobody.do(http.MethodPost, "/signin", "token="+strings.Repeat("x", 4<<20)).wantStatus(http.StatusBadRequest, "at most 4096 KiB")
 	policy := nobody.get("/signin").wantStatus(http.StatusOK).header.Get("Content-Security-Policy")
 	expect.Contains(t, policy, "default-src 'none'", "frame-ancestors 'none'")
 
@@ -165,7 +165,7 @@ func TestConsoleSessionsHaveOnlyTheirTokensRights(t *testing.T) {
 	for _, path := range []string{"/nodes", "/nodes/a", "/jobs/default/web", "/services/default/web"} {
 		scoped.get(path).wantStatus(http.StatusForbidden)
 	}
-	scoped.get("/allocs/" + web.Id).wantStatus(http.StatusNotFound)
+	scoped.get("/allocs/"+web.Id).wantStatus(http.StatusOK, "No alloc with this id is on record").wantAbsent("web")
 	scoped.do(http.MethodPost, stop, "").wantStatus(http.StatusForbidden, "only the namespace shop")
 
 	got := c.Run("ui", "--url", "https://muster.example.com/").Exits(0).Stdout
@@ -193,7 +193,7 @@ func TestConsoleLinksLeadSomewhere(t *testing.T) {
 	c.Submit(job{name: "huge", script: sleep, task: "resources { memory = 200000 }"}.String()).Exits(3)
 	c.Run("run", "--name", "broken", "--type", "batch", "--retries", "0", "--", "sh", "-c", "exit 7").Exits(7)
 	s := signInByLink(t, signInLink(c))
-	s.get("/").wantStatus(http.StatusOK, "needs 200000 MiB", "The last run failed", "exited with code 7")
+	s.get("/").wantStatus(http.StatusOK, "needs 200000 MiB", "of broken failed", "exited with code 7")
 
 	seen := map[string]bool{"/": true}
 	kinds := map[string]bool{}

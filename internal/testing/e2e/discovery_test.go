@@ -91,7 +91,7 @@ func TestDiscoveryFollowsHealth(t *testing.T) {
 	if !slices.Equal(left, srvPorts(t, server, "n1.web.service.muster")) {
 		t.Errorf("port %d is left, which is not that of the healthy instance", left)
 	}
-	c.Run("service", "list").Exits(0, "1/2", "n0, n1")
+	c.Run("service", "list").Exits(0, "1 of 2", "n0, n1")
 	c.Run("service", "info", "web").Exits(0, "unhealthy", "does not pass")
 
 	c.Nodes[0].Crash()
@@ -125,7 +125,7 @@ func TestCanariesHaveTheirOwnTagsUntilTheyArePromoted(t *testing.T) {
 	c.Run("promote", "web").Exits(0)
 	expect.Contains(t, fmt.Sprint(tags()), "[live]")
 	c.Run("stop", "web").Exits(0)
-	c.Run("service", "list").Exits(0, "No running alloc")
+	c.Run("service", "list").Exits(0, "There are no services")
 }
 
 // The task asks the cluster about itself at the moment at which it is told to stop.

@@ -31,7 +31,7 @@ func TestAStalledDiskIsCalledThat(t *testing.T) {
 	awaitOutput("node "+n.Name+" with a disk that does not answer", "why", "new")
 	awaitOutput("whose disk does not answer", "exec", "old", "--", "true")
 	awaitOutput(pb.DiskStalled, "node", "list")
-	awaitOutput("ready: "+pb.DiskStalled, "node", "status", n.Name)
+	awaitOutput(pb.DiskStalled, "node", "status", n.Name)
 
 	resume()
 	awaitOutput("its disk answers again", "events")

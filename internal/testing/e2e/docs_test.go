@@ -65,7 +65,7 @@ func TestTheJobFilesInTheDocsAreValid(t *testing.T) {
 				continue
 			case "variable":
 				top = block
-			case "periodic", "parameterized", "after", "constraint":
+			case "periodic", "parameterized", "after", "constraint", "notify":
 				b.job = block
 			case "volume":
 				b.group = block

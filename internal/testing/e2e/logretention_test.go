@@ -48,11 +48,23 @@ func replaceAlloc(t *testing.T, c *rig.Cluster, name string, times int) (first *
 
 const printsItsID = "echo I am $NOMAD_ALLOC_ID; " + sleep
 
-func TestTheFirstAllocsLastLineOutlivesItsRecordItsAgentAndItsLeader(t *testing.T) {
+func TestTheFirstCrashsLastLineOutlivesItsRecordItsAgentAndItsLeader(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 3)
-	c.Submit(job{name: "web", script: printsItsID}.String()).Exits(0)
-	first := replaceAlloc(t, c, "web", 20)
+	starts := filepath.Join(rig.TempDir(t), "starts")
+	c.Submit(job{
+		name:   "web",
+		script: fmt.Sprintf(`echo $NOMAD_ALLOC_ID >>%s; echo I am $NOMAD_ALLOC_ID; test $(wc -l <%[1]s) -gt 20 && %s`, starts, sleep),
+		group:  "restart {\nattempts = 0\nmode = \"fail\"\n}\nreschedule {\ndelay = \"1s\"\ndelay_function = \"constant\"\n}",
+	}.String(), "--detach").Exits(0)
+	expect.Eventually(t, "the first start", func() bool { return len(linesIn(starts)) > 0 })
+	var status pb.AllocStatus
+	c.Read(&status, "alloc", "status", linesIn(starts)[0])
+	first := status.Alloc
+	for _, count := range []int{10, 21} {
+		expect.Eventually(t, "the crashed allocs to be replaced", func() bool { return len(linesIn(starts)) >= count })
+	}
+	awaitArchived(t, c, first)
 	c.Run("alloc", "status", first.Id).Exits(1, "there is no alloc")
 	expect.Eventually(t, "each alloc's log to be filed", func() bool { return len(filedLogs(c, "web")) == 21 })
 

@@ -49,24 +49,31 @@ func TestMetricsFollowTheClusterAndDoNotGrow(t *testing.T) {
 	t.Parallel()
 	promtool := requireProgram(t, "promtool")
 	c, n := startHTTP(t)
-	before := n.scrape()
-	c.Submit(job{name: "web", count: 30, script: sleep, task: "resources {\ncpu = 10\nmemory = 16\n}"}.String()).Exits(0)
+	c.Submit(job{name: "web", script: sleep, task: "resources {\ncpu = 10\nmemory = 16\n}"}.String()).Exits(0)
 	c.Submit(job{name: "huge", count: 2, script: sleep, task: "resources {\nmemory = 200000\n}"}.String()).Exits(3)
+	c.Submit(batch{name: "backup", script: "true"}.String()).Exits(0)
+	n.awaitMetric(`muster_node_cpu_used_hertz{node="a"}`, func(float64) bool { return true })
+	before := n.scrape()
+	c.Run("scale", "web", "30").Exits(0)
+	c.Run("trigger", "backup").Exits(0)
 	after := n.scrape()
 	if diff := cmp.Diff(slices.Sorted(maps.Keys(before)), slices.Sorted(maps.Keys(after))); diff != "" {
-		t.Errorf("the series have changed with the allocs:\n%s", diff)
+		t.Errorf("the series have changed with the allocs and the runs:\n%s", diff)
 	}
 	for name, want := range map[string]float64{
-		`muster_allocs{state="running"}`:         30,
-		`muster_jobs{state="pending"}`:           1,
-		`muster_waiting_slots{reason="no_room"}`: 2,
-		`muster_nodes{state="ready"}`:            1,
-		"muster_cpu_reserved_hertz":              300e6,
-		"muster_memory_reserved_bytes":           480 << 20,
-		"muster_memory_capacity_bytes":           100000 << 20,
-		"muster_is_leader":                       1,
-		"muster_etcd_has_leader":                 1,
-		"muster_etcd_members":                    1,
+		`muster_allocs{state="running"}`:                                 30,
+		`muster_jobs{state="pending"}`:                                   1,
+		`muster_waiting_slots{reason="no_room"}`:                         2,
+		`muster_nodes{state="ready"}`:                                    1,
+		"muster_cpu_reserved_hertz":                                      300e6,
+		"muster_memory_reserved_bytes":                                   480 << 20,
+		"muster_memory_capacity_bytes":                                   100000 << 20,
+		`muster_job_allocs_wanted{job_name="huge", namespace="default"}`: 2,
+		`muster_job_allocs_healthy{job_name="web", namespace="default"}`: 30,
+		`muster_node_allocs{node="a"}`:                                   30,
+		"muster_is_leader":                                               1,
+		"muster_etcd_has_leader":                                         1,
+		"muster_etcd_members":                                            1,
 	} {
 		if after[name] != want {
 			t.Errorf("%s is %v, want %v", name, after[name], want)
@@ -81,10 +88,14 @@ func TestMetricsFollowTheClusterAndDoNotGrow(t *testing.T) {
 		n.awaitMetric(name, func(got float64) bool { return got > before[name] })
 	}
 
+	ended := float64(runsOf(c, "backup")[0].Ended.Seconds)
+	n.awaitMetric(`muster_job_last_success_timestamp_seconds{job_name="backup", namespace="default"}`, equals(ended))
+
 	lint := exec.Command(promtool, "check", "metrics")
 	lint.Stdin = strings.NewReader(n.wantResponse("GET /metrics", "", 200))
 	rig.Spawn(t, lint).Wait().Exits(0)
 	rig.Spawn(t, exec.Command(promtool, "check", "rules", "../../../docs/alerts.yml")).Wait().Exits(0, "SUCCESS")
+	rig.Spawn(t, exec.Command(promtool, "test", "rules", "testdata/alerts_test.yml")).Wait().Exits(0, "SUCCESS")
 	for _, file := range []string{"alerts.yml", "monitoring.md"} {
 		text, err := os.ReadFile("../../../docs/" + file)
 		expect.NoError(t, err)
@@ -132,4 +143,17 @@ func TestMetricsShowMissedRunsAndALostQuorum(t *testing.T) {
 	}
 	n.wantResponse("GET /healthz", "", 200)
 	n.wantResponse("GET /readyz", "", 503, "no leader")
+}
+
+func TestTheTimeOfTheLastSuccessOutlivesItsRun(t *testing.T) {
+	t.Parallel()
+	c, n := startHTTP(t)
+	c.Run("cluster", "set", "keep_runs=1").Exits(0)
+	broken := newToggle(t)
+	c.Submit(batch{name: "backup", script: "test ! -e " + broken.path}.String()).Exits(0)
+	ended := float64(runsOf(c, "backup")[0].Ended.Seconds)
+	broken.on()
+	c.Run("trigger", "backup").Exits(1)
+	expect.Eventually(t, "the first run to go", func() bool { return len(runsOf(c, "backup")) == 1 })
+	n.awaitMetric(`muster_job_last_success_timestamp_seconds{job_name="backup", namespace="default"}`, equals(ended))
 }

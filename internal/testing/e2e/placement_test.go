@@ -110,7 +110,7 @@ func TestWaitingWorkIsExplainedInAmounts(t *testing.T) {
 	c.Run("plan", file).Exits(0, reasons...)
 	c.Run("run", file).Exits(3, reasons...)
 	c.Run("status", "db").Exits(0, reasons...)
-	c.Run("why", "db").Exits(0, reasons[0]+"\n  "+reasons[1]+"\n  "+reasons[2]+"\n")
+	c.Run("why", "db").Exits(0, reasons...)
 
 	c.Add("--label", "disk=ssd")
 	c.AwaitJob("db", "its deployment", func(s *pb.JobStatus) bool { return s.Deployment.GetState() == pb.Deployment_succeeded })

@@ -3,6 +3,7 @@ package e2e
 import (
 	"crypto/rand"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -51,7 +52,12 @@ func TestChurnStaysWithinASmallQuota(t *testing.T) {
 	if size := largestDatabase(c); size > 3*quota {
 		t.Errorf("a database has grown to %.0f MiB", size)
 	}
-	expect.Eventually(t, "every member to be defragmented", func() bool { return largestDatabase(c) < quota/2 })
+	expect.Eventually(t, "every member to be defragmented", func() bool {
+		var s pb.ClusterStatus
+		c.Read(&s, "cluster", "status")
+		// A new leader keeps the last revisions for another minute, and until then they are in use.
+		return !slices.ContainsFunc(s.Members, func(m *pb.Member) bool { return m.SizeMib >= quota/2 && m.SizeMib > 2*m.InUseMib })
+	})
 	samePids(t, pids, rig.Pids(c.AwaitRunning("everywhere", 3)))
 	if events := c.Run("events").Exits(0).Stdout; strings.Contains(events, "disconnected") {
 		t.Errorf("a node timed out:\n%s", events)

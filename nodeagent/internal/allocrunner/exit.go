@@ -133,22 +133,15 @@ func (t *taskRunner) applyRestartPolicy(now time.Time) {
 			at = intervalEnd
 		}
 	}
+	t.countCrash(now)
 	t.scheduleRestart(at, now)
-}
-
-// restartDelay returns the whole wait of a task that is restarting, rounded for display.
-func (t *taskRunner) restartDelay() time.Duration {
-	delay := pb.AsTime(t.progress.StartAt).Sub(pb.AsTime(t.status.Since))
-	if delay > time.Second {
-		return delay.Round(time.Second)
-	}
-	return max(0, delay).Round(10 * time.Millisecond)
+	t.status.RestartAt = pb.Time(at)
 }
 
 // outOfRestarts reports whether the task would have failed by now, if its policy did not have it wait instead.
 func (t *taskRunner) outOfRestarts() bool {
 	// A planned restart has no delay.
-	delayed := t.status.State == pb.TaskStatus_restarting && t.restartDelay() > 0
+	delayed := t.status.State == pb.TaskStatus_restarting && pb.AsTime(t.progress.StartAt).After(pb.AsTime(t.status.Since))
 	return delayed && t.progress.IntervalRestarts > t.spec().Restart.GetAttempts()
 }
 

@@ -17,7 +17,8 @@ func TestARestartWaitsForItsDelayAndTheAllocFailsAfterItsAttempts(t *testing.T) 
 		starts := []string{"main#1"}
 		for attempt := 2; attempt <= 3; attempt++ {
 			r.exit("main", 7)
-			r.wantState(pb.Status_pending, "exited with code 7; restarting in 2")
+			r.wantState(pb.Status_pending, "exited with code 7")
+			r.wantRestartIn(20 * time.Second)
 			n.advance(20*time.Second - 1)
 			n.wantCalls("start", starts...)
 
@@ -120,5 +121,45 @@ func TestWorkFailsAfterItsMaxRunDuration(t *testing.T) {
 		r.wantState(pb.Status_running)
 		n.advance(1)
 		r.wantState(pb.Status_failed, "ran longer than the max_run_duration of 1h")
+	})
+}
+
+// wantRestartIn checks the time in the first task's status, which may have a quarter of jitter.
+func (r *run) wantRestartIn(delay time.Duration) {
+	r.node.t.Helper()
+	status := r.status().Tasks[0]
+	if got := pb.AsTime(status.RestartAt).Sub(pb.AsTime(status.Since)); got < delay || got > delay+delay/4 {
+		r.node.t.Errorf("the task restarts in %s, want %s", got, delay)
+	}
+}
+
+func TestCrashesCountUntilTheTaskHasStayedUp(t *testing.T) {
+	test(t, func(n *node) {
+		policy := block("restart", "attempts = 100", `delay = "1s"`, `interval = "1h"`)
+		r := n.start(n.alloc("service", policy, task("main")))
+		wantAfter := func(passed time.Duration, crashes uint32) {
+			n.t.Helper()
+			n.advance(passed)
+			if status := r.status().Tasks[0]; status.Crashes != crashes || status.RestartAt != nil {
+				n.t.Fatalf("after %s the task is %v, want %d crashes", passed, status, crashes)
+			}
+		}
+		crash := func() {
+			r.exit("main", 1)
+			n.advance(time.Second + restartJitter)
+		}
+
+		crash()
+		wantAfter(minSettleTime-time.Second, 1)
+		crash()
+		wantAfter(minSettleTime, 2) // It has lasted this long before.
+		wantAfter(minSettleTime, 0)
+
+		n.advance(time.Minute)
+		crash()
+		wantAfter(2*time.Minute, 3) // A task that crashes every minute or two is in a loop.
+		wantAfter(streakGap, 0)
+		crash()
+		wantAfter(time.Second, 1)
 	})
 }

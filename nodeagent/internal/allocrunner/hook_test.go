@@ -178,7 +178,8 @@ func TestAHooksErrorCountsAgainstTheRestartPolicy(t *testing.T) {
 		}
 		r := n.run(withHooks(New(n.config, n.alloc("service", restartAfterOneSecond, task("main"))), one, two))
 		wantList(n.t, "the first attempt", j.take(), "one alloc")
-		r.wantState(pb.Status_pending, "the volume is busy; restarting in 1s")
+		r.wantState(pb.Status_pending, "the volume is busy")
+		r.wantRestartIn(time.Second)
 		n.wantCalls("start")
 
 		n.advance(time.Second + restartJitter)

@@ -48,6 +48,17 @@ func (r *Runner) HasExited(ctx context.Context, task string, pid uint32) bool {
 	return process.Pid != pid || process.Exit != nil
 }
 
+// Measure takes one reading of a task that runs.
+func (r *Runner) Measure(ctx context.Context, task string) (*pb.Meter, error) {
+	t := r.group.task(task)
+	if t == nil {
+		return nil, driver.ErrNotRunning
+	}
+	ctx, cancel := context.WithTimeout(ctx, measureTimeout)
+	defer cancel()
+	return t.driver.Measure(ctx, &pb.TaskRef{Alloc: r.Alloc().ID(), Task: task})
+}
+
 // Usage measures the tasks that run. It leaves out any that cannot be measured.
 func (r *Runner) Usage(ctx context.Context) []*pb.TaskUsage {
 	ctx, cancel := context.WithTimeout(ctx, measureTimeout)

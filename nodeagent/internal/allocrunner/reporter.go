@@ -2,7 +2,6 @@ package allocrunner
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
@@ -172,7 +171,7 @@ func (r *reporter) taskProblem(now time.Time) string {
 		case t.waitingFor != "" && r.group.loop.dueOrWake(t.startBegan.Add(slowStart), now):
 			problem = t.label(t.waitingFor)
 		case t.status.State == pb.TaskStatus_restarting:
-			problem = fmt.Sprintf("%s; restarting in %s", t.lastCause(), textfmt.Duration(t.restartDelay()))
+			problem = t.lastCause()
 		case t.status.State == pb.TaskStatus_running && t.warning != "":
 			problem = cmp.Or(problem, t.label(t.warning))
 		}

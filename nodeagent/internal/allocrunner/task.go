@@ -37,6 +37,7 @@ type taskRunner struct {
 	status   *pb.TaskStatus
 	progress *pb.TaskProgress
 	phase    phase
+	crashes  crashStreak
 
 	// These are for phaseStarting.
 	startBegan  time.Time
@@ -95,6 +96,7 @@ func (t *taskRunner) setState(state pb.TaskStatus_State, since time.Time) {
 	t.status.Since = pb.Time(since)
 	t.status.Pid = 0
 	t.status.Address = ""
+	t.status.RestartAt = nil
 }
 
 // label says which task a text is about, if the alloc has several.
@@ -120,6 +122,7 @@ func (t *taskRunner) advance(now time.Time, gateOpen bool) (ended bool) {
 			t.cancelStart()
 		}
 	case phaseRunning:
+		t.settle(now)
 		t.advanceRunning(now)
 	case phaseFinding, phaseStopping:
 		// A helper will post what comes of it.

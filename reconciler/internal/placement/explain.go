@@ -18,7 +18,7 @@ func (l *Ledger) Explain(req *Request, nodes []*store.Node) *pb.Waiting {
 	w := &pb.Waiting{
 		Kind:     pb.Waiting_no_room,
 		Group:    req.Group.Name,
-		Unsuited: !slices.ContainsFunc(nodes, req.couldEverFit),
+		Unsuited: req.Unsuited(nodes),
 	}
 
 	byObstacle := map[obstacle][]*store.Node{}
@@ -52,6 +52,11 @@ func (r *Request) couldEverFit(n *store.Node) bool {
 		return true
 	}
 	return r.Suits(n) && !lacksAny(shortfall(r.usageOn(n), n.Capacity()))
+}
+
+// Unsuited reports whether none of the nodes could take the alloc, even if it ran nothing else.
+func (r *Request) Unsuited(nodes []*store.Node) bool {
+	return !slices.ContainsFunc(nodes, r.couldEverFit)
 }
 
 // describeObstacle puts into words an obstacle that one or more nodes share.

@@ -37,6 +37,7 @@ export function formFields(form) {
  * This is reply in response.go.
  * @typedef {object} Reply
  * @property {string} [message]
+ * @property {boolean} [warning]
  * @property {string} [location]
  * @property {string} [key]
  */

@@ -26,6 +26,21 @@ const shortcuts = {
   k: () => focusRow(-1),
 };
 
+/**
+ * Empties a search box, and has its list follow. Browsers differ in whether they would do either.
+ * @param {KeyboardEvent} event
+ * @param {HTMLElement} field
+ * @returns {void}
+ */
+function leaveField(event, field) {
+  event.preventDefault();
+  if (field instanceof HTMLInputElement && field.value !== "") {
+    field.value = "";
+    field.dispatchEvent(new Event("input", { bubbles: true }));
+  }
+  field.blur();
+}
+
 /** @returns {void} */
 export function bindKeys() {
   let goToPressedAt = 0;
@@ -33,8 +48,8 @@ export function bindKeys() {
     const { key, target } = event;
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     if (!(target instanceof HTMLElement) || target.closest("dialog")) return;
-    if (target.matches("input[type=search], select")) {
-      if (key === "Escape") target.blur();
+    if (target.matches("input[type=search], select, textarea")) {
+      if (key === "Escape") leaveField(event, target);
       return;
     }
 

@@ -2,10 +2,13 @@
 
 import { find, formFields, parseHTML, whileVisible } from "./common.js";
 import { morph } from "./morph.js";
+import { askAgainMs, readRecords, sleep, withConnection } from "./stream.js";
 import { updateTimes } from "./time.js";
 
-/** The server sends something every 10 s, so a connection that is quiet for this long is dead. */
-const silenceTimeoutMs = 45_000;
+/** The server sends something every 2.5 s while it and the leader answer. */
+const staleAfterMs = 8000;
+/** A connection that is quiet for this long is given up for a new one. */
+const silenceTimeoutMs = 30_000;
 const reconnectDelayMs = 1000;
 /** This is how long typing must pause before a filter is applied. */
 const filterDelayMs = 150;
@@ -42,40 +45,89 @@ function updatePage(html) {
   main.dispatchEvent(new Event("updated"));
 }
 
+const clockFormat = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
+
+/** This is when the page was last known to be current. */
+let confirmedAt = Date.now();
+let staleTimer = 0;
+
 /**
- * Receives the page's events until the signal aborts.
- * @param {AbortSignal} signal
+ * @param {string} cause
  * @returns {void}
  */
-function connect(signal) {
-  const source = new EventSource(location.pathname + location.search);
-  let reconnectTimer = 0;
+function showStale(cause) {
+  clearTimeout(staleTimer);
+  setIndicator(`${cause} since ${clockFormat.format(confirmedAt)}`, "warn");
+}
 
-  /**
-   * Shows the state of the connection, and reconnects unless there is another event in time.
-   * @param {string} text
-   * @param {"good" | "warn"} tone
-   * @param {number} [timeoutMs]
-   * @returns {void}
-   */
-  function setState(text, tone, timeoutMs = silenceTimeoutMs) {
-    setIndicator(text, tone);
-    clearTimeout(reconnectTimer);
-    reconnectTimer = setTimeout(reconnect, timeoutMs);
+/** @returns {void} */
+function expectEvent() {
+  clearTimeout(staleTimer);
+  staleTimer = setTimeout(() => showStale("Stale"), staleAfterMs);
+}
+
+/**
+ * @param {string} record An event as the server sends it.
+ * @returns {void}
+ */
+function handleEvent(record) {
+  const [, name, data] = /^event: (\w+)\ndata: (.*)/s.exec(record) ?? [];
+  if (name === "stale") {
+    showStale("No leader, stale");
+    return;
   }
+  // Of a page that was made with no leader, the parts outside main are lacking too.
+  if (name === "signedout" || document.body.hasAttribute("data-incomplete")) {
+    location.reload();
+    return;
+  }
+  if (name === "page") updatePage(JSON.parse(data));
+  confirmedAt = Date.now();
+  setIndicator("Live", "good");
+  expectEvent();
+}
 
-  source.addEventListener("page", (event) => {
-    updatePage(JSON.parse(event.data));
-    setState("Live", "good");
-  });
-  source.addEventListener("same", () => setState("Live", "good"));
-  source.addEventListener("stale", () => setState("No leader", "warn"));
-  source.addEventListener("signedout", () => location.reload());
-  source.addEventListener("error", () => setState("Offline", "warn", reconnectDelayMs));
-  signal.addEventListener("abort", () => {
-    source.close();
-    clearTimeout(reconnectTimer);
-  });
+/**
+ * Makes one request for the page's events, and handles them until it ends.
+ * @param {boolean} mayHold
+ * @param {AbortSignal} signal
+ * @returns {Promise<void>}
+ */
+async function receive(mayHold, signal) {
+  const silence = new AbortController();
+  let silenceTimer = setTimeout(() => silence.abort(), silenceTimeoutMs);
+  const headers = { Accept: "text/event-stream", "Muster-Once": mayHold ? "" : "1" };
+  const response = await fetch(location.pathname + location.search, { headers, signal: AbortSignal.any([signal, silence.signal]) });
+  if (!response.ok) throw new Error(response.statusText);
+  for await (const records of readRecords(response, "\n\n")) {
+    if (signal.aborted) return;
+    clearTimeout(silenceTimer);
+    silenceTimer = setTimeout(() => silence.abort(), silenceTimeoutMs);
+    records.forEach(handleEvent);
+  }
+}
+
+/**
+ * Keeps the page current until the signal aborts.
+ * @param {AbortSignal} signal
+ * @returns {Promise<void>}
+ */
+async function connect(signal) {
+  // A page that has been out of view is stale at once, and says so unless it hears soon.
+  clearTimeout(staleTimer);
+  staleTimer = setTimeout(() => showStale("Stale"), Math.max(askAgainMs, confirmedAt + staleAfterMs - Date.now()));
+  while (!signal.aborted) {
+    let delay = reconnectDelayMs;
+    try {
+      await withConnection((mayHold) => {
+        if (!mayHold) delay = askAgainMs;
+        return receive(mayHold, signal);
+      });
+    } catch {
+      if (!signal.aborted) showStale("Offline");
+    }
+    await sleep(delay);
+  }
 }
 
 const reconnect = whileVisible(connect);

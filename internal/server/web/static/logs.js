@@ -1,7 +1,10 @@
-// This follows the output of tasks. See logs.go. A line only ever becomes
-// textContent, so output cannot add anything to the page.
+// This follows the output of tasks (see logs.go), and searches or pages back through what they have written (see loghistory.go).
 
 import { describeError, find, hasSelection, request, ServerError, whileVisible } from "./common.js";
+import { createLine, createNotice } from "./loglines.js";
+import { askAgainMs, readRecords, sleep, withConnection } from "./stream.js";
+
+/** @typedef {import("./loglines.js").LogLine} LogLine */
 
 /**
  * This is logMessage in logs.go.
@@ -10,6 +13,7 @@ import { describeError, find, hasSelection, request, ServerError, whileVisible }
  * @property {string} [node]
  * @property {"stdout" | "stderr"} [stream]
  * @property {string[]} [lines]
+ * @property {string[]} [times]
  * @property {string} [notice]
  * @property {string} [source]
  * @property {string} [cursor]
@@ -17,10 +21,11 @@ import { describeError, find, hasSelection, request, ServerError, whileVisible }
  */
 
 /**
- * @typedef {object} LogLine
- * @property {LogMessage} message The message that it came in.
- * @property {string} kind Its stream, or "notice". This is a class in the style sheet.
- * @property {string} text
+ * This is logPage in loghistory.go.
+ * @typedef {object} LogPage
+ * @property {LogLine[]} lines
+ * @property {string[]} notices
+ * @property {string} [earlier]
  */
 
 const maxLines = 5000;
@@ -29,50 +34,7 @@ const maxLinesScrolledBack = 4 * maxLines;
 const maxCursors = 4000;
 const retryDelayMs = 1000;
 
-/**
- * Yields the messages of a response, as many at a time as have come.
- * @param {Response} response
- * @returns {AsyncGenerator<LogMessage[]>}
- */
-async function* readMessages(response) {
-  if (!response.body) return;
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let partialLine = "";
-  while (true) {
-    const { value, done } = await reader.read();
-    if (done) return;
-    const lines = (partialLine + value).split("\n");
-    partialLine = lines.pop() ?? "";
-    yield lines.map((line) => JSON.parse(line));
-  }
-}
-
-/**
- * Returns a hue that is always the same for the same text.
- * @param {string} text
- * @returns {number}
- */
-function hueOf(text) {
-  return [...text].reduce((hue, letter) => (hue * 7 + letter.charCodeAt(0) * 47) % 360, 0);
-}
-
-/**
- * @param {LogLine} line
- * @returns {HTMLElement}
- */
-function createLine({ message, kind, text }) {
-  const element = document.createElement("div");
-  element.className = kind;
-  element.textContent = text;
-  if (message.label) {
-    const label = `${message.label} ${message.node}`;
-    element.dataset.label = label;
-    element.style.setProperty("--hue", String(hueOf(label)));
-  }
-  return element;
-}
-
-/** LogView fills an element of the template "log". */
+/** LogView fills an element of the template "log". It either follows, or shows pages of history. */
 export class LogView {
   /**
    * This has the last cursor of each source, with the one that has been quiet for longest first.
@@ -80,6 +42,14 @@ export class LogView {
    */
   #cursors = new Map();
   #ended = false;
+
+  /**
+   * This is what the pages were asked for with, or undefined while the view follows.
+   * @type {{text: string, stream: string} | undefined}
+   */
+  #search;
+  /** This is the "until" of the page before those that are shown. */
+  #earlier = "";
 
   /** @type {HTMLElement} */
   #lines;
@@ -89,6 +59,12 @@ export class LogView {
   #streamFilter;
   /** @type {HTMLElement} */
   #status;
+  /** @type {HTMLButtonElement} */
+  #earlierButton;
+  /** @type {HTMLButtonElement} */
+  #liveButton;
+  /** @type {() => void} */
+  #restart;
 
   /** @param {HTMLElement} root */
   constructor(root) {
@@ -98,20 +74,27 @@ export class LogView {
     this.#textFilter = find("input", HTMLInputElement, root);
     this.#streamFilter = find("select", HTMLSelectElement, root);
     this.#status = find("[role=status]", HTMLElement, root);
+    this.#earlierButton = find("[name=earlier]", HTMLButtonElement, root);
+    this.#liveButton = find("[name=live]", HTMLButtonElement, root);
 
-    const jumpButton = find("button", HTMLButtonElement, root);
+    const jumpButton = find("[name=newest]", HTMLButtonElement, root);
     jumpButton.addEventListener("click", () => {
       this.#lines.focus();
       this.#scrollToEnd();
     });
     this.#lines.addEventListener("scroll", () => {
-      jumpButton.hidden = this.#isAtEnd();
+      jumpButton.hidden = this.#isAtEnd() || this.#search !== undefined;
     });
-    root.addEventListener("input", () => {
-      for (const line of this.#lines.querySelectorAll("div")) this.#applyFilters(line);
-      this.#scrollToEnd();
+    root.addEventListener("input", () => this.#filtersChanged());
+    root.addEventListener("submit", (event) => {
+      event.preventDefault();
+      this.#showHistory(0);
     });
-    whileVisible((signal) => this.#follow(signal));
+    this.#earlierButton.addEventListener("click", () => this.#showEarlier());
+    this.#liveButton.addEventListener("click", () => this.#followAgain());
+    this.#lines.addEventListener("click", ({ target }) => this.#toggleContext(target));
+    this.#lines.addEventListener("keydown", ({ key, target }) => key === "Enter" && this.#toggleContext(target));
+    this.#restart = whileVisible((signal) => this.#follow(signal));
   }
 
   /** @returns {boolean} */
@@ -124,8 +107,42 @@ export class LogView {
     this.#lines.scrollTop = this.#lines.scrollHeight;
   }
 
+  /** @returns {{text: string, stream: string}} */
+  #filters() {
+    return { text: this.#textFilter.value, stream: this.#streamFilter.value };
+  }
+
   /**
-   * Hides a line unless it passes both filters.
+   * Returns the URL of one of the console's calls for logs, for this view's target.
+   * @param {string} path
+   * @param {Record<string, string>} [params]
+   * @returns {string}
+   */
+  #url(path, params = {}) {
+    const query = new URLSearchParams(this.root.dataset.query);
+    for (const [name, value] of Object.entries(params)) query.set(name, value);
+    return `${path}?${query}`;
+  }
+
+  /** @returns {void} */
+  #filtersChanged() {
+    find("a[download]", HTMLAnchorElement, this.root).href = this.#url("/logs/download", this.#filters());
+    // The results of a search would hide lines that pass wider filters.
+    const { text, stream } = this.#filters();
+    const search = this.#search;
+    if (search && (!text.includes(search.text) || !stream.includes(search.stream))) {
+      this.#followAgain();
+      return;
+    }
+    for (const line of this.#lines.querySelectorAll(":scope > div")) {
+      if (line instanceof HTMLElement) this.#applyFilters(line);
+    }
+    this.#noteIfNoneShown();
+    this.#scrollToEnd();
+  }
+
+  /**
+   * Hides a line unless it passes both filters. A notice always shows.
    * @param {HTMLElement} line
    * @returns {void}
    */
@@ -133,7 +150,20 @@ export class LogView {
     const text = `${line.dataset.label ?? ""} ${line.textContent}`.toLowerCase();
     const matchesText = text.includes(this.#textFilter.value.toLowerCase());
     const matchesStream = line.className.includes(this.#streamFilter.value);
-    line.hidden = !(matchesText && matchesStream);
+    line.hidden = !(matchesText && matchesStream) && !line.classList.contains("notice");
+  }
+
+  /** @returns {void} */
+  #noteIfNoneShown() {
+    const { text, stream } = this.#filters();
+    const none = this.#lines.querySelector(":scope > div:not([hidden], .notice)") === null;
+    let note = "No output yet. Lines appear here as the tasks write them.";
+    if (this.#search) {
+      note = text || stream ? "No line that is kept matches." : "No output is kept.";
+    } else if (text || stream) {
+      note = "None of the latest lines matches. Search all looks through all that are kept.";
+    }
+    this.#lines.dataset.note = none ? note : "";
   }
 
   /**
@@ -142,10 +172,14 @@ export class LogView {
    * @returns {Promise<void>}
    */
   async #follow(signal) {
-    while (!this.#ended && !signal.aborted && this.root.isConnected) {
+    while (!this.#ended && !this.#search && !signal.aborted && this.root.isConnected) {
       let status = "Reconnecting…";
+      let delay = retryDelayMs;
       try {
-        await this.#read(signal);
+        await withConnection(async (mayHold) => {
+          await this.#read(mayHold, signal);
+          if (!mayHold) [status, delay] = ["Following", askAgainMs];
+        });
       } catch (error) {
         if (error instanceof ServerError) {
           status = describeError(error);
@@ -156,23 +190,24 @@ export class LogView {
       if (signal.aborted) return;
 
       this.#status.textContent = this.#ended ? "End of output" : status;
-      await new Promise((resolve) => setTimeout(resolve, retryDelayMs));
+      await sleep(delay);
     }
   }
 
   /**
    * Makes one request, from the cursors on, and shows what comes until it ends.
+   * @param {boolean} follow
    * @param {AbortSignal} signal
    * @returns {Promise<void>}
    */
-  async #read(signal) {
+  async #read(follow, signal) {
     const resume = new URLSearchParams([...this.#cursors.values()].map((cursor) => ["resume", cursor]));
-    const response = await request(this.root.dataset.source ?? "", resume, signal);
+    const response = await request(this.#url("/logs", follow ? {} : { once: "1" }), resume, signal);
     this.#status.textContent = "Following";
-    for await (const messages of readMessages(response)) {
-      this.#append(messages);
-      await new Promise(requestAnimationFrame); // A flood is read no faster than it is drawn.
+    for await (const records of readRecords(response, "\n")) {
       if (signal.aborted) return;
+      this.#append(records.map((record) => JSON.parse(record)));
+      await new Promise(requestAnimationFrame); // A flood is read no faster than it is drawn.
     }
   }
 
@@ -186,8 +221,10 @@ export class LogView {
     /** @type {LogLine[]} */
     const lines = [];
     for (const message of messages) {
-      if (message.notice) lines.push({ message, kind: "notice", text: message.notice });
-      for (const text of message.lines ?? []) lines.push({ message, kind: message.stream ?? "", text });
+      const { label, node, notice, stream = "" } = message;
+      // A view that asks again and again would be told the same each time.
+      if (notice && notice !== this.#lines.lastChild?.textContent) lines.push({ text: notice, stream: "notice", label, node });
+      for (const [i, text] of (message.lines ?? []).entries()) lines.push({ text, stream, label, node, time: message.times?.[i] });
       this.#recordPosition(message);
     }
     for (const line of lines.slice(-maxLines)) {
@@ -198,6 +235,7 @@ export class LogView {
 
     const excess = this.#lines.childElementCount - (following ? maxLines : maxLinesScrolledBack);
     for (let i = 0; i < excess; i++) this.#lines.firstChild?.remove();
+    this.#noteIfNoneShown();
     if (following) this.#scrollToEnd();
   }
 
@@ -216,5 +254,117 @@ export class LogView {
       const [quietest] = this.#cursors.keys();
       this.#cursors.delete(quietest);
     }
+  }
+
+  /** @returns {void} */
+  #followAgain() {
+    this.#search = undefined;
+    this.#ended = false;
+    this.#cursors.clear();
+    this.#lines.replaceChildren();
+    this.#liveButton.hidden = true;
+    this.#earlierButton.hidden = false;
+    this.#noteIfNoneShown();
+    this.#restart();
+  }
+
+  /**
+   * Returns a page, or says what went wrong and returns undefined. So it does if the view has moved on meanwhile.
+   * @param {Record<string, string>} params
+   * @returns {Promise<LogPage | undefined>}
+   */
+  async #fetchPage(params) {
+    const search = this.#search;
+    const before = this.#status.textContent;
+    this.#status.textContent = "Searching…";
+    this.#earlierButton.disabled = true;
+    try {
+      const response = await request(this.#url("/logs/history", params), new URLSearchParams());
+      const page = await response.json();
+      if (search !== this.#search) return undefined;
+      this.#status.textContent = before;
+      return page;
+    } catch (error) {
+      this.#status.textContent = describeError(error);
+      return undefined;
+    } finally {
+      this.#earlierButton.disabled = false;
+    }
+  }
+
+  /**
+   * Stops following, and shows the last page of all that passes the filters.
+   * @param {number} shown How many of the lines the user has seen. The view stays at the first of those.
+   * @returns {Promise<void>}
+   */
+  async #showHistory(shown) {
+    this.#search = this.#filters();
+    this.#liveButton.hidden = false;
+    this.#restart();
+    const page = await this.#fetchPage({ ...this.#search, shown: String(shown) });
+    if (!page) return;
+    this.#lines.replaceChildren();
+    this.#prepend(page);
+    this.#scrollToEnd();
+    if (shown > 0) this.#lines.children[Math.max(0, this.#lines.childElementCount - shown)]?.scrollIntoView({ block: "nearest" });
+  }
+
+  /** @returns {Promise<void>} */
+  async #showEarlier() {
+    if (!this.#search) return this.#showHistory(this.#lines.querySelectorAll(":scope > div:not([hidden])").length);
+    const page = await this.#fetchPage({ ...this.#search, until: this.#earlier });
+    if (!page) return;
+    const fromEnd = this.#lines.scrollHeight - this.#lines.scrollTop;
+    this.#prepend(page);
+    this.#lines.scrollTop = this.#lines.scrollHeight - fromEnd - this.#lines.clientHeight / 2;
+  }
+
+  /**
+   * @param {LogPage} page
+   * @returns {void}
+   */
+  #prepend({ lines, notices, earlier = "" }) {
+    const isMatch = this.#search?.text !== "";
+    const elements = lines.map((line) => {
+      const element = createLine(line);
+      if (isMatch) Object.assign(element, { tabIndex: 0, title: "Show or hide the lines around this" }).classList.add("match");
+      return element;
+    });
+    for (const notice of this.#lines.querySelectorAll(".notice")) notice.remove();
+    this.#lines.prepend(...elements);
+    this.#lines.append(...notices.map(createNotice));
+
+    this.#earlier = earlier;
+    this.#earlierButton.hidden = earlier === "";
+    const count = this.#lines.querySelectorAll(":scope > div:not(.notice)").length;
+    const noun = isMatch ? (count === 1 ? "match" : "matches") : count === 1 ? "line" : "lines";
+    this.#status.textContent = `${earlier ? "The last" : "All"} ${count.toLocaleString()} ${noun}`;
+    if (count < 2 && !earlier) this.#status.textContent = `${count} ${noun}`;
+    this.#noteIfNoneShown();
+  }
+
+  /**
+   * Shows a match among the lines that its alloc wrote before and after it, or hides those again.
+   * @param {EventTarget | null} target
+   * @returns {Promise<void>}
+   */
+  async #toggleContext(target) {
+    const match = target instanceof Element ? target.closest(".match") : null;
+    if (!(match instanceof HTMLElement) || hasSelection(match)) return;
+    if (match.nextElementSibling?.matches(".context")) {
+      match.nextElementSibling.remove();
+      return;
+    }
+
+    const { time = "", alloc = "" } = match.dataset;
+    const page = await this.#fetchPage({ namespace: "", target: alloc, until: time, around: "1" });
+    if (!page || match.nextElementSibling?.matches(".context")) return;
+    const context = document.createElement("blockquote");
+    context.className = "context";
+    context.append(...page.lines.map(createLine), ...page.notices.map(createNotice));
+    const own = [...context.querySelectorAll("div")].find((line) => line.dataset.time === time && line.textContent === match.textContent);
+    own?.classList.add("own");
+    match.after(context);
+    own?.scrollIntoView({ block: "nearest" });
   }
 }
