@@ -102,8 +102,11 @@ func TestTasksAreKilledBeforeTheAgentWhenMemoryRunsOut(t *testing.T) {
 		expect.NoError(t, syscall.Kill(pid(a), syscall.SIGUSR1))
 	}
 
-	j.awaitCause(killedByHost)
-	j.stop()
+	// Before it kills, the kernel takes back the pages of the agent's program, which may then be too slow to answer.
+	expect.Eventually(t, "a task to be killed", func() bool {
+		return strings.Contains(c.Run("status", j.name, "--json").Stdout, killedByHost)
+	})
+	expect.Eventually(t, "the job to stop", func() bool { return c.Run("stop", j.name).Code == 0 })
 	if !n.Agent.Running() || n.Keeper() != keeper {
 		t.Error("the agent or its keeper has died")
 	}
