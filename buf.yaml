@@ -3,7 +3,10 @@ modules:
   - path: .
     includes: [pb]
 breaking:
-  use: [PACKAGE]
+  use: [PACKAGE, FIELD_NO_DELETE_UNLESS_NUMBER_RESERVED]
+  ignore_only:
+    # Only the console calls this service, so a field may go. Nodes of two releases still meet, so its number stays reserved.
+    FIELD_NO_DELETE: [pb/console.proto]
 lint:
   use: [BASIC]
   except:

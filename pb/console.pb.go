@@ -449,13 +449,13 @@ type Overview struct {
 	NodesReady    uint32                 `protobuf:"varint,5,opt,name=nodes_ready,json=nodesReady,proto3" json:"nodes_ready,omitempty"`
 	// Of the nodes that are ready.
 	Load *Load `protobuf:"bytes,6,opt,name=load,proto3" json:"load,omitempty"`
-	// The worst few, and how many there are.
-	Problems      []*Problem `protobuf:"bytes,7,rep,name=problems,proto3" json:"problems,omitempty"`
-	ProblemsTotal uint32     `protobuf:"varint,8,opt,name=problems_total,json=problemsTotal,proto3" json:"problems_total,omitempty"`
+	// The worst few, and how many there are. A leader that has yet to be upgraded sets neither.
+	Problems      []*Problem `protobuf:"bytes,20,rep,name=problems,proto3" json:"problems,omitempty"`
+	ProblemsTotal *uint32    `protobuf:"varint,21,opt,name=problems_total,json=problemsTotal,proto3,oneof" json:"problems_total,omitempty"`
 	// The first few that go well.
 	Rollouts []*JobStatus `protobuf:"bytes,11,rep,name=rollouts,proto3" json:"rollouts,omitempty"`
 	// How the cluster could be set up better.
-	Advice []*Warning `protobuf:"bytes,12,rep,name=advice,proto3" json:"advice,omitempty"`
+	Advice []*Warning `protobuf:"bytes,22,rep,name=advice,proto3" json:"advice,omitempty"`
 	// Every node of a small cluster. Of a large one, the fullest, and all of them in blocks.
 	Tiles         []*NodeTile  `protobuf:"bytes,13,rep,name=tiles,proto3" json:"tiles,omitempty"`
 	Blocks        []*NodeBlock `protobuf:"bytes,14,rep,name=blocks,proto3" json:"blocks,omitempty"`
@@ -543,8 +543,8 @@ func (x *Overview) GetProblems() []*Problem {
 }
 
 func (x *Overview) GetProblemsTotal() uint32 {
-	if x != nil {
-		return x.ProblemsTotal
+	if x != nil && x.ProblemsTotal != nil {
+		return *x.ProblemsTotal
 	}
 	return 0
 }
@@ -1587,7 +1587,7 @@ const file_pb_console_proto_rawDesc = "" +
 	"\n" +
 	"ChangeMark\x12\x12\n" +
 	"\x04mark\x18\x01 \x01(\x04R\x04mark\"\x14\n" +
-	"\x12GetOverviewRequest\"\xd4\x03\n" +
+	"\x12GetOverviewRequest\"\xf8\x03\n" +
 	"\bOverview\x12\x12\n" +
 	"\x04jobs\x18\x01 \x01(\rR\x04jobs\x12%\n" +
 	"\x0eallocs_running\x18\x02 \x01(\rR\rallocsRunning\x12#\n" +
@@ -1596,12 +1596,13 @@ const file_pb_console_proto_rawDesc = "" +
 	"\vnodes_ready\x18\x05 \x01(\rR\n" +
 	"nodesReady\x12#\n" +
 	"\x04load\x18\x06 \x01(\v2\x0f.muster.v1.LoadR\x04load\x12.\n" +
-	"\bproblems\x18\a \x03(\v2\x12.muster.v1.ProblemR\bproblems\x12%\n" +
-	"\x0eproblems_total\x18\b \x01(\rR\rproblemsTotal\x120\n" +
+	"\bproblems\x18\x14 \x03(\v2\x12.muster.v1.ProblemR\bproblems\x12*\n" +
+	"\x0eproblems_total\x18\x15 \x01(\rH\x00R\rproblemsTotal\x88\x01\x01\x120\n" +
 	"\brollouts\x18\v \x03(\v2\x14.muster.v1.JobStatusR\brollouts\x12*\n" +
-	"\x06advice\x18\f \x03(\v2\x12.muster.v1.WarningR\x06advice\x12)\n" +
+	"\x06advice\x18\x16 \x03(\v2\x12.muster.v1.WarningR\x06advice\x12)\n" +
 	"\x05tiles\x18\r \x03(\v2\x13.muster.v1.NodeTileR\x05tiles\x12,\n" +
-	"\x06blocks\x18\x0e \x03(\v2\x14.muster.v1.NodeBlockR\x06blocks\"l\n" +
+	"\x06blocks\x18\x0e \x03(\v2\x14.muster.v1.NodeBlockR\x06blocksB\x11\n" +
+	"\x0f_problems_totalJ\x04\b\a\x10\vJ\x04\b\f\x10\r\"l\n" +
 	"\x04Load\x12\x19\n" +
 	"\bcpu_used\x18\x01 \x01(\x03R\acpuUsed\x12\x10\n" +
 	"\x03cpu\x18\x02 \x01(\x03R\x03cpu\x12\x1f\n" +
@@ -1648,13 +1649,13 @@ const file_pb_console_proto_rawDesc = "" +
 	"\x05owner\"H\n" +
 	"\tFoundJobs\x12%\n" +
 	"\x04jobs\x18\x01 \x03(\v2\x11.muster.v1.JobRowR\x04jobs\x12\x14\n" +
-	"\x05total\x18\x02 \x01(\rR\x05total\"\x9e\x01\n" +
+	"\x05total\x18\x02 \x01(\rR\x05total\"\xaa\x01\n" +
 	"\x06JobRow\x12 \n" +
 	"\x03job\x18\x01 \x01(\v2\x0e.muster.v1.JobR\x03job\x12;\n" +
 	"\n" +
 	"deployment\x18\x03 \x01(\x0e2\x1b.muster.v1.Deployment.StateR\n" +
 	"deployment\x125\n" +
-	"\bnext_due\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\anextDue\"M\n" +
+	"\bnext_due\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\anextDueJ\x04\b\x02\x10\x03J\x04\b\x04\x10\x05\"M\n" +
 	"\vFoundAllocs\x12(\n" +
 	"\x06allocs\x18\x01 \x03(\v2\x10.muster.v1.AllocR\x06allocs\x12\x14\n" +
 	"\x05total\x18\x02 \x01(\rR\x05total\"K\n" +
@@ -1826,6 +1827,7 @@ func file_pb_console_proto_init() {
 	file_pb_discovery_proto_init()
 	file_pb_problem_proto_init()
 	file_pb_record_proto_init()
+	file_pb_console_proto_msgTypes[8].OneofWrappers = []any{}
 	file_pb_console_proto_msgTypes[14].OneofWrappers = []any{
 		(*FindRequest_Job)(nil),
 		(*FindRequest_Node)(nil),

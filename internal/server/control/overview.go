@@ -43,7 +43,7 @@ func (c *Console) GetOverview(ctx context.Context, _ *pb.GetOverviewRequest) (*p
 	}
 	problems, total := s.findProblems(namespace, maxItemsShown)
 	overview.Problems = problems
-	overview.ProblemsTotal = uint32(total)
+	overview.ProblemsTotal = new(uint32(total))
 	return overview, nil
 }
 

@@ -28,7 +28,7 @@ func overviewPage(r *request) (page, error) {
 		Overview:     o,
 		User:         r.user,
 		ProblemList:  r.problemsAmongOthers(o.Problems),
-		MoreProblems: o.ProblemsTotal - uint32(len(o.Problems)),
+		MoreProblems: o.GetProblemsTotal() - uint32(len(o.Problems)),
 		Gauges:       loadGauges(o.Load),
 	}
 	for _, block := range o.Blocks {
