@@ -15,6 +15,10 @@ func TestAFullDisk(t *testing.T) {
 	}
 }
 
+// writerMemory is more than the disk holds. With less, the kernel may kill a
+// writer whose limit is filled by pages that wait for a slow disk.
+const writerMemory = "resources {\nmemory = 1024\n}"
+
 func testAFullDisk(t *testing.T, filesystem string) {
 	m := boot(t)
 	m.run(t, "truncate -s 700M /disk; mkfs."+filesystem+" -q /disk; mkdir -m 700 /var/lib/muster; mount -o loop /disk /var/lib/muster")
@@ -29,6 +33,7 @@ func testAFullDisk(t *testing.T, filesystem string) {
 			driver: "raw_exec",
 			script: "while :; do cat /dev/zero >>$NOMAD_TASK_DIR/hoard; done 2>/dev/null",
 			group:  "reschedule {\nattempts = 0\nunlimited = false\n}",
+			task:   writerMemory,
 		}))
 		m.await(t, `muster why runaway | grep "disk was nearly full"`)
 		m.run(t, "muster stop runaway")
@@ -41,6 +46,7 @@ func testAFullDisk(t *testing.T, filesystem string) {
 		name:   "hog",
 		driver: "raw_exec",
 		script: "while :; do cat /dev/zero >>/var/lib/muster/hoard; echo >>/run/full; done 2>/dev/null",
+		task:   writerMemory,
 	})
 	m.await(t, `[ "$(wc -l </run/full)" -gt 3 ]`)
 
