@@ -26,7 +26,10 @@ func TestResolver(t *testing.T) {
 	m := boot(t)
 	// The host's own name server is in a namespace, as if on another machine.
 	m.write(t, "/root/nameserver.pl", nameServer)
+	// After each start, resolved asks the link whether another host has its name, and counts the silence as timeouts.
+	m.write(t, "/etc/systemd/resolved.conf.d/unicast.conf", "[Resolve]\nLLMNR=no\nMulticastDNS=no\n")
 	m.run(t, `
+		systemctl restart systemd-resolved
 		ip netns add lan
 		ip link add uplink type veth peer name eth0 netns lan
 		ip address add 192.0.2.2/24 dev uplink; ip link set uplink up
