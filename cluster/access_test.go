@@ -33,13 +33,14 @@ import (
 // It is kept apart from the rules in authz, so that a new call needs a decision in both.
 var methodsByLevel = map[string]string{
 	"scoped-viewer": "ListJobs GetJob WatchJob GetHistory GetVersion GetAlloc ListRuns WatchRun ReadLogs ReadEvents " +
-		"ListVariables ListServices GetService WatchServices ListAllocs ListProblems GetUsage " +
+		"ListNamespaces GetNamespace ListVariables ListServices GetService WatchServices ListAllocs ListProblems GetUsage " +
 		"GetCaller CreateSignIn AwaitChange GetOverview FindJobs FindAllocs FindServices FindInstances FindEvents " +
 		"FindRuns FindVariables",
 	"viewer": "ListNodes GetNode GetCluster FindNodes",
 	"scoped-operator": "SubmitJob PlanJob PlanChange StopJob StartJob RestartJob PromoteJob ScaleJob RevertJob TagVersion StopAlloc Exec " +
 		"TriggerJob PauseJob ResumeJob CancelRun PutVariable GetVariable DeleteVariable",
-	"admin":     "ChangeNode RemoveNode CollectGarbage CreateToken ListTokens RevokeToken UpdateSettings Backup",
+	"admin": "ChangeNode RemoveNode CollectGarbage CreateToken ListTokens RevokeToken UpdateSettings Backup " +
+		"UpdateNamespace DeleteNamespace",
 	"anonymous": "Join Renew RedeemSignIn",
 	"worker":    "Session SendLogs GetLogPolicy Attend Dispatcher/Watch AwaitWithdrawal WatchLeader",
 	"member":    "CheckIn Beckon Range RangeStream Watch/Watch MemberList Status HashKV",

@@ -34,14 +34,13 @@ func startDNS(address string, watcher *watch.Client, log *slog.Logger) (*dnsServ
 	}
 
 	services := watcher.NewInterest()
-	instances := func(ctx context.Context, name string) ([]*pb.Instance, error) {
+	lookUp := func(ctx context.Context, name string) (*pb.Answer, error) {
 		if services.Len() >= maxFollowedServices {
 			services.Sweep()
 		}
-		answer, err := services.Ask(ctx, watch.Query{Kind: pb.Query_service, Name: name})
-		return answer.GetInstances(), err
+		return services.Ask(ctx, watch.Query{Kind: pb.Query_service, Name: name})
 	}
-	server := nameserver.New(nameserver.Config{Upstreams: nameserver.HostUpstreams, Instances: instances})
+	server := nameserver.New(nameserver.Config{Upstreams: nameserver.HostUpstreams, Service: lookUp})
 	if err := server.Listen(address); err != nil {
 		return nil, err
 	}

@@ -1636,7 +1636,9 @@ type Waiting struct {
 	Unsuited bool   `protobuf:"varint,7,opt,name=unsuited,proto3" json:"unsuited,omitempty"`
 	Run      string `protobuf:"bytes,8,opt,name=run,proto3" json:"run,omitempty"`
 	// Set if what fits nowhere is an older version, which a slot keeps while a rollout is held back.
-	KeptVersion   *uint32 `protobuf:"varint,9,opt,name=kept_version,json=keptVersion,proto3,oneof" json:"kept_version,omitempty"`
+	KeptVersion *uint32 `protobuf:"varint,9,opt,name=kept_version,json=keptVersion,proto3,oneof" json:"kept_version,omitempty"`
+	// The namespace's quota is what leaves no room.
+	OverQuota     bool `protobuf:"varint,10,opt,name=over_quota,json=overQuota,proto3" json:"over_quota,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1732,6 +1734,13 @@ func (x *Waiting) GetKeptVersion() uint32 {
 		return *x.KeptVersion
 	}
 	return 0
+}
+
+func (x *Waiting) GetOverQuota() bool {
+	if x != nil {
+		return x.OverQuota
+	}
+	return false
 }
 
 // Obstacle is one reason for which some nodes cannot take an alloc.
@@ -5175,6 +5184,357 @@ func (x *NodeStatus) GetUsage() *UsageRow {
 	return nil
 }
 
+type NamespaceRef struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NamespaceRef) Reset() {
+	*x = NamespaceRef{}
+	mi := &file_pb_control_proto_msgTypes[65]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NamespaceRef) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NamespaceRef) ProtoMessage() {}
+
+func (x *NamespaceRef) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_control_proto_msgTypes[65]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NamespaceRef.ProtoReflect.Descriptor instead.
+func (*NamespaceRef) Descriptor() ([]byte, []int) {
+	return file_pb_control_proto_rawDescGZIP(), []int{65}
+}
+
+func (x *NamespaceRef) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type Namespace struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// With the defaults filled in.
+	Settings *NamespaceRecord `protobuf:"bytes,2,opt,name=settings,proto3" json:"settings,omitempty"`
+	// What counts against its quotas, in MHz and MiB.
+	CpuReserved    float64 `protobuf:"fixed64,3,opt,name=cpu_reserved,json=cpuReserved,proto3" json:"cpu_reserved,omitempty"`
+	MemoryReserved float64 `protobuf:"fixed64,4,opt,name=memory_reserved,json=memoryReserved,proto3" json:"memory_reserved,omitempty"`
+	Allocs         uint32  `protobuf:"varint,5,opt,name=allocs,proto3" json:"allocs,omitempty"`
+	Jobs           uint32  `protobuf:"varint,6,opt,name=jobs,proto3" json:"jobs,omitempty"`
+	Variables      uint32  `protobuf:"varint,7,opt,name=variables,proto3" json:"variables,omitempty"`
+	Tokens         uint32  `protobuf:"varint,8,opt,name=tokens,proto3" json:"tokens,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Namespace) Reset() {
+	*x = Namespace{}
+	mi := &file_pb_control_proto_msgTypes[66]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Namespace) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Namespace) ProtoMessage() {}
+
+func (x *Namespace) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_control_proto_msgTypes[66]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Namespace.ProtoReflect.Descriptor instead.
+func (*Namespace) Descriptor() ([]byte, []int) {
+	return file_pb_control_proto_rawDescGZIP(), []int{66}
+}
+
+func (x *Namespace) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Namespace) GetSettings() *NamespaceRecord {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+func (x *Namespace) GetCpuReserved() float64 {
+	if x != nil {
+		return x.CpuReserved
+	}
+	return 0
+}
+
+func (x *Namespace) GetMemoryReserved() float64 {
+	if x != nil {
+		return x.MemoryReserved
+	}
+	return 0
+}
+
+func (x *Namespace) GetAllocs() uint32 {
+	if x != nil {
+		return x.Allocs
+	}
+	return 0
+}
+
+func (x *Namespace) GetJobs() uint32 {
+	if x != nil {
+		return x.Jobs
+	}
+	return 0
+}
+
+func (x *Namespace) GetVariables() uint32 {
+	if x != nil {
+		return x.Variables
+	}
+	return 0
+}
+
+func (x *Namespace) GetTokens() uint32 {
+	if x != nil {
+		return x.Tokens
+	}
+	return 0
+}
+
+type ListNamespacesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Zero returns all.
+	PageSize uint32 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The next_page_token of the page before.
+	PageToken     string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListNamespacesRequest) Reset() {
+	*x = ListNamespacesRequest{}
+	mi := &file_pb_control_proto_msgTypes[67]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListNamespacesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListNamespacesRequest) ProtoMessage() {}
+
+func (x *ListNamespacesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_control_proto_msgTypes[67]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListNamespacesRequest.ProtoReflect.Descriptor instead.
+func (*ListNamespacesRequest) Descriptor() ([]byte, []int) {
+	return file_pb_control_proto_rawDescGZIP(), []int{67}
+}
+
+func (x *ListNamespacesRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListNamespacesRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListNamespacesResponse struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Namespaces []*Namespace           `protobuf:"bytes,1,rep,name=namespaces,proto3" json:"namespaces,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListNamespacesResponse) Reset() {
+	*x = ListNamespacesResponse{}
+	mi := &file_pb_control_proto_msgTypes[68]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListNamespacesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListNamespacesResponse) ProtoMessage() {}
+
+func (x *ListNamespacesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_control_proto_msgTypes[68]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListNamespacesResponse.ProtoReflect.Descriptor instead.
+func (*ListNamespacesResponse) Descriptor() ([]byte, []int) {
+	return file_pb_control_proto_rawDescGZIP(), []int{68}
+}
+
+func (x *ListNamespacesResponse) GetNamespaces() []*Namespace {
+	if x != nil {
+		return x.Namespaces
+	}
+	return nil
+}
+
+func (x *ListNamespacesResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+type UpdateNamespaceRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Each field that is set replaces the namespace's own, a list as a whole.
+	Settings *NamespaceRecord `protobuf:"bytes,2,opt,name=settings,proto3" json:"settings,omitempty"`
+	// The names of the settings that go back to their defaults.
+	Clear         []string `protobuf:"bytes,3,rep,name=clear,proto3" json:"clear,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdateNamespaceRequest) Reset() {
+	*x = UpdateNamespaceRequest{}
+	mi := &file_pb_control_proto_msgTypes[69]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateNamespaceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateNamespaceRequest) ProtoMessage() {}
+
+func (x *UpdateNamespaceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_control_proto_msgTypes[69]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateNamespaceRequest.ProtoReflect.Descriptor instead.
+func (*UpdateNamespaceRequest) Descriptor() ([]byte, []int) {
+	return file_pb_control_proto_rawDescGZIP(), []int{69}
+}
+
+func (x *UpdateNamespaceRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *UpdateNamespaceRequest) GetSettings() *NamespaceRecord {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+func (x *UpdateNamespaceRequest) GetClear() []string {
+	if x != nil {
+		return x.Clear
+	}
+	return nil
+}
+
+type DeleteNamespaceResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteNamespaceResponse) Reset() {
+	*x = DeleteNamespaceResponse{}
+	mi := &file_pb_control_proto_msgTypes[70]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteNamespaceResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteNamespaceResponse) ProtoMessage() {}
+
+func (x *DeleteNamespaceResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_control_proto_msgTypes[70]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteNamespaceResponse.ProtoReflect.Descriptor instead.
+func (*DeleteNamespaceResponse) Descriptor() ([]byte, []int) {
+	return file_pb_control_proto_rawDescGZIP(), []int{70}
+}
+
 type CreateTokenRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Role      TokenRecord_Role       `protobuf:"varint,1,opt,name=role,proto3,enum=muster.v1.TokenRecord_Role" json:"role,omitempty"`
@@ -5189,7 +5549,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_pb_control_proto_msgTypes[65]
+	mi := &file_pb_control_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5201,7 +5561,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[65]
+	mi := &file_pb_control_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5214,7 +5574,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{65}
+	return file_pb_control_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *CreateTokenRequest) GetRole() TokenRecord_Role {
@@ -5264,7 +5624,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_pb_control_proto_msgTypes[66]
+	mi := &file_pb_control_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5276,7 +5636,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[66]
+	mi := &file_pb_control_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5289,7 +5649,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{66}
+	return file_pb_control_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *CreateTokenResponse) GetToken() string {
@@ -5335,7 +5695,7 @@ type TokenInfo struct {
 
 func (x *TokenInfo) Reset() {
 	*x = TokenInfo{}
-	mi := &file_pb_control_proto_msgTypes[67]
+	mi := &file_pb_control_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5347,7 +5707,7 @@ func (x *TokenInfo) String() string {
 func (*TokenInfo) ProtoMessage() {}
 
 func (x *TokenInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[67]
+	mi := &file_pb_control_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5360,7 +5720,7 @@ func (x *TokenInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenInfo.ProtoReflect.Descriptor instead.
 func (*TokenInfo) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{67}
+	return file_pb_control_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *TokenInfo) GetId() string {
@@ -5424,7 +5784,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_pb_control_proto_msgTypes[68]
+	mi := &file_pb_control_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5436,7 +5796,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[68]
+	mi := &file_pb_control_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5449,7 +5809,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{68}
+	return file_pb_control_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *ListTokensRequest) GetPageSize() uint32 {
@@ -5477,7 +5837,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_pb_control_proto_msgTypes[69]
+	mi := &file_pb_control_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5489,7 +5849,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[69]
+	mi := &file_pb_control_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5502,7 +5862,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{69}
+	return file_pb_control_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *ListTokensResponse) GetTokens() []*TokenInfo {
@@ -5531,7 +5891,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_pb_control_proto_msgTypes[70]
+	mi := &file_pb_control_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5543,7 +5903,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[70]
+	mi := &file_pb_control_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5556,7 +5916,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{70}
+	return file_pb_control_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *RevokeTokenRequest) GetToken() string {
@@ -5586,7 +5946,7 @@ type VariableRef struct {
 
 func (x *VariableRef) Reset() {
 	*x = VariableRef{}
-	mi := &file_pb_control_proto_msgTypes[71]
+	mi := &file_pb_control_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5598,7 +5958,7 @@ func (x *VariableRef) String() string {
 func (*VariableRef) ProtoMessage() {}
 
 func (x *VariableRef) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[71]
+	mi := &file_pb_control_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5611,7 +5971,7 @@ func (x *VariableRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VariableRef.ProtoReflect.Descriptor instead.
 func (*VariableRef) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{71}
+	return file_pb_control_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *VariableRef) GetNamespace() string {
@@ -5649,7 +6009,7 @@ type Variable struct {
 
 func (x *Variable) Reset() {
 	*x = Variable{}
-	mi := &file_pb_control_proto_msgTypes[72]
+	mi := &file_pb_control_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5661,7 +6021,7 @@ func (x *Variable) String() string {
 func (*Variable) ProtoMessage() {}
 
 func (x *Variable) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[72]
+	mi := &file_pb_control_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5674,7 +6034,7 @@ func (x *Variable) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Variable.ProtoReflect.Descriptor instead.
 func (*Variable) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{72}
+	return file_pb_control_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *Variable) GetNamespace() string {
@@ -5735,7 +6095,7 @@ type PutVariableRequest struct {
 
 func (x *PutVariableRequest) Reset() {
 	*x = PutVariableRequest{}
-	mi := &file_pb_control_proto_msgTypes[73]
+	mi := &file_pb_control_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5747,7 +6107,7 @@ func (x *PutVariableRequest) String() string {
 func (*PutVariableRequest) ProtoMessage() {}
 
 func (x *PutVariableRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[73]
+	mi := &file_pb_control_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5760,7 +6120,7 @@ func (x *PutVariableRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutVariableRequest.ProtoReflect.Descriptor instead.
 func (*PutVariableRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{73}
+	return file_pb_control_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *PutVariableRequest) GetVariable() *VariableRef {
@@ -5807,7 +6167,7 @@ type Readers struct {
 
 func (x *Readers) Reset() {
 	*x = Readers{}
-	mi := &file_pb_control_proto_msgTypes[74]
+	mi := &file_pb_control_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5819,7 +6179,7 @@ func (x *Readers) String() string {
 func (*Readers) ProtoMessage() {}
 
 func (x *Readers) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[74]
+	mi := &file_pb_control_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5832,7 +6192,7 @@ func (x *Readers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Readers.ProtoReflect.Descriptor instead.
 func (*Readers) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{74}
+	return file_pb_control_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *Readers) GetJobs() []string {
@@ -5858,7 +6218,7 @@ type ListVariablesRequest struct {
 
 func (x *ListVariablesRequest) Reset() {
 	*x = ListVariablesRequest{}
-	mi := &file_pb_control_proto_msgTypes[75]
+	mi := &file_pb_control_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5870,7 +6230,7 @@ func (x *ListVariablesRequest) String() string {
 func (*ListVariablesRequest) ProtoMessage() {}
 
 func (x *ListVariablesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[75]
+	mi := &file_pb_control_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5883,7 +6243,7 @@ func (x *ListVariablesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVariablesRequest.ProtoReflect.Descriptor instead.
 func (*ListVariablesRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{75}
+	return file_pb_control_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *ListVariablesRequest) GetNamespace() string {
@@ -5925,7 +6285,7 @@ type ListVariablesResponse struct {
 
 func (x *ListVariablesResponse) Reset() {
 	*x = ListVariablesResponse{}
-	mi := &file_pb_control_proto_msgTypes[76]
+	mi := &file_pb_control_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5937,7 +6297,7 @@ func (x *ListVariablesResponse) String() string {
 func (*ListVariablesResponse) ProtoMessage() {}
 
 func (x *ListVariablesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[76]
+	mi := &file_pb_control_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5950,7 +6310,7 @@ func (x *ListVariablesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVariablesResponse.ProtoReflect.Descriptor instead.
 func (*ListVariablesResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{76}
+	return file_pb_control_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *ListVariablesResponse) GetVariables() []*Variable {
@@ -5975,7 +6335,7 @@ type DeleteVariableResponse struct {
 
 func (x *DeleteVariableResponse) Reset() {
 	*x = DeleteVariableResponse{}
-	mi := &file_pb_control_proto_msgTypes[77]
+	mi := &file_pb_control_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5987,7 +6347,7 @@ func (x *DeleteVariableResponse) String() string {
 func (*DeleteVariableResponse) ProtoMessage() {}
 
 func (x *DeleteVariableResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[77]
+	mi := &file_pb_control_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6000,7 +6360,7 @@ func (x *DeleteVariableResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteVariableResponse.ProtoReflect.Descriptor instead.
 func (*DeleteVariableResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{77}
+	return file_pb_control_proto_rawDescGZIP(), []int{83}
 }
 
 type GetClusterRequest struct {
@@ -6011,7 +6371,7 @@ type GetClusterRequest struct {
 
 func (x *GetClusterRequest) Reset() {
 	*x = GetClusterRequest{}
-	mi := &file_pb_control_proto_msgTypes[78]
+	mi := &file_pb_control_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6023,7 +6383,7 @@ func (x *GetClusterRequest) String() string {
 func (*GetClusterRequest) ProtoMessage() {}
 
 func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[78]
+	mi := &file_pb_control_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6036,7 +6396,7 @@ func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterRequest.ProtoReflect.Descriptor instead.
 func (*GetClusterRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{78}
+	return file_pb_control_proto_rawDescGZIP(), []int{84}
 }
 
 type ClusterStatus struct {
@@ -6063,7 +6423,7 @@ type ClusterStatus struct {
 
 func (x *ClusterStatus) Reset() {
 	*x = ClusterStatus{}
-	mi := &file_pb_control_proto_msgTypes[79]
+	mi := &file_pb_control_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6075,7 +6435,7 @@ func (x *ClusterStatus) String() string {
 func (*ClusterStatus) ProtoMessage() {}
 
 func (x *ClusterStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[79]
+	mi := &file_pb_control_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6088,7 +6448,7 @@ func (x *ClusterStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterStatus.ProtoReflect.Descriptor instead.
 func (*ClusterStatus) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{79}
+	return file_pb_control_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *ClusterStatus) GetId() string {
@@ -6195,7 +6555,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_pb_control_proto_msgTypes[80]
+	mi := &file_pb_control_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6207,7 +6567,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[80]
+	mi := &file_pb_control_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6220,7 +6580,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{80}
+	return file_pb_control_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *Member) GetName() string {
@@ -6302,7 +6662,7 @@ type Warning struct {
 
 func (x *Warning) Reset() {
 	*x = Warning{}
-	mi := &file_pb_control_proto_msgTypes[81]
+	mi := &file_pb_control_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6314,7 +6674,7 @@ func (x *Warning) String() string {
 func (*Warning) ProtoMessage() {}
 
 func (x *Warning) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[81]
+	mi := &file_pb_control_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6327,7 +6687,7 @@ func (x *Warning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warning.ProtoReflect.Descriptor instead.
 func (*Warning) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{81}
+	return file_pb_control_proto_rawDescGZIP(), []int{87}
 }
 
 func (x *Warning) GetProblem() string {
@@ -6373,7 +6733,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_pb_control_proto_msgTypes[82]
+	mi := &file_pb_control_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6385,7 +6745,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[82]
+	mi := &file_pb_control_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6398,7 +6758,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{82}
+	return file_pb_control_proto_rawDescGZIP(), []int{88}
 }
 
 type BackupChunk struct {
@@ -6413,7 +6773,7 @@ type BackupChunk struct {
 
 func (x *BackupChunk) Reset() {
 	*x = BackupChunk{}
-	mi := &file_pb_control_proto_msgTypes[83]
+	mi := &file_pb_control_proto_msgTypes[89]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6425,7 +6785,7 @@ func (x *BackupChunk) String() string {
 func (*BackupChunk) ProtoMessage() {}
 
 func (x *BackupChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[83]
+	mi := &file_pb_control_proto_msgTypes[89]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6438,7 +6798,7 @@ func (x *BackupChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupChunk.ProtoReflect.Descriptor instead.
 func (*BackupChunk) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{83}
+	return file_pb_control_proto_rawDescGZIP(), []int{89}
 }
 
 func (x *BackupChunk) GetCredentials() *Credentials {
@@ -6473,7 +6833,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_pb_control_proto_msgTypes[84]
+	mi := &file_pb_control_proto_msgTypes[90]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6485,7 +6845,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[84]
+	mi := &file_pb_control_proto_msgTypes[90]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6498,7 +6858,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{84}
+	return file_pb_control_proto_rawDescGZIP(), []int{90}
 }
 
 func (x *Entry) GetKey() string {
@@ -6637,7 +6997,7 @@ const file_pb_control_proto_rawDesc = "" +
 	"\x04stop\x10\x02\x12\v\n" +
 	"\areplace\x10\x03\x12\f\n" +
 	"\bin_place\x10\x04\x12\v\n" +
-	"\apreempt\x10\x05\"\xe7\x03\n" +
+	"\apreempt\x10\x05\"\x86\x04\n" +
 	"\aWaiting\x12+\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x17.muster.v1.Waiting.KindR\x04kind\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x14\n" +
@@ -6647,7 +7007,10 @@ const file_pb_control_proto_rawDesc = "" +
 	"\tobstacles\x18\x06 \x03(\v2\x13.muster.v1.ObstacleR\tobstacles\x12\x1a\n" +
 	"\bunsuited\x18\a \x01(\bR\bunsuited\x12\x10\n" +
 	"\x03run\x18\b \x01(\tR\x03run\x12&\n" +
-	"\fkept_version\x18\t \x01(\rH\x00R\vkeptVersion\x88\x01\x01\"\x99\x01\n" +
+	"\fkept_version\x18\t \x01(\rH\x00R\vkeptVersion\x88\x01\x01\x12\x1d\n" +
+	"\n" +
+	"over_quota\x18\n" +
+	" \x01(\bR\toverQuota\"\x99\x01\n" +
 	"\x04Kind\x12\v\n" +
 	"\ano_kind\x10\x00\x12\v\n" +
 	"\ano_room\x10\x01\x12\v\n" +
@@ -6975,7 +7338,32 @@ const file_pb_control_proto_rawDesc = "" +
 	"\x06allocs\x18\x02 \x03(\v2\x10.muster.v1.AllocR\x06allocs\x12\x18\n" +
 	"\aholdups\x18\x03 \x03(\tR\aholdups\x12.\n" +
 	"\bproblems\x18\x04 \x03(\v2\x12.muster.v1.ProblemR\bproblems\x12)\n" +
-	"\x05usage\x18\x05 \x01(\v2\x13.muster.v1.UsageRowR\x05usage\"\xc3\x01\n" +
+	"\x05usage\x18\x05 \x01(\v2\x13.muster.v1.UsageRowR\x05usage\"\"\n" +
+	"\fNamespaceRef\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\x85\x02\n" +
+	"\tNamespace\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x126\n" +
+	"\bsettings\x18\x02 \x01(\v2\x1a.muster.v1.NamespaceRecordR\bsettings\x12!\n" +
+	"\fcpu_reserved\x18\x03 \x01(\x01R\vcpuReserved\x12'\n" +
+	"\x0fmemory_reserved\x18\x04 \x01(\x01R\x0ememoryReserved\x12\x16\n" +
+	"\x06allocs\x18\x05 \x01(\rR\x06allocs\x12\x12\n" +
+	"\x04jobs\x18\x06 \x01(\rR\x04jobs\x12\x1c\n" +
+	"\tvariables\x18\a \x01(\rR\tvariables\x12\x16\n" +
+	"\x06tokens\x18\b \x01(\rR\x06tokens\"S\n" +
+	"\x15ListNamespacesRequest\x12\x1b\n" +
+	"\tpage_size\x18\x01 \x01(\rR\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x02 \x01(\tR\tpageToken\"v\n" +
+	"\x16ListNamespacesResponse\x124\n" +
+	"\n" +
+	"namespaces\x18\x01 \x03(\v2\x14.muster.v1.NamespaceR\n" +
+	"namespaces\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"z\n" +
+	"\x16UpdateNamespaceRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x126\n" +
+	"\bsettings\x18\x02 \x01(\v2\x1a.muster.v1.NamespaceRecordR\bsettings\x12\x14\n" +
+	"\x05clear\x18\x03 \x03(\tR\x05clear\"\x19\n" +
+	"\x17DeleteNamespaceResponse\"\xc3\x01\n" +
 	"\x12CreateTokenRequest\x12/\n" +
 	"\x04role\x18\x01 \x01(\x0e2\x1b.muster.v1.TokenRecord.RoleR\x04role\x12+\n" +
 	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x12\n" +
@@ -7087,7 +7475,7 @@ const file_pb_control_proto_rawDesc = "" +
 	"\amembers\x18\x03 \x03(\tR\amembers\"/\n" +
 	"\x05Entry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value2\x95\x18\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value2\xc7\x1a\n" +
 	"\aControl\x12>\n" +
 	"\tSubmitJob\x12\x1b.muster.v1.SubmitJobRequest\x1a\x14.muster.v1.JobChange\x12@\n" +
 	"\aPlanJob\x12\x19.muster.v1.PlanJobRequest\x1a\x1a.muster.v1.PlanJobResponse\x12:\n" +
@@ -7139,7 +7527,11 @@ const file_pb_control_proto_rawDesc = "" +
 	"\vPutVariable\x12\x1d.muster.v1.PutVariableRequest\x1a\x13.muster.v1.Variable\x12:\n" +
 	"\vGetVariable\x12\x16.muster.v1.VariableRef\x1a\x13.muster.v1.Variable\x12R\n" +
 	"\rListVariables\x12\x1f.muster.v1.ListVariablesRequest\x1a .muster.v1.ListVariablesResponse\x12K\n" +
-	"\x0eDeleteVariable\x12\x16.muster.v1.VariableRef\x1a!.muster.v1.DeleteVariableResponse\x12L\n" +
+	"\x0eDeleteVariable\x12\x16.muster.v1.VariableRef\x1a!.muster.v1.DeleteVariableResponse\x12U\n" +
+	"\x0eListNamespaces\x12 .muster.v1.ListNamespacesRequest\x1a!.muster.v1.ListNamespacesResponse\x12=\n" +
+	"\fGetNamespace\x12\x17.muster.v1.NamespaceRef\x1a\x14.muster.v1.Namespace\x12J\n" +
+	"\x0fUpdateNamespace\x12!.muster.v1.UpdateNamespaceRequest\x1a\x14.muster.v1.Namespace\x12N\n" +
+	"\x0fDeleteNamespace\x12\x17.muster.v1.NamespaceRef\x1a\".muster.v1.DeleteNamespaceResponse\x12L\n" +
 	"\vCreateToken\x12\x1d.muster.v1.CreateTokenRequest\x1a\x1e.muster.v1.CreateTokenResponse\x12I\n" +
 	"\n" +
 	"ListTokens\x12\x1c.muster.v1.ListTokensRequest\x1a\x1d.muster.v1.ListTokensResponse\x12B\n" +
@@ -7162,203 +7554,210 @@ func file_pb_control_proto_rawDescGZIP() []byte {
 }
 
 var file_pb_control_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
-var file_pb_control_proto_msgTypes = make([]protoimpl.MessageInfo, 90)
+var file_pb_control_proto_msgTypes = make([]protoimpl.MessageInfo, 96)
 var file_pb_control_proto_goTypes = []any{
-	(Step_Action)(0),               // 0: muster.v1.Step.Action
-	(Waiting_Kind)(0),              // 1: muster.v1.Waiting.Kind
-	(Job_State)(0),                 // 2: muster.v1.Job.State
-	(Alloc_State)(0),               // 3: muster.v1.Alloc.State
-	(GetUsageRequest_By)(0),        // 4: muster.v1.GetUsageRequest.By
-	(LogCursor_Stream)(0),          // 5: muster.v1.LogCursor.Stream
-	(ChangeNodeRequest_Action)(0),  // 6: muster.v1.ChangeNodeRequest.Action
-	(*JobRef)(nil),                 // 7: muster.v1.JobRef
-	(*JobRequest)(nil),             // 8: muster.v1.JobRequest
-	(*SubmitJobRequest)(nil),       // 9: muster.v1.SubmitJobRequest
-	(*StopJobRequest)(nil),         // 10: muster.v1.StopJobRequest
-	(*ScaleJobRequest)(nil),        // 11: muster.v1.ScaleJobRequest
-	(*RevertJobRequest)(nil),       // 12: muster.v1.RevertJobRequest
-	(*TagVersionRequest)(nil),      // 13: muster.v1.TagVersionRequest
-	(*JobChange)(nil),              // 14: muster.v1.JobChange
-	(*IdRequest)(nil),              // 15: muster.v1.IdRequest
-	(*TriggerJobRequest)(nil),      // 16: muster.v1.TriggerJobRequest
-	(*ListRunsRequest)(nil),        // 17: muster.v1.ListRunsRequest
-	(*ListRunsResponse)(nil),       // 18: muster.v1.ListRunsResponse
-	(*RunStatus)(nil),              // 19: muster.v1.RunStatus
-	(*PlanJobRequest)(nil),         // 20: muster.v1.PlanJobRequest
-	(*PlanJobResponse)(nil),        // 21: muster.v1.PlanJobResponse
-	(*FieldDiff)(nil),              // 22: muster.v1.FieldDiff
-	(*Step)(nil),                   // 23: muster.v1.Step
-	(*Waiting)(nil),                // 24: muster.v1.Waiting
-	(*Obstacle)(nil),               // 25: muster.v1.Obstacle
-	(*Job)(nil),                    // 26: muster.v1.Job
-	(*Alloc)(nil),                  // 27: muster.v1.Alloc
-	(*ListJobsRequest)(nil),        // 28: muster.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),       // 29: muster.v1.ListJobsResponse
-	(*GetJobRequest)(nil),          // 30: muster.v1.GetJobRequest
-	(*JobStatus)(nil),              // 31: muster.v1.JobStatus
-	(*ListProblemsRequest)(nil),    // 32: muster.v1.ListProblemsRequest
-	(*ListProblemsResponse)(nil),   // 33: muster.v1.ListProblemsResponse
-	(*GetUsageRequest)(nil),        // 34: muster.v1.GetUsageRequest
-	(*GetUsageResponse)(nil),       // 35: muster.v1.GetUsageResponse
-	(*GetHistoryRequest)(nil),      // 36: muster.v1.GetHistoryRequest
-	(*History)(nil),                // 37: muster.v1.History
-	(*VersionSummary)(nil),         // 38: muster.v1.VersionSummary
-	(*GetVersionRequest)(nil),      // 39: muster.v1.GetVersionRequest
-	(*GetVersionResponse)(nil),     // 40: muster.v1.GetVersionResponse
-	(*ListAllocsRequest)(nil),      // 41: muster.v1.ListAllocsRequest
-	(*ListAllocsResponse)(nil),     // 42: muster.v1.ListAllocsResponse
-	(*GetAllocRequest)(nil),        // 43: muster.v1.GetAllocRequest
-	(*AllocStatus)(nil),            // 44: muster.v1.AllocStatus
-	(*TaskUsage)(nil),              // 45: muster.v1.TaskUsage
-	(*ExecInput)(nil),              // 46: muster.v1.ExecInput
-	(*ExecStart)(nil),              // 47: muster.v1.ExecStart
-	(*ExecOutput)(nil),             // 48: muster.v1.ExecOutput
-	(*ExecPlace)(nil),              // 49: muster.v1.ExecPlace
-	(*ExecEnd)(nil),                // 50: muster.v1.ExecEnd
-	(*TerminalSize)(nil),           // 51: muster.v1.TerminalSize
-	(*ReadLogsRequest)(nil),        // 52: muster.v1.ReadLogsRequest
-	(*LogOptions)(nil),             // 53: muster.v1.LogOptions
-	(*LogCursor)(nil),              // 54: muster.v1.LogCursor
-	(*LogChunk)(nil),               // 55: muster.v1.LogChunk
-	(*LogSpan)(nil),                // 56: muster.v1.LogSpan
-	(*ReadEventsRequest)(nil),      // 57: muster.v1.ReadEventsRequest
-	(*EventBatch)(nil),             // 58: muster.v1.EventBatch
-	(*EventEntry)(nil),             // 59: muster.v1.EventEntry
-	(*Node)(nil),                   // 60: muster.v1.Node
-	(*ChangeNodeRequest)(nil),      // 61: muster.v1.ChangeNodeRequest
-	(*RemoveNodeRequest)(nil),      // 62: muster.v1.RemoveNodeRequest
-	(*CollectGarbageRequest)(nil),  // 63: muster.v1.CollectGarbageRequest
-	(*CollectGarbageResponse)(nil), // 64: muster.v1.CollectGarbageResponse
-	(*Reclaimed)(nil),              // 65: muster.v1.Reclaimed
-	(*RemovedImage)(nil),           // 66: muster.v1.RemovedImage
-	(*RemoveNodeResponse)(nil),     // 67: muster.v1.RemoveNodeResponse
-	(*ListNodesRequest)(nil),       // 68: muster.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),      // 69: muster.v1.ListNodesResponse
-	(*GetNodeRequest)(nil),         // 70: muster.v1.GetNodeRequest
-	(*NodeStatus)(nil),             // 71: muster.v1.NodeStatus
-	(*CreateTokenRequest)(nil),     // 72: muster.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),    // 73: muster.v1.CreateTokenResponse
-	(*TokenInfo)(nil),              // 74: muster.v1.TokenInfo
-	(*ListTokensRequest)(nil),      // 75: muster.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),     // 76: muster.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),     // 77: muster.v1.RevokeTokenRequest
-	(*VariableRef)(nil),            // 78: muster.v1.VariableRef
-	(*Variable)(nil),               // 79: muster.v1.Variable
-	(*PutVariableRequest)(nil),     // 80: muster.v1.PutVariableRequest
-	(*Readers)(nil),                // 81: muster.v1.Readers
-	(*ListVariablesRequest)(nil),   // 82: muster.v1.ListVariablesRequest
-	(*ListVariablesResponse)(nil),  // 83: muster.v1.ListVariablesResponse
-	(*DeleteVariableResponse)(nil), // 84: muster.v1.DeleteVariableResponse
-	(*GetClusterRequest)(nil),      // 85: muster.v1.GetClusterRequest
-	(*ClusterStatus)(nil),          // 86: muster.v1.ClusterStatus
-	(*Member)(nil),                 // 87: muster.v1.Member
-	(*Warning)(nil),                // 88: muster.v1.Warning
-	(*BackupRequest)(nil),          // 89: muster.v1.BackupRequest
-	(*BackupChunk)(nil),            // 90: muster.v1.BackupChunk
-	(*Entry)(nil),                  // 91: muster.v1.Entry
-	nil,                            // 92: muster.v1.TriggerJobRequest.MetaEntry
-	nil,                            // 93: muster.v1.PlanJobResponse.UpdatesEntry
-	nil,                            // 94: muster.v1.Alloc.PortsEntry
-	nil,                            // 95: muster.v1.Variable.ItemsEntry
-	nil,                            // 96: muster.v1.PutVariableRequest.ItemsEntry
-	(*Source)(nil),                 // 97: muster.v1.Source
-	(*Receipt)(nil),                // 98: muster.v1.Receipt
-	(*Run)(nil),                    // 99: muster.v1.Run
-	(Receipt_Effect)(0),            // 100: muster.v1.Receipt.Effect
-	(*timestamppb.Timestamp)(nil),  // 101: google.protobuf.Timestamp
-	(JobSpec_Type)(0),              // 102: muster.v1.JobSpec.Type
-	(*Problem)(nil),                // 103: muster.v1.Problem
-	(Status_Health)(0),             // 104: muster.v1.Status.Health
-	(*TaskStatus)(nil),             // 105: muster.v1.TaskStatus
-	(*CheckStatus)(nil),            // 106: muster.v1.CheckStatus
-	(*Deployment)(nil),             // 107: muster.v1.Deployment
-	(*UsageRow)(nil),               // 108: muster.v1.UsageRow
-	(*Transition)(nil),             // 109: muster.v1.Transition
-	(*Version)(nil),                // 110: muster.v1.Version
-	(*Resources)(nil),              // 111: muster.v1.Resources
-	(*Service)(nil),                // 112: muster.v1.Service
-	(Event_Kind)(0),                // 113: muster.v1.Event.Kind
-	(NodeRecord_State)(0),          // 114: muster.v1.NodeRecord.State
-	(NodeRecord_Role)(0),           // 115: muster.v1.NodeRecord.Role
-	(*NodeInfo)(nil),               // 116: muster.v1.NodeInfo
-	(*Drain)(nil),                  // 117: muster.v1.Drain
-	(*Orphan)(nil),                 // 118: muster.v1.Orphan
-	(*durationpb.Duration)(nil),    // 119: google.protobuf.Duration
-	(TokenRecord_Role)(0),          // 120: muster.v1.TokenRecord.Role
-	(*Settings)(nil),               // 121: muster.v1.Settings
-	(Problem_Kind)(0),              // 122: muster.v1.Problem.Kind
-	(*Credentials)(nil),            // 123: muster.v1.Credentials
-	(*Update)(nil),                 // 124: muster.v1.Update
-	(*ListServicesRequest)(nil),    // 125: muster.v1.ListServicesRequest
-	(*GetServiceRequest)(nil),      // 126: muster.v1.GetServiceRequest
-	(*WatchServicesRequest)(nil),   // 127: muster.v1.WatchServicesRequest
-	(*ListServicesResponse)(nil),   // 128: muster.v1.ListServicesResponse
-	(*GetServiceResponse)(nil),     // 129: muster.v1.GetServiceResponse
-	(*ServicesChanged)(nil),        // 130: muster.v1.ServicesChanged
+	(Step_Action)(0),                // 0: muster.v1.Step.Action
+	(Waiting_Kind)(0),               // 1: muster.v1.Waiting.Kind
+	(Job_State)(0),                  // 2: muster.v1.Job.State
+	(Alloc_State)(0),                // 3: muster.v1.Alloc.State
+	(GetUsageRequest_By)(0),         // 4: muster.v1.GetUsageRequest.By
+	(LogCursor_Stream)(0),           // 5: muster.v1.LogCursor.Stream
+	(ChangeNodeRequest_Action)(0),   // 6: muster.v1.ChangeNodeRequest.Action
+	(*JobRef)(nil),                  // 7: muster.v1.JobRef
+	(*JobRequest)(nil),              // 8: muster.v1.JobRequest
+	(*SubmitJobRequest)(nil),        // 9: muster.v1.SubmitJobRequest
+	(*StopJobRequest)(nil),          // 10: muster.v1.StopJobRequest
+	(*ScaleJobRequest)(nil),         // 11: muster.v1.ScaleJobRequest
+	(*RevertJobRequest)(nil),        // 12: muster.v1.RevertJobRequest
+	(*TagVersionRequest)(nil),       // 13: muster.v1.TagVersionRequest
+	(*JobChange)(nil),               // 14: muster.v1.JobChange
+	(*IdRequest)(nil),               // 15: muster.v1.IdRequest
+	(*TriggerJobRequest)(nil),       // 16: muster.v1.TriggerJobRequest
+	(*ListRunsRequest)(nil),         // 17: muster.v1.ListRunsRequest
+	(*ListRunsResponse)(nil),        // 18: muster.v1.ListRunsResponse
+	(*RunStatus)(nil),               // 19: muster.v1.RunStatus
+	(*PlanJobRequest)(nil),          // 20: muster.v1.PlanJobRequest
+	(*PlanJobResponse)(nil),         // 21: muster.v1.PlanJobResponse
+	(*FieldDiff)(nil),               // 22: muster.v1.FieldDiff
+	(*Step)(nil),                    // 23: muster.v1.Step
+	(*Waiting)(nil),                 // 24: muster.v1.Waiting
+	(*Obstacle)(nil),                // 25: muster.v1.Obstacle
+	(*Job)(nil),                     // 26: muster.v1.Job
+	(*Alloc)(nil),                   // 27: muster.v1.Alloc
+	(*ListJobsRequest)(nil),         // 28: muster.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),        // 29: muster.v1.ListJobsResponse
+	(*GetJobRequest)(nil),           // 30: muster.v1.GetJobRequest
+	(*JobStatus)(nil),               // 31: muster.v1.JobStatus
+	(*ListProblemsRequest)(nil),     // 32: muster.v1.ListProblemsRequest
+	(*ListProblemsResponse)(nil),    // 33: muster.v1.ListProblemsResponse
+	(*GetUsageRequest)(nil),         // 34: muster.v1.GetUsageRequest
+	(*GetUsageResponse)(nil),        // 35: muster.v1.GetUsageResponse
+	(*GetHistoryRequest)(nil),       // 36: muster.v1.GetHistoryRequest
+	(*History)(nil),                 // 37: muster.v1.History
+	(*VersionSummary)(nil),          // 38: muster.v1.VersionSummary
+	(*GetVersionRequest)(nil),       // 39: muster.v1.GetVersionRequest
+	(*GetVersionResponse)(nil),      // 40: muster.v1.GetVersionResponse
+	(*ListAllocsRequest)(nil),       // 41: muster.v1.ListAllocsRequest
+	(*ListAllocsResponse)(nil),      // 42: muster.v1.ListAllocsResponse
+	(*GetAllocRequest)(nil),         // 43: muster.v1.GetAllocRequest
+	(*AllocStatus)(nil),             // 44: muster.v1.AllocStatus
+	(*TaskUsage)(nil),               // 45: muster.v1.TaskUsage
+	(*ExecInput)(nil),               // 46: muster.v1.ExecInput
+	(*ExecStart)(nil),               // 47: muster.v1.ExecStart
+	(*ExecOutput)(nil),              // 48: muster.v1.ExecOutput
+	(*ExecPlace)(nil),               // 49: muster.v1.ExecPlace
+	(*ExecEnd)(nil),                 // 50: muster.v1.ExecEnd
+	(*TerminalSize)(nil),            // 51: muster.v1.TerminalSize
+	(*ReadLogsRequest)(nil),         // 52: muster.v1.ReadLogsRequest
+	(*LogOptions)(nil),              // 53: muster.v1.LogOptions
+	(*LogCursor)(nil),               // 54: muster.v1.LogCursor
+	(*LogChunk)(nil),                // 55: muster.v1.LogChunk
+	(*LogSpan)(nil),                 // 56: muster.v1.LogSpan
+	(*ReadEventsRequest)(nil),       // 57: muster.v1.ReadEventsRequest
+	(*EventBatch)(nil),              // 58: muster.v1.EventBatch
+	(*EventEntry)(nil),              // 59: muster.v1.EventEntry
+	(*Node)(nil),                    // 60: muster.v1.Node
+	(*ChangeNodeRequest)(nil),       // 61: muster.v1.ChangeNodeRequest
+	(*RemoveNodeRequest)(nil),       // 62: muster.v1.RemoveNodeRequest
+	(*CollectGarbageRequest)(nil),   // 63: muster.v1.CollectGarbageRequest
+	(*CollectGarbageResponse)(nil),  // 64: muster.v1.CollectGarbageResponse
+	(*Reclaimed)(nil),               // 65: muster.v1.Reclaimed
+	(*RemovedImage)(nil),            // 66: muster.v1.RemovedImage
+	(*RemoveNodeResponse)(nil),      // 67: muster.v1.RemoveNodeResponse
+	(*ListNodesRequest)(nil),        // 68: muster.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),       // 69: muster.v1.ListNodesResponse
+	(*GetNodeRequest)(nil),          // 70: muster.v1.GetNodeRequest
+	(*NodeStatus)(nil),              // 71: muster.v1.NodeStatus
+	(*NamespaceRef)(nil),            // 72: muster.v1.NamespaceRef
+	(*Namespace)(nil),               // 73: muster.v1.Namespace
+	(*ListNamespacesRequest)(nil),   // 74: muster.v1.ListNamespacesRequest
+	(*ListNamespacesResponse)(nil),  // 75: muster.v1.ListNamespacesResponse
+	(*UpdateNamespaceRequest)(nil),  // 76: muster.v1.UpdateNamespaceRequest
+	(*DeleteNamespaceResponse)(nil), // 77: muster.v1.DeleteNamespaceResponse
+	(*CreateTokenRequest)(nil),      // 78: muster.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),     // 79: muster.v1.CreateTokenResponse
+	(*TokenInfo)(nil),               // 80: muster.v1.TokenInfo
+	(*ListTokensRequest)(nil),       // 81: muster.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),      // 82: muster.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),      // 83: muster.v1.RevokeTokenRequest
+	(*VariableRef)(nil),             // 84: muster.v1.VariableRef
+	(*Variable)(nil),                // 85: muster.v1.Variable
+	(*PutVariableRequest)(nil),      // 86: muster.v1.PutVariableRequest
+	(*Readers)(nil),                 // 87: muster.v1.Readers
+	(*ListVariablesRequest)(nil),    // 88: muster.v1.ListVariablesRequest
+	(*ListVariablesResponse)(nil),   // 89: muster.v1.ListVariablesResponse
+	(*DeleteVariableResponse)(nil),  // 90: muster.v1.DeleteVariableResponse
+	(*GetClusterRequest)(nil),       // 91: muster.v1.GetClusterRequest
+	(*ClusterStatus)(nil),           // 92: muster.v1.ClusterStatus
+	(*Member)(nil),                  // 93: muster.v1.Member
+	(*Warning)(nil),                 // 94: muster.v1.Warning
+	(*BackupRequest)(nil),           // 95: muster.v1.BackupRequest
+	(*BackupChunk)(nil),             // 96: muster.v1.BackupChunk
+	(*Entry)(nil),                   // 97: muster.v1.Entry
+	nil,                             // 98: muster.v1.TriggerJobRequest.MetaEntry
+	nil,                             // 99: muster.v1.PlanJobResponse.UpdatesEntry
+	nil,                             // 100: muster.v1.Alloc.PortsEntry
+	nil,                             // 101: muster.v1.Variable.ItemsEntry
+	nil,                             // 102: muster.v1.PutVariableRequest.ItemsEntry
+	(*Source)(nil),                  // 103: muster.v1.Source
+	(*Receipt)(nil),                 // 104: muster.v1.Receipt
+	(*Run)(nil),                     // 105: muster.v1.Run
+	(Receipt_Effect)(0),             // 106: muster.v1.Receipt.Effect
+	(*timestamppb.Timestamp)(nil),   // 107: google.protobuf.Timestamp
+	(JobSpec_Type)(0),               // 108: muster.v1.JobSpec.Type
+	(*Problem)(nil),                 // 109: muster.v1.Problem
+	(Status_Health)(0),              // 110: muster.v1.Status.Health
+	(*TaskStatus)(nil),              // 111: muster.v1.TaskStatus
+	(*CheckStatus)(nil),             // 112: muster.v1.CheckStatus
+	(*Deployment)(nil),              // 113: muster.v1.Deployment
+	(*UsageRow)(nil),                // 114: muster.v1.UsageRow
+	(*Transition)(nil),              // 115: muster.v1.Transition
+	(*Version)(nil),                 // 116: muster.v1.Version
+	(*Resources)(nil),               // 117: muster.v1.Resources
+	(*Service)(nil),                 // 118: muster.v1.Service
+	(Event_Kind)(0),                 // 119: muster.v1.Event.Kind
+	(NodeRecord_State)(0),           // 120: muster.v1.NodeRecord.State
+	(NodeRecord_Role)(0),            // 121: muster.v1.NodeRecord.Role
+	(*NodeInfo)(nil),                // 122: muster.v1.NodeInfo
+	(*Drain)(nil),                   // 123: muster.v1.Drain
+	(*Orphan)(nil),                  // 124: muster.v1.Orphan
+	(*durationpb.Duration)(nil),     // 125: google.protobuf.Duration
+	(*NamespaceRecord)(nil),         // 126: muster.v1.NamespaceRecord
+	(TokenRecord_Role)(0),           // 127: muster.v1.TokenRecord.Role
+	(*Settings)(nil),                // 128: muster.v1.Settings
+	(Problem_Kind)(0),               // 129: muster.v1.Problem.Kind
+	(*Credentials)(nil),             // 130: muster.v1.Credentials
+	(*Update)(nil),                  // 131: muster.v1.Update
+	(*ListServicesRequest)(nil),     // 132: muster.v1.ListServicesRequest
+	(*GetServiceRequest)(nil),       // 133: muster.v1.GetServiceRequest
+	(*WatchServicesRequest)(nil),    // 134: muster.v1.WatchServicesRequest
+	(*ListServicesResponse)(nil),    // 135: muster.v1.ListServicesResponse
+	(*GetServiceResponse)(nil),      // 136: muster.v1.GetServiceResponse
+	(*ServicesChanged)(nil),         // 137: muster.v1.ServicesChanged
 }
 var file_pb_control_proto_depIdxs = []int32{
 	7,   // 0: muster.v1.JobRequest.job:type_name -> muster.v1.JobRef
-	97,  // 1: muster.v1.SubmitJobRequest.source:type_name -> muster.v1.Source
+	103, // 1: muster.v1.SubmitJobRequest.source:type_name -> muster.v1.Source
 	7,   // 2: muster.v1.StopJobRequest.job:type_name -> muster.v1.JobRef
 	7,   // 3: muster.v1.ScaleJobRequest.job:type_name -> muster.v1.JobRef
 	7,   // 4: muster.v1.RevertJobRequest.job:type_name -> muster.v1.JobRef
 	7,   // 5: muster.v1.TagVersionRequest.job:type_name -> muster.v1.JobRef
 	7,   // 6: muster.v1.JobChange.job:type_name -> muster.v1.JobRef
-	98,  // 7: muster.v1.JobChange.receipt:type_name -> muster.v1.Receipt
+	104, // 7: muster.v1.JobChange.receipt:type_name -> muster.v1.Receipt
 	7,   // 8: muster.v1.TriggerJobRequest.job:type_name -> muster.v1.JobRef
-	92,  // 9: muster.v1.TriggerJobRequest.meta:type_name -> muster.v1.TriggerJobRequest.MetaEntry
+	98,  // 9: muster.v1.TriggerJobRequest.meta:type_name -> muster.v1.TriggerJobRequest.MetaEntry
 	7,   // 10: muster.v1.ListRunsRequest.job:type_name -> muster.v1.JobRef
-	99,  // 11: muster.v1.ListRunsResponse.runs:type_name -> muster.v1.Run
+	105, // 11: muster.v1.ListRunsResponse.runs:type_name -> muster.v1.Run
 	7,   // 12: muster.v1.RunStatus.job:type_name -> muster.v1.JobRef
-	99,  // 13: muster.v1.RunStatus.run:type_name -> muster.v1.Run
+	105, // 13: muster.v1.RunStatus.run:type_name -> muster.v1.Run
 	24,  // 14: muster.v1.RunStatus.waiting:type_name -> muster.v1.Waiting
-	97,  // 15: muster.v1.PlanJobRequest.source:type_name -> muster.v1.Source
+	103, // 15: muster.v1.PlanJobRequest.source:type_name -> muster.v1.Source
 	7,   // 16: muster.v1.PlanJobResponse.job:type_name -> muster.v1.JobRef
-	100, // 17: muster.v1.PlanJobResponse.effect:type_name -> muster.v1.Receipt.Effect
+	106, // 17: muster.v1.PlanJobResponse.effect:type_name -> muster.v1.Receipt.Effect
 	22,  // 18: muster.v1.PlanJobResponse.diff:type_name -> muster.v1.FieldDiff
 	23,  // 19: muster.v1.PlanJobResponse.steps:type_name -> muster.v1.Step
 	24,  // 20: muster.v1.PlanJobResponse.waiting:type_name -> muster.v1.Waiting
-	93,  // 21: muster.v1.PlanJobResponse.updates:type_name -> muster.v1.PlanJobResponse.UpdatesEntry
+	99,  // 21: muster.v1.PlanJobResponse.updates:type_name -> muster.v1.PlanJobResponse.UpdatesEntry
 	0,   // 22: muster.v1.Step.action:type_name -> muster.v1.Step.Action
 	1,   // 23: muster.v1.Waiting.kind:type_name -> muster.v1.Waiting.Kind
-	101, // 24: muster.v1.Waiting.retry_at:type_name -> google.protobuf.Timestamp
+	107, // 24: muster.v1.Waiting.retry_at:type_name -> google.protobuf.Timestamp
 	25,  // 25: muster.v1.Waiting.obstacles:type_name -> muster.v1.Obstacle
-	102, // 26: muster.v1.Job.type:type_name -> muster.v1.JobSpec.Type
+	108, // 26: muster.v1.Job.type:type_name -> muster.v1.JobSpec.Type
 	2,   // 27: muster.v1.Job.state:type_name -> muster.v1.Job.State
-	101, // 28: muster.v1.Job.submitted:type_name -> google.protobuf.Timestamp
-	103, // 29: muster.v1.Job.problem:type_name -> muster.v1.Problem
+	107, // 28: muster.v1.Job.submitted:type_name -> google.protobuf.Timestamp
+	109, // 29: muster.v1.Job.problem:type_name -> muster.v1.Problem
 	3,   // 30: muster.v1.Alloc.state:type_name -> muster.v1.Alloc.State
-	104, // 31: muster.v1.Alloc.health:type_name -> muster.v1.Status.Health
-	101, // 32: muster.v1.Alloc.created:type_name -> google.protobuf.Timestamp
-	94,  // 33: muster.v1.Alloc.ports:type_name -> muster.v1.Alloc.PortsEntry
-	105, // 34: muster.v1.Alloc.tasks:type_name -> muster.v1.TaskStatus
-	106, // 35: muster.v1.Alloc.checks:type_name -> muster.v1.CheckStatus
+	110, // 31: muster.v1.Alloc.health:type_name -> muster.v1.Status.Health
+	107, // 32: muster.v1.Alloc.created:type_name -> google.protobuf.Timestamp
+	100, // 33: muster.v1.Alloc.ports:type_name -> muster.v1.Alloc.PortsEntry
+	111, // 34: muster.v1.Alloc.tasks:type_name -> muster.v1.TaskStatus
+	112, // 35: muster.v1.Alloc.checks:type_name -> muster.v1.CheckStatus
 	26,  // 36: muster.v1.ListJobsResponse.jobs:type_name -> muster.v1.Job
 	7,   // 37: muster.v1.GetJobRequest.job:type_name -> muster.v1.JobRef
 	26,  // 38: muster.v1.JobStatus.job:type_name -> muster.v1.Job
-	107, // 39: muster.v1.JobStatus.deployment:type_name -> muster.v1.Deployment
+	113, // 39: muster.v1.JobStatus.deployment:type_name -> muster.v1.Deployment
 	24,  // 40: muster.v1.JobStatus.waiting:type_name -> muster.v1.Waiting
 	27,  // 41: muster.v1.JobStatus.allocs:type_name -> muster.v1.Alloc
-	101, // 42: muster.v1.JobStatus.next_due:type_name -> google.protobuf.Timestamp
-	99,  // 43: muster.v1.JobStatus.runs:type_name -> muster.v1.Run
-	103, // 44: muster.v1.JobStatus.problems:type_name -> muster.v1.Problem
+	107, // 42: muster.v1.JobStatus.next_due:type_name -> google.protobuf.Timestamp
+	105, // 43: muster.v1.JobStatus.runs:type_name -> muster.v1.Run
+	109, // 44: muster.v1.JobStatus.problems:type_name -> muster.v1.Problem
 	7,   // 45: muster.v1.ListProblemsRequest.job:type_name -> muster.v1.JobRef
-	103, // 46: muster.v1.ListProblemsResponse.problems:type_name -> muster.v1.Problem
+	109, // 46: muster.v1.ListProblemsResponse.problems:type_name -> muster.v1.Problem
 	4,   // 47: muster.v1.GetUsageRequest.by:type_name -> muster.v1.GetUsageRequest.By
 	7,   // 48: muster.v1.GetUsageRequest.target:type_name -> muster.v1.JobRef
-	108, // 49: muster.v1.GetUsageResponse.rows:type_name -> muster.v1.UsageRow
+	114, // 49: muster.v1.GetUsageResponse.rows:type_name -> muster.v1.UsageRow
 	7,   // 50: muster.v1.GetHistoryRequest.job:type_name -> muster.v1.JobRef
 	38,  // 51: muster.v1.History.versions:type_name -> muster.v1.VersionSummary
-	109, // 52: muster.v1.History.transitions:type_name -> muster.v1.Transition
-	101, // 53: muster.v1.VersionSummary.time:type_name -> google.protobuf.Timestamp
+	115, // 52: muster.v1.History.transitions:type_name -> muster.v1.Transition
+	107, // 53: muster.v1.VersionSummary.time:type_name -> google.protobuf.Timestamp
 	22,  // 54: muster.v1.VersionSummary.diff:type_name -> muster.v1.FieldDiff
 	7,   // 55: muster.v1.GetVersionRequest.job:type_name -> muster.v1.JobRef
-	110, // 56: muster.v1.GetVersionResponse.version:type_name -> muster.v1.Version
+	116, // 56: muster.v1.GetVersionResponse.version:type_name -> muster.v1.Version
 	7,   // 57: muster.v1.ListAllocsRequest.job:type_name -> muster.v1.JobRef
 	27,  // 58: muster.v1.ListAllocsResponse.allocs:type_name -> muster.v1.Alloc
 	27,  // 59: muster.v1.AllocStatus.alloc:type_name -> muster.v1.Alloc
-	111, // 60: muster.v1.AllocStatus.resources:type_name -> muster.v1.Resources
-	112, // 61: muster.v1.AllocStatus.services:type_name -> muster.v1.Service
+	117, // 60: muster.v1.AllocStatus.resources:type_name -> muster.v1.Resources
+	118, // 61: muster.v1.AllocStatus.services:type_name -> muster.v1.Service
 	45,  // 62: muster.v1.AllocStatus.usage:type_name -> muster.v1.TaskUsage
 	47,  // 63: muster.v1.ExecInput.start:type_name -> muster.v1.ExecStart
 	51,  // 64: muster.v1.ExecInput.size:type_name -> muster.v1.TerminalSize
@@ -7369,153 +7768,164 @@ var file_pb_control_proto_depIdxs = []int32{
 	7,   // 69: muster.v1.ReadLogsRequest.target:type_name -> muster.v1.JobRef
 	53,  // 70: muster.v1.ReadLogsRequest.options:type_name -> muster.v1.LogOptions
 	54,  // 71: muster.v1.ReadLogsRequest.resume:type_name -> muster.v1.LogCursor
-	101, // 72: muster.v1.LogOptions.since:type_name -> google.protobuf.Timestamp
-	101, // 73: muster.v1.LogOptions.until:type_name -> google.protobuf.Timestamp
+	107, // 72: muster.v1.LogOptions.since:type_name -> google.protobuf.Timestamp
+	107, // 73: muster.v1.LogOptions.until:type_name -> google.protobuf.Timestamp
 	5,   // 74: muster.v1.LogCursor.stream:type_name -> muster.v1.LogCursor.Stream
 	54,  // 75: muster.v1.LogChunk.cursor:type_name -> muster.v1.LogCursor
 	56,  // 76: muster.v1.LogChunk.spans:type_name -> muster.v1.LogSpan
-	101, // 77: muster.v1.LogSpan.time:type_name -> google.protobuf.Timestamp
+	107, // 77: muster.v1.LogSpan.time:type_name -> google.protobuf.Timestamp
 	7,   // 78: muster.v1.ReadEventsRequest.job:type_name -> muster.v1.JobRef
 	59,  // 79: muster.v1.EventBatch.events:type_name -> muster.v1.EventEntry
-	101, // 80: muster.v1.EventEntry.time:type_name -> google.protobuf.Timestamp
-	113, // 81: muster.v1.EventEntry.kind:type_name -> muster.v1.Event.Kind
-	114, // 82: muster.v1.Node.state:type_name -> muster.v1.NodeRecord.State
-	115, // 83: muster.v1.Node.role:type_name -> muster.v1.NodeRecord.Role
-	116, // 84: muster.v1.Node.info:type_name -> muster.v1.NodeInfo
-	111, // 85: muster.v1.Node.used:type_name -> muster.v1.Resources
-	117, // 86: muster.v1.Node.drain:type_name -> muster.v1.Drain
-	118, // 87: muster.v1.Node.orphans:type_name -> muster.v1.Orphan
-	103, // 88: muster.v1.Node.problem:type_name -> muster.v1.Problem
+	107, // 80: muster.v1.EventEntry.time:type_name -> google.protobuf.Timestamp
+	119, // 81: muster.v1.EventEntry.kind:type_name -> muster.v1.Event.Kind
+	120, // 82: muster.v1.Node.state:type_name -> muster.v1.NodeRecord.State
+	121, // 83: muster.v1.Node.role:type_name -> muster.v1.NodeRecord.Role
+	122, // 84: muster.v1.Node.info:type_name -> muster.v1.NodeInfo
+	117, // 85: muster.v1.Node.used:type_name -> muster.v1.Resources
+	123, // 86: muster.v1.Node.drain:type_name -> muster.v1.Drain
+	124, // 87: muster.v1.Node.orphans:type_name -> muster.v1.Orphan
+	109, // 88: muster.v1.Node.problem:type_name -> muster.v1.Problem
 	6,   // 89: muster.v1.ChangeNodeRequest.action:type_name -> muster.v1.ChangeNodeRequest.Action
-	119, // 90: muster.v1.ChangeNodeRequest.deadline:type_name -> google.protobuf.Duration
+	125, // 90: muster.v1.ChangeNodeRequest.deadline:type_name -> google.protobuf.Duration
 	65,  // 91: muster.v1.CollectGarbageResponse.nodes:type_name -> muster.v1.Reclaimed
 	66,  // 92: muster.v1.Reclaimed.removed_images:type_name -> muster.v1.RemovedImage
 	60,  // 93: muster.v1.ListNodesResponse.nodes:type_name -> muster.v1.Node
 	60,  // 94: muster.v1.NodeStatus.node:type_name -> muster.v1.Node
 	27,  // 95: muster.v1.NodeStatus.allocs:type_name -> muster.v1.Alloc
-	103, // 96: muster.v1.NodeStatus.problems:type_name -> muster.v1.Problem
-	108, // 97: muster.v1.NodeStatus.usage:type_name -> muster.v1.UsageRow
-	120, // 98: muster.v1.CreateTokenRequest.role:type_name -> muster.v1.TokenRecord.Role
-	119, // 99: muster.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	101, // 100: muster.v1.CreateTokenResponse.expires:type_name -> google.protobuf.Timestamp
-	120, // 101: muster.v1.TokenInfo.role:type_name -> muster.v1.TokenRecord.Role
-	101, // 102: muster.v1.TokenInfo.created:type_name -> google.protobuf.Timestamp
-	101, // 103: muster.v1.TokenInfo.expires:type_name -> google.protobuf.Timestamp
-	74,  // 104: muster.v1.ListTokensResponse.tokens:type_name -> muster.v1.TokenInfo
-	95,  // 105: muster.v1.Variable.items:type_name -> muster.v1.Variable.ItemsEntry
-	101, // 106: muster.v1.Variable.time:type_name -> google.protobuf.Timestamp
-	78,  // 107: muster.v1.PutVariableRequest.variable:type_name -> muster.v1.VariableRef
-	96,  // 108: muster.v1.PutVariableRequest.items:type_name -> muster.v1.PutVariableRequest.ItemsEntry
-	81,  // 109: muster.v1.PutVariableRequest.readers:type_name -> muster.v1.Readers
-	79,  // 110: muster.v1.ListVariablesResponse.variables:type_name -> muster.v1.Variable
-	87,  // 111: muster.v1.ClusterStatus.members:type_name -> muster.v1.Member
-	101, // 112: muster.v1.ClusterStatus.ca_expires:type_name -> google.protobuf.Timestamp
-	101, // 113: muster.v1.ClusterStatus.restored_at:type_name -> google.protobuf.Timestamp
-	121, // 114: muster.v1.ClusterStatus.settings:type_name -> muster.v1.Settings
-	88,  // 115: muster.v1.ClusterStatus.warnings:type_name -> muster.v1.Warning
-	115, // 116: muster.v1.Member.role:type_name -> muster.v1.NodeRecord.Role
-	101, // 117: muster.v1.Member.certificate_expires:type_name -> google.protobuf.Timestamp
-	122, // 118: muster.v1.Warning.kind:type_name -> muster.v1.Problem.Kind
-	123, // 119: muster.v1.BackupChunk.credentials:type_name -> muster.v1.Credentials
-	91,  // 120: muster.v1.BackupChunk.entries:type_name -> muster.v1.Entry
-	124, // 121: muster.v1.PlanJobResponse.UpdatesEntry.value:type_name -> muster.v1.Update
-	9,   // 122: muster.v1.Control.SubmitJob:input_type -> muster.v1.SubmitJobRequest
-	20,  // 123: muster.v1.Control.PlanJob:input_type -> muster.v1.PlanJobRequest
-	10,  // 124: muster.v1.Control.StopJob:input_type -> muster.v1.StopJobRequest
-	8,   // 125: muster.v1.Control.StartJob:input_type -> muster.v1.JobRequest
-	8,   // 126: muster.v1.Control.RestartJob:input_type -> muster.v1.JobRequest
-	8,   // 127: muster.v1.Control.PromoteJob:input_type -> muster.v1.JobRequest
-	11,  // 128: muster.v1.Control.ScaleJob:input_type -> muster.v1.ScaleJobRequest
-	12,  // 129: muster.v1.Control.RevertJob:input_type -> muster.v1.RevertJobRequest
-	13,  // 130: muster.v1.Control.TagVersion:input_type -> muster.v1.TagVersionRequest
-	15,  // 131: muster.v1.Control.StopAlloc:input_type -> muster.v1.IdRequest
-	16,  // 132: muster.v1.Control.TriggerJob:input_type -> muster.v1.TriggerJobRequest
-	8,   // 133: muster.v1.Control.PauseJob:input_type -> muster.v1.JobRequest
-	8,   // 134: muster.v1.Control.ResumeJob:input_type -> muster.v1.JobRequest
-	15,  // 135: muster.v1.Control.CancelRun:input_type -> muster.v1.IdRequest
-	17,  // 136: muster.v1.Control.ListRuns:input_type -> muster.v1.ListRunsRequest
-	15,  // 137: muster.v1.Control.WatchRun:input_type -> muster.v1.IdRequest
-	28,  // 138: muster.v1.Control.ListJobs:input_type -> muster.v1.ListJobsRequest
-	30,  // 139: muster.v1.Control.GetJob:input_type -> muster.v1.GetJobRequest
-	30,  // 140: muster.v1.Control.WatchJob:input_type -> muster.v1.GetJobRequest
-	36,  // 141: muster.v1.Control.GetHistory:input_type -> muster.v1.GetHistoryRequest
-	39,  // 142: muster.v1.Control.GetVersion:input_type -> muster.v1.GetVersionRequest
-	41,  // 143: muster.v1.Control.ListAllocs:input_type -> muster.v1.ListAllocsRequest
-	43,  // 144: muster.v1.Control.GetAlloc:input_type -> muster.v1.GetAllocRequest
-	52,  // 145: muster.v1.Control.ReadLogs:input_type -> muster.v1.ReadLogsRequest
-	46,  // 146: muster.v1.Control.Exec:input_type -> muster.v1.ExecInput
-	57,  // 147: muster.v1.Control.ReadEvents:input_type -> muster.v1.ReadEventsRequest
-	32,  // 148: muster.v1.Control.ListProblems:input_type -> muster.v1.ListProblemsRequest
-	34,  // 149: muster.v1.Control.GetUsage:input_type -> muster.v1.GetUsageRequest
-	125, // 150: muster.v1.Control.ListServices:input_type -> muster.v1.ListServicesRequest
-	126, // 151: muster.v1.Control.GetService:input_type -> muster.v1.GetServiceRequest
-	127, // 152: muster.v1.Control.WatchServices:input_type -> muster.v1.WatchServicesRequest
-	68,  // 153: muster.v1.Control.ListNodes:input_type -> muster.v1.ListNodesRequest
-	70,  // 154: muster.v1.Control.GetNode:input_type -> muster.v1.GetNodeRequest
-	61,  // 155: muster.v1.Control.ChangeNode:input_type -> muster.v1.ChangeNodeRequest
-	62,  // 156: muster.v1.Control.RemoveNode:input_type -> muster.v1.RemoveNodeRequest
-	63,  // 157: muster.v1.Control.CollectGarbage:input_type -> muster.v1.CollectGarbageRequest
-	80,  // 158: muster.v1.Control.PutVariable:input_type -> muster.v1.PutVariableRequest
-	78,  // 159: muster.v1.Control.GetVariable:input_type -> muster.v1.VariableRef
-	82,  // 160: muster.v1.Control.ListVariables:input_type -> muster.v1.ListVariablesRequest
-	78,  // 161: muster.v1.Control.DeleteVariable:input_type -> muster.v1.VariableRef
-	72,  // 162: muster.v1.Control.CreateToken:input_type -> muster.v1.CreateTokenRequest
-	75,  // 163: muster.v1.Control.ListTokens:input_type -> muster.v1.ListTokensRequest
-	77,  // 164: muster.v1.Control.RevokeToken:input_type -> muster.v1.RevokeTokenRequest
-	85,  // 165: muster.v1.Control.GetCluster:input_type -> muster.v1.GetClusterRequest
-	121, // 166: muster.v1.Control.UpdateSettings:input_type -> muster.v1.Settings
-	89,  // 167: muster.v1.Control.Backup:input_type -> muster.v1.BackupRequest
-	14,  // 168: muster.v1.Control.SubmitJob:output_type -> muster.v1.JobChange
-	21,  // 169: muster.v1.Control.PlanJob:output_type -> muster.v1.PlanJobResponse
-	14,  // 170: muster.v1.Control.StopJob:output_type -> muster.v1.JobChange
-	14,  // 171: muster.v1.Control.StartJob:output_type -> muster.v1.JobChange
-	14,  // 172: muster.v1.Control.RestartJob:output_type -> muster.v1.JobChange
-	14,  // 173: muster.v1.Control.PromoteJob:output_type -> muster.v1.JobChange
-	14,  // 174: muster.v1.Control.ScaleJob:output_type -> muster.v1.JobChange
-	14,  // 175: muster.v1.Control.RevertJob:output_type -> muster.v1.JobChange
-	14,  // 176: muster.v1.Control.TagVersion:output_type -> muster.v1.JobChange
-	14,  // 177: muster.v1.Control.StopAlloc:output_type -> muster.v1.JobChange
-	14,  // 178: muster.v1.Control.TriggerJob:output_type -> muster.v1.JobChange
-	14,  // 179: muster.v1.Control.PauseJob:output_type -> muster.v1.JobChange
-	14,  // 180: muster.v1.Control.ResumeJob:output_type -> muster.v1.JobChange
-	14,  // 181: muster.v1.Control.CancelRun:output_type -> muster.v1.JobChange
-	18,  // 182: muster.v1.Control.ListRuns:output_type -> muster.v1.ListRunsResponse
-	19,  // 183: muster.v1.Control.WatchRun:output_type -> muster.v1.RunStatus
-	29,  // 184: muster.v1.Control.ListJobs:output_type -> muster.v1.ListJobsResponse
-	31,  // 185: muster.v1.Control.GetJob:output_type -> muster.v1.JobStatus
-	31,  // 186: muster.v1.Control.WatchJob:output_type -> muster.v1.JobStatus
-	37,  // 187: muster.v1.Control.GetHistory:output_type -> muster.v1.History
-	40,  // 188: muster.v1.Control.GetVersion:output_type -> muster.v1.GetVersionResponse
-	42,  // 189: muster.v1.Control.ListAllocs:output_type -> muster.v1.ListAllocsResponse
-	44,  // 190: muster.v1.Control.GetAlloc:output_type -> muster.v1.AllocStatus
-	55,  // 191: muster.v1.Control.ReadLogs:output_type -> muster.v1.LogChunk
-	48,  // 192: muster.v1.Control.Exec:output_type -> muster.v1.ExecOutput
-	58,  // 193: muster.v1.Control.ReadEvents:output_type -> muster.v1.EventBatch
-	33,  // 194: muster.v1.Control.ListProblems:output_type -> muster.v1.ListProblemsResponse
-	35,  // 195: muster.v1.Control.GetUsage:output_type -> muster.v1.GetUsageResponse
-	128, // 196: muster.v1.Control.ListServices:output_type -> muster.v1.ListServicesResponse
-	129, // 197: muster.v1.Control.GetService:output_type -> muster.v1.GetServiceResponse
-	130, // 198: muster.v1.Control.WatchServices:output_type -> muster.v1.ServicesChanged
-	69,  // 199: muster.v1.Control.ListNodes:output_type -> muster.v1.ListNodesResponse
-	71,  // 200: muster.v1.Control.GetNode:output_type -> muster.v1.NodeStatus
-	71,  // 201: muster.v1.Control.ChangeNode:output_type -> muster.v1.NodeStatus
-	67,  // 202: muster.v1.Control.RemoveNode:output_type -> muster.v1.RemoveNodeResponse
-	64,  // 203: muster.v1.Control.CollectGarbage:output_type -> muster.v1.CollectGarbageResponse
-	79,  // 204: muster.v1.Control.PutVariable:output_type -> muster.v1.Variable
-	79,  // 205: muster.v1.Control.GetVariable:output_type -> muster.v1.Variable
-	83,  // 206: muster.v1.Control.ListVariables:output_type -> muster.v1.ListVariablesResponse
-	84,  // 207: muster.v1.Control.DeleteVariable:output_type -> muster.v1.DeleteVariableResponse
-	73,  // 208: muster.v1.Control.CreateToken:output_type -> muster.v1.CreateTokenResponse
-	76,  // 209: muster.v1.Control.ListTokens:output_type -> muster.v1.ListTokensResponse
-	74,  // 210: muster.v1.Control.RevokeToken:output_type -> muster.v1.TokenInfo
-	86,  // 211: muster.v1.Control.GetCluster:output_type -> muster.v1.ClusterStatus
-	121, // 212: muster.v1.Control.UpdateSettings:output_type -> muster.v1.Settings
-	90,  // 213: muster.v1.Control.Backup:output_type -> muster.v1.BackupChunk
-	168, // [168:214] is the sub-list for method output_type
-	122, // [122:168] is the sub-list for method input_type
-	122, // [122:122] is the sub-list for extension type_name
-	122, // [122:122] is the sub-list for extension extendee
-	0,   // [0:122] is the sub-list for field type_name
+	109, // 96: muster.v1.NodeStatus.problems:type_name -> muster.v1.Problem
+	114, // 97: muster.v1.NodeStatus.usage:type_name -> muster.v1.UsageRow
+	126, // 98: muster.v1.Namespace.settings:type_name -> muster.v1.NamespaceRecord
+	73,  // 99: muster.v1.ListNamespacesResponse.namespaces:type_name -> muster.v1.Namespace
+	126, // 100: muster.v1.UpdateNamespaceRequest.settings:type_name -> muster.v1.NamespaceRecord
+	127, // 101: muster.v1.CreateTokenRequest.role:type_name -> muster.v1.TokenRecord.Role
+	125, // 102: muster.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	107, // 103: muster.v1.CreateTokenResponse.expires:type_name -> google.protobuf.Timestamp
+	127, // 104: muster.v1.TokenInfo.role:type_name -> muster.v1.TokenRecord.Role
+	107, // 105: muster.v1.TokenInfo.created:type_name -> google.protobuf.Timestamp
+	107, // 106: muster.v1.TokenInfo.expires:type_name -> google.protobuf.Timestamp
+	80,  // 107: muster.v1.ListTokensResponse.tokens:type_name -> muster.v1.TokenInfo
+	101, // 108: muster.v1.Variable.items:type_name -> muster.v1.Variable.ItemsEntry
+	107, // 109: muster.v1.Variable.time:type_name -> google.protobuf.Timestamp
+	84,  // 110: muster.v1.PutVariableRequest.variable:type_name -> muster.v1.VariableRef
+	102, // 111: muster.v1.PutVariableRequest.items:type_name -> muster.v1.PutVariableRequest.ItemsEntry
+	87,  // 112: muster.v1.PutVariableRequest.readers:type_name -> muster.v1.Readers
+	85,  // 113: muster.v1.ListVariablesResponse.variables:type_name -> muster.v1.Variable
+	93,  // 114: muster.v1.ClusterStatus.members:type_name -> muster.v1.Member
+	107, // 115: muster.v1.ClusterStatus.ca_expires:type_name -> google.protobuf.Timestamp
+	107, // 116: muster.v1.ClusterStatus.restored_at:type_name -> google.protobuf.Timestamp
+	128, // 117: muster.v1.ClusterStatus.settings:type_name -> muster.v1.Settings
+	94,  // 118: muster.v1.ClusterStatus.warnings:type_name -> muster.v1.Warning
+	121, // 119: muster.v1.Member.role:type_name -> muster.v1.NodeRecord.Role
+	107, // 120: muster.v1.Member.certificate_expires:type_name -> google.protobuf.Timestamp
+	129, // 121: muster.v1.Warning.kind:type_name -> muster.v1.Problem.Kind
+	130, // 122: muster.v1.BackupChunk.credentials:type_name -> muster.v1.Credentials
+	97,  // 123: muster.v1.BackupChunk.entries:type_name -> muster.v1.Entry
+	131, // 124: muster.v1.PlanJobResponse.UpdatesEntry.value:type_name -> muster.v1.Update
+	9,   // 125: muster.v1.Control.SubmitJob:input_type -> muster.v1.SubmitJobRequest
+	20,  // 126: muster.v1.Control.PlanJob:input_type -> muster.v1.PlanJobRequest
+	10,  // 127: muster.v1.Control.StopJob:input_type -> muster.v1.StopJobRequest
+	8,   // 128: muster.v1.Control.StartJob:input_type -> muster.v1.JobRequest
+	8,   // 129: muster.v1.Control.RestartJob:input_type -> muster.v1.JobRequest
+	8,   // 130: muster.v1.Control.PromoteJob:input_type -> muster.v1.JobRequest
+	11,  // 131: muster.v1.Control.ScaleJob:input_type -> muster.v1.ScaleJobRequest
+	12,  // 132: muster.v1.Control.RevertJob:input_type -> muster.v1.RevertJobRequest
+	13,  // 133: muster.v1.Control.TagVersion:input_type -> muster.v1.TagVersionRequest
+	15,  // 134: muster.v1.Control.StopAlloc:input_type -> muster.v1.IdRequest
+	16,  // 135: muster.v1.Control.TriggerJob:input_type -> muster.v1.TriggerJobRequest
+	8,   // 136: muster.v1.Control.PauseJob:input_type -> muster.v1.JobRequest
+	8,   // 137: muster.v1.Control.ResumeJob:input_type -> muster.v1.JobRequest
+	15,  // 138: muster.v1.Control.CancelRun:input_type -> muster.v1.IdRequest
+	17,  // 139: muster.v1.Control.ListRuns:input_type -> muster.v1.ListRunsRequest
+	15,  // 140: muster.v1.Control.WatchRun:input_type -> muster.v1.IdRequest
+	28,  // 141: muster.v1.Control.ListJobs:input_type -> muster.v1.ListJobsRequest
+	30,  // 142: muster.v1.Control.GetJob:input_type -> muster.v1.GetJobRequest
+	30,  // 143: muster.v1.Control.WatchJob:input_type -> muster.v1.GetJobRequest
+	36,  // 144: muster.v1.Control.GetHistory:input_type -> muster.v1.GetHistoryRequest
+	39,  // 145: muster.v1.Control.GetVersion:input_type -> muster.v1.GetVersionRequest
+	41,  // 146: muster.v1.Control.ListAllocs:input_type -> muster.v1.ListAllocsRequest
+	43,  // 147: muster.v1.Control.GetAlloc:input_type -> muster.v1.GetAllocRequest
+	52,  // 148: muster.v1.Control.ReadLogs:input_type -> muster.v1.ReadLogsRequest
+	46,  // 149: muster.v1.Control.Exec:input_type -> muster.v1.ExecInput
+	57,  // 150: muster.v1.Control.ReadEvents:input_type -> muster.v1.ReadEventsRequest
+	32,  // 151: muster.v1.Control.ListProblems:input_type -> muster.v1.ListProblemsRequest
+	34,  // 152: muster.v1.Control.GetUsage:input_type -> muster.v1.GetUsageRequest
+	132, // 153: muster.v1.Control.ListServices:input_type -> muster.v1.ListServicesRequest
+	133, // 154: muster.v1.Control.GetService:input_type -> muster.v1.GetServiceRequest
+	134, // 155: muster.v1.Control.WatchServices:input_type -> muster.v1.WatchServicesRequest
+	68,  // 156: muster.v1.Control.ListNodes:input_type -> muster.v1.ListNodesRequest
+	70,  // 157: muster.v1.Control.GetNode:input_type -> muster.v1.GetNodeRequest
+	61,  // 158: muster.v1.Control.ChangeNode:input_type -> muster.v1.ChangeNodeRequest
+	62,  // 159: muster.v1.Control.RemoveNode:input_type -> muster.v1.RemoveNodeRequest
+	63,  // 160: muster.v1.Control.CollectGarbage:input_type -> muster.v1.CollectGarbageRequest
+	86,  // 161: muster.v1.Control.PutVariable:input_type -> muster.v1.PutVariableRequest
+	84,  // 162: muster.v1.Control.GetVariable:input_type -> muster.v1.VariableRef
+	88,  // 163: muster.v1.Control.ListVariables:input_type -> muster.v1.ListVariablesRequest
+	84,  // 164: muster.v1.Control.DeleteVariable:input_type -> muster.v1.VariableRef
+	74,  // 165: muster.v1.Control.ListNamespaces:input_type -> muster.v1.ListNamespacesRequest
+	72,  // 166: muster.v1.Control.GetNamespace:input_type -> muster.v1.NamespaceRef
+	76,  // 167: muster.v1.Control.UpdateNamespace:input_type -> muster.v1.UpdateNamespaceRequest
+	72,  // 168: muster.v1.Control.DeleteNamespace:input_type -> muster.v1.NamespaceRef
+	78,  // 169: muster.v1.Control.CreateToken:input_type -> muster.v1.CreateTokenRequest
+	81,  // 170: muster.v1.Control.ListTokens:input_type -> muster.v1.ListTokensRequest
+	83,  // 171: muster.v1.Control.RevokeToken:input_type -> muster.v1.RevokeTokenRequest
+	91,  // 172: muster.v1.Control.GetCluster:input_type -> muster.v1.GetClusterRequest
+	128, // 173: muster.v1.Control.UpdateSettings:input_type -> muster.v1.Settings
+	95,  // 174: muster.v1.Control.Backup:input_type -> muster.v1.BackupRequest
+	14,  // 175: muster.v1.Control.SubmitJob:output_type -> muster.v1.JobChange
+	21,  // 176: muster.v1.Control.PlanJob:output_type -> muster.v1.PlanJobResponse
+	14,  // 177: muster.v1.Control.StopJob:output_type -> muster.v1.JobChange
+	14,  // 178: muster.v1.Control.StartJob:output_type -> muster.v1.JobChange
+	14,  // 179: muster.v1.Control.RestartJob:output_type -> muster.v1.JobChange
+	14,  // 180: muster.v1.Control.PromoteJob:output_type -> muster.v1.JobChange
+	14,  // 181: muster.v1.Control.ScaleJob:output_type -> muster.v1.JobChange
+	14,  // 182: muster.v1.Control.RevertJob:output_type -> muster.v1.JobChange
+	14,  // 183: muster.v1.Control.TagVersion:output_type -> muster.v1.JobChange
+	14,  // 184: muster.v1.Control.StopAlloc:output_type -> muster.v1.JobChange
+	14,  // 185: muster.v1.Control.TriggerJob:output_type -> muster.v1.JobChange
+	14,  // 186: muster.v1.Control.PauseJob:output_type -> muster.v1.JobChange
+	14,  // 187: muster.v1.Control.ResumeJob:output_type -> muster.v1.JobChange
+	14,  // 188: muster.v1.Control.CancelRun:output_type -> muster.v1.JobChange
+	18,  // 189: muster.v1.Control.ListRuns:output_type -> muster.v1.ListRunsResponse
+	19,  // 190: muster.v1.Control.WatchRun:output_type -> muster.v1.RunStatus
+	29,  // 191: muster.v1.Control.ListJobs:output_type -> muster.v1.ListJobsResponse
+	31,  // 192: muster.v1.Control.GetJob:output_type -> muster.v1.JobStatus
+	31,  // 193: muster.v1.Control.WatchJob:output_type -> muster.v1.JobStatus
+	37,  // 194: muster.v1.Control.GetHistory:output_type -> muster.v1.History
+	40,  // 195: muster.v1.Control.GetVersion:output_type -> muster.v1.GetVersionResponse
+	42,  // 196: muster.v1.Control.ListAllocs:output_type -> muster.v1.ListAllocsResponse
+	44,  // 197: muster.v1.Control.GetAlloc:output_type -> muster.v1.AllocStatus
+	55,  // 198: muster.v1.Control.ReadLogs:output_type -> muster.v1.LogChunk
+	48,  // 199: muster.v1.Control.Exec:output_type -> muster.v1.ExecOutput
+	58,  // 200: muster.v1.Control.ReadEvents:output_type -> muster.v1.EventBatch
+	33,  // 201: muster.v1.Control.ListProblems:output_type -> muster.v1.ListProblemsResponse
+	35,  // 202: muster.v1.Control.GetUsage:output_type -> muster.v1.GetUsageResponse
+	135, // 203: muster.v1.Control.ListServices:output_type -> muster.v1.ListServicesResponse
+	136, // 204: muster.v1.Control.GetService:output_type -> muster.v1.GetServiceResponse
+	137, // 205: muster.v1.Control.WatchServices:output_type -> muster.v1.ServicesChanged
+	69,  // 206: muster.v1.Control.ListNodes:output_type -> muster.v1.ListNodesResponse
+	71,  // 207: muster.v1.Control.GetNode:output_type -> muster.v1.NodeStatus
+	71,  // 208: muster.v1.Control.ChangeNode:output_type -> muster.v1.NodeStatus
+	67,  // 209: muster.v1.Control.RemoveNode:output_type -> muster.v1.RemoveNodeResponse
+	64,  // 210: muster.v1.Control.CollectGarbage:output_type -> muster.v1.CollectGarbageResponse
+	85,  // 211: muster.v1.Control.PutVariable:output_type -> muster.v1.Variable
+	85,  // 212: muster.v1.Control.GetVariable:output_type -> muster.v1.Variable
+	89,  // 213: muster.v1.Control.ListVariables:output_type -> muster.v1.ListVariablesResponse
+	90,  // 214: muster.v1.Control.DeleteVariable:output_type -> muster.v1.DeleteVariableResponse
+	75,  // 215: muster.v1.Control.ListNamespaces:output_type -> muster.v1.ListNamespacesResponse
+	73,  // 216: muster.v1.Control.GetNamespace:output_type -> muster.v1.Namespace
+	73,  // 217: muster.v1.Control.UpdateNamespace:output_type -> muster.v1.Namespace
+	77,  // 218: muster.v1.Control.DeleteNamespace:output_type -> muster.v1.DeleteNamespaceResponse
+	79,  // 219: muster.v1.Control.CreateToken:output_type -> muster.v1.CreateTokenResponse
+	82,  // 220: muster.v1.Control.ListTokens:output_type -> muster.v1.ListTokensResponse
+	80,  // 221: muster.v1.Control.RevokeToken:output_type -> muster.v1.TokenInfo
+	92,  // 222: muster.v1.Control.GetCluster:output_type -> muster.v1.ClusterStatus
+	128, // 223: muster.v1.Control.UpdateSettings:output_type -> muster.v1.Settings
+	96,  // 224: muster.v1.Control.Backup:output_type -> muster.v1.BackupChunk
+	175, // [175:225] is the sub-list for method output_type
+	125, // [125:175] is the sub-list for method input_type
+	125, // [125:125] is the sub-list for extension type_name
+	125, // [125:125] is the sub-list for extension extendee
+	0,   // [0:125] is the sub-list for field type_name
 }
 
 func init() { file_pb_control_proto_init() }
@@ -7542,7 +7952,7 @@ func file_pb_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pb_control_proto_rawDesc), len(file_pb_control_proto_rawDesc)),
 			NumEnums:      7,
-			NumMessages:   90,
+			NumMessages:   96,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

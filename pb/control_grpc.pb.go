@@ -19,52 +19,56 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Control_SubmitJob_FullMethodName      = "/muster.v1.Control/SubmitJob"
-	Control_PlanJob_FullMethodName        = "/muster.v1.Control/PlanJob"
-	Control_StopJob_FullMethodName        = "/muster.v1.Control/StopJob"
-	Control_StartJob_FullMethodName       = "/muster.v1.Control/StartJob"
-	Control_RestartJob_FullMethodName     = "/muster.v1.Control/RestartJob"
-	Control_PromoteJob_FullMethodName     = "/muster.v1.Control/PromoteJob"
-	Control_ScaleJob_FullMethodName       = "/muster.v1.Control/ScaleJob"
-	Control_RevertJob_FullMethodName      = "/muster.v1.Control/RevertJob"
-	Control_TagVersion_FullMethodName     = "/muster.v1.Control/TagVersion"
-	Control_StopAlloc_FullMethodName      = "/muster.v1.Control/StopAlloc"
-	Control_TriggerJob_FullMethodName     = "/muster.v1.Control/TriggerJob"
-	Control_PauseJob_FullMethodName       = "/muster.v1.Control/PauseJob"
-	Control_ResumeJob_FullMethodName      = "/muster.v1.Control/ResumeJob"
-	Control_CancelRun_FullMethodName      = "/muster.v1.Control/CancelRun"
-	Control_ListRuns_FullMethodName       = "/muster.v1.Control/ListRuns"
-	Control_WatchRun_FullMethodName       = "/muster.v1.Control/WatchRun"
-	Control_ListJobs_FullMethodName       = "/muster.v1.Control/ListJobs"
-	Control_GetJob_FullMethodName         = "/muster.v1.Control/GetJob"
-	Control_WatchJob_FullMethodName       = "/muster.v1.Control/WatchJob"
-	Control_GetHistory_FullMethodName     = "/muster.v1.Control/GetHistory"
-	Control_GetVersion_FullMethodName     = "/muster.v1.Control/GetVersion"
-	Control_ListAllocs_FullMethodName     = "/muster.v1.Control/ListAllocs"
-	Control_GetAlloc_FullMethodName       = "/muster.v1.Control/GetAlloc"
-	Control_ReadLogs_FullMethodName       = "/muster.v1.Control/ReadLogs"
-	Control_Exec_FullMethodName           = "/muster.v1.Control/Exec"
-	Control_ReadEvents_FullMethodName     = "/muster.v1.Control/ReadEvents"
-	Control_ListProblems_FullMethodName   = "/muster.v1.Control/ListProblems"
-	Control_GetUsage_FullMethodName       = "/muster.v1.Control/GetUsage"
-	Control_ListServices_FullMethodName   = "/muster.v1.Control/ListServices"
-	Control_GetService_FullMethodName     = "/muster.v1.Control/GetService"
-	Control_WatchServices_FullMethodName  = "/muster.v1.Control/WatchServices"
-	Control_ListNodes_FullMethodName      = "/muster.v1.Control/ListNodes"
-	Control_GetNode_FullMethodName        = "/muster.v1.Control/GetNode"
-	Control_ChangeNode_FullMethodName     = "/muster.v1.Control/ChangeNode"
-	Control_RemoveNode_FullMethodName     = "/muster.v1.Control/RemoveNode"
-	Control_CollectGarbage_FullMethodName = "/muster.v1.Control/CollectGarbage"
-	Control_PutVariable_FullMethodName    = "/muster.v1.Control/PutVariable"
-	Control_GetVariable_FullMethodName    = "/muster.v1.Control/GetVariable"
-	Control_ListVariables_FullMethodName  = "/muster.v1.Control/ListVariables"
-	Control_DeleteVariable_FullMethodName = "/muster.v1.Control/DeleteVariable"
-	Control_CreateToken_FullMethodName    = "/muster.v1.Control/CreateToken"
-	Control_ListTokens_FullMethodName     = "/muster.v1.Control/ListTokens"
-	Control_RevokeToken_FullMethodName    = "/muster.v1.Control/RevokeToken"
-	Control_GetCluster_FullMethodName     = "/muster.v1.Control/GetCluster"
-	Control_UpdateSettings_FullMethodName = "/muster.v1.Control/UpdateSettings"
-	Control_Backup_FullMethodName         = "/muster.v1.Control/Backup"
+	Control_SubmitJob_FullMethodName       = "/muster.v1.Control/SubmitJob"
+	Control_PlanJob_FullMethodName         = "/muster.v1.Control/PlanJob"
+	Control_StopJob_FullMethodName         = "/muster.v1.Control/StopJob"
+	Control_StartJob_FullMethodName        = "/muster.v1.Control/StartJob"
+	Control_RestartJob_FullMethodName      = "/muster.v1.Control/RestartJob"
+	Control_PromoteJob_FullMethodName      = "/muster.v1.Control/PromoteJob"
+	Control_ScaleJob_FullMethodName        = "/muster.v1.Control/ScaleJob"
+	Control_RevertJob_FullMethodName       = "/muster.v1.Control/RevertJob"
+	Control_TagVersion_FullMethodName      = "/muster.v1.Control/TagVersion"
+	Control_StopAlloc_FullMethodName       = "/muster.v1.Control/StopAlloc"
+	Control_TriggerJob_FullMethodName      = "/muster.v1.Control/TriggerJob"
+	Control_PauseJob_FullMethodName        = "/muster.v1.Control/PauseJob"
+	Control_ResumeJob_FullMethodName       = "/muster.v1.Control/ResumeJob"
+	Control_CancelRun_FullMethodName       = "/muster.v1.Control/CancelRun"
+	Control_ListRuns_FullMethodName        = "/muster.v1.Control/ListRuns"
+	Control_WatchRun_FullMethodName        = "/muster.v1.Control/WatchRun"
+	Control_ListJobs_FullMethodName        = "/muster.v1.Control/ListJobs"
+	Control_GetJob_FullMethodName          = "/muster.v1.Control/GetJob"
+	Control_WatchJob_FullMethodName        = "/muster.v1.Control/WatchJob"
+	Control_GetHistory_FullMethodName      = "/muster.v1.Control/GetHistory"
+	Control_GetVersion_FullMethodName      = "/muster.v1.Control/GetVersion"
+	Control_ListAllocs_FullMethodName      = "/muster.v1.Control/ListAllocs"
+	Control_GetAlloc_FullMethodName        = "/muster.v1.Control/GetAlloc"
+	Control_ReadLogs_FullMethodName        = "/muster.v1.Control/ReadLogs"
+	Control_Exec_FullMethodName            = "/muster.v1.Control/Exec"
+	Control_ReadEvents_FullMethodName      = "/muster.v1.Control/ReadEvents"
+	Control_ListProblems_FullMethodName    = "/muster.v1.Control/ListProblems"
+	Control_GetUsage_FullMethodName        = "/muster.v1.Control/GetUsage"
+	Control_ListServices_FullMethodName    = "/muster.v1.Control/ListServices"
+	Control_GetService_FullMethodName      = "/muster.v1.Control/GetService"
+	Control_WatchServices_FullMethodName   = "/muster.v1.Control/WatchServices"
+	Control_ListNodes_FullMethodName       = "/muster.v1.Control/ListNodes"
+	Control_GetNode_FullMethodName         = "/muster.v1.Control/GetNode"
+	Control_ChangeNode_FullMethodName      = "/muster.v1.Control/ChangeNode"
+	Control_RemoveNode_FullMethodName      = "/muster.v1.Control/RemoveNode"
+	Control_CollectGarbage_FullMethodName  = "/muster.v1.Control/CollectGarbage"
+	Control_PutVariable_FullMethodName     = "/muster.v1.Control/PutVariable"
+	Control_GetVariable_FullMethodName     = "/muster.v1.Control/GetVariable"
+	Control_ListVariables_FullMethodName   = "/muster.v1.Control/ListVariables"
+	Control_DeleteVariable_FullMethodName  = "/muster.v1.Control/DeleteVariable"
+	Control_ListNamespaces_FullMethodName  = "/muster.v1.Control/ListNamespaces"
+	Control_GetNamespace_FullMethodName    = "/muster.v1.Control/GetNamespace"
+	Control_UpdateNamespace_FullMethodName = "/muster.v1.Control/UpdateNamespace"
+	Control_DeleteNamespace_FullMethodName = "/muster.v1.Control/DeleteNamespace"
+	Control_CreateToken_FullMethodName     = "/muster.v1.Control/CreateToken"
+	Control_ListTokens_FullMethodName      = "/muster.v1.Control/ListTokens"
+	Control_RevokeToken_FullMethodName     = "/muster.v1.Control/RevokeToken"
+	Control_GetCluster_FullMethodName      = "/muster.v1.Control/GetCluster"
+	Control_UpdateSettings_FullMethodName  = "/muster.v1.Control/UpdateSettings"
+	Control_Backup_FullMethodName          = "/muster.v1.Control/Backup"
 )
 
 // ControlClient is the client API for Control service.
@@ -124,6 +128,11 @@ type ControlClient interface {
 	// ListVariables leaves the items out.
 	ListVariables(ctx context.Context, in *ListVariablesRequest, opts ...grpc.CallOption) (*ListVariablesResponse, error)
 	DeleteVariable(ctx context.Context, in *VariableRef, opts ...grpc.CallOption) (*DeleteVariableResponse, error)
+	ListNamespaces(ctx context.Context, in *ListNamespacesRequest, opts ...grpc.CallOption) (*ListNamespacesResponse, error)
+	GetNamespace(ctx context.Context, in *NamespaceRef, opts ...grpc.CallOption) (*Namespace, error)
+	UpdateNamespace(ctx context.Context, in *UpdateNamespaceRequest, opts ...grpc.CallOption) (*Namespace, error)
+	// DeleteNamespace deletes the settings of one that has no jobs, variables or tokens.
+	DeleteNamespace(ctx context.Context, in *NamespaceRef, opts ...grpc.CallOption) (*DeleteNamespaceResponse, error)
 	CreateToken(ctx context.Context, in *CreateTokenRequest, opts ...grpc.CallOption) (*CreateTokenResponse, error)
 	ListTokens(ctx context.Context, in *ListTokensRequest, opts ...grpc.CallOption) (*ListTokensResponse, error)
 	RevokeToken(ctx context.Context, in *RevokeTokenRequest, opts ...grpc.CallOption) (*TokenInfo, error)
@@ -589,6 +598,46 @@ func (c *controlClient) DeleteVariable(ctx context.Context, in *VariableRef, opt
 	return out, nil
 }
 
+func (c *controlClient) ListNamespaces(ctx context.Context, in *ListNamespacesRequest, opts ...grpc.CallOption) (*ListNamespacesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListNamespacesResponse)
+	err := c.cc.Invoke(ctx, Control_ListNamespaces_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *controlClient) GetNamespace(ctx context.Context, in *NamespaceRef, opts ...grpc.CallOption) (*Namespace, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Namespace)
+	err := c.cc.Invoke(ctx, Control_GetNamespace_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *controlClient) UpdateNamespace(ctx context.Context, in *UpdateNamespaceRequest, opts ...grpc.CallOption) (*Namespace, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Namespace)
+	err := c.cc.Invoke(ctx, Control_UpdateNamespace_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *controlClient) DeleteNamespace(ctx context.Context, in *NamespaceRef, opts ...grpc.CallOption) (*DeleteNamespaceResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeleteNamespaceResponse)
+	err := c.cc.Invoke(ctx, Control_DeleteNamespace_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *controlClient) CreateToken(ctx context.Context, in *CreateTokenRequest, opts ...grpc.CallOption) (*CreateTokenResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CreateTokenResponse)
@@ -715,6 +764,11 @@ type ControlServer interface {
 	// ListVariables leaves the items out.
 	ListVariables(context.Context, *ListVariablesRequest) (*ListVariablesResponse, error)
 	DeleteVariable(context.Context, *VariableRef) (*DeleteVariableResponse, error)
+	ListNamespaces(context.Context, *ListNamespacesRequest) (*ListNamespacesResponse, error)
+	GetNamespace(context.Context, *NamespaceRef) (*Namespace, error)
+	UpdateNamespace(context.Context, *UpdateNamespaceRequest) (*Namespace, error)
+	// DeleteNamespace deletes the settings of one that has no jobs, variables or tokens.
+	DeleteNamespace(context.Context, *NamespaceRef) (*DeleteNamespaceResponse, error)
 	CreateToken(context.Context, *CreateTokenRequest) (*CreateTokenResponse, error)
 	ListTokens(context.Context, *ListTokensRequest) (*ListTokensResponse, error)
 	RevokeToken(context.Context, *RevokeTokenRequest) (*TokenInfo, error)
@@ -851,6 +905,18 @@ func (UnimplementedControlServer) ListVariables(context.Context, *ListVariablesR
 }
 func (UnimplementedControlServer) DeleteVariable(context.Context, *VariableRef) (*DeleteVariableResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteVariable not implemented")
+}
+func (UnimplementedControlServer) ListNamespaces(context.Context, *ListNamespacesRequest) (*ListNamespacesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListNamespaces not implemented")
+}
+func (UnimplementedControlServer) GetNamespace(context.Context, *NamespaceRef) (*Namespace, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetNamespace not implemented")
+}
+func (UnimplementedControlServer) UpdateNamespace(context.Context, *UpdateNamespaceRequest) (*Namespace, error) {
+	return nil, status.Error(codes.Unimplemented, "method UpdateNamespace not implemented")
+}
+func (UnimplementedControlServer) DeleteNamespace(context.Context, *NamespaceRef) (*DeleteNamespaceResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeleteNamespace not implemented")
 }
 func (UnimplementedControlServer) CreateToken(context.Context, *CreateTokenRequest) (*CreateTokenResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CreateToken not implemented")
@@ -1565,6 +1631,78 @@ func _Control_DeleteVariable_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Control_ListNamespaces_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListNamespacesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServer).ListNamespaces(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Control_ListNamespaces_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServer).ListNamespaces(ctx, req.(*ListNamespacesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Control_GetNamespace_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(NamespaceRef)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServer).GetNamespace(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Control_GetNamespace_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServer).GetNamespace(ctx, req.(*NamespaceRef))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Control_UpdateNamespace_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UpdateNamespaceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServer).UpdateNamespace(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Control_UpdateNamespace_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServer).UpdateNamespace(ctx, req.(*UpdateNamespaceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Control_DeleteNamespace_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(NamespaceRef)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServer).DeleteNamespace(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Control_DeleteNamespace_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServer).DeleteNamespace(ctx, req.(*NamespaceRef))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Control_CreateToken_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(CreateTokenRequest)
 	if err := dec(in); err != nil {
@@ -1808,6 +1946,22 @@ var Control_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DeleteVariable",
 			Handler:    _Control_DeleteVariable_Handler,
+		},
+		{
+			MethodName: "ListNamespaces",
+			Handler:    _Control_ListNamespaces_Handler,
+		},
+		{
+			MethodName: "GetNamespace",
+			Handler:    _Control_GetNamespace_Handler,
+		},
+		{
+			MethodName: "UpdateNamespace",
+			Handler:    _Control_UpdateNamespace_Handler,
+		},
+		{
+			MethodName: "DeleteNamespace",
+			Handler:    _Control_DeleteNamespace_Handler,
 		},
 		{
 			MethodName: "CreateToken",

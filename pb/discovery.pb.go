@@ -251,7 +251,9 @@ type ServiceSummary struct {
 	Instances uint32   `protobuf:"varint,4,opt,name=instances,proto3" json:"instances,omitempty"`
 	Healthy   uint32   `protobuf:"varint,5,opt,name=healthy,proto3" json:"healthy,omitempty"`
 	// How many instances the jobs ask for.
-	Wanted        uint32 `protobuf:"varint,6,opt,name=wanted,proto3" json:"wanted,omitempty"`
+	Wanted uint32 `protobuf:"varint,6,opt,name=wanted,proto3" json:"wanted,omitempty"`
+	// Where no namespace is given, the name means another namespace's service.
+	Shadowed      bool `protobuf:"varint,7,opt,name=shadowed,proto3" json:"shadowed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -328,6 +330,13 @@ func (x *ServiceSummary) GetWanted() uint32 {
 	return 0
 }
 
+func (x *ServiceSummary) GetShadowed() bool {
+	if x != nil {
+		return x.Shadowed
+	}
+	return false
+}
+
 // Query is something that a node wants to know, and to hear of again when it changes.
 type Query struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -399,9 +408,11 @@ type Answer struct {
 	Diff      bool        `protobuf:"varint,3,opt,name=diff,proto3" json:"diff,omitempty"`
 	Instances []*Instance `protobuf:"bytes,4,rep,name=instances,proto3" json:"instances,omitempty"`
 	// In a diff: the ids of instances that have left.
-	Gone          []string          `protobuf:"bytes,5,rep,name=gone,proto3" json:"gone,omitempty"`
-	Services      []*ServiceSummary `protobuf:"bytes,6,rep,name=services,proto3" json:"services,omitempty"`
-	Variables     []*OpenVariable   `protobuf:"bytes,7,rep,name=variables,proto3" json:"variables,omitempty"`
+	Gone      []string          `protobuf:"bytes,5,rep,name=gone,proto3" json:"gone,omitempty"`
+	Services  []*ServiceSummary `protobuf:"bytes,6,rep,name=services,proto3" json:"services,omitempty"`
+	Variables []*OpenVariable   `protobuf:"bytes,7,rep,name=variables,proto3" json:"variables,omitempty"`
+	// For a service, also in a diff: the namespaces that use its name. The first is the one that the name alone means.
+	Namespaces    []string `protobuf:"bytes,8,rep,name=namespaces,proto3" json:"namespaces,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -481,6 +492,13 @@ func (x *Answer) GetServices() []*ServiceSummary {
 func (x *Answer) GetVariables() []*OpenVariable {
 	if x != nil {
 		return x.Variables
+	}
+	return nil
+}
+
+func (x *Answer) GetNamespaces() []string {
+	if x != nil {
+		return x.Namespaces
 	}
 	return nil
 }
@@ -911,14 +929,15 @@ const file_pb_discovery_proto_rawDesc = "" +
 	"\x05cause\x18\x0f \x01(\tR\x05cause\x1a7\n" +
 	"\tMetaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa6\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc2\x01\n" +
 	"\x0eServiceSummary\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
 	"\x04tags\x18\x03 \x03(\tR\x04tags\x12\x1c\n" +
 	"\tinstances\x18\x04 \x01(\rR\tinstances\x12\x18\n" +
 	"\ahealthy\x18\x05 \x01(\rR\ahealthy\x12\x16\n" +
-	"\x06wanted\x18\x06 \x01(\rR\x06wanted\"\xa9\x01\n" +
+	"\x06wanted\x18\x06 \x01(\rR\x06wanted\x12\x1a\n" +
+	"\bshadowed\x18\a \x01(\bR\bshadowed\"\xa9\x01\n" +
 	"\x05Query\x12)\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x15.muster.v1.Query.KindR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -928,7 +947,7 @@ const file_pb_discovery_proto_rawDesc = "" +
 	"\aservice\x10\x01\x12\f\n" +
 	"\bservices\x10\x02\x12\f\n" +
 	"\bvariable\x10\x03\x12\r\n" +
-	"\tvariables\x10\x04\"\x81\x02\n" +
+	"\tvariables\x10\x04\"\xa1\x02\n" +
 	"\x06Answer\x12\x14\n" +
 	"\x05query\x18\x01 \x01(\x04R\x05query\x12\x18\n" +
 	"\arefusal\x18\x02 \x01(\tR\arefusal\x12\x12\n" +
@@ -936,7 +955,10 @@ const file_pb_discovery_proto_rawDesc = "" +
 	"\tinstances\x18\x04 \x03(\v2\x13.muster.v1.InstanceR\tinstances\x12\x12\n" +
 	"\x04gone\x18\x05 \x03(\tR\x04gone\x125\n" +
 	"\bservices\x18\x06 \x03(\v2\x19.muster.v1.ServiceSummaryR\bservices\x125\n" +
-	"\tvariables\x18\a \x03(\v2\x17.muster.v1.OpenVariableR\tvariables\"\xc6\x01\n" +
+	"\tvariables\x18\a \x03(\v2\x17.muster.v1.OpenVariableR\tvariables\x12\x1e\n" +
+	"\n" +
+	"namespaces\x18\b \x03(\tR\n" +
+	"namespaces\"\xc6\x01\n" +
 	"\fOpenVariable\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x128\n" +
 	"\x05items\x18\x02 \x03(\v2\".muster.v1.OpenVariable.ItemsEntryR\x05items\x12.\n" +

@@ -39,6 +39,49 @@ func (driver *Task_Docker) addConsents(_ *Task, needed consentList) consentList 
 	return needed
 }
 
+// The limits that a container has by default are no looser than these on any host.
+const (
+	leastDefaultPidsLimit = 4096
+	defaultOOMScore       = 900
+)
+
+func (driver *Task_Docker) addReach(_ *Task, reach *Reach) {
+	config := driver.Docker
+	if config == nil {
+		return
+	}
+
+	// Any other network is the host's own, or has containers that this one could answer for.
+	onOtherNetwork := !slices.Contains([]string{"", "default", "bridge", "none"}, config.NetworkMode)
+	reach.needsIf(onOtherNetwork, AllowHostNetwork, "network_mode")
+	reach.needsIf(config.Ipv4Address != "", AllowHostNetwork, "ipv4_address")
+	reach.needsIf(config.Ipv6Address != "", AllowHostNetwork, "ipv6_address")
+	reach.needsIf(config.MacAddress != "", AllowHostNetwork, "mac_address")
+
+	// An archive may hold images of any name, which replace those that other jobs run.
+	reach.needsIf(config.Load != "", AllowPrivileged, "load")
+	reach.needsIf(config.Runtime != "", AllowPrivileged, "runtime")
+	// Any other log driver writes to the host's own logs, or calls out with the host's address and credentials.
+	logsElsewhere := !slices.Contains([]string{"", "json-file", "local", "none"}, config.Logging.GetType())
+	reach.needsIf(logsElsewhere, AllowPrivileged, "logging")
+	reach.needsIf(config.PidsLimit > leastDefaultPidsLimit, AllowPrivileged, "pids_limit")
+	reach.needsIf(config.OomScoreAdj != 0 && config.OomScoreAdj < defaultOOMScore, AllowPrivileged, "oom_score_adj")
+	for _, limit := range config.Ulimits {
+		raisesPriority := limit.Name == "rtprio" || limit.Name == "nice" || strings.Contains(limit.Name, "${")
+		reach.needsIf(raisesPriority, AllowPrivileged, "the ulimit "+limit.Name)
+	}
+
+	for _, m := range config.Mounts {
+		if m.Type != Mount_volume {
+			continue
+		}
+		reach.needsIf(cmp.Or(m.Driver, "local") != "local", AllowHostPaths, "the volume driver "+m.Driver)
+		if m.Source != "" {
+			reach.Volumes = append(reach.Volumes, m.Source)
+		}
+	}
+}
+
 func (driver *Task_Docker) appendDataVolumes(names []string) []string {
 	for _, m := range driver.Docker.GetMounts() {
 		if !m.Readonly && m.onNode() {

@@ -128,6 +128,17 @@ var Features = []Feature{
 		Use:  "showing what tasks really use",
 	},
 	{
+		Name:    Confinement,
+		Use:     "confining the jobs of a namespace",
+		Unasked: true,
+		Stores: []protoreflect.FullName{
+			"muster.v1.JobRecord.confined",
+			"muster.v1.JobRecord.services_since",
+			"muster.v1.NamespaceRecord",
+			"muster.v1.Placed.confined",
+		},
+	},
+	{
 		Name:   "check-address",
 		Use:    "checking a service at its own address",
 		Stores: []protoreflect.FullName{"muster.v1.Check.address"},

@@ -48,6 +48,11 @@ http:
     - { selector: muster.v1.Control.PutVariable, patch: "/api/v1/variable/{variable.path=**}", body: "*" }
     - { selector: muster.v1.Control.DeleteVariable, delete: "/api/v1/variable/{path=**}" }
 
+    - { selector: muster.v1.Control.ListNamespaces, get: "/api/v1/namespaces" }
+    - { selector: muster.v1.Control.GetNamespace, get: "/api/v1/namespace/{name}" }
+    - { selector: muster.v1.Control.UpdateNamespace, patch: "/api/v1/namespace/{name}", body: "*" }
+    - { selector: muster.v1.Control.DeleteNamespace, delete: "/api/v1/namespace/{name}" }
+
     - { selector: muster.v1.Control.ListTokens, get: "/api/v1/tokens" }
     - { selector: muster.v1.Control.CreateToken, post: "/api/v1/tokens", body: "*" }
     - { selector: muster.v1.Control.RevokeToken, delete: "/api/v1/tokens/{token}" }

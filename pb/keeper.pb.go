@@ -834,7 +834,10 @@ type Isolation struct {
 	HostPid bool     `protobuf:"varint,3,opt,name=host_pid,json=hostPid,proto3" json:"host_pid,omitempty"`
 	HostIpc bool     `protobuf:"varint,4,opt,name=host_ipc,json=hostIpc,proto3" json:"host_ipc,omitempty"`
 	// By number. It can never gain another.
-	Capabilities  []uint32 `protobuf:"varint,5,rep,packed,name=capabilities,proto3" json:"capabilities,omitempty"`
+	Capabilities []uint32 `protobuf:"varint,5,rep,packed,name=capabilities,proto3" json:"capabilities,omitempty"`
+	// Only the host's programs, libraries and /etc show through, without these paths.
+	Confined      bool     `protobuf:"varint,6,opt,name=confined,proto3" json:"confined,omitempty"`
+	HostVolumes   []string `protobuf:"bytes,7,rep,name=host_volumes,json=hostVolumes,proto3" json:"host_volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -900,6 +903,20 @@ func (x *Isolation) GetHostIpc() bool {
 func (x *Isolation) GetCapabilities() []uint32 {
 	if x != nil {
 		return x.Capabilities
+	}
+	return nil
+}
+
+func (x *Isolation) GetConfined() bool {
+	if x != nil {
+		return x.Confined
+	}
+	return false
+}
+
+func (x *Isolation) GetHostVolumes() []string {
+	if x != nil {
+		return x.HostVolumes
 	}
 	return nil
 }
@@ -2050,13 +2067,15 @@ const file_pb_keeper_proto_rawDesc = "" +
 	"\x04User\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x10\n" +
 	"\x03gid\x18\x02 \x01(\rR\x03gid\x12\x16\n" +
-	"\x06groups\x18\x03 \x03(\rR\x06groups\"\xa3\x01\n" +
+	"\x06groups\x18\x03 \x03(\rR\x06groups\"\xe2\x01\n" +
 	"\tIsolation\x12\x12\n" +
 	"\x04root\x18\x01 \x01(\tR\x04root\x12(\n" +
 	"\x06mounts\x18\x02 \x03(\v2\x10.muster.v1.MountR\x06mounts\x12\x19\n" +
 	"\bhost_pid\x18\x03 \x01(\bR\ahostPid\x12\x19\n" +
 	"\bhost_ipc\x18\x04 \x01(\bR\ahostIpc\x12\"\n" +
-	"\fcapabilities\x18\x05 \x03(\rR\fcapabilities\"M\n" +
+	"\fcapabilities\x18\x05 \x03(\rR\fcapabilities\x12\x1a\n" +
+	"\bconfined\x18\x06 \x01(\bR\bconfined\x12!\n" +
+	"\fhost_volumes\x18\a \x03(\tR\vhostVolumes\"M\n" +
 	"\rSignalRequest\x12$\n" +
 	"\x03ref\x18\x01 \x01(\v2\x12.muster.v1.TaskRefR\x03ref\x12\x16\n" +
 	"\x06signal\x18\x02 \x01(\rR\x06signal\"\x10\n" +

@@ -21,3 +21,11 @@ func (p *Problem) Label() string {
 		return strings.ReplaceAll(p.Kind.String(), "_", " ")
 	}
 }
+
+// ShellWord returns a name as one word of a command that a message tells people to type.
+func ShellWord(name string) string {
+	if !strings.ContainsAny(name, " \t!\"#$&'()*;<>?[\\]`{|}~") {
+		return name
+	}
+	return "'" + strings.ReplaceAll(name, "'", `'\''`) + "'"
+}

@@ -73,7 +73,7 @@ func (x NodeRecord_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NodeRecord_State.Descriptor instead.
 func (NodeRecord_State) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{4, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{5, 0}
 }
 
 type NodeRecord_Role int32
@@ -129,7 +129,7 @@ func (x NodeRecord_Role) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NodeRecord_Role.Descriptor instead.
 func (NodeRecord_Role) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{4, 1}
+	return file_pb_record_proto_rawDescGZIP(), []int{5, 1}
 }
 
 type Transition_Kind int32
@@ -187,7 +187,7 @@ func (x Transition_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Transition_Kind.Descriptor instead.
 func (Transition_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{11, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{12, 0}
 }
 
 type Receipt_Effect int32
@@ -269,7 +269,7 @@ func (x Receipt_Effect) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Receipt_Effect.Descriptor instead.
 func (Receipt_Effect) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{12, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{13, 0}
 }
 
 // Purpose is why an alloc was placed beside one that already filled its slot.
@@ -320,7 +320,7 @@ func (x Placed_Purpose) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Placed_Purpose.Descriptor instead.
 func (Placed_Purpose) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{15, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{16, 0}
 }
 
 type Intent_Stop int32
@@ -406,7 +406,7 @@ func (x Intent_Stop) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Intent_Stop.Descriptor instead.
 func (Intent_Stop) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{16, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{17, 0}
 }
 
 // Verdict is what decided among the copies of a slot when a node came back.
@@ -483,7 +483,7 @@ func (x Intent_Verdict) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Intent_Verdict.Descriptor instead.
 func (Intent_Verdict) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{16, 1}
+	return file_pb_record_proto_rawDescGZIP(), []int{17, 1}
 }
 
 type Status_State int32
@@ -545,7 +545,7 @@ func (x Status_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Status_State.Descriptor instead.
 func (Status_State) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{17, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{18, 0}
 }
 
 // Health is decided for each version that the alloc runs, and after each restart
@@ -596,7 +596,7 @@ func (x Status_Health) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Status_Health.Descriptor instead.
 func (Status_Health) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{17, 1}
+	return file_pb_record_proto_rawDescGZIP(), []int{18, 1}
 }
 
 type TaskStatus_State int32
@@ -665,7 +665,7 @@ func (x TaskStatus_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TaskStatus_State.Descriptor instead.
 func (TaskStatus_State) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{20, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{21, 0}
 }
 
 type Run_State int32
@@ -733,7 +733,7 @@ func (x Run_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Run_State.Descriptor instead.
 func (Run_State) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{25, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{26, 0}
 }
 
 type Run_Trigger int32
@@ -788,7 +788,7 @@ func (x Run_Trigger) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Run_Trigger.Descriptor instead.
 func (Run_Trigger) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{25, 1}
+	return file_pb_record_proto_rawDescGZIP(), []int{26, 1}
 }
 
 type Deployment_State int32
@@ -846,7 +846,7 @@ func (x Deployment_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Deployment_State.Descriptor instead.
 func (Deployment_State) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{33, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{34, 0}
 }
 
 // Proof says whether the new version has had a healthy alloc, and been promoted if it has canaries.
@@ -896,7 +896,7 @@ func (x GroupProgress_Proof) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use GroupProgress_Proof.Descriptor instead.
 func (GroupProgress_Proof) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{35, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{36, 0}
 }
 
 type Event_Kind int32
@@ -957,7 +957,7 @@ func (x Event_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Event_Kind.Descriptor instead.
 func (Event_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{36, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{37, 0}
 }
 
 type TokenRecord_Role int32
@@ -1017,7 +1017,7 @@ func (x TokenRecord_Role) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TokenRecord_Role.Descriptor instead.
 func (TokenRecord_Role) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{37, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{38, 0}
 }
 
 // ClusterRecord is the value of `cluster`.
@@ -1197,6 +1197,95 @@ func (x *Settings) GetNotifyFormat() Notify_Format {
 	return Notify_no_format
 }
 
+// NamespaceRecord is the value of `namespaces/<ns>`.
+type NamespaceRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The most that its allocs may reserve together, in MHz and MiB, and how many they may be. Unset is no limit.
+	Cpu    *uint32 `protobuf:"varint,1,opt,name=cpu,proto3,oneof" json:"cpu,omitempty"`
+	Memory *uint32 `protobuf:"varint,2,opt,name=memory,proto3,oneof" json:"memory,omitempty"`
+	Allocs *uint32 `protobuf:"varint,3,opt,name=allocs,proto3,oneof" json:"allocs,omitempty"`
+	// The rest say what a token that is kept to the namespace may use. Zero is 50.
+	MaxPriority uint32 `protobuf:"varint,4,opt,name=max_priority,json=maxPriority,proto3" json:"max_priority,omitempty"`
+	// Of raw_exec, host-network, host-paths, host-users, privileged and preemption.
+	Allow []string `protobuf:"bytes,5,rep,name=allow,proto3" json:"allow,omitempty"`
+	// The names of host volumes, and of the Docker engine's volumes. A * stands for any text.
+	Volumes       []string `protobuf:"bytes,6,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NamespaceRecord) Reset() {
+	*x = NamespaceRecord{}
+	mi := &file_pb_record_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NamespaceRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NamespaceRecord) ProtoMessage() {}
+
+func (x *NamespaceRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_record_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NamespaceRecord.ProtoReflect.Descriptor instead.
+func (*NamespaceRecord) Descriptor() ([]byte, []int) {
+	return file_pb_record_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *NamespaceRecord) GetCpu() uint32 {
+	if x != nil && x.Cpu != nil {
+		return *x.Cpu
+	}
+	return 0
+}
+
+func (x *NamespaceRecord) GetMemory() uint32 {
+	if x != nil && x.Memory != nil {
+		return *x.Memory
+	}
+	return 0
+}
+
+func (x *NamespaceRecord) GetAllocs() uint32 {
+	if x != nil && x.Allocs != nil {
+		return *x.Allocs
+	}
+	return 0
+}
+
+func (x *NamespaceRecord) GetMaxPriority() uint32 {
+	if x != nil {
+		return x.MaxPriority
+	}
+	return 0
+}
+
+func (x *NamespaceRecord) GetAllow() []string {
+	if x != nil {
+		return x.Allow
+	}
+	return nil
+}
+
+func (x *NamespaceRecord) GetVolumes() []string {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
 // FeatureRecord is the value of `features/<name>`. It is written with the first record
 // that uses the feature. A build that lacks the feature then refuses to open the store.
 type FeatureRecord struct {
@@ -1207,7 +1296,7 @@ type FeatureRecord struct {
 
 func (x *FeatureRecord) Reset() {
 	*x = FeatureRecord{}
-	mi := &file_pb_record_proto_msgTypes[2]
+	mi := &file_pb_record_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1219,7 +1308,7 @@ func (x *FeatureRecord) String() string {
 func (*FeatureRecord) ProtoMessage() {}
 
 func (x *FeatureRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[2]
+	mi := &file_pb_record_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1232,7 +1321,7 @@ func (x *FeatureRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FeatureRecord.ProtoReflect.Descriptor instead.
 func (*FeatureRecord) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{2}
+	return file_pb_record_proto_rawDescGZIP(), []int{3}
 }
 
 // LeaderRecord is the value of `leader`.
@@ -1247,7 +1336,7 @@ type LeaderRecord struct {
 
 func (x *LeaderRecord) Reset() {
 	*x = LeaderRecord{}
-	mi := &file_pb_record_proto_msgTypes[3]
+	mi := &file_pb_record_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1259,7 +1348,7 @@ func (x *LeaderRecord) String() string {
 func (*LeaderRecord) ProtoMessage() {}
 
 func (x *LeaderRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[3]
+	mi := &file_pb_record_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1272,7 +1361,7 @@ func (x *LeaderRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaderRecord.ProtoReflect.Descriptor instead.
 func (*LeaderRecord) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{3}
+	return file_pb_record_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *LeaderRecord) GetNode() string {
@@ -1329,7 +1418,7 @@ type NodeRecord struct {
 
 func (x *NodeRecord) Reset() {
 	*x = NodeRecord{}
-	mi := &file_pb_record_proto_msgTypes[4]
+	mi := &file_pb_record_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1341,7 +1430,7 @@ func (x *NodeRecord) String() string {
 func (*NodeRecord) ProtoMessage() {}
 
 func (x *NodeRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[4]
+	mi := &file_pb_record_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1354,7 +1443,7 @@ func (x *NodeRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeRecord.ProtoReflect.Descriptor instead.
 func (*NodeRecord) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{4}
+	return file_pb_record_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *NodeRecord) GetId() string {
@@ -1477,7 +1566,7 @@ type Orphan struct {
 
 func (x *Orphan) Reset() {
 	*x = Orphan{}
-	mi := &file_pb_record_proto_msgTypes[5]
+	mi := &file_pb_record_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1489,7 +1578,7 @@ func (x *Orphan) String() string {
 func (*Orphan) ProtoMessage() {}
 
 func (x *Orphan) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[5]
+	mi := &file_pb_record_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1502,7 +1591,7 @@ func (x *Orphan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Orphan.ProtoReflect.Descriptor instead.
 func (*Orphan) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{5}
+	return file_pb_record_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Orphan) GetAlloc() string {
@@ -1551,7 +1640,7 @@ type Removal struct {
 
 func (x *Removal) Reset() {
 	*x = Removal{}
-	mi := &file_pb_record_proto_msgTypes[6]
+	mi := &file_pb_record_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1563,7 +1652,7 @@ func (x *Removal) String() string {
 func (*Removal) ProtoMessage() {}
 
 func (x *Removal) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[6]
+	mi := &file_pb_record_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1576,7 +1665,7 @@ func (x *Removal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Removal.ProtoReflect.Descriptor instead.
 func (*Removal) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{6}
+	return file_pb_record_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Removal) GetName() string {
@@ -1604,7 +1693,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_pb_record_proto_msgTypes[7]
+	mi := &file_pb_record_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1616,7 +1705,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[7]
+	mi := &file_pb_record_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1629,7 +1718,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{7}
+	return file_pb_record_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Drain) GetBegan() *timestamppb.Timestamp {
@@ -1680,7 +1769,7 @@ type NodeInfo struct {
 
 func (x *NodeInfo) Reset() {
 	*x = NodeInfo{}
-	mi := &file_pb_record_proto_msgTypes[8]
+	mi := &file_pb_record_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1692,7 +1781,7 @@ func (x *NodeInfo) String() string {
 func (*NodeInfo) ProtoMessage() {}
 
 func (x *NodeInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[8]
+	mi := &file_pb_record_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1705,7 +1794,7 @@ func (x *NodeInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeInfo.ProtoReflect.Descriptor instead.
 func (*NodeInfo) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{8}
+	return file_pb_record_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *NodeInfo) GetAddress() string {
@@ -1837,7 +1926,7 @@ type HostVolume struct {
 
 func (x *HostVolume) Reset() {
 	*x = HostVolume{}
-	mi := &file_pb_record_proto_msgTypes[9]
+	mi := &file_pb_record_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1849,7 +1938,7 @@ func (x *HostVolume) String() string {
 func (*HostVolume) ProtoMessage() {}
 
 func (x *HostVolume) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[9]
+	mi := &file_pb_record_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1862,7 +1951,7 @@ func (x *HostVolume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostVolume.ProtoReflect.Descriptor instead.
 func (*HostVolume) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{9}
+	return file_pb_record_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *HostVolume) GetPath() string {
@@ -1904,14 +1993,18 @@ type JobRecord struct {
 	// The versions since differ from it only in their counts.
 	ScaledFrom *uint32 `protobuf:"varint,12,opt,name=scaled_from,json=scaledFrom,proto3,oneof" json:"scaled_from,omitempty"`
 	// The groups that were scaled during the rollout. A rollback keeps their counts.
-	ScaledGroups  []string `protobuf:"bytes,13,rep,name=scaled_groups,json=scaledGroups,proto3" json:"scaled_groups,omitempty"`
+	ScaledGroups []string `protobuf:"bytes,13,rep,name=scaled_groups,json=scaledGroups,proto3" json:"scaled_groups,omitempty"`
+	// A token that is kept to the job's namespace has asked it for work.
+	Confined bool `protobuf:"varint,14,opt,name=confined,proto3" json:"confined,omitempty"`
+	// When the job began to use each of its services' names, by the name in lower case.
+	ServicesSince map[string]*timestamppb.Timestamp `protobuf:"bytes,15,rep,name=services_since,json=servicesSince,proto3" json:"services_since,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *JobRecord) Reset() {
 	*x = JobRecord{}
-	mi := &file_pb_record_proto_msgTypes[10]
+	mi := &file_pb_record_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1923,7 +2016,7 @@ func (x *JobRecord) String() string {
 func (*JobRecord) ProtoMessage() {}
 
 func (x *JobRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[10]
+	mi := &file_pb_record_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1936,7 +2029,7 @@ func (x *JobRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobRecord.ProtoReflect.Descriptor instead.
 func (*JobRecord) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{10}
+	return file_pb_record_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *JobRecord) GetId() string {
@@ -2030,6 +2123,20 @@ func (x *JobRecord) GetScaledGroups() []string {
 	return nil
 }
 
+func (x *JobRecord) GetConfined() bool {
+	if x != nil {
+		return x.Confined
+	}
+	return false
+}
+
+func (x *JobRecord) GetServicesSince() map[string]*timestamppb.Timestamp {
+	if x != nil {
+		return x.ServicesSince
+	}
+	return nil
+}
+
 // Transition is a change to a job that makes no version.
 type Transition struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2043,7 +2150,7 @@ type Transition struct {
 
 func (x *Transition) Reset() {
 	*x = Transition{}
-	mi := &file_pb_record_proto_msgTypes[11]
+	mi := &file_pb_record_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2055,7 +2162,7 @@ func (x *Transition) String() string {
 func (*Transition) ProtoMessage() {}
 
 func (x *Transition) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[11]
+	mi := &file_pb_record_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2068,7 +2175,7 @@ func (x *Transition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transition.ProtoReflect.Descriptor instead.
 func (*Transition) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{11}
+	return file_pb_record_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Transition) GetKind() Transition_Kind {
@@ -2116,7 +2223,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_pb_record_proto_msgTypes[12]
+	mi := &file_pb_record_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2128,7 +2235,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[12]
+	mi := &file_pb_record_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2141,7 +2248,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{12}
+	return file_pb_record_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Receipt) GetRequest() string {
@@ -2205,7 +2312,7 @@ type Version struct {
 
 func (x *Version) Reset() {
 	*x = Version{}
-	mi := &file_pb_record_proto_msgTypes[13]
+	mi := &file_pb_record_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2217,7 +2324,7 @@ func (x *Version) String() string {
 func (*Version) ProtoMessage() {}
 
 func (x *Version) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[13]
+	mi := &file_pb_record_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2230,7 +2337,7 @@ func (x *Version) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Version.ProtoReflect.Descriptor instead.
 func (*Version) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{13}
+	return file_pb_record_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Version) GetVersion() uint32 {
@@ -2292,7 +2399,7 @@ type RequiredFeature struct {
 
 func (x *RequiredFeature) Reset() {
 	*x = RequiredFeature{}
-	mi := &file_pb_record_proto_msgTypes[14]
+	mi := &file_pb_record_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2304,7 +2411,7 @@ func (x *RequiredFeature) String() string {
 func (*RequiredFeature) ProtoMessage() {}
 
 func (x *RequiredFeature) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[14]
+	mi := &file_pb_record_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2317,7 +2424,7 @@ func (x *RequiredFeature) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RequiredFeature.ProtoReflect.Descriptor instead.
 func (*RequiredFeature) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{14}
+	return file_pb_record_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RequiredFeature) GetGroup() string {
@@ -2369,14 +2476,16 @@ type Placed struct {
 	Disk uint32 `protobuf:"varint,21,opt,name=disk,proto3" json:"disk,omitempty"`
 	// With a sticky disk: the slot's last alloc on this node. Once that has ended, and before
 	// any task starts, its alloc/data and each task's local move here, if they are still there.
-	Previous      string `protobuf:"bytes,22,opt,name=previous,proto3" json:"previous,omitempty"`
+	Previous string `protobuf:"bytes,22,opt,name=previous,proto3" json:"previous,omitempty"`
+	// Of the host's files, its exec tasks are shown only programs, libraries and /etc.
+	Confined      bool `protobuf:"varint,23,opt,name=confined,proto3" json:"confined,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Placed) Reset() {
 	*x = Placed{}
-	mi := &file_pb_record_proto_msgTypes[15]
+	mi := &file_pb_record_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2388,7 +2497,7 @@ func (x *Placed) String() string {
 func (*Placed) ProtoMessage() {}
 
 func (x *Placed) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[15]
+	mi := &file_pb_record_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2401,7 +2510,7 @@ func (x *Placed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placed.ProtoReflect.Descriptor instead.
 func (*Placed) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{15}
+	return file_pb_record_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Placed) GetJobId() string {
@@ -2558,6 +2667,13 @@ func (x *Placed) GetPrevious() string {
 	return ""
 }
 
+func (x *Placed) GetConfined() bool {
+	if x != nil {
+		return x.Confined
+	}
+	return false
+}
+
 // Intent is the value of `allocs/<ns>/<job>/<alloc>/intent`: the leader's later word.
 type Intent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2565,7 +2681,7 @@ type Intent struct {
 	// The version that the alloc was moved to without a restart, and its priority.
 	Version  *uint32 `protobuf:"varint,2,opt,name=version,proto3,oneof" json:"version,omitempty"`
 	Priority uint32  `protobuf:"varint,3,opt,name=priority,proto3" json:"priority,omitempty"`
-	// The id and the job of the alloc that took this one's room.
+	// The id of the alloc that took this one's room, and its job if that is of the same namespace.
 	PreemptedBy  string `protobuf:"bytes,4,opt,name=preempted_by,json=preemptedBy,proto3" json:"preempted_by,omitempty"`
 	PreemptedFor string `protobuf:"bytes,5,opt,name=preempted_for,json=preemptedFor,proto3" json:"preempted_for,omitempty"`
 	// The node is silent. The alloc is lost unless it is back by then.
@@ -2584,7 +2700,7 @@ type Intent struct {
 
 func (x *Intent) Reset() {
 	*x = Intent{}
-	mi := &file_pb_record_proto_msgTypes[16]
+	mi := &file_pb_record_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2596,7 +2712,7 @@ func (x *Intent) String() string {
 func (*Intent) ProtoMessage() {}
 
 func (x *Intent) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[16]
+	mi := &file_pb_record_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2609,7 +2725,7 @@ func (x *Intent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Intent.ProtoReflect.Descriptor instead.
 func (*Intent) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{16}
+	return file_pb_record_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Intent) GetStop() Intent_Stop {
@@ -2707,7 +2823,7 @@ type Status struct {
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_pb_record_proto_msgTypes[17]
+	mi := &file_pb_record_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2719,7 +2835,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[17]
+	mi := &file_pb_record_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2732,7 +2848,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{17}
+	return file_pb_record_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Status) GetState() Status_State {
@@ -2827,7 +2943,7 @@ type InputRestart struct {
 
 func (x *InputRestart) Reset() {
 	*x = InputRestart{}
-	mi := &file_pb_record_proto_msgTypes[18]
+	mi := &file_pb_record_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2839,7 +2955,7 @@ func (x *InputRestart) String() string {
 func (*InputRestart) ProtoMessage() {}
 
 func (x *InputRestart) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[18]
+	mi := &file_pb_record_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2852,7 +2968,7 @@ func (x *InputRestart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InputRestart.ProtoReflect.Descriptor instead.
 func (*InputRestart) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{18}
+	return file_pb_record_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *InputRestart) GetNumber() uint32 {
@@ -2891,7 +3007,7 @@ type Offer struct {
 
 func (x *Offer) Reset() {
 	*x = Offer{}
-	mi := &file_pb_record_proto_msgTypes[19]
+	mi := &file_pb_record_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2903,7 +3019,7 @@ func (x *Offer) String() string {
 func (*Offer) ProtoMessage() {}
 
 func (x *Offer) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[19]
+	mi := &file_pb_record_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2916,7 +3032,7 @@ func (x *Offer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offer.ProtoReflect.Descriptor instead.
 func (*Offer) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{19}
+	return file_pb_record_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Offer) GetIndex() uint32 {
@@ -2970,7 +3086,7 @@ type TaskStatus struct {
 
 func (x *TaskStatus) Reset() {
 	*x = TaskStatus{}
-	mi := &file_pb_record_proto_msgTypes[20]
+	mi := &file_pb_record_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2982,7 +3098,7 @@ func (x *TaskStatus) String() string {
 func (*TaskStatus) ProtoMessage() {}
 
 func (x *TaskStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[20]
+	mi := &file_pb_record_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2995,7 +3111,7 @@ func (x *TaskStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskStatus.ProtoReflect.Descriptor instead.
 func (*TaskStatus) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{20}
+	return file_pb_record_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *TaskStatus) GetName() string {
@@ -3082,7 +3198,7 @@ type CheckStatus struct {
 
 func (x *CheckStatus) Reset() {
 	*x = CheckStatus{}
-	mi := &file_pb_record_proto_msgTypes[21]
+	mi := &file_pb_record_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3094,7 +3210,7 @@ func (x *CheckStatus) String() string {
 func (*CheckStatus) ProtoMessage() {}
 
 func (x *CheckStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[21]
+	mi := &file_pb_record_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3107,7 +3223,7 @@ func (x *CheckStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckStatus.ProtoReflect.Descriptor instead.
 func (*CheckStatus) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{21}
+	return file_pb_record_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CheckStatus) GetName() string {
@@ -3163,7 +3279,7 @@ type SlotRecord struct {
 
 func (x *SlotRecord) Reset() {
 	*x = SlotRecord{}
-	mi := &file_pb_record_proto_msgTypes[22]
+	mi := &file_pb_record_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3175,7 +3291,7 @@ func (x *SlotRecord) String() string {
 func (*SlotRecord) ProtoMessage() {}
 
 func (x *SlotRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[22]
+	mi := &file_pb_record_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3188,7 +3304,7 @@ func (x *SlotRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SlotRecord.ProtoReflect.Descriptor instead.
 func (*SlotRecord) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{22}
+	return file_pb_record_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SlotRecord) GetChange() uint32 {
@@ -3269,7 +3385,7 @@ type Home struct {
 
 func (x *Home) Reset() {
 	*x = Home{}
-	mi := &file_pb_record_proto_msgTypes[23]
+	mi := &file_pb_record_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3281,7 +3397,7 @@ func (x *Home) String() string {
 func (*Home) ProtoMessage() {}
 
 func (x *Home) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[23]
+	mi := &file_pb_record_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3294,7 +3410,7 @@ func (x *Home) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Home.ProtoReflect.Descriptor instead.
 func (*Home) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{23}
+	return file_pb_record_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Home) GetNode() string {
@@ -3333,7 +3449,7 @@ type Remnant struct {
 
 func (x *Remnant) Reset() {
 	*x = Remnant{}
-	mi := &file_pb_record_proto_msgTypes[24]
+	mi := &file_pb_record_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3345,7 +3461,7 @@ func (x *Remnant) String() string {
 func (*Remnant) ProtoMessage() {}
 
 func (x *Remnant) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[24]
+	mi := &file_pb_record_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3358,7 +3474,7 @@ func (x *Remnant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Remnant.ProtoReflect.Descriptor instead.
 func (*Remnant) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{24}
+	return file_pb_record_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Remnant) GetGroup() string {
@@ -3433,7 +3549,7 @@ type Run struct {
 
 func (x *Run) Reset() {
 	*x = Run{}
-	mi := &file_pb_record_proto_msgTypes[25]
+	mi := &file_pb_record_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3445,7 +3561,7 @@ func (x *Run) String() string {
 func (*Run) ProtoMessage() {}
 
 func (x *Run) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[25]
+	mi := &file_pb_record_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3458,7 +3574,7 @@ func (x *Run) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Run.ProtoReflect.Descriptor instead.
 func (*Run) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{25}
+	return file_pb_record_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Run) GetId() string {
@@ -3639,7 +3755,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_pb_record_proto_msgTypes[26]
+	mi := &file_pb_record_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3651,7 +3767,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[26]
+	mi := &file_pb_record_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3664,7 +3780,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{26}
+	return file_pb_record_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Result) GetSlot() string {
@@ -3751,7 +3867,7 @@ type ScheduleRecord struct {
 
 func (x *ScheduleRecord) Reset() {
 	*x = ScheduleRecord{}
-	mi := &file_pb_record_proto_msgTypes[27]
+	mi := &file_pb_record_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3763,7 +3879,7 @@ func (x *ScheduleRecord) String() string {
 func (*ScheduleRecord) ProtoMessage() {}
 
 func (x *ScheduleRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[27]
+	mi := &file_pb_record_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3776,7 +3892,7 @@ func (x *ScheduleRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleRecord.ProtoReflect.Descriptor instead.
 func (*ScheduleRecord) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{27}
+	return file_pb_record_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ScheduleRecord) GetSettled() *timestamppb.Timestamp {
@@ -3853,7 +3969,7 @@ type TimeSpan struct {
 
 func (x *TimeSpan) Reset() {
 	*x = TimeSpan{}
-	mi := &file_pb_record_proto_msgTypes[28]
+	mi := &file_pb_record_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3865,7 +3981,7 @@ func (x *TimeSpan) String() string {
 func (*TimeSpan) ProtoMessage() {}
 
 func (x *TimeSpan) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[28]
+	mi := &file_pb_record_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3878,7 +3994,7 @@ func (x *TimeSpan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimeSpan.ProtoReflect.Descriptor instead.
 func (*TimeSpan) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{28}
+	return file_pb_record_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *TimeSpan) GetStart() *timestamppb.Timestamp {
@@ -3907,7 +4023,7 @@ type Notice struct {
 
 func (x *Notice) Reset() {
 	*x = Notice{}
-	mi := &file_pb_record_proto_msgTypes[29]
+	mi := &file_pb_record_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3919,7 +4035,7 @@ func (x *Notice) String() string {
 func (*Notice) ProtoMessage() {}
 
 func (x *Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[29]
+	mi := &file_pb_record_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3932,7 +4048,7 @@ func (x *Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notice.ProtoReflect.Descriptor instead.
 func (*Notice) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{29}
+	return file_pb_record_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Notice) GetUrl() string {
@@ -3978,7 +4094,7 @@ type Notification struct {
 
 func (x *Notification) Reset() {
 	*x = Notification{}
-	mi := &file_pb_record_proto_msgTypes[30]
+	mi := &file_pb_record_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3990,7 +4106,7 @@ func (x *Notification) String() string {
 func (*Notification) ProtoMessage() {}
 
 func (x *Notification) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[30]
+	mi := &file_pb_record_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4003,7 +4119,7 @@ func (x *Notification) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notification.ProtoReflect.Descriptor instead.
 func (*Notification) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{30}
+	return file_pb_record_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Notification) GetId() string {
@@ -4083,7 +4199,7 @@ type HealthChange struct {
 
 func (x *HealthChange) Reset() {
 	*x = HealthChange{}
-	mi := &file_pb_record_proto_msgTypes[31]
+	mi := &file_pb_record_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4095,7 +4211,7 @@ func (x *HealthChange) String() string {
 func (*HealthChange) ProtoMessage() {}
 
 func (x *HealthChange) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[31]
+	mi := &file_pb_record_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4108,7 +4224,7 @@ func (x *HealthChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HealthChange.ProtoReflect.Descriptor instead.
 func (*HealthChange) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{31}
+	return file_pb_record_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *HealthChange) GetRecovered() bool {
@@ -4144,7 +4260,7 @@ type HealthRecord struct {
 
 func (x *HealthRecord) Reset() {
 	*x = HealthRecord{}
-	mi := &file_pb_record_proto_msgTypes[32]
+	mi := &file_pb_record_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4156,7 +4272,7 @@ func (x *HealthRecord) String() string {
 func (*HealthRecord) ProtoMessage() {}
 
 func (x *HealthRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[32]
+	mi := &file_pb_record_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4169,7 +4285,7 @@ func (x *HealthRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HealthRecord.ProtoReflect.Descriptor instead.
 func (*HealthRecord) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{32}
+	return file_pb_record_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *HealthRecord) GetJobId() string {
@@ -4207,7 +4323,7 @@ type Deployment struct {
 
 func (x *Deployment) Reset() {
 	*x = Deployment{}
-	mi := &file_pb_record_proto_msgTypes[33]
+	mi := &file_pb_record_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4219,7 +4335,7 @@ func (x *Deployment) String() string {
 func (*Deployment) ProtoMessage() {}
 
 func (x *Deployment) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[33]
+	mi := &file_pb_record_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4232,7 +4348,7 @@ func (x *Deployment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deployment.ProtoReflect.Descriptor instead.
 func (*Deployment) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{33}
+	return file_pb_record_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Deployment) GetChange() uint32 {
@@ -4304,7 +4420,7 @@ type Rollback struct {
 
 func (x *Rollback) Reset() {
 	*x = Rollback{}
-	mi := &file_pb_record_proto_msgTypes[34]
+	mi := &file_pb_record_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4316,7 +4432,7 @@ func (x *Rollback) String() string {
 func (*Rollback) ProtoMessage() {}
 
 func (x *Rollback) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[34]
+	mi := &file_pb_record_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4329,7 +4445,7 @@ func (x *Rollback) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollback.ProtoReflect.Descriptor instead.
 func (*Rollback) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{34}
+	return file_pb_record_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Rollback) GetChange() uint32 {
@@ -4390,7 +4506,7 @@ type GroupProgress struct {
 
 func (x *GroupProgress) Reset() {
 	*x = GroupProgress{}
-	mi := &file_pb_record_proto_msgTypes[35]
+	mi := &file_pb_record_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4402,7 +4518,7 @@ func (x *GroupProgress) String() string {
 func (*GroupProgress) ProtoMessage() {}
 
 func (x *GroupProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[35]
+	mi := &file_pb_record_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4415,7 +4531,7 @@ func (x *GroupProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupProgress.ProtoReflect.Descriptor instead.
 func (*GroupProgress) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{35}
+	return file_pb_record_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *GroupProgress) GetName() string {
@@ -4522,7 +4638,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_pb_record_proto_msgTypes[36]
+	mi := &file_pb_record_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4534,7 +4650,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[36]
+	mi := &file_pb_record_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4547,7 +4663,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{36}
+	return file_pb_record_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -4596,7 +4712,7 @@ type TokenRecord struct {
 
 func (x *TokenRecord) Reset() {
 	*x = TokenRecord{}
-	mi := &file_pb_record_proto_msgTypes[37]
+	mi := &file_pb_record_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4608,7 +4724,7 @@ func (x *TokenRecord) String() string {
 func (*TokenRecord) ProtoMessage() {}
 
 func (x *TokenRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[37]
+	mi := &file_pb_record_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4621,7 +4737,7 @@ func (x *TokenRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenRecord.ProtoReflect.Descriptor instead.
 func (*TokenRecord) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{37}
+	return file_pb_record_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *TokenRecord) GetRole() TokenRecord_Role {
@@ -4688,7 +4804,7 @@ type VariableRecord struct {
 
 func (x *VariableRecord) Reset() {
 	*x = VariableRecord{}
-	mi := &file_pb_record_proto_msgTypes[38]
+	mi := &file_pb_record_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4700,7 +4816,7 @@ func (x *VariableRecord) String() string {
 func (*VariableRecord) ProtoMessage() {}
 
 func (x *VariableRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[38]
+	mi := &file_pb_record_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4713,7 +4829,7 @@ func (x *VariableRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VariableRecord.ProtoReflect.Descriptor instead.
 func (*VariableRecord) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{38}
+	return file_pb_record_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *VariableRecord) GetSealed() []byte {
@@ -4753,7 +4869,7 @@ type Items struct {
 
 func (x *Items) Reset() {
 	*x = Items{}
-	mi := &file_pb_record_proto_msgTypes[39]
+	mi := &file_pb_record_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4765,7 +4881,7 @@ func (x *Items) String() string {
 func (*Items) ProtoMessage() {}
 
 func (x *Items) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[39]
+	mi := &file_pb_record_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4778,7 +4894,7 @@ func (x *Items) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Items.ProtoReflect.Descriptor instead.
 func (*Items) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{39}
+	return file_pb_record_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Items) GetItems() map[string]string {
@@ -4812,7 +4928,17 @@ const file_pb_record_proto_rawDesc = "" +
 	"\tnotify_on\x18\a \x01(\x0e2\x12.muster.v1.OutcomeR\bnotifyOn\x12=\n" +
 	"\rnotify_format\x18\b \x01(\x0e2\x18.muster.v1.Notify.FormatR\fnotifyFormatB\r\n" +
 	"\v_preemptionB\r\n" +
-	"\v_notify_url\"\x0f\n" +
+	"\v_notify_url\"\xd3\x01\n" +
+	"\x0fNamespaceRecord\x12\x15\n" +
+	"\x03cpu\x18\x01 \x01(\rH\x00R\x03cpu\x88\x01\x01\x12\x1b\n" +
+	"\x06memory\x18\x02 \x01(\rH\x01R\x06memory\x88\x01\x01\x12\x1b\n" +
+	"\x06allocs\x18\x03 \x01(\rH\x02R\x06allocs\x88\x01\x01\x12!\n" +
+	"\fmax_priority\x18\x04 \x01(\rR\vmaxPriority\x12\x14\n" +
+	"\x05allow\x18\x05 \x03(\tR\x05allow\x12\x18\n" +
+	"\avolumes\x18\x06 \x03(\tR\avolumesB\x06\n" +
+	"\x04_cpuB\t\n" +
+	"\a_memoryB\t\n" +
+	"\a_allocs\"\x0f\n" +
 	"\rFeatureRecord\"U\n" +
 	"\fLeaderRecord\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
@@ -4900,7 +5026,7 @@ const file_pb_record_proto_rawDesc = "" +
 	"\n" +
 	"HostVolume\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1b\n" +
-	"\tread_only\x18\x02 \x01(\bR\breadOnly\"\x82\x04\n" +
+	"\tread_only\x18\x02 \x01(\bR\breadOnly\"\xcc\x05\n" +
 	"\tJobRecord\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12\x18\n" +
@@ -4916,10 +5042,15 @@ const file_pb_record_proto_rawDesc = "" +
 	"\x06paused\x18\v \x01(\bR\x06paused\x12$\n" +
 	"\vscaled_from\x18\f \x01(\rH\x00R\n" +
 	"scaledFrom\x88\x01\x01\x12#\n" +
-	"\rscaled_groups\x18\r \x03(\tR\fscaledGroups\x1a7\n" +
+	"\rscaled_groups\x18\r \x03(\tR\fscaledGroups\x12\x1a\n" +
+	"\bconfined\x18\x0e \x01(\bR\bconfined\x12N\n" +
+	"\x0eservices_since\x18\x0f \x03(\v2'.muster.v1.JobRecord.ServicesSinceEntryR\rservicesSince\x1a7\n" +
 	"\tTagsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01B\x0e\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\x1a\\\n" +
+	"\x12ServicesSinceEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
+	"\x05value\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05value:\x028\x01B\x0e\n" +
 	"\f_scaled_from\"\xe4\x01\n" +
 	"\n" +
 	"Transition\x12.\n" +
@@ -4971,7 +5102,7 @@ const file_pb_record_proto_rawDesc = "" +
 	"\x11required_features\x18\a \x03(\v2\x1a.muster.v1.RequiredFeatureR\x10requiredFeatures\"A\n" +
 	"\x0fRequiredFeature\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
-	"\afeature\x18\x02 \x01(\tR\afeature\"\xaf\x06\n" +
+	"\afeature\x18\x02 \x01(\tR\afeature\"\xcb\x06\n" +
 	"\x06Placed\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x14\n" +
@@ -4995,7 +5126,8 @@ const file_pb_record_proto_rawDesc = "" +
 	"\taddresses\x18\x13 \x03(\v2 .muster.v1.Placed.AddressesEntryR\taddresses\x12\x14\n" +
 	"\x05cores\x18\x14 \x03(\rR\x05cores\x12\x12\n" +
 	"\x04disk\x18\x15 \x01(\rR\x04disk\x12\x1a\n" +
-	"\bprevious\x18\x16 \x01(\tR\bprevious\x1a8\n" +
+	"\bprevious\x18\x16 \x01(\tR\bprevious\x12\x1a\n" +
+	"\bconfined\x18\x17 \x01(\bR\bconfined\x1a8\n" +
 	"\n" +
 	"PortsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -5346,7 +5478,7 @@ func file_pb_record_proto_rawDescGZIP() []byte {
 }
 
 var file_pb_record_proto_enumTypes = make([]protoimpl.EnumInfo, 16)
-var file_pb_record_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
+var file_pb_record_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
 var file_pb_record_proto_goTypes = []any{
 	(NodeRecord_State)(0),         // 0: muster.v1.NodeRecord.State
 	(NodeRecord_Role)(0),          // 1: muster.v1.NodeRecord.Role
@@ -5366,164 +5498,168 @@ var file_pb_record_proto_goTypes = []any{
 	(TokenRecord_Role)(0),         // 15: muster.v1.TokenRecord.Role
 	(*ClusterRecord)(nil),         // 16: muster.v1.ClusterRecord
 	(*Settings)(nil),              // 17: muster.v1.Settings
-	(*FeatureRecord)(nil),         // 18: muster.v1.FeatureRecord
-	(*LeaderRecord)(nil),          // 19: muster.v1.LeaderRecord
-	(*NodeRecord)(nil),            // 20: muster.v1.NodeRecord
-	(*Orphan)(nil),                // 21: muster.v1.Orphan
-	(*Removal)(nil),               // 22: muster.v1.Removal
-	(*Drain)(nil),                 // 23: muster.v1.Drain
-	(*NodeInfo)(nil),              // 24: muster.v1.NodeInfo
-	(*HostVolume)(nil),            // 25: muster.v1.HostVolume
-	(*JobRecord)(nil),             // 26: muster.v1.JobRecord
-	(*Transition)(nil),            // 27: muster.v1.Transition
-	(*Receipt)(nil),               // 28: muster.v1.Receipt
-	(*Version)(nil),               // 29: muster.v1.Version
-	(*RequiredFeature)(nil),       // 30: muster.v1.RequiredFeature
-	(*Placed)(nil),                // 31: muster.v1.Placed
-	(*Intent)(nil),                // 32: muster.v1.Intent
-	(*Status)(nil),                // 33: muster.v1.Status
-	(*InputRestart)(nil),          // 34: muster.v1.InputRestart
-	(*Offer)(nil),                 // 35: muster.v1.Offer
-	(*TaskStatus)(nil),            // 36: muster.v1.TaskStatus
-	(*CheckStatus)(nil),           // 37: muster.v1.CheckStatus
-	(*SlotRecord)(nil),            // 38: muster.v1.SlotRecord
-	(*Home)(nil),                  // 39: muster.v1.Home
-	(*Remnant)(nil),               // 40: muster.v1.Remnant
-	(*Run)(nil),                   // 41: muster.v1.Run
-	(*Result)(nil),                // 42: muster.v1.Result
-	(*ScheduleRecord)(nil),        // 43: muster.v1.ScheduleRecord
-	(*TimeSpan)(nil),              // 44: muster.v1.TimeSpan
-	(*Notice)(nil),                // 45: muster.v1.Notice
-	(*Notification)(nil),          // 46: muster.v1.Notification
-	(*HealthChange)(nil),          // 47: muster.v1.HealthChange
-	(*HealthRecord)(nil),          // 48: muster.v1.HealthRecord
-	(*Deployment)(nil),            // 49: muster.v1.Deployment
-	(*Rollback)(nil),              // 50: muster.v1.Rollback
-	(*GroupProgress)(nil),         // 51: muster.v1.GroupProgress
-	(*Event)(nil),                 // 52: muster.v1.Event
-	(*TokenRecord)(nil),           // 53: muster.v1.TokenRecord
-	(*VariableRecord)(nil),        // 54: muster.v1.VariableRecord
-	(*Items)(nil),                 // 55: muster.v1.Items
-	nil,                           // 56: muster.v1.NodeInfo.LabelsEntry
-	nil,                           // 57: muster.v1.NodeInfo.AttributesEntry
-	nil,                           // 58: muster.v1.NodeInfo.HostVolumesEntry
-	nil,                           // 59: muster.v1.NodeInfo.HostNetworksEntry
-	nil,                           // 60: muster.v1.JobRecord.TagsEntry
-	nil,                           // 61: muster.v1.Placed.PortsEntry
-	nil,                           // 62: muster.v1.Placed.AddressesEntry
-	nil,                           // 63: muster.v1.Run.MetaEntry
-	nil,                           // 64: muster.v1.Items.ItemsEntry
-	(*timestamppb.Timestamp)(nil), // 65: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 66: google.protobuf.Duration
-	(Outcome)(0),                  // 67: muster.v1.Outcome
-	(Notify_Format)(0),            // 68: muster.v1.Notify.Format
-	(*Resources)(nil),             // 69: muster.v1.Resources
-	(*JobSpec)(nil),               // 70: muster.v1.JobSpec
-	(*Source)(nil),                // 71: muster.v1.Source
-	(*Service)(nil),               // 72: muster.v1.Service
-	(*Problem)(nil),               // 73: muster.v1.Problem
+	(*NamespaceRecord)(nil),       // 18: muster.v1.NamespaceRecord
+	(*FeatureRecord)(nil),         // 19: muster.v1.FeatureRecord
+	(*LeaderRecord)(nil),          // 20: muster.v1.LeaderRecord
+	(*NodeRecord)(nil),            // 21: muster.v1.NodeRecord
+	(*Orphan)(nil),                // 22: muster.v1.Orphan
+	(*Removal)(nil),               // 23: muster.v1.Removal
+	(*Drain)(nil),                 // 24: muster.v1.Drain
+	(*NodeInfo)(nil),              // 25: muster.v1.NodeInfo
+	(*HostVolume)(nil),            // 26: muster.v1.HostVolume
+	(*JobRecord)(nil),             // 27: muster.v1.JobRecord
+	(*Transition)(nil),            // 28: muster.v1.Transition
+	(*Receipt)(nil),               // 29: muster.v1.Receipt
+	(*Version)(nil),               // 30: muster.v1.Version
+	(*RequiredFeature)(nil),       // 31: muster.v1.RequiredFeature
+	(*Placed)(nil),                // 32: muster.v1.Placed
+	(*Intent)(nil),                // 33: muster.v1.Intent
+	(*Status)(nil),                // 34: muster.v1.Status
+	(*InputRestart)(nil),          // 35: muster.v1.InputRestart
+	(*Offer)(nil),                 // 36: muster.v1.Offer
+	(*TaskStatus)(nil),            // 37: muster.v1.TaskStatus
+	(*CheckStatus)(nil),           // 38: muster.v1.CheckStatus
+	(*SlotRecord)(nil),            // 39: muster.v1.SlotRecord
+	(*Home)(nil),                  // 40: muster.v1.Home
+	(*Remnant)(nil),               // 41: muster.v1.Remnant
+	(*Run)(nil),                   // 42: muster.v1.Run
+	(*Result)(nil),                // 43: muster.v1.Result
+	(*ScheduleRecord)(nil),        // 44: muster.v1.ScheduleRecord
+	(*TimeSpan)(nil),              // 45: muster.v1.TimeSpan
+	(*Notice)(nil),                // 46: muster.v1.Notice
+	(*Notification)(nil),          // 47: muster.v1.Notification
+	(*HealthChange)(nil),          // 48: muster.v1.HealthChange
+	(*HealthRecord)(nil),          // 49: muster.v1.HealthRecord
+	(*Deployment)(nil),            // 50: muster.v1.Deployment
+	(*Rollback)(nil),              // 51: muster.v1.Rollback
+	(*GroupProgress)(nil),         // 52: muster.v1.GroupProgress
+	(*Event)(nil),                 // 53: muster.v1.Event
+	(*TokenRecord)(nil),           // 54: muster.v1.TokenRecord
+	(*VariableRecord)(nil),        // 55: muster.v1.VariableRecord
+	(*Items)(nil),                 // 56: muster.v1.Items
+	nil,                           // 57: muster.v1.NodeInfo.LabelsEntry
+	nil,                           // 58: muster.v1.NodeInfo.AttributesEntry
+	nil,                           // 59: muster.v1.NodeInfo.HostVolumesEntry
+	nil,                           // 60: muster.v1.NodeInfo.HostNetworksEntry
+	nil,                           // 61: muster.v1.JobRecord.TagsEntry
+	nil,                           // 62: muster.v1.JobRecord.ServicesSinceEntry
+	nil,                           // 63: muster.v1.Placed.PortsEntry
+	nil,                           // 64: muster.v1.Placed.AddressesEntry
+	nil,                           // 65: muster.v1.Run.MetaEntry
+	nil,                           // 66: muster.v1.Items.ItemsEntry
+	(*timestamppb.Timestamp)(nil), // 67: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 68: google.protobuf.Duration
+	(Outcome)(0),                  // 69: muster.v1.Outcome
+	(Notify_Format)(0),            // 70: muster.v1.Notify.Format
+	(*Resources)(nil),             // 71: muster.v1.Resources
+	(*JobSpec)(nil),               // 72: muster.v1.JobSpec
+	(*Source)(nil),                // 73: muster.v1.Source
+	(*Service)(nil),               // 74: muster.v1.Service
+	(*Problem)(nil),               // 75: muster.v1.Problem
 }
 var file_pb_record_proto_depIdxs = []int32{
-	65, // 0: muster.v1.ClusterRecord.restored_at:type_name -> google.protobuf.Timestamp
-	66, // 1: muster.v1.Settings.replace_member_after:type_name -> google.protobuf.Duration
-	66, // 2: muster.v1.Settings.log_retention:type_name -> google.protobuf.Duration
-	67, // 3: muster.v1.Settings.notify_on:type_name -> muster.v1.Outcome
-	68, // 4: muster.v1.Settings.notify_format:type_name -> muster.v1.Notify.Format
+	67, // 0: muster.v1.ClusterRecord.restored_at:type_name -> google.protobuf.Timestamp
+	68, // 1: muster.v1.Settings.replace_member_after:type_name -> google.protobuf.Duration
+	68, // 2: muster.v1.Settings.log_retention:type_name -> google.protobuf.Duration
+	69, // 3: muster.v1.Settings.notify_on:type_name -> muster.v1.Outcome
+	70, // 4: muster.v1.Settings.notify_format:type_name -> muster.v1.Notify.Format
 	0,  // 5: muster.v1.NodeRecord.state:type_name -> muster.v1.NodeRecord.State
 	1,  // 6: muster.v1.NodeRecord.role:type_name -> muster.v1.NodeRecord.Role
-	65, // 7: muster.v1.NodeRecord.away_until:type_name -> google.protobuf.Timestamp
-	24, // 8: muster.v1.NodeRecord.info:type_name -> muster.v1.NodeInfo
-	65, // 9: muster.v1.NodeRecord.silent_since:type_name -> google.protobuf.Timestamp
-	65, // 10: muster.v1.NodeRecord.down_at:type_name -> google.protobuf.Timestamp
-	23, // 11: muster.v1.NodeRecord.drain:type_name -> muster.v1.Drain
-	21, // 12: muster.v1.NodeRecord.orphans:type_name -> muster.v1.Orphan
-	65, // 13: muster.v1.NodeRecord.back_since:type_name -> google.protobuf.Timestamp
-	31, // 14: muster.v1.Orphan.placed:type_name -> muster.v1.Placed
-	65, // 15: muster.v1.Removal.time:type_name -> google.protobuf.Timestamp
-	65, // 16: muster.v1.Drain.began:type_name -> google.protobuf.Timestamp
-	65, // 17: muster.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
-	56, // 18: muster.v1.NodeInfo.labels:type_name -> muster.v1.NodeInfo.LabelsEntry
-	57, // 19: muster.v1.NodeInfo.attributes:type_name -> muster.v1.NodeInfo.AttributesEntry
-	69, // 20: muster.v1.NodeInfo.capacity:type_name -> muster.v1.Resources
-	66, // 21: muster.v1.NodeInfo.timeout:type_name -> google.protobuf.Duration
-	58, // 22: muster.v1.NodeInfo.host_volumes:type_name -> muster.v1.NodeInfo.HostVolumesEntry
-	59, // 23: muster.v1.NodeInfo.host_networks:type_name -> muster.v1.NodeInfo.HostNetworksEntry
-	60, // 24: muster.v1.JobRecord.tags:type_name -> muster.v1.JobRecord.TagsEntry
-	27, // 25: muster.v1.JobRecord.transitions:type_name -> muster.v1.Transition
-	28, // 26: muster.v1.JobRecord.receipts:type_name -> muster.v1.Receipt
-	2,  // 27: muster.v1.Transition.kind:type_name -> muster.v1.Transition.Kind
-	65, // 28: muster.v1.Transition.time:type_name -> google.protobuf.Timestamp
-	3,  // 29: muster.v1.Receipt.effect:type_name -> muster.v1.Receipt.Effect
-	65, // 30: muster.v1.Version.time:type_name -> google.protobuf.Timestamp
-	70, // 31: muster.v1.Version.spec:type_name -> muster.v1.JobSpec
-	71, // 32: muster.v1.Version.source:type_name -> muster.v1.Source
-	30, // 33: muster.v1.Version.required_features:type_name -> muster.v1.RequiredFeature
-	61, // 34: muster.v1.Placed.ports:type_name -> muster.v1.Placed.PortsEntry
-	65, // 35: muster.v1.Placed.time:type_name -> google.protobuf.Timestamp
-	4,  // 36: muster.v1.Placed.purpose:type_name -> muster.v1.Placed.Purpose
-	62, // 37: muster.v1.Placed.addresses:type_name -> muster.v1.Placed.AddressesEntry
-	5,  // 38: muster.v1.Intent.stop:type_name -> muster.v1.Intent.Stop
-	65, // 39: muster.v1.Intent.unknown_until:type_name -> google.protobuf.Timestamp
-	6,  // 40: muster.v1.Intent.verdict:type_name -> muster.v1.Intent.Verdict
-	7,  // 41: muster.v1.Status.state:type_name -> muster.v1.Status.State
-	8,  // 42: muster.v1.Status.health:type_name -> muster.v1.Status.Health
-	36, // 43: muster.v1.Status.tasks:type_name -> muster.v1.TaskStatus
-	37, // 44: muster.v1.Status.checks:type_name -> muster.v1.CheckStatus
-	65, // 45: muster.v1.Status.started:type_name -> google.protobuf.Timestamp
-	35, // 46: muster.v1.Status.services:type_name -> muster.v1.Offer
-	34, // 47: muster.v1.Status.input_restart:type_name -> muster.v1.InputRestart
-	72, // 48: muster.v1.Offer.resolved:type_name -> muster.v1.Service
-	9,  // 49: muster.v1.TaskStatus.state:type_name -> muster.v1.TaskStatus.State
-	65, // 50: muster.v1.TaskStatus.since:type_name -> google.protobuf.Timestamp
-	65, // 51: muster.v1.TaskStatus.restart_at:type_name -> google.protobuf.Timestamp
-	65, // 52: muster.v1.SlotRecord.recent:type_name -> google.protobuf.Timestamp
-	65, // 53: muster.v1.SlotRecord.retry_at:type_name -> google.protobuf.Timestamp
-	10, // 54: muster.v1.SlotRecord.outcome:type_name -> muster.v1.Run.State
-	66, // 55: muster.v1.Remnant.stops_after:type_name -> google.protobuf.Duration
-	65, // 56: muster.v1.Run.due:type_name -> google.protobuf.Timestamp
-	10, // 57: muster.v1.Run.state:type_name -> muster.v1.Run.State
-	11, // 58: muster.v1.Run.trigger:type_name -> muster.v1.Run.Trigger
-	63, // 59: muster.v1.Run.meta:type_name -> muster.v1.Run.MetaEntry
-	65, // 60: muster.v1.Run.started:type_name -> google.protobuf.Timestamp
-	65, // 61: muster.v1.Run.ended:type_name -> google.protobuf.Timestamp
-	42, // 62: muster.v1.Run.results:type_name -> muster.v1.Result
-	65, // 63: muster.v1.Run.last_due:type_name -> google.protobuf.Timestamp
-	65, // 64: muster.v1.Run.not_before:type_name -> google.protobuf.Timestamp
-	65, // 65: muster.v1.Run.launched:type_name -> google.protobuf.Timestamp
-	10, // 66: muster.v1.Result.state:type_name -> muster.v1.Run.State
-	65, // 67: muster.v1.ScheduleRecord.settled:type_name -> google.protobuf.Timestamp
-	44, // 68: muster.v1.ScheduleRecord.spent:type_name -> muster.v1.TimeSpan
-	65, // 69: muster.v1.ScheduleRecord.last_success:type_name -> google.protobuf.Timestamp
-	65, // 70: muster.v1.TimeSpan.start:type_name -> google.protobuf.Timestamp
-	65, // 71: muster.v1.TimeSpan.end:type_name -> google.protobuf.Timestamp
-	46, // 72: muster.v1.Notice.body:type_name -> muster.v1.Notification
-	68, // 73: muster.v1.Notice.format:type_name -> muster.v1.Notify.Format
-	65, // 74: muster.v1.Notification.time:type_name -> google.protobuf.Timestamp
-	41, // 75: muster.v1.Notification.run:type_name -> muster.v1.Run
-	49, // 76: muster.v1.Notification.deployment:type_name -> muster.v1.Deployment
-	47, // 77: muster.v1.Notification.health:type_name -> muster.v1.HealthChange
-	73, // 78: muster.v1.Notification.problems:type_name -> muster.v1.Problem
-	73, // 79: muster.v1.HealthChange.ended:type_name -> muster.v1.Problem
-	73, // 80: muster.v1.HealthRecord.problems:type_name -> muster.v1.Problem
-	12, // 81: muster.v1.Deployment.state:type_name -> muster.v1.Deployment.State
-	51, // 82: muster.v1.Deployment.groups:type_name -> muster.v1.GroupProgress
-	50, // 83: muster.v1.Deployment.rollback:type_name -> muster.v1.Rollback
-	65, // 84: muster.v1.GroupProgress.deadline:type_name -> google.protobuf.Timestamp
-	65, // 85: muster.v1.GroupProgress.next_batch:type_name -> google.protobuf.Timestamp
-	13, // 86: muster.v1.GroupProgress.proof:type_name -> muster.v1.GroupProgress.Proof
-	65, // 87: muster.v1.Event.time:type_name -> google.protobuf.Timestamp
-	14, // 88: muster.v1.Event.kind:type_name -> muster.v1.Event.Kind
-	15, // 89: muster.v1.TokenRecord.role:type_name -> muster.v1.TokenRecord.Role
-	65, // 90: muster.v1.TokenRecord.expires:type_name -> google.protobuf.Timestamp
-	65, // 91: muster.v1.TokenRecord.created:type_name -> google.protobuf.Timestamp
-	65, // 92: muster.v1.VariableRecord.time:type_name -> google.protobuf.Timestamp
-	64, // 93: muster.v1.Items.items:type_name -> muster.v1.Items.ItemsEntry
-	25, // 94: muster.v1.NodeInfo.HostVolumesEntry.value:type_name -> muster.v1.HostVolume
-	95, // [95:95] is the sub-list for method output_type
-	95, // [95:95] is the sub-list for method input_type
-	95, // [95:95] is the sub-list for extension type_name
-	95, // [95:95] is the sub-list for extension extendee
-	0,  // [0:95] is the sub-list for field type_name
+	67, // 7: muster.v1.NodeRecord.away_until:type_name -> google.protobuf.Timestamp
+	25, // 8: muster.v1.NodeRecord.info:type_name -> muster.v1.NodeInfo
+	67, // 9: muster.v1.NodeRecord.silent_since:type_name -> google.protobuf.Timestamp
+	67, // 10: muster.v1.NodeRecord.down_at:type_name -> google.protobuf.Timestamp
+	24, // 11: muster.v1.NodeRecord.drain:type_name -> muster.v1.Drain
+	22, // 12: muster.v1.NodeRecord.orphans:type_name -> muster.v1.Orphan
+	67, // 13: muster.v1.NodeRecord.back_since:type_name -> google.protobuf.Timestamp
+	32, // 14: muster.v1.Orphan.placed:type_name -> muster.v1.Placed
+	67, // 15: muster.v1.Removal.time:type_name -> google.protobuf.Timestamp
+	67, // 16: muster.v1.Drain.began:type_name -> google.protobuf.Timestamp
+	67, // 17: muster.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
+	57, // 18: muster.v1.NodeInfo.labels:type_name -> muster.v1.NodeInfo.LabelsEntry
+	58, // 19: muster.v1.NodeInfo.attributes:type_name -> muster.v1.NodeInfo.AttributesEntry
+	71, // 20: muster.v1.NodeInfo.capacity:type_name -> muster.v1.Resources
+	68, // 21: muster.v1.NodeInfo.timeout:type_name -> google.protobuf.Duration
+	59, // 22: muster.v1.NodeInfo.host_volumes:type_name -> muster.v1.NodeInfo.HostVolumesEntry
+	60, // 23: muster.v1.NodeInfo.host_networks:type_name -> muster.v1.NodeInfo.HostNetworksEntry
+	61, // 24: muster.v1.JobRecord.tags:type_name -> muster.v1.JobRecord.TagsEntry
+	28, // 25: muster.v1.JobRecord.transitions:type_name -> muster.v1.Transition
+	29, // 26: muster.v1.JobRecord.receipts:type_name -> muster.v1.Receipt
+	62, // 27: muster.v1.JobRecord.services_since:type_name -> muster.v1.JobRecord.ServicesSinceEntry
+	2,  // 28: muster.v1.Transition.kind:type_name -> muster.v1.Transition.Kind
+	67, // 29: muster.v1.Transition.time:type_name -> google.protobuf.Timestamp
+	3,  // 30: muster.v1.Receipt.effect:type_name -> muster.v1.Receipt.Effect
+	67, // 31: muster.v1.Version.time:type_name -> google.protobuf.Timestamp
+	72, // 32: muster.v1.Version.spec:type_name -> muster.v1.JobSpec
+	73, // 33: muster.v1.Version.source:type_name -> muster.v1.Source
+	31, // 34: muster.v1.Version.required_features:type_name -> muster.v1.RequiredFeature
+	63, // 35: muster.v1.Placed.ports:type_name -> muster.v1.Placed.PortsEntry
+	67, // 36: muster.v1.Placed.time:type_name -> google.protobuf.Timestamp
+	4,  // 37: muster.v1.Placed.purpose:type_name -> muster.v1.Placed.Purpose
+	64, // 38: muster.v1.Placed.addresses:type_name -> muster.v1.Placed.AddressesEntry
+	5,  // 39: muster.v1.Intent.stop:type_name -> muster.v1.Intent.Stop
+	67, // 40: muster.v1.Intent.unknown_until:type_name -> google.protobuf.Timestamp
+	6,  // 41: muster.v1.Intent.verdict:type_name -> muster.v1.Intent.Verdict
+	7,  // 42: muster.v1.Status.state:type_name -> muster.v1.Status.State
+	8,  // 43: muster.v1.Status.health:type_name -> muster.v1.Status.Health
+	37, // 44: muster.v1.Status.tasks:type_name -> muster.v1.TaskStatus
+	38, // 45: muster.v1.Status.checks:type_name -> muster.v1.CheckStatus
+	67, // 46: muster.v1.Status.started:type_name -> google.protobuf.Timestamp
+	36, // 47: muster.v1.Status.services:type_name -> muster.v1.Offer
+	35, // 48: muster.v1.Status.input_restart:type_name -> muster.v1.InputRestart
+	74, // 49: muster.v1.Offer.resolved:type_name -> muster.v1.Service
+	9,  // 50: muster.v1.TaskStatus.state:type_name -> muster.v1.TaskStatus.State
+	67, // 51: muster.v1.TaskStatus.since:type_name -> google.protobuf.Timestamp
+	67, // 52: muster.v1.TaskStatus.restart_at:type_name -> google.protobuf.Timestamp
+	67, // 53: muster.v1.SlotRecord.recent:type_name -> google.protobuf.Timestamp
+	67, // 54: muster.v1.SlotRecord.retry_at:type_name -> google.protobuf.Timestamp
+	10, // 55: muster.v1.SlotRecord.outcome:type_name -> muster.v1.Run.State
+	68, // 56: muster.v1.Remnant.stops_after:type_name -> google.protobuf.Duration
+	67, // 57: muster.v1.Run.due:type_name -> google.protobuf.Timestamp
+	10, // 58: muster.v1.Run.state:type_name -> muster.v1.Run.State
+	11, // 59: muster.v1.Run.trigger:type_name -> muster.v1.Run.Trigger
+	65, // 60: muster.v1.Run.meta:type_name -> muster.v1.Run.MetaEntry
+	67, // 61: muster.v1.Run.started:type_name -> google.protobuf.Timestamp
+	67, // 62: muster.v1.Run.ended:type_name -> google.protobuf.Timestamp
+	43, // 63: muster.v1.Run.results:type_name -> muster.v1.Result
+	67, // 64: muster.v1.Run.last_due:type_name -> google.protobuf.Timestamp
+	67, // 65: muster.v1.Run.not_before:type_name -> google.protobuf.Timestamp
+	67, // 66: muster.v1.Run.launched:type_name -> google.protobuf.Timestamp
+	10, // 67: muster.v1.Result.state:type_name -> muster.v1.Run.State
+	67, // 68: muster.v1.ScheduleRecord.settled:type_name -> google.protobuf.Timestamp
+	45, // 69: muster.v1.ScheduleRecord.spent:type_name -> muster.v1.TimeSpan
+	67, // 70: muster.v1.ScheduleRecord.last_success:type_name -> google.protobuf.Timestamp
+	67, // 71: muster.v1.TimeSpan.start:type_name -> google.protobuf.Timestamp
+	67, // 72: muster.v1.TimeSpan.end:type_name -> google.protobuf.Timestamp
+	47, // 73: muster.v1.Notice.body:type_name -> muster.v1.Notification
+	70, // 74: muster.v1.Notice.format:type_name -> muster.v1.Notify.Format
+	67, // 75: muster.v1.Notification.time:type_name -> google.protobuf.Timestamp
+	42, // 76: muster.v1.Notification.run:type_name -> muster.v1.Run
+	50, // 77: muster.v1.Notification.deployment:type_name -> muster.v1.Deployment
+	48, // 78: muster.v1.Notification.health:type_name -> muster.v1.HealthChange
+	75, // 79: muster.v1.Notification.problems:type_name -> muster.v1.Problem
+	75, // 80: muster.v1.HealthChange.ended:type_name -> muster.v1.Problem
+	75, // 81: muster.v1.HealthRecord.problems:type_name -> muster.v1.Problem
+	12, // 82: muster.v1.Deployment.state:type_name -> muster.v1.Deployment.State
+	52, // 83: muster.v1.Deployment.groups:type_name -> muster.v1.GroupProgress
+	51, // 84: muster.v1.Deployment.rollback:type_name -> muster.v1.Rollback
+	67, // 85: muster.v1.GroupProgress.deadline:type_name -> google.protobuf.Timestamp
+	67, // 86: muster.v1.GroupProgress.next_batch:type_name -> google.protobuf.Timestamp
+	13, // 87: muster.v1.GroupProgress.proof:type_name -> muster.v1.GroupProgress.Proof
+	67, // 88: muster.v1.Event.time:type_name -> google.protobuf.Timestamp
+	14, // 89: muster.v1.Event.kind:type_name -> muster.v1.Event.Kind
+	15, // 90: muster.v1.TokenRecord.role:type_name -> muster.v1.TokenRecord.Role
+	67, // 91: muster.v1.TokenRecord.expires:type_name -> google.protobuf.Timestamp
+	67, // 92: muster.v1.TokenRecord.created:type_name -> google.protobuf.Timestamp
+	67, // 93: muster.v1.VariableRecord.time:type_name -> google.protobuf.Timestamp
+	66, // 94: muster.v1.Items.items:type_name -> muster.v1.Items.ItemsEntry
+	26, // 95: muster.v1.NodeInfo.HostVolumesEntry.value:type_name -> muster.v1.HostVolume
+	67, // 96: muster.v1.JobRecord.ServicesSinceEntry.value:type_name -> google.protobuf.Timestamp
+	97, // [97:97] is the sub-list for method output_type
+	97, // [97:97] is the sub-list for method input_type
+	97, // [97:97] is the sub-list for extension type_name
+	97, // [97:97] is the sub-list for extension extendee
+	0,  // [0:97] is the sub-list for field type_name
 }
 
 func init() { file_pb_record_proto_init() }
@@ -5534,18 +5670,19 @@ func file_pb_record_proto_init() {
 	file_pb_problem_proto_init()
 	file_pb_spec_proto_init()
 	file_pb_record_proto_msgTypes[1].OneofWrappers = []any{}
-	file_pb_record_proto_msgTypes[10].OneofWrappers = []any{}
-	file_pb_record_proto_msgTypes[16].OneofWrappers = []any{}
-	file_pb_record_proto_msgTypes[20].OneofWrappers = []any{}
-	file_pb_record_proto_msgTypes[26].OneofWrappers = []any{}
-	file_pb_record_proto_msgTypes[35].OneofWrappers = []any{}
+	file_pb_record_proto_msgTypes[2].OneofWrappers = []any{}
+	file_pb_record_proto_msgTypes[11].OneofWrappers = []any{}
+	file_pb_record_proto_msgTypes[17].OneofWrappers = []any{}
+	file_pb_record_proto_msgTypes[21].OneofWrappers = []any{}
+	file_pb_record_proto_msgTypes[27].OneofWrappers = []any{}
+	file_pb_record_proto_msgTypes[36].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pb_record_proto_rawDesc), len(file_pb_record_proto_rawDesc)),
 			NumEnums:      16,
-			NumMessages:   49,
+			NumMessages:   51,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -64,6 +64,9 @@ func (tc *testCluster) must(err error) {
 }
 
 func keyOf(name string) store.JobKey {
+	if namespace, rest, ok := strings.Cut(name, "/"); ok {
+		return store.JobKey{Namespace: namespace, Name: rest}
+	}
 	return store.JobKey{Namespace: job.DefaultNamespace, Name: name}
 }
 
@@ -238,6 +241,8 @@ type jobFile struct {
 	count   int
 	command string
 	memory  int
+	// confined has a token of the job's namespace submit it.
+	confined bool
 
 	// jobHCL and groupHCL are added to those blocks.
 	jobHCL   string
@@ -294,16 +299,24 @@ func (tc *testCluster) changeJob(name string, action jobAction) error {
 
 // submit does what `muster run` does.
 func (tc *testCluster) submit(j jobFile) (warnings []string, err error) {
+	name, key := j.name, keyOf(j.name)
+	if key.Name != name {
+		j.name = key.Name
+		j.jobHCL += fmt.Sprintf("\nnamespace = %q\n", key.Namespace)
+	}
 	spec, source, err := j.read()
 	if err != nil {
 		return nil, err
 	}
 
 	tc.submits++
-	err = tc.changeJob(j.name, func(c *store.Change) (pb.Receipt_Effect, error) {
+	err = tc.changeJob(name, func(c *store.Change) (pb.Receipt_Effect, error) {
 		effect, err := c.Submit("job"+strconv.Itoa(tc.submits), spec, source)
 		if effect != pb.Receipt_new_version {
 			return effect, err
+		}
+		if j.confined {
+			tc.must(c.Confine(effect))
 		}
 		warnings = Warnings(tc.State, c.Preview())
 		if spec.OneOff() {

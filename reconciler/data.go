@@ -42,7 +42,7 @@ func slotsThatCannotRunAtHome(state *store.State, job *store.Job) []store.SlotID
 	var slots []store.SlotID
 	ledger := placement.NewLedger(state)
 	for _, group := range job.Spec().Groups {
-		req := placement.NewRequest(job, job.Current(), group.Name)
+		req := placement.NewRequest(state, job, job.Current(), group.Name)
 		for _, id := range slotsWithHome(state, req, "") {
 			if !canRunAtHome(ledger, state, req, id) {
 				slots = append(slots, id)
@@ -113,7 +113,7 @@ func describeGroupData(state *store.State, job *store.Job, groups []*pb.Group) s
 	var slots []store.SlotID
 	if job.Spec().Type == pb.JobSpec_service {
 		for _, group := range groups {
-			req := placement.NewRequest(job, job.Current(), group.Name)
+			req := placement.NewRequest(state, job, job.Current(), group.Name)
 			slots = append(slots, slotsWithHome(state, req, "")...)
 		}
 	}

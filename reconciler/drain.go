@@ -140,7 +140,7 @@ func (p *pass) migrate(g *groupIndex) {
 // it stops the old one first.
 func (p *pass) migrateSlot(g *groupIndex, id store.SlotID, warmingPeers int) migrationResult {
 	old := p.diffSlot(id).primary
-	req := g.requestOfSlot(id)
+	req := g.requestOfSlot(id).WithoutQuota()
 	noRoom := func() *pb.Waiting { return p.noRoomToReplace(g, req, id, "to leave node "+old.Placed.Node) }
 
 	spot, fits := p.findSpot(req, id, p.job.Slots[id].Last())

@@ -18,6 +18,8 @@ const (
 	maxLoggedCauses = 5
 )
 
+const allocOfOtherNamespace = "an alloc of " + store.OtherNamespace
+
 func (p *pass) logEvents() {
 	p.logFailures()
 	p.logRestarts()
@@ -80,17 +82,25 @@ func (p *pass) logStops() {
 }
 
 // logEvictions logs in the history of this job, and in that of each job that loses an alloc.
+// Neither history names a job of another namespace.
 func (p *pass) logEvictions() {
 	var all []string
 	byJob := map[store.JobKey][]string{}
 	for _, a := range p.evicted {
 		slot := describeAlloc(a)
-		all = append(all, slot)
 		byJob[a.Job.Key] = append(byJob[a.Job.Key], slot)
+		if a.Job.Key.Namespace != p.job.Key.Namespace {
+			slot = allocOfOtherNamespace + " on " + a.Placed.Node
+		}
+		all = append(all, slot)
 	}
 
 	for job, slots := range byJob {
-		logSlots(p.changeOf(job), "ending", slots, "preempted by job "+p.job.Key.Name)
+		cause := "preempted by job " + p.job.Key.Name
+		if job.Namespace != p.job.Key.Namespace {
+			cause = "preempted by a job of " + store.OtherNamespace
+		}
+		logSlots(p.changeOf(job), "ending", slots, cause)
 	}
 	logSlots(p.change, "preempting", all, "its priority is lower")
 }

@@ -34,7 +34,7 @@ func (e explainer) explain(notes []*pb.Waiting) []*pb.Waiting {
 			continue // The job has changed since the note.
 		}
 		if note.Kind == pb.Waiting_no_room {
-			req := placement.NewRequest(e.job, version, note.Group)
+			req := placement.NewRequest(e.state, e.job, version, note.Group)
 			explained = append(explained, e.explainNoRoom(note, req)...)
 		} else {
 			explained = append(explained, note)

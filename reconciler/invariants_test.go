@@ -252,12 +252,30 @@ func (tc *testCluster) checkNothingWaitsThatFits() {
 			spec := tc.specThatWaits(job, note)
 			for _, n := range tc.nodesWaitedFor(job, spec, note) {
 				check := fitCheck{cluster: tc, job: job, spec: spec, group: spec.Group(note.Group), node: n}
-				if check.obstacle() == "" {
+				if check.obstacle() == "" && !tc.exceedsQuota(job, check.group) {
 					tc.t.Fatalf("%s waits, and fits on %s", job.GroupName(note.Group), n.Name)
 				}
 			}
 		}
 	}
+}
+
+// exceedsQuota reports whether one more alloc of a group would exceed a quota for allocs or for memory.
+func (tc *testCluster) exceedsQuota(job *store.Job, group *pb.Group) bool {
+	quota := tc.Namespace(job.Key.Namespace)
+	if quota == nil {
+		return false
+	}
+	allocs, memory := uint32(1), group.Needs().Memory
+	for _, a := range tc.allocs() {
+		if a.Job.Key.Namespace == job.Key.Namespace && a.Wanted() && a.State() != pb.Alloc_unknown {
+			allocs++
+			memory += a.Placed.Memory
+		}
+	}
+	tooMany := quota.Allocs != nil && allocs > *quota.Allocs
+	tooLarge := quota.Memory != nil && memory > *quota.Memory
+	return tooMany || tooLarge
 }
 
 // specThatWaits returns the version that a note says fits nowhere.
@@ -282,7 +300,7 @@ func (tc *testCluster) nodesWaitedFor(job *store.Job, spec *pb.JobSpec, note *pb
 			if !slotWaits(job, store.SlotID{Run: note.Run, Group: note.Group, Node: n.Name}, note) {
 				continue
 			}
-			if note.Run != "" || placement.NewRequest(job, job.Current(), note.Group).Suits(n) {
+			if note.Run != "" || placement.NewRequest(tc.State, job, job.Current(), note.Group).Suits(n) {
 				nodes = append(nodes, n)
 			}
 		}

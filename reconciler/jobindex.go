@@ -75,6 +75,9 @@ type indexInputs struct {
 	// keptVersions counts the job's versions, because an alloc whose version has been
 	// pruned counts as outdated.
 	keptVersions int
+	confined     bool
+	// namespace is replaced at each change, and is nil for the defaults.
+	namespace *pb.NamespaceRecord
 
 	// The rest describe the deployment of this change.
 	deploymentFailed bool
@@ -84,13 +87,15 @@ type indexInputs struct {
 	onceHealthyGroups int
 }
 
-func indexInputsOf(job *store.Job) indexInputs {
+func indexInputsOf(state *store.State, job *store.Job) indexInputs {
 	inputs := indexInputs{
 		jobID:        job.Record.Id,
 		change:       job.Record.Change,
 		version:      job.Record.Version,
 		promoted:     job.Promoted(),
 		keptVersions: len(job.Versions),
+		confined:     job.Record.Confined,
+		namespace:    state.Namespace(job.Key.Namespace),
 	}
 	deployment := job.Deployment
 	if deployment.GetChange() != job.Record.Change {
@@ -114,7 +119,7 @@ func newJobIndex(state *store.State, job *store.Job) *jobIndex {
 	ix := &jobIndex{
 		state:          state,
 		job:            job,
-		inputs:         indexInputsOf(job),
+		inputs:         indexInputsOf(state, job),
 		groups:         map[groupID]*groupIndex{},
 		unindexed:      slices.AppendSeq(make([]store.SlotID, 0, len(job.Slots)), maps.Keys(job.Slots)),
 		dirtySlots:     store.Set[store.SlotID]{},
@@ -187,7 +192,7 @@ func (ix *jobIndex) addGroup(run *runIndex, version *pb.Version, group *pb.Group
 // validFor reports whether the index can be brought up to date with the job by diffing the
 // slots that have changed.
 func (ix *jobIndex) validFor(job *store.Job) bool {
-	return !ix.invalid && ix.inputs == indexInputsOf(job)
+	return !ix.invalid && ix.inputs == indexInputsOf(ix.state, job)
 }
 
 // groupOf returns a slot's group, or nil if the job has no such group, or no such live run.
@@ -199,9 +204,9 @@ func (ix *jobIndex) serviceGroup(name string) *groupIndex { return ix.groups[gro
 // markPerNodeSlots marks those of a per-node job's slots that a change to nodes,
 // to the settings or to the job itself bears on. It reports whether there were any.
 func (ix *jobIndex) markPerNodeSlots(delta *store.Delta) bool {
-	// The settings may make a slot fit on any node. Under a distinct constraint,
+	// The settings, or room in a quota, may make a slot fit on any node. Under a distinct constraint,
 	// so may a change to another node or to the job's allocs there.
-	markVacant := delta.Settings
+	markVacant := delta.Settings || delta.QuotaFreed.Has(ix.job.Key.Namespace)
 	if _, jobChanged := delta.Jobs[ix.job.Key]; jobChanged || len(delta.Nodes) > 0 {
 		markVacant = markVacant || ix.hasDistinctConstraint()
 	}

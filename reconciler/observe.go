@@ -39,6 +39,9 @@ func (p *Planner) observe(state *store.State, delta *store.Delta, now time.Time)
 	if len(delta.Freed) > 0 {
 		o.offerFreedRoom()
 	}
+	if len(delta.QuotaFreed) > 0 {
+		o.offerFreedQuota()
+	}
 
 	for key := range o.dirtyJobs {
 		if job := state.Job(key); job != nil {
@@ -169,6 +172,20 @@ func (o *observer) offerFreedRoom() {
 	for name := range o.delta.Freed {
 		if n := o.state.Node(name); n != nil {
 			o.wakeWaiters(ledger, n)
+		}
+	}
+}
+
+// offerFreedQuota wakes the jobs that wait in the namespaces where an alloc has given up quota. They may now fit on any node.
+func (o *observer) offerFreedQuota() {
+	for job := range o.perNodeJobs {
+		if o.delta.QuotaFreed.Has(job.Namespace) && o.indexes[job].markPerNodeSlots(o.delta) {
+			o.dirtyJobs.Add(job)
+		}
+	}
+	for _, head := range o.waitLists.heads() {
+		if o.delta.QuotaFreed.Has(head.job.Namespace) {
+			o.retry(head)
 		}
 	}
 }

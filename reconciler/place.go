@@ -229,9 +229,9 @@ func (p *pass) replace(g *groupIndex, req *placement.Request, id store.SlotID, o
 	if !fits {
 		p.addUnmet(&g.unmetToReplace, req, id)
 		// Less room than the request asks for may do: on the old alloc's node, where it gets that
-		// one's room too, and under a distinct constraint on any, as it gets that one's share.
+		// one's room too, and under a distinct constraint or a quota on any, as it gets that one's share.
 		g.unmetToReplace.add(anyRoom, old.Placed.Node)
-		if req.HasDistinctConstraint() {
+		if req.HasDistinctConstraint() || req.HasQuota() {
 			g.unmetToReplace.add(anyRoom, anyNode)
 		}
 		return replaceLacksRoom
@@ -259,8 +259,8 @@ func (p *pass) findReplacementSpot(req *placement.Request, id store.SlotID, old 
 			return spot, true
 		}
 	}
-	// Without the old alloc, a distinct constraint may allow nodes that the picker has ruled out.
-	if req.HasDistinctConstraint() {
+	// Without the old alloc, a distinct constraint or a quota may allow nodes that the picker has ruled out.
+	if req.HasDistinctConstraint() || req.HasQuota() {
 		delete(p.pickers, req)
 	}
 	return p.findSpot(req, id, nil)

@@ -164,7 +164,11 @@ func (v *Preview) newPass() *pass {
 // addSteps turns a pass's change into steps, and returns the slots that those are for.
 func (v *Preview) addSteps(p *pass) []store.SlotID {
 	for _, a := range p.evicted {
-		v.evictions = append(v.evictions, &pb.Step{Action: pb.Step_preempt, Slot: a.Job.SlotName(a.Slot()), FromNode: a.Placed.Node})
+		slot := a.Job.SlotName(a.Slot())
+		if p.job.Record.Confined && a.Job.Key.Namespace != p.job.Key.Namespace {
+			slot = allocOfOtherNamespace
+		}
+		v.evictions = append(v.evictions, &pb.Step{Action: pb.Step_preempt, Slot: slot, FromNode: a.Placed.Node})
 	}
 
 	var slots []store.SlotID
@@ -244,7 +248,7 @@ func canaryWarnings(state *store.State, stored, job *store.Job) []string {
 			continue
 		}
 
-		req := placement.NewRequest(job, job.Current(), group.Name)
+		req := placement.NewRequest(state, job, job.Current(), group.Name)
 		if _, fits := ledger.Picker(req).Pick(""); !fits {
 			warnings = append(warnings, fmt.Sprintf("the canaries of %s start beside the old allocs, and fit nowhere: %s. "+
 				"Unless room comes, the deployment fails at its progress_deadline; without canary, an old alloc would stop first",

@@ -59,7 +59,7 @@ func (tc *testCluster) randomStep(t *rapid.T) {
 	node := oneOf(t, "node", "a", "b", "c", "d")
 	action := oneOf(t, "action",
 		"submit", "submit", "submit", "join", "join", "agents", "agents", "agents",
-		"node", "report", "input", "job", "job", "wait", "elect", "setting", "pull", "pull")
+		"node", "report", "input", "job", "job", "wait", "elect", "setting", "quota", "pull", "pull")
 
 	switch action {
 	case "submit":
@@ -90,6 +90,9 @@ func (tc *testCluster) randomStep(t *rapid.T) {
 		tc.wait(oneOf(t, "time", time.Second, 40*time.Second, 3*time.Minute, 2*time.Hour))
 	case "elect":
 		tc.elect()
+	case "quota":
+		allocs, memory := oneOf(t, "allocs", nil, nil, new(uint32(2)), new(uint32(6))), oneOf(t, "memory quota", nil, new(uint32(900)))
+		tc.must(tc.UpdateNamespace("default", func(record *pb.NamespaceRecord) { record.Allocs, record.Memory = allocs, memory }))
 	case "setting":
 		preemption := rapid.Bool().Draw(t, "preemption")
 		tc.must(tc.UpdateSettings(&pb.Settings{Preemption: &preemption, KeepVersions: 1, KeepRuns: 1}))

@@ -22,7 +22,7 @@ import (
 //
 // Commands for jobs:
 //
-//	run JOB [type=] [count=] [memory=] [cmd=] [image=] [groups=]
+//	run [NAMESPACE/]JOB [type=] [count=] [memory=] [cmd=] [image=] [groups=] [confined=]
 //	        The lines below it go in each group. Those that begin with "job:" go
 //	        in the job, and those that begin with "task:" make the task.
 //	stop|start|restart|promote|purge|pause|resume|trigger JOB
@@ -57,6 +57,7 @@ import (
 //
 // For the cluster:
 //
+//	namespace NAME [cpu=] [memory=] [allocs=] [allow=]
 //	reset                       Begin again with an empty cluster.
 //	wait DURATION               Time passes, and the planner sees each of its alarms.
 //	outage DURATION             Time passes with no leader.
@@ -183,6 +184,8 @@ func (cmd *command) run() error {
 		cmd.elect()
 	case "preemption":
 		cmd.must(cmd.UpdateSettings(&pb.Settings{Preemption: new(cmd.args[0] == "on")}))
+	case "namespace":
+		cmd.must(cmd.UpdateNamespace(cmd.args[0], cmd.setNamespace))
 	case "keep-versions":
 		cmd.must(cmd.UpdateSettings(&pb.Settings{KeepVersions: cmd.number(cmd.args[0])}))
 	case "keep-runs":
@@ -260,12 +263,13 @@ func (cmd *command) collectEnded(c *store.Change) (pb.Receipt_Effect, error) {
 
 func (cmd *command) submitJob() error {
 	j := jobFile{
-		name:    cmd.args[0],
-		kind:    cmd.takeOption("type", "service"),
-		groups:  cmd.takeList("groups", "app"),
-		count:   int(cmd.number(cmd.takeOption("count", "1"))),
-		command: cmd.takeOption("cmd", "first"),
-		memory:  int(cmd.number(cmd.takeOption("memory", "100"))),
+		name:     cmd.args[0],
+		kind:     cmd.takeOption("type", "service"),
+		groups:   cmd.takeList("groups", "app"),
+		count:    int(cmd.number(cmd.takeOption("count", "1"))),
+		command:  cmd.takeOption("cmd", "first"),
+		memory:   int(cmd.number(cmd.takeOption("memory", "100"))),
+		confined: cmd.takeOption("confined", "") != "",
 	}
 	if image := cmd.takeOption("image", ""); image != "" {
 		j.taskHCL = containerHCL(image, j.memory)
@@ -290,6 +294,17 @@ func (cmd *command) submitJob() error {
 		cmd.out.addf("warning: %s", warning)
 	}
 	return err
+}
+
+func (cmd *command) setNamespace(record *pb.NamespaceRecord) {
+	limit := func(name string) *uint32 {
+		if text := cmd.takeOption(name, ""); text != "" {
+			return new(cmd.number(text))
+		}
+		return nil
+	}
+	record.Cpu, record.Memory, record.Allocs = limit("cpu"), limit("memory"), limit("allocs")
+	record.Allow = cmd.takeList("allow", "")
 }
 
 func (cmd *command) showWaiting() {

@@ -26,7 +26,7 @@ type versionDiff struct {
 func (ix *jobIndex) requestFor(version *pb.Version, group string) *placement.Request {
 	key := groupVersion{version: version.Version, group: group}
 	if ix.requests[key] == nil {
-		ix.requests[key] = placement.NewRequest(ix.job, version, group)
+		ix.requests[key] = placement.NewRequest(ix.state, ix.job, version, group)
 	}
 	return ix.requests[key]
 }

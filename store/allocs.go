@@ -144,6 +144,7 @@ func (s *State) editAlloc(key *keyParts, d *Delta, change func(*Alloc, *Job)) {
 	j := s.jobEntry(key.job)
 	oldPlaced, oldPriority := a.Placed, a.Priority()
 	wasWanted := a.exists() && a.Wanted()
+	usedQuota := a.CountsAgainstQuota()
 
 	if a.exists() {
 		s.countAlloc(a, -1)
@@ -158,6 +159,9 @@ func (s *State) editAlloc(key *keyParts, d *Delta, change func(*Alloc, *Job)) {
 	heldNoLess := isWanted && a.Priority() >= oldPriority
 	if wasWanted && !heldNoLess {
 		d.markFreed(oldPlaced.Node)
+	}
+	if usedQuota && !a.CountsAgainstQuota() && s.namespaces[j.Key.Namespace].HasQuota() {
+		d.markQuotaFreed(j.Key.Namespace)
 	}
 	if placed := cmp.Or(a.Placed, oldPlaced); placed != nil {
 		d.markSlot(j.Key, SlotOf(placed))
@@ -232,6 +236,9 @@ func (s *State) countAlloc(a *Alloc, sign int) {
 	}
 
 	node.countWanted(a, sign)
+	if a.CountsAgainstQuota() {
+		s.countInNamespace(a, sign)
+	}
 	job.Reserved = job.Reserved.Plus(int64(sign), a.Usage())
 	addCount(s.priorities, a.Priority(), sign)
 	addCount(job.priorities, a.Priority(), sign)

@@ -48,7 +48,7 @@ func trigger(ctx context.Context, st *Store, run *pb.Run) (*pb.Receipt, error) {
 // appendToVariable adds text to what a variable holds, and is refused if there is none.
 func appendToVariable(ctx context.Context, st *Store, path string, request RequestID, add string) error {
 	key := VariableKey{Namespace: "default", Path: path}
-	_, err := st.PutVariable(ctx, key, Attribution{Time: time.Now()}, request, func(old *pb.VariableRecord) (*pb.VariableRecord, error) {
+	_, err := st.PutVariable(ctx, key, Attribution{Time: time.Now()}, request, func(_ *State, old *pb.VariableRecord) (*pb.VariableRecord, error) {
 		if add == "" {
 			return nil, Refusal("there is nothing to add")
 		}

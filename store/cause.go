@@ -7,6 +7,9 @@ import (
 	"muster/pb"
 )
 
+// OtherNamespace stands for a job whose name the readers of an event or a cause may have no right to know.
+const OtherNamespace = "another namespace"
+
 // Cause says why the alloc has ended, is ending, is in trouble or was kept, if it is.
 func (a *Alloc) Cause() string {
 	intent, state := a.Intent, a.State()

@@ -14,9 +14,11 @@ type Delta struct {
 	AllocNodes map[string][]string
 	// Freed holds the nodes on which an alloc has given up room, or become easier to evict. It may be nil.
 	Freed Set[string]
+	// QuotaFreed holds the namespaces that have a quota, and in which an alloc has given up its part of that. It may be nil.
+	QuotaFreed Set[string]
 	// PullNodes holds the nodes that have been asked for a pull, or are to end one. It may be nil.
 	PullNodes Set[string]
-	// Settings says that the cluster's settings changed.
+	// Settings says that the settings of the cluster, or of a namespace, changed.
 	Settings bool
 	// Variables is nil unless some changed.
 	Variables Set[VariableKey]
@@ -56,6 +58,9 @@ func (d *Delta) merge(from *Delta) {
 	}
 	for node := range from.Freed {
 		d.markFreed(node)
+	}
+	for namespace := range from.QuotaFreed {
+		d.markQuotaFreed(namespace)
 	}
 	for node := range from.PullNodes {
 		d.markPullsOn(node)
@@ -102,23 +107,21 @@ func (d *Delta) markAllocsOn(node string, gone ...string) {
 }
 
 func (d *Delta) markFreed(node string) {
-	if d == nil {
-		return
+	if d != nil {
+		d.Freed = d.Freed.with(node)
 	}
-	if d.Freed == nil {
-		d.Freed = Set[string]{}
+}
+
+func (d *Delta) markQuotaFreed(namespace string) {
+	if d != nil {
+		d.QuotaFreed = d.QuotaFreed.with(namespace)
 	}
-	d.Freed.Add(node)
 }
 
 func (d *Delta) markPullsOn(node string) {
-	if d == nil {
-		return
+	if d != nil {
+		d.PullNodes = d.PullNodes.with(node)
 	}
-	if d.PullNodes == nil {
-		d.PullNodes = Set[string]{}
-	}
-	d.PullNodes.Add(node)
 }
 
 func (d *Delta) markSettings() {
@@ -128,11 +131,7 @@ func (d *Delta) markSettings() {
 }
 
 func (d *Delta) markVariable(key VariableKey) {
-	if d == nil {
-		return
+	if d != nil {
+		d.Variables = d.Variables.with(key)
 	}
-	if d.Variables == nil {
-		d.Variables = Set[VariableKey]{}
-	}
-	d.Variables.Add(key)
 }

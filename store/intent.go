@@ -140,7 +140,7 @@ func (c *Change) addIntentsTo(t *txn) {
 		intent.PreemptedBy = p.By
 		intent.PreemptedFor = p.For.Name
 		if p.For.Namespace != c.Key.Namespace {
-			intent.PreemptedFor = p.For.String()
+			intent.PreemptedFor = OtherNamespace
 		}
 	}
 

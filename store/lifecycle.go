@@ -230,6 +230,7 @@ func (c *Change) putVersion(spec *pb.JobSpec, source *pb.Source, note string) {
 }
 
 func (c *Change) newVersion(number uint32, spec *pb.JobSpec, source *pb.Source, note string) *pb.Version {
+	c.noteServiceNames(spec)
 	return &pb.Version{
 		Version:          number,
 		Time:             pb.Time(c.now),

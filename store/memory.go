@@ -64,6 +64,16 @@ func (m *Memory) UpdateSettings(changed *pb.Settings) error {
 	return m.commit(&t)
 }
 
+// UpdateNamespace is Store.UpdateNamespace.
+func (m *Memory) UpdateNamespace(name string, edit func(*pb.NamespaceRecord)) error {
+	var t txn
+	m.updateNamespace(&t, name, Attribution{Time: time.Unix(0, 0)}, func(record *pb.NamespaceRecord) string {
+		edit(record)
+		return ""
+	})
+	return m.commit(&t)
+}
+
 // Elect writes the leader key, as a new leader does. That forgets what only the last one knew.
 func (m *Memory) Elect(leader *pb.LeaderRecord) error {
 	var t txn

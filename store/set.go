@@ -12,6 +12,15 @@ type Set[T comparable] map[T]struct{}
 // Add puts v in the set.
 func (s Set[T]) Add(v T) { s[v] = struct{}{} }
 
+// with adds v and returns the set, which it makes if s is nil.
+func (s Set[T]) with(v T) Set[T] {
+	if s == nil {
+		s = Set[T]{}
+	}
+	s.Add(v)
+	return s
+}
+
 // Has reports whether v is in the set.
 func (s Set[T]) Has(v T) bool {
 	_, ok := s[v]
@@ -58,6 +67,14 @@ func withEntry[K comparable, T any](m map[K]*T, key K, value *T) map[K]*T {
 	}
 	setOrDelete(m, key, value)
 	return m
+}
+
+// appendNew appends v unless the list has it.
+func appendNew[T comparable](list []T, v T) []T {
+	if slices.Contains(list, v) {
+		return list
+	}
+	return append(list, v)
 }
 
 func sortedKeys[K cmp.Ordered, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }

@@ -34,6 +34,11 @@ type State struct {
 	// partialNodes names the nodes from whose stored records something has been withheld.
 	partialNodes Set[string]
 
+	namespaces           map[string]*pb.NamespaceRecord
+	namespaceUse         map[string]NamespaceUse
+	variablesInNamespace map[string]int
+	tokensInNamespace    map[string]int
+
 	jobs            map[JobKey]*Job
 	jobsByKey       *index[*Job]
 	jobsByName      *index[*Job]
@@ -84,6 +89,11 @@ func newState() *State {
 	return &State{
 		partialNodes: Set[string]{},
 		features:     map[string]*pb.FeatureRecord{},
+
+		namespaces:           map[string]*pb.NamespaceRecord{},
+		namespaceUse:         map[string]NamespaceUse{},
+		variablesInNamespace: map[string]int{},
+		tokensInNamespace:    map[string]int{},
 
 		jobs:            map[JobKey]*Job{},
 		jobsByKey:       newIndex(compareJobKeys),

@@ -67,6 +67,12 @@ func (s *State) setToken(key *keyParts, record *pb.TokenRecord, _ int64, _ *Delt
 			x.put(Token{TokenRecord: record, ID: key.id})
 		}
 	}
+	if namespace := s.tokens[key.id].GetNamespace(); namespace != "" {
+		addCount(s.tokensInNamespace, namespace, -1)
+	}
+	if namespace := record.GetNamespace(); namespace != "" {
+		addCount(s.tokensInNamespace, namespace, +1)
+	}
 	setOrDelete(s.tokens, key.id, record)
 }
 

@@ -14,6 +14,8 @@ import (
 type Trigger struct {
 	Job JobKey
 	By  string
+	// Confined says that a token of the job's namespace asks.
+	Confined bool
 	// Run holds the request's id and its inputs.
 	Run *pb.Run
 	// Check may refuse the trigger, given the state that it would be committed
@@ -76,5 +78,17 @@ func (c *Change) triggerOne(q *queuedTrigger) (pb.Receipt_Effect, error) {
 	if q.noRoom != nil && c.runOfRequest(q.Run.Request) == nil {
 		return pb.Receipt_no_effect, q.noRoom
 	}
-	return c.Trigger(proto.CloneOf(q.Run))
+	if !q.Confined {
+		return c.Trigger(proto.CloneOf(q.Run))
+	}
+
+	// The change is shared with other triggers, so a denial must come before anything is added.
+	if err := c.state.CheckAllowed(c.spec()); err != nil {
+		return pb.Receipt_no_effect, err
+	}
+	effect, err := c.Trigger(proto.CloneOf(q.Run))
+	if err == nil {
+		c.markConfined()
+	}
+	return effect, err
 }

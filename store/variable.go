@@ -72,10 +72,13 @@ func compareVariableKeys(a, b *Variable) int { return a.Key.Compare(b.Key) }
 func (s *State) setVariable(parts *keyParts, record *pb.VariableRecord, revision int64, d *Delta) {
 	key := VariableKey{Namespace: parts.job.Namespace, Path: parts.id}
 	v := &Variable{VariableRecord: record, Key: key, Revision: revision}
-	if record == nil {
+	if s.variables[key] != nil {
 		delete(s.variables, key)
-	} else {
+		addCount(s.variablesInNamespace, key.Namespace, -1)
+	}
+	if record != nil {
 		s.variables[key] = v
+		addCount(s.variablesInNamespace, key.Namespace, +1)
 	}
 	s.variablesByKey.set(v, record != nil)
 	d.markVariable(key)
@@ -83,7 +86,7 @@ func (s *State) setVariable(parts *keyParts, record *pb.VariableRecord, revision
 
 // VariableEdit makes a variable's new record from its old one, which is nil if
 // there is none. It may be called more than once, and from another goroutine.
-type VariableEdit func(old *pb.VariableRecord) (*pb.VariableRecord, error)
+type VariableEdit func(state *State, old *pb.VariableRecord) (*pb.VariableRecord, error)
 
 // PutVariable replaces a variable's record with what edit makes of it, and
 // returns the new record. A request that has already taken effect changes
@@ -105,7 +108,7 @@ func (s *Store) PutVariable(
 			return noRoom
 		}
 
-		record, err = edit(old)
+		record, err = edit(b.state, old)
 		if err != nil {
 			return err
 		}

@@ -118,9 +118,7 @@ func setClusterSetting(in *invocation, c *client) error {
 	settings := &pb.Settings{}
 	var keys, lines []string
 	for _, arg := range in.Args().Slice() {
-		key, value, hasValue := strings.Cut(arg, "=")
-		key = strings.ReplaceAll(strings.ToLower(strings.TrimSpace(key)), "-", "_")
-		value = strings.TrimSpace(value)
+		key, value, hasValue := cutSetting(arg)
 		if key != "notify_url" {
 			value = strings.ToLower(value)
 		} else if !hasValue {

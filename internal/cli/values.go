@@ -72,3 +72,9 @@ func hasPort(address string) bool {
 func splitNames(list string) []string {
 	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' })
 }
+
+// cutSetting splits KEY=VALUE. The key may be typed in any case, and with dashes for its underscores.
+func cutSetting(arg string) (key, value string, hasValue bool) {
+	key, value, hasValue = strings.Cut(arg, "=")
+	return strings.ReplaceAll(strings.ToLower(strings.TrimSpace(key)), "-", "_"), strings.TrimSpace(value), hasValue
+}

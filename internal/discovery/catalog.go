@@ -25,6 +25,11 @@ type Catalog struct {
 	// so that any other change to the node costs nothing.
 	datacenters map[string]string
 
+	// claims counts the users of each claim, by the name in lower case. They are in the two maps that follow.
+	claims         map[string]map[claim]int
+	jobClaims      map[store.JobKey]jobClaims
+	instanceClaims map[*pb.Instance]claim
+
 	// These are revisions of the store.
 	createdAt int64
 	updatedAt int64
@@ -71,21 +76,25 @@ type jobInstances struct {
 // catalogChange is what one update has changed.
 type catalogChange struct {
 	// instances holds the ids of the instances that have come, gone or changed,
-	// by their service's name in lower case.
+	// by their service's name in lower case. A name whose claims have changed is there too.
 	instances map[string][]string
 	// listing says that a service, or a tag of one, has come or gone.
 	listing bool
 }
 
-// newCatalog returns an empty catalog. It has the instances on a node once an update has named that node.
+// newCatalog returns an empty catalog. It has the instances on a node once an update
+// has named that node, and the claims of a job once one has named that job.
 func newCatalog(revision int64) *Catalog {
 	return &Catalog{
-		instances:   map[string]*btree.BTreeG[instanceEntry]{},
-		services:    btree.NewG(treeDegree, serviceEntry.less),
-		jobs:        map[store.JobKey]*jobInstances{},
-		datacenters: map[string]string{},
-		createdAt:   revision,
-		changedAt:   map[string]int64{},
+		instances:      map[string]*btree.BTreeG[instanceEntry]{},
+		services:       btree.NewG(treeDegree, serviceEntry.less),
+		jobs:           map[store.JobKey]*jobInstances{},
+		datacenters:    map[string]string{},
+		claims:         map[string]map[claim]int{},
+		jobClaims:      map[store.JobKey]jobClaims{},
+		instanceClaims: map[*pb.Instance]claim{},
+		createdAt:      revision,
+		changedAt:      map[string]int64{},
 	}
 }
 
@@ -125,7 +134,9 @@ func (c *Catalog) Services() []*pb.ServiceSummary { return slices.Collect(c.Serv
 func (c *Catalog) ServicesFrom(name, namespace string) iter.Seq[*pb.ServiceSummary] {
 	return func(yield func(*pb.ServiceSummary) bool) {
 		c.services.AscendGreaterOrEqual(serviceEntry{name: name, namespace: namespace}, func(e serviceEntry) bool {
+			users := c.Namespaces(strings.ToLower(e.name))
 			return yield(&pb.ServiceSummary{
+				Shadowed:  len(users) > 0 && users[0] != e.namespace,
 				Namespace: e.namespace,
 				Name:      e.name,
 				Tags:      slices.Sorted(maps.Keys(e.counts.tags)),
@@ -141,6 +152,9 @@ func (c *Catalog) ServicesFrom(name, namespace string) iter.Seq[*pb.ServiceSumma
 func (c *Catalog) update(state *store.State, delta *store.Delta) catalogChange {
 	change := catalogChange{instances: map[string][]string{}}
 	c.updatedAt = state.Revision
+	for key := range delta.Jobs {
+		c.updateJobClaims(state, key, &change)
+	}
 	for name := range delta.Nodes {
 		c.updateNode(state, name, &change)
 	}
@@ -208,6 +222,7 @@ func (c *Catalog) updateSlot(state *store.State, key store.JobKey, id store.Slot
 		same := slices.IndexFunc(stale, func(old *pb.Instance) bool { return proto.Equal(old, instance) })
 		if same < 0 {
 			c.add(instance, change)
+			c.addInstanceClaim(job, instance, change)
 			continue
 		}
 		current[i] = stale[same]
@@ -215,6 +230,7 @@ func (c *Catalog) updateSlot(state *store.State, key store.JobKey, id store.Slot
 	}
 	for _, instance := range stale {
 		c.remove(instance, change)
+		c.removeInstanceClaim(instance, change)
 	}
 
 	if len(current) > 0 {

@@ -87,12 +87,12 @@ func TestACanaryHasItsOwnTagsUntilItIsPromoted(t *testing.T) {
 
 func TestServicesAreSummedUpByNamespace(t *testing.T) {
 	c := newTestCluster(t)
-	c.run("two", &pb.Service{Name: "web", Checks: []*pb.Check{{Name: "ping"}}}, "c")
 	c.run("one", &pb.Service{Name: "web", Tags: []string{"y", "x"}}, "a", "b")
+	c.run("two", &pb.Service{Name: "web", Checks: []*pb.Check{{Name: "ping"}}}, "c")
 	c.readCatalog(func(catalog *Catalog) {
 		expectEqual(t, catalog.Services(), []*pb.ServiceSummary{
 			{Namespace: "one", Name: "web", Tags: []string{"x", "y"}, Instances: 2, Healthy: 2},
-			{Namespace: "two", Name: "web", Instances: 1},
+			{Namespace: "two", Name: "web", Instances: 1, Shadowed: true},
 		})
 	})
 }
@@ -165,7 +165,7 @@ func TestListsBeginWhereTheyAreAskedTo(t *testing.T) {
 	c.readCatalog(func(catalog *Catalog) {
 		expectEqual(t, slices.Collect(catalog.InstancesFrom("web", all[1].Id)), all[1:])
 		expectEqual(t, slices.Collect(catalog.ServicesFrom("web", "p")), []*pb.ServiceSummary{
-			{Namespace: "two", Name: "web", Instances: 1, Healthy: 1},
+			{Namespace: "two", Name: "web", Instances: 1, Healthy: 1, Shadowed: true},
 		})
 	})
 	if !slices.IsSortedFunc(all, func(a, b *pb.Instance) int { return strings.Compare(a.Id, b.Id) }) || len(all) != 3 {

@@ -2,6 +2,8 @@ package discovery
 
 import (
 	"context"
+	"iter"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -142,17 +144,29 @@ func (p *Publisher) refresh() error {
 	return nil
 }
 
-// buildCatalog derives the instances a few nodes at a time, so that no write waits for
-// the whole. Each step also takes in what has changed since the last. The caller holds p.mu.
+// buildCatalog derives the claims and the instances a few jobs or nodes at a time,
+// so that no write waits for the whole. Each step also takes in what has changed since the last. The caller holds p.mu.
 func (p *Publisher) buildCatalog() {
 	var nodes []string
+	var jobs iter.Seq[*store.Job]
 	p.feed.Take(func(state *store.State, _ *store.Delta) {
 		p.catalog = newCatalog(state.Revision)
+		jobs = state.Jobs()
 		for _, node := range state.Nodes() {
 			nodes = append(nodes, node.Name)
 		}
 	})
 
+	for batch := range slices.Chunk(slices.Collect(jobs), store.ScanBatch) {
+		p.feed.Take(func(state *store.State, delta *store.Delta) {
+			for _, job := range batch {
+				if delta.Jobs[job.Key] == nil {
+					delta.Jobs[job.Key] = store.Set[store.SlotID]{}
+				}
+			}
+			p.catalog.update(state, delta)
+		})
+	}
 	for len(nodes) > 0 {
 		p.feed.Take(func(state *store.State, delta *store.Delta) {
 			for work := 0; work < store.ScanBatch && len(nodes) > 0; nodes = nodes[1:] {

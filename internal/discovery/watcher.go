@@ -137,6 +137,7 @@ func (w *Watcher) Next() ([]Update, error) {
 		switch sub.query.Kind {
 		case pb.Query_service:
 			update.Answer = sub.takeInstances(p.catalog)
+			update.Answer.Namespaces = p.catalog.Namespaces(sub.query.Name)
 		case pb.Query_services:
 			update.Answer = listServices(p.catalog)
 		}

@@ -21,6 +21,9 @@ type Caller struct {
 	Namespace string
 }
 
+// IsConfined reports whether the caller may use only what its namespace has been allowed.
+func (c Caller) IsConfined() bool { return c.Namespace != "" }
+
 // Reaches reports whether the caller may touch a namespace.
 func (c Caller) Reaches(namespace string) bool { return c.Namespace == "" || c.Namespace == namespace }
 

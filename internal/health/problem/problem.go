@@ -85,17 +85,12 @@ func SetRun(p *pb.Problem, id string) {
 
 // Command returns a command about a job, as it is quoted in a cure.
 func Command(verb string, job Job) string {
-	words := []string{"muster", verb, job.GetName()}
-	if strings.ContainsFunc(job.GetName(), needsQuotes) {
-		words[2] = "'" + strings.ReplaceAll(job.GetName(), "'", `'\''`) + "'"
-	}
+	words := []string{"muster", verb, pb.ShellWord(job.GetName())}
 	if namespace := job.GetNamespace(); namespace != "" && namespace != "default" {
-		words = append(words, "--namespace", namespace)
+		words = append(words, "--namespace", pb.ShellWord(namespace))
 	}
 	return "`" + strings.Join(words, " ") + "`"
 }
-
-func needsQuotes(r rune) bool { return strings.ContainsRune(" \t!\"#$&'()*;<>?[\\]`{|}~", r) }
 
 // Agree returns the form of a verb that goes with a count.
 func Agree[N ~int | ~uint32](count N, one, several string) string {
@@ -143,10 +138,13 @@ func OfWaiting(job Job, w *pb.Waiting) *pb.Problem {
 		purpose, reason, _ := strings.Cut(w.Reason, ": ")
 		p.Summary = allocs + " fits nowhere " + purpose
 		p.Cause = reason
-		p.Cure = roomCure(w)
+		p.Cure = roomCure(job, w)
 	default:
 		p.Summary = allocs + Agree(w.Count, " fits", " fit") + " nowhere"
-		p.Cure = roomCure(w)
+		if w.OverQuota {
+			p.Summary = allocs + Agree(w.Count, " waits", " wait") + " for quota"
+		}
+		p.Cure = roomCure(job, w)
 	}
 	if len(w.Obstacles) > 1 {
 		for _, obstacle := range w.Obstacles {
@@ -168,7 +166,11 @@ func OfWaiting(job Job, w *pb.Waiting) *pb.Problem {
 	return p
 }
 
-func roomCure(w *pb.Waiting) string {
+func roomCure(job Job, w *pb.Waiting) string {
+	if w.OverQuota {
+		return "stop other work of the namespace, ask for less, or have an admin raise the quota with `muster namespace set " +
+			pb.ShellWord(job.GetNamespace()) + " KEY=VALUE`"
+	}
 	if w.Unsuited {
 		return "add a node that suits it, or change what the job asks for"
 	}

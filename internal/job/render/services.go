@@ -2,6 +2,7 @@ package render
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"net/url"
@@ -69,10 +70,14 @@ type summary struct {
 	Tags []string
 }
 
+func newSummary(from *pb.ServiceSummary) *summary {
+	return &summary{Name: from.Name, Tags: slices.Clone(from.Tags)}
+}
+
 // String is there for the same reason as an instance's.
 func (s *summary) String() string { return fmt.Sprintf("&%v", *s) }
 
-// serviceQuery selects instances of a service. An empty tag, namespace or datacenter matches any.
+// serviceQuery selects instances of a service. An empty tag or datacenter matches any.
 type serviceQuery struct {
 	name       string
 	tag        string
@@ -106,10 +111,9 @@ func parseServiceQuery(text string) serviceQuery {
 
 func (q serviceQuery) matches(i *instance) bool {
 	hasTag := q.tag == "" || slices.Contains(i.Tags, q.tag)
-	inNamespace := q.namespace == "" || q.namespace == i.Namespace
 	inDatacenter := q.datacenter == "" || q.datacenter == i.Datacenter
 	hasStatus := slices.Contains(q.statuses, statusAny) || slices.Contains(q.statuses, i.Status)
-	return hasTag && inNamespace && inDatacenter && hasStatus
+	return hasTag && inDatacenter && hasStatus
 }
 
 func (r *renderer) findInstances(q serviceQuery) ([]*instance, error) {
@@ -117,8 +121,13 @@ func (r *renderer) findInstances(q serviceQuery) ([]*instance, error) {
 	if err != nil {
 		return nil, err
 	}
+	namespace := cmp.Or(q.namespace, r.source.Namespace)
+	if users := answer.Users(); q.namespace == "" && len(users) > 0 && !slices.Contains(users, namespace) {
+		namespace = users[0]
+	}
+
 	var list []*instance
-	for _, from := range answer.GetInstances() {
+	for _, from := range answer.InstancesIn(namespace) {
 		if i := newInstance(from); q.matches(i) {
 			list = append(list, i)
 		}
@@ -126,7 +135,8 @@ func (r *renderer) findInstances(q serviceQuery) ([]*instance, error) {
 	return list, nil
 }
 
-// service returns the instances that match a query, in any namespace unless it names one.
+// service returns the instances that match a query. Unless that names a namespace, they are
+// those of the job's own if it uses the name, and else those of the namespace that has the name.
 func (r *renderer) service(query string, statuses ...string) ([]*instance, error) {
 	if len(statuses) > 0 {
 		query += "|" + strings.Join(statuses, ",")
@@ -170,30 +180,38 @@ func chooseInstances(list []*instance, count int, key string) []*instance {
 	return list[:min(count, len(list))]
 }
 
-func (r *renderer) services() ([]*summary, error)      { return r.listServices("") }
-func (r *renderer) nomadServices() ([]*summary, error) { return r.listServices(r.source.Namespace) }
-
-// listServices returns the services of a namespace, or with "" of all, in order of name.
-func (r *renderer) listServices(namespace string) ([]*summary, error) {
+// services returns, in order of name, the services that a query with no namespace finds.
+func (r *renderer) services() ([]*summary, error) {
 	answer, err := r.query(pb.Query_services, "")
 	if err != nil {
 		return nil, err
 	}
 	var list []*summary
 	for _, service := range answer.GetServices() {
-		if namespace != "" && service.Namespace != namespace {
-			continue
+		// Services of one name in several namespaces come together.
+		listed := len(list) > 0 && list[len(list)-1].Name == service.Name
+		own := service.Namespace == r.source.Namespace
+		switch {
+		case listed && own:
+			list[len(list)-1] = newSummary(service)
+		case listed:
+		case own || !service.Shadowed:
+			list = append(list, newSummary(service))
 		}
-		// Services of one name in several namespaces come together, and are merged.
-		if len(list) == 0 || list[len(list)-1].Name != service.Name {
-			list = append(list, &summary{Name: service.Name})
-		}
-		merged := list[len(list)-1]
-		merged.Tags = append(merged.Tags, service.Tags...)
-		slices.Sort(merged.Tags)
-		merged.Tags = slices.Compact(merged.Tags)
 	}
 	return list, nil
+}
+
+// nomadServices returns the services of the job's namespace, in order of name.
+func (r *renderer) nomadServices() ([]*summary, error) {
+	answer, err := r.query(pb.Query_services, "")
+	var list []*summary
+	for _, service := range answer.GetServices() {
+		if service.Namespace == r.source.Namespace {
+			list = append(list, newSummary(service))
+		}
+	}
+	return list, err
 }
 
 // byTag groups instances or services under each of their tags.

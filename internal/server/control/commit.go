@@ -26,6 +26,20 @@ func checkRequestID(id string) error {
 // changeFunc adds one request to a change, by one of the store's rules.
 type changeFunc func(*store.Change) (pb.Receipt_Effect, error)
 
+// confine holds a request to what its caller's namespace is allowed, if the caller is kept to one.
+func confine(ctx context.Context, apply changeFunc) changeFunc {
+	if !caller.Of(ctx).IsConfined() {
+		return apply
+	}
+	return func(c *store.Change) (pb.Receipt_Effect, error) {
+		effect, err := apply(c)
+		if err != nil {
+			return effect, err
+		}
+		return effect, c.Confine(effect)
+	}
+}
+
 // commitChange commits a change to the job that find names, once for its request id.
 func (s *Server) commitChange(
 	ctx context.Context, request string, find func(*store.State) (store.JobKey, error), apply changeFunc,
@@ -41,7 +55,7 @@ func (s *Server) commitChange(
 			return nil, err
 		}
 		c := state.Change(key, time.Now(), caller.Of(ctx).User)
-		receipt, err := c.ApplyOnce(request, func() (pb.Receipt_Effect, error) { return apply(c) })
+		receipt, err := c.ApplyOnce(request, func() (pb.Receipt_Effect, error) { return confine(ctx, apply)(c) })
 		result = &pb.JobChange{Job: refOf(key), Receipt: receipt}
 		wrote = c.KeyCount() > 0
 		return c, err

@@ -14,10 +14,13 @@ import (
 // Status gives an error from the store or a job file its gRPC code.
 func Status(err error) error {
 	_, refused := errors.AsType[store.Refusal](err)
+	_, denied := errors.AsType[store.Denial](err)
 	_, badFile := errors.AsType[*hcl.Error](err)
 	switch {
 	case refused:
 		return status.Error(codes.FailedPrecondition, err.Error())
+	case denied:
+		return status.Error(codes.PermissionDenied, err.Error())
 	case badFile:
 		return status.Error(codes.InvalidArgument, err.Error())
 	case errors.Is(err, store.ErrDeposed):

@@ -65,17 +65,17 @@ func (s *Server) findExecPlace(ctx context.Context, start *pb.ExecStart) (*pb.Ex
 		if err != nil {
 			return nil, err
 		}
-		return execPlaceIn(state, a, start.Task)
+		return execPlaceIn(ctx, state, a, start.Task)
 	})
 	if job == nil {
 		return place, err
 	}
-	return s.firstExecPlace(job.Key, allocs, start.Task)
+	return s.firstExecPlace(ctx, job.Key, allocs, start.Task)
 }
 
 // firstExecPlace picks the first of a job's slots whose alloc will do. If none
 // will, it gives the reason of the first that at least has the task.
-func (s *Server) firstExecPlace(job store.JobKey, allocs iter.Seq[*store.Alloc], task string) (*pb.ExecPlace, error) {
+func (s *Server) firstExecPlace(ctx context.Context, job store.JobKey, allocs iter.Seq[*store.Alloc], task string) (*pb.ExecPlace, error) {
 	type candidate struct {
 		alloc *store.Alloc
 		slot  store.SlotID
@@ -93,7 +93,7 @@ func (s *Server) firstExecPlace(job store.JobKey, allocs iter.Seq[*store.Alloc],
 	var reason error
 	store.Scan(s.Store.Mirror, inOrder, func(state *store.State, a *store.Alloc) bool {
 		var err error
-		place, err = execPlaceIn(state, a, task)
+		place, err = execPlaceIn(ctx, state, a, task)
 		if reason == nil || isNotFound(reason) {
 			reason = err
 		}
@@ -110,7 +110,7 @@ func (s *Server) firstExecPlace(job store.JobKey, allocs iter.Seq[*store.Alloc],
 }
 
 // execPlaceIn checks that a command can run in an alloc's task, which is the default one if none is named.
-func execPlaceIn(state *store.State, a *store.Alloc, task string) (*pb.ExecPlace, error) {
+func execPlaceIn(ctx context.Context, state *store.State, a *store.Alloc, task string) (*pb.ExecPlace, error) {
 	tasks := a.Group().GetTasks()
 	names := mapSlice(tasks, (*pb.Task).GetName)
 	if task == "" {
@@ -131,6 +131,11 @@ func execPlaceIn(state *store.State, a *store.Alloc, task string) (*pb.ExecPlace
 		return nil, status.Errorf(codes.FailedPrecondition, "%s is on node %s, whose disk does not answer", slot, a.Placed.Node)
 	case node == nil || !node.Online:
 		return nil, status.Errorf(codes.FailedPrecondition, "%s is on node %s, which is not connected", slot, a.Placed.Node)
+	}
+	if caller.Of(ctx).IsConfined() {
+		if err := state.CheckMayEnter(a); err != nil {
+			return nil, Status(err)
+		}
 	}
 	return &pb.ExecPlace{Alloc: a.ID, Slot: slot, Task: task, NodeName: a.Placed.Node}, nil
 }

@@ -72,7 +72,7 @@ func (f *fixture) addTokenAndVariable(i int) {
 	expect.NoError(f.t, err)
 
 	key := store.VariableKey{Namespace: fixtureNamespaces[i%3], Path: fmt.Sprintf("dir%d/%d", i%4, i)}
-	_, err = f.Store.PutVariable(f.ctx, key, store.Attribution{Time: f.tick()}, "", func(*pb.VariableRecord) (*pb.VariableRecord, error) {
+	_, err = f.Store.PutVariable(f.ctx, key, store.Attribution{Time: f.tick()}, "", func(*store.State, *pb.VariableRecord) (*pb.VariableRecord, error) {
 		return &pb.VariableRecord{}, nil
 	})
 	expect.NoError(f.t, err)

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"muster/internal/auth/caller"
 	"muster/internal/job/specdiff"
 	"muster/pb"
 	"muster/reconciler"
@@ -22,7 +23,7 @@ import (
 type planFunc func(*store.Change) (effect pb.Receipt_Effect, warnings []string, err error)
 
 func (s *Server) PlanJob(ctx context.Context, req *pb.PlanJobRequest) (*pb.PlanJobResponse, error) {
-	file, err := parseJob(ctx, req.Source)
+	file, err := s.parseJob(ctx, req.Source)
 	if err != nil {
 		return nil, Status(err)
 	}
@@ -82,7 +83,7 @@ func (s *Server) plan(ctx context.Context, key store.JobKey, apply planFunc) (*p
 		var err error
 		feed.Take(func(state *store.State, delta *store.Delta) {
 			if plan == nil || plan.preview.Outdated() {
-				plan, err = beginPlan(state, key, apply)
+				plan, err = beginPlan(ctx, state, key, apply)
 			}
 			complete = err == nil && plan.preview.Advance(delta)
 		})
@@ -103,11 +104,14 @@ func (s *Server) plan(ctx context.Context, key store.JobKey, apply planFunc) (*p
 }
 
 // beginPlan notes what a change would do to the job's record and to its runs.
-func beginPlan(state *store.State, key store.JobKey, apply planFunc) (_ *draftPlan, err error) {
+func beginPlan(ctx context.Context, state *store.State, key store.JobKey, apply planFunc) (_ *draftPlan, err error) {
 	now := time.Now()
 	c, job := state.Change(key, now, ""), state.Job(key)
 	plan := &draftPlan{PlanJobResponse: &pb.PlanJobResponse{Job: refOf(key), Updates: map[string]*pb.Update{}}}
 	plan.Effect, plan.Warnings, err = apply(c)
+	if err == nil && caller.Of(ctx).IsConfined() {
+		err = c.Confine(plan.Effect)
+	}
 	if err != nil {
 		return nil, err
 	}

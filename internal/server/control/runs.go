@@ -32,9 +32,10 @@ func (s *Server) TriggerJob(ctx context.Context, req *pb.TriggerJobRequest) (*pb
 		return nil, err
 	}
 	receipt, err := s.Store.Trigger(ctx, store.Trigger{
-		Job: key,
-		By:  caller.Of(ctx).User,
-		Run: &pb.Run{Trigger: pb.Run_manual, Request: req.RequestId, Meta: req.Meta, Payload: req.Payload},
+		Job:      key,
+		By:       caller.Of(ctx).User,
+		Confined: caller.Of(ctx).IsConfined(),
+		Run:      &pb.Run{Trigger: pb.Run_manual, Request: req.RequestId, Meta: req.Meta, Payload: req.Payload},
 		Check: func(state *store.State) error {
 			job, err := findJob(ctx, state, refOf(key))
 			if err != nil {

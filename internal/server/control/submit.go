@@ -33,8 +33,8 @@ func newJobID() string {
 	return hex.EncodeToString(id[:])
 }
 
-// parseJob reads a job file, which must be of a namespace that the caller reaches.
-func parseJob(ctx context.Context, source *pb.Source) (*hcl.File, error) {
+// parseJob reads a job file, which must be one that the caller may run.
+func (s *Server) parseJob(ctx context.Context, source *pb.Source) (*hcl.File, error) {
 	if source == nil {
 		return nil, status.Error(codes.InvalidArgument, "the request has no source, which holds the job file's text")
 	}
@@ -46,11 +46,30 @@ func parseJob(ctx context.Context, source *pb.Source) (*hcl.File, error) {
 	if _, err := namespaceFor(ctx, file.Spec.Namespace); err != nil {
 		return nil, err
 	}
-	return file, nil
+	if !caller.Of(ctx).IsConfined() {
+		return file, nil
+	}
+
+	// The leadership is confirmed, since an admin may have just allowed more.
+	return file, s.view(ctx, func(state *store.State) error {
+		if !state.Namespace(file.Spec.Namespace).Allows(pb.AllowRawExec) {
+			preferExec(file.Spec)
+		}
+		return state.CheckAllowed(file.Spec)
+	})
+}
+
+// preferExec has the tasks that can run under either raw_exec or exec, as a bare command can, run under exec.
+func preferExec(spec *pb.JobSpec) {
+	for _, g := range spec.Groups {
+		for i, task := range g.Tasks {
+			g.Tasks[i] = task.ForNode(nil)
+		}
+	}
 }
 
 func (s *Server) SubmitJob(ctx context.Context, req *pb.SubmitJobRequest) (*pb.JobChange, error) {
-	file, err := parseJob(ctx, req.Source)
+	file, err := s.parseJob(ctx, req.Source)
 	if err != nil {
 		return nil, Status(err)
 	}

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"muster/internal/auth/caller"
 	"muster/internal/auth/keyring"
 	"muster/internal/base/textfmt"
 	"muster/internal/job"
@@ -67,10 +68,15 @@ func (s *Server) PutVariable(ctx context.Context, req *pb.PutVariableRequest) (*
 		return nil, err
 	}
 
+	edit := func(state *store.State, old *pb.VariableRecord) (*pb.VariableRecord, error) {
+		record, err := s.mergeVariable(key, old, req)
+		if err == nil && caller.Of(ctx).IsConfined() {
+			err = state.CheckMayFeed(key, record.Readers)
+		}
+		return record, err
+	}
 	request := store.NewRequestID(id, "put variable", key.String())
-	record, err := s.Store.PutVariable(ctx, key, byCaller(ctx), request, func(old *pb.VariableRecord) (*pb.VariableRecord, error) {
-		return s.mergeVariable(key, old, req)
-	})
+	record, err := s.Store.PutVariable(ctx, key, byCaller(ctx), request, edit)
 	if err != nil {
 		return nil, Status(err)
 	}

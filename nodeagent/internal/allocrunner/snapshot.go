@@ -118,19 +118,21 @@ func withoutArgs(spec *pb.Task) *pb.Task {
 // out the variables and the arguments, which may be large, and which only a start needs.
 func (s *taskSnapshot) driverTask(env *taskenv.Env, user *pb.User) *driver.Task {
 	return &driver.Task{
-		Ref:        &pb.TaskRef{Alloc: s.alloc.ID(), Task: s.spec.Name},
-		Spec:       resolveForDriver(env, withoutArgs(s.spec)),
-		Namespace:  s.alloc.Job.Namespace,
-		Job:        s.alloc.Job.Name,
-		Group:      s.alloc.Group.Name,
-		Dir:        s.dir,
-		User:       user,
-		Cores:      s.cores,
-		MHz:        s.mhz,
-		Network:    taskenv.Resolve(env, s.alloc.Group.Network),
-		Ports:      s.ports(),
-		GroupTasks: s.alloc.Group.Tasks,
-		Expand:     env.Expand,
+		Ref:         &pb.TaskRef{Alloc: s.alloc.ID(), Task: s.spec.Name},
+		Spec:        resolveForDriver(env, withoutArgs(s.spec)),
+		Namespace:   s.alloc.Job.Namespace,
+		Job:         s.alloc.Job.Name,
+		Group:       s.alloc.Group.Name,
+		Dir:         s.dir,
+		User:        user,
+		Cores:       s.cores,
+		MHz:         s.mhz,
+		Confined:    s.alloc.Placed.Confined,
+		HostVolumes: s.config.Node.Info.HostVolumes,
+		Network:     taskenv.Resolve(env, s.alloc.Group.Network),
+		Ports:       s.ports(),
+		GroupTasks:  s.alloc.Group.Tasks,
+		Expand:      env.Expand,
 	}
 }
 

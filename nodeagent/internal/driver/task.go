@@ -41,6 +41,10 @@ type Task struct {
 	MHz             uint32     // its share of the node, also if that was asked for in cores
 	DisconnectLease *pb.Tether // nil unless the task must stop when the node loses its leader
 
+	// Confined keeps from the task all of the host's files that it can do without, and HostVolumes wherever they are.
+	Confined    bool
+	HostVolumes map[string]*pb.HostVolume
+
 	Network *pb.Network
 	Ports   map[string]Port // the group's, by name
 

@@ -25,7 +25,8 @@ func splitZone(name string) (labels []string, zone string) {
 	return labels[:last], labels[last] + "."
 }
 
-// serviceQuery selects instances of a service. An empty tag, namespace or datacenter matches any.
+// serviceQuery selects instances of a service. An empty tag or datacenter matches any.
+// An empty namespace is the one that has the name.
 type serviceQuery struct{ name, tag, namespace, datacenter string }
 
 // parseServiceName reads the labels [TAG.]NAME.service or _NAME._TAG.service,
@@ -65,13 +66,12 @@ func parseServiceName(labels []string) (q serviceQuery, ok bool) {
 	return q, true
 }
 
-// matches reports whether an instance of the service is healthy, and is one that q selects.
+// matches reports whether an instance of the service, in the namespace, is healthy, and is one that q selects.
 func (q serviceQuery) matches(instance *pb.Instance) bool {
 	isTag := func(tag string) bool { return strings.EqualFold(tag, q.tag) }
 	hasTag := q.tag == "" || slices.ContainsFunc(instance.Tags, isTag)
-	inNamespace := q.namespace == "" || strings.EqualFold(q.namespace, instance.Namespace)
 	inDatacenter := q.datacenter == "" || strings.EqualFold(q.datacenter, instance.Datacenter)
-	return instance.Healthy && hasTag && inNamespace && inDatacenter
+	return instance.Healthy && hasTag && inDatacenter
 }
 
 // addressName returns HEX.addr.ZONE, a name that holds its own address, so that any node can answer for it.

@@ -29,8 +29,8 @@ const (
 
 // Config is what a server needs.
 type Config struct {
-	// Instances returns the instances of a service. The name is in lower case.
-	Instances func(ctx context.Context, name string) ([]*pb.Instance, error)
+	// Service returns the instances of a service, and the namespaces that use its name. The name is in lower case.
+	Service func(ctx context.Context, name string) (*pb.Answer, error)
 	// Upstreams returns the servers to which a client's queries for other names are forwarded.
 	Upstreams func(client netip.Addr) []netip.AddrPort
 }

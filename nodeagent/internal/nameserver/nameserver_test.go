@@ -16,15 +16,23 @@ import (
 	"muster/pb"
 )
 
-func fakeInstances(_ context.Context, name string) (list []*pb.Instance, err error) {
+func fakeService(_ context.Context, name string) (*pb.Answer, error) {
+	instances, err := fakeInstances(name)
+	return &pb.Answer{Instances: instances, Namespaces: map[string][]string{"web": {"default", "other"}, "db": {"prod", "other"}}[name]}, err
+}
+
+func fakeInstances(name string) (list []*pb.Instance, err error) {
 	switch name {
 	case "web":
 		return []*pb.Instance{
 			{Address: "10.0.0.1", Port: 81, Weight: 1, Healthy: true, Namespace: "default", Datacenter: "dc1", Tags: []string{"v1.0"}},
 			{Address: "10.0.0.1", Port: 82, Weight: 5, Healthy: true, Namespace: "default", Datacenter: "dc1", Tags: []string{"Blue"}},
-			{Address: "fd00::2", Port: 83, Weight: 1, Healthy: true, Namespace: "other", Datacenter: "dc2"},
+			{Address: "fd00::2", Port: 83, Weight: 1, Healthy: true, Namespace: "default", Datacenter: "dc2"},
+			{Address: "10.0.0.3", Port: 83, Weight: 1, Healthy: true, Namespace: "other", Datacenter: "dc1"},
 			{Address: "10.0.0.4", Port: 84},
 		}, nil
+	case "db":
+		return []*pb.Instance{{Address: "10.0.0.3", Healthy: true, Namespace: "other"}}, nil
 	case "big":
 		for i := range 200 {
 			list = append(list, &pb.Instance{Address: fmt.Sprintf("10.1.0.%d", i), Healthy: true})
@@ -38,7 +46,7 @@ func fakeInstances(_ context.Context, name string) (list []*pb.Instance, err err
 func listen(t *testing.T, upstreams func(netip.Addr) []netip.AddrPort) netip.AddrPort {
 	address, err := freeport.Pair()
 	expect.NoError(t, err)
-	s := New(Config{Instances: fakeInstances, Upstreams: upstreams})
+	s := New(Config{Service: fakeService, Upstreams: upstreams})
 	expect.NoError(t, s.Listen(address))
 	t.Cleanup(s.Close)
 	return netip.MustParseAddrPort(address)
@@ -69,7 +77,8 @@ func TestAnswersForTheClustersNames(t *testing.T) {
 		"AAAA web.service.consul":          "NOERROR, fd00::2",
 		"A web.service.dc2.consul":         "NOERROR",
 		"AAAA web.service.dc1.dc.consul":   "NOERROR",
-		"AAAA web.service.other.ns.muster": "NOERROR, fd00::2",
+		"A web.service.other.ns.muster":    "NOERROR, 10.0.0.3",
+		"A db.service.muster":              "NXDOMAIN",
 		"A v1.0.web.service.muster":        "NOERROR, 10.0.0.1",
 		"SRV blue.web.service.consul":      "NOERROR, 1 5 82 0a000001.addr.consul., 10.0.0.1",
 		"SRV _web._tcp.service.dc1.muster": "NOERROR, 1 1 81 0a000001.addr.muster., 1 5 82 0a000001.addr.muster., 10.0.0.1",

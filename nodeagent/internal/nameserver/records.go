@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/miekg/dns"
 
@@ -51,12 +52,17 @@ func (s *Server) resolve(ctx context.Context, labels []string) ([]*pb.Instance, 
 	if !ok {
 		return nil, nil
 	}
-	all, err := s.Instances(ctx, q.name)
+	service, err := s.Service(ctx, q.name)
 	if err != nil {
 		return nil, err
 	}
 
-	found := slices.DeleteFunc(slices.Clone(all), func(instance *pb.Instance) bool { return !q.matches(instance) })
+	users := service.Users()
+	chosen := slices.IndexFunc(users, func(namespace string) bool { return q.namespace == "" || strings.EqualFold(namespace, q.namespace) })
+	if chosen < 0 {
+		return nil, nil
+	}
+	found := slices.DeleteFunc(service.InstancesIn(users[chosen]), func(instance *pb.Instance) bool { return !q.matches(instance) })
 	rand.Shuffle(len(found), func(a, b int) { found[a], found[b] = found[b], found[a] })
 	return found[:min(len(found), maxInstances)], nil
 }

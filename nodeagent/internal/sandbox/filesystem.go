@@ -69,7 +69,13 @@ func isolate(box *pb.Sandbox) error {
 		return err
 	}
 
-	host := hostView{taskDir: taskDir}
+	host := hostView{taskDir: taskDir, confined: box.Isolation.Confined}
+	if host.confined {
+		if err := coverVolumes(box.Isolation.HostVolumes); err != nil {
+			return err
+		}
+		requested = slices.Concat(resolverMounts(), requested)
+	}
 	for _, m := range requested {
 		if err := host.makeRoomFor(m); err != nil {
 			return err

@@ -21,7 +21,16 @@ var privateDirs = []string{"alloc", "dev", "local", "proc", "secrets", "tmp"}
 // hostView works out how the host's files show through an isolated task's directory.
 type hostView struct {
 	taskDir  *os.Root
+	confined bool     // only systemDirs show
 	replaced []string // the paths at which nothing of the host's is to be mounted
+}
+
+// shows reports whether the task sees the host's entry of that name in /.
+func (v *hostView) shows(name string) bool {
+	if v.confined {
+		return slices.Contains(systemDirs, name)
+	}
+	return !slices.Contains(privateDirs, name)
 }
 
 // makeRoomFor sees to it that a mount will have a mount point. None can be made in one of the host's
@@ -55,9 +64,11 @@ func (v *hostView) mounts(dir string) ([]pendingMount, error) {
 	var mounts []pendingMount
 	for _, entry := range entries {
 		path := filepath.Join(dir, entry.Name())
-		private := dir == "/" && slices.Contains(privateDirs, entry.Name())
+		if dir == "/" && !v.shows(entry.Name()) {
+			continue
+		}
 		idle := entry.IsDir() && isIdleAutomount(path)
-		if private || idle || slices.Contains(v.replaced, path) {
+		if idle || slices.Contains(v.replaced, path) {
 			continue
 		}
 		more, err := v.entryMounts(path, entry)

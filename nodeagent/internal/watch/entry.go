@@ -31,7 +31,7 @@ type entry struct {
 func (e *entry) update(answer *pb.Answer) {
 	first := e.answer == nil
 	instancesChanged := e.updateInstances(answer)
-	rest := &pb.Answer{Refusal: answer.Refusal, Services: answer.Services, Variables: answer.Variables}
+	rest := &pb.Answer{Refusal: answer.Refusal, Services: answer.Services, Variables: answer.Variables, Namespaces: answer.Namespaces}
 	changed := instancesChanged || !proto.Equal(rest, e.answer)
 	e.answer = rest
 
@@ -72,9 +72,10 @@ func (e *entry) read() (*pb.Answer, error) {
 	if e.assembled == nil {
 		byID := func(a, b *pb.Instance) int { return strings.Compare(a.Id, b.Id) }
 		e.assembled = &pb.Answer{
-			Services:  e.answer.Services,
-			Variables: e.answer.Variables,
-			Instances: slices.SortedFunc(maps.Values(e.instances), byID),
+			Services:   e.answer.Services,
+			Variables:  e.answer.Variables,
+			Namespaces: e.answer.Namespaces,
+			Instances:  slices.SortedFunc(maps.Values(e.instances), byID),
 		}
 	}
 	return e.assembled, nil

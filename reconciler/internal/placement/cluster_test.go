@@ -55,7 +55,7 @@ func submit(t *rapid.T, m *store.Memory, name string, count int, memory uint32, 
 	must(t, m.Commit(c))
 
 	job := m.Job(c.Key)
-	return NewRequest(job, job.Current(), "g")
+	return NewRequest(m.State, job, job.Current(), "g")
 }
 
 func addNode(t *rapid.T, m *store.Memory, name string, state pb.NodeRecord_State, cordoned bool, info *pb.NodeInfo) {

@@ -18,7 +18,7 @@
 //  2. It is open for work: connected, not drained, not cordoned, and not short
 //     of disk.
 //  3. One more copy there breaks no distinct_hosts or distinct_property
-//     constraint.
+//     constraint, and exceeds no quota of the namespace.
 //  4. It has the memory, cores, CPU, disk and ports free. Only this step can be
 //     passed by evicting allocs of a lower priority.
 //
@@ -43,6 +43,7 @@
 //	obstacle.go     the test of one node
 //	ledger.go       what a plan has taken and given back
 //	evict.go        which allocs must stop to make room
+//	quota.go        what a namespace may reserve
 //	usage.go        arithmetic on amounts of resources
 //	rank.go         which of two nodes is better
 //	picker.go       the best node, for many allocs in a row

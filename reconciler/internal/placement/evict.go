@@ -64,6 +64,9 @@ func (l *Ledger) mayEvictAny(req *Request) bool { return l.state.MayEvict(req.ma
 // mayEvict reports whether the request may evict the alloc. No job evicts its
 // own allocs, as that would get around its update policy.
 func (l *Ledger) mayEvict(req *Request, a *store.Alloc) bool {
+	if req.sparesOthers && a.Job.Key.Namespace != req.Job.Key.Namespace {
+		return false
+	}
 	return a.Wanted() && a.Priority() <= req.maxVictimPriority() && a.Job.Key != req.Job.Key && !l.changed.Has(a)
 }
 
@@ -138,9 +141,10 @@ func (l *Ledger) portHoldersToEvict(req *Request, n *store.Node) ([]*store.Alloc
 func (l *Ledger) evictableSizes(req *Request, n *store.Node) map[store.SizeClass]int {
 	evictable := map[store.SizeClass]int{}
 
-	// The node's counts by size cannot tell the job's own allocs from the rest.
-	// If some of those may have a priority that is low enough, each alloc must be looked at.
-	if req.Job.CopiesByNode(store.EveryGroup)[n.Name] > 0 && req.Job.HasPriorityAtMost(req.maxVictimPriority()) {
+	// The node's counts by size cannot tell the job's own allocs from the rest, nor one namespace
+	// from another. If some that must be spared may have a priority that is low enough, each alloc must be looked at.
+	mayHaveOwn := req.Job.CopiesByNode(store.EveryGroup)[n.Name] > 0 && req.Job.HasPriorityAtMost(req.maxVictimPriority())
+	if mayHaveOwn || req.sparesOthers {
 		for _, a := range n.Assigned {
 			if l.mayEvict(req, a) {
 				evictable[a.SizeClass()]++

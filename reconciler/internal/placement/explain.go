@@ -39,6 +39,7 @@ func (l *Ledger) Explain(req *Request, nodes []*store.Node) *pb.Waiting {
 	for _, o := range obstacles {
 		reason := l.describeObstacle(req, o, byObstacle[o])
 		reasons = append(reasons, reason)
+		w.OverQuota = w.OverQuota || o.kind == overQuota
 		w.Obstacles = append(w.Obstacles, &pb.Obstacle{Nodes: uint32(len(byObstacle[o])), Reason: reason})
 	}
 	w.Reason = cmp.Or(strings.Join(reasons, "; "), "there is no node")
@@ -98,6 +99,8 @@ func (l *Ledger) describeObstacle(req *Request, o obstacle, nodes []*store.Node)
 			which, req.Group.Volumes[o.index].Source)
 	case tooManyCopies:
 		return fmt.Sprintf("%s rules out %s", constraint.Describe(req.distinct[o.index].Constraint), which)
+	case overQuota:
+		return l.describeQuota(req, quotas[o.index], nodes[0])
 	case lacksMemory:
 		return lack("needs %d MiB; the most free is %d MiB", func(u store.Usage) int64 { return u.Memory })
 	case lacksCores:

@@ -13,6 +13,8 @@ import (
 type Ledger struct {
 	state    *store.State
 	overlays map[*store.Node]*overlay
+	// namespaces holds what the plan adds to the use of each namespace.
+	namespaces map[string]store.NamespaceUse
 	// copies holds, for each group, how many copies the plan adds to each node.
 	// A stop counts as -1.
 	copies map[jobGroup]counts[*store.Node]
@@ -74,6 +76,7 @@ func NewLedger(state *store.State) *Ledger {
 	return &Ledger{
 		state:           state,
 		overlays:        map[*store.Node]*overlay{},
+		namespaces:      map[string]store.NamespaceUse{},
 		copies:          map[jobGroup]counts[*store.Node]{},
 		valueCounts:     map[jobGroup]map[string]counts[string]{},
 		changed:         store.Set[*store.Alloc]{},
@@ -120,8 +123,10 @@ func (l *Ledger) Reserve(req *Request, spot Spot, rng *rand.Rand) *pb.Placed {
 		Cores:     l.assignCores(req, spot.Node),
 		Ports:     l.assignPorts(req, spot.Node, rng),
 		Addresses: portAddresses(req, spot.Node),
+		Confined:  req.hidesHost,
 	}
 	l.account(req.Job.Key, placed, +1)
+	l.accountInNamespace(req.Job.Key.Namespace, usage, +1)
 	l.lowestProtected = min(l.lowestProtected, req.size.Priority)
 	return placed
 }
@@ -129,7 +134,7 @@ func (l *Ledger) Reserve(req *Request, spot Spot, rng *rand.Rand) *pb.Placed {
 // Release gives back the room of a wanted alloc that the plan stops.
 func (l *Ledger) Release(a *store.Alloc) {
 	l.Protect(a)
-	l.account(a.Job.Key, a.Placed, -1)
+	l.accountStored(a, -1)
 }
 
 // Protect keeps this plan from evicting a wanted alloc that it changes in some other way.
@@ -155,7 +160,7 @@ func (l *Ledger) WhileReleased(a *store.Alloc, try func()) {
 
 	l.Release(a)
 	try()
-	l.account(a.Job.Key, a.Placed, +1)
+	l.accountStored(a, +1)
 
 	l.lowestProtected = lowestProtected
 	if !wasProtected && l.changed.Has(a) {
@@ -167,6 +172,18 @@ func (l *Ledger) WhileReleased(a *store.Alloc, try func()) {
 // AddsCopy reports whether the plan adds a copy of a group to a node.
 func (l *Ledger) AddsCopy(job *store.Job, group string, n *store.Node) bool {
 	return l.copies[jobGroup{job: job.Key, group: group}][n] > 0
+}
+
+// accountStored takes a stored alloc out of the ledger if sign is -1, and puts it back if sign is +1.
+func (l *Ledger) accountStored(a *store.Alloc, sign int) {
+	l.account(a.Job.Key, a.Placed, sign)
+	if a.CountsAgainstQuota() {
+		l.accountInNamespace(a.Job.Key.Namespace, a.Usage(), sign)
+	}
+}
+
+func (l *Ledger) accountInNamespace(name string, usage store.Usage, sign int) {
+	l.namespaces[name] = l.namespaces[name].PlusAlloc(sign, usage)
 }
 
 // account adds an alloc to its node's overlay if sign is +1, and subtracts it if sign is -1.

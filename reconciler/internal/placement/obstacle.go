@@ -13,7 +13,7 @@ import (
 type obstacle struct {
 	kind obstacleKind
 	// index says which of the request's requirements, features, volumes, constraints or
-	// distinct constraints is in the way.
+	// distinct constraints is in the way, or which of the quotas.
 	index int
 }
 
@@ -43,6 +43,9 @@ const (
 
 	// One more copy would break a distinct constraint.
 	tooManyCopies
+
+	// One more alloc would exceed a quota of the namespace.
+	overQuota
 
 	// The node has no room.
 	lacksMemory
@@ -78,6 +81,9 @@ func (l *Ledger) obstacle(req *Request, n *store.Node) obstacle {
 			return obstacle{kind: tooManyCopies, index: i}
 		}
 	}
+	if i := l.exceededQuota(req, n); i >= 0 {
+		return obstacle{kind: overQuota, index: i}
+	}
 	return obstacle{kind: l.whyNoRoom(req, n)}
 }
 
@@ -106,7 +112,8 @@ func (r *Request) whyUnsuited(n *store.Node) obstacle {
 // AsksMoreOf reports whether the request requires a feature that the node lacks, and that an older version did not require.
 func (r *Request) AsksMoreOf(n *store.Node, older *pb.Version) bool {
 	return slices.ContainsFunc(r.features, func(name string) bool {
-		return !n.Record.GetInfo().HasFeature(name) && !slices.Contains(older.FeaturesOf(r.Group.Name), name)
+		// Confinement is for new allocs alone.
+		return name != pb.Confinement && !n.Record.GetInfo().HasFeature(name) && !slices.Contains(older.FeaturesOf(r.Group.Name), name)
 	})
 }
 

@@ -26,6 +26,12 @@ type Request struct {
 	distinct    []distinctConstraint
 	// affinities holds a test for each of Group.Affinities, in the same order.
 	affinities []constraint.Predicate
+
+	namespace    *pb.NamespaceRecord // nil for the defaults
+	hasQuota     bool
+	withoutQuota *Request // caches the method's result
+	// sparesOthers says that it evicts nothing of another namespace, and hidesHost that its exec tasks are confined.
+	sparesOthers, hidesHost bool
 }
 
 // nodeConstraint is a constraint that depends on the node alone.
@@ -43,9 +49,10 @@ type distinctConstraint struct {
 }
 
 // NewRequest returns the request of the named group in a version of job.
-func NewRequest(job *store.Job, version *pb.Version, groupName string) *Request {
+func NewRequest(state *store.State, job *store.Job, version *pb.Version, groupName string) *Request {
 	group := version.Spec.Group(groupName)
 	needs := group.Needs()
+	namespace := state.Namespace(job.Key.Namespace)
 	req := &Request{
 		Job:     job,
 		Version: version,
@@ -63,6 +70,14 @@ func NewRequest(job *store.Job, version *pb.Version, groupName string) *Request 
 		anchored:     group.Anchored(),
 		requirements: requirementsOf(group),
 		features:     version.FeaturesOf(groupName),
+
+		namespace:    namespace,
+		hasQuota:     namespace.HasQuota(),
+		sparesOthers: job.Record.Confined && !namespace.Allows(pb.AllowPreemption),
+		hidesHost:    job.Record.Confined && !namespace.Allows(pb.AllowHostPaths) && group.SeesHostFiles(),
+	}
+	if req.hidesHost {
+		req.features = append(req.features, pb.Confinement)
 	}
 	req.compileConstraints()
 	return req
@@ -128,6 +143,10 @@ func (r *Request) Shape() string {
 	}
 	for _, port := range r.Group.Ports {
 		fmt.Fprintf(&shape, " %d%q", port.Static, port.HostNetwork)
+	}
+
+	if r.hasQuota || r.sparesOthers {
+		fmt.Fprintf(&shape, " in %q %t", r.Job.Key.Namespace, r.sparesOthers)
 	}
 
 	// In these cases the job's own allocs bear on where it fits, so no other

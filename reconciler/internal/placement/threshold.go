@@ -46,6 +46,8 @@ func (t *Threshold) Add(l *Ledger, req *Request, n *store.Node) bool {
 		minNeeds.Disk = min(minNeeds.Disk, needs.Disk)
 	case short.Cores > 0:
 		minNeeds.Cores = min(minNeeds.Cores, needs.Cores)
+	case req.sparesOthers:
+		return false // It may lack room that work of its priority could evict, and that it may not.
 	default:
 		return t.addPortHolder(l, req, n)
 	}

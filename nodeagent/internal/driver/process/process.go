@@ -146,7 +146,13 @@ func isolationOf(t *driver.Task, config *pb.Exec) (*pb.Isolation, error) {
 	if t.Network.GetDns() != nil {
 		mounts = append(mounts, &pb.Mount{Source: t.Dir.ResolvConf(), Target: driver.HostResolvConf, Readonly: true})
 	}
+	var hostVolumes []string
+	for _, volume := range t.HostVolumes {
+		hostVolumes = append(hostVolumes, volume.Path)
+	}
 	return &pb.Isolation{
+		Confined:     t.Confined,
+		HostVolumes:  hostVolumes,
 		Root:         t.Dir.Own,
 		Mounts:       slices.Concat(mounts, t.Volumes),
 		HostPid:      config.HostPid,
