@@ -38,7 +38,7 @@ var methodsByLevel = map[string]string{
 		"FindRuns FindVariables",
 	"viewer": "ListNodes GetNode GetCluster FindNodes",
 	"scoped-operator": "SubmitJob PlanJob PlanChange StopJob StartJob RestartJob PromoteJob ScaleJob RevertJob TagVersion StopAlloc Exec " +
-		"TriggerJob PauseJob ResumeJob CancelRun PutVariable GetVariable DeleteVariable",
+		"TriggerJob PauseJob ResumeJob CancelRun PutVariable GetVariable DeleteVariable GetVariableHistory RevertVariable",
 	"admin": "ChangeNode RemoveNode CollectGarbage CreateToken ListTokens RevokeToken UpdateSettings Backup " +
 		"UpdateNamespace DeleteNamespace",
 	"anonymous": "Join Renew RedeemSignIn",

@@ -14,7 +14,6 @@
 //	membership   the leader's side: which nodes run etcd, and as what
 //	notify       the leader's delivery of webhooks
 //	restore      starting over from a backup or a survivor
-//	privatefile  replacing a file that holds a key
 //
 // # Start and stop
 //

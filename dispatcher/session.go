@@ -131,7 +131,7 @@ func (s *session) receiveLoop() error {
 		case *pb.AgentMessage_Heartbeat:
 			s.handleHeartbeat(m.Heartbeat)
 		case *pb.AgentMessage_PullStatus:
-			s.d.store.Note(store.NotePullStatus(s.state.node, m.PullStatus))
+			s.notePull(m.PullStatus)
 		case *pb.AgentMessage_Report, *pb.AgentMessage_Condition, *pb.AgentMessage_Goodbye:
 			select {
 			case s.toCommit <- message:

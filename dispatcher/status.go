@@ -116,6 +116,7 @@ func (s *session) commitReport(report *pb.Report) error {
 
 // commitStatuses writes the reports of several sessions, in as few transactions as they fit.
 func (d *Dispatcher) commitStatuses(reports []store.StatusReport) error {
+	d.hideSecrets(reports)
 	for len(reports) > 0 {
 		n, size := 0, 0
 		for n < min(len(reports), maxStatusesPerTxn) && size < maxStatusBytesPerTxn {

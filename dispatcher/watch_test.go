@@ -127,8 +127,8 @@ func (l *testLeader) putVariable(namespace, path, value string, readers ...strin
 	key := store.VariableKey{Namespace: namespace, Path: path}
 	sealed, err := testSecretKey.Seal(key.String(), map[string]string{"k": value})
 	expect.NoError(l.t, err)
-	edit := func(*store.State, *pb.VariableRecord) (*pb.VariableRecord, error) {
-		return &pb.VariableRecord{Sealed: sealed, Readers: readers}, nil
+	edit := func(*store.State, []store.VariableVersion) (store.VariableWrite, error) {
+		return store.VariableWrite{Record: &pb.VariableRecord{Sealed: sealed, Readers: readers}}, nil
 	}
 	_, err = l.PutVariable(l.t.Context(), key, store.Attribution{Time: time.Now()}, "", edit)
 	expect.NoError(l.t, err)

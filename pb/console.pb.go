@@ -114,10 +114,12 @@ func (*GetCallerRequest) Descriptor() ([]byte, []int) {
 }
 
 type CallerInfo struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	User          string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
-	Role          TokenRecord_Role       `protobuf:"varint,2,opt,name=role,proto3,enum=muster.v1.TokenRecord_Role" json:"role,omitempty"`
-	Namespace     string                 `protobuf:"bytes,3,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	User      string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	Role      TokenRecord_Role       `protobuf:"varint,2,opt,name=role,proto3,enum=muster.v1.TokenRecord_Role" json:"role,omitempty"`
+	Namespace string                 `protobuf:"bytes,3,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// Of the caller's token.
+	Expires       *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expires,proto3" json:"expires,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -171,6 +173,13 @@ func (x *CallerInfo) GetNamespace() string {
 		return x.Namespace
 	}
 	return ""
+}
+
+func (x *CallerInfo) GetExpires() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Expires
+	}
+	return nil
 }
 
 type CreateSignInRequest struct {
@@ -315,10 +324,12 @@ func (x *RedeemSignInRequest) GetCode() string {
 }
 
 type RedeemSignInResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Token         string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Token string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	// The token is new, and is to be revoked when the session is signed out.
+	MadeForSession bool `protobuf:"varint,2,opt,name=made_for_session,json=madeForSession,proto3" json:"made_for_session,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *RedeemSignInResponse) Reset() {
@@ -356,6 +367,13 @@ func (x *RedeemSignInResponse) GetToken() string {
 		return x.Token
 	}
 	return ""
+}
+
+func (x *RedeemSignInResponse) GetMadeForSession() bool {
+	if x != nil {
+		return x.MadeForSession
+	}
+	return false
 }
 
 // ChangeMark stands for one state of the cluster. The empty one stands for none.
@@ -1514,8 +1532,10 @@ func (x *FoundVariables) GetTotal() uint32 {
 type FoundEvents struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Newest first.
-	Events        []*EventEntry `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
-	Total         uint32        `protobuf:"varint,2,opt,name=total,proto3" json:"total,omitempty"`
+	Events []*EventEntry `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
+	Total  uint32        `protobuf:"varint,2,opt,name=total,proto3" json:"total,omitempty"`
+	// Events up to this time may have been dropped.
+	LostThrough   *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=lost_through,json=lostThrough,proto3" json:"lost_through,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1564,26 +1584,35 @@ func (x *FoundEvents) GetTotal() uint32 {
 	return 0
 }
 
+func (x *FoundEvents) GetLostThrough() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LostThrough
+	}
+	return nil
+}
+
 var File_pb_console_proto protoreflect.FileDescriptor
 
 const file_pb_console_proto_rawDesc = "" +
 	"\n" +
 	"\x10pb/console.proto\x12\tmuster.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10pb/control.proto\x1a\x12pb/discovery.proto\x1a\x10pb/problem.proto\x1a\x0fpb/record.proto\"\x12\n" +
-	"\x10GetCallerRequest\"o\n" +
+	"\x10GetCallerRequest\"\xa5\x01\n" +
 	"\n" +
 	"CallerInfo\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12/\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x1b.muster.v1.TokenRecord.RoleR\x04role\x12\x1c\n" +
-	"\tnamespace\x18\x03 \x01(\tR\tnamespace\"\x15\n" +
+	"\tnamespace\x18\x03 \x01(\tR\tnamespace\x124\n" +
+	"\aexpires\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\"\x15\n" +
 	"\x13CreateSignInRequest\"d\n" +
 	"\x06SignIn\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x124\n" +
 	"\aexpires\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x12\x10\n" +
 	"\x03url\x18\x03 \x01(\tR\x03url\")\n" +
 	"\x13RedeemSignInRequest\x12\x12\n" +
-	"\x04code\x18\x01 \x01(\tR\x04code\",\n" +
+	"\x04code\x18\x01 \x01(\tR\x04code\"V\n" +
 	"\x14RedeemSignInResponse\x12\x14\n" +
-	"\x05token\x18\x01 \x01(\tR\x05token\" \n" +
+	"\x05token\x18\x01 \x01(\tR\x05token\x12(\n" +
+	"\x10made_for_session\x18\x02 \x01(\bR\x0emadeForSession\" \n" +
 	"\n" +
 	"ChangeMark\x12\x12\n" +
 	"\x04mark\x18\x01 \x01(\x04R\x04mark\"\x14\n" +
@@ -1674,10 +1703,11 @@ const file_pb_console_proto_rawDesc = "" +
 	"\x05total\x18\x02 \x01(\rR\x05total\"Y\n" +
 	"\x0eFoundVariables\x121\n" +
 	"\tvariables\x18\x01 \x03(\v2\x13.muster.v1.VariableR\tvariables\x12\x14\n" +
-	"\x05total\x18\x02 \x01(\rR\x05total\"R\n" +
+	"\x05total\x18\x02 \x01(\rR\x05total\"\x91\x01\n" +
 	"\vFoundEvents\x12-\n" +
 	"\x06events\x18\x01 \x03(\v2\x15.muster.v1.EventEntryR\x06events\x12\x14\n" +
-	"\x05total\x18\x02 \x01(\rR\x05total2\x9c\a\n" +
+	"\x05total\x18\x02 \x01(\rR\x05total\x12=\n" +
+	"\flost_through\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\vlostThrough2\x9c\a\n" +
 	"\aConsole\x12?\n" +
 	"\tGetCaller\x12\x1b.muster.v1.GetCallerRequest\x1a\x15.muster.v1.CallerInfo\x12A\n" +
 	"\fCreateSignIn\x12\x1e.muster.v1.CreateSignInRequest\x1a\x11.muster.v1.SignIn\x12O\n" +
@@ -1757,65 +1787,67 @@ var file_pb_console_proto_goTypes = []any{
 }
 var file_pb_console_proto_depIdxs = []int32{
 	25, // 0: muster.v1.CallerInfo.role:type_name -> muster.v1.TokenRecord.Role
-	26, // 1: muster.v1.SignIn.expires:type_name -> google.protobuf.Timestamp
-	10, // 2: muster.v1.Overview.load:type_name -> muster.v1.Load
-	27, // 3: muster.v1.Overview.problems:type_name -> muster.v1.Problem
-	28, // 4: muster.v1.Overview.rollouts:type_name -> muster.v1.JobStatus
-	29, // 5: muster.v1.Overview.advice:type_name -> muster.v1.Warning
-	11, // 6: muster.v1.Overview.tiles:type_name -> muster.v1.NodeTile
-	13, // 7: muster.v1.Overview.blocks:type_name -> muster.v1.NodeBlock
-	30, // 8: muster.v1.NodeTile.node:type_name -> muster.v1.Node
-	12, // 9: muster.v1.NodeTile.jobs:type_name -> muster.v1.JobShare
-	31, // 10: muster.v1.JobShare.job:type_name -> muster.v1.JobRef
-	10, // 11: muster.v1.NodeBlock.load:type_name -> muster.v1.Load
-	31, // 12: muster.v1.PlanChangeRequest.job:type_name -> muster.v1.JobRef
-	0,  // 13: muster.v1.PlanChangeRequest.action:type_name -> muster.v1.PlanChangeRequest.Action
-	31, // 14: muster.v1.FindRequest.job:type_name -> muster.v1.JobRef
-	32, // 15: muster.v1.FindRequest.service:type_name -> muster.v1.GetServiceRequest
-	17, // 16: muster.v1.FoundJobs.jobs:type_name -> muster.v1.JobRow
-	33, // 17: muster.v1.JobRow.job:type_name -> muster.v1.Job
-	34, // 18: muster.v1.JobRow.deployment:type_name -> muster.v1.Deployment.State
-	26, // 19: muster.v1.JobRow.next_due:type_name -> google.protobuf.Timestamp
-	35, // 20: muster.v1.FoundAllocs.allocs:type_name -> muster.v1.Alloc
-	36, // 21: muster.v1.FoundRuns.runs:type_name -> muster.v1.RunStatus
-	30, // 22: muster.v1.FoundNodes.nodes:type_name -> muster.v1.Node
-	37, // 23: muster.v1.FoundServices.services:type_name -> muster.v1.ServiceSummary
-	38, // 24: muster.v1.FoundInstances.instances:type_name -> muster.v1.Instance
-	39, // 25: muster.v1.FoundVariables.variables:type_name -> muster.v1.Variable
-	40, // 26: muster.v1.FoundEvents.events:type_name -> muster.v1.EventEntry
-	1,  // 27: muster.v1.Console.GetCaller:input_type -> muster.v1.GetCallerRequest
-	3,  // 28: muster.v1.Console.CreateSignIn:input_type -> muster.v1.CreateSignInRequest
-	5,  // 29: muster.v1.Console.RedeemSignIn:input_type -> muster.v1.RedeemSignInRequest
-	7,  // 30: muster.v1.Console.AwaitChange:input_type -> muster.v1.ChangeMark
-	8,  // 31: muster.v1.Console.GetOverview:input_type -> muster.v1.GetOverviewRequest
-	14, // 32: muster.v1.Console.PlanChange:input_type -> muster.v1.PlanChangeRequest
-	15, // 33: muster.v1.Console.FindJobs:input_type -> muster.v1.FindRequest
-	15, // 34: muster.v1.Console.FindAllocs:input_type -> muster.v1.FindRequest
-	15, // 35: muster.v1.Console.FindRuns:input_type -> muster.v1.FindRequest
-	15, // 36: muster.v1.Console.FindNodes:input_type -> muster.v1.FindRequest
-	15, // 37: muster.v1.Console.FindServices:input_type -> muster.v1.FindRequest
-	15, // 38: muster.v1.Console.FindInstances:input_type -> muster.v1.FindRequest
-	15, // 39: muster.v1.Console.FindVariables:input_type -> muster.v1.FindRequest
-	15, // 40: muster.v1.Console.FindEvents:input_type -> muster.v1.FindRequest
-	2,  // 41: muster.v1.Console.GetCaller:output_type -> muster.v1.CallerInfo
-	4,  // 42: muster.v1.Console.CreateSignIn:output_type -> muster.v1.SignIn
-	6,  // 43: muster.v1.Console.RedeemSignIn:output_type -> muster.v1.RedeemSignInResponse
-	7,  // 44: muster.v1.Console.AwaitChange:output_type -> muster.v1.ChangeMark
-	9,  // 45: muster.v1.Console.GetOverview:output_type -> muster.v1.Overview
-	41, // 46: muster.v1.Console.PlanChange:output_type -> muster.v1.PlanJobResponse
-	16, // 47: muster.v1.Console.FindJobs:output_type -> muster.v1.FoundJobs
-	18, // 48: muster.v1.Console.FindAllocs:output_type -> muster.v1.FoundAllocs
-	19, // 49: muster.v1.Console.FindRuns:output_type -> muster.v1.FoundRuns
-	20, // 50: muster.v1.Console.FindNodes:output_type -> muster.v1.FoundNodes
-	21, // 51: muster.v1.Console.FindServices:output_type -> muster.v1.FoundServices
-	22, // 52: muster.v1.Console.FindInstances:output_type -> muster.v1.FoundInstances
-	23, // 53: muster.v1.Console.FindVariables:output_type -> muster.v1.FoundVariables
-	24, // 54: muster.v1.Console.FindEvents:output_type -> muster.v1.FoundEvents
-	41, // [41:55] is the sub-list for method output_type
-	27, // [27:41] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	26, // 1: muster.v1.CallerInfo.expires:type_name -> google.protobuf.Timestamp
+	26, // 2: muster.v1.SignIn.expires:type_name -> google.protobuf.Timestamp
+	10, // 3: muster.v1.Overview.load:type_name -> muster.v1.Load
+	27, // 4: muster.v1.Overview.problems:type_name -> muster.v1.Problem
+	28, // 5: muster.v1.Overview.rollouts:type_name -> muster.v1.JobStatus
+	29, // 6: muster.v1.Overview.advice:type_name -> muster.v1.Warning
+	11, // 7: muster.v1.Overview.tiles:type_name -> muster.v1.NodeTile
+	13, // 8: muster.v1.Overview.blocks:type_name -> muster.v1.NodeBlock
+	30, // 9: muster.v1.NodeTile.node:type_name -> muster.v1.Node
+	12, // 10: muster.v1.NodeTile.jobs:type_name -> muster.v1.JobShare
+	31, // 11: muster.v1.JobShare.job:type_name -> muster.v1.JobRef
+	10, // 12: muster.v1.NodeBlock.load:type_name -> muster.v1.Load
+	31, // 13: muster.v1.PlanChangeRequest.job:type_name -> muster.v1.JobRef
+	0,  // 14: muster.v1.PlanChangeRequest.action:type_name -> muster.v1.PlanChangeRequest.Action
+	31, // 15: muster.v1.FindRequest.job:type_name -> muster.v1.JobRef
+	32, // 16: muster.v1.FindRequest.service:type_name -> muster.v1.GetServiceRequest
+	17, // 17: muster.v1.FoundJobs.jobs:type_name -> muster.v1.JobRow
+	33, // 18: muster.v1.JobRow.job:type_name -> muster.v1.Job
+	34, // 19: muster.v1.JobRow.deployment:type_name -> muster.v1.Deployment.State
+	26, // 20: muster.v1.JobRow.next_due:type_name -> google.protobuf.Timestamp
+	35, // 21: muster.v1.FoundAllocs.allocs:type_name -> muster.v1.Alloc
+	36, // 22: muster.v1.FoundRuns.runs:type_name -> muster.v1.RunStatus
+	30, // 23: muster.v1.FoundNodes.nodes:type_name -> muster.v1.Node
+	37, // 24: muster.v1.FoundServices.services:type_name -> muster.v1.ServiceSummary
+	38, // 25: muster.v1.FoundInstances.instances:type_name -> muster.v1.Instance
+	39, // 26: muster.v1.FoundVariables.variables:type_name -> muster.v1.Variable
+	40, // 27: muster.v1.FoundEvents.events:type_name -> muster.v1.EventEntry
+	26, // 28: muster.v1.FoundEvents.lost_through:type_name -> google.protobuf.Timestamp
+	1,  // 29: muster.v1.Console.GetCaller:input_type -> muster.v1.GetCallerRequest
+	3,  // 30: muster.v1.Console.CreateSignIn:input_type -> muster.v1.CreateSignInRequest
+	5,  // 31: muster.v1.Console.RedeemSignIn:input_type -> muster.v1.RedeemSignInRequest
+	7,  // 32: muster.v1.Console.AwaitChange:input_type -> muster.v1.ChangeMark
+	8,  // 33: muster.v1.Console.GetOverview:input_type -> muster.v1.GetOverviewRequest
+	14, // 34: muster.v1.Console.PlanChange:input_type -> muster.v1.PlanChangeRequest
+	15, // 35: muster.v1.Console.FindJobs:input_type -> muster.v1.FindRequest
+	15, // 36: muster.v1.Console.FindAllocs:input_type -> muster.v1.FindRequest
+	15, // 37: muster.v1.Console.FindRuns:input_type -> muster.v1.FindRequest
+	15, // 38: muster.v1.Console.FindNodes:input_type -> muster.v1.FindRequest
+	15, // 39: muster.v1.Console.FindServices:input_type -> muster.v1.FindRequest
+	15, // 40: muster.v1.Console.FindInstances:input_type -> muster.v1.FindRequest
+	15, // 41: muster.v1.Console.FindVariables:input_type -> muster.v1.FindRequest
+	15, // 42: muster.v1.Console.FindEvents:input_type -> muster.v1.FindRequest
+	2,  // 43: muster.v1.Console.GetCaller:output_type -> muster.v1.CallerInfo
+	4,  // 44: muster.v1.Console.CreateSignIn:output_type -> muster.v1.SignIn
+	6,  // 45: muster.v1.Console.RedeemSignIn:output_type -> muster.v1.RedeemSignInResponse
+	7,  // 46: muster.v1.Console.AwaitChange:output_type -> muster.v1.ChangeMark
+	9,  // 47: muster.v1.Console.GetOverview:output_type -> muster.v1.Overview
+	41, // 48: muster.v1.Console.PlanChange:output_type -> muster.v1.PlanJobResponse
+	16, // 49: muster.v1.Console.FindJobs:output_type -> muster.v1.FoundJobs
+	18, // 50: muster.v1.Console.FindAllocs:output_type -> muster.v1.FoundAllocs
+	19, // 51: muster.v1.Console.FindRuns:output_type -> muster.v1.FoundRuns
+	20, // 52: muster.v1.Console.FindNodes:output_type -> muster.v1.FoundNodes
+	21, // 53: muster.v1.Console.FindServices:output_type -> muster.v1.FoundServices
+	22, // 54: muster.v1.Console.FindInstances:output_type -> muster.v1.FoundInstances
+	23, // 55: muster.v1.Console.FindVariables:output_type -> muster.v1.FoundVariables
+	24, // 56: muster.v1.Console.FindEvents:output_type -> muster.v1.FoundEvents
+	43, // [43:57] is the sub-list for method output_type
+	29, // [29:43] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_pb_console_proto_init() }

@@ -2951,7 +2951,9 @@ type GetVersionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   *JobRef                `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
 	// A number or a tag. Empty means the current version.
-	Version       string `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
+	Version string `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
+	// Answer as to a viewer, so that no secret is read.
+	HideSecrets   bool `protobuf:"varint,3,opt,name=hide_secrets,json=hideSecrets,proto3" json:"hide_secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3000,11 +3002,21 @@ func (x *GetVersionRequest) GetVersion() string {
 	return ""
 }
 
+func (x *GetVersionRequest) GetHideSecrets() bool {
+	if x != nil {
+		return x.HideSecrets
+	}
+	return false
+}
+
 type GetVersionResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Version *Version               `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
 	// A job file that gives this version's spec with no other input.
-	File          string `protobuf:"bytes,2,opt,name=file,proto3" json:"file,omitempty"`
+	File string `protobuf:"bytes,2,opt,name=file,proto3" json:"file,omitempty"`
+	// The job has secrets, and the caller is not shown them. The version then has no source,
+	// and the file is written from its spec, so it lacks the comments and the variables.
+	SecretsHidden bool `protobuf:"varint,3,opt,name=secrets_hidden,json=secretsHidden,proto3" json:"secrets_hidden,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3051,6 +3063,13 @@ func (x *GetVersionResponse) GetFile() string {
 		return x.File
 	}
 	return ""
+}
+
+func (x *GetVersionResponse) GetSecretsHidden() bool {
+	if x != nil {
+		return x.SecretsHidden
+	}
+	return false
 }
 
 type ListAllocsRequest struct {
@@ -3607,6 +3626,7 @@ type ExecPlace struct {
 	Slot          string                 `protobuf:"bytes,2,opt,name=slot,proto3" json:"slot,omitempty"`
 	Task          string                 `protobuf:"bytes,3,opt,name=task,proto3" json:"task,omitempty"`
 	NodeName      string                 `protobuf:"bytes,4,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
+	Job           *JobRef                `protobuf:"bytes,5,opt,name=job,proto3" json:"job,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3667,6 +3687,13 @@ func (x *ExecPlace) GetNodeName() string {
 		return x.NodeName
 	}
 	return ""
+}
+
+func (x *ExecPlace) GetJob() *JobRef {
+	if x != nil {
+		return x.Job
+	}
+	return nil
 }
 
 type ExecEnd struct {
@@ -4168,7 +4195,11 @@ type ReadEventsRequest struct {
 	Job    *JobRef `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
 	Follow bool    `protobuf:"varint,2,opt,name=follow,proto3" json:"follow,omitempty"`
 	// Skip events up to and including this revision.
-	After         int64 `protobuf:"varint,3,opt,name=after,proto3" json:"after,omitempty"`
+	After int64 `protobuf:"varint,3,opt,name=after,proto3" json:"after,omitempty"`
+	// Only the events that have an author, and all of those that are kept.
+	Audit bool `protobuf:"varint,4,opt,name=audit,proto3" json:"audit,omitempty"`
+	// All the events from this time on. With neither this, `audit` nor `after`, the read begins with the newest 1000.
+	Since         *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=since,proto3" json:"since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4224,13 +4255,31 @@ func (x *ReadEventsRequest) GetAfter() int64 {
 	return 0
 }
 
+func (x *ReadEventsRequest) GetAudit() bool {
+	if x != nil {
+		return x.Audit
+	}
+	return false
+}
+
+func (x *ReadEventsRequest) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
 type EventBatch struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Events []*EventEntry          `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
 	// Pass this as `after` to resume.
 	Revision int64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	// Events since the last batch, or since `after`, may have been dropped from the history unread.
-	Gap           bool `protobuf:"varint,3,opt,name=gap,proto3" json:"gap,omitempty"`
+	Gap bool `protobuf:"varint,3,opt,name=gap,proto3" json:"gap,omitempty"`
+	// These two are set on the first batch of a read with no `after`. The first counts older events that are kept and not sent.
+	Omitted uint32 `protobuf:"varint,4,opt,name=omitted,proto3" json:"omitted,omitempty"`
+	// Events up to this time may have been dropped, so the list is whole only from then on.
+	LostThrough   *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=lost_through,json=lostThrough,proto3" json:"lost_through,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4286,15 +4335,31 @@ func (x *EventBatch) GetGap() bool {
 	return false
 }
 
+func (x *EventBatch) GetOmitted() uint32 {
+	if x != nil {
+		return x.Omitted
+	}
+	return 0
+}
+
+func (x *EventBatch) GetLostThrough() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LostThrough
+	}
+	return nil
+}
+
 type EventEntry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
 	Kind  Event_Kind             `protobuf:"varint,2,opt,name=kind,proto3,enum=muster.v1.Event_Kind" json:"kind,omitempty"`
 	// A job's or a node's name.
-	Subject       string `protobuf:"bytes,3,opt,name=subject,proto3" json:"subject,omitempty"`
-	Namespace     string `protobuf:"bytes,4,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Message       string `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
-	By            string `protobuf:"bytes,6,opt,name=by,proto3" json:"by,omitempty"`
+	Subject   string `protobuf:"bytes,3,opt,name=subject,proto3" json:"subject,omitempty"`
+	Namespace string `protobuf:"bytes,4,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Message   string `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
+	By        string `protobuf:"bytes,6,opt,name=by,proto3" json:"by,omitempty"`
+	// More about what the author did. A viewer is not given it.
+	Detail        string `protobuf:"bytes,7,opt,name=detail,proto3" json:"detail,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4367,6 +4432,13 @@ func (x *EventEntry) GetMessage() string {
 func (x *EventEntry) GetBy() string {
 	if x != nil {
 		return x.By
+	}
+	return ""
+}
+
+func (x *EventEntry) GetDetail() string {
+	if x != nil {
+		return x.Detail
 	}
 	return ""
 }
@@ -5939,7 +6011,11 @@ type VariableRef struct {
 	Namespace string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	Path      string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
 	// A write that is repeated with the same id changes nothing more. A read ignores it.
-	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// These two are for GetVariable, and any other call refuses them. Unset is the current version.
+	Version *uint32 `protobuf:"varint,4,opt,name=version,proto3,oneof" json:"version,omitempty"`
+	// Every item's value is left empty, so that no secret is read.
+	KeysOnly      bool `protobuf:"varint,5,opt,name=keys_only,json=keysOnly,proto3" json:"keys_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -5995,14 +6071,30 @@ func (x *VariableRef) GetRequestId() string {
 	return ""
 }
 
+func (x *VariableRef) GetVersion() uint32 {
+	if x != nil && x.Version != nil {
+		return *x.Version
+	}
+	return 0
+}
+
+func (x *VariableRef) GetKeysOnly() bool {
+	if x != nil {
+		return x.KeysOnly
+	}
+	return false
+}
+
 type Variable struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Path          string                 `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
-	Items         map[string]string      `protobuf:"bytes,3,rep,name=items,proto3" json:"items,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Readers       []string               `protobuf:"bytes,4,rep,name=readers,proto3" json:"readers,omitempty"`
-	Time          *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=time,proto3" json:"time,omitempty"`
-	By            string                 `protobuf:"bytes,6,opt,name=by,proto3" json:"by,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Path      string                 `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	Items     map[string]string      `protobuf:"bytes,3,rep,name=items,proto3" json:"items,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Readers   []string               `protobuf:"bytes,4,rep,name=readers,proto3" json:"readers,omitempty"`
+	Time      *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=time,proto3" json:"time,omitempty"`
+	By        string                 `protobuf:"bytes,6,opt,name=by,proto3" json:"by,omitempty"`
+	// The first is 0. Lists leave it out.
+	Version       uint32 `protobuf:"varint,7,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -6079,6 +6171,222 @@ func (x *Variable) GetBy() string {
 	return ""
 }
 
+func (x *Variable) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+type VariableHistory struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Path      string                 `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	// Newest first.
+	Versions      []*VariableVersion `protobuf:"bytes,3,rep,name=versions,proto3" json:"versions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VariableHistory) Reset() {
+	*x = VariableHistory{}
+	mi := &file_pb_control_proto_msgTypes[79]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VariableHistory) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VariableHistory) ProtoMessage() {}
+
+func (x *VariableHistory) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_control_proto_msgTypes[79]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VariableHistory.ProtoReflect.Descriptor instead.
+func (*VariableHistory) Descriptor() ([]byte, []int) {
+	return file_pb_control_proto_rawDescGZIP(), []int{79}
+}
+
+func (x *VariableHistory) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *VariableHistory) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *VariableHistory) GetVersions() []*VariableVersion {
+	if x != nil {
+		return x.Versions
+	}
+	return nil
+}
+
+// VariableVersion tells of one version of a variable, without its values.
+type VariableVersion struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Version uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	Time    *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	By      string                 `protobuf:"bytes,3,opt,name=by,proto3" json:"by,omitempty"`
+	Keys    []string               `protobuf:"bytes,4,rep,name=keys,proto3" json:"keys,omitempty"`
+	Readers []string               `protobuf:"bytes,5,rep,name=readers,proto3" json:"readers,omitempty"`
+	// How it differs from the version before, in words. It is empty if that is no longer kept.
+	Change        string `protobuf:"bytes,6,opt,name=change,proto3" json:"change,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VariableVersion) Reset() {
+	*x = VariableVersion{}
+	mi := &file_pb_control_proto_msgTypes[80]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VariableVersion) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VariableVersion) ProtoMessage() {}
+
+func (x *VariableVersion) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_control_proto_msgTypes[80]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VariableVersion.ProtoReflect.Descriptor instead.
+func (*VariableVersion) Descriptor() ([]byte, []int) {
+	return file_pb_control_proto_rawDescGZIP(), []int{80}
+}
+
+func (x *VariableVersion) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *VariableVersion) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *VariableVersion) GetBy() string {
+	if x != nil {
+		return x.By
+	}
+	return ""
+}
+
+func (x *VariableVersion) GetKeys() []string {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *VariableVersion) GetReaders() []string {
+	if x != nil {
+		return x.Readers
+	}
+	return nil
+}
+
+func (x *VariableVersion) GetChange() string {
+	if x != nil {
+		return x.Change
+	}
+	return ""
+}
+
+type RevertVariableRequest struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Variable *VariableRef           `protobuf:"bytes,1,opt,name=variable,proto3" json:"variable,omitempty"`
+	// Required.
+	Version *uint32 `protobuf:"varint,2,opt,name=version,proto3,oneof" json:"version,omitempty"`
+	// A repeat with the same id changes nothing more.
+	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevertVariableRequest) Reset() {
+	*x = RevertVariableRequest{}
+	mi := &file_pb_control_proto_msgTypes[81]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevertVariableRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevertVariableRequest) ProtoMessage() {}
+
+func (x *RevertVariableRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_control_proto_msgTypes[81]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevertVariableRequest.ProtoReflect.Descriptor instead.
+func (*RevertVariableRequest) Descriptor() ([]byte, []int) {
+	return file_pb_control_proto_rawDescGZIP(), []int{81}
+}
+
+func (x *RevertVariableRequest) GetVariable() *VariableRef {
+	if x != nil {
+		return x.Variable
+	}
+	return nil
+}
+
+func (x *RevertVariableRequest) GetVersion() uint32 {
+	if x != nil && x.Version != nil {
+		return *x.Version
+	}
+	return 0
+}
+
+func (x *RevertVariableRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
 // PutVariableRequest lays its items over those that the variable has.
 type PutVariableRequest struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
@@ -6095,7 +6403,7 @@ type PutVariableRequest struct {
 
 func (x *PutVariableRequest) Reset() {
 	*x = PutVariableRequest{}
-	mi := &file_pb_control_proto_msgTypes[79]
+	mi := &file_pb_control_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6107,7 +6415,7 @@ func (x *PutVariableRequest) String() string {
 func (*PutVariableRequest) ProtoMessage() {}
 
 func (x *PutVariableRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[79]
+	mi := &file_pb_control_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6120,7 +6428,7 @@ func (x *PutVariableRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutVariableRequest.ProtoReflect.Descriptor instead.
 func (*PutVariableRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{79}
+	return file_pb_control_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *PutVariableRequest) GetVariable() *VariableRef {
@@ -6167,7 +6475,7 @@ type Readers struct {
 
 func (x *Readers) Reset() {
 	*x = Readers{}
-	mi := &file_pb_control_proto_msgTypes[80]
+	mi := &file_pb_control_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6179,7 +6487,7 @@ func (x *Readers) String() string {
 func (*Readers) ProtoMessage() {}
 
 func (x *Readers) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[80]
+	mi := &file_pb_control_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6192,7 +6500,7 @@ func (x *Readers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Readers.ProtoReflect.Descriptor instead.
 func (*Readers) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{80}
+	return file_pb_control_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *Readers) GetJobs() []string {
@@ -6218,7 +6526,7 @@ type ListVariablesRequest struct {
 
 func (x *ListVariablesRequest) Reset() {
 	*x = ListVariablesRequest{}
-	mi := &file_pb_control_proto_msgTypes[81]
+	mi := &file_pb_control_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6230,7 +6538,7 @@ func (x *ListVariablesRequest) String() string {
 func (*ListVariablesRequest) ProtoMessage() {}
 
 func (x *ListVariablesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[81]
+	mi := &file_pb_control_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6243,7 +6551,7 @@ func (x *ListVariablesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVariablesRequest.ProtoReflect.Descriptor instead.
 func (*ListVariablesRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{81}
+	return file_pb_control_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *ListVariablesRequest) GetNamespace() string {
@@ -6285,7 +6593,7 @@ type ListVariablesResponse struct {
 
 func (x *ListVariablesResponse) Reset() {
 	*x = ListVariablesResponse{}
-	mi := &file_pb_control_proto_msgTypes[82]
+	mi := &file_pb_control_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6297,7 +6605,7 @@ func (x *ListVariablesResponse) String() string {
 func (*ListVariablesResponse) ProtoMessage() {}
 
 func (x *ListVariablesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[82]
+	mi := &file_pb_control_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6310,7 +6618,7 @@ func (x *ListVariablesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVariablesResponse.ProtoReflect.Descriptor instead.
 func (*ListVariablesResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{82}
+	return file_pb_control_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *ListVariablesResponse) GetVariables() []*Variable {
@@ -6335,7 +6643,7 @@ type DeleteVariableResponse struct {
 
 func (x *DeleteVariableResponse) Reset() {
 	*x = DeleteVariableResponse{}
-	mi := &file_pb_control_proto_msgTypes[83]
+	mi := &file_pb_control_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6347,7 +6655,7 @@ func (x *DeleteVariableResponse) String() string {
 func (*DeleteVariableResponse) ProtoMessage() {}
 
 func (x *DeleteVariableResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[83]
+	mi := &file_pb_control_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6360,7 +6668,7 @@ func (x *DeleteVariableResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteVariableResponse.ProtoReflect.Descriptor instead.
 func (*DeleteVariableResponse) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{83}
+	return file_pb_control_proto_rawDescGZIP(), []int{86}
 }
 
 type GetClusterRequest struct {
@@ -6371,7 +6679,7 @@ type GetClusterRequest struct {
 
 func (x *GetClusterRequest) Reset() {
 	*x = GetClusterRequest{}
-	mi := &file_pb_control_proto_msgTypes[84]
+	mi := &file_pb_control_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6383,7 +6691,7 @@ func (x *GetClusterRequest) String() string {
 func (*GetClusterRequest) ProtoMessage() {}
 
 func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[84]
+	mi := &file_pb_control_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6396,7 +6704,7 @@ func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterRequest.ProtoReflect.Descriptor instead.
 func (*GetClusterRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{84}
+	return file_pb_control_proto_rawDescGZIP(), []int{87}
 }
 
 type ClusterStatus struct {
@@ -6423,7 +6731,7 @@ type ClusterStatus struct {
 
 func (x *ClusterStatus) Reset() {
 	*x = ClusterStatus{}
-	mi := &file_pb_control_proto_msgTypes[85]
+	mi := &file_pb_control_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6435,7 +6743,7 @@ func (x *ClusterStatus) String() string {
 func (*ClusterStatus) ProtoMessage() {}
 
 func (x *ClusterStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[85]
+	mi := &file_pb_control_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6448,7 +6756,7 @@ func (x *ClusterStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterStatus.ProtoReflect.Descriptor instead.
 func (*ClusterStatus) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{85}
+	return file_pb_control_proto_rawDescGZIP(), []int{88}
 }
 
 func (x *ClusterStatus) GetId() string {
@@ -6555,7 +6863,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_pb_control_proto_msgTypes[86]
+	mi := &file_pb_control_proto_msgTypes[89]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6567,7 +6875,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[86]
+	mi := &file_pb_control_proto_msgTypes[89]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6580,7 +6888,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{86}
+	return file_pb_control_proto_rawDescGZIP(), []int{89}
 }
 
 func (x *Member) GetName() string {
@@ -6662,7 +6970,7 @@ type Warning struct {
 
 func (x *Warning) Reset() {
 	*x = Warning{}
-	mi := &file_pb_control_proto_msgTypes[87]
+	mi := &file_pb_control_proto_msgTypes[90]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6674,7 +6982,7 @@ func (x *Warning) String() string {
 func (*Warning) ProtoMessage() {}
 
 func (x *Warning) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[87]
+	mi := &file_pb_control_proto_msgTypes[90]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6687,7 +6995,7 @@ func (x *Warning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warning.ProtoReflect.Descriptor instead.
 func (*Warning) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{87}
+	return file_pb_control_proto_rawDescGZIP(), []int{90}
 }
 
 func (x *Warning) GetProblem() string {
@@ -6733,7 +7041,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_pb_control_proto_msgTypes[88]
+	mi := &file_pb_control_proto_msgTypes[91]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6745,7 +7053,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[88]
+	mi := &file_pb_control_proto_msgTypes[91]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6758,7 +7066,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{88}
+	return file_pb_control_proto_rawDescGZIP(), []int{91}
 }
 
 type BackupChunk struct {
@@ -6773,7 +7081,7 @@ type BackupChunk struct {
 
 func (x *BackupChunk) Reset() {
 	*x = BackupChunk{}
-	mi := &file_pb_control_proto_msgTypes[89]
+	mi := &file_pb_control_proto_msgTypes[92]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6785,7 +7093,7 @@ func (x *BackupChunk) String() string {
 func (*BackupChunk) ProtoMessage() {}
 
 func (x *BackupChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[89]
+	mi := &file_pb_control_proto_msgTypes[92]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6798,7 +7106,7 @@ func (x *BackupChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupChunk.ProtoReflect.Descriptor instead.
 func (*BackupChunk) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{89}
+	return file_pb_control_proto_rawDescGZIP(), []int{92}
 }
 
 func (x *BackupChunk) GetCredentials() *Credentials {
@@ -6833,7 +7141,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_pb_control_proto_msgTypes[90]
+	mi := &file_pb_control_proto_msgTypes[93]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6845,7 +7153,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[90]
+	mi := &file_pb_control_proto_msgTypes[93]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6858,7 +7166,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{90}
+	return file_pb_control_proto_rawDescGZIP(), []int{93}
 }
 
 func (x *Entry) GetKey() string {
@@ -7154,13 +7462,15 @@ const file_pb_control_proto_rawDesc = "" +
 	"\x04time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x0e\n" +
 	"\x02by\x18\x06 \x01(\tR\x02by\x12\x12\n" +
 	"\x04note\x18\a \x01(\tR\x04note\x12(\n" +
-	"\x04diff\x18\b \x03(\v2\x14.muster.v1.FieldDiffR\x04diff\"R\n" +
+	"\x04diff\x18\b \x03(\v2\x14.muster.v1.FieldDiffR\x04diff\"u\n" +
 	"\x11GetVersionRequest\x12#\n" +
 	"\x03job\x18\x01 \x01(\v2\x11.muster.v1.JobRefR\x03job\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\tR\aversion\"V\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\x12!\n" +
+	"\fhide_secrets\x18\x03 \x01(\bR\vhideSecrets\"}\n" +
 	"\x12GetVersionResponse\x12,\n" +
 	"\aversion\x18\x01 \x01(\v2\x12.muster.v1.VersionR\aversion\x12\x12\n" +
-	"\x04file\x18\x02 \x01(\tR\x04file\"\x88\x01\n" +
+	"\x04file\x18\x02 \x01(\tR\x04file\x12%\n" +
+	"\x0esecrets_hidden\x18\x03 \x01(\bR\rsecretsHidden\"\x88\x01\n" +
 	"\x11ListAllocsRequest\x12#\n" +
 	"\x03job\x18\x01 \x01(\v2\x11.muster.v1.JobRefR\x03job\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x1b\n" +
@@ -7204,12 +7514,13 @@ const file_pb_control_proto_rawDesc = "" +
 	"\x05place\x18\x01 \x01(\v2\x14.muster.v1.ExecPlaceR\x05place\x12\x16\n" +
 	"\x06stdout\x18\x02 \x01(\fR\x06stdout\x12\x16\n" +
 	"\x06stderr\x18\x03 \x01(\fR\x06stderr\x12$\n" +
-	"\x03end\x18\x04 \x01(\v2\x12.muster.v1.ExecEndR\x03end\"f\n" +
+	"\x03end\x18\x04 \x01(\v2\x12.muster.v1.ExecEndR\x03end\"\x8b\x01\n" +
 	"\tExecPlace\x12\x14\n" +
 	"\x05alloc\x18\x01 \x01(\tR\x05alloc\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\tR\x04slot\x12\x12\n" +
 	"\x04task\x18\x03 \x01(\tR\x04task\x12\x1b\n" +
-	"\tnode_name\x18\x04 \x01(\tR\bnodeName\"3\n" +
+	"\tnode_name\x18\x04 \x01(\tR\bnodeName\x12#\n" +
+	"\x03job\x18\x05 \x01(\v2\x11.muster.v1.JobRefR\x03job\"3\n" +
 	"\aExecEnd\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\x05R\x04code\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\tR\x05error\"<\n" +
@@ -7252,16 +7563,20 @@ const file_pb_control_proto_rawDesc = "" +
 	"\aLogSpan\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\rR\x04size\x12\x16\n" +
-	"\x06offset\x18\x03 \x01(\rR\x06offset\"f\n" +
+	"\x06offset\x18\x03 \x01(\rR\x06offset\"\xae\x01\n" +
 	"\x11ReadEventsRequest\x12#\n" +
 	"\x03job\x18\x01 \x01(\v2\x11.muster.v1.JobRefR\x03job\x12\x16\n" +
 	"\x06follow\x18\x02 \x01(\bR\x06follow\x12\x14\n" +
-	"\x05after\x18\x03 \x01(\x03R\x05after\"i\n" +
+	"\x05after\x18\x03 \x01(\x03R\x05after\x12\x14\n" +
+	"\x05audit\x18\x04 \x01(\bR\x05audit\x120\n" +
+	"\x05since\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xc2\x01\n" +
 	"\n" +
 	"EventBatch\x12-\n" +
 	"\x06events\x18\x01 \x03(\v2\x15.muster.v1.EventEntryR\x06events\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x10\n" +
-	"\x03gap\x18\x03 \x01(\bR\x03gap\"\xc9\x01\n" +
+	"\x03gap\x18\x03 \x01(\bR\x03gap\x12\x18\n" +
+	"\aomitted\x18\x04 \x01(\rR\aomitted\x12=\n" +
+	"\flost_through\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\vlostThrough\"\xe1\x01\n" +
 	"\n" +
 	"EventEntry\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12)\n" +
@@ -7269,7 +7584,8 @@ const file_pb_control_proto_rawDesc = "" +
 	"\asubject\x18\x03 \x01(\tR\asubject\x12\x1c\n" +
 	"\tnamespace\x18\x04 \x01(\tR\tnamespace\x12\x18\n" +
 	"\amessage\x18\x05 \x01(\tR\amessage\x12\x0e\n" +
-	"\x02by\x18\x06 \x01(\tR\x02by\"\xa4\x04\n" +
+	"\x02by\x18\x06 \x01(\tR\x02by\x12\x16\n" +
+	"\x06detail\x18\a \x01(\tR\x06detail\"\xa4\x04\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x121\n" +
@@ -7394,23 +7710,46 @@ const file_pb_control_proto_rawDesc = "" +
 	"\x12RevokeTokenRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x02 \x01(\tR\trequestId\"^\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId\"\xa6\x01\n" +
 	"\vVariableRef\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x03 \x01(\tR\trequestId\"\x86\x02\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\x12\x1d\n" +
+	"\aversion\x18\x04 \x01(\rH\x00R\aversion\x88\x01\x01\x12\x1b\n" +
+	"\tkeys_only\x18\x05 \x01(\bR\bkeysOnlyB\n" +
+	"\n" +
+	"\b_version\"\xa0\x02\n" +
 	"\bVariable\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x124\n" +
 	"\x05items\x18\x03 \x03(\v2\x1e.muster.v1.Variable.ItemsEntryR\x05items\x12\x18\n" +
 	"\areaders\x18\x04 \x03(\tR\areaders\x12.\n" +
 	"\x04time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x0e\n" +
-	"\x02by\x18\x06 \x01(\tR\x02by\x1a8\n" +
+	"\x02by\x18\x06 \x01(\tR\x02by\x12\x18\n" +
+	"\aversion\x18\a \x01(\rR\aversion\x1a8\n" +
 	"\n" +
 	"ItemsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb2\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"{\n" +
+	"\x0fVariableHistory\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x126\n" +
+	"\bversions\x18\x03 \x03(\v2\x1a.muster.v1.VariableVersionR\bversions\"\xb1\x01\n" +
+	"\x0fVariableVersion\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\rR\aversion\x12.\n" +
+	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x0e\n" +
+	"\x02by\x18\x03 \x01(\tR\x02by\x12\x12\n" +
+	"\x04keys\x18\x04 \x03(\tR\x04keys\x12\x18\n" +
+	"\areaders\x18\x05 \x03(\tR\areaders\x12\x16\n" +
+	"\x06change\x18\x06 \x01(\tR\x06change\"\x95\x01\n" +
+	"\x15RevertVariableRequest\x122\n" +
+	"\bvariable\x18\x01 \x01(\v2\x16.muster.v1.VariableRefR\bvariable\x12\x1d\n" +
+	"\aversion\x18\x02 \x01(\rH\x00R\aversion\x88\x01\x01\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\tR\trequestIdB\n" +
+	"\n" +
+	"\b_version\"\xb2\x02\n" +
 	"\x12PutVariableRequest\x122\n" +
 	"\bvariable\x18\x01 \x01(\v2\x16.muster.v1.VariableRefR\bvariable\x12>\n" +
 	"\x05items\x18\x02 \x03(\v2(.muster.v1.PutVariableRequest.ItemsEntryR\x05items\x12!\n" +
@@ -7475,7 +7814,7 @@ const file_pb_control_proto_rawDesc = "" +
 	"\amembers\x18\x03 \x03(\tR\amembers\"/\n" +
 	"\x05Entry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value2\xc7\x1a\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value2\xda\x1b\n" +
 	"\aControl\x12>\n" +
 	"\tSubmitJob\x12\x1b.muster.v1.SubmitJobRequest\x1a\x14.muster.v1.JobChange\x12@\n" +
 	"\aPlanJob\x12\x19.muster.v1.PlanJobRequest\x1a\x1a.muster.v1.PlanJobResponse\x12:\n" +
@@ -7527,7 +7866,9 @@ const file_pb_control_proto_rawDesc = "" +
 	"\vPutVariable\x12\x1d.muster.v1.PutVariableRequest\x1a\x13.muster.v1.Variable\x12:\n" +
 	"\vGetVariable\x12\x16.muster.v1.VariableRef\x1a\x13.muster.v1.Variable\x12R\n" +
 	"\rListVariables\x12\x1f.muster.v1.ListVariablesRequest\x1a .muster.v1.ListVariablesResponse\x12K\n" +
-	"\x0eDeleteVariable\x12\x16.muster.v1.VariableRef\x1a!.muster.v1.DeleteVariableResponse\x12U\n" +
+	"\x0eDeleteVariable\x12\x16.muster.v1.VariableRef\x1a!.muster.v1.DeleteVariableResponse\x12H\n" +
+	"\x12GetVariableHistory\x12\x16.muster.v1.VariableRef\x1a\x1a.muster.v1.VariableHistory\x12G\n" +
+	"\x0eRevertVariable\x12 .muster.v1.RevertVariableRequest\x1a\x13.muster.v1.Variable\x12U\n" +
 	"\x0eListNamespaces\x12 .muster.v1.ListNamespacesRequest\x1a!.muster.v1.ListNamespacesResponse\x12=\n" +
 	"\fGetNamespace\x12\x17.muster.v1.NamespaceRef\x1a\x14.muster.v1.Namespace\x12J\n" +
 	"\x0fUpdateNamespace\x12!.muster.v1.UpdateNamespaceRequest\x1a\x14.muster.v1.Namespace\x12N\n" +
@@ -7554,7 +7895,7 @@ func file_pb_control_proto_rawDescGZIP() []byte {
 }
 
 var file_pb_control_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
-var file_pb_control_proto_msgTypes = make([]protoimpl.MessageInfo, 96)
+var file_pb_control_proto_msgTypes = make([]protoimpl.MessageInfo, 99)
 var file_pb_control_proto_goTypes = []any{
 	(Step_Action)(0),                // 0: muster.v1.Step.Action
 	(Waiting_Kind)(0),               // 1: muster.v1.Waiting.Kind
@@ -7642,122 +7983,125 @@ var file_pb_control_proto_goTypes = []any{
 	(*RevokeTokenRequest)(nil),      // 83: muster.v1.RevokeTokenRequest
 	(*VariableRef)(nil),             // 84: muster.v1.VariableRef
 	(*Variable)(nil),                // 85: muster.v1.Variable
-	(*PutVariableRequest)(nil),      // 86: muster.v1.PutVariableRequest
-	(*Readers)(nil),                 // 87: muster.v1.Readers
-	(*ListVariablesRequest)(nil),    // 88: muster.v1.ListVariablesRequest
-	(*ListVariablesResponse)(nil),   // 89: muster.v1.ListVariablesResponse
-	(*DeleteVariableResponse)(nil),  // 90: muster.v1.DeleteVariableResponse
-	(*GetClusterRequest)(nil),       // 91: muster.v1.GetClusterRequest
-	(*ClusterStatus)(nil),           // 92: muster.v1.ClusterStatus
-	(*Member)(nil),                  // 93: muster.v1.Member
-	(*Warning)(nil),                 // 94: muster.v1.Warning
-	(*BackupRequest)(nil),           // 95: muster.v1.BackupRequest
-	(*BackupChunk)(nil),             // 96: muster.v1.BackupChunk
-	(*Entry)(nil),                   // 97: muster.v1.Entry
-	nil,                             // 98: muster.v1.TriggerJobRequest.MetaEntry
-	nil,                             // 99: muster.v1.PlanJobResponse.UpdatesEntry
-	nil,                             // 100: muster.v1.Alloc.PortsEntry
-	nil,                             // 101: muster.v1.Variable.ItemsEntry
-	nil,                             // 102: muster.v1.PutVariableRequest.ItemsEntry
-	(*Source)(nil),                  // 103: muster.v1.Source
-	(*Receipt)(nil),                 // 104: muster.v1.Receipt
-	(*Run)(nil),                     // 105: muster.v1.Run
-	(Receipt_Effect)(0),             // 106: muster.v1.Receipt.Effect
-	(*timestamppb.Timestamp)(nil),   // 107: google.protobuf.Timestamp
-	(JobSpec_Type)(0),               // 108: muster.v1.JobSpec.Type
-	(*Problem)(nil),                 // 109: muster.v1.Problem
-	(Status_Health)(0),              // 110: muster.v1.Status.Health
-	(*TaskStatus)(nil),              // 111: muster.v1.TaskStatus
-	(*CheckStatus)(nil),             // 112: muster.v1.CheckStatus
-	(*Deployment)(nil),              // 113: muster.v1.Deployment
-	(*UsageRow)(nil),                // 114: muster.v1.UsageRow
-	(*Transition)(nil),              // 115: muster.v1.Transition
-	(*Version)(nil),                 // 116: muster.v1.Version
-	(*Resources)(nil),               // 117: muster.v1.Resources
-	(*Service)(nil),                 // 118: muster.v1.Service
-	(Event_Kind)(0),                 // 119: muster.v1.Event.Kind
-	(NodeRecord_State)(0),           // 120: muster.v1.NodeRecord.State
-	(NodeRecord_Role)(0),            // 121: muster.v1.NodeRecord.Role
-	(*NodeInfo)(nil),                // 122: muster.v1.NodeInfo
-	(*Drain)(nil),                   // 123: muster.v1.Drain
-	(*Orphan)(nil),                  // 124: muster.v1.Orphan
-	(*durationpb.Duration)(nil),     // 125: google.protobuf.Duration
-	(*NamespaceRecord)(nil),         // 126: muster.v1.NamespaceRecord
-	(TokenRecord_Role)(0),           // 127: muster.v1.TokenRecord.Role
-	(*Settings)(nil),                // 128: muster.v1.Settings
-	(Problem_Kind)(0),               // 129: muster.v1.Problem.Kind
-	(*Credentials)(nil),             // 130: muster.v1.Credentials
-	(*Update)(nil),                  // 131: muster.v1.Update
-	(*ListServicesRequest)(nil),     // 132: muster.v1.ListServicesRequest
-	(*GetServiceRequest)(nil),       // 133: muster.v1.GetServiceRequest
-	(*WatchServicesRequest)(nil),    // 134: muster.v1.WatchServicesRequest
-	(*ListServicesResponse)(nil),    // 135: muster.v1.ListServicesResponse
-	(*GetServiceResponse)(nil),      // 136: muster.v1.GetServiceResponse
-	(*ServicesChanged)(nil),         // 137: muster.v1.ServicesChanged
+	(*VariableHistory)(nil),         // 86: muster.v1.VariableHistory
+	(*VariableVersion)(nil),         // 87: muster.v1.VariableVersion
+	(*RevertVariableRequest)(nil),   // 88: muster.v1.RevertVariableRequest
+	(*PutVariableRequest)(nil),      // 89: muster.v1.PutVariableRequest
+	(*Readers)(nil),                 // 90: muster.v1.Readers
+	(*ListVariablesRequest)(nil),    // 91: muster.v1.ListVariablesRequest
+	(*ListVariablesResponse)(nil),   // 92: muster.v1.ListVariablesResponse
+	(*DeleteVariableResponse)(nil),  // 93: muster.v1.DeleteVariableResponse
+	(*GetClusterRequest)(nil),       // 94: muster.v1.GetClusterRequest
+	(*ClusterStatus)(nil),           // 95: muster.v1.ClusterStatus
+	(*Member)(nil),                  // 96: muster.v1.Member
+	(*Warning)(nil),                 // 97: muster.v1.Warning
+	(*BackupRequest)(nil),           // 98: muster.v1.BackupRequest
+	(*BackupChunk)(nil),             // 99: muster.v1.BackupChunk
+	(*Entry)(nil),                   // 100: muster.v1.Entry
+	nil,                             // 101: muster.v1.TriggerJobRequest.MetaEntry
+	nil,                             // 102: muster.v1.PlanJobResponse.UpdatesEntry
+	nil,                             // 103: muster.v1.Alloc.PortsEntry
+	nil,                             // 104: muster.v1.Variable.ItemsEntry
+	nil,                             // 105: muster.v1.PutVariableRequest.ItemsEntry
+	(*Source)(nil),                  // 106: muster.v1.Source
+	(*Receipt)(nil),                 // 107: muster.v1.Receipt
+	(*Run)(nil),                     // 108: muster.v1.Run
+	(Receipt_Effect)(0),             // 109: muster.v1.Receipt.Effect
+	(*timestamppb.Timestamp)(nil),   // 110: google.protobuf.Timestamp
+	(JobSpec_Type)(0),               // 111: muster.v1.JobSpec.Type
+	(*Problem)(nil),                 // 112: muster.v1.Problem
+	(Status_Health)(0),              // 113: muster.v1.Status.Health
+	(*TaskStatus)(nil),              // 114: muster.v1.TaskStatus
+	(*CheckStatus)(nil),             // 115: muster.v1.CheckStatus
+	(*Deployment)(nil),              // 116: muster.v1.Deployment
+	(*UsageRow)(nil),                // 117: muster.v1.UsageRow
+	(*Transition)(nil),              // 118: muster.v1.Transition
+	(*Version)(nil),                 // 119: muster.v1.Version
+	(*Resources)(nil),               // 120: muster.v1.Resources
+	(*Service)(nil),                 // 121: muster.v1.Service
+	(Event_Kind)(0),                 // 122: muster.v1.Event.Kind
+	(NodeRecord_State)(0),           // 123: muster.v1.NodeRecord.State
+	(NodeRecord_Role)(0),            // 124: muster.v1.NodeRecord.Role
+	(*NodeInfo)(nil),                // 125: muster.v1.NodeInfo
+	(*Drain)(nil),                   // 126: muster.v1.Drain
+	(*Orphan)(nil),                  // 127: muster.v1.Orphan
+	(*durationpb.Duration)(nil),     // 128: google.protobuf.Duration
+	(*NamespaceRecord)(nil),         // 129: muster.v1.NamespaceRecord
+	(TokenRecord_Role)(0),           // 130: muster.v1.TokenRecord.Role
+	(*Settings)(nil),                // 131: muster.v1.Settings
+	(Problem_Kind)(0),               // 132: muster.v1.Problem.Kind
+	(*Credentials)(nil),             // 133: muster.v1.Credentials
+	(*Update)(nil),                  // 134: muster.v1.Update
+	(*ListServicesRequest)(nil),     // 135: muster.v1.ListServicesRequest
+	(*GetServiceRequest)(nil),       // 136: muster.v1.GetServiceRequest
+	(*WatchServicesRequest)(nil),    // 137: muster.v1.WatchServicesRequest
+	(*ListServicesResponse)(nil),    // 138: muster.v1.ListServicesResponse
+	(*GetServiceResponse)(nil),      // 139: muster.v1.GetServiceResponse
+	(*ServicesChanged)(nil),         // 140: muster.v1.ServicesChanged
 }
 var file_pb_control_proto_depIdxs = []int32{
 	7,   // 0: muster.v1.JobRequest.job:type_name -> muster.v1.JobRef
-	103, // 1: muster.v1.SubmitJobRequest.source:type_name -> muster.v1.Source
+	106, // 1: muster.v1.SubmitJobRequest.source:type_name -> muster.v1.Source
 	7,   // 2: muster.v1.StopJobRequest.job:type_name -> muster.v1.JobRef
 	7,   // 3: muster.v1.ScaleJobRequest.job:type_name -> muster.v1.JobRef
 	7,   // 4: muster.v1.RevertJobRequest.job:type_name -> muster.v1.JobRef
 	7,   // 5: muster.v1.TagVersionRequest.job:type_name -> muster.v1.JobRef
 	7,   // 6: muster.v1.JobChange.job:type_name -> muster.v1.JobRef
-	104, // 7: muster.v1.JobChange.receipt:type_name -> muster.v1.Receipt
+	107, // 7: muster.v1.JobChange.receipt:type_name -> muster.v1.Receipt
 	7,   // 8: muster.v1.TriggerJobRequest.job:type_name -> muster.v1.JobRef
-	98,  // 9: muster.v1.TriggerJobRequest.meta:type_name -> muster.v1.TriggerJobRequest.MetaEntry
+	101, // 9: muster.v1.TriggerJobRequest.meta:type_name -> muster.v1.TriggerJobRequest.MetaEntry
 	7,   // 10: muster.v1.ListRunsRequest.job:type_name -> muster.v1.JobRef
-	105, // 11: muster.v1.ListRunsResponse.runs:type_name -> muster.v1.Run
+	108, // 11: muster.v1.ListRunsResponse.runs:type_name -> muster.v1.Run
 	7,   // 12: muster.v1.RunStatus.job:type_name -> muster.v1.JobRef
-	105, // 13: muster.v1.RunStatus.run:type_name -> muster.v1.Run
+	108, // 13: muster.v1.RunStatus.run:type_name -> muster.v1.Run
 	24,  // 14: muster.v1.RunStatus.waiting:type_name -> muster.v1.Waiting
-	103, // 15: muster.v1.PlanJobRequest.source:type_name -> muster.v1.Source
+	106, // 15: muster.v1.PlanJobRequest.source:type_name -> muster.v1.Source
 	7,   // 16: muster.v1.PlanJobResponse.job:type_name -> muster.v1.JobRef
-	106, // 17: muster.v1.PlanJobResponse.effect:type_name -> muster.v1.Receipt.Effect
+	109, // 17: muster.v1.PlanJobResponse.effect:type_name -> muster.v1.Receipt.Effect
 	22,  // 18: muster.v1.PlanJobResponse.diff:type_name -> muster.v1.FieldDiff
 	23,  // 19: muster.v1.PlanJobResponse.steps:type_name -> muster.v1.Step
 	24,  // 20: muster.v1.PlanJobResponse.waiting:type_name -> muster.v1.Waiting
-	99,  // 21: muster.v1.PlanJobResponse.updates:type_name -> muster.v1.PlanJobResponse.UpdatesEntry
+	102, // 21: muster.v1.PlanJobResponse.updates:type_name -> muster.v1.PlanJobResponse.UpdatesEntry
 	0,   // 22: muster.v1.Step.action:type_name -> muster.v1.Step.Action
 	1,   // 23: muster.v1.Waiting.kind:type_name -> muster.v1.Waiting.Kind
-	107, // 24: muster.v1.Waiting.retry_at:type_name -> google.protobuf.Timestamp
+	110, // 24: muster.v1.Waiting.retry_at:type_name -> google.protobuf.Timestamp
 	25,  // 25: muster.v1.Waiting.obstacles:type_name -> muster.v1.Obstacle
-	108, // 26: muster.v1.Job.type:type_name -> muster.v1.JobSpec.Type
+	111, // 26: muster.v1.Job.type:type_name -> muster.v1.JobSpec.Type
 	2,   // 27: muster.v1.Job.state:type_name -> muster.v1.Job.State
-	107, // 28: muster.v1.Job.submitted:type_name -> google.protobuf.Timestamp
-	109, // 29: muster.v1.Job.problem:type_name -> muster.v1.Problem
+	110, // 28: muster.v1.Job.submitted:type_name -> google.protobuf.Timestamp
+	112, // 29: muster.v1.Job.problem:type_name -> muster.v1.Problem
 	3,   // 30: muster.v1.Alloc.state:type_name -> muster.v1.Alloc.State
-	110, // 31: muster.v1.Alloc.health:type_name -> muster.v1.Status.Health
-	107, // 32: muster.v1.Alloc.created:type_name -> google.protobuf.Timestamp
-	100, // 33: muster.v1.Alloc.ports:type_name -> muster.v1.Alloc.PortsEntry
-	111, // 34: muster.v1.Alloc.tasks:type_name -> muster.v1.TaskStatus
-	112, // 35: muster.v1.Alloc.checks:type_name -> muster.v1.CheckStatus
+	113, // 31: muster.v1.Alloc.health:type_name -> muster.v1.Status.Health
+	110, // 32: muster.v1.Alloc.created:type_name -> google.protobuf.Timestamp
+	103, // 33: muster.v1.Alloc.ports:type_name -> muster.v1.Alloc.PortsEntry
+	114, // 34: muster.v1.Alloc.tasks:type_name -> muster.v1.TaskStatus
+	115, // 35: muster.v1.Alloc.checks:type_name -> muster.v1.CheckStatus
 	26,  // 36: muster.v1.ListJobsResponse.jobs:type_name -> muster.v1.Job
 	7,   // 37: muster.v1.GetJobRequest.job:type_name -> muster.v1.JobRef
 	26,  // 38: muster.v1.JobStatus.job:type_name -> muster.v1.Job
-	113, // 39: muster.v1.JobStatus.deployment:type_name -> muster.v1.Deployment
+	116, // 39: muster.v1.JobStatus.deployment:type_name -> muster.v1.Deployment
 	24,  // 40: muster.v1.JobStatus.waiting:type_name -> muster.v1.Waiting
 	27,  // 41: muster.v1.JobStatus.allocs:type_name -> muster.v1.Alloc
-	107, // 42: muster.v1.JobStatus.next_due:type_name -> google.protobuf.Timestamp
-	105, // 43: muster.v1.JobStatus.runs:type_name -> muster.v1.Run
-	109, // 44: muster.v1.JobStatus.problems:type_name -> muster.v1.Problem
+	110, // 42: muster.v1.JobStatus.next_due:type_name -> google.protobuf.Timestamp
+	108, // 43: muster.v1.JobStatus.runs:type_name -> muster.v1.Run
+	112, // 44: muster.v1.JobStatus.problems:type_name -> muster.v1.Problem
 	7,   // 45: muster.v1.ListProblemsRequest.job:type_name -> muster.v1.JobRef
-	109, // 46: muster.v1.ListProblemsResponse.problems:type_name -> muster.v1.Problem
+	112, // 46: muster.v1.ListProblemsResponse.problems:type_name -> muster.v1.Problem
 	4,   // 47: muster.v1.GetUsageRequest.by:type_name -> muster.v1.GetUsageRequest.By
 	7,   // 48: muster.v1.GetUsageRequest.target:type_name -> muster.v1.JobRef
-	114, // 49: muster.v1.GetUsageResponse.rows:type_name -> muster.v1.UsageRow
+	117, // 49: muster.v1.GetUsageResponse.rows:type_name -> muster.v1.UsageRow
 	7,   // 50: muster.v1.GetHistoryRequest.job:type_name -> muster.v1.JobRef
 	38,  // 51: muster.v1.History.versions:type_name -> muster.v1.VersionSummary
-	115, // 52: muster.v1.History.transitions:type_name -> muster.v1.Transition
-	107, // 53: muster.v1.VersionSummary.time:type_name -> google.protobuf.Timestamp
+	118, // 52: muster.v1.History.transitions:type_name -> muster.v1.Transition
+	110, // 53: muster.v1.VersionSummary.time:type_name -> google.protobuf.Timestamp
 	22,  // 54: muster.v1.VersionSummary.diff:type_name -> muster.v1.FieldDiff
 	7,   // 55: muster.v1.GetVersionRequest.job:type_name -> muster.v1.JobRef
-	116, // 56: muster.v1.GetVersionResponse.version:type_name -> muster.v1.Version
+	119, // 56: muster.v1.GetVersionResponse.version:type_name -> muster.v1.Version
 	7,   // 57: muster.v1.ListAllocsRequest.job:type_name -> muster.v1.JobRef
 	27,  // 58: muster.v1.ListAllocsResponse.allocs:type_name -> muster.v1.Alloc
 	27,  // 59: muster.v1.AllocStatus.alloc:type_name -> muster.v1.Alloc
-	117, // 60: muster.v1.AllocStatus.resources:type_name -> muster.v1.Resources
-	118, // 61: muster.v1.AllocStatus.services:type_name -> muster.v1.Service
+	120, // 60: muster.v1.AllocStatus.resources:type_name -> muster.v1.Resources
+	121, // 61: muster.v1.AllocStatus.services:type_name -> muster.v1.Service
 	45,  // 62: muster.v1.AllocStatus.usage:type_name -> muster.v1.TaskUsage
 	47,  // 63: muster.v1.ExecInput.start:type_name -> muster.v1.ExecStart
 	51,  // 64: muster.v1.ExecInput.size:type_name -> muster.v1.TerminalSize
@@ -7765,167 +8109,177 @@ var file_pb_control_proto_depIdxs = []int32{
 	51,  // 66: muster.v1.ExecStart.size:type_name -> muster.v1.TerminalSize
 	49,  // 67: muster.v1.ExecOutput.place:type_name -> muster.v1.ExecPlace
 	50,  // 68: muster.v1.ExecOutput.end:type_name -> muster.v1.ExecEnd
-	7,   // 69: muster.v1.ReadLogsRequest.target:type_name -> muster.v1.JobRef
-	53,  // 70: muster.v1.ReadLogsRequest.options:type_name -> muster.v1.LogOptions
-	54,  // 71: muster.v1.ReadLogsRequest.resume:type_name -> muster.v1.LogCursor
-	107, // 72: muster.v1.LogOptions.since:type_name -> google.protobuf.Timestamp
-	107, // 73: muster.v1.LogOptions.until:type_name -> google.protobuf.Timestamp
-	5,   // 74: muster.v1.LogCursor.stream:type_name -> muster.v1.LogCursor.Stream
-	54,  // 75: muster.v1.LogChunk.cursor:type_name -> muster.v1.LogCursor
-	56,  // 76: muster.v1.LogChunk.spans:type_name -> muster.v1.LogSpan
-	107, // 77: muster.v1.LogSpan.time:type_name -> google.protobuf.Timestamp
-	7,   // 78: muster.v1.ReadEventsRequest.job:type_name -> muster.v1.JobRef
-	59,  // 79: muster.v1.EventBatch.events:type_name -> muster.v1.EventEntry
-	107, // 80: muster.v1.EventEntry.time:type_name -> google.protobuf.Timestamp
-	119, // 81: muster.v1.EventEntry.kind:type_name -> muster.v1.Event.Kind
-	120, // 82: muster.v1.Node.state:type_name -> muster.v1.NodeRecord.State
-	121, // 83: muster.v1.Node.role:type_name -> muster.v1.NodeRecord.Role
-	122, // 84: muster.v1.Node.info:type_name -> muster.v1.NodeInfo
-	117, // 85: muster.v1.Node.used:type_name -> muster.v1.Resources
-	123, // 86: muster.v1.Node.drain:type_name -> muster.v1.Drain
-	124, // 87: muster.v1.Node.orphans:type_name -> muster.v1.Orphan
-	109, // 88: muster.v1.Node.problem:type_name -> muster.v1.Problem
-	6,   // 89: muster.v1.ChangeNodeRequest.action:type_name -> muster.v1.ChangeNodeRequest.Action
-	125, // 90: muster.v1.ChangeNodeRequest.deadline:type_name -> google.protobuf.Duration
-	65,  // 91: muster.v1.CollectGarbageResponse.nodes:type_name -> muster.v1.Reclaimed
-	66,  // 92: muster.v1.Reclaimed.removed_images:type_name -> muster.v1.RemovedImage
-	60,  // 93: muster.v1.ListNodesResponse.nodes:type_name -> muster.v1.Node
-	60,  // 94: muster.v1.NodeStatus.node:type_name -> muster.v1.Node
-	27,  // 95: muster.v1.NodeStatus.allocs:type_name -> muster.v1.Alloc
-	109, // 96: muster.v1.NodeStatus.problems:type_name -> muster.v1.Problem
-	114, // 97: muster.v1.NodeStatus.usage:type_name -> muster.v1.UsageRow
-	126, // 98: muster.v1.Namespace.settings:type_name -> muster.v1.NamespaceRecord
-	73,  // 99: muster.v1.ListNamespacesResponse.namespaces:type_name -> muster.v1.Namespace
-	126, // 100: muster.v1.UpdateNamespaceRequest.settings:type_name -> muster.v1.NamespaceRecord
-	127, // 101: muster.v1.CreateTokenRequest.role:type_name -> muster.v1.TokenRecord.Role
-	125, // 102: muster.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	107, // 103: muster.v1.CreateTokenResponse.expires:type_name -> google.protobuf.Timestamp
-	127, // 104: muster.v1.TokenInfo.role:type_name -> muster.v1.TokenRecord.Role
-	107, // 105: muster.v1.TokenInfo.created:type_name -> google.protobuf.Timestamp
-	107, // 106: muster.v1.TokenInfo.expires:type_name -> google.protobuf.Timestamp
-	80,  // 107: muster.v1.ListTokensResponse.tokens:type_name -> muster.v1.TokenInfo
-	101, // 108: muster.v1.Variable.items:type_name -> muster.v1.Variable.ItemsEntry
-	107, // 109: muster.v1.Variable.time:type_name -> google.protobuf.Timestamp
-	84,  // 110: muster.v1.PutVariableRequest.variable:type_name -> muster.v1.VariableRef
-	102, // 111: muster.v1.PutVariableRequest.items:type_name -> muster.v1.PutVariableRequest.ItemsEntry
-	87,  // 112: muster.v1.PutVariableRequest.readers:type_name -> muster.v1.Readers
-	85,  // 113: muster.v1.ListVariablesResponse.variables:type_name -> muster.v1.Variable
-	93,  // 114: muster.v1.ClusterStatus.members:type_name -> muster.v1.Member
-	107, // 115: muster.v1.ClusterStatus.ca_expires:type_name -> google.protobuf.Timestamp
-	107, // 116: muster.v1.ClusterStatus.restored_at:type_name -> google.protobuf.Timestamp
-	128, // 117: muster.v1.ClusterStatus.settings:type_name -> muster.v1.Settings
-	94,  // 118: muster.v1.ClusterStatus.warnings:type_name -> muster.v1.Warning
-	121, // 119: muster.v1.Member.role:type_name -> muster.v1.NodeRecord.Role
-	107, // 120: muster.v1.Member.certificate_expires:type_name -> google.protobuf.Timestamp
-	129, // 121: muster.v1.Warning.kind:type_name -> muster.v1.Problem.Kind
-	130, // 122: muster.v1.BackupChunk.credentials:type_name -> muster.v1.Credentials
-	97,  // 123: muster.v1.BackupChunk.entries:type_name -> muster.v1.Entry
-	131, // 124: muster.v1.PlanJobResponse.UpdatesEntry.value:type_name -> muster.v1.Update
-	9,   // 125: muster.v1.Control.SubmitJob:input_type -> muster.v1.SubmitJobRequest
-	20,  // 126: muster.v1.Control.PlanJob:input_type -> muster.v1.PlanJobRequest
-	10,  // 127: muster.v1.Control.StopJob:input_type -> muster.v1.StopJobRequest
-	8,   // 128: muster.v1.Control.StartJob:input_type -> muster.v1.JobRequest
-	8,   // 129: muster.v1.Control.RestartJob:input_type -> muster.v1.JobRequest
-	8,   // 130: muster.v1.Control.PromoteJob:input_type -> muster.v1.JobRequest
-	11,  // 131: muster.v1.Control.ScaleJob:input_type -> muster.v1.ScaleJobRequest
-	12,  // 132: muster.v1.Control.RevertJob:input_type -> muster.v1.RevertJobRequest
-	13,  // 133: muster.v1.Control.TagVersion:input_type -> muster.v1.TagVersionRequest
-	15,  // 134: muster.v1.Control.StopAlloc:input_type -> muster.v1.IdRequest
-	16,  // 135: muster.v1.Control.TriggerJob:input_type -> muster.v1.TriggerJobRequest
-	8,   // 136: muster.v1.Control.PauseJob:input_type -> muster.v1.JobRequest
-	8,   // 137: muster.v1.Control.ResumeJob:input_type -> muster.v1.JobRequest
-	15,  // 138: muster.v1.Control.CancelRun:input_type -> muster.v1.IdRequest
-	17,  // 139: muster.v1.Control.ListRuns:input_type -> muster.v1.ListRunsRequest
-	15,  // 140: muster.v1.Control.WatchRun:input_type -> muster.v1.IdRequest
-	28,  // 141: muster.v1.Control.ListJobs:input_type -> muster.v1.ListJobsRequest
-	30,  // 142: muster.v1.Control.GetJob:input_type -> muster.v1.GetJobRequest
-	30,  // 143: muster.v1.Control.WatchJob:input_type -> muster.v1.GetJobRequest
-	36,  // 144: muster.v1.Control.GetHistory:input_type -> muster.v1.GetHistoryRequest
-	39,  // 145: muster.v1.Control.GetVersion:input_type -> muster.v1.GetVersionRequest
-	41,  // 146: muster.v1.Control.ListAllocs:input_type -> muster.v1.ListAllocsRequest
-	43,  // 147: muster.v1.Control.GetAlloc:input_type -> muster.v1.GetAllocRequest
-	52,  // 148: muster.v1.Control.ReadLogs:input_type -> muster.v1.ReadLogsRequest
-	46,  // 149: muster.v1.Control.Exec:input_type -> muster.v1.ExecInput
-	57,  // 150: muster.v1.Control.ReadEvents:input_type -> muster.v1.ReadEventsRequest
-	32,  // 151: muster.v1.Control.ListProblems:input_type -> muster.v1.ListProblemsRequest
-	34,  // 152: muster.v1.Control.GetUsage:input_type -> muster.v1.GetUsageRequest
-	132, // 153: muster.v1.Control.ListServices:input_type -> muster.v1.ListServicesRequest
-	133, // 154: muster.v1.Control.GetService:input_type -> muster.v1.GetServiceRequest
-	134, // 155: muster.v1.Control.WatchServices:input_type -> muster.v1.WatchServicesRequest
-	68,  // 156: muster.v1.Control.ListNodes:input_type -> muster.v1.ListNodesRequest
-	70,  // 157: muster.v1.Control.GetNode:input_type -> muster.v1.GetNodeRequest
-	61,  // 158: muster.v1.Control.ChangeNode:input_type -> muster.v1.ChangeNodeRequest
-	62,  // 159: muster.v1.Control.RemoveNode:input_type -> muster.v1.RemoveNodeRequest
-	63,  // 160: muster.v1.Control.CollectGarbage:input_type -> muster.v1.CollectGarbageRequest
-	86,  // 161: muster.v1.Control.PutVariable:input_type -> muster.v1.PutVariableRequest
-	84,  // 162: muster.v1.Control.GetVariable:input_type -> muster.v1.VariableRef
-	88,  // 163: muster.v1.Control.ListVariables:input_type -> muster.v1.ListVariablesRequest
-	84,  // 164: muster.v1.Control.DeleteVariable:input_type -> muster.v1.VariableRef
-	74,  // 165: muster.v1.Control.ListNamespaces:input_type -> muster.v1.ListNamespacesRequest
-	72,  // 166: muster.v1.Control.GetNamespace:input_type -> muster.v1.NamespaceRef
-	76,  // 167: muster.v1.Control.UpdateNamespace:input_type -> muster.v1.UpdateNamespaceRequest
-	72,  // 168: muster.v1.Control.DeleteNamespace:input_type -> muster.v1.NamespaceRef
-	78,  // 169: muster.v1.Control.CreateToken:input_type -> muster.v1.CreateTokenRequest
-	81,  // 170: muster.v1.Control.ListTokens:input_type -> muster.v1.ListTokensRequest
-	83,  // 171: muster.v1.Control.RevokeToken:input_type -> muster.v1.RevokeTokenRequest
-	91,  // 172: muster.v1.Control.GetCluster:input_type -> muster.v1.GetClusterRequest
-	128, // 173: muster.v1.Control.UpdateSettings:input_type -> muster.v1.Settings
-	95,  // 174: muster.v1.Control.Backup:input_type -> muster.v1.BackupRequest
-	14,  // 175: muster.v1.Control.SubmitJob:output_type -> muster.v1.JobChange
-	21,  // 176: muster.v1.Control.PlanJob:output_type -> muster.v1.PlanJobResponse
-	14,  // 177: muster.v1.Control.StopJob:output_type -> muster.v1.JobChange
-	14,  // 178: muster.v1.Control.StartJob:output_type -> muster.v1.JobChange
-	14,  // 179: muster.v1.Control.RestartJob:output_type -> muster.v1.JobChange
-	14,  // 180: muster.v1.Control.PromoteJob:output_type -> muster.v1.JobChange
-	14,  // 181: muster.v1.Control.ScaleJob:output_type -> muster.v1.JobChange
-	14,  // 182: muster.v1.Control.RevertJob:output_type -> muster.v1.JobChange
-	14,  // 183: muster.v1.Control.TagVersion:output_type -> muster.v1.JobChange
-	14,  // 184: muster.v1.Control.StopAlloc:output_type -> muster.v1.JobChange
-	14,  // 185: muster.v1.Control.TriggerJob:output_type -> muster.v1.JobChange
-	14,  // 186: muster.v1.Control.PauseJob:output_type -> muster.v1.JobChange
-	14,  // 187: muster.v1.Control.ResumeJob:output_type -> muster.v1.JobChange
-	14,  // 188: muster.v1.Control.CancelRun:output_type -> muster.v1.JobChange
-	18,  // 189: muster.v1.Control.ListRuns:output_type -> muster.v1.ListRunsResponse
-	19,  // 190: muster.v1.Control.WatchRun:output_type -> muster.v1.RunStatus
-	29,  // 191: muster.v1.Control.ListJobs:output_type -> muster.v1.ListJobsResponse
-	31,  // 192: muster.v1.Control.GetJob:output_type -> muster.v1.JobStatus
-	31,  // 193: muster.v1.Control.WatchJob:output_type -> muster.v1.JobStatus
-	37,  // 194: muster.v1.Control.GetHistory:output_type -> muster.v1.History
-	40,  // 195: muster.v1.Control.GetVersion:output_type -> muster.v1.GetVersionResponse
-	42,  // 196: muster.v1.Control.ListAllocs:output_type -> muster.v1.ListAllocsResponse
-	44,  // 197: muster.v1.Control.GetAlloc:output_type -> muster.v1.AllocStatus
-	55,  // 198: muster.v1.Control.ReadLogs:output_type -> muster.v1.LogChunk
-	48,  // 199: muster.v1.Control.Exec:output_type -> muster.v1.ExecOutput
-	58,  // 200: muster.v1.Control.ReadEvents:output_type -> muster.v1.EventBatch
-	33,  // 201: muster.v1.Control.ListProblems:output_type -> muster.v1.ListProblemsResponse
-	35,  // 202: muster.v1.Control.GetUsage:output_type -> muster.v1.GetUsageResponse
-	135, // 203: muster.v1.Control.ListServices:output_type -> muster.v1.ListServicesResponse
-	136, // 204: muster.v1.Control.GetService:output_type -> muster.v1.GetServiceResponse
-	137, // 205: muster.v1.Control.WatchServices:output_type -> muster.v1.ServicesChanged
-	69,  // 206: muster.v1.Control.ListNodes:output_type -> muster.v1.ListNodesResponse
-	71,  // 207: muster.v1.Control.GetNode:output_type -> muster.v1.NodeStatus
-	71,  // 208: muster.v1.Control.ChangeNode:output_type -> muster.v1.NodeStatus
-	67,  // 209: muster.v1.Control.RemoveNode:output_type -> muster.v1.RemoveNodeResponse
-	64,  // 210: muster.v1.Control.CollectGarbage:output_type -> muster.v1.CollectGarbageResponse
-	85,  // 211: muster.v1.Control.PutVariable:output_type -> muster.v1.Variable
-	85,  // 212: muster.v1.Control.GetVariable:output_type -> muster.v1.Variable
-	89,  // 213: muster.v1.Control.ListVariables:output_type -> muster.v1.ListVariablesResponse
-	90,  // 214: muster.v1.Control.DeleteVariable:output_type -> muster.v1.DeleteVariableResponse
-	75,  // 215: muster.v1.Control.ListNamespaces:output_type -> muster.v1.ListNamespacesResponse
-	73,  // 216: muster.v1.Control.GetNamespace:output_type -> muster.v1.Namespace
-	73,  // 217: muster.v1.Control.UpdateNamespace:output_type -> muster.v1.Namespace
-	77,  // 218: muster.v1.Control.DeleteNamespace:output_type -> muster.v1.DeleteNamespaceResponse
-	79,  // 219: muster.v1.Control.CreateToken:output_type -> muster.v1.CreateTokenResponse
-	82,  // 220: muster.v1.Control.ListTokens:output_type -> muster.v1.ListTokensResponse
-	80,  // 221: muster.v1.Control.RevokeToken:output_type -> muster.v1.TokenInfo
-	92,  // 222: muster.v1.Control.GetCluster:output_type -> muster.v1.ClusterStatus
-	128, // 223: muster.v1.Control.UpdateSettings:output_type -> muster.v1.Settings
-	96,  // 224: muster.v1.Control.Backup:output_type -> muster.v1.BackupChunk
-	175, // [175:225] is the sub-list for method output_type
-	125, // [125:175] is the sub-list for method input_type
-	125, // [125:125] is the sub-list for extension type_name
-	125, // [125:125] is the sub-list for extension extendee
-	0,   // [0:125] is the sub-list for field type_name
+	7,   // 69: muster.v1.ExecPlace.job:type_name -> muster.v1.JobRef
+	7,   // 70: muster.v1.ReadLogsRequest.target:type_name -> muster.v1.JobRef
+	53,  // 71: muster.v1.ReadLogsRequest.options:type_name -> muster.v1.LogOptions
+	54,  // 72: muster.v1.ReadLogsRequest.resume:type_name -> muster.v1.LogCursor
+	110, // 73: muster.v1.LogOptions.since:type_name -> google.protobuf.Timestamp
+	110, // 74: muster.v1.LogOptions.until:type_name -> google.protobuf.Timestamp
+	5,   // 75: muster.v1.LogCursor.stream:type_name -> muster.v1.LogCursor.Stream
+	54,  // 76: muster.v1.LogChunk.cursor:type_name -> muster.v1.LogCursor
+	56,  // 77: muster.v1.LogChunk.spans:type_name -> muster.v1.LogSpan
+	110, // 78: muster.v1.LogSpan.time:type_name -> google.protobuf.Timestamp
+	7,   // 79: muster.v1.ReadEventsRequest.job:type_name -> muster.v1.JobRef
+	110, // 80: muster.v1.ReadEventsRequest.since:type_name -> google.protobuf.Timestamp
+	59,  // 81: muster.v1.EventBatch.events:type_name -> muster.v1.EventEntry
+	110, // 82: muster.v1.EventBatch.lost_through:type_name -> google.protobuf.Timestamp
+	110, // 83: muster.v1.EventEntry.time:type_name -> google.protobuf.Timestamp
+	122, // 84: muster.v1.EventEntry.kind:type_name -> muster.v1.Event.Kind
+	123, // 85: muster.v1.Node.state:type_name -> muster.v1.NodeRecord.State
+	124, // 86: muster.v1.Node.role:type_name -> muster.v1.NodeRecord.Role
+	125, // 87: muster.v1.Node.info:type_name -> muster.v1.NodeInfo
+	120, // 88: muster.v1.Node.used:type_name -> muster.v1.Resources
+	126, // 89: muster.v1.Node.drain:type_name -> muster.v1.Drain
+	127, // 90: muster.v1.Node.orphans:type_name -> muster.v1.Orphan
+	112, // 91: muster.v1.Node.problem:type_name -> muster.v1.Problem
+	6,   // 92: muster.v1.ChangeNodeRequest.action:type_name -> muster.v1.ChangeNodeRequest.Action
+	128, // 93: muster.v1.ChangeNodeRequest.deadline:type_name -> google.protobuf.Duration
+	65,  // 94: muster.v1.CollectGarbageResponse.nodes:type_name -> muster.v1.Reclaimed
+	66,  // 95: muster.v1.Reclaimed.removed_images:type_name -> muster.v1.RemovedImage
+	60,  // 96: muster.v1.ListNodesResponse.nodes:type_name -> muster.v1.Node
+	60,  // 97: muster.v1.NodeStatus.node:type_name -> muster.v1.Node
+	27,  // 98: muster.v1.NodeStatus.allocs:type_name -> muster.v1.Alloc
+	112, // 99: muster.v1.NodeStatus.problems:type_name -> muster.v1.Problem
+	117, // 100: muster.v1.NodeStatus.usage:type_name -> muster.v1.UsageRow
+	129, // 101: muster.v1.Namespace.settings:type_name -> muster.v1.NamespaceRecord
+	73,  // 102: muster.v1.ListNamespacesResponse.namespaces:type_name -> muster.v1.Namespace
+	129, // 103: muster.v1.UpdateNamespaceRequest.settings:type_name -> muster.v1.NamespaceRecord
+	130, // 104: muster.v1.CreateTokenRequest.role:type_name -> muster.v1.TokenRecord.Role
+	128, // 105: muster.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	110, // 106: muster.v1.CreateTokenResponse.expires:type_name -> google.protobuf.Timestamp
+	130, // 107: muster.v1.TokenInfo.role:type_name -> muster.v1.TokenRecord.Role
+	110, // 108: muster.v1.TokenInfo.created:type_name -> google.protobuf.Timestamp
+	110, // 109: muster.v1.TokenInfo.expires:type_name -> google.protobuf.Timestamp
+	80,  // 110: muster.v1.ListTokensResponse.tokens:type_name -> muster.v1.TokenInfo
+	104, // 111: muster.v1.Variable.items:type_name -> muster.v1.Variable.ItemsEntry
+	110, // 112: muster.v1.Variable.time:type_name -> google.protobuf.Timestamp
+	87,  // 113: muster.v1.VariableHistory.versions:type_name -> muster.v1.VariableVersion
+	110, // 114: muster.v1.VariableVersion.time:type_name -> google.protobuf.Timestamp
+	84,  // 115: muster.v1.RevertVariableRequest.variable:type_name -> muster.v1.VariableRef
+	84,  // 116: muster.v1.PutVariableRequest.variable:type_name -> muster.v1.VariableRef
+	105, // 117: muster.v1.PutVariableRequest.items:type_name -> muster.v1.PutVariableRequest.ItemsEntry
+	90,  // 118: muster.v1.PutVariableRequest.readers:type_name -> muster.v1.Readers
+	85,  // 119: muster.v1.ListVariablesResponse.variables:type_name -> muster.v1.Variable
+	96,  // 120: muster.v1.ClusterStatus.members:type_name -> muster.v1.Member
+	110, // 121: muster.v1.ClusterStatus.ca_expires:type_name -> google.protobuf.Timestamp
+	110, // 122: muster.v1.ClusterStatus.restored_at:type_name -> google.protobuf.Timestamp
+	131, // 123: muster.v1.ClusterStatus.settings:type_name -> muster.v1.Settings
+	97,  // 124: muster.v1.ClusterStatus.warnings:type_name -> muster.v1.Warning
+	124, // 125: muster.v1.Member.role:type_name -> muster.v1.NodeRecord.Role
+	110, // 126: muster.v1.Member.certificate_expires:type_name -> google.protobuf.Timestamp
+	132, // 127: muster.v1.Warning.kind:type_name -> muster.v1.Problem.Kind
+	133, // 128: muster.v1.BackupChunk.credentials:type_name -> muster.v1.Credentials
+	100, // 129: muster.v1.BackupChunk.entries:type_name -> muster.v1.Entry
+	134, // 130: muster.v1.PlanJobResponse.UpdatesEntry.value:type_name -> muster.v1.Update
+	9,   // 131: muster.v1.Control.SubmitJob:input_type -> muster.v1.SubmitJobRequest
+	20,  // 132: muster.v1.Control.PlanJob:input_type -> muster.v1.PlanJobRequest
+	10,  // 133: muster.v1.Control.StopJob:input_type -> muster.v1.StopJobRequest
+	8,   // 134: muster.v1.Control.StartJob:input_type -> muster.v1.JobRequest
+	8,   // 135: muster.v1.Control.RestartJob:input_type -> muster.v1.JobRequest
+	8,   // 136: muster.v1.Control.PromoteJob:input_type -> muster.v1.JobRequest
+	11,  // 137: muster.v1.Control.ScaleJob:input_type -> muster.v1.ScaleJobRequest
+	12,  // 138: muster.v1.Control.RevertJob:input_type -> muster.v1.RevertJobRequest
+	13,  // 139: muster.v1.Control.TagVersion:input_type -> muster.v1.TagVersionRequest
+	15,  // 140: muster.v1.Control.StopAlloc:input_type -> muster.v1.IdRequest
+	16,  // 141: muster.v1.Control.TriggerJob:input_type -> muster.v1.TriggerJobRequest
+	8,   // 142: muster.v1.Control.PauseJob:input_type -> muster.v1.JobRequest
+	8,   // 143: muster.v1.Control.ResumeJob:input_type -> muster.v1.JobRequest
+	15,  // 144: muster.v1.Control.CancelRun:input_type -> muster.v1.IdRequest
+	17,  // 145: muster.v1.Control.ListRuns:input_type -> muster.v1.ListRunsRequest
+	15,  // 146: muster.v1.Control.WatchRun:input_type -> muster.v1.IdRequest
+	28,  // 147: muster.v1.Control.ListJobs:input_type -> muster.v1.ListJobsRequest
+	30,  // 148: muster.v1.Control.GetJob:input_type -> muster.v1.GetJobRequest
+	30,  // 149: muster.v1.Control.WatchJob:input_type -> muster.v1.GetJobRequest
+	36,  // 150: muster.v1.Control.GetHistory:input_type -> muster.v1.GetHistoryRequest
+	39,  // 151: muster.v1.Control.GetVersion:input_type -> muster.v1.GetVersionRequest
+	41,  // 152: muster.v1.Control.ListAllocs:input_type -> muster.v1.ListAllocsRequest
+	43,  // 153: muster.v1.Control.GetAlloc:input_type -> muster.v1.GetAllocRequest
+	52,  // 154: muster.v1.Control.ReadLogs:input_type -> muster.v1.ReadLogsRequest
+	46,  // 155: muster.v1.Control.Exec:input_type -> muster.v1.ExecInput
+	57,  // 156: muster.v1.Control.ReadEvents:input_type -> muster.v1.ReadEventsRequest
+	32,  // 157: muster.v1.Control.ListProblems:input_type -> muster.v1.ListProblemsRequest
+	34,  // 158: muster.v1.Control.GetUsage:input_type -> muster.v1.GetUsageRequest
+	135, // 159: muster.v1.Control.ListServices:input_type -> muster.v1.ListServicesRequest
+	136, // 160: muster.v1.Control.GetService:input_type -> muster.v1.GetServiceRequest
+	137, // 161: muster.v1.Control.WatchServices:input_type -> muster.v1.WatchServicesRequest
+	68,  // 162: muster.v1.Control.ListNodes:input_type -> muster.v1.ListNodesRequest
+	70,  // 163: muster.v1.Control.GetNode:input_type -> muster.v1.GetNodeRequest
+	61,  // 164: muster.v1.Control.ChangeNode:input_type -> muster.v1.ChangeNodeRequest
+	62,  // 165: muster.v1.Control.RemoveNode:input_type -> muster.v1.RemoveNodeRequest
+	63,  // 166: muster.v1.Control.CollectGarbage:input_type -> muster.v1.CollectGarbageRequest
+	89,  // 167: muster.v1.Control.PutVariable:input_type -> muster.v1.PutVariableRequest
+	84,  // 168: muster.v1.Control.GetVariable:input_type -> muster.v1.VariableRef
+	91,  // 169: muster.v1.Control.ListVariables:input_type -> muster.v1.ListVariablesRequest
+	84,  // 170: muster.v1.Control.DeleteVariable:input_type -> muster.v1.VariableRef
+	84,  // 171: muster.v1.Control.GetVariableHistory:input_type -> muster.v1.VariableRef
+	88,  // 172: muster.v1.Control.RevertVariable:input_type -> muster.v1.RevertVariableRequest
+	74,  // 173: muster.v1.Control.ListNamespaces:input_type -> muster.v1.ListNamespacesRequest
+	72,  // 174: muster.v1.Control.GetNamespace:input_type -> muster.v1.NamespaceRef
+	76,  // 175: muster.v1.Control.UpdateNamespace:input_type -> muster.v1.UpdateNamespaceRequest
+	72,  // 176: muster.v1.Control.DeleteNamespace:input_type -> muster.v1.NamespaceRef
+	78,  // 177: muster.v1.Control.CreateToken:input_type -> muster.v1.CreateTokenRequest
+	81,  // 178: muster.v1.Control.ListTokens:input_type -> muster.v1.ListTokensRequest
+	83,  // 179: muster.v1.Control.RevokeToken:input_type -> muster.v1.RevokeTokenRequest
+	94,  // 180: muster.v1.Control.GetCluster:input_type -> muster.v1.GetClusterRequest
+	131, // 181: muster.v1.Control.UpdateSettings:input_type -> muster.v1.Settings
+	98,  // 182: muster.v1.Control.Backup:input_type -> muster.v1.BackupRequest
+	14,  // 183: muster.v1.Control.SubmitJob:output_type -> muster.v1.JobChange
+	21,  // 184: muster.v1.Control.PlanJob:output_type -> muster.v1.PlanJobResponse
+	14,  // 185: muster.v1.Control.StopJob:output_type -> muster.v1.JobChange
+	14,  // 186: muster.v1.Control.StartJob:output_type -> muster.v1.JobChange
+	14,  // 187: muster.v1.Control.RestartJob:output_type -> muster.v1.JobChange
+	14,  // 188: muster.v1.Control.PromoteJob:output_type -> muster.v1.JobChange
+	14,  // 189: muster.v1.Control.ScaleJob:output_type -> muster.v1.JobChange
+	14,  // 190: muster.v1.Control.RevertJob:output_type -> muster.v1.JobChange
+	14,  // 191: muster.v1.Control.TagVersion:output_type -> muster.v1.JobChange
+	14,  // 192: muster.v1.Control.StopAlloc:output_type -> muster.v1.JobChange
+	14,  // 193: muster.v1.Control.TriggerJob:output_type -> muster.v1.JobChange
+	14,  // 194: muster.v1.Control.PauseJob:output_type -> muster.v1.JobChange
+	14,  // 195: muster.v1.Control.ResumeJob:output_type -> muster.v1.JobChange
+	14,  // 196: muster.v1.Control.CancelRun:output_type -> muster.v1.JobChange
+	18,  // 197: muster.v1.Control.ListRuns:output_type -> muster.v1.ListRunsResponse
+	19,  // 198: muster.v1.Control.WatchRun:output_type -> muster.v1.RunStatus
+	29,  // 199: muster.v1.Control.ListJobs:output_type -> muster.v1.ListJobsResponse
+	31,  // 200: muster.v1.Control.GetJob:output_type -> muster.v1.JobStatus
+	31,  // 201: muster.v1.Control.WatchJob:output_type -> muster.v1.JobStatus
+	37,  // 202: muster.v1.Control.GetHistory:output_type -> muster.v1.History
+	40,  // 203: muster.v1.Control.GetVersion:output_type -> muster.v1.GetVersionResponse
+	42,  // 204: muster.v1.Control.ListAllocs:output_type -> muster.v1.ListAllocsResponse
+	44,  // 205: muster.v1.Control.GetAlloc:output_type -> muster.v1.AllocStatus
+	55,  // 206: muster.v1.Control.ReadLogs:output_type -> muster.v1.LogChunk
+	48,  // 207: muster.v1.Control.Exec:output_type -> muster.v1.ExecOutput
+	58,  // 208: muster.v1.Control.ReadEvents:output_type -> muster.v1.EventBatch
+	33,  // 209: muster.v1.Control.ListProblems:output_type -> muster.v1.ListProblemsResponse
+	35,  // 210: muster.v1.Control.GetUsage:output_type -> muster.v1.GetUsageResponse
+	138, // 211: muster.v1.Control.ListServices:output_type -> muster.v1.ListServicesResponse
+	139, // 212: muster.v1.Control.GetService:output_type -> muster.v1.GetServiceResponse
+	140, // 213: muster.v1.Control.WatchServices:output_type -> muster.v1.ServicesChanged
+	69,  // 214: muster.v1.Control.ListNodes:output_type -> muster.v1.ListNodesResponse
+	71,  // 215: muster.v1.Control.GetNode:output_type -> muster.v1.NodeStatus
+	71,  // 216: muster.v1.Control.ChangeNode:output_type -> muster.v1.NodeStatus
+	67,  // 217: muster.v1.Control.RemoveNode:output_type -> muster.v1.RemoveNodeResponse
+	64,  // 218: muster.v1.Control.CollectGarbage:output_type -> muster.v1.CollectGarbageResponse
+	85,  // 219: muster.v1.Control.PutVariable:output_type -> muster.v1.Variable
+	85,  // 220: muster.v1.Control.GetVariable:output_type -> muster.v1.Variable
+	92,  // 221: muster.v1.Control.ListVariables:output_type -> muster.v1.ListVariablesResponse
+	93,  // 222: muster.v1.Control.DeleteVariable:output_type -> muster.v1.DeleteVariableResponse
+	86,  // 223: muster.v1.Control.GetVariableHistory:output_type -> muster.v1.VariableHistory
+	85,  // 224: muster.v1.Control.RevertVariable:output_type -> muster.v1.Variable
+	75,  // 225: muster.v1.Control.ListNamespaces:output_type -> muster.v1.ListNamespacesResponse
+	73,  // 226: muster.v1.Control.GetNamespace:output_type -> muster.v1.Namespace
+	73,  // 227: muster.v1.Control.UpdateNamespace:output_type -> muster.v1.Namespace
+	77,  // 228: muster.v1.Control.DeleteNamespace:output_type -> muster.v1.DeleteNamespaceResponse
+	79,  // 229: muster.v1.Control.CreateToken:output_type -> muster.v1.CreateTokenResponse
+	82,  // 230: muster.v1.Control.ListTokens:output_type -> muster.v1.ListTokensResponse
+	80,  // 231: muster.v1.Control.RevokeToken:output_type -> muster.v1.TokenInfo
+	95,  // 232: muster.v1.Control.GetCluster:output_type -> muster.v1.ClusterStatus
+	131, // 233: muster.v1.Control.UpdateSettings:output_type -> muster.v1.Settings
+	99,  // 234: muster.v1.Control.Backup:output_type -> muster.v1.BackupChunk
+	183, // [183:235] is the sub-list for method output_type
+	131, // [131:183] is the sub-list for method input_type
+	131, // [131:131] is the sub-list for extension type_name
+	131, // [131:131] is the sub-list for extension extendee
+	0,   // [0:131] is the sub-list for field type_name
 }
 
 func init() { file_pb_control_proto_init() }
@@ -7946,13 +8300,15 @@ func file_pb_control_proto_init() {
 	file_pb_control_proto_msgTypes[17].OneofWrappers = []any{}
 	file_pb_control_proto_msgTypes[19].OneofWrappers = []any{}
 	file_pb_control_proto_msgTypes[46].OneofWrappers = []any{}
+	file_pb_control_proto_msgTypes[77].OneofWrappers = []any{}
+	file_pb_control_proto_msgTypes[81].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pb_control_proto_rawDesc), len(file_pb_control_proto_rawDesc)),
 			NumEnums:      7,
-			NumMessages:   96,
+			NumMessages:   99,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

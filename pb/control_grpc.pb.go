@@ -19,56 +19,58 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Control_SubmitJob_FullMethodName       = "/muster.v1.Control/SubmitJob"
-	Control_PlanJob_FullMethodName         = "/muster.v1.Control/PlanJob"
-	Control_StopJob_FullMethodName         = "/muster.v1.Control/StopJob"
-	Control_StartJob_FullMethodName        = "/muster.v1.Control/StartJob"
-	Control_RestartJob_FullMethodName      = "/muster.v1.Control/RestartJob"
-	Control_PromoteJob_FullMethodName      = "/muster.v1.Control/PromoteJob"
-	Control_ScaleJob_FullMethodName        = "/muster.v1.Control/ScaleJob"
-	Control_RevertJob_FullMethodName       = "/muster.v1.Control/RevertJob"
-	Control_TagVersion_FullMethodName      = "/muster.v1.Control/TagVersion"
-	Control_StopAlloc_FullMethodName       = "/muster.v1.Control/StopAlloc"
-	Control_TriggerJob_FullMethodName      = "/muster.v1.Control/TriggerJob"
-	Control_PauseJob_FullMethodName        = "/muster.v1.Control/PauseJob"
-	Control_ResumeJob_FullMethodName       = "/muster.v1.Control/ResumeJob"
-	Control_CancelRun_FullMethodName       = "/muster.v1.Control/CancelRun"
-	Control_ListRuns_FullMethodName        = "/muster.v1.Control/ListRuns"
-	Control_WatchRun_FullMethodName        = "/muster.v1.Control/WatchRun"
-	Control_ListJobs_FullMethodName        = "/muster.v1.Control/ListJobs"
-	Control_GetJob_FullMethodName          = "/muster.v1.Control/GetJob"
-	Control_WatchJob_FullMethodName        = "/muster.v1.Control/WatchJob"
-	Control_GetHistory_FullMethodName      = "/muster.v1.Control/GetHistory"
-	Control_GetVersion_FullMethodName      = "/muster.v1.Control/GetVersion"
-	Control_ListAllocs_FullMethodName      = "/muster.v1.Control/ListAllocs"
-	Control_GetAlloc_FullMethodName        = "/muster.v1.Control/GetAlloc"
-	Control_ReadLogs_FullMethodName        = "/muster.v1.Control/ReadLogs"
-	Control_Exec_FullMethodName            = "/muster.v1.Control/Exec"
-	Control_ReadEvents_FullMethodName      = "/muster.v1.Control/ReadEvents"
-	Control_ListProblems_FullMethodName    = "/muster.v1.Control/ListProblems"
-	Control_GetUsage_FullMethodName        = "/muster.v1.Control/GetUsage"
-	Control_ListServices_FullMethodName    = "/muster.v1.Control/ListServices"
-	Control_GetService_FullMethodName      = "/muster.v1.Control/GetService"
-	Control_WatchServices_FullMethodName   = "/muster.v1.Control/WatchServices"
-	Control_ListNodes_FullMethodName       = "/muster.v1.Control/ListNodes"
-	Control_GetNode_FullMethodName         = "/muster.v1.Control/GetNode"
-	Control_ChangeNode_FullMethodName      = "/muster.v1.Control/ChangeNode"
-	Control_RemoveNode_FullMethodName      = "/muster.v1.Control/RemoveNode"
-	Control_CollectGarbage_FullMethodName  = "/muster.v1.Control/CollectGarbage"
-	Control_PutVariable_FullMethodName     = "/muster.v1.Control/PutVariable"
-	Control_GetVariable_FullMethodName     = "/muster.v1.Control/GetVariable"
-	Control_ListVariables_FullMethodName   = "/muster.v1.Control/ListVariables"
-	Control_DeleteVariable_FullMethodName  = "/muster.v1.Control/DeleteVariable"
-	Control_ListNamespaces_FullMethodName  = "/muster.v1.Control/ListNamespaces"
-	Control_GetNamespace_FullMethodName    = "/muster.v1.Control/GetNamespace"
-	Control_UpdateNamespace_FullMethodName = "/muster.v1.Control/UpdateNamespace"
-	Control_DeleteNamespace_FullMethodName = "/muster.v1.Control/DeleteNamespace"
-	Control_CreateToken_FullMethodName     = "/muster.v1.Control/CreateToken"
-	Control_ListTokens_FullMethodName      = "/muster.v1.Control/ListTokens"
-	Control_RevokeToken_FullMethodName     = "/muster.v1.Control/RevokeToken"
-	Control_GetCluster_FullMethodName      = "/muster.v1.Control/GetCluster"
-	Control_UpdateSettings_FullMethodName  = "/muster.v1.Control/UpdateSettings"
-	Control_Backup_FullMethodName          = "/muster.v1.Control/Backup"
+	Control_SubmitJob_FullMethodName          = "/muster.v1.Control/SubmitJob"
+	Control_PlanJob_FullMethodName            = "/muster.v1.Control/PlanJob"
+	Control_StopJob_FullMethodName            = "/muster.v1.Control/StopJob"
+	Control_StartJob_FullMethodName           = "/muster.v1.Control/StartJob"
+	Control_RestartJob_FullMethodName         = "/muster.v1.Control/RestartJob"
+	Control_PromoteJob_FullMethodName         = "/muster.v1.Control/PromoteJob"
+	Control_ScaleJob_FullMethodName           = "/muster.v1.Control/ScaleJob"
+	Control_RevertJob_FullMethodName          = "/muster.v1.Control/RevertJob"
+	Control_TagVersion_FullMethodName         = "/muster.v1.Control/TagVersion"
+	Control_StopAlloc_FullMethodName          = "/muster.v1.Control/StopAlloc"
+	Control_TriggerJob_FullMethodName         = "/muster.v1.Control/TriggerJob"
+	Control_PauseJob_FullMethodName           = "/muster.v1.Control/PauseJob"
+	Control_ResumeJob_FullMethodName          = "/muster.v1.Control/ResumeJob"
+	Control_CancelRun_FullMethodName          = "/muster.v1.Control/CancelRun"
+	Control_ListRuns_FullMethodName           = "/muster.v1.Control/ListRuns"
+	Control_WatchRun_FullMethodName           = "/muster.v1.Control/WatchRun"
+	Control_ListJobs_FullMethodName           = "/muster.v1.Control/ListJobs"
+	Control_GetJob_FullMethodName             = "/muster.v1.Control/GetJob"
+	Control_WatchJob_FullMethodName           = "/muster.v1.Control/WatchJob"
+	Control_GetHistory_FullMethodName         = "/muster.v1.Control/GetHistory"
+	Control_GetVersion_FullMethodName         = "/muster.v1.Control/GetVersion"
+	Control_ListAllocs_FullMethodName         = "/muster.v1.Control/ListAllocs"
+	Control_GetAlloc_FullMethodName           = "/muster.v1.Control/GetAlloc"
+	Control_ReadLogs_FullMethodName           = "/muster.v1.Control/ReadLogs"
+	Control_Exec_FullMethodName               = "/muster.v1.Control/Exec"
+	Control_ReadEvents_FullMethodName         = "/muster.v1.Control/ReadEvents"
+	Control_ListProblems_FullMethodName       = "/muster.v1.Control/ListProblems"
+	Control_GetUsage_FullMethodName           = "/muster.v1.Control/GetUsage"
+	Control_ListServices_FullMethodName       = "/muster.v1.Control/ListServices"
+	Control_GetService_FullMethodName         = "/muster.v1.Control/GetService"
+	Control_WatchServices_FullMethodName      = "/muster.v1.Control/WatchServices"
+	Control_ListNodes_FullMethodName          = "/muster.v1.Control/ListNodes"
+	Control_GetNode_FullMethodName            = "/muster.v1.Control/GetNode"
+	Control_ChangeNode_FullMethodName         = "/muster.v1.Control/ChangeNode"
+	Control_RemoveNode_FullMethodName         = "/muster.v1.Control/RemoveNode"
+	Control_CollectGarbage_FullMethodName     = "/muster.v1.Control/CollectGarbage"
+	Control_PutVariable_FullMethodName        = "/muster.v1.Control/PutVariable"
+	Control_GetVariable_FullMethodName        = "/muster.v1.Control/GetVariable"
+	Control_ListVariables_FullMethodName      = "/muster.v1.Control/ListVariables"
+	Control_DeleteVariable_FullMethodName     = "/muster.v1.Control/DeleteVariable"
+	Control_GetVariableHistory_FullMethodName = "/muster.v1.Control/GetVariableHistory"
+	Control_RevertVariable_FullMethodName     = "/muster.v1.Control/RevertVariable"
+	Control_ListNamespaces_FullMethodName     = "/muster.v1.Control/ListNamespaces"
+	Control_GetNamespace_FullMethodName       = "/muster.v1.Control/GetNamespace"
+	Control_UpdateNamespace_FullMethodName    = "/muster.v1.Control/UpdateNamespace"
+	Control_DeleteNamespace_FullMethodName    = "/muster.v1.Control/DeleteNamespace"
+	Control_CreateToken_FullMethodName        = "/muster.v1.Control/CreateToken"
+	Control_ListTokens_FullMethodName         = "/muster.v1.Control/ListTokens"
+	Control_RevokeToken_FullMethodName        = "/muster.v1.Control/RevokeToken"
+	Control_GetCluster_FullMethodName         = "/muster.v1.Control/GetCluster"
+	Control_UpdateSettings_FullMethodName     = "/muster.v1.Control/UpdateSettings"
+	Control_Backup_FullMethodName             = "/muster.v1.Control/Backup"
 )
 
 // ControlClient is the client API for Control service.
@@ -127,7 +129,11 @@ type ControlClient interface {
 	GetVariable(ctx context.Context, in *VariableRef, opts ...grpc.CallOption) (*Variable, error)
 	// ListVariables leaves the items out.
 	ListVariables(ctx context.Context, in *ListVariablesRequest, opts ...grpc.CallOption) (*ListVariablesResponse, error)
+	// DeleteVariable deletes all of its versions.
 	DeleteVariable(ctx context.Context, in *VariableRef, opts ...grpc.CallOption) (*DeleteVariableResponse, error)
+	GetVariableHistory(ctx context.Context, in *VariableRef, opts ...grpc.CallOption) (*VariableHistory, error)
+	// RevertVariable makes a new version with the items and the readers of an earlier one.
+	RevertVariable(ctx context.Context, in *RevertVariableRequest, opts ...grpc.CallOption) (*Variable, error)
 	ListNamespaces(ctx context.Context, in *ListNamespacesRequest, opts ...grpc.CallOption) (*ListNamespacesResponse, error)
 	GetNamespace(ctx context.Context, in *NamespaceRef, opts ...grpc.CallOption) (*Namespace, error)
 	UpdateNamespace(ctx context.Context, in *UpdateNamespaceRequest, opts ...grpc.CallOption) (*Namespace, error)
@@ -598,6 +604,26 @@ func (c *controlClient) DeleteVariable(ctx context.Context, in *VariableRef, opt
 	return out, nil
 }
 
+func (c *controlClient) GetVariableHistory(ctx context.Context, in *VariableRef, opts ...grpc.CallOption) (*VariableHistory, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(VariableHistory)
+	err := c.cc.Invoke(ctx, Control_GetVariableHistory_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *controlClient) RevertVariable(ctx context.Context, in *RevertVariableRequest, opts ...grpc.CallOption) (*Variable, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Variable)
+	err := c.cc.Invoke(ctx, Control_RevertVariable_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *controlClient) ListNamespaces(ctx context.Context, in *ListNamespacesRequest, opts ...grpc.CallOption) (*ListNamespacesResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListNamespacesResponse)
@@ -763,7 +789,11 @@ type ControlServer interface {
 	GetVariable(context.Context, *VariableRef) (*Variable, error)
 	// ListVariables leaves the items out.
 	ListVariables(context.Context, *ListVariablesRequest) (*ListVariablesResponse, error)
+	// DeleteVariable deletes all of its versions.
 	DeleteVariable(context.Context, *VariableRef) (*DeleteVariableResponse, error)
+	GetVariableHistory(context.Context, *VariableRef) (*VariableHistory, error)
+	// RevertVariable makes a new version with the items and the readers of an earlier one.
+	RevertVariable(context.Context, *RevertVariableRequest) (*Variable, error)
 	ListNamespaces(context.Context, *ListNamespacesRequest) (*ListNamespacesResponse, error)
 	GetNamespace(context.Context, *NamespaceRef) (*Namespace, error)
 	UpdateNamespace(context.Context, *UpdateNamespaceRequest) (*Namespace, error)
@@ -905,6 +935,12 @@ func (UnimplementedControlServer) ListVariables(context.Context, *ListVariablesR
 }
 func (UnimplementedControlServer) DeleteVariable(context.Context, *VariableRef) (*DeleteVariableResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteVariable not implemented")
+}
+func (UnimplementedControlServer) GetVariableHistory(context.Context, *VariableRef) (*VariableHistory, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetVariableHistory not implemented")
+}
+func (UnimplementedControlServer) RevertVariable(context.Context, *RevertVariableRequest) (*Variable, error) {
+	return nil, status.Error(codes.Unimplemented, "method RevertVariable not implemented")
 }
 func (UnimplementedControlServer) ListNamespaces(context.Context, *ListNamespacesRequest) (*ListNamespacesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListNamespaces not implemented")
@@ -1631,6 +1667,42 @@ func _Control_DeleteVariable_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Control_GetVariableHistory_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(VariableRef)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServer).GetVariableHistory(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Control_GetVariableHistory_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServer).GetVariableHistory(ctx, req.(*VariableRef))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Control_RevertVariable_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RevertVariableRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServer).RevertVariable(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Control_RevertVariable_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServer).RevertVariable(ctx, req.(*RevertVariableRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Control_ListNamespaces_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListNamespacesRequest)
 	if err := dec(in); err != nil {
@@ -1946,6 +2018,14 @@ var Control_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DeleteVariable",
 			Handler:    _Control_DeleteVariable_Handler,
+		},
+		{
+			MethodName: "GetVariableHistory",
+			Handler:    _Control_GetVariableHistory_Handler,
+		},
+		{
+			MethodName: "RevertVariable",
+			Handler:    _Control_RevertVariable_Handler,
 		},
 		{
 			MethodName: "ListNamespaces",

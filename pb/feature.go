@@ -139,6 +139,17 @@ var Features = []Feature{
 		},
 	},
 	{
+		Name:    "audit",
+		Use:     "keeping track of who did what",
+		Unasked: true,
+		Stores:  []protoreflect.FullName{"muster.v1.AuditEvent", "muster.v1.AuditLoss"},
+	},
+	{
+		Name:   "sensitive-variables",
+		Use:    "marking a job's variable as sensitive",
+		Stores: []protoreflect.FullName{"muster.v1.Source.sensitive"},
+	},
+	{
 		Name:   "check-address",
 		Use:    "checking a service at its own address",
 		Stores: []protoreflect.FullName{"muster.v1.Check.address"},

@@ -47,6 +47,8 @@ http:
     - { selector: muster.v1.Control.GetVariable, get: "/api/v1/variable/{path=**}" }
     - { selector: muster.v1.Control.PutVariable, patch: "/api/v1/variable/{variable.path=**}", body: "*" }
     - { selector: muster.v1.Control.DeleteVariable, delete: "/api/v1/variable/{path=**}" }
+    - { selector: muster.v1.Control.GetVariableHistory, get: "/api/v1/variable-history/{path=**}" }
+    - { selector: muster.v1.Control.RevertVariable, post: "/api/v1/variable-history/{variable.path=**}", body: "*" }
 
     - { selector: muster.v1.Control.ListNamespaces, get: "/api/v1/namespaces" }
     - { selector: muster.v1.Control.GetNamespace, get: "/api/v1/namespace/{name}" }

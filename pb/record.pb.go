@@ -1017,7 +1017,7 @@ func (x TokenRecord_Role) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TokenRecord_Role.Descriptor instead.
 func (TokenRecord_Role) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{38, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{40, 0}
 }
 
 // ClusterRecord is the value of `cluster`.
@@ -4694,6 +4694,140 @@ func (x *Event) GetBy() string {
 	return ""
 }
 
+// AuditEvent is the value of `audit/jobs/<ns>/<job>/<class>/<id>`, `audit/nodes/<node>/<class>/<id>`,
+// `audit/namespaces/<ns>/<class>/<id>` and `audit/cluster/<class>/<id>`. It is an Event that has an author.
+type AuditEvent struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Time    *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	Kind    Event_Kind             `protobuf:"varint,2,opt,name=kind,proto3,enum=muster.v1.Event_Kind" json:"kind,omitempty"`
+	Message string                 `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	By      string                 `protobuf:"bytes,4,opt,name=by,proto3" json:"by,omitempty"`
+	// What only operators are shown, such as the command of an exec.
+	Detail        string `protobuf:"bytes,5,opt,name=detail,proto3" json:"detail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AuditEvent) Reset() {
+	*x = AuditEvent{}
+	mi := &file_pb_record_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AuditEvent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AuditEvent) ProtoMessage() {}
+
+func (x *AuditEvent) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_record_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AuditEvent.ProtoReflect.Descriptor instead.
+func (*AuditEvent) Descriptor() ([]byte, []int) {
+	return file_pb_record_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *AuditEvent) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *AuditEvent) GetKind() Event_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return Event_no_kind
+}
+
+func (x *AuditEvent) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *AuditEvent) GetBy() string {
+	if x != nil {
+		return x.By
+	}
+	return ""
+}
+
+func (x *AuditEvent) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
+// AuditLoss is the value of `audit/losses/<class>.<ns>`, and for the cluster's own events of `audit/losses/<class>`.
+type AuditLoss struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The time of the newest event that has been dropped.
+	Through *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=through,proto3" json:"through,omitempty"`
+	// The highest revision at which a dropped event was written.
+	Revision      int64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AuditLoss) Reset() {
+	*x = AuditLoss{}
+	mi := &file_pb_record_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AuditLoss) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AuditLoss) ProtoMessage() {}
+
+func (x *AuditLoss) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_record_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AuditLoss.ProtoReflect.Descriptor instead.
+func (*AuditLoss) Descriptor() ([]byte, []int) {
+	return file_pb_record_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *AuditLoss) GetThrough() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Through
+	}
+	return nil
+}
+
+func (x *AuditLoss) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
 // TokenRecord is the value of `tokens/<id>`.
 type TokenRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4712,7 +4846,7 @@ type TokenRecord struct {
 
 func (x *TokenRecord) Reset() {
 	*x = TokenRecord{}
-	mi := &file_pb_record_proto_msgTypes[38]
+	mi := &file_pb_record_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4724,7 +4858,7 @@ func (x *TokenRecord) String() string {
 func (*TokenRecord) ProtoMessage() {}
 
 func (x *TokenRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[38]
+	mi := &file_pb_record_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4737,7 +4871,7 @@ func (x *TokenRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenRecord.ProtoReflect.Descriptor instead.
 func (*TokenRecord) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{38}
+	return file_pb_record_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *TokenRecord) GetRole() TokenRecord_Role {
@@ -4789,7 +4923,7 @@ func (x *TokenRecord) GetBy() string {
 	return ""
 }
 
-// VariableRecord is the value of `vars/<ns>/<path>`.
+// VariableRecord is the value of `vars/<ns>/<path>`, and of `var-versions/<ns>/<path>/<version>`.
 type VariableRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Items, encrypted under a key that only members hold.
@@ -4804,7 +4938,7 @@ type VariableRecord struct {
 
 func (x *VariableRecord) Reset() {
 	*x = VariableRecord{}
-	mi := &file_pb_record_proto_msgTypes[39]
+	mi := &file_pb_record_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4816,7 +4950,7 @@ func (x *VariableRecord) String() string {
 func (*VariableRecord) ProtoMessage() {}
 
 func (x *VariableRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[39]
+	mi := &file_pb_record_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4829,7 +4963,7 @@ func (x *VariableRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VariableRecord.ProtoReflect.Descriptor instead.
 func (*VariableRecord) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{39}
+	return file_pb_record_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *VariableRecord) GetSealed() []byte {
@@ -4869,7 +5003,7 @@ type Items struct {
 
 func (x *Items) Reset() {
 	*x = Items{}
-	mi := &file_pb_record_proto_msgTypes[40]
+	mi := &file_pb_record_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4881,7 +5015,7 @@ func (x *Items) String() string {
 func (*Items) ProtoMessage() {}
 
 func (x *Items) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[40]
+	mi := &file_pb_record_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4894,7 +5028,7 @@ func (x *Items) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Items.ProtoReflect.Descriptor instead.
 func (*Items) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{40}
+	return file_pb_record_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Items) GetItems() map[string]string {
@@ -5434,7 +5568,17 @@ const file_pb_record_proto_rawDesc = "" +
 	"\x05alloc\x10\x03\x12\b\n" +
 	"\x04node\x10\x04\x12\a\n" +
 	"\x03run\x10\x05\x12\v\n" +
-	"\acluster\x10\x06\"\xd2\x02\n" +
+	"\acluster\x10\x06\"\xa9\x01\n" +
+	"\n" +
+	"AuditEvent\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12)\n" +
+	"\x04kind\x18\x02 \x01(\x0e2\x15.muster.v1.Event.KindR\x04kind\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\x12\x0e\n" +
+	"\x02by\x18\x04 \x01(\tR\x02by\x12\x16\n" +
+	"\x06detail\x18\x05 \x01(\tR\x06detail\"]\n" +
+	"\tAuditLoss\x124\n" +
+	"\athrough\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\athrough\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\x03R\brevision\"\xd2\x02\n" +
 	"\vTokenRecord\x12/\n" +
 	"\x04role\x18\x01 \x01(\x0e2\x1b.muster.v1.TokenRecord.RoleR\x04role\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -5478,7 +5622,7 @@ func file_pb_record_proto_rawDescGZIP() []byte {
 }
 
 var file_pb_record_proto_enumTypes = make([]protoimpl.EnumInfo, 16)
-var file_pb_record_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
+var file_pb_record_proto_msgTypes = make([]protoimpl.MessageInfo, 53)
 var file_pb_record_proto_goTypes = []any{
 	(NodeRecord_State)(0),         // 0: muster.v1.NodeRecord.State
 	(NodeRecord_Role)(0),          // 1: muster.v1.NodeRecord.Role
@@ -5534,132 +5678,137 @@ var file_pb_record_proto_goTypes = []any{
 	(*Rollback)(nil),              // 51: muster.v1.Rollback
 	(*GroupProgress)(nil),         // 52: muster.v1.GroupProgress
 	(*Event)(nil),                 // 53: muster.v1.Event
-	(*TokenRecord)(nil),           // 54: muster.v1.TokenRecord
-	(*VariableRecord)(nil),        // 55: muster.v1.VariableRecord
-	(*Items)(nil),                 // 56: muster.v1.Items
-	nil,                           // 57: muster.v1.NodeInfo.LabelsEntry
-	nil,                           // 58: muster.v1.NodeInfo.AttributesEntry
-	nil,                           // 59: muster.v1.NodeInfo.HostVolumesEntry
-	nil,                           // 60: muster.v1.NodeInfo.HostNetworksEntry
-	nil,                           // 61: muster.v1.JobRecord.TagsEntry
-	nil,                           // 62: muster.v1.JobRecord.ServicesSinceEntry
-	nil,                           // 63: muster.v1.Placed.PortsEntry
-	nil,                           // 64: muster.v1.Placed.AddressesEntry
-	nil,                           // 65: muster.v1.Run.MetaEntry
-	nil,                           // 66: muster.v1.Items.ItemsEntry
-	(*timestamppb.Timestamp)(nil), // 67: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 68: google.protobuf.Duration
-	(Outcome)(0),                  // 69: muster.v1.Outcome
-	(Notify_Format)(0),            // 70: muster.v1.Notify.Format
-	(*Resources)(nil),             // 71: muster.v1.Resources
-	(*JobSpec)(nil),               // 72: muster.v1.JobSpec
-	(*Source)(nil),                // 73: muster.v1.Source
-	(*Service)(nil),               // 74: muster.v1.Service
-	(*Problem)(nil),               // 75: muster.v1.Problem
+	(*AuditEvent)(nil),            // 54: muster.v1.AuditEvent
+	(*AuditLoss)(nil),             // 55: muster.v1.AuditLoss
+	(*TokenRecord)(nil),           // 56: muster.v1.TokenRecord
+	(*VariableRecord)(nil),        // 57: muster.v1.VariableRecord
+	(*Items)(nil),                 // 58: muster.v1.Items
+	nil,                           // 59: muster.v1.NodeInfo.LabelsEntry
+	nil,                           // 60: muster.v1.NodeInfo.AttributesEntry
+	nil,                           // 61: muster.v1.NodeInfo.HostVolumesEntry
+	nil,                           // 62: muster.v1.NodeInfo.HostNetworksEntry
+	nil,                           // 63: muster.v1.JobRecord.TagsEntry
+	nil,                           // 64: muster.v1.JobRecord.ServicesSinceEntry
+	nil,                           // 65: muster.v1.Placed.PortsEntry
+	nil,                           // 66: muster.v1.Placed.AddressesEntry
+	nil,                           // 67: muster.v1.Run.MetaEntry
+	nil,                           // 68: muster.v1.Items.ItemsEntry
+	(*timestamppb.Timestamp)(nil), // 69: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 70: google.protobuf.Duration
+	(Outcome)(0),                  // 71: muster.v1.Outcome
+	(Notify_Format)(0),            // 72: muster.v1.Notify.Format
+	(*Resources)(nil),             // 73: muster.v1.Resources
+	(*JobSpec)(nil),               // 74: muster.v1.JobSpec
+	(*Source)(nil),                // 75: muster.v1.Source
+	(*Service)(nil),               // 76: muster.v1.Service
+	(*Problem)(nil),               // 77: muster.v1.Problem
 }
 var file_pb_record_proto_depIdxs = []int32{
-	67, // 0: muster.v1.ClusterRecord.restored_at:type_name -> google.protobuf.Timestamp
-	68, // 1: muster.v1.Settings.replace_member_after:type_name -> google.protobuf.Duration
-	68, // 2: muster.v1.Settings.log_retention:type_name -> google.protobuf.Duration
-	69, // 3: muster.v1.Settings.notify_on:type_name -> muster.v1.Outcome
-	70, // 4: muster.v1.Settings.notify_format:type_name -> muster.v1.Notify.Format
-	0,  // 5: muster.v1.NodeRecord.state:type_name -> muster.v1.NodeRecord.State
-	1,  // 6: muster.v1.NodeRecord.role:type_name -> muster.v1.NodeRecord.Role
-	67, // 7: muster.v1.NodeRecord.away_until:type_name -> google.protobuf.Timestamp
-	25, // 8: muster.v1.NodeRecord.info:type_name -> muster.v1.NodeInfo
-	67, // 9: muster.v1.NodeRecord.silent_since:type_name -> google.protobuf.Timestamp
-	67, // 10: muster.v1.NodeRecord.down_at:type_name -> google.protobuf.Timestamp
-	24, // 11: muster.v1.NodeRecord.drain:type_name -> muster.v1.Drain
-	22, // 12: muster.v1.NodeRecord.orphans:type_name -> muster.v1.Orphan
-	67, // 13: muster.v1.NodeRecord.back_since:type_name -> google.protobuf.Timestamp
-	32, // 14: muster.v1.Orphan.placed:type_name -> muster.v1.Placed
-	67, // 15: muster.v1.Removal.time:type_name -> google.protobuf.Timestamp
-	67, // 16: muster.v1.Drain.began:type_name -> google.protobuf.Timestamp
-	67, // 17: muster.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
-	57, // 18: muster.v1.NodeInfo.labels:type_name -> muster.v1.NodeInfo.LabelsEntry
-	58, // 19: muster.v1.NodeInfo.attributes:type_name -> muster.v1.NodeInfo.AttributesEntry
-	71, // 20: muster.v1.NodeInfo.capacity:type_name -> muster.v1.Resources
-	68, // 21: muster.v1.NodeInfo.timeout:type_name -> google.protobuf.Duration
-	59, // 22: muster.v1.NodeInfo.host_volumes:type_name -> muster.v1.NodeInfo.HostVolumesEntry
-	60, // 23: muster.v1.NodeInfo.host_networks:type_name -> muster.v1.NodeInfo.HostNetworksEntry
-	61, // 24: muster.v1.JobRecord.tags:type_name -> muster.v1.JobRecord.TagsEntry
-	28, // 25: muster.v1.JobRecord.transitions:type_name -> muster.v1.Transition
-	29, // 26: muster.v1.JobRecord.receipts:type_name -> muster.v1.Receipt
-	62, // 27: muster.v1.JobRecord.services_since:type_name -> muster.v1.JobRecord.ServicesSinceEntry
-	2,  // 28: muster.v1.Transition.kind:type_name -> muster.v1.Transition.Kind
-	67, // 29: muster.v1.Transition.time:type_name -> google.protobuf.Timestamp
-	3,  // 30: muster.v1.Receipt.effect:type_name -> muster.v1.Receipt.Effect
-	67, // 31: muster.v1.Version.time:type_name -> google.protobuf.Timestamp
-	72, // 32: muster.v1.Version.spec:type_name -> muster.v1.JobSpec
-	73, // 33: muster.v1.Version.source:type_name -> muster.v1.Source
-	31, // 34: muster.v1.Version.required_features:type_name -> muster.v1.RequiredFeature
-	63, // 35: muster.v1.Placed.ports:type_name -> muster.v1.Placed.PortsEntry
-	67, // 36: muster.v1.Placed.time:type_name -> google.protobuf.Timestamp
-	4,  // 37: muster.v1.Placed.purpose:type_name -> muster.v1.Placed.Purpose
-	64, // 38: muster.v1.Placed.addresses:type_name -> muster.v1.Placed.AddressesEntry
-	5,  // 39: muster.v1.Intent.stop:type_name -> muster.v1.Intent.Stop
-	67, // 40: muster.v1.Intent.unknown_until:type_name -> google.protobuf.Timestamp
-	6,  // 41: muster.v1.Intent.verdict:type_name -> muster.v1.Intent.Verdict
-	7,  // 42: muster.v1.Status.state:type_name -> muster.v1.Status.State
-	8,  // 43: muster.v1.Status.health:type_name -> muster.v1.Status.Health
-	37, // 44: muster.v1.Status.tasks:type_name -> muster.v1.TaskStatus
-	38, // 45: muster.v1.Status.checks:type_name -> muster.v1.CheckStatus
-	67, // 46: muster.v1.Status.started:type_name -> google.protobuf.Timestamp
-	36, // 47: muster.v1.Status.services:type_name -> muster.v1.Offer
-	35, // 48: muster.v1.Status.input_restart:type_name -> muster.v1.InputRestart
-	74, // 49: muster.v1.Offer.resolved:type_name -> muster.v1.Service
-	9,  // 50: muster.v1.TaskStatus.state:type_name -> muster.v1.TaskStatus.State
-	67, // 51: muster.v1.TaskStatus.since:type_name -> google.protobuf.Timestamp
-	67, // 52: muster.v1.TaskStatus.restart_at:type_name -> google.protobuf.Timestamp
-	67, // 53: muster.v1.SlotRecord.recent:type_name -> google.protobuf.Timestamp
-	67, // 54: muster.v1.SlotRecord.retry_at:type_name -> google.protobuf.Timestamp
-	10, // 55: muster.v1.SlotRecord.outcome:type_name -> muster.v1.Run.State
-	68, // 56: muster.v1.Remnant.stops_after:type_name -> google.protobuf.Duration
-	67, // 57: muster.v1.Run.due:type_name -> google.protobuf.Timestamp
-	10, // 58: muster.v1.Run.state:type_name -> muster.v1.Run.State
-	11, // 59: muster.v1.Run.trigger:type_name -> muster.v1.Run.Trigger
-	65, // 60: muster.v1.Run.meta:type_name -> muster.v1.Run.MetaEntry
-	67, // 61: muster.v1.Run.started:type_name -> google.protobuf.Timestamp
-	67, // 62: muster.v1.Run.ended:type_name -> google.protobuf.Timestamp
-	43, // 63: muster.v1.Run.results:type_name -> muster.v1.Result
-	67, // 64: muster.v1.Run.last_due:type_name -> google.protobuf.Timestamp
-	67, // 65: muster.v1.Run.not_before:type_name -> google.protobuf.Timestamp
-	67, // 66: muster.v1.Run.launched:type_name -> google.protobuf.Timestamp
-	10, // 67: muster.v1.Result.state:type_name -> muster.v1.Run.State
-	67, // 68: muster.v1.ScheduleRecord.settled:type_name -> google.protobuf.Timestamp
-	45, // 69: muster.v1.ScheduleRecord.spent:type_name -> muster.v1.TimeSpan
-	67, // 70: muster.v1.ScheduleRecord.last_success:type_name -> google.protobuf.Timestamp
-	67, // 71: muster.v1.TimeSpan.start:type_name -> google.protobuf.Timestamp
-	67, // 72: muster.v1.TimeSpan.end:type_name -> google.protobuf.Timestamp
-	47, // 73: muster.v1.Notice.body:type_name -> muster.v1.Notification
-	70, // 74: muster.v1.Notice.format:type_name -> muster.v1.Notify.Format
-	67, // 75: muster.v1.Notification.time:type_name -> google.protobuf.Timestamp
-	42, // 76: muster.v1.Notification.run:type_name -> muster.v1.Run
-	50, // 77: muster.v1.Notification.deployment:type_name -> muster.v1.Deployment
-	48, // 78: muster.v1.Notification.health:type_name -> muster.v1.HealthChange
-	75, // 79: muster.v1.Notification.problems:type_name -> muster.v1.Problem
-	75, // 80: muster.v1.HealthChange.ended:type_name -> muster.v1.Problem
-	75, // 81: muster.v1.HealthRecord.problems:type_name -> muster.v1.Problem
-	12, // 82: muster.v1.Deployment.state:type_name -> muster.v1.Deployment.State
-	52, // 83: muster.v1.Deployment.groups:type_name -> muster.v1.GroupProgress
-	51, // 84: muster.v1.Deployment.rollback:type_name -> muster.v1.Rollback
-	67, // 85: muster.v1.GroupProgress.deadline:type_name -> google.protobuf.Timestamp
-	67, // 86: muster.v1.GroupProgress.next_batch:type_name -> google.protobuf.Timestamp
-	13, // 87: muster.v1.GroupProgress.proof:type_name -> muster.v1.GroupProgress.Proof
-	67, // 88: muster.v1.Event.time:type_name -> google.protobuf.Timestamp
-	14, // 89: muster.v1.Event.kind:type_name -> muster.v1.Event.Kind
-	15, // 90: muster.v1.TokenRecord.role:type_name -> muster.v1.TokenRecord.Role
-	67, // 91: muster.v1.TokenRecord.expires:type_name -> google.protobuf.Timestamp
-	67, // 92: muster.v1.TokenRecord.created:type_name -> google.protobuf.Timestamp
-	67, // 93: muster.v1.VariableRecord.time:type_name -> google.protobuf.Timestamp
-	66, // 94: muster.v1.Items.items:type_name -> muster.v1.Items.ItemsEntry
-	26, // 95: muster.v1.NodeInfo.HostVolumesEntry.value:type_name -> muster.v1.HostVolume
-	67, // 96: muster.v1.JobRecord.ServicesSinceEntry.value:type_name -> google.protobuf.Timestamp
-	97, // [97:97] is the sub-list for method output_type
-	97, // [97:97] is the sub-list for method input_type
-	97, // [97:97] is the sub-list for extension type_name
-	97, // [97:97] is the sub-list for extension extendee
-	0,  // [0:97] is the sub-list for field type_name
+	69,  // 0: muster.v1.ClusterRecord.restored_at:type_name -> google.protobuf.Timestamp
+	70,  // 1: muster.v1.Settings.replace_member_after:type_name -> google.protobuf.Duration
+	70,  // 2: muster.v1.Settings.log_retention:type_name -> google.protobuf.Duration
+	71,  // 3: muster.v1.Settings.notify_on:type_name -> muster.v1.Outcome
+	72,  // 4: muster.v1.Settings.notify_format:type_name -> muster.v1.Notify.Format
+	0,   // 5: muster.v1.NodeRecord.state:type_name -> muster.v1.NodeRecord.State
+	1,   // 6: muster.v1.NodeRecord.role:type_name -> muster.v1.NodeRecord.Role
+	69,  // 7: muster.v1.NodeRecord.away_until:type_name -> google.protobuf.Timestamp
+	25,  // 8: muster.v1.NodeRecord.info:type_name -> muster.v1.NodeInfo
+	69,  // 9: muster.v1.NodeRecord.silent_since:type_name -> google.protobuf.Timestamp
+	69,  // 10: muster.v1.NodeRecord.down_at:type_name -> google.protobuf.Timestamp
+	24,  // 11: muster.v1.NodeRecord.drain:type_name -> muster.v1.Drain
+	22,  // 12: muster.v1.NodeRecord.orphans:type_name -> muster.v1.Orphan
+	69,  // 13: muster.v1.NodeRecord.back_since:type_name -> google.protobuf.Timestamp
+	32,  // 14: muster.v1.Orphan.placed:type_name -> muster.v1.Placed
+	69,  // 15: muster.v1.Removal.time:type_name -> google.protobuf.Timestamp
+	69,  // 16: muster.v1.Drain.began:type_name -> google.protobuf.Timestamp
+	69,  // 17: muster.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
+	59,  // 18: muster.v1.NodeInfo.labels:type_name -> muster.v1.NodeInfo.LabelsEntry
+	60,  // 19: muster.v1.NodeInfo.attributes:type_name -> muster.v1.NodeInfo.AttributesEntry
+	73,  // 20: muster.v1.NodeInfo.capacity:type_name -> muster.v1.Resources
+	70,  // 21: muster.v1.NodeInfo.timeout:type_name -> google.protobuf.Duration
+	61,  // 22: muster.v1.NodeInfo.host_volumes:type_name -> muster.v1.NodeInfo.HostVolumesEntry
+	62,  // 23: muster.v1.NodeInfo.host_networks:type_name -> muster.v1.NodeInfo.HostNetworksEntry
+	63,  // 24: muster.v1.JobRecord.tags:type_name -> muster.v1.JobRecord.TagsEntry
+	28,  // 25: muster.v1.JobRecord.transitions:type_name -> muster.v1.Transition
+	29,  // 26: muster.v1.JobRecord.receipts:type_name -> muster.v1.Receipt
+	64,  // 27: muster.v1.JobRecord.services_since:type_name -> muster.v1.JobRecord.ServicesSinceEntry
+	2,   // 28: muster.v1.Transition.kind:type_name -> muster.v1.Transition.Kind
+	69,  // 29: muster.v1.Transition.time:type_name -> google.protobuf.Timestamp
+	3,   // 30: muster.v1.Receipt.effect:type_name -> muster.v1.Receipt.Effect
+	69,  // 31: muster.v1.Version.time:type_name -> google.protobuf.Timestamp
+	74,  // 32: muster.v1.Version.spec:type_name -> muster.v1.JobSpec
+	75,  // 33: muster.v1.Version.source:type_name -> muster.v1.Source
+	31,  // 34: muster.v1.Version.required_features:type_name -> muster.v1.RequiredFeature
+	65,  // 35: muster.v1.Placed.ports:type_name -> muster.v1.Placed.PortsEntry
+	69,  // 36: muster.v1.Placed.time:type_name -> google.protobuf.Timestamp
+	4,   // 37: muster.v1.Placed.purpose:type_name -> muster.v1.Placed.Purpose
+	66,  // 38: muster.v1.Placed.addresses:type_name -> muster.v1.Placed.AddressesEntry
+	5,   // 39: muster.v1.Intent.stop:type_name -> muster.v1.Intent.Stop
+	69,  // 40: muster.v1.Intent.unknown_until:type_name -> google.protobuf.Timestamp
+	6,   // 41: muster.v1.Intent.verdict:type_name -> muster.v1.Intent.Verdict
+	7,   // 42: muster.v1.Status.state:type_name -> muster.v1.Status.State
+	8,   // 43: muster.v1.Status.health:type_name -> muster.v1.Status.Health
+	37,  // 44: muster.v1.Status.tasks:type_name -> muster.v1.TaskStatus
+	38,  // 45: muster.v1.Status.checks:type_name -> muster.v1.CheckStatus
+	69,  // 46: muster.v1.Status.started:type_name -> google.protobuf.Timestamp
+	36,  // 47: muster.v1.Status.services:type_name -> muster.v1.Offer
+	35,  // 48: muster.v1.Status.input_restart:type_name -> muster.v1.InputRestart
+	76,  // 49: muster.v1.Offer.resolved:type_name -> muster.v1.Service
+	9,   // 50: muster.v1.TaskStatus.state:type_name -> muster.v1.TaskStatus.State
+	69,  // 51: muster.v1.TaskStatus.since:type_name -> google.protobuf.Timestamp
+	69,  // 52: muster.v1.TaskStatus.restart_at:type_name -> google.protobuf.Timestamp
+	69,  // 53: muster.v1.SlotRecord.recent:type_name -> google.protobuf.Timestamp
+	69,  // 54: muster.v1.SlotRecord.retry_at:type_name -> google.protobuf.Timestamp
+	10,  // 55: muster.v1.SlotRecord.outcome:type_name -> muster.v1.Run.State
+	70,  // 56: muster.v1.Remnant.stops_after:type_name -> google.protobuf.Duration
+	69,  // 57: muster.v1.Run.due:type_name -> google.protobuf.Timestamp
+	10,  // 58: muster.v1.Run.state:type_name -> muster.v1.Run.State
+	11,  // 59: muster.v1.Run.trigger:type_name -> muster.v1.Run.Trigger
+	67,  // 60: muster.v1.Run.meta:type_name -> muster.v1.Run.MetaEntry
+	69,  // 61: muster.v1.Run.started:type_name -> google.protobuf.Timestamp
+	69,  // 62: muster.v1.Run.ended:type_name -> google.protobuf.Timestamp
+	43,  // 63: muster.v1.Run.results:type_name -> muster.v1.Result
+	69,  // 64: muster.v1.Run.last_due:type_name -> google.protobuf.Timestamp
+	69,  // 65: muster.v1.Run.not_before:type_name -> google.protobuf.Timestamp
+	69,  // 66: muster.v1.Run.launched:type_name -> google.protobuf.Timestamp
+	10,  // 67: muster.v1.Result.state:type_name -> muster.v1.Run.State
+	69,  // 68: muster.v1.ScheduleRecord.settled:type_name -> google.protobuf.Timestamp
+	45,  // 69: muster.v1.ScheduleRecord.spent:type_name -> muster.v1.TimeSpan
+	69,  // 70: muster.v1.ScheduleRecord.last_success:type_name -> google.protobuf.Timestamp
+	69,  // 71: muster.v1.TimeSpan.start:type_name -> google.protobuf.Timestamp
+	69,  // 72: muster.v1.TimeSpan.end:type_name -> google.protobuf.Timestamp
+	47,  // 73: muster.v1.Notice.body:type_name -> muster.v1.Notification
+	72,  // 74: muster.v1.Notice.format:type_name -> muster.v1.Notify.Format
+	69,  // 75: muster.v1.Notification.time:type_name -> google.protobuf.Timestamp
+	42,  // 76: muster.v1.Notification.run:type_name -> muster.v1.Run
+	50,  // 77: muster.v1.Notification.deployment:type_name -> muster.v1.Deployment
+	48,  // 78: muster.v1.Notification.health:type_name -> muster.v1.HealthChange
+	77,  // 79: muster.v1.Notification.problems:type_name -> muster.v1.Problem
+	77,  // 80: muster.v1.HealthChange.ended:type_name -> muster.v1.Problem
+	77,  // 81: muster.v1.HealthRecord.problems:type_name -> muster.v1.Problem
+	12,  // 82: muster.v1.Deployment.state:type_name -> muster.v1.Deployment.State
+	52,  // 83: muster.v1.Deployment.groups:type_name -> muster.v1.GroupProgress
+	51,  // 84: muster.v1.Deployment.rollback:type_name -> muster.v1.Rollback
+	69,  // 85: muster.v1.GroupProgress.deadline:type_name -> google.protobuf.Timestamp
+	69,  // 86: muster.v1.GroupProgress.next_batch:type_name -> google.protobuf.Timestamp
+	13,  // 87: muster.v1.GroupProgress.proof:type_name -> muster.v1.GroupProgress.Proof
+	69,  // 88: muster.v1.Event.time:type_name -> google.protobuf.Timestamp
+	14,  // 89: muster.v1.Event.kind:type_name -> muster.v1.Event.Kind
+	69,  // 90: muster.v1.AuditEvent.time:type_name -> google.protobuf.Timestamp
+	14,  // 91: muster.v1.AuditEvent.kind:type_name -> muster.v1.Event.Kind
+	69,  // 92: muster.v1.AuditLoss.through:type_name -> google.protobuf.Timestamp
+	15,  // 93: muster.v1.TokenRecord.role:type_name -> muster.v1.TokenRecord.Role
+	69,  // 94: muster.v1.TokenRecord.expires:type_name -> google.protobuf.Timestamp
+	69,  // 95: muster.v1.TokenRecord.created:type_name -> google.protobuf.Timestamp
+	69,  // 96: muster.v1.VariableRecord.time:type_name -> google.protobuf.Timestamp
+	68,  // 97: muster.v1.Items.items:type_name -> muster.v1.Items.ItemsEntry
+	26,  // 98: muster.v1.NodeInfo.HostVolumesEntry.value:type_name -> muster.v1.HostVolume
+	69,  // 99: muster.v1.JobRecord.ServicesSinceEntry.value:type_name -> google.protobuf.Timestamp
+	100, // [100:100] is the sub-list for method output_type
+	100, // [100:100] is the sub-list for method input_type
+	100, // [100:100] is the sub-list for extension type_name
+	100, // [100:100] is the sub-list for extension extendee
+	0,   // [0:100] is the sub-list for field type_name
 }
 
 func init() { file_pb_record_proto_init() }
@@ -5682,7 +5831,7 @@ func file_pb_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pb_record_proto_rawDesc), len(file_pb_record_proto_rawDesc)),
 			NumEnums:      16,
-			NumMessages:   51,
+			NumMessages:   53,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -4841,7 +4841,10 @@ type Source struct {
 	// What the file() function read, by the path that it was given.
 	Files map[string]string `protobuf:"bytes,4,rep,name=files,proto3" json:"files,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The namespace to use if the text names none.
-	Namespace     string `protobuf:"bytes,5,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Namespace string `protobuf:"bytes,5,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// The values of the sensitive variables, and the texts that were computed from them.
+	// The leader works these out, so a caller need not give them.
+	Sensitive     []string `protobuf:"bytes,6,rep,name=sensitive,proto3" json:"sensitive,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4909,6 +4912,13 @@ func (x *Source) GetNamespace() string {
 		return x.Namespace
 	}
 	return ""
+}
+
+func (x *Source) GetSensitive() []string {
+	if x != nil {
+		return x.Sensitive
+	}
+	return nil
 }
 
 var File_pb_spec_proto protoreflect.FileDescriptor
@@ -5414,13 +5424,14 @@ const file_pb_spec_proto_rawDesc = "" +
 	"\fCheckRestart\x12\x14\n" +
 	"\x05limit\x18\x01 \x01(\rR\x05limit\x12/\n" +
 	"\x05grace\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12'\n" +
-	"\x0fignore_warnings\x18\x03 \x01(\bR\x0eignoreWarnings\"\xc2\x02\n" +
+	"\x0fignore_warnings\x18\x03 \x01(\bR\x0eignoreWarnings\"\xe0\x02\n" +
 	"\x06Source\x12\x1a\n" +
 	"\bfilename\x18\x01 \x01(\tR\bfilename\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12>\n" +
 	"\tvariables\x18\x03 \x03(\v2 .muster.v1.Source.VariablesEntryR\tvariables\x122\n" +
 	"\x05files\x18\x04 \x03(\v2\x1c.muster.v1.Source.FilesEntryR\x05files\x12\x1c\n" +
-	"\tnamespace\x18\x05 \x01(\tR\tnamespace\x1a<\n" +
+	"\tnamespace\x18\x05 \x01(\tR\tnamespace\x12\x1c\n" +
+	"\tsensitive\x18\x06 \x03(\tR\tsensitive\x1a<\n" +
 	"\x0eVariablesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +

@@ -48,11 +48,15 @@ func trigger(ctx context.Context, st *Store, run *pb.Run) (*pb.Receipt, error) {
 // appendToVariable adds text to what a variable holds, and is refused if there is none.
 func appendToVariable(ctx context.Context, st *Store, path string, request RequestID, add string) error {
 	key := VariableKey{Namespace: "default", Path: path}
-	_, err := st.PutVariable(ctx, key, Attribution{Time: time.Now()}, request, func(_ *State, old *pb.VariableRecord) (*pb.VariableRecord, error) {
+	_, err := st.PutVariable(ctx, key, Attribution{Time: time.Now()}, request, func(_ *State, old []VariableVersion) (VariableWrite, error) {
 		if add == "" {
-			return nil, Refusal("there is nothing to add")
+			return VariableWrite{}, Refusal("there is nothing to add")
 		}
-		return &pb.VariableRecord{Sealed: slices.Concat(old.GetSealed(), []byte(add))}, nil
+		var held []byte
+		if len(old) > 0 {
+			held = old[len(old)-1].Sealed
+		}
+		return VariableWrite{Record: &pb.VariableRecord{Sealed: slices.Concat(held, []byte(add))}}, nil
 	})
 	return err
 }
@@ -207,8 +211,9 @@ func testVariableOutcomes(t *testing.T, st *Store) {
 		t.Fatalf("got %v in %d commits", errs, commits.Load())
 	}
 	st.View(func(s *State) {
-		if got := string(s.Variable(key).Sealed); got != "bc" || len(s.Events) != 4 {
-			t.Errorf("the variable holds %q after %d events", got, len(s.Events))
+		events, versions := auditCount(s.historiesOf(NamespaceSubject(key.Namespace).history)), len(s.VariableVersions(key))
+		if got := string(s.Variable(key).Sealed); got != "bc" || events != 4 || versions != 2 {
+			t.Errorf("the variable holds %q after %d events, in %d versions", got, events, versions)
 		}
 	})
 }
@@ -265,7 +270,7 @@ func testAbandonedRequests(t *testing.T, st *Store) {
 		{clusterHistoryLock, func(ctx context.Context) error {
 			return st.UpdateSettings(ctx, Attribution{}, &pb.Settings{KeepRuns: 1})
 		}},
-		{nodeKey("a"), func(ctx context.Context) error { return st.EditNode(ctx, time.Now(), "a", cordon) }},
+		{nodeKey("a"), func(ctx context.Context) error { return st.EditNode(ctx, Attribution{Time: time.Now()}, "a", cordon) }},
 	} {
 		holder := st.locks.enqueue(nil, kind.key)
 		ctx, leave := context.WithCancel(t.Context())

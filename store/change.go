@@ -52,6 +52,7 @@ type Change struct {
 	scheduleRevision int64
 	storedEvents     []Event
 
+	audits           []auditEntry
 	health           *pb.HealthRecord // left alone if it is nil
 	guardSchedule    bool             // the schedule must be unchanged, though it is not written
 	nodeGuards       []guard          // on the nodes of the homes that are written
@@ -93,9 +94,24 @@ func (s *State) Change(key JobKey, now time.Time, by string) *Change {
 // State returns the state that the change was begun in.
 func (c *Change) State() *State { return c.state }
 
-// Log adds an event to the job's history.
+// Log adds an event to the job's history. It tells of what the cluster does or sees, and has no author.
 func (c *Change) Log(kind pb.Event_Kind, format string, args ...any) {
-	c.Events = append(c.Events, &pb.Event{Time: pb.Time(c.now), Kind: kind, Message: fmt.Sprintf(format, args...), By: c.by})
+	c.Events = append(c.Events, &pb.Event{Time: pb.Time(c.now), Kind: kind, Message: fmt.Sprintf(format, args...)})
+}
+
+// logAct tells of what the change is for: in the audit if a person asks for it, and else in the job's history.
+func (c *Change) logAct(kind pb.Event_Kind, format string, args ...any) {
+	c.audit(Act{Class: AuditChanges, Kind: kind, Message: fmt.Sprintf(format, args...)})
+}
+
+// audit is logAct for an act of any class, or with a detail. It fills in the attribution.
+func (c *Change) audit(act Act) {
+	if c.by == "" {
+		c.Log(act.Kind, "%s", act.Message)
+		return
+	}
+	act.Attribution = Attribution{Time: c.now, By: c.by}
+	c.audits = append(c.audits, c.state.newAuditEntry(act))
 }
 
 // Grows reports whether the change makes allocs or runs, or room for them. A full store refuses that.
@@ -164,6 +180,9 @@ func (c *Change) addTo(t *txn) {
 	job := c.Key
 	t.require(job.key(jobKind), c.revision)
 	t.guards = append(t.guards, c.nodeGuards...)
+	for _, e := range c.audits {
+		t.putAudit(JobSubject(job), e)
+	}
 	if c.Purge {
 		c.addPurgeTo(t)
 		return

@@ -9,9 +9,8 @@ import (
 	"muster/pb"
 )
 
-// clusterBatch is one transaction of writes to variables and tokens. Each of
-// them adds to the cluster's history, so that is the key for which they queue,
-// whichever variable or token they are about.
+// clusterBatch is one transaction of writes to variables and tokens. They
+// all queue for one key, whichever variable or token they are about.
 type clusterBatch struct {
 	state *State
 	log   *requestLog
@@ -20,8 +19,8 @@ type clusterBatch struct {
 
 	droppedExpired bool // the batch has looked for expired tokens
 
-	// These are what the batch has changed so far. A nil record is a deletion.
-	variables map[VariableKey]*pb.VariableRecord
+	// These are what the batch has changed so far. Nil is a deletion.
+	variables map[VariableKey][]VariableVersion
 	tokens    map[string]*pb.TokenRecord
 	requests  []requestEntry
 }
@@ -49,7 +48,7 @@ func (s *Store) commitClusterBatch(writes iter.Seq[*clusterWrite]) (wrote bool, 
 	}
 	b := &clusterBatch{
 		log:       s.requests,
-		variables: map[VariableKey]*pb.VariableRecord{},
+		variables: map[VariableKey][]VariableVersion{},
 		tokens:    map[string]*pb.TokenRecord{},
 	}
 	s.View(func(state *State) {

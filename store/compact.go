@@ -35,7 +35,7 @@ func (c *compactor) paused() bool {
 	return until != nil && until.After(time.Now())
 }
 
-// RunCompactor drops old revisions, by age and by size, until the leadership ends.
+// RunCompactor drops old revisions and audit events, by age and by size, until the leadership ends.
 func (s *Store) RunCompactor() error {
 	tick := time.NewTicker(time.Second)
 	defer tick.Stop()
@@ -49,6 +49,7 @@ func (s *Store) RunCompactor() error {
 		case <-s.ctx.Done():
 			return context.Cause(s.ctx)
 		}
+		_ = s.PruneAudit(time.Now()) // The next tick tries again.
 		if s.hasGrown() {
 			due = dueAfterGrowth
 		}

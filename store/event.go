@@ -17,6 +17,8 @@ type Event struct {
 	// ID is the event's time in nanoseconds, moved on if need be so that it only rises within a history.
 	ID       int64
 	Revision int64
+	// Detail is that of an audit event.
+	Detail string
 }
 
 // Attribution says when something is done to the cluster, and by whom. By is empty for the cluster itself.
@@ -28,8 +30,10 @@ type Attribution struct {
 // historyKey names the history of a job, of a node or of the cluster itself.
 type historyKey struct {
 	owner owner
-	// subject has a namespace only for a job.
+	// subject has a namespace for a job, and for what is done to a namespace or its variables.
 	subject JobKey
+	// class is set for a history of audit events, which has no capacity of its own.
+	class AuditClass
 }
 
 var clusterHistory = historyKey{owner: ownedByCluster, subject: JobKey{Name: "cluster"}}
@@ -56,6 +60,9 @@ func (k historyKey) capacity() int {
 }
 
 func (k historyKey) eventKey(id int64) string {
+	if k.class != "" {
+		return k.auditKey(id)
+	}
 	switch k.owner {
 	case ownedByJob:
 		return jobEventKind.key(keyParts{job: k.subject, seq: id})
@@ -66,11 +73,26 @@ func (k historyKey) eventKey(id int64) string {
 	}
 }
 
+func (k historyKey) auditKey(id int64) string {
+	parts := keyParts{job: k.subject, slot: SlotID{Node: k.subject.Name}, id: string(k.class), seq: id}
+	switch {
+	case k.owner == ownedByJob:
+		return jobAuditKind.key(parts)
+	case k.owner == ownedByNode:
+		return nodeAuditKind.key(parts)
+	case k.subject.Namespace != "":
+		return namespaceAuditKind.key(parts)
+	default:
+		return clusterAuditKind.key(parts)
+	}
+}
+
 func (k historyKey) compare(other historyKey) int {
 	return cmp.Or(
 		strings.Compare(k.subject.Name, other.subject.Name),
 		strings.Compare(k.subject.Namespace, other.subject.Namespace),
 		cmp.Compare(k.owner, other.owner),
+		cmp.Compare(k.class, other.class),
 	)
 }
 
@@ -84,7 +106,7 @@ type History struct {
 	revision int64 // at which the last event was added
 }
 
-// Subject returns the job's key, or else the node's name or "cluster" with no namespace.
+// Subject returns the job's key, or else the node's name, or "cluster" with the namespace that the events are about, if any.
 func (h *History) Subject() JobKey { return h.key.subject }
 
 // NewestID returns the id of the last event.
@@ -93,9 +115,15 @@ func (h *History) NewestID() int64 { return h.Events[len(h.Events)-1].ID }
 // ChangedSince reports whether an event has been added after a revision.
 func (h *History) ChangedSince(revision int64) bool { return h.revision > revision }
 
-// DroppedSince reports whether the history may have dropped events from after a revision.
-func (h *History) DroppedSince(revision int64) bool {
-	return len(h.Events) >= h.key.capacity() && h.Events[0].Revision > revision
+// IsAudit reports whether the history has the events that have an author.
+func (h *History) IsAudit() bool { return h.key.class != "" }
+
+// Loss returns what the history may have dropped to make room. Audit events are dropped by their trails: see AuditLoss.
+func (h *History) Loss() Loss {
+	if h.IsAudit() || len(h.Events) < h.key.capacity() {
+		return Loss{}
+	}
+	return Loss{Through: time.Unix(0, h.Events[0].ID-1), Revision: h.Events[0].Revision}
 }
 
 func compareHistoryTimes(a, b *History) int {
@@ -106,11 +134,21 @@ func compareHistoryRevisions(a, b *History) int {
 	return cmp.Or(cmp.Compare(b.revision, a.revision), a.key.compare(b.key))
 }
 
-// JobHistory returns a job's history, or nil if it has no events.
-func (s *State) JobHistory(job JobKey) *History { return s.histories[jobHistory(job)] }
+// JobHistories returns the histories of a job, newest first. Those of a purged job have only audit events.
+func (s *State) JobHistories(job JobKey) []*History { return s.historiesOf(jobHistory(job)) }
 
-// NodeHistory returns a node's history, or nil if it has no events.
-func (s *State) NodeHistory(name string) *History { return s.histories[nodeHistory(name)] }
+// NodeHistories returns the histories of a node, newest first.
+func (s *State) NodeHistories(name string) []*History { return s.historiesOf(nodeHistory(name)) }
+
+func (s *State) historiesOf(key historyKey) []*History {
+	histories := []*History{s.histories[key]}
+	for _, key.class = range auditClasses {
+		histories = append(histories, s.histories[key])
+	}
+	histories = slices.DeleteFunc(histories, func(h *History) bool { return h == nil })
+	slices.SortFunc(histories, compareHistoryTimes)
+	return histories
+}
 
 // HistoriesByTime returns a snapshot of every history, from the highest NewestID to the lowest.
 func (s *State) HistoriesByTime() iter.Seq[*History] { return s.historiesByTime.all() }
@@ -118,7 +156,7 @@ func (s *State) HistoriesByTime() iter.Seq[*History] { return s.historiesByTime.
 // HistoriesByRevision returns a snapshot of every history, beginning with the one that was added to last.
 func (s *State) HistoriesByRevision() iter.Seq[*History] { return s.historiesByRevision.all() }
 
-// EventCount returns how many events the jobs of a namespace have, or with "" how many all histories have.
+// EventCount returns how many events a namespace and its jobs have, or with "" how many all histories have.
 func (s *State) EventCount(namespace string) int { return s.eventCounts[namespace] }
 
 func (s *State) setJobEvent(key *keyParts, record *pb.Event, revision int64, d *Delta) {
@@ -196,7 +234,7 @@ func withEvent(events []Event, e Event) []Event {
 	}
 }
 
-// Log adds an event to the cluster's own history.
+// Log adds an event to the cluster's own history, or to its audit if the event has an author.
 func (s *Store) Log(act Attribution, format string, args ...any) error {
 	return s.update(s.ctx, func(state *State, t *txn) error {
 		state.logCluster(t, act, format, args...)
@@ -205,7 +243,12 @@ func (s *Store) Log(act Attribution, format string, args ...any) error {
 }
 
 func (s *State) logCluster(t *txn, act Attribution, format string, args ...any) {
-	event := &pb.Event{Time: pb.Time(act.Time), Kind: pb.Event_cluster, Message: fmt.Sprintf(format, args...), By: act.By}
+	message := fmt.Sprintf(format, args...)
+	if act.By != "" {
+		s.auditChange(t, "", act, message, "")
+		return
+	}
+	event := &pb.Event{Time: pb.Time(act.Time), Kind: pb.Event_cluster, Message: message}
 	t.lock(clusterHistoryLock)
 	t.log(clusterHistory, s.Events, act.Time, event)
 }

@@ -86,7 +86,7 @@ func TestWhatALeaderWritesUnaskedStaysInItsMemoryUntilEveryMemberHasIt(t *testin
 	reportFeatures(t, st, "b", pb.NodeRecord_voter)
 	reportFeatures(t, st, "a", pb.NodeRecord_voter, pb.FeatureNames()...)
 	edit := func(change func(*pb.NodeRecord)) {
-		expect.NoError(t, st.EditNode(t.Context(), time.Now(), "a", func(r *pb.NodeRecord) (string, error) {
+		expect.NoError(t, st.EditNode(t.Context(), Attribution{Time: time.Now()}, "a", func(r *pb.NodeRecord) (string, error) {
 			change(r)
 			return "", nil
 		}))

@@ -218,7 +218,7 @@ func (c *Change) AbandonData(id SlotID) {
 			c.abandoned = append(c.abandoned, abandonment{alloc: AllocRefOf(origin), change: record.Change})
 		}
 	}
-	c.Log(pb.Event_job, "%s abandons %s on node %s", job.SlotName(id), DescribeVolumes(home), home.Node)
+	c.logAct(pb.Event_job, "%s abandons %s on node %s", job.SlotName(id), DescribeVolumes(home), home.Node)
 }
 
 // DescribeVolumes puts a home's volumes into words.

@@ -62,6 +62,9 @@ func (x *index[T]) len() int {
 	return x.tree.Len()
 }
 
+// ascend visits the items in order until visit returns false. It takes no snapshot, so it belongs in a view.
+func (x *index[T]) ascend(visit func(T) bool) { x.tree.Ascend(visit) }
+
 // all returns a snapshot of every item. Ranging over it compares nothing.
 func (x *index[T]) all() iter.Seq[T] {
 	if x == nil {

@@ -144,7 +144,7 @@ func TestAHistoryThatAReaderHoldsNeverChanges(t *testing.T) {
 		c := m.Change(web, now, "")
 		c.Log(pb.Event_job, "event %d", i)
 		expect.NoError(t, m.Commit(c))
-		history := m.JobHistory(web)
+		history := m.JobHistories(web)[0]
 		held[history] = slices.Clone(history.Events)
 	}
 	for history, events := range held {

@@ -62,10 +62,19 @@ var (
 	homeKind    = define(kind{pattern: "homes/NS/JOB/GROUP/INDEX", record: mirrored((*State).setHome)})
 	remnantKind = define(kind{pattern: "remnants/NS/JOB/ID", record: mirrored((*State).setRemnant)})
 
+	// Audit events outlive their job or node too.
+	jobAuditKind       = define(kind{pattern: "audit/jobs/NS/JOB/ID/SEQ", record: mirrored((*State).setJobAudit)})
+	nodeAuditKind      = define(kind{pattern: "audit/nodes/NODE/ID/SEQ", record: mirrored((*State).setNodeAudit)})
+	namespaceAuditKind = define(kind{pattern: "audit/namespaces/NS/ID/SEQ", record: mirrored((*State).setNamespaceAudit)})
+	clusterAuditKind   = define(kind{pattern: "audit/cluster/ID/SEQ", record: mirrored((*State).setNamespaceAudit)})
+	auditLossKind      = define(kind{pattern: "audit/losses/ID", record: mirrored((*State).setAuditLoss)})
+
+	variableKind        = define(kind{pattern: "vars/NS/ID", record: mirrored((*State).setVariable), quota: limitPeople})
+	variableVersionKind = define(kind{pattern: "var-versions/NS/ID/VERSION", record: mirrored((*State).setVariableVersion)})
+
 	clusterEventKind  = define(kind{pattern: "events/cluster/SEQ", record: mirrored((*State).setClusterEvent)})
 	clusterHealthKind = define(kind{pattern: "health/cluster", record: mirrored((*State).setClusterHealth)})
 	clusterNoticeKind = define(kind{pattern: "cluster-notices/ID", record: mirrored((*State).setClusterNotice)})
-	variableKind      = define(kind{pattern: "vars/NS/ID", record: mirrored((*State).setVariable), quota: limitPeople})
 	tokenKind         = define(kind{pattern: "tokens/ID", record: mirrored((*State).setToken)})
 	// Only the leader needs the requests, so they are in its requestLog and not in the mirror.
 	requestKind = define(kind{pattern: "requests/SEQ/ID"})

@@ -191,7 +191,21 @@ func (c *Change) Trigger(run *pb.Run) (pb.Receipt_Effect, error) {
 	}
 	run.Due = pb.Time(c.now)
 	c.Launch(run)
+	message := fmt.Sprintf("run %.8s triggered", c.receiptRun)
+	c.audit(Act{Class: AuditTriggers, Kind: pb.Event_run, Message: message, Detail: describeInputs(run)})
 	return pb.Receipt_launched, nil
+}
+
+// describeInputs gives a run's meta, and the size of its payload.
+func describeInputs(run *pb.Run) string {
+	var words []string
+	for _, key := range sortedKeys(run.Meta) {
+		words = append(words, pb.ShellWord(key+"="+run.Meta[key]))
+	}
+	if len(run.Payload) > 0 {
+		words = append(words, fmt.Sprintf("(a payload of %d bytes)", len(run.Payload)))
+	}
+	return strings.Join(words, " ")
 }
 
 // Cancel has a live run end.
@@ -207,6 +221,7 @@ func (c *Change) Cancel(r *Run) (pb.Receipt_Effect, error) {
 	record := proto.CloneOf(r.Run)
 	record.Cause = "cancelled by " + c.by
 	c.putRun(record, r.Revision)
+	c.logAct(pb.Event_run, "run %.8s cancelled", r.Id)
 	return pb.Receipt_cancelled, nil
 }
 

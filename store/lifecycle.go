@@ -72,7 +72,7 @@ func (c *Change) Submit(id string, spec *pb.JobSpec, source *pb.Source) (pb.Rece
 		c.Record = &pb.JobRecord{Id: id, Change: 1}
 		c.Version = c.newVersion(0, spec, source, "")
 		c.scheduleFromNow(spec)
-		c.Log(pb.Event_job, "version 0 submitted")
+		c.logVersion("version 0 submitted")
 		return pb.Receipt_new_version, nil
 	}
 
@@ -81,12 +81,22 @@ func (c *Change) Submit(id string, spec *pb.JobSpec, source *pb.Source) (pb.Rece
 		return refuse("job %s is a %s job and cannot become a %s job; "+
 			"give the new one another name, or remove this one with `muster stop --purge %[1]s`", c.Key.Name, old.Type, spec.Type)
 	}
-	if proto.Equal(old, spec) {
+	if c.job.isAlready(spec, source) {
 		return c.Start()
 	}
 	c.addVersion(spec, source, "")
 	c.clearStopped()
 	return pb.Receipt_new_version, nil
+}
+
+// isAlready reports whether the job's current version has that spec, and hides all that the source does.
+func (j *Job) isAlready(spec *pb.JobSpec, source *pb.Source) bool {
+	hidden := j.Current().Source.GetSensitive()
+	isShown := func(secret string) bool {
+		_, found := slices.BinarySearch(hidden, secret)
+		return !found
+	}
+	return proto.Equal(j.Spec(), spec) && !slices.ContainsFunc(source.GetSensitive(), isShown)
 }
 
 // ExpectVersion refuses unless the job's current version is n.
@@ -160,7 +170,7 @@ func (c *Change) Revert(to *pb.Version) (pb.Receipt_Effect, error) {
 		return refuse("version %d is the current version of job %s, so there is nothing to revert; "+
 			"`muster history %[2]s` lists the others", to.Version, c.Key.Name)
 	}
-	if proto.Equal(to.Spec, current.Spec) {
+	if c.job.isAlready(to.Spec, to.Source) {
 		return c.Start()
 	}
 	if err := c.checkChain(to.Spec); err != nil {
@@ -197,6 +207,7 @@ func (c *Change) RetryRollout() {
 	alreadyBegun := c.record().Change != c.job.Record.Change
 	if !alreadyBegun && c.job.deploymentIs(pb.Deployment_failed) {
 		c.beginChange()
+		c.logAct(pb.Event_deployment, "the rollout of version %d is tried again", c.record().Version)
 	}
 }
 
@@ -223,10 +234,15 @@ func (c *Change) putVersion(spec *pb.JobSpec, source *pb.Source, note string) {
 		c.scheduleFromNow(spec)
 	}
 	if note == "" {
-		c.Log(pb.Event_job, "version %d submitted", record.Version)
+		c.logVersion(fmt.Sprintf("version %d submitted", record.Version))
 	} else {
-		c.Log(pb.Event_job, "version %d: %s", record.Version, note)
+		c.logVersion(fmt.Sprintf("version %d: %s", record.Version, note))
 	}
+}
+
+// logVersion tells of the version that the change adds. The event outlives the version, so it says what that runs.
+func (c *Change) logVersion(message string) {
+	c.audit(Act{Class: AuditChanges, Kind: pb.Event_job, Message: message, Detail: c.Version.Spec.Outline()})
 }
 
 func (c *Change) newVersion(number uint32, spec *pb.JobSpec, source *pb.Source, note string) *pb.Version {
@@ -309,7 +325,7 @@ func (c *Change) StopAlloc(a *Alloc, abandonData bool) (pb.Receipt_Effect, error
 
 	c.editRecord() // which fails a plan that was made without this
 	c.Stop = append(c.Stop, Stop{Alloc: AllocRefOf(a), Why: why})
-	c.Log(pb.Event_alloc, "ending %s on %s: %s", c.job.SlotName(slot), a.Placed.Node, StopCause(why, a.Placed.Node))
+	c.logAct(pb.Event_alloc, "ending %s on %s: %s", c.job.SlotName(slot), a.Placed.Node, StopCause(why, a.Placed.Node))
 	return pb.Receipt_alloc_stopped, nil
 }
 
@@ -352,7 +368,7 @@ func (c *Change) Restart() (pb.Receipt_Effect, error) {
 func (c *Change) addTransition(kind pb.Transition_Kind, message string) {
 	t := &pb.Transition{Kind: kind, Version: c.Record.Version, Time: pb.Time(c.now), By: c.by}
 	c.Record.Transitions = lastN(append(c.Record.Transitions, t), keepTransitions)
-	c.Log(pb.Event_job, "%s", message)
+	c.logAct(pb.Event_job, "%s", message)
 }
 
 // Promote lets a deployment whose canaries are healthy go on.
@@ -372,7 +388,7 @@ func (c *Change) Promote() (pb.Receipt_Effect, error) {
 // MarkPromoted is Promote without its checks.
 func (c *Change) MarkPromoted() {
 	c.editRecord().Promoted = c.job.Record.Change
-	c.Log(pb.Event_deployment, "canaries of version %d promoted", c.job.BaseVersion())
+	c.logAct(pb.Event_deployment, "canaries of version %d promoted", c.job.BaseVersion())
 }
 
 // MarkRolledOut records that the current version's deployment has succeeded, and whether that makes it stable.

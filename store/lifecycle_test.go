@@ -153,7 +153,8 @@ func TestAnyLifeOfJobsWithOverlappingNamesAgreesWithAModel(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		if left := m.Keys(); len(left) > 0 {
+		isAudit := func(key string) bool { return strings.HasPrefix(key, jobAuditKind.prefix()) }
+		if left := slices.DeleteFunc(m.Keys(), isAudit); len(left) > 0 {
 			t.Fatalf("with every job purged, there is still %q", left)
 		}
 	})

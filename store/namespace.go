@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -87,7 +88,7 @@ func (s *State) updateNamespace(t *txn, name string, act Attribution, edit func(
 	}
 	t.lock(namespaceKey(name))
 	t.put(namespaceKey(name), record)
-	s.logCluster(t, act, "namespace %s set: %s", name, changes)
+	s.auditChange(t, name, act, fmt.Sprintf("namespace %s set: %s", name, changes), "")
 }
 
 // DeleteNamespace deletes the settings of a namespace that is empty. It does nothing if there are none.
@@ -105,7 +106,7 @@ func (s *Store) DeleteNamespace(ctx context.Context, name string, act Attributio
 		}
 		t.lock(namespaceKey(name))
 		t.delete(namespaceKey(name))
-		state.logCluster(t, act, "namespace %s deleted", name)
+		state.auditChange(t, name, act, "namespace "+name+" deleted", "")
 		return nil
 	})
 }

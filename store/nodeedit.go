@@ -17,17 +17,17 @@ type NodeEdit func(*pb.NodeRecord) (event string, err error)
 // EditNodes applies edits, by node name, in one transaction. A record that comes
 // out the same is not written, unless it is among NodesToRewrite.
 func (s *Store) EditNodes(now time.Time, edits map[string]NodeEdit) error {
-	return s.update(s.ctx, func(state *State, t *txn) error { return state.editNodes(t, now, edits) })
+	return s.update(s.ctx, func(state *State, t *txn) error { return state.editNodes(t, Attribution{Time: now}, edits) })
 }
 
-// EditNode is EditNodes for one node, and for a caller that may go away.
-func (s *Store) EditNode(ctx context.Context, now time.Time, name string, edit NodeEdit) error {
+// EditNode is EditNodes for one node, and for a person, who may go away. Its event goes to the audit.
+func (s *Store) EditNode(ctx context.Context, who Attribution, name string, edit NodeEdit) error {
 	return s.update(ctx, func(state *State, t *txn) error {
-		return state.editNodes(t, now, map[string]NodeEdit{name: edit})
+		return state.editNodes(t, who, map[string]NodeEdit{name: edit})
 	})
 }
 
-func (s *State) editNodes(t *txn, now time.Time, edits map[string]NodeEdit) error {
+func (s *State) editNodes(t *txn, who Attribution, edits map[string]NodeEdit) error {
 	withholds := sync.OnceValue(s.withholdsAny)
 	for _, name := range sortedKeys(edits) {
 		n := s.Node(name)
@@ -46,8 +46,12 @@ func (s *State) editNodes(t *txn, now time.Time, edits map[string]NodeEdit) erro
 		key := nodeKey(name)
 		t.require(key, n.revision)
 		t.put(key, record)
-		if message != "" {
-			t.log(nodeHistory(name), n.Events, now, &pb.Event{Time: pb.Time(now), Kind: pb.Event_node, Message: message})
+		switch {
+		case message == "":
+		case who.By != "":
+			s.audit(t, Subject{history: nodeHistory(name)}, Act{Attribution: who, Class: AuditChanges, Kind: pb.Event_node, Message: message})
+		default:
+			t.log(nodeHistory(name), n.Events, who.Time, &pb.Event{Time: pb.Time(who.Time), Kind: pb.Event_node, Message: message})
 		}
 	}
 	return nil

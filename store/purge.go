@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -26,6 +27,11 @@ func (s *Store) Purge(
 func (c *Change) PurgeJob(abandonData bool) (pb.Receipt_Effect, error) {
 	c.Purge = true
 	c.purgeHomes = abandonData
+	message := fmt.Sprintf("purged at version %d", c.job.Record.Version)
+	if abandonData {
+		message += ", and its data abandoned"
+	}
+	c.audit(Act{Class: AuditChanges, Kind: pb.Event_job, Message: message, Detail: c.job.Spec().Outline()})
 	if c.job.Spec().Type != pb.JobSpec_service || !c.job.anyGroup((*pb.Group).Exclusive) {
 		return pb.Receipt_purged, nil
 	}
@@ -53,6 +59,7 @@ func (c *Change) PurgeJob(abandonData bool) (pb.Receipt_Effect, error) {
 func (c *Change) PurgeHomes() bool {
 	c.Purge = true
 	c.purgeHomes = true
+	c.logAct(pb.Event_job, "the data of the purged job abandoned")
 	return len(c.state.homes[c.Key]) > 0
 }
 

@@ -87,6 +87,7 @@ func (c *Change) ReleaseRemnant(r *Remnant) (pb.Receipt_Effect, error) {
 		return refuse("alloc %.8s is of a purged job, and node %s is stopping it already", r.ID, r.Node)
 	}
 	c.releasedRemnants = append(c.releasedRemnants, r.ID)
+	c.logAct(pb.Event_alloc, "alloc %.8s, of the purged job, is taken to have ended on node %s", r.ID, r.Node)
 	return pb.Receipt_alloc_stopped, nil
 }
 

@@ -1,6 +1,10 @@
 package store
 
-import "muster/pb"
+import (
+	"sync/atomic"
+
+	"muster/pb"
+)
 
 // State is the decoded, indexed content of the store at one revision.
 //
@@ -74,8 +78,12 @@ type State struct {
 	historiesByTime     *index[*History]
 	historiesByRevision *index[*History]
 	eventCounts         map[string]int // by namespace, and under "" of the whole cluster
+	trails              map[trailKey]*index[trailEntry]
+	auditLosses         map[trailKey]Loss
+	lastAuditID         atomic.Int64
 
 	variables      map[VariableKey]*Variable
+	pastVersions   map[VariableKey][]VariableVersion // in order, without the current one
 	variablesByKey *index[*Variable]
 
 	tokens       map[string]*pb.TokenRecord
@@ -127,6 +135,9 @@ func newState() *State {
 		historiesByTime:     newIndex(compareHistoryTimes),
 		historiesByRevision: newIndex(compareHistoryRevisions),
 		eventCounts:         map[string]int{},
+		trails:              map[trailKey]*index[trailEntry]{},
+		auditLosses:         map[trailKey]Loss{},
+		pastVersions:        map[VariableKey][]VariableVersion{},
 
 		variables:      map[VariableKey]*Variable{},
 		variablesByKey: newIndex(compareVariableKeys),

@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"iter"
 	"strings"
 	"time"
@@ -105,7 +106,8 @@ func (s *Store) CreateToken(
 		stored = Token{TokenRecord: record, ID: id}
 		b.tokens[id] = record
 		b.remember(request, &pb.TokenInfo{Id: id})
-		b.state.logCluster(&b.txn, act, "%s token %s created", record.Role, cmp.Or(record.Name, id))
+		message := fmt.Sprintf("%s token %s created", record.Role, cmp.Or(record.Name, id))
+		b.state.auditChange(&b.txn, "", act, message, describeToken(id, record))
 		return nil
 	})
 	if err != nil {
@@ -133,9 +135,10 @@ func (s *Store) RevokeToken(
 		}
 
 		b.remember(request, info)
-		if b.token(info.Id) != nil { // or another request in this batch has revoked it
+		if record := b.token(info.Id); record != nil { // or another request in this batch has revoked it
 			b.tokens[info.Id] = nil
-			b.state.logCluster(&b.txn, act, "%s token %s revoked", info.Role, cmp.Or(info.Name, info.Id))
+			message := fmt.Sprintf("%s token %s revoked", info.Role, cmp.Or(info.Name, info.Id))
+			b.state.auditChange(&b.txn, "", act, message, describeToken(info.Id, record))
 		}
 		return nil
 	})
@@ -143,6 +146,14 @@ func (s *Store) RevokeToken(
 		return nil, err
 	}
 	return info, nil
+}
+
+func describeToken(id string, record *pb.TokenRecord) string {
+	text := fmt.Sprintf("id %s, valid until %s", id, record.Expires.AsTime().Format(time.RFC3339))
+	if record.Namespace != "" {
+		text += ", kept to the namespace " + record.Namespace
+	}
+	return text
 }
 
 // token returns a token's record as the batch has left it so far, or nil.

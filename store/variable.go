@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"path"
 	"slices"
@@ -84,83 +85,77 @@ func (s *State) setVariable(parts *keyParts, record *pb.VariableRecord, revision
 	d.markVariable(key)
 }
 
-// VariableEdit makes a variable's new record from its old one, which is nil if
-// there is none. It may be called more than once, and from another goroutine.
-type VariableEdit func(state *State, old *pb.VariableRecord) (*pb.VariableRecord, error)
+// VariableEdit makes a variable's next version from those that it has, of which the current one is last.
+// It may be called more than once, and from another goroutine.
+type VariableEdit func(state *State, versions []VariableVersion) (VariableWrite, error)
 
-// PutVariable replaces a variable's record with what edit makes of it, and
-// returns the new record. A request that has already taken effect changes
-// nothing, and gets a record with its own time and author and the present readers.
+// VariableWrite is what a VariableEdit has made.
+type VariableWrite struct {
+	// Record is nil if the variable is as it should be already. That makes no version, which would push an older one out.
+	Record *pb.VariableRecord
+	// Verb, such as "written", and Detail are for the audit.
+	Verb, Detail string
+}
+
+// PutVariable adds the version that edit makes, and returns it without its items. A request that has
+// already taken effect changes nothing, and gets the same answer, but with the present readers.
 func (s *Store) PutVariable(
 	ctx context.Context, key VariableKey, act Attribution, request RequestID, edit VariableEdit,
-) (*pb.VariableRecord, error) {
+) (*pb.Variable, error) {
 	noRoom := s.makeRoom(variableKind.quota.people)
-	var record *pb.VariableRecord
+	var answer *pb.Variable
 	err := s.writeCluster(ctx, func(b *clusterBatch) error {
-		old := b.variable(key)
-		record = &pb.VariableRecord{}
-		repeated, err := b.lookup(request, record)
+		versions := b.versions(key)
+		answer = &pb.Variable{}
+		repeated, err := b.lookup(request, answer)
 		if repeated {
-			record.Readers = old.GetReaders()
+			if len(versions) > 0 {
+				answer.Readers = versions[len(versions)-1].Readers
+			}
 			return err
 		}
 		if noRoom != nil {
 			return noRoom
 		}
 
-		record, err = edit(b.state, old)
+		write, err := edit(b.state, versions)
 		if err != nil {
 			return err
 		}
-		record.Time = pb.Time(act.Time)
-		record.By = act.By
-		b.variables[key] = record
-		b.size += proto.Size(record)
-		b.remember(request, &pb.VariableRecord{Time: record.Time, By: record.By})
-		b.state.logCluster(&b.txn, act, "variable %s written", key)
+		if record := write.Record; record != nil {
+			record.Time = pb.Time(act.Time)
+			record.By = act.By
+			versions = lastN(withNextVersion(versions, record), VariableVersionsKept+1)
+			b.variables[key] = versions
+			b.size += 2 * proto.Size(record) // The one before it is written too, as a past version.
+		}
+		current := versions[len(versions)-1]
+		answer = &pb.Variable{Version: current.Number, Time: current.Time, By: current.By}
+		b.remember(request, answer)
+		answer.Readers = current.Readers
+		b.state.auditChange(&b.txn, key.Namespace, act, fmt.Sprintf("variable %s %s", key, write.Verb), write.Detail)
 		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
-	return record, nil
+	answer.Namespace = key.Namespace
+	answer.Path = key.Path
+	return answer, nil
 }
 
-// DeleteVariable deletes a variable, unless the request has already taken effect.
+// DeleteVariable deletes a variable with all its versions, unless the request has already taken effect.
 func (s *Store) DeleteVariable(ctx context.Context, key VariableKey, act Attribution, request RequestID) error {
 	return s.writeCluster(ctx, func(b *clusterBatch) error {
 		if repeated, err := b.lookup(request, &pb.VariableRecord{}); repeated {
 			return err
 		}
-		if b.variable(key) == nil {
+		if len(b.versions(key)) == 0 {
 			return ErrNoVariable
 		}
 		b.variables[key] = nil
 		b.remember(request, &pb.VariableRecord{Time: pb.Time(act.Time), By: act.By})
-		b.state.logCluster(&b.txn, act, "variable %s deleted", key)
+		b.state.auditChange(&b.txn, key.Namespace, act, fmt.Sprintf("variable %s deleted", key), "")
 		return nil
 	})
-}
-
-// variable returns a variable's record as the batch has left it so far, or nil.
-func (b *clusterBatch) variable(key VariableKey) *pb.VariableRecord {
-	if record, changed := b.variables[key]; changed {
-		return record
-	}
-	if v := b.state.variables[key]; v != nil {
-		return v.VariableRecord
-	}
-	return nil
-}
-
-// writeVariables writes each variable once, as the last request left it.
-func (b *clusterBatch) writeVariables() {
-	for key, record := range b.variables {
-		var revision int64
-		if old := b.state.variables[key]; old != nil {
-			revision = old.Revision
-		}
-		b.txn.require(key.key(), revision)
-		b.txn.putOrDelete(key.key(), record)
-	}
 }

@@ -21,10 +21,10 @@ func (c *Change) MarkStable(version uint32, stable bool) pb.Receipt_Effect {
 	if stable {
 		record.Stable = append(record.Stable, version)
 		slices.Sort(record.Stable)
-		c.Log(pb.Event_job, "version %d is stable", version)
+		c.logAct(pb.Event_job, "version %d is stable", version)
 	} else {
 		record.Stable = slices.DeleteFunc(record.Stable, func(n uint32) bool { return n == version })
-		c.Log(pb.Event_job, "version %d is no longer stable", version)
+		c.logAct(pb.Event_job, "version %d is no longer stable", version)
 	}
 	return pb.Receipt_tagged
 }
@@ -47,7 +47,7 @@ func (c *Change) Tag(version uint32, tag string) (pb.Receipt_Effect, error) {
 		record.Tags = map[string]uint32{}
 	}
 	record.Tags[tag] = version
-	c.Log(pb.Event_job, "version %d tagged %q", version, tag)
+	c.logAct(pb.Event_job, "version %d tagged %q", version, tag)
 	return pb.Receipt_tagged, nil
 }
 
@@ -57,7 +57,7 @@ func (c *Change) Untag(version uint32, tag string) (pb.Receipt_Effect, error) {
 		return refuse("version %d of job %s has no tag %q", version, c.Key.Name, tag)
 	}
 	delete(c.editRecord().Tags, tag)
-	c.Log(pb.Event_job, "tag %q removed from version %d", tag, version)
+	c.logAct(pb.Event_job, "tag %q removed from version %d", tag, version)
 	return pb.Receipt_tagged, nil
 }
 

@@ -20,7 +20,7 @@ func (c *Change) KeyCount() int {
 	intents := len(c.Stop) + len(c.Preempt) + len(c.Move) + len(c.Unknown) + len(c.Reconnect) + len(c.GrantRestart) + len(c.abandoned)
 	remnants := len(c.newRemnants) + len(c.releasedRemnants)
 	n := intents + remnants + len(c.Place) + len(c.Slots) + len(c.Homes) +
-		len(c.Collect) + len(c.Prune) + len(c.Runs) + len(c.Notices) + len(c.Events)
+		len(c.Collect) + len(c.Prune) + len(c.Runs) + len(c.Notices) + len(c.Events) + len(c.audits)
 	for _, written := range []bool{c.Schedule != nil, c.Record != nil, c.Version != nil, c.Deployment != nil, c.Purge} {
 		if written {
 			n++

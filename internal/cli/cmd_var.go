@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -15,7 +17,7 @@ import (
 
 func varCommand() *command {
 	return commandGroup("var", "Keep secrets and settings for templates, encrypted",
-		varPutCommand(), varGetCommand(), varListCommand(), varDeleteCommand())
+		varPutCommand(), varGetCommand(), varListCommand(), varHistoryCommand(), varRevertCommand(), varDeleteCommand())
 }
 
 // variableArg returns the variable that the first argument and --namespace name.
@@ -58,7 +60,9 @@ func putVariable(in *invocation, c *client) error {
 	// The leader lets the removal of an unknown key pass, so that a call can be
 	// repeated. A mistyped key is caught here.
 	if len(req.RemoveItems) > 0 {
-		current, err := c.GetVariable(in.ctx, req.Variable)
+		keysOnly := in.variableArg()
+		keysOnly.KeysOnly = true
+		current, err := c.GetVariable(in.ctx, keysOnly)
 		if err != nil {
 			return err
 		}
@@ -152,14 +156,20 @@ func varGetCommand() *command {
 		args:    "PATH [KEY]",
 		summary: "Print a variable's items, or the value of one",
 		example: "muster var get nomad/jobs/web password",
-		flags:   queryFlags(),
+		flags:   queryFlags(&cli.StringFlag{Name: "version", Usage: "print version `N`", DefaultText: "the current one"}),
 		run:     withQuery(getVariable, (*invocation).printVariable),
 	}
 }
 
 // getVariable returns the variable, with only one item if a KEY is given.
 func getVariable(in *invocation, c *client) (*pb.Variable, error) {
-	v, err := c.GetVariable(in.ctx, in.variableArg())
+	version, err := in.optionalUintFlag("version")
+	if err != nil {
+		return nil, err
+	}
+	ref := in.variableArg()
+	ref.Version = version
+	v, err := c.GetVariable(in.ctx, ref)
 	if err != nil {
 		return nil, err
 	}
@@ -214,11 +224,59 @@ func (in *invocation) printVariables(list *pb.ListVariablesResponse) {
 	t.write(in.stdout)
 }
 
+func varHistoryCommand() *command {
+	return &command{
+		name:    "history",
+		args:    "PATH",
+		summary: "List a variable's last versions, without their values",
+		example: "muster var history nomad/jobs/web",
+		flags:   queryFlags(),
+		run:     withQuery(getVariableHistory, (*invocation).printVariableHistory),
+	}
+}
+
+func getVariableHistory(in *invocation, c *client) (*pb.VariableHistory, error) {
+	return c.GetVariableHistory(in.ctx, in.variableArg())
+}
+
+func (in *invocation) printVariableHistory(history *pb.VariableHistory) {
+	t := newTable("VERSION", "WRITTEN", "BY", "CHANGE")
+	for _, v := range history.Versions {
+		t.addRow(fmt.Sprint(v.Version), formatTime(v.Time), v.By, cmp.Or(v.Change, "has "+strings.Join(v.Keys, ", ")))
+	}
+	t.write(in.stdout)
+}
+
+func varRevertCommand() *command {
+	return &command{
+		name:    "revert",
+		args:    "PATH VERSION",
+		summary: "Give a variable the items and the readers of an earlier version, as a new one",
+		example: "muster var revert nomad/jobs/web 0",
+		flags:   []cli.Flag{namespaceFlag(), dataDirFlag()},
+		run:     withClient(revertVariable),
+	}
+}
+
+func revertVariable(in *invocation, c *client) error {
+	number, err := strconv.ParseUint(in.arg(1), 10, 32)
+	if err != nil {
+		return in.argsErrorf("VERSION must be a number from `muster var history`, not %q", in.arg(1))
+	}
+	req := &pb.RevertVariableRequest{Variable: in.variableArg(), Version: new(uint32(number)), RequestId: newRequestID()}
+	written, err := c.RevertVariable(in.ctx, req)
+	if err != nil {
+		return err
+	}
+	in.printf("%s: at version %d, with the items of version %d", written.Path, written.Version, number)
+	return nil
+}
+
 func varDeleteCommand() *command {
 	return &command{
 		name:    "delete",
 		args:    "PATH",
-		summary: "Delete a variable",
+		summary: "Delete a variable, with all its versions",
 		example: "muster var delete nomad/jobs/web",
 		flags:   []cli.Flag{namespaceFlag(), dataDirFlag()},
 		run:     withClient(deleteVariable),

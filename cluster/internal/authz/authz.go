@@ -158,5 +158,9 @@ func checkToken(state *store.State, text string, rule Rule, now time.Time) (call
 		return caller.Caller{}, status.Errorf(codes.PermissionDenied,
 			"this is about the whole cluster, and the token reaches only the namespace %s", record.Namespace)
 	}
-	return caller.Caller{User: "token:" + cmp.Or(record.Name, parsed.Id), Namespace: record.Namespace}, nil
+	return caller.Caller{
+		User:      "token:" + cmp.Or(record.Name, parsed.Id),
+		Namespace: record.Namespace,
+		Viewer:    record.Role == pb.TokenRecord_viewer,
+	}, nil
 }

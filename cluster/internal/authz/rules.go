@@ -106,6 +106,9 @@ var rules = map[string]Rule{
 	pb.Control_PutVariable_FullMethodName:    manageJobs,
 	pb.Control_GetVariable_FullMethodName:    manageJobs,
 	pb.Control_DeleteVariable_FullMethodName: manageJobs,
+	pb.Control_RevertVariable_FullMethodName: manageJobs,
+
+	pb.Control_GetVariableHistory_FullMethodName: manageJobs,
 
 	pb.Control_ChangeNode_FullMethodName:      administer,
 	pb.Control_RemoveNode_FullMethodName:      administer,

@@ -6,8 +6,8 @@ import (
 
 	"go.etcd.io/etcd/server/v3/storage/wal"
 
-	"muster/cluster/internal/privatefile"
 	"muster/internal/base/durable"
+	"muster/internal/base/privatefile"
 )
 
 // SetAside gives a directory one of these suffixes. Damaged data has its own, so

@@ -19,10 +19,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"muster/cluster/internal/etcdnode"
-	"muster/cluster/internal/privatefile"
 	"muster/internal/auth/pki"
 	"muster/internal/base/diskroom"
 	"muster/internal/base/loop"
+	"muster/internal/base/privatefile"
 	"muster/pb"
 )
 

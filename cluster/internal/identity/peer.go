@@ -10,9 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"muster/cluster/internal/privatefile"
 	"muster/internal/auth/pki"
 	"muster/internal/base/diskroom"
+	"muster/internal/base/privatefile"
 )
 
 // PeerFiles are the PEM files with which a member's etcd talks to its peers. etcd

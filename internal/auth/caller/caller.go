@@ -19,6 +19,8 @@ type Caller struct {
 	User string
 	// Namespace, if set, is the only one whose jobs and variables the caller may touch.
 	Namespace string
+	// Viewer says that the caller may only look, and is shown no secret.
+	Viewer bool
 }
 
 // IsConfined reports whether the caller may use only what its namespace has been allowed.

@@ -47,12 +47,14 @@ func (m meteredExpr) Value(ctx *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
 		r.errorf(m.Range(), "this expands to more than the limit of 16 MiB; keep large data outside the job")
 		return cty.DynamicVal, nil
 	}
+	r.sensitive.noteResult(m.Expression, value)
 	return value, diags
 }
 
 // sizeOf returns about how many bytes a value takes. It stops counting once that is over limit.
 func sizeOf(v cty.Value, limit int) int {
 	const overhead = 64
+	v, _ = v.Unmark()
 	switch {
 	case !v.IsKnown() || v.IsNull():
 	case v.Type() == cty.String:

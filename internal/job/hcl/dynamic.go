@@ -45,12 +45,17 @@ func (b *block) generate(syntax *hclsyntax.Block, labels int) []*block {
 		return nil
 	}
 
+	collection, marks := collection.Unmark()
 	var generated []*block
 	for it := collection.ElementIterator(); it.Next(); {
 		if !b.chargeGenerated(syntax) {
 			break
 		}
 		key, value := it.Element()
+		value = value.WithMarks(marks)
+		if collection.Type().IsSetType() {
+			key = value
+		}
 		dynamic.scope = b.scope.NewChild()
 		dynamic.scope.Variables = map[string]cty.Value{iterator: cty.ObjectVal(map[string]cty.Value{"key": key, "value": value})}
 
@@ -93,11 +98,11 @@ func (b *block) readDynamic(kind, iterator string, labels int) (collection cty.V
 		return cty.NilVal, nil, false
 	}
 
-	collection, ok = b.evaluateIn(b.scope, forEach.Expr)
+	collection, ok = b.evaluateMarked(b.scope, forEach.Expr)
 	if !ok {
 		return cty.NilVal, nil, false
 	}
-	if collection.IsNull() || !collection.CanIterateElements() {
+	if plain := b.sensitive.unmark(collection); plain.IsNull() || !plain.CanIterateElements() {
 		b.errorf(forEach.NameRange, "for_each must be a list, a set or a map")
 		return cty.NilVal, nil, false
 	}

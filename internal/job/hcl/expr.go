@@ -143,6 +143,12 @@ func (r *reader) evaluate(expr hclsyntax.Expression) (cty.Value, bool) {
 }
 
 func (r *reader) evaluateIn(scope *hcl.EvalContext, expr hclsyntax.Expression) (cty.Value, bool) {
+	value, ok := r.evaluateMarked(scope, expr)
+	return r.sensitive.unmark(value), ok
+}
+
+// evaluateMarked is evaluateIn for a value that other expressions will use. It keeps the marks of what is sensitive.
+func (r *reader) evaluateMarked(scope *hcl.EvalContext, expr hclsyntax.Expression) (cty.Value, bool) {
 	metered := r.meter(expr, 0)
 	// Most expressions are a string alone, which its template would only copy.
 	if template, ok := expr.(*hclsyntax.TemplateExpr); ok && isPlainString(template) {

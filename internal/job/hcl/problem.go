@@ -115,7 +115,7 @@ func (r *reader) checkDiagnostics(diags hcl.Diagnostics) bool {
 }
 
 // err returns the errors that have been recorded, of which there must be one.
-func (r *reader) err() *Error { return &Error{Problems: firstProblems(r.errors)} }
+func (r *reader) err() *Error { return &Error{Problems: r.sensitive.hideIn(firstProblems(r.errors))} }
 
 // firstProblems returns the first few problems in the order of the file. It drops
 // repeats, since a block that several groups inherit is read several times.

@@ -101,6 +101,8 @@ type reader struct {
 	// references holds the places of each ${name} that is left to the node, and is not escaped.
 	references map[string][]hcl.Range
 
+	sensitive sensitiveTexts
+
 	// spec is the spec that is being decoded.
 	spec             *pb.JobSpec
 	errors, warnings []Problem
@@ -157,10 +159,12 @@ func (r *reader) evaluateFile(body *hclsyntax.Body) (*File, error) {
 	if len(r.errors) > 0 {
 		return nil, r.err()
 	}
+	r.source.Sensitive = r.sensitive.sorted()
 	if proto.Size(r.source) > job.MaxSize {
 		return nil, tooLarge(r.source.Filename)
 	}
-	return &File{Spec: r.spec, Source: r.source, Warnings: firstProblems(r.warnings), scheduleEnd: r.scheduleEnd}, nil
+	warnings := r.sensitive.hideIn(firstProblems(r.warnings))
+	return &File{Spec: r.spec, Source: r.source, Warnings: warnings, scheduleEnd: r.scheduleEnd}, nil
 }
 
 // jobBlock evaluates the variables and locals of a file, and returns its job

@@ -92,7 +92,7 @@ func runCommand(t *testing.T, d *datadriven.TestData, dir string) string {
 		lines = append(lines, "warning: "+warning.String())
 	}
 	short := strings.NewReplacer(`group["g"].`, "", `group["t"].`, "", `task["t"].`, "")
-	for _, setting := range specdiff.Diff(nil, file.Spec) {
+	for _, setting := range specdiff.Diff(nil, file.Spec, nil) {
 		if slices.ContainsFunc(values("show"), func(word string) bool { return strings.Contains(setting.Path, word) }) {
 			lines = append(lines, short.Replace(setting.Path)+" = "+setting.GetNew())
 		}

@@ -21,6 +21,7 @@ type declaration struct {
 	valueType cty.Type
 	// defaultValue is cty.NilVal if the file gives none.
 	defaultValue cty.Value
+	sensitive    bool
 }
 
 // evaluateVariables evaluates the variable and variables blocks into `var`.
@@ -35,6 +36,9 @@ func (r *reader) evaluateVariables(top *block) {
 			r.errorf(d.at, "the variable %q is declared twice", d.name)
 		}
 		values[d.name] = r.evaluateVariable(d)
+		if d.sensitive {
+			values[d.name] = r.sensitive.markSensitive(values[d.name])
+		}
 	}
 
 	variableBlocks := top.labelled("variable")
@@ -75,6 +79,7 @@ func (b *block) readDeclaration() declaration {
 		d.defaultValue, _ = b.evaluate(attr.Expr)
 	}
 	b.text("description")
+	d.sensitive, _ = b.boolean("sensitive")
 	return d
 }
 
@@ -167,7 +172,7 @@ func (r *reader) evaluateLocals(top *block) {
 			}
 		}
 		r.ctx.Variables["local"] = cty.ObjectVal(needed)
-		values[name], _ = r.evaluate(attr.Expr)
+		values[name], _ = r.evaluateMarked(r.ctx, attr.Expr)
 	}
 	for _, name := range slices.Sorted(maps.Keys(attrs)) {
 		resolve(name)

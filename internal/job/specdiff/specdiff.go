@@ -3,17 +3,16 @@
 package specdiff
 
 import (
-	"regexp"
+	"strconv"
 
+	"muster/internal/job/redact"
 	"muster/pb"
 )
 
-// credentialPath matches the paths whose values a diff hides, because plans are passed around.
-var credentialPath = regexp.MustCompile(`(?i)\.config\.auth\.password$|\]\.sshkey$|\]\.headers\.authorization$`)
-
 // Diff lists the settings that differ: first those that next has, in its order,
 // and then those that only old has. old may be nil.
-func Diff(old, next *pb.JobSpec) []*pb.FieldDiff {
+// It shows none of the secrets to anyone, because plans are passed around.
+func Diff(old, next *pb.JobSpec, secrets *redact.Secrets) []*pb.FieldDiff {
 	before, after := flatten(old), flatten(next)
 	fixedBefore, fixedAfter := flattenFixed(old, next)
 
@@ -23,11 +22,10 @@ func Diff(old, next *pb.JobSpec) []*pb.FieldDiff {
 		if equal(oldValue, newValue) {
 			return
 		}
-		if credentialPath.MatchString(path) {
-			oldValue, newValue = hide(oldValue), hide(newValue)
-		}
 		replaces := !equal(fixedBefore.get(path), fixedAfter.get(path))
-		diff = append(diff, &pb.FieldDiff{Path: path, Old: oldValue, New: newValue, Replaces: replaces})
+		diff = append(diff, &pb.FieldDiff{
+			Path: secrets.Text(path), Old: hide(secrets, oldValue), New: hide(secrets, newValue), Replaces: replaces,
+		})
 	}
 
 	for _, path := range after.paths {
@@ -54,12 +52,16 @@ func flattenFixed(old, next *pb.JobSpec) (before, after *settings) {
 	return flatten(&oldFixed), flatten(&nextFixed)
 }
 
-// hide replaces a value, and still shows whether there is one.
-func hide(value *string) *string {
+// hide takes the secrets out of a value. One that is all secret loses its quotes, as it is no longer a string.
+func hide(secrets *redact.Secrets, value *string) *string {
 	if value == nil {
 		return nil
 	}
-	return new("(hidden)")
+	shown := secrets.Text(*value)
+	if shown == strconv.Quote(redact.Hidden) {
+		shown = redact.Hidden
+	}
+	return &shown
 }
 
 // equal compares two values, of which nil is an unset one.

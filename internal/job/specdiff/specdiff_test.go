@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"muster/internal/job/redact"
 	"muster/pb"
 )
 
@@ -93,7 +94,7 @@ func TestChangeIsInPlaceOrReplaces(t *testing.T) {
 	} {
 		old, next := spec(), spec()
 		c.change(next.Groups[0])
-		if got := describe(Diff(old, next)); got != c.want {
+		if got := describe(Diff(old, next, redact.Of(&pb.Version{Spec: old}, &pb.Version{Spec: next}))); got != c.want {
 			t.Errorf("got  %s\nwant %s", got, c.want)
 		}
 		if got := NeedsReplacement(old.Groups[0], next.Groups[0]); got != strings.HasSuffix(c.want, "replaces") {
@@ -106,7 +107,7 @@ func TestChangeIsInPlaceOrReplaces(t *testing.T) {
 }
 
 func TestGroupThatComesOrGoesHasNothingToReplace(t *testing.T) {
-	for _, diff := range [][]*pb.FieldDiff{Diff(nil, spec()), Diff(spec(), &pb.JobSpec{Name: "web"})} {
+	for _, diff := range [][]*pb.FieldDiff{Diff(nil, spec(), nil), Diff(spec(), &pb.JobSpec{Name: "web"}, nil)} {
 		if got := describe(diff); !strings.Contains(got, `task["main"].config.command`) || strings.Contains(got, "replaces") {
 			t.Errorf("got:\n%s", got)
 		}

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"muster/internal/job/redact"
 	"muster/pb"
 	"muster/store"
 )
@@ -78,10 +79,11 @@ func (s *Server) GetAlloc(ctx context.Context, req *pb.GetAllocRequest) (*pb.All
 		if err != nil {
 			return nil, explainMixUp(ctx, state, req.Id, anAlloc, err)
 		}
+		declared := redact.Copy(redact.Of(versionsOf(a.Job)...), &pb.Group{Services: a.Group().GetServices()})
 		return &pb.AllocStatus{
 			Alloc:     allocView(state, a),
 			Resources: &pb.Resources{Cpu: a.Placed.Cpu, Memory: a.Placed.Memory},
-			Services:  a.Group().GetServices(),
+			Services:  declared.Services,
 		}, nil
 	})
 	if err != nil {

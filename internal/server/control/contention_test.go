@@ -123,6 +123,9 @@ func TestConcurrentWritesLoseNoEventAndKeepTheHistoryBounded(t *testing.T) {
 	l := startLeader(t)
 	write := func(i int) (err error) {
 		name := fmt.Sprint("n", i)
+		if err := l.Store.Log(store.Attribution{Time: time.Now()}, "%s", name); err != nil {
+			return err
+		}
 		switch i % 3 {
 		case 0:
 			ref := &pb.VariableRef{Path: name}
@@ -134,11 +137,14 @@ func TestConcurrentWritesLoseNoEventAndKeepTheHistoryBounded(t *testing.T) {
 		}
 		return err
 	}
-	for _, want := range []int{600, keep} {
+	for round, want := range []int{600, keep} {
 		l.concurrently(600, 100, write)
 		l.Store.View(func(state *store.State) {
 			if len(state.Events) != want {
 				t.Errorf("the history has %d events, want %d", len(state.Events), want)
+			}
+			if audited := state.EventCount("") - want; audited != 600*(round+1) {
+				t.Errorf("the audit has %d events after round %d", audited, round)
 			}
 		})
 	}

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"testing"
 
+	"muster/internal/auth/caller"
 	"muster/internal/testing/expect"
 	"muster/pb"
 	"muster/store"
@@ -20,7 +21,7 @@ func TestAResumedReaderGetsAllInBatchesThatEndWithARevision(t *testing.T) {
 	}
 	var sizes []int
 	var after int64
-	expect.NoError(t, n.send(false, func(batch *pb.EventBatch) error {
+	expect.NoError(t, n.send(caller.Caller{}, func(batch *pb.EventBatch) error {
 		for _, e := range batch.Events {
 			if revision, _ := strconv.ParseInt(e.Message, 10, 64); revision <= after || revision > batch.Revision {
 				t.Fatalf("an event of revision %d is in the batch from %d to %d", revision, after, batch.Revision)

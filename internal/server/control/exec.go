@@ -2,8 +2,10 @@ package control
 
 import (
 	"context"
+	"fmt"
 	"iter"
 	"slices"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -37,12 +39,27 @@ func (s *Server) Exec(stream pb.Control_ExecServer) error {
 		return err
 	}
 
+	if err := s.auditExec(ctx, place, start.Argv); err != nil {
+		return err
+	}
 	start.Task = place.Task
 	request := &pb.Visit{Alloc: place.Alloc, Exec: start, By: caller.Of(ctx).User}
 	if err := s.Dispatcher.Exec(place.NodeName, request, stream); err != nil {
 		return status.Error(codes.Aborted, err.Error())
 	}
 	return nil
+}
+
+// auditExec records a command before it runs.
+func (s *Server) auditExec(ctx context.Context, place *pb.ExecPlace, argv []string) error {
+	job := store.JobKey{Namespace: place.Job.Namespace, Name: place.Job.Name}
+	return Status(s.Store.Audit(ctx, store.JobSubject(job), store.Act{
+		Attribution: byCaller(ctx),
+		Class:       store.AuditExecs,
+		Kind:        pb.Event_alloc,
+		Message:     fmt.Sprintf("exec in task %s of %s (alloc %.8s) on %s", place.Task, place.Slot, place.Alloc, place.NodeName),
+		Detail:      strings.Join(mapSlice(argv, pb.ShellWord), " "),
+	}))
 }
 
 // findExecPlace takes the target for a job's name, and failing that for an alloc's id.
@@ -137,7 +154,7 @@ func execPlaceIn(ctx context.Context, state *store.State, a *store.Alloc, task s
 			return nil, Status(err)
 		}
 	}
-	return &pb.ExecPlace{Alloc: a.ID, Slot: slot, Task: task, NodeName: a.Placed.Node}, nil
+	return &pb.ExecPlace{Job: refOf(a.Job.Key), Alloc: a.ID, Slot: slot, Task: task, NodeName: a.Placed.Node}, nil
 }
 
 // defaultTask returns the name of a group's leader, or else of its only main task, or "".

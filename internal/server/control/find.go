@@ -344,52 +344,48 @@ func (c *Console) FindInstances(ctx context.Context, req *pb.FindRequest) (*pb.F
 }
 
 func (c *Console) FindEvents(ctx context.Context, req *pb.FindRequest) (*pb.FoundEvents, error) {
-	var histories iter.Seq[*store.History]
-	var total int
-	err := c.server.view(ctx, func(state *store.State) (err error) {
-		histories, total, err = historiesOfOwner(ctx, state, req)
-		return err
-	})
+	source, err := read(ctx, c.server, func(state *store.State) (eventSource, error) { return eventsOfOwner(ctx, state, req) })
 	if err != nil {
 		return nil, err
 	}
 
 	var events []subjectEvent
+	reader, total := caller.Of(ctx), source.total
 	if words := searchOf(req); len(words) > 0 {
-		for h := range histories {
-			events = appendEvents(events, h, func(e store.Event) bool {
-				return words.matches(qualified(h.Subject().Namespace, h.Subject().Name), e.Kind.String(), e.By, e.Message)
-			})
-		}
+		events = source.matching(func(e subjectEvent) bool {
+			return words.matches(qualified(e.subject.Namespace, e.subject.Name), e.Kind.String(), e.By, e.Message, e.detailFor(reader))
+		})
 		total = len(events)
 	} else {
 		_, to := rangeOf(req)
-		events = newestEvents(histories, to)
+		events = source.newest(to)
 	}
 	slices.SortFunc(events, func(a, b subjectEvent) int {
 		return cmp.Or(cmp.Compare(b.ID, a.ID), cmp.Compare(a.subject.Name, b.subject.Name))
 	})
-	return &pb.FoundEvents{Events: mapSlice(slicePage(req, events), eventView), Total: uint32(total)}, nil
+	return &pb.FoundEvents{
+		Events:      eventViews(reader, slicePage(req, events)),
+		Total:       uint32(total),
+		LostThrough: optionalTime(source.loss.Through),
+	}, nil
 }
 
-// historiesOfOwner returns the history of the request's owner, or else all that
-// the caller may see, newest first. It also returns how many events they hold.
-func historiesOfOwner(ctx context.Context, state *store.State, req *pb.FindRequest) (iter.Seq[*store.History], int, error) {
+// eventsOfOwner returns the histories of the request's owner, or else all that the caller may see, newest first.
+func eventsOfOwner(ctx context.Context, state *store.State, req *pb.FindRequest) (eventSource, error) {
 	switch owner := req.Owner.(type) {
 	case *pb.FindRequest_Job:
 		job, err := findJob(ctx, state, owner.Job)
 		if err != nil {
-			return nil, 0, err
+			return eventSource{}, err
 		}
-		return oneHistory(state.JobHistory(job.Key)), len(job.Events), nil
+		return jobEvents(state, job.Key), nil
 	case *pb.FindRequest_Node:
 		n, err := findOwnerNode(ctx, state, owner.Node)
 		if err != nil {
-			return nil, 0, err
+			return eventSource{}, err
 		}
-		return oneHistory(state.NodeHistory(n.Name)), len(n.Events), nil
+		return sourceOf(state.NodeHistories(n.Name), state.NodeAuditLoss()), nil
 	default:
-		namespace := caller.Of(ctx).Namespace
-		return inNamespace(state.HistoriesByTime(), namespace), state.EventCount(namespace), nil
+		return namespaceEvents(state, caller.Of(ctx).Namespace, state.HistoriesByTime()), nil
 	}
 }

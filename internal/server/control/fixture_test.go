@@ -72,9 +72,10 @@ func (f *fixture) addTokenAndVariable(i int) {
 	expect.NoError(f.t, err)
 
 	key := store.VariableKey{Namespace: fixtureNamespaces[i%3], Path: fmt.Sprintf("dir%d/%d", i%4, i)}
-	_, err = f.Store.PutVariable(f.ctx, key, store.Attribution{Time: f.tick()}, "", func(*store.State, *pb.VariableRecord) (*pb.VariableRecord, error) {
-		return &pb.VariableRecord{}, nil
-	})
+	edit := func(*store.State, []store.VariableVersion) (store.VariableWrite, error) {
+		return store.VariableWrite{Record: &pb.VariableRecord{}}, nil
+	}
+	_, err = f.Store.PutVariable(f.ctx, key, store.Attribution{Time: f.tick()}, "", edit)
 	expect.NoError(f.t, err)
 }
 

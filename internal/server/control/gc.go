@@ -33,6 +33,14 @@ func (s *Server) CollectGarbage(ctx context.Context, req *pb.CollectGarbageReque
 		return nil, err
 	}
 
+	where := "every node"
+	if req.Node != "" {
+		where = "node " + nodes[0].Name
+	}
+	if err := s.Store.Log(byCaller(ctx), "garbage collected on %s", where); err != nil {
+		return nil, Status(err)
+	}
+
 	ctx, cancel := context.WithTimeout(ctx, collectTimeout)
 	defer cancel()
 	results := make([]*pb.Reclaimed, len(nodes))

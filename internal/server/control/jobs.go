@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"muster/internal/job/hcl"
+	"muster/internal/job/redact"
 	"muster/internal/job/specdiff"
 	"muster/pb"
 	"muster/store"
@@ -104,7 +104,7 @@ func (s *Server) GetHistory(ctx context.Context, req *pb.GetHistoryRequest) (*pb
 
 	history := &pb.History{Transitions: slices.Clone(job.Record.Transitions)}
 	slices.Reverse(history.Transitions)
-	numbers := job.VersionNumbers()
+	numbers, secrets := job.VersionNumbers(), redact.Of(versionsOf(job)...)
 	for i, n := range slices.Backward(numbers) {
 		v := job.Versions[n]
 		summary := &pb.VersionSummary{
@@ -117,23 +117,9 @@ func (s *Server) GetHistory(ctx context.Context, req *pb.GetHistoryRequest) (*pb
 			Note:    v.Note,
 		}
 		if req.Diff && i > 0 {
-			summary.Diff = specdiff.Diff(job.Versions[numbers[i-1]].Spec, v.Spec)
+			summary.Diff = specdiff.Diff(job.Versions[numbers[i-1]].Spec, v.Spec, secrets)
 		}
 		history.Versions = append(history.Versions, summary)
 	}
 	return history, nil
-}
-
-func (s *Server) GetVersion(ctx context.Context, req *pb.GetVersionRequest) (*pb.GetVersionResponse, error) {
-	v, err := readJob(ctx, s, req.Job, func(_ *store.State, job *store.Job) (*pb.Version, error) {
-		if req.Version == "" {
-			return job.Current(), nil
-		}
-		return job.FindVersion(req.Version)
-	})
-	if err != nil {
-		return nil, err
-	}
-	file, err := hcl.Standalone(v)
-	return &pb.GetVersionResponse{Version: v, File: file}, Status(err)
 }

@@ -9,7 +9,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"muster/internal/auth/caller"
 	"muster/internal/base/textfmt"
 	"muster/internal/health"
 	"muster/internal/health/problem"
@@ -88,12 +87,12 @@ func (s *Server) ChangeNode(ctx context.Context, req *pb.ChangeNodeRequest) (*pb
 		return nil, err
 	}
 
-	now := time.Now()
-	err = s.Store.EditNode(ctx, now, n.Name, func(record *pb.NodeRecord) (string, error) {
+	who := byCaller(ctx)
+	err = s.Store.EditNode(ctx, who, n.Name, func(record *pb.NodeRecord) (string, error) {
 		if record.Id == "" {
 			return "", store.Refusal("node " + n.Name + " has been removed")
 		}
-		return applyNodeAction(record, req, now) + " by " + caller.Of(ctx).User, nil
+		return applyNodeAction(record, req, who.Time), nil
 	})
 	if err != nil {
 		return nil, Status(err)
@@ -119,6 +118,7 @@ func applyNodeAction(record *pb.NodeRecord, req *pb.ChangeNodeRequest, now time.
 	record.Drain.Deadline = nil
 	if req.Deadline != nil {
 		record.Drain.Deadline = pb.Time(now.Add(req.Deadline.AsDuration()))
+		return "set to drain within " + req.Deadline.AsDuration().String()
 	}
 	return "set to drain"
 }

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"muster/internal/auth/caller"
+	"muster/internal/job/redact"
 	"muster/internal/job/specdiff"
 	"muster/pb"
 	"muster/reconciler"
@@ -66,8 +67,9 @@ func applyAction(c *store.Change, req *pb.PlanChangeRequest) (pb.Receipt_Effect,
 type draftPlan struct {
 	*pb.PlanJobResponse
 	preview   *reconciler.Preview
-	old, next *pb.JobSpec // old is nil for a new job
-	promoted  bool        // the change may pass its canaries
+	old, next *pb.JobSpec   // old is nil for a new job
+	versions  []*pb.Version // whose secrets are hidden
+	promoted  bool          // the change may pass its canaries
 }
 
 // plan works over as many views as the job's size calls for.
@@ -118,6 +120,7 @@ func beginPlan(ctx context.Context, state *store.State, key store.JobKey, apply 
 
 	after := c.Preview()
 	plan.next, plan.promoted = after.Spec(), after.Promoted()
+	plan.versions = versionsOf(after)
 	plan.preview = reconciler.NewPreview(c, now)
 	for _, run := range c.Runs {
 		plan.LaunchesRun = true
@@ -145,7 +148,7 @@ func (p *draftPlan) finish() {
 		p.Warnings = append(p.Warnings, fmt.Sprintf("the plan ends after %d steps; the rollout would go on", len(p.Steps)))
 	}
 
-	p.Diff = specdiff.Diff(p.old, p.next)
+	p.Diff = specdiff.Diff(p.old, p.next, redact.Of(p.versions...))
 	replacesAny := slices.ContainsFunc(p.Steps, func(step *pb.Step) bool { return step.Action == pb.Step_replace })
 	for _, g := range p.next.Groups {
 		oldGroup := p.old.Group(g.Name)

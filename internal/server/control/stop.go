@@ -158,13 +158,13 @@ func (s *Server) stopOrphan(ctx context.Context, id string, missing error) (*pb.
 	if err != nil {
 		return nil, err
 	}
-	err = s.Store.EditNode(ctx, time.Now(), node, func(record *pb.NodeRecord) (string, error) {
+	err = s.Store.EditNode(ctx, byCaller(ctx), node, func(record *pb.NodeRecord) (string, error) {
 		for _, o := range record.Orphans {
 			if o.Alloc == orphan.Alloc {
 				o.Stop = true
 			}
 		}
-		return fmt.Sprintf("orphan %.8s of %s stopped by %s", orphan.Alloc, orphan.Job, caller.Of(ctx).User), nil
+		return fmt.Sprintf("orphan %.8s of %s stopped", orphan.Alloc, orphan.Job), nil
 	})
 	if err != nil {
 		return nil, Status(err)

@@ -8,6 +8,7 @@ import (
 	"iter"
 	"maps"
 	"path"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -30,6 +31,9 @@ const (
 
 // variableKey returns the key that a request names, if that is valid and the caller may reach it.
 func variableKey(ctx context.Context, ref *pb.VariableRef) (store.VariableKey, error) {
+	if ref != nil && (ref.Version != nil || ref.KeysOnly) {
+		return store.VariableKey{}, status.Error(codes.InvalidArgument, "a variable's version and keys_only are for reading it")
+	}
 	namespace, err := namespaceFor(ctx, ref.GetNamespace())
 	if err != nil {
 		return store.VariableKey{}, err
@@ -68,75 +72,126 @@ func (s *Server) PutVariable(ctx context.Context, req *pb.PutVariableRequest) (*
 		return nil, err
 	}
 
-	edit := func(state *store.State, old *pb.VariableRecord) (*pb.VariableRecord, error) {
-		record, err := s.mergeVariable(key, old, req)
-		if err == nil && caller.Of(ctx).IsConfined() {
-			err = state.CheckMayFeed(key, record.Readers)
-		}
-		return record, err
-	}
-	request := store.NewRequestID(id, "put variable", key.String())
-	record, err := s.Store.PutVariable(ctx, key, byCaller(ctx), request, edit)
-	if err != nil {
-		return nil, Status(err)
-	}
-	return variableView(key, record), nil
-}
-
-// mergeVariable lays a request over a variable's old record, which may be nil.
-func (s *Server) mergeVariable(
-	key store.VariableKey, old *pb.VariableRecord, req *pb.PutVariableRequest,
-) (*pb.VariableRecord, error) {
-	secret := keyring.Key(s.Credentials.SecretKey)
-	items := map[string]string{}
-	if old != nil {
-		opened, err := secret.Open(key.String(), old.Sealed)
+	edit := func(state *store.State, versions []store.VariableVersion) (store.VariableWrite, error) {
+		old, err := s.openCurrent(key, versions)
 		if err != nil {
-			return nil, err
+			return store.VariableWrite{}, err
 		}
-		items = opened
+		merged, err := mergeVariable(old, req)
+		if err != nil {
+			return store.VariableWrite{}, err
+		}
+		return s.writeOver(ctx, state, key, old, merged, "written")
 	}
-	maps.Copy(items, req.Items)
-	for _, name := range req.RemoveItems {
-		delete(items, name)
-	}
-	readers := old.GetReaders()
-	if req.Readers != nil {
-		readers = req.Readers.Jobs
-	}
-
-	if _, unnamed := items[""]; unnamed || len(items) == 0 {
-		return nil, status.Error(codes.InvalidArgument,
-			"a variable needs at least one item, as KEY=VALUE; `muster var delete` removes a whole one")
-	}
-	if proto.Size(&pb.Variable{Items: items, Readers: readers}) > maxVariableBytes {
-		return nil, status.Errorf(codes.InvalidArgument, "a variable can hold at most %d KiB; split it", maxVariableBytes>>10)
-	}
-	sealed, err := secret.Seal(key.String(), items)
-	return &pb.VariableRecord{Sealed: sealed, Readers: readers}, err
+	written, err := s.Store.PutVariable(ctx, key, byCaller(ctx), store.NewRequestID(id, "put variable", key.String()), edit)
+	return written, Status(err)
 }
 
-func (s *Server) GetVariable(ctx context.Context, ref *pb.VariableRef) (*pb.Variable, error) {
-	v, err := s.findVariable(ctx, ref)
-	if err != nil {
-		return nil, err
-	}
-	view := variableView(v.Key, v.VariableRecord)
-	view.Items, err = keyring.Key(s.Credentials.SecretKey).Open(v.Key.String(), v.Sealed)
+// open returns one version of a variable, with its items.
+func (s *Server) open(key store.VariableKey, v store.VariableVersion) (*pb.Variable, error) {
+	view := variableView(key, v.VariableRecord)
+	view.Version = v.Number
+	var err error
+	view.Items, err = keyring.Key(s.Credentials.SecretKey).Open(key.String(), v.Sealed)
 	return view, err
 }
 
-func (s *Server) findVariable(ctx context.Context, ref *pb.VariableRef) (*store.Variable, error) {
-	key, err := variableKey(ctx, ref)
+// openCurrent returns the last of the versions, or nil if there are none.
+func (s *Server) openCurrent(key store.VariableKey, versions []store.VariableVersion) (*pb.Variable, error) {
+	if len(versions) == 0 {
+		return nil, nil
+	}
+	return s.open(key, versions[len(versions)-1])
+}
+
+// mergeVariable lays a request over a variable's current version, which may be nil.
+func mergeVariable(old *pb.Variable, req *pb.PutVariableRequest) (*pb.Variable, error) {
+	merged := &pb.Variable{Items: map[string]string{}, Readers: old.GetReaders()}
+	maps.Copy(merged.Items, old.GetItems())
+	maps.Copy(merged.Items, req.Items)
+	for _, name := range req.RemoveItems {
+		delete(merged.Items, name)
+	}
+	if req.Readers != nil {
+		merged.Readers = req.Readers.Jobs
+	}
+
+	if _, unnamed := merged.Items[""]; unnamed || len(merged.Items) == 0 {
+		return nil, status.Error(codes.InvalidArgument,
+			"a variable needs at least one item, as KEY=VALUE; `muster var delete` removes a whole one")
+	}
+	if proto.Size(merged) > maxVariableBytes {
+		return nil, status.Errorf(codes.InvalidArgument, "a variable can hold at most %d KiB; split it", maxVariableBytes>>10)
+	}
+	return merged, nil
+}
+
+// writeOver returns the write that gives a variable the items and the readers of next, if the caller may make it.
+func (s *Server) writeOver(
+	ctx context.Context, state *store.State, key store.VariableKey, old, next *pb.Variable, verb string,
+) (store.VariableWrite, error) {
+	if caller.Of(ctx).IsConfined() {
+		if err := state.CheckMayFeed(key, next.Readers); err != nil {
+			return store.VariableWrite{}, err
+		}
+	}
+	change := describeVariableChange(old, next)
+	if change == "" {
+		return store.VariableWrite{Verb: verb, Detail: "no change"}, nil
+	}
+	sealed, err := keyring.Key(s.Credentials.SecretKey).Seal(key.String(), next.Items)
+	return store.VariableWrite{Record: &pb.VariableRecord{Sealed: sealed, Readers: next.Readers}, Verb: verb, Detail: change}, err
+}
+
+func (s *Server) GetVariable(ctx context.Context, ref *pb.VariableRef) (*pb.Variable, error) {
+	key, versions, err := s.findVariable(ctx, &pb.VariableRef{Namespace: ref.Namespace, Path: ref.Path})
 	if err != nil {
 		return nil, err
 	}
-	return read(ctx, s, func(state *store.State) (*store.Variable, error) {
-		if v := state.Variable(key); v != nil {
-			return v, nil
+	version := versions[len(versions)-1]
+	if ref.Version != nil {
+		version, err = findVariableVersion(key, versions, *ref.Version)
+		if err != nil {
+			return nil, err
+		}
+	}
+	view, err := s.open(key, version)
+	if err != nil {
+		return nil, err
+	}
+
+	if ref.KeysOnly {
+		for name := range view.Items {
+			view.Items[name] = ""
+		}
+		return view, nil
+	}
+	err = s.Store.Audit(ctx, store.NamespaceSubject(key.Namespace), store.Act{
+		Attribution: byCaller(ctx),
+		Class:       store.AuditReads,
+		Kind:        pb.Event_cluster,
+		Message:     fmt.Sprintf("variable %s read", key),
+		Detail:      fmt.Sprintf("version %d, with %s", view.Version, strings.Join(slices.Sorted(maps.Keys(view.Items)), ", ")),
+	})
+	if err != nil {
+		return nil, Status(err)
+	}
+	return view, nil
+}
+
+// findVariable returns a variable's key and its versions, of which there is at least one.
+func (s *Server) findVariable(ctx context.Context, ref *pb.VariableRef) (store.VariableKey, []store.VariableVersion, error) {
+	key, err := variableKey(ctx, ref)
+	if err != nil {
+		return key, nil, err
+	}
+	versions, err := read(ctx, s, func(state *store.State) ([]store.VariableVersion, error) {
+		if versions := state.VariableVersions(key); len(versions) > 0 {
+			return versions, nil
 		}
 		return nil, noSuchVariable(state, key)
 	})
+	return key, versions, err
 }
 
 func noSuchVariable(state *store.State, key store.VariableKey) error {

@@ -211,11 +211,8 @@ func TestEventsResumeOnAnotherNodeAfterAnElection(t *testing.T) {
 	readUntil("four", next)
 	expect.Contains(t, fmt.Sprint(submitted), "[one two three four]")
 
-	// After more events than are kept, a client that resumes is told of the gap.
-	for i := range 101 {
-		second.wantResponse("POST /api/v1/jobs/one/versions/0/tag", fmt.Sprintf(`{"tag": "t", "remove": %t}`, i%2 == 1), 200)
-	}
-	second.wantResponse(fmt.Sprintf("GET /api/v1/events?after=%d", batch.Revision), "", 200, `"gap":true`)
+	// A client that resumes from a revision which this cluster has not reached, as after a restore, is told of the gap.
+	second.wantResponse(fmt.Sprintf("GET /api/v1/events?after=%d", batch.Revision+1e6), "", 200, `"gap":true`)
 }
 
 func TestStalledClientsHoldNothingUp(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 
 	"muster/internal/base/textfmt"
 	"muster/internal/job/constraint"
+	"muster/internal/job/redact"
 	"muster/pb"
 	"muster/store"
 )
@@ -36,8 +37,9 @@ func (l *Ledger) Explain(req *Request, nodes []*store.Node) *pb.Waiting {
 		return cmp.Or(cmp.Compare(b.kind, a.kind), cmp.Compare(a.index, b.index))
 	})
 	var reasons []string
+	secrets := redact.Of(req.Version) // A reason may quote a constraint.
 	for _, o := range obstacles {
-		reason := l.describeObstacle(req, o, byObstacle[o])
+		reason := secrets.Text(l.describeObstacle(req, o, byObstacle[o]))
 		reasons = append(reasons, reason)
 		w.OverQuota = w.OverQuota || o.kind == overQuota
 		w.Obstacles = append(w.Obstacles, &pb.Obstacle{Nodes: uint32(len(byObstacle[o])), Reason: reason})

@@ -1855,6 +1855,104 @@ func local_request_Control_DeleteVariable_0(ctx context.Context, marshaler runti
 	return msg, metadata, err
 }
 
+var filter_Control_GetVariableHistory_0 = &utilities.DoubleArray{Encoding: map[string]int{"path": 0}, Base: []int{1, 1, 0}, Check: []int{0, 1, 2}}
+
+func request_Control_GetVariableHistory_0(ctx context.Context, marshaler runtime.Marshaler, client extPb.ControlClient, req *http.Request, pathParams map[string]string) (proto.Message, runtime.ServerMetadata, error) {
+	var (
+		protoReq extPb.VariableRef
+		metadata runtime.ServerMetadata
+		err      error
+	)
+	if req.Body != nil {
+		_, _ = io.Copy(io.Discard, req.Body)
+	}
+	val, ok := pathParams["path"]
+	if !ok {
+		return nil, metadata, status.Errorf(codes.InvalidArgument, "missing parameter %s", "path")
+	}
+	protoReq.Path, err = runtime.String(val)
+	if err != nil {
+		return nil, metadata, status.Errorf(codes.InvalidArgument, "type mismatch, parameter: %s, error: %v", "path", err)
+	}
+	if err := req.ParseForm(); err != nil {
+		return nil, metadata, status.Errorf(codes.InvalidArgument, "%v", err)
+	}
+	if err := runtime.PopulateQueryParameters(&protoReq, req.Form, filter_Control_GetVariableHistory_0); err != nil {
+		return nil, metadata, status.Errorf(codes.InvalidArgument, "%v", err)
+	}
+	msg, err := client.GetVariableHistory(ctx, &protoReq, grpc.Header(&metadata.HeaderMD), grpc.Trailer(&metadata.TrailerMD))
+	return msg, metadata, err
+}
+
+func local_request_Control_GetVariableHistory_0(ctx context.Context, marshaler runtime.Marshaler, server extPb.ControlServer, req *http.Request, pathParams map[string]string) (proto.Message, runtime.ServerMetadata, error) {
+	var (
+		protoReq extPb.VariableRef
+		metadata runtime.ServerMetadata
+		err      error
+	)
+	val, ok := pathParams["path"]
+	if !ok {
+		return nil, metadata, status.Errorf(codes.InvalidArgument, "missing parameter %s", "path")
+	}
+	protoReq.Path, err = runtime.String(val)
+	if err != nil {
+		return nil, metadata, status.Errorf(codes.InvalidArgument, "type mismatch, parameter: %s, error: %v", "path", err)
+	}
+	if err := req.ParseForm(); err != nil {
+		return nil, metadata, status.Errorf(codes.InvalidArgument, "%v", err)
+	}
+	if err := runtime.PopulateQueryParameters(&protoReq, req.Form, filter_Control_GetVariableHistory_0); err != nil {
+		return nil, metadata, status.Errorf(codes.InvalidArgument, "%v", err)
+	}
+	msg, err := server.GetVariableHistory(ctx, &protoReq)
+	return msg, metadata, err
+}
+
+func request_Control_RevertVariable_0(ctx context.Context, marshaler runtime.Marshaler, client extPb.ControlClient, req *http.Request, pathParams map[string]string) (proto.Message, runtime.ServerMetadata, error) {
+	var (
+		protoReq extPb.RevertVariableRequest
+		metadata runtime.ServerMetadata
+		err      error
+	)
+	if err := marshaler.NewDecoder(req.Body).Decode(&protoReq); err != nil && !errors.Is(err, io.EOF) {
+		return nil, metadata, status.Errorf(codes.InvalidArgument, "%v", err)
+	}
+	if req.Body != nil {
+		_, _ = io.Copy(io.Discard, req.Body)
+	}
+	val, ok := pathParams["variable.path"]
+	if !ok {
+		return nil, metadata, status.Errorf(codes.InvalidArgument, "missing parameter %s", "variable.path")
+	}
+	err = runtime.PopulateFieldFromPath(&protoReq, "variable.path", val)
+	if err != nil {
+		return nil, metadata, status.Errorf(codes.InvalidArgument, "type mismatch, parameter: %s, error: %v", "variable.path", err)
+	}
+	msg, err := client.RevertVariable(ctx, &protoReq, grpc.Header(&metadata.HeaderMD), grpc.Trailer(&metadata.TrailerMD))
+	return msg, metadata, err
+}
+
+func local_request_Control_RevertVariable_0(ctx context.Context, marshaler runtime.Marshaler, server extPb.ControlServer, req *http.Request, pathParams map[string]string) (proto.Message, runtime.ServerMetadata, error) {
+	var (
+		protoReq extPb.RevertVariableRequest
+		metadata runtime.ServerMetadata
+		err      error
+	)
+	if err := marshaler.NewDecoder(req.Body).Decode(&protoReq); err != nil && !errors.Is(err, io.EOF) {
+		return nil, metadata, status.Errorf(codes.InvalidArgument, "%v", err)
+	}
+	val, ok := pathParams["variable.path"]
+	if !ok {
+		return nil, metadata, status.Errorf(codes.InvalidArgument, "missing parameter %s", "variable.path")
+	}
+	err = runtime.PopulateFieldFromPath(&protoReq, "variable.path", val)
+	if err != nil {
+		return nil, metadata, status.Errorf(codes.InvalidArgument, "type mismatch, parameter: %s, error: %v", "variable.path", err)
+	}
+	msg, err := server.RevertVariable(ctx, &protoReq)
+	return msg, metadata, err
+}
+
 var filter_Control_ListNamespaces_0 = &utilities.DoubleArray{Encoding: map[string]int{}, Base: []int(nil), Check: []int(nil)}
 
 func request_Control_ListNamespaces_0(ctx context.Context, marshaler runtime.Marshaler, client extPb.ControlClient, req *http.Request, pathParams map[string]string) (proto.Message, runtime.ServerMetadata, error) {
@@ -2954,6 +3052,46 @@ func RegisterControlHandlerServer(ctx context.Context, mux *runtime.ServeMux, se
 		}
 		forward_Control_DeleteVariable_0(annotatedContext, mux, outboundMarshaler, w, req, resp, mux.GetForwardResponseOptions()...)
 	})
+	mux.Handle(http.MethodGet, pattern_Control_GetVariableHistory_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
+		ctx, cancel := context.WithCancel(req.Context())
+		defer cancel()
+		var stream runtime.ServerTransportStream
+		ctx = grpc.NewContextWithServerTransportStream(ctx, &stream)
+		inboundMarshaler, outboundMarshaler := runtime.MarshalerForRequest(mux, req)
+		annotatedContext, err := runtime.AnnotateIncomingContext(ctx, mux, req, "/muster.v1.Control/GetVariableHistory", runtime.WithHTTPPathPattern("/api/v1/variable-history/{path=**}"))
+		if err != nil {
+			runtime.HTTPError(ctx, mux, outboundMarshaler, w, req, err)
+			return
+		}
+		resp, md, err := local_request_Control_GetVariableHistory_0(annotatedContext, inboundMarshaler, server, req, pathParams)
+		md.HeaderMD, md.TrailerMD = metadata.Join(md.HeaderMD, stream.Header()), metadata.Join(md.TrailerMD, stream.Trailer())
+		annotatedContext = runtime.NewServerMetadataContext(annotatedContext, md)
+		if err != nil {
+			runtime.HTTPError(annotatedContext, mux, outboundMarshaler, w, req, err)
+			return
+		}
+		forward_Control_GetVariableHistory_0(annotatedContext, mux, outboundMarshaler, w, req, resp, mux.GetForwardResponseOptions()...)
+	})
+	mux.Handle(http.MethodPost, pattern_Control_RevertVariable_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
+		ctx, cancel := context.WithCancel(req.Context())
+		defer cancel()
+		var stream runtime.ServerTransportStream
+		ctx = grpc.NewContextWithServerTransportStream(ctx, &stream)
+		inboundMarshaler, outboundMarshaler := runtime.MarshalerForRequest(mux, req)
+		annotatedContext, err := runtime.AnnotateIncomingContext(ctx, mux, req, "/muster.v1.Control/RevertVariable", runtime.WithHTTPPathPattern("/api/v1/variable-history/{variable.path=**}"))
+		if err != nil {
+			runtime.HTTPError(ctx, mux, outboundMarshaler, w, req, err)
+			return
+		}
+		resp, md, err := local_request_Control_RevertVariable_0(annotatedContext, inboundMarshaler, server, req, pathParams)
+		md.HeaderMD, md.TrailerMD = metadata.Join(md.HeaderMD, stream.Header()), metadata.Join(md.TrailerMD, stream.Trailer())
+		annotatedContext = runtime.NewServerMetadataContext(annotatedContext, md)
+		if err != nil {
+			runtime.HTTPError(annotatedContext, mux, outboundMarshaler, w, req, err)
+			return
+		}
+		forward_Control_RevertVariable_0(annotatedContext, mux, outboundMarshaler, w, req, resp, mux.GetForwardResponseOptions()...)
+	})
 	mux.Handle(http.MethodGet, pattern_Control_ListNamespaces_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
 		ctx, cancel := context.WithCancel(req.Context())
 		defer cancel()
@@ -3895,6 +4033,40 @@ func RegisterControlHandlerClient(ctx context.Context, mux *runtime.ServeMux, cl
 		}
 		forward_Control_DeleteVariable_0(annotatedContext, mux, outboundMarshaler, w, req, resp, mux.GetForwardResponseOptions()...)
 	})
+	mux.Handle(http.MethodGet, pattern_Control_GetVariableHistory_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
+		ctx, cancel := context.WithCancel(req.Context())
+		defer cancel()
+		inboundMarshaler, outboundMarshaler := runtime.MarshalerForRequest(mux, req)
+		annotatedContext, err := runtime.AnnotateContext(ctx, mux, req, "/muster.v1.Control/GetVariableHistory", runtime.WithHTTPPathPattern("/api/v1/variable-history/{path=**}"))
+		if err != nil {
+			runtime.HTTPError(ctx, mux, outboundMarshaler, w, req, err)
+			return
+		}
+		resp, md, err := request_Control_GetVariableHistory_0(annotatedContext, inboundMarshaler, client, req, pathParams)
+		annotatedContext = runtime.NewServerMetadataContext(annotatedContext, md)
+		if err != nil {
+			runtime.HTTPError(annotatedContext, mux, outboundMarshaler, w, req, err)
+			return
+		}
+		forward_Control_GetVariableHistory_0(annotatedContext, mux, outboundMarshaler, w, req, resp, mux.GetForwardResponseOptions()...)
+	})
+	mux.Handle(http.MethodPost, pattern_Control_RevertVariable_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
+		ctx, cancel := context.WithCancel(req.Context())
+		defer cancel()
+		inboundMarshaler, outboundMarshaler := runtime.MarshalerForRequest(mux, req)
+		annotatedContext, err := runtime.AnnotateContext(ctx, mux, req, "/muster.v1.Control/RevertVariable", runtime.WithHTTPPathPattern("/api/v1/variable-history/{variable.path=**}"))
+		if err != nil {
+			runtime.HTTPError(ctx, mux, outboundMarshaler, w, req, err)
+			return
+		}
+		resp, md, err := request_Control_RevertVariable_0(annotatedContext, inboundMarshaler, client, req, pathParams)
+		annotatedContext = runtime.NewServerMetadataContext(annotatedContext, md)
+		if err != nil {
+			runtime.HTTPError(annotatedContext, mux, outboundMarshaler, w, req, err)
+			return
+		}
+		forward_Control_RevertVariable_0(annotatedContext, mux, outboundMarshaler, w, req, resp, mux.GetForwardResponseOptions()...)
+	})
 	mux.Handle(http.MethodGet, pattern_Control_ListNamespaces_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
 		ctx, cancel := context.WithCancel(req.Context())
 		defer cancel()
@@ -4069,111 +4241,115 @@ func RegisterControlHandlerClient(ctx context.Context, mux *runtime.ServeMux, cl
 }
 
 var (
-	pattern_Control_SubmitJob_0       = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "jobs"}, ""))
-	pattern_Control_PlanJob_0         = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "plan"}, ""))
-	pattern_Control_StopJob_0         = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "jobs", "job.name", "stop"}, ""))
-	pattern_Control_StartJob_0        = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "jobs", "job.name", "start"}, ""))
-	pattern_Control_RestartJob_0      = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "jobs", "job.name", "restart"}, ""))
-	pattern_Control_PromoteJob_0      = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "jobs", "job.name", "promote"}, ""))
-	pattern_Control_ScaleJob_0        = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "jobs", "job.name", "scale"}, ""))
-	pattern_Control_RevertJob_0       = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "jobs", "job.name", "revert"}, ""))
-	pattern_Control_TagVersion_0      = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4, 1, 0, 4, 1, 5, 5, 2, 6}, []string{"api", "v1", "jobs", "job.name", "versions", "version", "tag"}, ""))
-	pattern_Control_StopAlloc_0       = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "allocs", "id", "stop"}, ""))
-	pattern_Control_TriggerJob_0      = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "jobs", "job.name", "trigger"}, ""))
-	pattern_Control_PauseJob_0        = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "jobs", "job.name", "pause"}, ""))
-	pattern_Control_ResumeJob_0       = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "jobs", "job.name", "resume"}, ""))
-	pattern_Control_CancelRun_0       = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "runs", "id", "cancel"}, ""))
-	pattern_Control_ListRuns_0        = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "jobs", "job.name", "runs"}, ""))
-	pattern_Control_WatchRun_0        = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "runs", "id", "watch"}, ""))
-	pattern_Control_ListJobs_0        = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "jobs"}, ""))
-	pattern_Control_GetJob_0          = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3}, []string{"api", "v1", "jobs", "job.name"}, ""))
-	pattern_Control_WatchJob_0        = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "jobs", "job.name", "watch"}, ""))
-	pattern_Control_GetHistory_0      = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "jobs", "job.name", "versions"}, ""))
-	pattern_Control_GetVersion_0      = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4, 1, 0, 4, 1, 5, 5}, []string{"api", "v1", "jobs", "job.name", "versions", "version"}, ""))
-	pattern_Control_GetVersion_1      = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "jobs", "job.name", "version"}, ""))
-	pattern_Control_ListAllocs_0      = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "allocs"}, ""))
-	pattern_Control_GetAlloc_0        = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3}, []string{"api", "v1", "allocs", "id"}, ""))
-	pattern_Control_ReadLogs_0        = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3}, []string{"api", "v1", "logs", "target.name"}, ""))
-	pattern_Control_ReadLogs_1        = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3}, []string{"api", "v1", "logs", "target.name"}, ""))
-	pattern_Control_Exec_0            = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "exec"}, ""))
-	pattern_Control_ReadEvents_0      = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "events"}, ""))
-	pattern_Control_ListProblems_0    = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "problems"}, ""))
-	pattern_Control_GetUsage_0        = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "usage"}, ""))
-	pattern_Control_ListServices_0    = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "services"}, ""))
-	pattern_Control_GetService_0      = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3}, []string{"api", "v1", "services", "name"}, ""))
-	pattern_Control_WatchServices_0   = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "service-changes"}, ""))
-	pattern_Control_ListNodes_0       = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "nodes"}, ""))
-	pattern_Control_GetNode_0         = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3}, []string{"api", "v1", "nodes", "name"}, ""))
-	pattern_Control_ChangeNode_0      = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 1, 0, 4, 1, 5, 4}, []string{"api", "v1", "nodes", "name", "action"}, ""))
-	pattern_Control_RemoveNode_0      = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3}, []string{"api", "v1", "nodes", "name"}, ""))
-	pattern_Control_CollectGarbage_0  = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "gc"}, ""))
-	pattern_Control_PutVariable_0     = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 3, 0, 4, 1, 5, 3}, []string{"api", "v1", "variable", "variable.path"}, ""))
-	pattern_Control_GetVariable_0     = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 3, 0, 4, 1, 5, 3}, []string{"api", "v1", "variable", "path"}, ""))
-	pattern_Control_ListVariables_0   = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "variables"}, ""))
-	pattern_Control_DeleteVariable_0  = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 3, 0, 4, 1, 5, 3}, []string{"api", "v1", "variable", "path"}, ""))
-	pattern_Control_ListNamespaces_0  = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "namespaces"}, ""))
-	pattern_Control_GetNamespace_0    = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3}, []string{"api", "v1", "namespace", "name"}, ""))
-	pattern_Control_UpdateNamespace_0 = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3}, []string{"api", "v1", "namespace", "name"}, ""))
-	pattern_Control_DeleteNamespace_0 = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3}, []string{"api", "v1", "namespace", "name"}, ""))
-	pattern_Control_CreateToken_0     = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "tokens"}, ""))
-	pattern_Control_ListTokens_0      = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "tokens"}, ""))
-	pattern_Control_RevokeToken_0     = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3}, []string{"api", "v1", "tokens", "token"}, ""))
-	pattern_Control_GetCluster_0      = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "cluster"}, ""))
-	pattern_Control_UpdateSettings_0  = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 2, 3}, []string{"api", "v1", "cluster", "settings"}, ""))
-	pattern_Control_Backup_0          = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 2, 3}, []string{"api", "v1", "cluster", "backup"}, ""))
+	pattern_Control_SubmitJob_0          = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "jobs"}, ""))
+	pattern_Control_PlanJob_0            = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "plan"}, ""))
+	pattern_Control_StopJob_0            = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "jobs", "job.name", "stop"}, ""))
+	pattern_Control_StartJob_0           = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "jobs", "job.name", "start"}, ""))
+	pattern_Control_RestartJob_0         = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "jobs", "job.name", "restart"}, ""))
+	pattern_Control_PromoteJob_0         = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "jobs", "job.name", "promote"}, ""))
+	pattern_Control_ScaleJob_0           = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "jobs", "job.name", "scale"}, ""))
+	pattern_Control_RevertJob_0          = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "jobs", "job.name", "revert"}, ""))
+	pattern_Control_TagVersion_0         = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4, 1, 0, 4, 1, 5, 5, 2, 6}, []string{"api", "v1", "jobs", "job.name", "versions", "version", "tag"}, ""))
+	pattern_Control_StopAlloc_0          = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "allocs", "id", "stop"}, ""))
+	pattern_Control_TriggerJob_0         = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "jobs", "job.name", "trigger"}, ""))
+	pattern_Control_PauseJob_0           = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "jobs", "job.name", "pause"}, ""))
+	pattern_Control_ResumeJob_0          = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "jobs", "job.name", "resume"}, ""))
+	pattern_Control_CancelRun_0          = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "runs", "id", "cancel"}, ""))
+	pattern_Control_ListRuns_0           = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "jobs", "job.name", "runs"}, ""))
+	pattern_Control_WatchRun_0           = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "runs", "id", "watch"}, ""))
+	pattern_Control_ListJobs_0           = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "jobs"}, ""))
+	pattern_Control_GetJob_0             = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3}, []string{"api", "v1", "jobs", "job.name"}, ""))
+	pattern_Control_WatchJob_0           = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "jobs", "job.name", "watch"}, ""))
+	pattern_Control_GetHistory_0         = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "jobs", "job.name", "versions"}, ""))
+	pattern_Control_GetVersion_0         = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4, 1, 0, 4, 1, 5, 5}, []string{"api", "v1", "jobs", "job.name", "versions", "version"}, ""))
+	pattern_Control_GetVersion_1         = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 2, 4}, []string{"api", "v1", "jobs", "job.name", "version"}, ""))
+	pattern_Control_ListAllocs_0         = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "allocs"}, ""))
+	pattern_Control_GetAlloc_0           = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3}, []string{"api", "v1", "allocs", "id"}, ""))
+	pattern_Control_ReadLogs_0           = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3}, []string{"api", "v1", "logs", "target.name"}, ""))
+	pattern_Control_ReadLogs_1           = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3}, []string{"api", "v1", "logs", "target.name"}, ""))
+	pattern_Control_Exec_0               = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "exec"}, ""))
+	pattern_Control_ReadEvents_0         = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "events"}, ""))
+	pattern_Control_ListProblems_0       = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "problems"}, ""))
+	pattern_Control_GetUsage_0           = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "usage"}, ""))
+	pattern_Control_ListServices_0       = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "services"}, ""))
+	pattern_Control_GetService_0         = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3}, []string{"api", "v1", "services", "name"}, ""))
+	pattern_Control_WatchServices_0      = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "service-changes"}, ""))
+	pattern_Control_ListNodes_0          = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "nodes"}, ""))
+	pattern_Control_GetNode_0            = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3}, []string{"api", "v1", "nodes", "name"}, ""))
+	pattern_Control_ChangeNode_0         = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3, 1, 0, 4, 1, 5, 4}, []string{"api", "v1", "nodes", "name", "action"}, ""))
+	pattern_Control_RemoveNode_0         = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3}, []string{"api", "v1", "nodes", "name"}, ""))
+	pattern_Control_CollectGarbage_0     = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "gc"}, ""))
+	pattern_Control_PutVariable_0        = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 3, 0, 4, 1, 5, 3}, []string{"api", "v1", "variable", "variable.path"}, ""))
+	pattern_Control_GetVariable_0        = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 3, 0, 4, 1, 5, 3}, []string{"api", "v1", "variable", "path"}, ""))
+	pattern_Control_ListVariables_0      = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "variables"}, ""))
+	pattern_Control_DeleteVariable_0     = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 3, 0, 4, 1, 5, 3}, []string{"api", "v1", "variable", "path"}, ""))
+	pattern_Control_GetVariableHistory_0 = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 3, 0, 4, 1, 5, 3}, []string{"api", "v1", "variable-history", "path"}, ""))
+	pattern_Control_RevertVariable_0     = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 3, 0, 4, 1, 5, 3}, []string{"api", "v1", "variable-history", "variable.path"}, ""))
+	pattern_Control_ListNamespaces_0     = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "namespaces"}, ""))
+	pattern_Control_GetNamespace_0       = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3}, []string{"api", "v1", "namespace", "name"}, ""))
+	pattern_Control_UpdateNamespace_0    = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3}, []string{"api", "v1", "namespace", "name"}, ""))
+	pattern_Control_DeleteNamespace_0    = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3}, []string{"api", "v1", "namespace", "name"}, ""))
+	pattern_Control_CreateToken_0        = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "tokens"}, ""))
+	pattern_Control_ListTokens_0         = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "tokens"}, ""))
+	pattern_Control_RevokeToken_0        = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 1, 0, 4, 1, 5, 3}, []string{"api", "v1", "tokens", "token"}, ""))
+	pattern_Control_GetCluster_0         = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2}, []string{"api", "v1", "cluster"}, ""))
+	pattern_Control_UpdateSettings_0     = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 2, 3}, []string{"api", "v1", "cluster", "settings"}, ""))
+	pattern_Control_Backup_0             = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1, 2, 2, 2, 3}, []string{"api", "v1", "cluster", "backup"}, ""))
 )
 
 var (
-	forward_Control_SubmitJob_0       = runtime.ForwardResponseMessage
-	forward_Control_PlanJob_0         = runtime.ForwardResponseMessage
-	forward_Control_StopJob_0         = runtime.ForwardResponseMessage
-	forward_Control_StartJob_0        = runtime.ForwardResponseMessage
-	forward_Control_RestartJob_0      = runtime.ForwardResponseMessage
-	forward_Control_PromoteJob_0      = runtime.ForwardResponseMessage
-	forward_Control_ScaleJob_0        = runtime.ForwardResponseMessage
-	forward_Control_RevertJob_0       = runtime.ForwardResponseMessage
-	forward_Control_TagVersion_0      = runtime.ForwardResponseMessage
-	forward_Control_StopAlloc_0       = runtime.ForwardResponseMessage
-	forward_Control_TriggerJob_0      = runtime.ForwardResponseMessage
-	forward_Control_PauseJob_0        = runtime.ForwardResponseMessage
-	forward_Control_ResumeJob_0       = runtime.ForwardResponseMessage
-	forward_Control_CancelRun_0       = runtime.ForwardResponseMessage
-	forward_Control_ListRuns_0        = runtime.ForwardResponseMessage
-	forward_Control_WatchRun_0        = runtime.ForwardResponseStream
-	forward_Control_ListJobs_0        = runtime.ForwardResponseMessage
-	forward_Control_GetJob_0          = runtime.ForwardResponseMessage
-	forward_Control_WatchJob_0        = runtime.ForwardResponseStream
-	forward_Control_GetHistory_0      = runtime.ForwardResponseMessage
-	forward_Control_GetVersion_0      = runtime.ForwardResponseMessage
-	forward_Control_GetVersion_1      = runtime.ForwardResponseMessage
-	forward_Control_ListAllocs_0      = runtime.ForwardResponseMessage
-	forward_Control_GetAlloc_0        = runtime.ForwardResponseMessage
-	forward_Control_ReadLogs_0        = runtime.ForwardResponseStream
-	forward_Control_ReadLogs_1        = runtime.ForwardResponseStream
-	forward_Control_Exec_0            = runtime.ForwardResponseStream
-	forward_Control_ReadEvents_0      = runtime.ForwardResponseStream
-	forward_Control_ListProblems_0    = runtime.ForwardResponseMessage
-	forward_Control_GetUsage_0        = runtime.ForwardResponseMessage
-	forward_Control_ListServices_0    = runtime.ForwardResponseMessage
-	forward_Control_GetService_0      = runtime.ForwardResponseMessage
-	forward_Control_WatchServices_0   = runtime.ForwardResponseStream
-	forward_Control_ListNodes_0       = runtime.ForwardResponseMessage
-	forward_Control_GetNode_0         = runtime.ForwardResponseMessage
-	forward_Control_ChangeNode_0      = runtime.ForwardResponseMessage
-	forward_Control_RemoveNode_0      = runtime.ForwardResponseMessage
-	forward_Control_CollectGarbage_0  = runtime.ForwardResponseMessage
-	forward_Control_PutVariable_0     = runtime.ForwardResponseMessage
-	forward_Control_GetVariable_0     = runtime.ForwardResponseMessage
-	forward_Control_ListVariables_0   = runtime.ForwardResponseMessage
-	forward_Control_DeleteVariable_0  = runtime.ForwardResponseMessage
-	forward_Control_ListNamespaces_0  = runtime.ForwardResponseMessage
-	forward_Control_GetNamespace_0    = runtime.ForwardResponseMessage
-	forward_Control_UpdateNamespace_0 = runtime.ForwardResponseMessage
-	forward_Control_DeleteNamespace_0 = runtime.ForwardResponseMessage
-	forward_Control_CreateToken_0     = runtime.ForwardResponseMessage
-	forward_Control_ListTokens_0      = runtime.ForwardResponseMessage
-	forward_Control_RevokeToken_0     = runtime.ForwardResponseMessage
-	forward_Control_GetCluster_0      = runtime.ForwardResponseMessage
-	forward_Control_UpdateSettings_0  = runtime.ForwardResponseMessage
-	forward_Control_Backup_0          = runtime.ForwardResponseStream
+	forward_Control_SubmitJob_0          = runtime.ForwardResponseMessage
+	forward_Control_PlanJob_0            = runtime.ForwardResponseMessage
+	forward_Control_StopJob_0            = runtime.ForwardResponseMessage
+	forward_Control_StartJob_0           = runtime.ForwardResponseMessage
+	forward_Control_RestartJob_0         = runtime.ForwardResponseMessage
+	forward_Control_PromoteJob_0         = runtime.ForwardResponseMessage
+	forward_Control_ScaleJob_0           = runtime.ForwardResponseMessage
+	forward_Control_RevertJob_0          = runtime.ForwardResponseMessage
+	forward_Control_TagVersion_0         = runtime.ForwardResponseMessage
+	forward_Control_StopAlloc_0          = runtime.ForwardResponseMessage
+	forward_Control_TriggerJob_0         = runtime.ForwardResponseMessage
+	forward_Control_PauseJob_0           = runtime.ForwardResponseMessage
+	forward_Control_ResumeJob_0          = runtime.ForwardResponseMessage
+	forward_Control_CancelRun_0          = runtime.ForwardResponseMessage
+	forward_Control_ListRuns_0           = runtime.ForwardResponseMessage
+	forward_Control_WatchRun_0           = runtime.ForwardResponseStream
+	forward_Control_ListJobs_0           = runtime.ForwardResponseMessage
+	forward_Control_GetJob_0             = runtime.ForwardResponseMessage
+	forward_Control_WatchJob_0           = runtime.ForwardResponseStream
+	forward_Control_GetHistory_0         = runtime.ForwardResponseMessage
+	forward_Control_GetVersion_0         = runtime.ForwardResponseMessage
+	forward_Control_GetVersion_1         = runtime.ForwardResponseMessage
+	forward_Control_ListAllocs_0         = runtime.ForwardResponseMessage
+	forward_Control_GetAlloc_0           = runtime.ForwardResponseMessage
+	forward_Control_ReadLogs_0           = runtime.ForwardResponseStream
+	forward_Control_ReadLogs_1           = runtime.ForwardResponseStream
+	forward_Control_Exec_0               = runtime.ForwardResponseStream
+	forward_Control_ReadEvents_0         = runtime.ForwardResponseStream
+	forward_Control_ListProblems_0       = runtime.ForwardResponseMessage
+	forward_Control_GetUsage_0           = runtime.ForwardResponseMessage
+	forward_Control_ListServices_0       = runtime.ForwardResponseMessage
+	forward_Control_GetService_0         = runtime.ForwardResponseMessage
+	forward_Control_WatchServices_0      = runtime.ForwardResponseStream
+	forward_Control_ListNodes_0          = runtime.ForwardResponseMessage
+	forward_Control_GetNode_0            = runtime.ForwardResponseMessage
+	forward_Control_ChangeNode_0         = runtime.ForwardResponseMessage
+	forward_Control_RemoveNode_0         = runtime.ForwardResponseMessage
+	forward_Control_CollectGarbage_0     = runtime.ForwardResponseMessage
+	forward_Control_PutVariable_0        = runtime.ForwardResponseMessage
+	forward_Control_GetVariable_0        = runtime.ForwardResponseMessage
+	forward_Control_ListVariables_0      = runtime.ForwardResponseMessage
+	forward_Control_DeleteVariable_0     = runtime.ForwardResponseMessage
+	forward_Control_GetVariableHistory_0 = runtime.ForwardResponseMessage
+	forward_Control_RevertVariable_0     = runtime.ForwardResponseMessage
+	forward_Control_ListNamespaces_0     = runtime.ForwardResponseMessage
+	forward_Control_GetNamespace_0       = runtime.ForwardResponseMessage
+	forward_Control_UpdateNamespace_0    = runtime.ForwardResponseMessage
+	forward_Control_DeleteNamespace_0    = runtime.ForwardResponseMessage
+	forward_Control_CreateToken_0        = runtime.ForwardResponseMessage
+	forward_Control_ListTokens_0         = runtime.ForwardResponseMessage
+	forward_Control_RevokeToken_0        = runtime.ForwardResponseMessage
+	forward_Control_GetCluster_0         = runtime.ForwardResponseMessage
+	forward_Control_UpdateSettings_0     = runtime.ForwardResponseMessage
+	forward_Control_Backup_0             = runtime.ForwardResponseStream
 )
