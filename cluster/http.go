@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"path/filepath"
 
 	"muster/internal/auth/pki"
 	"muster/internal/metrics"
@@ -26,7 +27,12 @@ func (n *node) serveHTTP(ctx context.Context) error {
 		Log:         n.config.Log,
 		Metrics:     metrics.Gatherer(n.meter, n.readMetrics),
 		KnownViewer: n.localState.IsViewer,
-		Console:     web.New(conn, n.identity.Key(), n.config.Log),
+		Console: web.New(web.Config{
+			Conn:        conn,
+			Secret:      n.identity.Key(),
+			SessionFile: filepath.Join(n.config.DataDir, "console-sessions.json"),
+			Log:         n.config.Log,
+		}),
 	})
 }
 

@@ -27,6 +27,8 @@ import (
 const (
 	// signInTTL is how long a code can be redeemed.
 	signInTTL = 10 * time.Minute
+	// signInMemory is how long after that its holder is told what became of it.
+	signInMemory = 24 * time.Hour
 	// maxSignIns bounds the codes that one user has out. A newer one takes the place of the oldest.
 	maxSignIns = 20
 )
@@ -49,6 +51,7 @@ type signIn struct {
 	// token is the maker's own, so that revoking it also ends the session. A member's user has none.
 	token   string
 	expires time.Time
+	spent   bool
 }
 
 // tokenOf returns the token that the call has been authenticated by, if any.
@@ -64,7 +67,11 @@ func (c *Console) GetCaller(ctx context.Context, _ *pb.GetCallerRequest) (*pb.Ca
 	info := &pb.CallerInfo{User: who.User, Role: pb.TokenRecord_admin, Namespace: who.Namespace}
 	if text := tokenOf(ctx); text != "" {
 		t, _ := token.Parse(text)
-		c.server.Store.View(func(state *store.State) { info.Role = state.Token(t.GetId()).GetRole() })
+		c.server.Store.View(func(state *store.State) {
+			record := state.Token(t.GetId())
+			info.Role = record.GetRole()
+			info.Expires = record.GetExpires()
+		})
 	}
 	return info, nil
 }
@@ -121,11 +128,11 @@ func scoreConsole(n *store.Node, ownNode string) (address string, score int) {
 	}
 }
 
-// issueCode returns a new code for a grant, and drops those that have expired or are too many.
+// issueCode returns a new code for a grant, and drops those that are long past or are too many.
 func (c *Console) issueCode(grant signIn, now time.Time) string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	maps.DeleteFunc(c.signIns, func(_ string, s signIn) bool { return now.After(s.expires) })
+	maps.DeleteFunc(c.signIns, func(_ string, s signIn) bool { return now.After(s.expires.Add(signInMemory)) })
 
 	var oldest string
 	var held int
@@ -149,14 +156,21 @@ func (c *Console) issueCode(grant signIn, now time.Time) string {
 
 func (c *Console) RedeemSignIn(ctx context.Context, req *pb.RedeemSignInRequest) (*pb.RedeemSignInResponse, error) {
 	c.mu.Lock()
-	grant := c.signIns[req.Code]
-	delete(c.signIns, req.Code)
+	grant, known := c.signIns[req.Code]
+	expired := time.Now().After(grant.expires)
+	if known && !expired {
+		c.signIns[req.Code] = signIn{who: grant.who, expires: grant.expires, spent: true}
+	}
 	c.mu.Unlock()
 
-	// A code that is unknown has the zero time, and so has expired.
-	if time.Now().After(grant.expires) {
-		return nil, status.Errorf(codes.NotFound,
-			"this link has been used, or is over %s old; `muster ui` makes another", textfmt.Duration(signInTTL))
+	const cure = "; `muster ui` makes another"
+	switch {
+	case !known:
+		return nil, status.Error(codes.NotFound, "this link is cut short, is old, or is from before the leader changed"+cure)
+	case grant.spent:
+		return nil, status.Error(codes.NotFound, "this link is spent: it works once, and has been used"+cure)
+	case expired:
+		return nil, status.Errorf(codes.NotFound, "this link has expired, as each does after %s"+cure, textfmt.Duration(signInTTL))
 	}
 	if grant.token != "" {
 		return &pb.RedeemSignInResponse{Token: grant.token}, nil
@@ -166,7 +180,7 @@ func (c *Console) RedeemSignIn(ctx context.Context, req *pb.RedeemSignInRequest)
 	created, err := c.server.CreateToken(caller.With(ctx, grant.who), &pb.CreateTokenRequest{
 		Role: pb.TokenRecord_admin, Name: name, Ttl: durationpb.New(token.SessionLife),
 	})
-	return &pb.RedeemSignInResponse{Token: created.GetToken()}, err
+	return &pb.RedeemSignInResponse{Token: created.GetToken(), MadeForSession: true}, err
 }
 
 func (c *Console) AwaitChange(ctx context.Context, seen *pb.ChangeMark) (*pb.ChangeMark, error) {

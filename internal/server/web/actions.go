@@ -177,7 +177,7 @@ func (r *request) getTargetJob() (*pb.Job, error) {
 const currentVersion = ""
 
 func (r *request) getTargetSpec(version string) (*pb.JobSpec, error) {
-	found, err := r.control.GetVersion(r.ctx, &pb.GetVersionRequest{Job: r.targetJob(), Version: version})
+	found, err := r.control.GetVersion(r.ctx, &pb.GetVersionRequest{Job: r.targetJob(), Version: version, HideSecrets: true})
 	return found.GetVersion().GetSpec(), err
 }
 

@@ -30,18 +30,28 @@ type console struct {
 	control pb.ControlClient
 	// views has the calls that exist only for the console: pages of lists, and summaries.
 	views     pb.ConsoleClient
-	sessions  sessionCookies
+	cookies   sessionCookies
+	sessions  *sessionTable
 	templates *template.Template
 	// staticPath is where the static files are served.
 	staticPath string
 	log        *slog.Logger
 }
 
-// New returns the console. A call on conn must have no rights but those of the
-// token that it carries. Browsers stay signed in for as long as secret is the same.
-func New(conn grpc.ClientConnInterface, secret []byte, log *slog.Logger) http.Handler {
+// Config is what a console needs.
+type Config struct {
+	// Conn leads to the node. A call on it must have no rights but those of the token that it carries.
+	Conn grpc.ClientConnInterface
+	// Browsers stay signed in for as long as Secret is the same, and SessionFile is kept.
+	Secret      []byte
+	SessionFile string
+	Log         *slog.Logger
+}
+
+// New returns the console.
+func New(config Config) http.Handler {
 	// The templates are parsed at the first request, so that a node starts sooner.
-	router := sync.OnceValue(func() http.Handler { return newConsole(conn, secret, log).newRouter() })
+	router := sync.OnceValue(func() http.Handler { return newConsole(config).newRouter() })
 
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		header := w.Header()
@@ -56,16 +66,17 @@ func New(conn grpc.ClientConnInterface, secret []byte, log *slog.Logger) http.Ha
 	})
 }
 
-func newConsole(conn grpc.ClientConnInterface, secret []byte, log *slog.Logger) *console {
+func newConsole(config Config) *console {
 	staticPath := "/static/" + hashStaticFiles() + "/"
 	templates := template.New("").Funcs(templateFuncs(staticPath))
 	return &console{
-		control:    pb.NewControlClient(conn),
-		views:      pb.NewConsoleClient(conn),
-		sessions:   newSessionCookies(secret),
+		control:    pb.NewControlClient(config.Conn),
+		views:      pb.NewConsoleClient(config.Conn),
+		cookies:    newSessionCookies(config.Secret),
+		sessions:   openSessionTable(config.SessionFile, config.Log),
 		templates:  template.Must(templates.ParseFS(files, "templates/*.html")),
 		staticPath: staticPath,
-		log:        log,
+		log:        config.Log,
 	}
 }
 
@@ -105,13 +116,13 @@ func (c *console) newRouter() http.Handler {
 	}
 	mux.HandleFunc("GET /signin", c.serveSignInPage)
 	mux.HandleFunc("POST /signin", c.serveSignIn)
-	mux.HandleFunc("POST /signout", serveSignOut)
+	mux.Handle("POST /signout", c.scriptHandler(serveSignOut))
 	mux.Handle("GET /do/{action}", c.scriptHandler(serveConfirmation))
 	mux.Handle("POST /ask/{action}", c.scriptHandler(serveConfirmation))
 	mux.Handle("POST /do/{action}", c.scriptHandler(serveAction))
 	mux.Handle("POST /logs", c.scriptHandler(serveLogs))
 	mux.Handle("POST /logs/history", c.scriptHandler(serveLogHistory))
-	mux.HandleFunc("GET /logs/download", c.serveLogDownload)
+	mux.Handle("POST /logs/download", c.scriptHandler(serveLogDownload))
 	mux.HandleFunc("GET "+c.staticPath+"{name}", serveStaticFile)
 
 	// Unlike a SameSite cookie, this takes another port of the same host for another site.

@@ -2,10 +2,10 @@ package web
 
 import (
 	"context"
-	"log/slog"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -104,10 +104,11 @@ func TestEveryPageAndDialogRenders(t *testing.T) {
 	}
 
 	source := rand.NewPCG(0, 0)
-	c := newConsole(randomCluster{rand: rand.New(source)}, []byte("secret"), slog.New(slog.NewTextHandler(t.Output(), nil)))
+	c := newTestConsole(t, randomCluster{rand: rand.New(source)}, filepath.Join(t.TempDir(), "sessions"))
 	router := c.newRouter()
-	s := session{key: "key", expires: time.Now().Add(time.Hour)}
-	cookie := sessionCookie(t, c.sessions, s)
+	s := session{token: "token", key: "key", expires: time.Now().Add(time.Hour)}
+	c.sessions.add(s)
+	cookie := sessionCookie(t, c.cookies, s)
 
 	for _, path := range paths {
 		for seed := range uint64(30) {

@@ -1,5 +1,5 @@
 // Package web is the console: pages that are rendered on the server from the
-// control API. It holds no state and no rights of its own. Each call carries the
+// control API. It holds no rights of its own, and no state but which sessions are open. Each call carries the
 // token of the person who is signed in, which is kept in a sealed cookie; see
 // session.go.
 //
@@ -10,8 +10,9 @@
 // that template's data. The leader filters and pages every list, so that no page
 // grows with the cluster.
 //
-// A page's URL also serves events, if they are asked for in the Accept header.
-// After each change in the cluster the server renders the page again (live.go),
+// The browser's own request for a page gets an empty shell, whose script asks again
+// with the session's key (static/load.js). A page's URL also serves events, if they
+// are asked for in the Accept header. After each change in the cluster the server renders the page again (live.go),
 // and a script edits the old one to match (static/morph.js). So a page needs no
 // code of its own to stay current.
 //

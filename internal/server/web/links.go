@@ -19,7 +19,7 @@ func jobLink(job namedJob) string { return link("jobs", job.GetNamespace(), job.
 // eventLink returns the page of an event's subject, or "" if it has none.
 func eventLink(e *pb.EventEntry) string {
 	switch {
-	case e.Namespace != "":
+	case e.Namespace != "" && e.Kind != pb.Event_cluster:
 		return link("jobs", e.Namespace, e.Subject)
 	case e.Kind == pb.Event_node:
 		return link("nodes", e.Subject)

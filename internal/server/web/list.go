@@ -4,6 +4,8 @@ import (
 	"strconv"
 	"strings"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"muster/internal/base/textfmt"
 	"muster/pb"
 )
@@ -29,6 +31,8 @@ type list[T any] struct {
 	First, Last uint32
 	// Previous and Next are links, which are empty at the ends of the list.
 	Previous, Next string
+	// LostThrough is set if items up to that time may have been dropped.
+	LostThrough *timestamppb.Timestamp
 }
 
 // Filtered reports whether the list may be empty only because of its filters or its offset.
@@ -121,5 +125,7 @@ func (r *request) findInstances(query *pb.FindRequest) (list[*pb.Instance], erro
 
 func (r *request) findEvents(query *pb.FindRequest) (list[*pb.EventEntry], error) {
 	found, err := r.views.FindEvents(r.ctx, query)
-	return newList(r, query, found.GetEvents(), found.GetTotal()), err
+	events := newList(r, query, found.GetEvents(), found.GetTotal())
+	events.LostThrough = found.GetLostThrough()
+	return events, err
 }

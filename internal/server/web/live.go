@@ -75,6 +75,8 @@ func (r *request) streamPage(w http.ResponseWriter, build pageBuilder) {
 		}
 
 		switch {
+		case r.ctx.Err() != nil:
+			continue // The page that has been made is only about that.
 		case status.Code(err) == codes.Unauthenticated:
 			_ = sendEvent(w, eventSignedOut, "")
 			return

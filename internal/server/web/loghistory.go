@@ -260,16 +260,8 @@ func serveLogHistory(w http.ResponseWriter, r *request) error {
 	return nil
 }
 
-// serveLogDownload sends all the output as a file. A link leads here, so like a page it needs only the cookie.
-func (c *console) serveLogDownload(w http.ResponseWriter, httpRequest *http.Request) {
-	s, err := c.sessions.read(httpRequest)
-	if err != nil {
-		redirectToSignIn(w, httpRequest)
-		return
-	}
-	r, cancel := c.newRequest(httpRequest, s)
-	defer cancel()
-
+// serveLogDownload sends all the output as a file.
+func serveLogDownload(w http.ResponseWriter, r *request) error {
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": r.formValue("target") + ".log"}))
 	out := bufio.NewWriter(w)
@@ -283,8 +275,7 @@ func (c *console) serveLogDownload(w http.ResponseWriter, httpRequest *http.Requ
 	switch {
 	case err != nil && !begun:
 		w.Header().Del("Content-Disposition")
-		writeErrorReply(w, err)
-		return
+		return err
 	case err != nil:
 		panic(http.ErrAbortHandler) // The browser then says that the download has failed, and keeps no part for the whole.
 	}
@@ -292,4 +283,5 @@ func (c *console) serveLogDownload(w http.ResponseWriter, httpRequest *http.Requ
 		fmt.Fprintln(out, "[muster] "+notice)
 	}
 	_ = out.Flush() // This fails only if the client has gone.
+	return nil
 }

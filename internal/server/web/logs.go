@@ -34,8 +34,6 @@ const (
 type logView struct {
 	// Query names the output in the URLs from which the script reads it.
 	Query string
-	// Download leads to all of it as a file.
-	Download string
 	// ShowLabels says that each line needs a label to tell where it is from.
 	ShowLabels bool
 	// Tail is how many earlier lines of each stream are shown.
@@ -53,7 +51,6 @@ func newLogView(target *pb.JobRef, allocs uint32, showLabels bool) logView {
 	query := url.Values{"namespace": {target.Namespace}, "target": {target.Name}, "tail": {formatUint(tail)}}
 	return logView{
 		Query:        query.Encode(),
-		Download:     "/logs/download?" + query.Encode(),
 		ShowLabels:   showLabels,
 		Tail:         tail,
 		TailIsShared: allocs > 1,

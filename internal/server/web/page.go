@@ -1,9 +1,9 @@
 package web
 
 import (
+	"errors"
 	"html/template"
 	"net/http"
-	"net/url"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -35,37 +35,41 @@ type layoutView struct {
 
 func (c *console) pageHandler(build pageBuilder) http.HandlerFunc {
 	return func(w http.ResponseWriter, httpRequest *http.Request) {
-		s, err := c.sessions.read(httpRequest)
+		s, err := c.sessionOf(httpRequest)
+		if err == nil && httpRequest.Header.Values(sessionKeyHeader) == nil {
+			// This is the browser's own request, or one of a server that has been sent the cookie.
+			c.writeHTML(w, http.StatusOK, "shell", nil)
+			return
+		}
+		if err == nil {
+			err = s.checkKey(httpRequest)
+		}
+
+		isStream := httpRequest.Header.Get("Accept") == eventStreamType
+		why, ended := errors.AsType[ending](err)
+		switch {
+		case ended && isStream: // A redirect would mean nothing to the script that reads it.
+			startStream(w, eventStreamType)
+			_ = sendEvent(w, eventSignedOut, "")
+			return
+		case ended:
+			redirectToSignIn(w, httpRequest, why)
+			return
+		}
+
 		r, cancel := c.newRequest(httpRequest, s)
 		defer cancel()
-
-		// A redirect would mean nothing to the script that reads a stream. Without a
-		// session r has already expired, so the stream says that the user is signed out.
-		if httpRequest.Header.Get("Accept") == eventStreamType {
+		if isStream {
 			r.streamPage(w, build)
 			return
 		}
-		if err != nil {
-			redirectToSignIn(w, httpRequest)
-			return
-		}
-
 		layout, err := r.render(build)
 		if status.Code(err) == codes.Unauthenticated {
-			redirectToSignIn(w, httpRequest)
+			redirectToSignIn(w, httpRequest, s.whyRefused())
 			return
 		}
 		c.writeHTML(w, httpStatusOf(err), "layout", layout)
 	}
-}
-
-// redirectToSignIn sends the browser to the sign-in page, which then leads back to the page that it asked for.
-func redirectToSignIn(w http.ResponseWriter, r *http.Request) {
-	location := "/signin"
-	if wanted := r.URL.RequestURI(); wanted != "/" {
-		location += "?" + url.Values{"next": {wanted}}.Encode()
-	}
-	http.Redirect(w, r, location, http.StatusSeeOther)
 }
 
 // render builds a page and renders its template. It always returns a page to

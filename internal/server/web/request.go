@@ -18,7 +18,8 @@ const callTimeout = 20 * time.Second
 // request is an HTTP request of someone who is signed in.
 type request struct {
 	*console
-	// ctx carries the session's token, and ends when the session expires.
+	session session
+	// ctx carries the session's token, and ends with the session.
 	ctx         context.Context
 	httpRequest *http.Request
 	// user is set by loadUser.
@@ -34,10 +35,14 @@ func (u user) CanSeeNodes() bool { return u.GetNamespace() == "" }
 // CanOperate reports whether the user may change jobs, and read variables.
 func (u user) CanOperate() bool { return u.GetRole() >= pb.TokenRecord_operator }
 
-// newRequest returns a request in the session s. The caller must call cancel.
-func (c *console) newRequest(r *http.Request, s session) (_ *request, cancel context.CancelFunc) {
+// newRequest returns a request in the session s. The caller must call the function when it is done.
+func (c *console) newRequest(r *http.Request, s session) (*request, context.CancelFunc) {
 	ctx, cancel := context.WithDeadline(s.withToken(r.Context()), s.expires)
-	return &request{console: c, ctx: ctx, httpRequest: r}, cancel
+	unwatch := context.AfterFunc(s.live, cancel)
+	return &request{console: c, session: s, ctx: ctx, httpRequest: r}, func() {
+		unwatch()
+		cancel()
+	}
 }
 
 // withCallTimeout returns a copy of r whose calls must all end within
@@ -70,7 +75,7 @@ func toValidUTF8(s string) string { return strings.ToValidUTF8(s, "?") }
 // request must show the session's key, and its errors are replies in JSON.
 func (c *console) scriptHandler(serve func(http.ResponseWriter, *request) error) http.HandlerFunc {
 	checkAndServe := func(w http.ResponseWriter, httpRequest *http.Request) error {
-		s, err := c.sessions.read(httpRequest)
+		s, err := c.sessionOf(httpRequest)
 		if err != nil {
 			return err
 		}

@@ -1,13 +1,15 @@
 package web
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"crypto/subtle"
 	"encoding/base64"
+	"errors"
 	"net"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
@@ -17,29 +19,64 @@ import (
 
 	"muster/internal/auth/caller"
 	"muster/internal/auth/keyring"
-	"muster/internal/auth/token"
-	"muster/pb"
 )
 
-// sessionKeyHeader is where the console's script sends the session's key.
-const sessionKeyHeader = "Muster-Session-Key"
-
-var (
-	errSignedOut = status.Error(codes.Unauthenticated, "you are not signed in")
-	errWrongKey  = status.Error(codes.PermissionDenied, "this browser has lost the key of its session; sign out, and sign in again")
-	errCrossSite = status.Error(codes.PermissionDenied, "this request came from another site")
+// The console's script sends the session's key in a header, or for a download in a field of the form.
+const (
+	sessionKeyHeader = "Muster-Session-Key"
+	sessionKeyField  = "session_key"
 )
 
-// session is one sign-in. All of it is in the browser's cookie.
+// cookieAfterlife is how long the browser keeps the cookie of a session that has expired, so that it can be told so.
+const cookieAfterlife = 7 * 24 * time.Hour
+
+var errCrossSite = status.Error(codes.PermissionDenied, "this request came from another site")
+
+// session is one sign-in. It is in the browser's cookie, and lasts while the sessionTable lists it.
 //
-// A browser sends a host's cookies to each of its ports, and tasks listen on
-// those. So the cookie is sealed, which keeps a task from using its token on the
-// API, and a change also needs the session's key. The browser gets the key once,
+// A browser sends a host's cookies to each of its ports, and tasks listen on those. So
+// the cookie is sealed, which keeps a task from using its token on the API, and nothing
+// is read or changed without the session's key too. The browser gets the key once,
 // at sign-in, and keeps it in local storage, which other ports cannot read.
 type session struct {
-	token   string
-	key     string
-	expires time.Time
+	token        string
+	ownsToken    bool // the token was made for this session
+	key          string
+	expires      time.Time
+	tokenExpires time.Time
+
+	// live ends when the session is signed out. It is set by console.sessionOf.
+	live context.Context
+}
+
+// sessionOf returns the session of a request's cookie, or an ending. It does not check the key.
+func (c *console) sessionOf(r *http.Request) (session, error) {
+	why := neverSignedIn
+	// Another port of the host can set a cookie of the same name, so each is tried.
+	for _, cookie := range r.CookiesNamed(newCookie(r).Name) {
+		s, err := c.cookies.open(cookie.Value)
+		if err != nil {
+			continue
+		}
+		s.live = c.sessions.lookUp(s)
+		switch {
+		case s.token != "" && time.Now().After(s.expires):
+			why = sessionOver
+		case s.live == nil:
+			why = signedOut
+		default:
+			return s, nil
+		}
+	}
+	return session{}, why
+}
+
+// whyRefused says why the leader has refused the session's token.
+func (s session) whyRefused() ending {
+	if time.Now().After(s.tokenExpires) {
+		return tokenExpired
+	}
+	return tokenRevoked
 }
 
 // withToken returns a context whose gRPC calls carry the session's token.
@@ -48,8 +85,9 @@ func (s session) withToken(ctx context.Context) context.Context {
 }
 
 func (s session) checkKey(r *http.Request) error {
-	if subtle.ConstantTimeCompare([]byte(r.Header.Get(sessionKeyHeader)), []byte(s.key)) != 1 {
-		return errWrongKey
+	given := cmp.Or(r.Header.Get(sessionKeyHeader), r.PostForm.Get(sessionKeyField))
+	if subtle.ConstantTimeCompare([]byte(given), []byte(s.key)) != 1 {
+		return keyLost
 	}
 	return nil
 }
@@ -80,28 +118,22 @@ func newCookie(r *http.Request) *http.Cookie {
 }
 
 func (c sessionCookies) write(w http.ResponseWriter, r *http.Request, s session) error {
-	fields := map[string]string{"token": s.token, "key": s.key, "expires": s.expires.Format(time.RFC3339)}
-	sealed, err := c.sealKey.Seal(sealPurpose, fields)
+	sealed, err := c.sealKey.Seal(sealPurpose, map[string]string{
+		"token":         s.token,
+		"owns_token":    strconv.FormatBool(s.ownsToken),
+		"key":           s.key,
+		"expires":       s.expires.Format(time.RFC3339),
+		"token_expires": s.tokenExpires.Format(time.RFC3339),
+	})
 	if err != nil {
 		return err
 	}
 
 	cookie := newCookie(r)
 	cookie.Value = base64.RawURLEncoding.EncodeToString(sealed)
-	cookie.MaxAge = int(time.Until(s.expires).Seconds())
+	cookie.MaxAge = int((time.Until(s.expires) + cookieAfterlife).Seconds())
 	http.SetCookie(w, cookie)
 	return nil
-}
-
-// read returns the request's session, or errSignedOut. It tries every cookie of
-// the right name, as another port of the host can set one too.
-func (c sessionCookies) read(r *http.Request) (session, error) {
-	for _, cookie := range r.CookiesNamed(newCookie(r).Name) {
-		if s, err := c.open(cookie.Value); err == nil && time.Now().Before(s.expires) {
-			return s, nil
-		}
-	}
-	return session{}, errSignedOut
 }
 
 func (c sessionCookies) open(value string) (session, error) {
@@ -113,66 +145,7 @@ func (c sessionCookies) open(value string) (session, error) {
 	if err != nil {
 		return session{}, err
 	}
-	expires, err := time.Parse(time.RFC3339, fields["expires"])
-	if err != nil {
-		return session{}, err
-	}
-	return session{token: fields["token"], key: fields["key"], expires: expires}, nil
-}
-
-func (c *console) serveSignInPage(w http.ResponseWriter, _ *http.Request) {
-	c.writeHTML(w, http.StatusOK, "signin", nil)
-}
-
-// serveSignIn sets the cookie of a new session, and replies with its key.
-func (c *console) serveSignIn(w http.ResponseWriter, r *http.Request) {
-	s, err := c.newSession(r)
-	if err != nil {
-		writeErrorReply(w, err)
-		return
-	}
-	if err := c.sessions.write(w, r, s); err != nil {
-		writeErrorReply(w, err)
-		return
-	}
-	writeReply(w, http.StatusOK, reply{Key: s.key})
-}
-
-// newSession returns a session for the token of the sign-in form, if the leader accepts it.
-func (c *console) newSession(r *http.Request) (session, error) {
-	text, err := c.readSignInToken(r)
-	if err != nil {
-		return session{}, err
-	}
-	s := session{token: text, key: rand.Text(), expires: time.Now().Add(token.SessionLife)}
-	if _, err := c.views.GetCaller(s.withToken(r.Context()), &pb.GetCallerRequest{}); err != nil {
-		return session{}, err
-	}
-	return s, nil
-}
-
-// readSignInToken returns the token that the form has, or the one that its code
-// from `muster ui` stands for.
-func (c *console) readSignInToken(r *http.Request) (string, error) {
-	if err := parseForm(r); err != nil {
-		return "", err
-	}
-	if code := r.PostForm.Get("code"); code != "" {
-		redeemed, err := c.views.RedeemSignIn(r.Context(), &pb.RedeemSignInRequest{Code: toValidUTF8(code)})
-		return redeemed.GetToken(), err
-	}
-
-	parsed, err := token.Parse(r.PostForm.Get("token"))
-	if err != nil {
-		return "", status.Error(codes.InvalidArgument, err.Error())
-	}
-	// Formatting it again drops the spaces and quotes that it may have picked up.
-	return token.Format(parsed)
-}
-
-func serveSignOut(w http.ResponseWriter, r *http.Request) {
-	cookie := newCookie(r)
-	cookie.MaxAge = -1
-	http.SetCookie(w, cookie)
-	http.Redirect(w, r, "/signin", http.StatusSeeOther)
+	s := session{token: fields["token"], ownsToken: fields["owns_token"] == "true", key: fields["key"]}
+	err = errors.Join(s.expires.UnmarshalText([]byte(fields["expires"])), s.tokenExpires.UnmarshalText([]byte(fields["token_expires"])))
+	return s, err
 }

@@ -45,7 +45,7 @@ type itemRow struct {
 }
 
 func variablePage(r *request) (page, error) {
-	ref := &pb.VariableRef{Namespace: r.pathValue("namespace"), Path: r.pathValue("path")}
+	ref := &pb.VariableRef{Namespace: r.pathValue("namespace"), Path: r.pathValue("path"), KeysOnly: true}
 	v, err := r.control.GetVariable(r.ctx, ref)
 	if err != nil {
 		return page{}, err
@@ -95,13 +95,13 @@ var (
 		name: "remove-item", label: "Remove", style: dangerButton, role: pb.TokenRecord_operator,
 		confirm: func(r *request) (confirmation, error) {
 			title := fmt.Sprintf("Remove %s from %s?", r.formValue("key"), r.formValue("path"))
-			return confirmation{Title: title, Effect: "Its value is gone for good. " + readersEffect}, nil
+			return confirmation{Title: title, Effect: "`muster var revert` can bring it back. " + readersEffect}, nil
 		},
 		perform: removeItem,
 	}
 	deleteVariableAction = &action{
 		name: "delete-variable", label: "Delete", style: dangerButton, role: pb.TokenRecord_operator,
-		confirm: confirmText("path", "Delete %s?", "All of its items are gone for good. A task whose template needs it cannot start."),
+		confirm: confirmText("path", "Delete %s?", "All of its items and versions are gone for good. A task whose template needs it cannot start."),
 		perform: deleteVariable,
 	}
 )

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -35,6 +36,8 @@ func BenchmarkConsole(b *testing.B) {
 	_, code, _ := strings.Cut(strings.TrimSpace(c.Run("ui").Exits(0).Stdout), "#")
 	signedIn, err := browser.PostForm("http://"+address+"/signin", url.Values{"code": {code}})
 	expect.NoError(b, err)
+	var session struct{ Key string }
+	expect.NoError(b, json.NewDecoder(signedIn.Body).Decode(&session))
 	signedIn.Body.Close()
 
 	for _, page := range []struct{ name, path, shows string }{
@@ -52,7 +55,10 @@ func BenchmarkConsole(b *testing.B) {
 			var body []byte
 			for range fetches {
 				began := time.Now()
-				response, err := browser.Get("http://" + address + page.path)
+				request, err := http.NewRequestWithContext(b.Context(), http.MethodGet, "http://"+address+page.path, nil)
+				expect.NoError(b, err)
+				request.Header.Set("Muster-Session-Key", session.Key)
+				response, err := browser.Do(request)
 				expect.NoError(b, err)
 				body, err = io.ReadAll(response.Body)
 				response.Body.Close()

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"testing"
 
+	cdpbrowser "github.com/chromedp/cdproto/browser"
 	"github.com/chromedp/chromedp"
 
 	"muster/internal/testing/expect"
@@ -82,6 +83,13 @@ func (b *browser) resize(width int64) {
 	b.do(chromedp.EmulateViewport(width, 800))
 }
 
+func (b *browser) saveDownloadsIn(dir string) {
+	b.t.Helper()
+	params := cdpbrowser.SetDownloadBehaviorParams{Behavior: cdpbrowser.SetDownloadBehaviorBehaviorAllow, DownloadPath: dir}
+	_, err := chromedp.CallBrowser(b.ctx, cdpbrowser.SetDownloadBehavior, params)
+	expect.NoError(b.t, err)
+}
+
 // screenshot returns what is in view, as a PNG.
 func (b *browser) screenshot() []byte {
 	b.t.Helper()
@@ -101,19 +109,23 @@ func (b *browser) do(steps ...chromedp.Action[chromedp.Void]) {
 func (b *browser) open(url string) {
 	b.t.Helper()
 	b.do(chromedp.Navigate(url))
+	b.await(pageIsReady)
 }
+
+// pageIsReady holds once a page has its content, and its scripts have started.
+const pageIsReady = `document.readyState === "complete" && !document.documentElement.hasAttribute("aria-busy")`
 
 // click waits for an element, and clicks it.
 func (b *browser) click(selector string) {
 	b.t.Helper()
-	b.await(fmt.Sprintf(`document.readyState === "complete" && document.querySelector(%q)`, selector))
+	b.await(fmt.Sprintf(`%s && document.querySelector(%q)`, pageIsReady, selector))
 	b.do(chromedp.Click(chromedp.CSS(selector)))
 }
 
 // press types into whatever has the focus.
 func (b *browser) press(keys string) {
 	b.t.Helper()
-	b.await(`document.readyState === "complete"`)
+	b.await(pageIsReady)
 	b.do(chromedp.KeyEvent(keys))
 }
 

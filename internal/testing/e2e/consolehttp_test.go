@@ -50,11 +50,7 @@ func (a consoleResponse) wantStatus(code int, parts ...string) consoleResponse {
 // wantAbsent checks that the body holds none of the parts.
 func (a consoleResponse) wantAbsent(parts ...string) {
 	a.t.Helper()
-	for _, part := range parts {
-		if strings.Contains(a.body, part) {
-			a.t.Errorf("%q is in:\n%s", part, a.body)
-		}
-	}
+	wantAbsent(a.t, a.body, parts...)
 }
 
 // open sends a request in the session. headers holds pairs of a name and a value.
@@ -67,6 +63,9 @@ func (s *consoleSession) open(method, path, form string, headers ...string) *htt
 	}, headers...)
 	for pair := range slices.Chunk(headers, 2) {
 		req.Header.Set(pair[0], pair[1])
+		if pair[1] == "" {
+			req.Header.Del(pair[0])
+		}
 	}
 	client := &http.Client{
 		Timeout:       expect.Timeout,

@@ -86,9 +86,15 @@ func TestTheConsoleSearchesAndPagesThroughAllOutput(t *testing.T) {
 	b.awaitText("#log [role=status]", "All 1,603 lines")
 	b.check("they are in order", `[...document.querySelectorAll(".lines > div")].slice(3).every((e, i) => e.textContent === "line " + (i + 1))`)
 
-	download := strings.TrimPrefix(b.eval(`document.querySelector("a[download]").href`), base)
-	file := signInByLink(t, signInLink(c)).get(download).wantStatus(http.StatusOK, "web[0] a stderr | \x1b[1;31mPANIC", "| line 1600\n")
-	expect.Contains(t, file.header.Get("Content-Disposition"), "attachment", "web.log")
+	saved := rig.TempDir(t)
+	b.saveDownloadsIn(saved)
+	b.click("[name=download]")
+	var file []byte
+	expect.Eventually(t, "the download", func() bool {
+		file, _ = os.ReadFile(filepath.Join(saved, "web.log"))
+		return len(file) > 0
+	})
+	expect.Contains(t, string(file), "web[0] a stderr | \x1b[1;31mPANIC", "| line 1600\n")
 }
 
 func TestAPageOfLogsIsFoundAtTheEndOfFarMore(t *testing.T) {

@@ -103,6 +103,13 @@ function bindForms() {
   });
 }
 
+/** @returns {Promise<void>} */
+async function signOut() {
+  const reply = await post("/signout", new URLSearchParams());
+  localStorage.removeItem("key");
+  location.replace(reply.location ?? "/signin");
+}
+
 /** @returns {void} */
 export function bindActions() {
   bindForms();
@@ -112,6 +119,7 @@ export function bindActions() {
   document.addEventListener("click", ({ target }) => {
     if (!(target instanceof HTMLButtonElement)) return;
     if (target.dataset.ask) openDialog(target.dataset.ask).catch((error) => showToast(describeError(error), "bad"));
+    if (target.id === "sign-out") signOut().catch((error) => showToast(describeError(error), "bad"));
     if (target.hasAttribute("data-close")) dialog.close();
   });
   dialog.addEventListener("submit", (event) => {

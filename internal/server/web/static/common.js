@@ -45,6 +45,32 @@ export function formFields(form) {
 /** The server has answered with an error, as opposed to not answering. */
 export class ServerError extends Error {}
 
+/** @returns {string} */
+function sessionKey() {
+  return localStorage.getItem("key") ?? "none";
+}
+
+/**
+ * Returns what each request must show beside the cookie.
+ * @returns {Record<string, string>}
+ */
+export function sessionHeaders() {
+  return { "Muster-Session-Key": sessionKey() };
+}
+
+/**
+ * Has the browser save what a URL answers. A form does that as the answer comes, which a script cannot.
+ * @param {string} url
+ * @returns {void}
+ */
+export function download(url) {
+  const form = Object.assign(document.createElement("form"), { method: "post", action: url, hidden: true });
+  form.append(Object.assign(document.createElement("input"), { name: "session_key", value: sessionKey() }));
+  document.body.append(form);
+  form.submit();
+  form.remove();
+}
+
 /**
  * Makes a request with the session's key. It is a POST if it has fields.
  * @param {string} url
@@ -54,8 +80,7 @@ export class ServerError extends Error {}
  * @throws {ServerError} If the answer is an error.
  */
 export async function request(url, fields, signal) {
-  const headers = { "Muster-Session-Key": localStorage.getItem("key") ?? "" };
-  const response = await fetch(url, { method: fields ? "POST" : "GET", body: fields, headers, signal });
+  const response = await fetch(url, { method: fields ? "POST" : "GET", body: fields, headers: sessionHeaders(), signal });
   if (response.ok) return response;
 
   /** @type {Reply} */

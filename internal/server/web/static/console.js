@@ -1,4 +1,4 @@
-// This is the entry point of every page but the one for signing in.
+// This starts every page but the one for signing in, once load.js has fetched it.
 
 import { bindActions } from "./actions.js";
 import { find } from "./common.js";

@@ -1,6 +1,6 @@
 // This keeps the page current from the events that its own URL sends. See live.go.
 
-import { find, formFields, parseHTML, whileVisible } from "./common.js";
+import { find, formFields, parseHTML, sessionHeaders, whileVisible } from "./common.js";
 import { morph } from "./morph.js";
 import { askAgainMs, readRecords, sleep, withConnection } from "./stream.js";
 import { updateTimes } from "./time.js";
@@ -96,7 +96,7 @@ function handleEvent(record) {
 async function receive(mayHold, signal) {
   const silence = new AbortController();
   let silenceTimer = setTimeout(() => silence.abort(), silenceTimeoutMs);
-  const headers = { Accept: "text/event-stream", "Muster-Once": mayHold ? "" : "1" };
+  const headers = { ...sessionHeaders(), Accept: "text/event-stream", "Muster-Once": mayHold ? "" : "1" };
   const response = await fetch(location.pathname + location.search, { headers, signal: AbortSignal.any([signal, silence.signal]) });
   if (!response.ok) throw new Error(response.statusText);
   for await (const records of readRecords(response, "\n\n")) {

@@ -1,6 +1,6 @@
 // This follows the output of tasks (see logs.go), and searches or pages back through what they have written (see loghistory.go).
 
-import { describeError, find, hasSelection, request, ServerError, whileVisible } from "./common.js";
+import { describeError, download, find, hasSelection, request, ServerError, whileVisible } from "./common.js";
 import { createLine, createNotice } from "./loglines.js";
 import { askAgainMs, readRecords, sleep, withConnection } from "./stream.js";
 
@@ -90,6 +90,8 @@ export class LogView {
       event.preventDefault();
       this.#showHistory(0);
     });
+    const downloadButton = find("[name=download]", HTMLButtonElement, root);
+    downloadButton.addEventListener("click", () => download(this.#url("/logs/download", this.#filters())));
     this.#earlierButton.addEventListener("click", () => this.#showEarlier());
     this.#liveButton.addEventListener("click", () => this.#followAgain());
     this.#lines.addEventListener("click", ({ target }) => this.#toggleContext(target));
@@ -126,7 +128,6 @@ export class LogView {
 
   /** @returns {void} */
   #filtersChanged() {
-    find("a[download]", HTMLAnchorElement, this.root).href = this.#url("/logs/download", this.#filters());
     // The results of a search would hide lines that pass wider filters.
     const { text, stream } = this.#filters();
     const search = this.#search;

@@ -1,6 +1,6 @@
 // This signs in with the form's token, or with the code that `muster ui` put after the #.
 
-import { describeError, find, formFields, post } from "./common.js";
+import { describeError, find, formFields, post, sessionHeaders } from "./common.js";
 
 const form = find("#signin", HTMLFormElement);
 
@@ -34,7 +34,7 @@ async function signIn(fields) {
  * @returns {Promise<boolean>}
  */
 async function isSignedIn() {
-  const response = await fetch("/search", { method: "HEAD", redirect: "manual" });
+  const response = await fetch("/search", { method: "HEAD", headers: sessionHeaders(), redirect: "manual" });
   return response.ok;
 }
 
