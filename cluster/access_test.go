@@ -40,10 +40,10 @@ var methodsByLevel = map[string]string{
 	"scoped-operator": "SubmitJob PlanJob PlanChange StopJob StartJob RestartJob PromoteJob ScaleJob RevertJob TagVersion StopAlloc Exec " +
 		"TriggerJob PauseJob ResumeJob CancelRun PutVariable GetVariable DeleteVariable GetVariableHistory RevertVariable",
 	"admin": "ChangeNode RemoveNode CollectGarbage CreateToken ListTokens RevokeToken UpdateSettings Backup " +
-		"UpdateNamespace DeleteNamespace",
+		"UpdateNamespace DeleteNamespace RotateKeys",
 	"anonymous": "Join Renew RedeemSignIn",
 	"worker":    "Session SendLogs GetLogPolicy Attend Dispatcher/Watch AwaitWithdrawal WatchLeader",
-	"member":    "CheckIn Beckon Range RangeStream Watch/Watch MemberList Status HashKV",
+	"member":    "CheckIn Beckon Rekey Range RangeStream Watch/Watch MemberList Status HashKV",
 }
 
 // levelsByCaller lists the levels whose methods each caller may call.

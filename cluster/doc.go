@@ -12,6 +12,7 @@
 //	verify       comparing this member's copy of the state with the others'
 //	member       this node's side of membership: running etcd, checking in, and following raft
 //	membership   the leader's side: which nodes run etcd, and as what
+//	rotation     the leader's replacement of the cluster's keys
 //	notify       the leader's delivery of webhooks
 //	restore      starting over from a backup or a survivor
 //

@@ -11,8 +11,12 @@ import (
 	"muster/cluster/internal/membership"
 	"muster/cluster/internal/monitor"
 	"muster/cluster/internal/notify"
+	"muster/cluster/internal/rotation"
 	"muster/cluster/internal/rpcserver"
+	"muster/cluster/internal/transport"
 	"muster/dispatcher"
+	"muster/internal/auth/keyring"
+	"muster/internal/auth/pki"
 	"muster/internal/base/loop"
 	"muster/internal/server/control"
 	"muster/pb"
@@ -23,19 +27,30 @@ import (
 // leaderKeyTimeout is short, because a write that an election overtakes hangs for seconds.
 const leaderKeyTimeout = 2 * time.Second
 
+// keyFetchPause is how long a node that is to lead waits for the keys before it looks again.
+const keyFetchPause = 100 * time.Millisecond
+
 // lead begins a period of leadership, with all that runs on a leader. It returns nil if it cannot take the leader key.
 func (n *node) lead(ctx context.Context, replica *member.Replica) member.Leadership {
+	lenientTLS, err := pki.LenientTLS(n.identity.Key(), n.identity.Credentials)
+	if err != nil || !n.holdsKeys(ctx, replica.Mirror) {
+		return nil
+	}
 	var predecessor string
 	replica.Mirror.View(func(state *store.State) { predecessor = state.Leader.GetNode() })
 	st := n.takeLeaderKey(ctx, replica)
 	if st == nil {
 		return nil
 	}
+	if !n.holdsKeys(ctx, replica.Mirror) { // Only now is the mirror sure to be current.
+		st.Resign()
+		return nil
+	}
 	log := n.config.Log
 	log.Info("leading the cluster")
 
-	keys := n.identity.Credentials()
-	dispatch := dispatcher.New(st, n.identity.Name(), keys.SecretKey, n.meter, log)
+	keys := n.identity.Credentials
+	dispatch := dispatcher.New(st, n.identity.Name(), func() keyring.Ring { return keys().SecretKeys() }, n.meter, log)
 	members := membership.NewManager(membership.Config{
 		Store:        st,
 		Etcd:         replica.Etcd,
@@ -43,20 +58,20 @@ func (n *node) lead(ctx context.Context, replica *member.Replica) member.Leaders
 		NodeName:     n.identity.Name(),
 		Address:      n.ports.addresses.Advertised,
 		PeerURL:      n.ports.addresses.PeerURL.String(),
-		CA:           keys.Ca,
 		OwnReport:    func() *pb.MemberReport { return n.member.Report(replica) },
 		CheckOwnCopy: replica.Verifier.CheckNow,
 		Log:          log,
 	})
 	beckoner := &leaderconn.Beckoner{
 		Store:           st,
-		Dialer:          n.dialer,
+		Dialer:          transport.NewDialer(lenientTLS),
 		Address:         n.ports.addresses.Advertised,
 		MemberAddresses: members.Addresses,
 		OnResult:        members.RecordCall,
 	}
 	issuer := &enroll.Issuer{Store: st, Keys: keys, Lifetime: n.config.CertLifetime, MemberAddresses: members.Addresses}
-	api := &control.Server{Store: st, Dispatcher: dispatch, Members: members, Credentials: keys}
+	rotator := &rotation.Rotator{Store: st, Keys: n.renewer, Issuer: issuer, Members: members, Log: log}
+	api := &control.Server{Store: st, Dispatcher: dispatch, Members: members, Credentials: keys, RotationProgress: rotator.Progress}
 
 	services := rpcserver.Services{}
 	pb.RegisterDispatcherServer(services, dispatch)
@@ -69,6 +84,7 @@ func (n *node) lead(ctx context.Context, replica *member.Replica) member.Leaders
 		{name: "compaction", run: st.RunCompactor},
 		{name: "membership", run: members.Run},
 		{name: "beckoner", run: beckoner.Run},
+		{name: "key rotation", run: rotator.Run},
 		{name: "webhooks", run: func() error { return notify.Run(st, log) }},
 		{name: "monitor", run: func() error {
 			return monitor.Run(monitor.Config{Store: st, ClusterStatus: api.MemberStatus, Log: log})
@@ -82,6 +98,20 @@ func (n *node) lead(ctx context.Context, replica *member.Replica) member.Leaders
 		l.start(ctx, c, log)
 	}
 	return l
+}
+
+// holdsKeys reports whether this node has the keys that the state is under. One that was down
+// while they were handed out can be elected before it has fetched them. It then pauses for that.
+func (n *node) holdsKeys(ctx context.Context, mirror *store.Mirror) bool {
+	var keys *pb.KeyState
+	mirror.View(func(state *store.State) { keys = state.Rotation.Keys })
+	_ = n.renewer.Adopt(keys) // Keys that cannot be saved are still in use.
+	if keys == nil || keys.Generation <= n.identity.Credentials().Generation {
+		return true
+	}
+	n.renewer.NoteKeyState(keys)
+	loop.Sleep(ctx, keyFetchPause)
+	return false
 }
 
 // membershipServer implements pb.MembershipServer with the Issuer's Join and Renew, and the Manager's CheckIn.

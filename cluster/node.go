@@ -39,6 +39,7 @@ type node struct {
 
 	// wire sets the fields below.
 	dialer     transport.Dialer
+	gate       *transport.Gate
 	tracker    *leaderconn.Tracker
 	localState *authz.LocalState
 	rpc        *rpcserver.Server
@@ -55,34 +56,42 @@ func (n *node) wire(onRemoved func()) {
 	lockout := &leaderconn.Lockout{NodeName: n.identity.Name(), Log: log}
 
 	n.dialer = transport.NewDialer(n.tls)
+	n.gate = transport.NewGate(n.tls, n.identity.Credentials)
 	n.tracker = leaderconn.NewTracker(n.dialer, n.identity)
 	n.localState = &authz.LocalState{}
 	if n.ports.http != nil {
 		n.meter = metrics.NewLeader()
 	}
 
+	n.renewer = &enroll.Renewer{
+		Identity:   n.identity,
+		PeerFiles:  peerFiles,
+		Lifetime:   n.config.CertLifetime,
+		Address:    addresses.Advertised,
+		Reserve:    n.reserve,
+		LocalState: n.localState,
+		HasState:   etcdnode.DirIn(n.config.DataDir).HasData,
+		OnChange:   n.gate.CloseRetired,
+		OnRemoved:  onRemoved,
+		Log:        log,
+	}
 	n.rpc = rpcserver.New(rpcserver.Config{
 		NodeName:   n.identity.Name(),
 		Worker:     n.identity.IsWorker(),
 		Tracker:    n.tracker,
 		Lockout:    lockout,
 		LocalState: n.localState,
+		Rekey:      n.renewer.GiveKeys,
 		Log:        log,
 	})
-	n.renewer = &enroll.Renewer{
-		Identity:  n.identity,
-		PeerFiles: peerFiles,
-		Lifetime:  n.config.CertLifetime,
-		OnRemoved: onRemoved,
-		Log:       log,
-	}
 	finder := &leaderconn.Finder{
-		Tracker:   n.tracker,
-		Lockout:   lockout,
-		Identity:  n.identity,
-		Dialer:    n.dialer,
-		Address:   addresses.Advertised,
-		OnRemoved: onRemoved,
+		Tracker:     n.tracker,
+		Lockout:     lockout,
+		Identity:    n.identity,
+		Dialer:      n.dialer,
+		Address:     addresses.Advertised,
+		OnRemoved:   onRemoved,
+		OnNewerKeys: n.renewer.NoteNewerKeys,
 	}
 	n.member = &member.Member{
 		Identity:   n.identity,
@@ -98,6 +107,7 @@ func (n *node) wire(onRemoved func()) {
 		Finder:     finder,
 		ServeEtcd:  n.rpc.ServeEtcd,
 		Lead:       n.lead,
+		OnKeyState: n.renewer.NoteKeyState,
 		OnRemoved:  onRemoved,
 		Log:        log,
 	}
@@ -113,7 +123,7 @@ func (n *node) serve(ctx context.Context) error {
 	})
 	defer n.tracker.Clear()
 
-	stopRPC := n.rpc.Start(n.socket, n.ports.rpc, n.tls, stopAgent)
+	stopRPC := n.rpc.Start(n.socket, n.ports.rpc, n.gate, stopAgent)
 	defer stopRPC()
 
 	// These parts outlast ctx, so that the agent still has a leader to say goodbye to.
@@ -125,6 +135,7 @@ func (n *node) serve(ctx context.Context) error {
 	background.Go(func() { n.reserve.Keep(backgroundCtx) })
 	background.Go(func() { n.identity.SaveMembers(backgroundCtx, n.reserve) })
 	background.Go(func() { n.renewer.Run(backgroundCtx) })
+	background.Go(func() { n.renewer.FollowKeys(backgroundCtx) })
 	background.Go(func() { stopAgent(n.member.Run(backgroundCtx)) })
 	if n.ports.http != nil {
 		background.Go(func() { stopAgent(n.serveHTTP(backgroundCtx)) })

@@ -47,6 +47,9 @@ func Run(ctx context.Context, config Config) error {
 
 	reserve := diskroom.OpenReserve(filepath.Join(dataDir, "reserve"))
 	id, nodeTLS, err := establishIdentity(ctx, config, ports.addresses.Advertised)
+	if errors.Is(err, identity.ErrErased) {
+		return leave(dataDir)
+	}
 	if err != nil {
 		return ignoreIfStopped(ctx, err)
 	}
@@ -68,9 +71,14 @@ func Run(ctx context.Context, config Config) error {
 	n := &node{config: config, identity: id, tls: nodeTLS, ports: ports, socket: socket, reserve: reserve}
 	err = n.serve(ctx)
 	if errors.Is(err, authz.ErrRemoved) {
-		return errors.Join(err, nodeagent.Dismiss(dataDir))
+		return leave(dataDir)
 	}
 	return ignoreIfStopped(ctx, err)
+}
+
+// leave ends the tasks of a node that has been removed, and erases what it knows of the cluster. It returns ErrRemoved.
+func leave(dataDir string) error {
+	return errors.Join(authz.ErrRemoved, identity.Erase(dataDir), nodeagent.Dismiss(dataDir))
 }
 
 // ports are a node's open TCP ports. etcd opens its own.

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -43,6 +44,9 @@ func Shutdown(ctx context.Context, config Config) error {
 	}
 
 	id, err := identity.Load(dataDir, config.Name, config.Log)
+	if errors.Is(err, identity.ErrErased) {
+		return nodeagent.Dismiss(dataDir)
+	}
 	if err != nil {
 		return err
 	}

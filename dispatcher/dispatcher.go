@@ -26,10 +26,10 @@ type Dispatcher struct {
 	// UsageTable holds what the nodes have reported that they use.
 	UsageTable usage.Table
 
-	store     *store.Store
-	secretKey keyring.Key // opens sealed variables
-	metrics   *metrics.Leader
-	log       *slog.Logger
+	store      *store.Store
+	secretKeys func() keyring.Ring // opens sealed variables
+	metrics    *metrics.Leader
+	log        *slog.Logger
 
 	tracker   *nodeTracker
 	limiter   updateLimiter
@@ -45,11 +45,11 @@ type Dispatcher struct {
 }
 
 // New returns a dispatcher for the store's leadership. self names the leader's
-// own node, and secretKey opens the variables.
-func New(st *store.Store, self string, secretKey keyring.Key, leaderMetrics *metrics.Leader, log *slog.Logger) *Dispatcher {
+// own node, and secretKeys opens the variables.
+func New(st *store.Store, self string, secretKeys func() keyring.Ring, leaderMetrics *metrics.Leader, log *slog.Logger) *Dispatcher {
 	d := &Dispatcher{
 		store:          st,
-		secretKey:      secretKey,
+		secretKeys:     secretKeys,
 		metrics:        leaderMetrics,
 		log:            log,
 		tracker:        newNodeTracker(self, time.Now(), log),

@@ -57,7 +57,7 @@ func startLeader(t *testing.T) *testLeader {
 	expect.NoError(t, err)
 
 	log := slog.New(slog.DiscardHandler)
-	d := New(st, "leader", testSecretKey, nil, log)
+	d := New(st, "leader", func() keyring.Ring { return keyring.Ring{testSecretKey} }, nil, log)
 	running.Go(func() { _ = d.Run("") })
 	running.Go(func() { _ = reconciler.Run(st, nil, log) })
 

@@ -26,7 +26,7 @@ func (d *Dispatcher) answerVariables(state *store.State, node string, query disc
 	if v == nil || !v.ReadableBy(job) {
 		return &pb.Answer{}
 	}
-	items, err := d.secretKey.Open(v.Key.String(), v.Sealed)
+	items, err := d.secretKeys().Open(v.Key.String(), v.Sealed)
 	if err != nil {
 		return &pb.Answer{Refusal: err.Error()}
 	}

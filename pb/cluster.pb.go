@@ -28,8 +28,12 @@ type Token struct {
 	Id     string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Secret []byte                 `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
 	// SHA-256 of the cluster's CA certificate.
-	CaHash        []byte   `protobuf:"bytes,3,opt,name=ca_hash,json=caHash,proto3" json:"ca_hash,omitempty"`
-	Addresses     []string `protobuf:"bytes,4,rep,name=addresses,proto3" json:"addresses,omitempty"`
+	CaHash    []byte   `protobuf:"bytes,3,opt,name=ca_hash,json=caHash,proto3" json:"ca_hash,omitempty"`
+	Addresses []string `protobuf:"bytes,4,rep,name=addresses,proto3" json:"addresses,omitempty"`
+	// That CA's generation, and the cluster's restore epoch. By these a node tells a
+	// token that is newer than its own keys from one that was left in its settings.
+	KeyGeneration uint32 `protobuf:"varint,5,opt,name=key_generation,json=keyGeneration,proto3" json:"key_generation,omitempty"`
+	Epoch         uint32 `protobuf:"varint,6,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -92,14 +96,30 @@ func (x *Token) GetAddresses() []string {
 	return nil
 }
 
+func (x *Token) GetKeyGeneration() uint32 {
+	if x != nil {
+		return x.KeyGeneration
+	}
+	return 0
+}
+
+func (x *Token) GetEpoch() uint32 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
 type JoinRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	TokenId string                 `protobuf:"bytes,1,opt,name=token_id,json=tokenId,proto3" json:"token_id,omitempty"`
 	Secret  []byte                 `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
 	Name    string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	// PKIX, DER.
-	PublicKey     []byte `protobuf:"bytes,4,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
-	Address       string `protobuf:"bytes,5,opt,name=address,proto3" json:"address,omitempty"`
+	PublicKey []byte `protobuf:"bytes,4,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
+	Address   string `protobuf:"bytes,5,opt,name=address,proto3" json:"address,omitempty"`
+	// Set by a node that belongs to a cluster already. Any other cluster refuses it.
+	ClusterId     string `protobuf:"bytes,6,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -165,6 +185,13 @@ func (x *JoinRequest) GetPublicKey() []byte {
 func (x *JoinRequest) GetAddress() string {
 	if x != nil {
 		return x.Address
+	}
+	return ""
+}
+
+func (x *JoinRequest) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
 	}
 	return ""
 }
@@ -266,7 +293,43 @@ func (x *RenewRequest) GetCertificateRequest() []byte {
 	return nil
 }
 
-// Credentials are DER. A worker has only the first two.
+type RekeyRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RekeyRequest) Reset() {
+	*x = RekeyRequest{}
+	mi := &file_pb_cluster_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RekeyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RekeyRequest) ProtoMessage() {}
+
+func (x *RekeyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_cluster_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RekeyRequest.ProtoReflect.Descriptor instead.
+func (*RekeyRequest) Descriptor() ([]byte, []int) {
+	return file_pb_cluster_proto_rawDescGZIP(), []int{4}
+}
+
+// Credentials are DER. A worker has only the first two, and the three that follow the keys.
 type Credentials struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Certificate []byte                 `protobuf:"bytes,1,opt,name=certificate,proto3" json:"certificate,omitempty"`
@@ -275,14 +338,26 @@ type Credentials struct {
 	PeerCa      []byte                 `protobuf:"bytes,4,opt,name=peer_ca,json=peerCa,proto3" json:"peer_ca,omitempty"`
 	PeerCaKey   []byte                 `protobuf:"bytes,5,opt,name=peer_ca_key,json=peerCaKey,proto3" json:"peer_ca_key,omitempty"`
 	// AES-256, for variables.
-	SecretKey     []byte `protobuf:"bytes,6,opt,name=secret_key,json=secretKey,proto3" json:"secret_key,omitempty"`
+	SecretKey []byte `protobuf:"bytes,6,opt,name=secret_key,json=secretKey,proto3" json:"secret_key,omitempty"`
+	// How many times the keys have been rotated. The next two are set if that is not zero.
+	Generation uint32                 `protobuf:"varint,7,opt,name=generation,proto3" json:"generation,omitempty"`
+	ClusterId  string                 `protobuf:"bytes,8,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	RotatedAt  *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=rotated_at,json=rotatedAt,proto3" json:"rotated_at,omitempty"`
+	// The authorities for nodes that there have been, oldest first.
+	Retired []*RetiredAuthority `protobuf:"bytes,10,rep,name=retired,proto3" json:"retired,omitempty"`
+	// Set until the rotation to these keys has ended: peer_ca, as the one before it has signed it.
+	PeerLink []byte `protobuf:"bytes,11,opt,name=peer_link,json=peerLink,proto3" json:"peer_link,omitempty"`
+	// Earlier keys that variables may still be sealed under.
+	OldSecretKeys [][]byte `protobuf:"bytes,12,rep,name=old_secret_keys,json=oldSecretKeys,proto3" json:"old_secret_keys,omitempty"`
+	// The keys that a rotation is handing out. Nothing uses them yet.
+	Next          *Credentials `protobuf:"bytes,13,opt,name=next,proto3" json:"next,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Credentials) Reset() {
 	*x = Credentials{}
-	mi := &file_pb_cluster_proto_msgTypes[4]
+	mi := &file_pb_cluster_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -294,7 +369,7 @@ func (x *Credentials) String() string {
 func (*Credentials) ProtoMessage() {}
 
 func (x *Credentials) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_cluster_proto_msgTypes[4]
+	mi := &file_pb_cluster_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -307,7 +382,7 @@ func (x *Credentials) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credentials.ProtoReflect.Descriptor instead.
 func (*Credentials) Descriptor() ([]byte, []int) {
-	return file_pb_cluster_proto_rawDescGZIP(), []int{4}
+	return file_pb_cluster_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Credentials) GetCertificate() []byte {
@@ -352,6 +427,108 @@ func (x *Credentials) GetSecretKey() []byte {
 	return nil
 }
 
+func (x *Credentials) GetGeneration() uint32 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *Credentials) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
+	}
+	return ""
+}
+
+func (x *Credentials) GetRotatedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RotatedAt
+	}
+	return nil
+}
+
+func (x *Credentials) GetRetired() []*RetiredAuthority {
+	if x != nil {
+		return x.Retired
+	}
+	return nil
+}
+
+func (x *Credentials) GetPeerLink() []byte {
+	if x != nil {
+		return x.PeerLink
+	}
+	return nil
+}
+
+func (x *Credentials) GetOldSecretKeys() [][]byte {
+	if x != nil {
+		return x.OldSecretKeys
+	}
+	return nil
+}
+
+func (x *Credentials) GetNext() *Credentials {
+	if x != nil {
+		return x.Next
+	}
+	return nil
+}
+
+type RetiredAuthority struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Ca    []byte                 `protobuf:"bytes,1,opt,name=ca,proto3" json:"ca,omitempty"`
+	// The authority after it, as this one has signed it. That lets whoever trusts only this one verify the present one.
+	Link          []byte `protobuf:"bytes,2,opt,name=link,proto3" json:"link,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetiredAuthority) Reset() {
+	*x = RetiredAuthority{}
+	mi := &file_pb_cluster_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetiredAuthority) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetiredAuthority) ProtoMessage() {}
+
+func (x *RetiredAuthority) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_cluster_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetiredAuthority.ProtoReflect.Descriptor instead.
+func (*RetiredAuthority) Descriptor() ([]byte, []int) {
+	return file_pb_cluster_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *RetiredAuthority) GetCa() []byte {
+	if x != nil {
+		return x.Ca
+	}
+	return nil
+}
+
+func (x *RetiredAuthority) GetLink() []byte {
+	if x != nil {
+		return x.Link
+	}
+	return nil
+}
+
 type MemberReport struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	PeerUrl string                 `protobuf:"bytes,1,opt,name=peer_url,json=peerUrl,proto3" json:"peer_url,omitempty"`
@@ -375,14 +552,19 @@ type MemberReport struct {
 	// The time of this report, by the member's clock.
 	Time *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=time,proto3" json:"time,omitempty"`
 	// As in NodeInfo. A member with no seat reports these too.
-	Features      []string `protobuf:"bytes,14,rep,name=features,proto3" json:"features,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Features []string `protobuf:"bytes,14,rep,name=features,proto3" json:"features,omitempty"`
+	// Of the keys that it has on disk: their generation, and the SHA-256 of the next CA, if there is one.
+	KeyGeneration uint32 `protobuf:"varint,15,opt,name=key_generation,json=keyGeneration,proto3" json:"key_generation,omitempty"`
+	NextCaHash    []byte `protobuf:"bytes,16,opt,name=next_ca_hash,json=nextCaHash,proto3" json:"next_ca_hash,omitempty"`
+	// The generation that its etcd trusts, which is fixed when etcd starts.
+	EtcdKeyGeneration uint32 `protobuf:"varint,17,opt,name=etcd_key_generation,json=etcdKeyGeneration,proto3" json:"etcd_key_generation,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *MemberReport) Reset() {
 	*x = MemberReport{}
-	mi := &file_pb_cluster_proto_msgTypes[5]
+	mi := &file_pb_cluster_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -394,7 +576,7 @@ func (x *MemberReport) String() string {
 func (*MemberReport) ProtoMessage() {}
 
 func (x *MemberReport) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_cluster_proto_msgTypes[5]
+	mi := &file_pb_cluster_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -407,7 +589,7 @@ func (x *MemberReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberReport.ProtoReflect.Descriptor instead.
 func (*MemberReport) Descriptor() ([]byte, []int) {
-	return file_pb_cluster_proto_rawDescGZIP(), []int{5}
+	return file_pb_cluster_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *MemberReport) GetPeerUrl() string {
@@ -508,6 +690,27 @@ func (x *MemberReport) GetFeatures() []string {
 	return nil
 }
 
+func (x *MemberReport) GetKeyGeneration() uint32 {
+	if x != nil {
+		return x.KeyGeneration
+	}
+	return 0
+}
+
+func (x *MemberReport) GetNextCaHash() []byte {
+	if x != nil {
+		return x.NextCaHash
+	}
+	return nil
+}
+
+func (x *MemberReport) GetEtcdKeyGeneration() uint32 {
+	if x != nil {
+		return x.EtcdKeyGeneration
+	}
+	return 0
+}
+
 type MemberOrder struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Take a seat. This is in the form of etcd's --initial-cluster.
@@ -516,14 +719,16 @@ type MemberOrder struct {
 	Leave      bool `protobuf:"varint,2,opt,name=leave,proto3" json:"leave,omitempty"`
 	Defragment bool `protobuf:"varint,3,opt,name=defragment,proto3" json:"defragment,omitempty"`
 	// Compare your copy of the state with the others' now.
-	Compare       bool `protobuf:"varint,4,opt,name=compare,proto3" json:"compare,omitempty"`
+	Compare bool `protobuf:"varint,4,opt,name=compare,proto3" json:"compare,omitempty"`
+	// Restart etcd, so that it trusts only the present authority.
+	RestartEtcd   bool `protobuf:"varint,5,opt,name=restart_etcd,json=restartEtcd,proto3" json:"restart_etcd,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *MemberOrder) Reset() {
 	*x = MemberOrder{}
-	mi := &file_pb_cluster_proto_msgTypes[6]
+	mi := &file_pb_cluster_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -535,7 +740,7 @@ func (x *MemberOrder) String() string {
 func (*MemberOrder) ProtoMessage() {}
 
 func (x *MemberOrder) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_cluster_proto_msgTypes[6]
+	mi := &file_pb_cluster_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -548,7 +753,7 @@ func (x *MemberOrder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberOrder.ProtoReflect.Descriptor instead.
 func (*MemberOrder) Descriptor() ([]byte, []int) {
-	return file_pb_cluster_proto_rawDescGZIP(), []int{6}
+	return file_pb_cluster_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *MemberOrder) GetInitialCluster() string {
@@ -579,6 +784,13 @@ func (x *MemberOrder) GetCompare() bool {
 	return false
 }
 
+func (x *MemberOrder) GetRestartEtcd() bool {
+	if x != nil {
+		return x.RestartEtcd
+	}
+	return false
+}
+
 type BeckonResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -587,7 +799,7 @@ type BeckonResponse struct {
 
 func (x *BeckonResponse) Reset() {
 	*x = BeckonResponse{}
-	mi := &file_pb_cluster_proto_msgTypes[7]
+	mi := &file_pb_cluster_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -599,7 +811,7 @@ func (x *BeckonResponse) String() string {
 func (*BeckonResponse) ProtoMessage() {}
 
 func (x *BeckonResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_cluster_proto_msgTypes[7]
+	mi := &file_pb_cluster_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -612,7 +824,7 @@ func (x *BeckonResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BeckonResponse.ProtoReflect.Descriptor instead.
 func (*BeckonResponse) Descriptor() ([]byte, []int) {
-	return file_pb_cluster_proto_rawDescGZIP(), []int{7}
+	return file_pb_cluster_proto_rawDescGZIP(), []int{9}
 }
 
 type WatchLeaderRequest struct {
@@ -623,7 +835,7 @@ type WatchLeaderRequest struct {
 
 func (x *WatchLeaderRequest) Reset() {
 	*x = WatchLeaderRequest{}
-	mi := &file_pb_cluster_proto_msgTypes[8]
+	mi := &file_pb_cluster_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -635,7 +847,7 @@ func (x *WatchLeaderRequest) String() string {
 func (*WatchLeaderRequest) ProtoMessage() {}
 
 func (x *WatchLeaderRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_cluster_proto_msgTypes[8]
+	mi := &file_pb_cluster_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -648,7 +860,7 @@ func (x *WatchLeaderRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchLeaderRequest.ProtoReflect.Descriptor instead.
 func (*WatchLeaderRequest) Descriptor() ([]byte, []int) {
-	return file_pb_cluster_proto_rawDescGZIP(), []int{8}
+	return file_pb_cluster_proto_rawDescGZIP(), []int{10}
 }
 
 type LeaderView struct {
@@ -657,14 +869,17 @@ type LeaderView struct {
 	Leader  string   `protobuf:"bytes,1,opt,name=leader,proto3" json:"leader,omitempty"`
 	Members []string `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
 	// The restore epoch of that leader's cluster.
-	Epoch         uint32 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Epoch uint32 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// Of the keys of the node that answers: their generation, and whether the rotation to it is under way.
+	KeyGeneration uint32 `protobuf:"varint,4,opt,name=key_generation,json=keyGeneration,proto3" json:"key_generation,omitempty"`
+	Rotating      bool   `protobuf:"varint,5,opt,name=rotating,proto3" json:"rotating,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LeaderView) Reset() {
 	*x = LeaderView{}
-	mi := &file_pb_cluster_proto_msgTypes[9]
+	mi := &file_pb_cluster_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -676,7 +891,7 @@ func (x *LeaderView) String() string {
 func (*LeaderView) ProtoMessage() {}
 
 func (x *LeaderView) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_cluster_proto_msgTypes[9]
+	mi := &file_pb_cluster_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -689,7 +904,7 @@ func (x *LeaderView) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaderView.ProtoReflect.Descriptor instead.
 func (*LeaderView) Descriptor() ([]byte, []int) {
-	return file_pb_cluster_proto_rawDescGZIP(), []int{9}
+	return file_pb_cluster_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *LeaderView) GetLeader() string {
@@ -713,6 +928,20 @@ func (x *LeaderView) GetEpoch() uint32 {
 	return 0
 }
 
+func (x *LeaderView) GetKeyGeneration() uint32 {
+	if x != nil {
+		return x.KeyGeneration
+	}
+	return 0
+}
+
+func (x *LeaderView) GetRotating() bool {
+	if x != nil {
+		return x.Rotating
+	}
+	return false
+}
+
 // Identity is the file node.json in a data directory.
 type Identity struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -724,14 +953,16 @@ type Identity struct {
 	// This node started the cluster, and may start etcd with no one else.
 	Founder bool `protobuf:"varint,5,opt,name=founder,proto3" json:"founder,omitempty"`
 	// Where members were last known to be.
-	Members       []string `protobuf:"bytes,6,rep,name=members,proto3" json:"members,omitempty"`
+	Members []string `protobuf:"bytes,6,rep,name=members,proto3" json:"members,omitempty"`
+	// The node has been removed from its cluster. It has erased all else but its name.
+	Removed       bool `protobuf:"varint,7,opt,name=removed,proto3" json:"removed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_pb_cluster_proto_msgTypes[10]
+	mi := &file_pb_cluster_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -743,7 +974,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_cluster_proto_msgTypes[10]
+	mi := &file_pb_cluster_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -756,7 +987,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_pb_cluster_proto_rawDescGZIP(), []int{10}
+	return file_pb_cluster_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Identity) GetFormat() uint32 {
@@ -801,28 +1032,40 @@ func (x *Identity) GetMembers() []string {
 	return nil
 }
 
+func (x *Identity) GetRemoved() bool {
+	if x != nil {
+		return x.Removed
+	}
+	return false
+}
+
 var File_pb_cluster_proto protoreflect.FileDescriptor
 
 const file_pb_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x10pb/cluster.proto\x12\tmuster.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"f\n" +
+	"\x10pb/cluster.proto\x12\tmuster.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa3\x01\n" +
 	"\x05Token\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06secret\x18\x02 \x01(\fR\x06secret\x12\x17\n" +
 	"\aca_hash\x18\x03 \x01(\fR\x06caHash\x12\x1c\n" +
-	"\taddresses\x18\x04 \x03(\tR\taddresses\"\x8d\x01\n" +
+	"\taddresses\x18\x04 \x03(\tR\taddresses\x12%\n" +
+	"\x0ekey_generation\x18\x05 \x01(\rR\rkeyGeneration\x12\x14\n" +
+	"\x05epoch\x18\x06 \x01(\rR\x05epoch\"\xac\x01\n" +
 	"\vJoinRequest\x12\x19\n" +
 	"\btoken_id\x18\x01 \x01(\tR\atokenId\x12\x16\n" +
 	"\x06secret\x18\x02 \x01(\fR\x06secret\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
 	"public_key\x18\x04 \x01(\fR\tpublicKey\x12\x18\n" +
-	"\aaddress\x18\x05 \x01(\tR\aaddress\"b\n" +
+	"\aaddress\x18\x05 \x01(\tR\aaddress\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\x06 \x01(\tR\tclusterId\"b\n" +
 	"\fJoinResponse\x128\n" +
 	"\vcredentials\x18\x01 \x01(\v2\x16.muster.v1.CredentialsR\vcredentials\x12\x18\n" +
 	"\amembers\x18\x02 \x03(\tR\amembers\"?\n" +
 	"\fRenewRequest\x12/\n" +
-	"\x13certificate_request\x18\x01 \x01(\fR\x12certificateRequest\"\xae\x01\n" +
+	"\x13certificate_request\x18\x01 \x01(\fR\x12certificateRequest\"\x0e\n" +
+	"\fRekeyRequest\"\xd0\x03\n" +
 	"\vCredentials\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\fR\vcertificate\x12\x0e\n" +
 	"\x02ca\x18\x02 \x01(\fR\x02ca\x12\x15\n" +
@@ -830,7 +1073,22 @@ const file_pb_cluster_proto_rawDesc = "" +
 	"\apeer_ca\x18\x04 \x01(\fR\x06peerCa\x12\x1e\n" +
 	"\vpeer_ca_key\x18\x05 \x01(\fR\tpeerCaKey\x12\x1d\n" +
 	"\n" +
-	"secret_key\x18\x06 \x01(\fR\tsecretKey\"\xcd\x03\n" +
+	"secret_key\x18\x06 \x01(\fR\tsecretKey\x12\x1e\n" +
+	"\n" +
+	"generation\x18\a \x01(\rR\n" +
+	"generation\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\b \x01(\tR\tclusterId\x129\n" +
+	"\n" +
+	"rotated_at\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\trotatedAt\x125\n" +
+	"\aretired\x18\n" +
+	" \x03(\v2\x1b.muster.v1.RetiredAuthorityR\aretired\x12\x1b\n" +
+	"\tpeer_link\x18\v \x01(\fR\bpeerLink\x12&\n" +
+	"\x0fold_secret_keys\x18\f \x03(\fR\roldSecretKeys\x12*\n" +
+	"\x04next\x18\r \x01(\v2\x16.muster.v1.CredentialsR\x04next\"6\n" +
+	"\x10RetiredAuthority\x12\x0e\n" +
+	"\x02ca\x18\x01 \x01(\fR\x02ca\x12\x12\n" +
+	"\x04link\x18\x02 \x01(\fR\x04link\"\xc6\x04\n" +
 	"\fMemberReport\x12\x19\n" +
 	"\bpeer_url\x18\x01 \x01(\tR\apeerUrl\x12\x17\n" +
 	"\aetcd_id\x18\x02 \x01(\x04R\x06etcdId\x12\x14\n" +
@@ -846,36 +1104,45 @@ const file_pb_cluster_proto_rawDesc = "" +
 	"\fdiffers_from\x18\v \x03(\x04R\vdiffersFrom\x12\x1a\n" +
 	"\bdisputed\x18\f \x01(\bR\bdisputed\x12.\n" +
 	"\x04time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1a\n" +
-	"\bfeatures\x18\x0e \x03(\tR\bfeatures\"\x86\x01\n" +
+	"\bfeatures\x18\x0e \x03(\tR\bfeatures\x12%\n" +
+	"\x0ekey_generation\x18\x0f \x01(\rR\rkeyGeneration\x12 \n" +
+	"\fnext_ca_hash\x18\x10 \x01(\fR\n" +
+	"nextCaHash\x12.\n" +
+	"\x13etcd_key_generation\x18\x11 \x01(\rR\x11etcdKeyGeneration\"\xa9\x01\n" +
 	"\vMemberOrder\x12'\n" +
 	"\x0finitial_cluster\x18\x01 \x01(\tR\x0einitialCluster\x12\x14\n" +
 	"\x05leave\x18\x02 \x01(\bR\x05leave\x12\x1e\n" +
 	"\n" +
 	"defragment\x18\x03 \x01(\bR\n" +
 	"defragment\x12\x18\n" +
-	"\acompare\x18\x04 \x01(\bR\acompare\"\x10\n" +
+	"\acompare\x18\x04 \x01(\bR\acompare\x12!\n" +
+	"\frestart_etcd\x18\x05 \x01(\bR\vrestartEtcd\"\x10\n" +
 	"\x0eBeckonResponse\"\x14\n" +
-	"\x12WatchLeaderRequest\"T\n" +
+	"\x12WatchLeaderRequest\"\x97\x01\n" +
 	"\n" +
 	"LeaderView\x12\x16\n" +
 	"\x06leader\x18\x01 \x01(\tR\x06leader\x12\x18\n" +
 	"\amembers\x18\x02 \x03(\tR\amembers\x12\x14\n" +
-	"\x05epoch\x18\x03 \x01(\rR\x05epoch\"\xb6\x01\n" +
+	"\x05epoch\x18\x03 \x01(\rR\x05epoch\x12%\n" +
+	"\x0ekey_generation\x18\x04 \x01(\rR\rkeyGeneration\x12\x1a\n" +
+	"\brotating\x18\x05 \x01(\bR\brotating\"\xd0\x01\n" +
 	"\bIdentity\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
 	"\x03key\x18\x03 \x01(\fR\x03key\x128\n" +
 	"\vcredentials\x18\x04 \x01(\v2\x16.muster.v1.CredentialsR\vcredentials\x12\x18\n" +
 	"\afounder\x18\x05 \x01(\bR\afounder\x12\x18\n" +
-	"\amembers\x18\x06 \x03(\tR\amembers2\xbb\x01\n" +
+	"\amembers\x18\x06 \x03(\tR\amembers\x12\x18\n" +
+	"\aremoved\x18\a \x01(\bR\aremoved2\xbb\x01\n" +
 	"\n" +
 	"Membership\x127\n" +
 	"\x04Join\x12\x16.muster.v1.JoinRequest\x1a\x17.muster.v1.JoinResponse\x128\n" +
 	"\x05Renew\x12\x17.muster.v1.RenewRequest\x1a\x16.muster.v1.Credentials\x12:\n" +
-	"\aCheckIn\x12\x17.muster.v1.MemberReport\x1a\x16.muster.v1.MemberOrder2\x8e\x01\n" +
+	"\aCheckIn\x12\x17.muster.v1.MemberReport\x1a\x16.muster.v1.MemberOrder2\xc8\x01\n" +
 	"\tDirectory\x12E\n" +
 	"\vWatchLeader\x12\x1d.muster.v1.WatchLeaderRequest\x1a\x15.muster.v1.LeaderView0\x01\x12:\n" +
-	"\x06Beckon\x12\x15.muster.v1.LeaderView\x1a\x19.muster.v1.BeckonResponseB\vZ\tmuster/pbb\x06proto3"
+	"\x06Beckon\x12\x15.muster.v1.LeaderView\x1a\x19.muster.v1.BeckonResponse\x128\n" +
+	"\x05Rekey\x12\x17.muster.v1.RekeyRequest\x1a\x16.muster.v1.CredentialsB\vZ\tmuster/pbb\x06proto3"
 
 var (
 	file_pb_cluster_proto_rawDescOnce sync.Once
@@ -889,41 +1156,48 @@ func file_pb_cluster_proto_rawDescGZIP() []byte {
 	return file_pb_cluster_proto_rawDescData
 }
 
-var file_pb_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_pb_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_pb_cluster_proto_goTypes = []any{
 	(*Token)(nil),                 // 0: muster.v1.Token
 	(*JoinRequest)(nil),           // 1: muster.v1.JoinRequest
 	(*JoinResponse)(nil),          // 2: muster.v1.JoinResponse
 	(*RenewRequest)(nil),          // 3: muster.v1.RenewRequest
-	(*Credentials)(nil),           // 4: muster.v1.Credentials
-	(*MemberReport)(nil),          // 5: muster.v1.MemberReport
-	(*MemberOrder)(nil),           // 6: muster.v1.MemberOrder
-	(*BeckonResponse)(nil),        // 7: muster.v1.BeckonResponse
-	(*WatchLeaderRequest)(nil),    // 8: muster.v1.WatchLeaderRequest
-	(*LeaderView)(nil),            // 9: muster.v1.LeaderView
-	(*Identity)(nil),              // 10: muster.v1.Identity
-	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
+	(*RekeyRequest)(nil),          // 4: muster.v1.RekeyRequest
+	(*Credentials)(nil),           // 5: muster.v1.Credentials
+	(*RetiredAuthority)(nil),      // 6: muster.v1.RetiredAuthority
+	(*MemberReport)(nil),          // 7: muster.v1.MemberReport
+	(*MemberOrder)(nil),           // 8: muster.v1.MemberOrder
+	(*BeckonResponse)(nil),        // 9: muster.v1.BeckonResponse
+	(*WatchLeaderRequest)(nil),    // 10: muster.v1.WatchLeaderRequest
+	(*LeaderView)(nil),            // 11: muster.v1.LeaderView
+	(*Identity)(nil),              // 12: muster.v1.Identity
+	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
 }
 var file_pb_cluster_proto_depIdxs = []int32{
-	4,  // 0: muster.v1.JoinResponse.credentials:type_name -> muster.v1.Credentials
-	11, // 1: muster.v1.MemberReport.certificate_expires:type_name -> google.protobuf.Timestamp
-	11, // 2: muster.v1.MemberReport.time:type_name -> google.protobuf.Timestamp
-	4,  // 3: muster.v1.Identity.credentials:type_name -> muster.v1.Credentials
-	1,  // 4: muster.v1.Membership.Join:input_type -> muster.v1.JoinRequest
-	3,  // 5: muster.v1.Membership.Renew:input_type -> muster.v1.RenewRequest
-	5,  // 6: muster.v1.Membership.CheckIn:input_type -> muster.v1.MemberReport
-	8,  // 7: muster.v1.Directory.WatchLeader:input_type -> muster.v1.WatchLeaderRequest
-	9,  // 8: muster.v1.Directory.Beckon:input_type -> muster.v1.LeaderView
-	2,  // 9: muster.v1.Membership.Join:output_type -> muster.v1.JoinResponse
-	4,  // 10: muster.v1.Membership.Renew:output_type -> muster.v1.Credentials
-	6,  // 11: muster.v1.Membership.CheckIn:output_type -> muster.v1.MemberOrder
-	9,  // 12: muster.v1.Directory.WatchLeader:output_type -> muster.v1.LeaderView
-	7,  // 13: muster.v1.Directory.Beckon:output_type -> muster.v1.BeckonResponse
-	9,  // [9:14] is the sub-list for method output_type
-	4,  // [4:9] is the sub-list for method input_type
-	4,  // [4:4] is the sub-list for extension type_name
-	4,  // [4:4] is the sub-list for extension extendee
-	0,  // [0:4] is the sub-list for field type_name
+	5,  // 0: muster.v1.JoinResponse.credentials:type_name -> muster.v1.Credentials
+	13, // 1: muster.v1.Credentials.rotated_at:type_name -> google.protobuf.Timestamp
+	6,  // 2: muster.v1.Credentials.retired:type_name -> muster.v1.RetiredAuthority
+	5,  // 3: muster.v1.Credentials.next:type_name -> muster.v1.Credentials
+	13, // 4: muster.v1.MemberReport.certificate_expires:type_name -> google.protobuf.Timestamp
+	13, // 5: muster.v1.MemberReport.time:type_name -> google.protobuf.Timestamp
+	5,  // 6: muster.v1.Identity.credentials:type_name -> muster.v1.Credentials
+	1,  // 7: muster.v1.Membership.Join:input_type -> muster.v1.JoinRequest
+	3,  // 8: muster.v1.Membership.Renew:input_type -> muster.v1.RenewRequest
+	7,  // 9: muster.v1.Membership.CheckIn:input_type -> muster.v1.MemberReport
+	10, // 10: muster.v1.Directory.WatchLeader:input_type -> muster.v1.WatchLeaderRequest
+	11, // 11: muster.v1.Directory.Beckon:input_type -> muster.v1.LeaderView
+	4,  // 12: muster.v1.Directory.Rekey:input_type -> muster.v1.RekeyRequest
+	2,  // 13: muster.v1.Membership.Join:output_type -> muster.v1.JoinResponse
+	5,  // 14: muster.v1.Membership.Renew:output_type -> muster.v1.Credentials
+	8,  // 15: muster.v1.Membership.CheckIn:output_type -> muster.v1.MemberOrder
+	11, // 16: muster.v1.Directory.WatchLeader:output_type -> muster.v1.LeaderView
+	9,  // 17: muster.v1.Directory.Beckon:output_type -> muster.v1.BeckonResponse
+	5,  // 18: muster.v1.Directory.Rekey:output_type -> muster.v1.Credentials
+	13, // [13:19] is the sub-list for method output_type
+	7,  // [7:13] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_pb_cluster_proto_init() }
@@ -937,7 +1211,7 @@ func file_pb_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pb_cluster_proto_rawDesc), len(file_pb_cluster_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -213,6 +213,7 @@ var Membership_ServiceDesc = grpc.ServiceDesc{
 const (
 	Directory_WatchLeader_FullMethodName = "/muster.v1.Directory/WatchLeader"
 	Directory_Beckon_FullMethodName      = "/muster.v1.Directory/Beckon"
+	Directory_Rekey_FullMethodName       = "/muster.v1.Directory/Rekey"
 )
 
 // DirectoryClient is the client API for Directory service.
@@ -225,6 +226,9 @@ type DirectoryClient interface {
 	WatchLeader(ctx context.Context, in *WatchLeaderRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LeaderView], error)
 	// Beckon tells a node that has lost the cluster where the members are now.
 	Beckon(ctx context.Context, in *LeaderView, opts ...grpc.CallOption) (*BeckonResponse, error)
+	// Rekey gives a member the cluster's present keys. It needs no leader, since the caller may be
+	// needed to elect one. The caller proves its key in the TLS handshake, with a certificate of any authority.
+	Rekey(ctx context.Context, in *RekeyRequest, opts ...grpc.CallOption) (*Credentials, error)
 }
 
 type directoryClient struct {
@@ -264,6 +268,16 @@ func (c *directoryClient) Beckon(ctx context.Context, in *LeaderView, opts ...gr
 	return out, nil
 }
 
+func (c *directoryClient) Rekey(ctx context.Context, in *RekeyRequest, opts ...grpc.CallOption) (*Credentials, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Credentials)
+	err := c.cc.Invoke(ctx, Directory_Rekey_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // DirectoryServer is the server API for Directory service.
 // All implementations must embed UnimplementedDirectoryServer
 // for forward compatibility.
@@ -274,6 +288,9 @@ type DirectoryServer interface {
 	WatchLeader(*WatchLeaderRequest, grpc.ServerStreamingServer[LeaderView]) error
 	// Beckon tells a node that has lost the cluster where the members are now.
 	Beckon(context.Context, *LeaderView) (*BeckonResponse, error)
+	// Rekey gives a member the cluster's present keys. It needs no leader, since the caller may be
+	// needed to elect one. The caller proves its key in the TLS handshake, with a certificate of any authority.
+	Rekey(context.Context, *RekeyRequest) (*Credentials, error)
 	mustEmbedUnimplementedDirectoryServer()
 }
 
@@ -289,6 +306,9 @@ func (UnimplementedDirectoryServer) WatchLeader(*WatchLeaderRequest, grpc.Server
 }
 func (UnimplementedDirectoryServer) Beckon(context.Context, *LeaderView) (*BeckonResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Beckon not implemented")
+}
+func (UnimplementedDirectoryServer) Rekey(context.Context, *RekeyRequest) (*Credentials, error) {
+	return nil, status.Error(codes.Unimplemented, "method Rekey not implemented")
 }
 func (UnimplementedDirectoryServer) mustEmbedUnimplementedDirectoryServer() {}
 func (UnimplementedDirectoryServer) testEmbeddedByValue()                   {}
@@ -340,6 +360,24 @@ func _Directory_Beckon_Handler(srv interface{}, ctx context.Context, dec func(in
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Directory_Rekey_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RekeyRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DirectoryServer).Rekey(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Directory_Rekey_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DirectoryServer).Rekey(ctx, req.(*RekeyRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Directory_ServiceDesc is the grpc.ServiceDesc for Directory service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -350,6 +388,10 @@ var Directory_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Beckon",
 			Handler:    _Directory_Beckon_Handler,
+		},
+		{
+			MethodName: "Rekey",
+			Handler:    _Directory_Rekey_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

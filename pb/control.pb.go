@@ -4984,8 +4984,10 @@ func (x *RemovedImage) GetBytes() uint64 {
 }
 
 type RemoveNodeResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Warnings      []string               `protobuf:"bytes,1,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Warnings []string               `protobuf:"bytes,1,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// The node was a member, so a rotation of the keys has been asked for.
+	RotatesKeys   bool `protobuf:"varint,2,opt,name=rotates_keys,json=rotatesKeys,proto3" json:"rotates_keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -5025,6 +5027,13 @@ func (x *RemoveNodeResponse) GetWarnings() []string {
 		return x.Warnings
 	}
 	return nil
+}
+
+func (x *RemoveNodeResponse) GetRotatesKeys() bool {
+	if x != nil {
+		return x.RotatesKeys
+	}
+	return false
 }
 
 type ListNodesRequest struct {
@@ -6724,7 +6733,8 @@ type ClusterStatus struct {
 	// The authority of the nodes' certificates, in PEM.
 	Ca string `protobuf:"bytes,11,opt,name=ca,proto3" json:"ca,omitempty"`
 	// The standbys that are in touch, and so could take a seat.
-	StandbysReady uint32 `protobuf:"varint,12,opt,name=standbys_ready,json=standbysReady,proto3" json:"standbys_ready,omitempty"`
+	StandbysReady uint32     `protobuf:"varint,12,opt,name=standbys_ready,json=standbysReady,proto3" json:"standbys_ready,omitempty"`
+	Keys          *KeyStatus `protobuf:"bytes,13,opt,name=keys,proto3" json:"keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -6843,6 +6853,182 @@ func (x *ClusterStatus) GetStandbysReady() uint32 {
 	return 0
 }
 
+func (x *ClusterStatus) GetKeys() *KeyStatus {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+type KeyStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many times the keys have been replaced, and when the present ones were made.
+	Generation uint32                 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
+	RotatedAt  *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=rotated_at,json=rotatedAt,proto3" json:"rotated_at,omitempty"`
+	// What a rotation is doing, or waiting for. It is empty if none has been asked for.
+	Rotation string `protobuf:"bytes,3,opt,name=rotation,proto3" json:"rotation,omitempty"`
+	// The rotation cannot go on until a person has done what `rotation` says.
+	Blocked bool `protobuf:"varint,4,opt,name=blocked,proto3" json:"blocked,omitempty"`
+	// The valid tokens whose holders trust a retired authority: up to 100 of them, and how many there are.
+	OutdatedTokens     []*TokenInfo `protobuf:"bytes,5,rep,name=outdated_tokens,json=outdatedTokens,proto3" json:"outdated_tokens,omitempty"`
+	OutdatedTokenCount uint32       `protobuf:"varint,6,opt,name=outdated_token_count,json=outdatedTokenCount,proto3" json:"outdated_token_count,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *KeyStatus) Reset() {
+	*x = KeyStatus{}
+	mi := &file_pb_control_proto_msgTypes[89]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeyStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeyStatus) ProtoMessage() {}
+
+func (x *KeyStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_control_proto_msgTypes[89]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeyStatus.ProtoReflect.Descriptor instead.
+func (*KeyStatus) Descriptor() ([]byte, []int) {
+	return file_pb_control_proto_rawDescGZIP(), []int{89}
+}
+
+func (x *KeyStatus) GetGeneration() uint32 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *KeyStatus) GetRotatedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RotatedAt
+	}
+	return nil
+}
+
+func (x *KeyStatus) GetRotation() string {
+	if x != nil {
+		return x.Rotation
+	}
+	return ""
+}
+
+func (x *KeyStatus) GetBlocked() bool {
+	if x != nil {
+		return x.Blocked
+	}
+	return false
+}
+
+func (x *KeyStatus) GetOutdatedTokens() []*TokenInfo {
+	if x != nil {
+		return x.OutdatedTokens
+	}
+	return nil
+}
+
+func (x *KeyStatus) GetOutdatedTokenCount() uint32 {
+	if x != nil {
+		return x.OutdatedTokenCount
+	}
+	return 0
+}
+
+type RotateKeysRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A repeat with the same id changes nothing more.
+	RequestId     string `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RotateKeysRequest) Reset() {
+	*x = RotateKeysRequest{}
+	mi := &file_pb_control_proto_msgTypes[90]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RotateKeysRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RotateKeysRequest) ProtoMessage() {}
+
+func (x *RotateKeysRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_control_proto_msgTypes[90]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RotateKeysRequest.ProtoReflect.Descriptor instead.
+func (*RotateKeysRequest) Descriptor() ([]byte, []int) {
+	return file_pb_control_proto_rawDescGZIP(), []int{90}
+}
+
+func (x *RotateKeysRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type RotateKeysResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RotateKeysResponse) Reset() {
+	*x = RotateKeysResponse{}
+	mi := &file_pb_control_proto_msgTypes[91]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RotateKeysResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RotateKeysResponse) ProtoMessage() {}
+
+func (x *RotateKeysResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_control_proto_msgTypes[91]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RotateKeysResponse.ProtoReflect.Descriptor instead.
+func (*RotateKeysResponse) Descriptor() ([]byte, []int) {
+	return file_pb_control_proto_rawDescGZIP(), []int{91}
+}
+
 // Member is a node that has a seat in etcd.
 type Member struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -6863,7 +7049,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_pb_control_proto_msgTypes[89]
+	mi := &file_pb_control_proto_msgTypes[92]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6875,7 +7061,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[89]
+	mi := &file_pb_control_proto_msgTypes[92]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6888,7 +7074,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{89}
+	return file_pb_control_proto_rawDescGZIP(), []int{92}
 }
 
 func (x *Member) GetName() string {
@@ -6970,7 +7156,7 @@ type Warning struct {
 
 func (x *Warning) Reset() {
 	*x = Warning{}
-	mi := &file_pb_control_proto_msgTypes[90]
+	mi := &file_pb_control_proto_msgTypes[93]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6982,7 +7168,7 @@ func (x *Warning) String() string {
 func (*Warning) ProtoMessage() {}
 
 func (x *Warning) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[90]
+	mi := &file_pb_control_proto_msgTypes[93]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6995,7 +7181,7 @@ func (x *Warning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warning.ProtoReflect.Descriptor instead.
 func (*Warning) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{90}
+	return file_pb_control_proto_rawDescGZIP(), []int{93}
 }
 
 func (x *Warning) GetProblem() string {
@@ -7041,7 +7227,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_pb_control_proto_msgTypes[91]
+	mi := &file_pb_control_proto_msgTypes[94]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7053,7 +7239,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[91]
+	mi := &file_pb_control_proto_msgTypes[94]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7066,7 +7252,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{91}
+	return file_pb_control_proto_rawDescGZIP(), []int{94}
 }
 
 type BackupChunk struct {
@@ -7081,7 +7267,7 @@ type BackupChunk struct {
 
 func (x *BackupChunk) Reset() {
 	*x = BackupChunk{}
-	mi := &file_pb_control_proto_msgTypes[92]
+	mi := &file_pb_control_proto_msgTypes[95]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7093,7 +7279,7 @@ func (x *BackupChunk) String() string {
 func (*BackupChunk) ProtoMessage() {}
 
 func (x *BackupChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[92]
+	mi := &file_pb_control_proto_msgTypes[95]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7106,7 +7292,7 @@ func (x *BackupChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupChunk.ProtoReflect.Descriptor instead.
 func (*BackupChunk) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{92}
+	return file_pb_control_proto_rawDescGZIP(), []int{95}
 }
 
 func (x *BackupChunk) GetCredentials() *Credentials {
@@ -7141,7 +7327,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_pb_control_proto_msgTypes[93]
+	mi := &file_pb_control_proto_msgTypes[96]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7153,7 +7339,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_control_proto_msgTypes[93]
+	mi := &file_pb_control_proto_msgTypes[96]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7166,7 +7352,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_pb_control_proto_rawDescGZIP(), []int{93}
+	return file_pb_control_proto_rawDescGZIP(), []int{96}
 }
 
 func (x *Entry) GetKey() string {
@@ -7636,9 +7822,10 @@ const file_pb_control_proto_rawDesc = "" +
 	"allocBytes\"8\n" +
 	"\fRemovedImage\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05bytes\x18\x02 \x01(\x04R\x05bytes\"0\n" +
+	"\x05bytes\x18\x02 \x01(\x04R\x05bytes\"S\n" +
 	"\x12RemoveNodeResponse\x12\x1a\n" +
-	"\bwarnings\x18\x01 \x03(\tR\bwarnings\"N\n" +
+	"\bwarnings\x18\x01 \x03(\tR\bwarnings\x12!\n" +
+	"\frotates_keys\x18\x02 \x01(\bR\vrotatesKeys\"N\n" +
 	"\x10ListNodesRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -7773,7 +7960,7 @@ const file_pb_control_proto_rawDesc = "" +
 	"\tvariables\x18\x01 \x03(\v2\x13.muster.v1.VariableR\tvariables\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x18\n" +
 	"\x16DeleteVariableResponse\"\x13\n" +
-	"\x11GetClusterRequest\"\xd7\x03\n" +
+	"\x11GetClusterRequest\"\x81\x04\n" +
 	"\rClusterStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\tR\x06leader\x12+\n" +
@@ -7789,7 +7976,22 @@ const file_pb_control_proto_rawDesc = "" +
 	"\bwarnings\x18\n" +
 	" \x03(\v2\x12.muster.v1.WarningR\bwarnings\x12\x0e\n" +
 	"\x02ca\x18\v \x01(\tR\x02ca\x12%\n" +
-	"\x0estandbys_ready\x18\f \x01(\rR\rstandbysReady\"\xb2\x02\n" +
+	"\x0estandbys_ready\x18\f \x01(\rR\rstandbysReady\x12(\n" +
+	"\x04keys\x18\r \x01(\v2\x14.muster.v1.KeyStatusR\x04keys\"\x8d\x02\n" +
+	"\tKeyStatus\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x01 \x01(\rR\n" +
+	"generation\x129\n" +
+	"\n" +
+	"rotated_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\trotatedAt\x12\x1a\n" +
+	"\brotation\x18\x03 \x01(\tR\brotation\x12\x18\n" +
+	"\ablocked\x18\x04 \x01(\bR\ablocked\x12=\n" +
+	"\x0foutdated_tokens\x18\x05 \x03(\v2\x14.muster.v1.TokenInfoR\x0eoutdatedTokens\x120\n" +
+	"\x14outdated_token_count\x18\x06 \x01(\rR\x12outdatedTokenCount\"2\n" +
+	"\x11RotateKeysRequest\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\"\x14\n" +
+	"\x12RotateKeysResponse\"\xb2\x02\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
 	"\bpeer_url\x18\x02 \x01(\tR\apeerUrl\x12.\n" +
@@ -7814,7 +8016,7 @@ const file_pb_control_proto_rawDesc = "" +
 	"\amembers\x18\x03 \x03(\tR\amembers\"/\n" +
 	"\x05Entry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value2\xda\x1b\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value2\xa5\x1c\n" +
 	"\aControl\x12>\n" +
 	"\tSubmitJob\x12\x1b.muster.v1.SubmitJobRequest\x1a\x14.muster.v1.JobChange\x12@\n" +
 	"\aPlanJob\x12\x19.muster.v1.PlanJobRequest\x1a\x1a.muster.v1.PlanJobResponse\x12:\n" +
@@ -7879,7 +8081,9 @@ const file_pb_control_proto_rawDesc = "" +
 	"\vRevokeToken\x12\x1d.muster.v1.RevokeTokenRequest\x1a\x14.muster.v1.TokenInfo\x12D\n" +
 	"\n" +
 	"GetCluster\x12\x1c.muster.v1.GetClusterRequest\x1a\x18.muster.v1.ClusterStatus\x12:\n" +
-	"\x0eUpdateSettings\x12\x13.muster.v1.Settings\x1a\x13.muster.v1.Settings\x12<\n" +
+	"\x0eUpdateSettings\x12\x13.muster.v1.Settings\x1a\x13.muster.v1.Settings\x12I\n" +
+	"\n" +
+	"RotateKeys\x12\x1c.muster.v1.RotateKeysRequest\x1a\x1d.muster.v1.RotateKeysResponse\x12<\n" +
 	"\x06Backup\x12\x18.muster.v1.BackupRequest\x1a\x16.muster.v1.BackupChunk0\x01B\vZ\tmuster/pbb\x06proto3"
 
 var (
@@ -7895,7 +8099,7 @@ func file_pb_control_proto_rawDescGZIP() []byte {
 }
 
 var file_pb_control_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
-var file_pb_control_proto_msgTypes = make([]protoimpl.MessageInfo, 99)
+var file_pb_control_proto_msgTypes = make([]protoimpl.MessageInfo, 102)
 var file_pb_control_proto_goTypes = []any{
 	(Step_Action)(0),                // 0: muster.v1.Step.Action
 	(Waiting_Kind)(0),               // 1: muster.v1.Waiting.Kind
@@ -7993,115 +8197,118 @@ var file_pb_control_proto_goTypes = []any{
 	(*DeleteVariableResponse)(nil),  // 93: muster.v1.DeleteVariableResponse
 	(*GetClusterRequest)(nil),       // 94: muster.v1.GetClusterRequest
 	(*ClusterStatus)(nil),           // 95: muster.v1.ClusterStatus
-	(*Member)(nil),                  // 96: muster.v1.Member
-	(*Warning)(nil),                 // 97: muster.v1.Warning
-	(*BackupRequest)(nil),           // 98: muster.v1.BackupRequest
-	(*BackupChunk)(nil),             // 99: muster.v1.BackupChunk
-	(*Entry)(nil),                   // 100: muster.v1.Entry
-	nil,                             // 101: muster.v1.TriggerJobRequest.MetaEntry
-	nil,                             // 102: muster.v1.PlanJobResponse.UpdatesEntry
-	nil,                             // 103: muster.v1.Alloc.PortsEntry
-	nil,                             // 104: muster.v1.Variable.ItemsEntry
-	nil,                             // 105: muster.v1.PutVariableRequest.ItemsEntry
-	(*Source)(nil),                  // 106: muster.v1.Source
-	(*Receipt)(nil),                 // 107: muster.v1.Receipt
-	(*Run)(nil),                     // 108: muster.v1.Run
-	(Receipt_Effect)(0),             // 109: muster.v1.Receipt.Effect
-	(*timestamppb.Timestamp)(nil),   // 110: google.protobuf.Timestamp
-	(JobSpec_Type)(0),               // 111: muster.v1.JobSpec.Type
-	(*Problem)(nil),                 // 112: muster.v1.Problem
-	(Status_Health)(0),              // 113: muster.v1.Status.Health
-	(*TaskStatus)(nil),              // 114: muster.v1.TaskStatus
-	(*CheckStatus)(nil),             // 115: muster.v1.CheckStatus
-	(*Deployment)(nil),              // 116: muster.v1.Deployment
-	(*UsageRow)(nil),                // 117: muster.v1.UsageRow
-	(*Transition)(nil),              // 118: muster.v1.Transition
-	(*Version)(nil),                 // 119: muster.v1.Version
-	(*Resources)(nil),               // 120: muster.v1.Resources
-	(*Service)(nil),                 // 121: muster.v1.Service
-	(Event_Kind)(0),                 // 122: muster.v1.Event.Kind
-	(NodeRecord_State)(0),           // 123: muster.v1.NodeRecord.State
-	(NodeRecord_Role)(0),            // 124: muster.v1.NodeRecord.Role
-	(*NodeInfo)(nil),                // 125: muster.v1.NodeInfo
-	(*Drain)(nil),                   // 126: muster.v1.Drain
-	(*Orphan)(nil),                  // 127: muster.v1.Orphan
-	(*durationpb.Duration)(nil),     // 128: google.protobuf.Duration
-	(*NamespaceRecord)(nil),         // 129: muster.v1.NamespaceRecord
-	(TokenRecord_Role)(0),           // 130: muster.v1.TokenRecord.Role
-	(*Settings)(nil),                // 131: muster.v1.Settings
-	(Problem_Kind)(0),               // 132: muster.v1.Problem.Kind
-	(*Credentials)(nil),             // 133: muster.v1.Credentials
-	(*Update)(nil),                  // 134: muster.v1.Update
-	(*ListServicesRequest)(nil),     // 135: muster.v1.ListServicesRequest
-	(*GetServiceRequest)(nil),       // 136: muster.v1.GetServiceRequest
-	(*WatchServicesRequest)(nil),    // 137: muster.v1.WatchServicesRequest
-	(*ListServicesResponse)(nil),    // 138: muster.v1.ListServicesResponse
-	(*GetServiceResponse)(nil),      // 139: muster.v1.GetServiceResponse
-	(*ServicesChanged)(nil),         // 140: muster.v1.ServicesChanged
+	(*KeyStatus)(nil),               // 96: muster.v1.KeyStatus
+	(*RotateKeysRequest)(nil),       // 97: muster.v1.RotateKeysRequest
+	(*RotateKeysResponse)(nil),      // 98: muster.v1.RotateKeysResponse
+	(*Member)(nil),                  // 99: muster.v1.Member
+	(*Warning)(nil),                 // 100: muster.v1.Warning
+	(*BackupRequest)(nil),           // 101: muster.v1.BackupRequest
+	(*BackupChunk)(nil),             // 102: muster.v1.BackupChunk
+	(*Entry)(nil),                   // 103: muster.v1.Entry
+	nil,                             // 104: muster.v1.TriggerJobRequest.MetaEntry
+	nil,                             // 105: muster.v1.PlanJobResponse.UpdatesEntry
+	nil,                             // 106: muster.v1.Alloc.PortsEntry
+	nil,                             // 107: muster.v1.Variable.ItemsEntry
+	nil,                             // 108: muster.v1.PutVariableRequest.ItemsEntry
+	(*Source)(nil),                  // 109: muster.v1.Source
+	(*Receipt)(nil),                 // 110: muster.v1.Receipt
+	(*Run)(nil),                     // 111: muster.v1.Run
+	(Receipt_Effect)(0),             // 112: muster.v1.Receipt.Effect
+	(*timestamppb.Timestamp)(nil),   // 113: google.protobuf.Timestamp
+	(JobSpec_Type)(0),               // 114: muster.v1.JobSpec.Type
+	(*Problem)(nil),                 // 115: muster.v1.Problem
+	(Status_Health)(0),              // 116: muster.v1.Status.Health
+	(*TaskStatus)(nil),              // 117: muster.v1.TaskStatus
+	(*CheckStatus)(nil),             // 118: muster.v1.CheckStatus
+	(*Deployment)(nil),              // 119: muster.v1.Deployment
+	(*UsageRow)(nil),                // 120: muster.v1.UsageRow
+	(*Transition)(nil),              // 121: muster.v1.Transition
+	(*Version)(nil),                 // 122: muster.v1.Version
+	(*Resources)(nil),               // 123: muster.v1.Resources
+	(*Service)(nil),                 // 124: muster.v1.Service
+	(Event_Kind)(0),                 // 125: muster.v1.Event.Kind
+	(NodeRecord_State)(0),           // 126: muster.v1.NodeRecord.State
+	(NodeRecord_Role)(0),            // 127: muster.v1.NodeRecord.Role
+	(*NodeInfo)(nil),                // 128: muster.v1.NodeInfo
+	(*Drain)(nil),                   // 129: muster.v1.Drain
+	(*Orphan)(nil),                  // 130: muster.v1.Orphan
+	(*durationpb.Duration)(nil),     // 131: google.protobuf.Duration
+	(*NamespaceRecord)(nil),         // 132: muster.v1.NamespaceRecord
+	(TokenRecord_Role)(0),           // 133: muster.v1.TokenRecord.Role
+	(*Settings)(nil),                // 134: muster.v1.Settings
+	(Problem_Kind)(0),               // 135: muster.v1.Problem.Kind
+	(*Credentials)(nil),             // 136: muster.v1.Credentials
+	(*Update)(nil),                  // 137: muster.v1.Update
+	(*ListServicesRequest)(nil),     // 138: muster.v1.ListServicesRequest
+	(*GetServiceRequest)(nil),       // 139: muster.v1.GetServiceRequest
+	(*WatchServicesRequest)(nil),    // 140: muster.v1.WatchServicesRequest
+	(*ListServicesResponse)(nil),    // 141: muster.v1.ListServicesResponse
+	(*GetServiceResponse)(nil),      // 142: muster.v1.GetServiceResponse
+	(*ServicesChanged)(nil),         // 143: muster.v1.ServicesChanged
 }
 var file_pb_control_proto_depIdxs = []int32{
 	7,   // 0: muster.v1.JobRequest.job:type_name -> muster.v1.JobRef
-	106, // 1: muster.v1.SubmitJobRequest.source:type_name -> muster.v1.Source
+	109, // 1: muster.v1.SubmitJobRequest.source:type_name -> muster.v1.Source
 	7,   // 2: muster.v1.StopJobRequest.job:type_name -> muster.v1.JobRef
 	7,   // 3: muster.v1.ScaleJobRequest.job:type_name -> muster.v1.JobRef
 	7,   // 4: muster.v1.RevertJobRequest.job:type_name -> muster.v1.JobRef
 	7,   // 5: muster.v1.TagVersionRequest.job:type_name -> muster.v1.JobRef
 	7,   // 6: muster.v1.JobChange.job:type_name -> muster.v1.JobRef
-	107, // 7: muster.v1.JobChange.receipt:type_name -> muster.v1.Receipt
+	110, // 7: muster.v1.JobChange.receipt:type_name -> muster.v1.Receipt
 	7,   // 8: muster.v1.TriggerJobRequest.job:type_name -> muster.v1.JobRef
-	101, // 9: muster.v1.TriggerJobRequest.meta:type_name -> muster.v1.TriggerJobRequest.MetaEntry
+	104, // 9: muster.v1.TriggerJobRequest.meta:type_name -> muster.v1.TriggerJobRequest.MetaEntry
 	7,   // 10: muster.v1.ListRunsRequest.job:type_name -> muster.v1.JobRef
-	108, // 11: muster.v1.ListRunsResponse.runs:type_name -> muster.v1.Run
+	111, // 11: muster.v1.ListRunsResponse.runs:type_name -> muster.v1.Run
 	7,   // 12: muster.v1.RunStatus.job:type_name -> muster.v1.JobRef
-	108, // 13: muster.v1.RunStatus.run:type_name -> muster.v1.Run
+	111, // 13: muster.v1.RunStatus.run:type_name -> muster.v1.Run
 	24,  // 14: muster.v1.RunStatus.waiting:type_name -> muster.v1.Waiting
-	106, // 15: muster.v1.PlanJobRequest.source:type_name -> muster.v1.Source
+	109, // 15: muster.v1.PlanJobRequest.source:type_name -> muster.v1.Source
 	7,   // 16: muster.v1.PlanJobResponse.job:type_name -> muster.v1.JobRef
-	109, // 17: muster.v1.PlanJobResponse.effect:type_name -> muster.v1.Receipt.Effect
+	112, // 17: muster.v1.PlanJobResponse.effect:type_name -> muster.v1.Receipt.Effect
 	22,  // 18: muster.v1.PlanJobResponse.diff:type_name -> muster.v1.FieldDiff
 	23,  // 19: muster.v1.PlanJobResponse.steps:type_name -> muster.v1.Step
 	24,  // 20: muster.v1.PlanJobResponse.waiting:type_name -> muster.v1.Waiting
-	102, // 21: muster.v1.PlanJobResponse.updates:type_name -> muster.v1.PlanJobResponse.UpdatesEntry
+	105, // 21: muster.v1.PlanJobResponse.updates:type_name -> muster.v1.PlanJobResponse.UpdatesEntry
 	0,   // 22: muster.v1.Step.action:type_name -> muster.v1.Step.Action
 	1,   // 23: muster.v1.Waiting.kind:type_name -> muster.v1.Waiting.Kind
-	110, // 24: muster.v1.Waiting.retry_at:type_name -> google.protobuf.Timestamp
+	113, // 24: muster.v1.Waiting.retry_at:type_name -> google.protobuf.Timestamp
 	25,  // 25: muster.v1.Waiting.obstacles:type_name -> muster.v1.Obstacle
-	111, // 26: muster.v1.Job.type:type_name -> muster.v1.JobSpec.Type
+	114, // 26: muster.v1.Job.type:type_name -> muster.v1.JobSpec.Type
 	2,   // 27: muster.v1.Job.state:type_name -> muster.v1.Job.State
-	110, // 28: muster.v1.Job.submitted:type_name -> google.protobuf.Timestamp
-	112, // 29: muster.v1.Job.problem:type_name -> muster.v1.Problem
+	113, // 28: muster.v1.Job.submitted:type_name -> google.protobuf.Timestamp
+	115, // 29: muster.v1.Job.problem:type_name -> muster.v1.Problem
 	3,   // 30: muster.v1.Alloc.state:type_name -> muster.v1.Alloc.State
-	113, // 31: muster.v1.Alloc.health:type_name -> muster.v1.Status.Health
-	110, // 32: muster.v1.Alloc.created:type_name -> google.protobuf.Timestamp
-	103, // 33: muster.v1.Alloc.ports:type_name -> muster.v1.Alloc.PortsEntry
-	114, // 34: muster.v1.Alloc.tasks:type_name -> muster.v1.TaskStatus
-	115, // 35: muster.v1.Alloc.checks:type_name -> muster.v1.CheckStatus
+	116, // 31: muster.v1.Alloc.health:type_name -> muster.v1.Status.Health
+	113, // 32: muster.v1.Alloc.created:type_name -> google.protobuf.Timestamp
+	106, // 33: muster.v1.Alloc.ports:type_name -> muster.v1.Alloc.PortsEntry
+	117, // 34: muster.v1.Alloc.tasks:type_name -> muster.v1.TaskStatus
+	118, // 35: muster.v1.Alloc.checks:type_name -> muster.v1.CheckStatus
 	26,  // 36: muster.v1.ListJobsResponse.jobs:type_name -> muster.v1.Job
 	7,   // 37: muster.v1.GetJobRequest.job:type_name -> muster.v1.JobRef
 	26,  // 38: muster.v1.JobStatus.job:type_name -> muster.v1.Job
-	116, // 39: muster.v1.JobStatus.deployment:type_name -> muster.v1.Deployment
+	119, // 39: muster.v1.JobStatus.deployment:type_name -> muster.v1.Deployment
 	24,  // 40: muster.v1.JobStatus.waiting:type_name -> muster.v1.Waiting
 	27,  // 41: muster.v1.JobStatus.allocs:type_name -> muster.v1.Alloc
-	110, // 42: muster.v1.JobStatus.next_due:type_name -> google.protobuf.Timestamp
-	108, // 43: muster.v1.JobStatus.runs:type_name -> muster.v1.Run
-	112, // 44: muster.v1.JobStatus.problems:type_name -> muster.v1.Problem
+	113, // 42: muster.v1.JobStatus.next_due:type_name -> google.protobuf.Timestamp
+	111, // 43: muster.v1.JobStatus.runs:type_name -> muster.v1.Run
+	115, // 44: muster.v1.JobStatus.problems:type_name -> muster.v1.Problem
 	7,   // 45: muster.v1.ListProblemsRequest.job:type_name -> muster.v1.JobRef
-	112, // 46: muster.v1.ListProblemsResponse.problems:type_name -> muster.v1.Problem
+	115, // 46: muster.v1.ListProblemsResponse.problems:type_name -> muster.v1.Problem
 	4,   // 47: muster.v1.GetUsageRequest.by:type_name -> muster.v1.GetUsageRequest.By
 	7,   // 48: muster.v1.GetUsageRequest.target:type_name -> muster.v1.JobRef
-	117, // 49: muster.v1.GetUsageResponse.rows:type_name -> muster.v1.UsageRow
+	120, // 49: muster.v1.GetUsageResponse.rows:type_name -> muster.v1.UsageRow
 	7,   // 50: muster.v1.GetHistoryRequest.job:type_name -> muster.v1.JobRef
 	38,  // 51: muster.v1.History.versions:type_name -> muster.v1.VersionSummary
-	118, // 52: muster.v1.History.transitions:type_name -> muster.v1.Transition
-	110, // 53: muster.v1.VersionSummary.time:type_name -> google.protobuf.Timestamp
+	121, // 52: muster.v1.History.transitions:type_name -> muster.v1.Transition
+	113, // 53: muster.v1.VersionSummary.time:type_name -> google.protobuf.Timestamp
 	22,  // 54: muster.v1.VersionSummary.diff:type_name -> muster.v1.FieldDiff
 	7,   // 55: muster.v1.GetVersionRequest.job:type_name -> muster.v1.JobRef
-	119, // 56: muster.v1.GetVersionResponse.version:type_name -> muster.v1.Version
+	122, // 56: muster.v1.GetVersionResponse.version:type_name -> muster.v1.Version
 	7,   // 57: muster.v1.ListAllocsRequest.job:type_name -> muster.v1.JobRef
 	27,  // 58: muster.v1.ListAllocsResponse.allocs:type_name -> muster.v1.Alloc
 	27,  // 59: muster.v1.AllocStatus.alloc:type_name -> muster.v1.Alloc
-	120, // 60: muster.v1.AllocStatus.resources:type_name -> muster.v1.Resources
-	121, // 61: muster.v1.AllocStatus.services:type_name -> muster.v1.Service
+	123, // 60: muster.v1.AllocStatus.resources:type_name -> muster.v1.Resources
+	124, // 61: muster.v1.AllocStatus.services:type_name -> muster.v1.Service
 	45,  // 62: muster.v1.AllocStatus.usage:type_name -> muster.v1.TaskUsage
 	47,  // 63: muster.v1.ExecInput.start:type_name -> muster.v1.ExecStart
 	51,  // 64: muster.v1.ExecInput.size:type_name -> muster.v1.TerminalSize
@@ -8113,173 +8320,178 @@ var file_pb_control_proto_depIdxs = []int32{
 	7,   // 70: muster.v1.ReadLogsRequest.target:type_name -> muster.v1.JobRef
 	53,  // 71: muster.v1.ReadLogsRequest.options:type_name -> muster.v1.LogOptions
 	54,  // 72: muster.v1.ReadLogsRequest.resume:type_name -> muster.v1.LogCursor
-	110, // 73: muster.v1.LogOptions.since:type_name -> google.protobuf.Timestamp
-	110, // 74: muster.v1.LogOptions.until:type_name -> google.protobuf.Timestamp
+	113, // 73: muster.v1.LogOptions.since:type_name -> google.protobuf.Timestamp
+	113, // 74: muster.v1.LogOptions.until:type_name -> google.protobuf.Timestamp
 	5,   // 75: muster.v1.LogCursor.stream:type_name -> muster.v1.LogCursor.Stream
 	54,  // 76: muster.v1.LogChunk.cursor:type_name -> muster.v1.LogCursor
 	56,  // 77: muster.v1.LogChunk.spans:type_name -> muster.v1.LogSpan
-	110, // 78: muster.v1.LogSpan.time:type_name -> google.protobuf.Timestamp
+	113, // 78: muster.v1.LogSpan.time:type_name -> google.protobuf.Timestamp
 	7,   // 79: muster.v1.ReadEventsRequest.job:type_name -> muster.v1.JobRef
-	110, // 80: muster.v1.ReadEventsRequest.since:type_name -> google.protobuf.Timestamp
+	113, // 80: muster.v1.ReadEventsRequest.since:type_name -> google.protobuf.Timestamp
 	59,  // 81: muster.v1.EventBatch.events:type_name -> muster.v1.EventEntry
-	110, // 82: muster.v1.EventBatch.lost_through:type_name -> google.protobuf.Timestamp
-	110, // 83: muster.v1.EventEntry.time:type_name -> google.protobuf.Timestamp
-	122, // 84: muster.v1.EventEntry.kind:type_name -> muster.v1.Event.Kind
-	123, // 85: muster.v1.Node.state:type_name -> muster.v1.NodeRecord.State
-	124, // 86: muster.v1.Node.role:type_name -> muster.v1.NodeRecord.Role
-	125, // 87: muster.v1.Node.info:type_name -> muster.v1.NodeInfo
-	120, // 88: muster.v1.Node.used:type_name -> muster.v1.Resources
-	126, // 89: muster.v1.Node.drain:type_name -> muster.v1.Drain
-	127, // 90: muster.v1.Node.orphans:type_name -> muster.v1.Orphan
-	112, // 91: muster.v1.Node.problem:type_name -> muster.v1.Problem
+	113, // 82: muster.v1.EventBatch.lost_through:type_name -> google.protobuf.Timestamp
+	113, // 83: muster.v1.EventEntry.time:type_name -> google.protobuf.Timestamp
+	125, // 84: muster.v1.EventEntry.kind:type_name -> muster.v1.Event.Kind
+	126, // 85: muster.v1.Node.state:type_name -> muster.v1.NodeRecord.State
+	127, // 86: muster.v1.Node.role:type_name -> muster.v1.NodeRecord.Role
+	128, // 87: muster.v1.Node.info:type_name -> muster.v1.NodeInfo
+	123, // 88: muster.v1.Node.used:type_name -> muster.v1.Resources
+	129, // 89: muster.v1.Node.drain:type_name -> muster.v1.Drain
+	130, // 90: muster.v1.Node.orphans:type_name -> muster.v1.Orphan
+	115, // 91: muster.v1.Node.problem:type_name -> muster.v1.Problem
 	6,   // 92: muster.v1.ChangeNodeRequest.action:type_name -> muster.v1.ChangeNodeRequest.Action
-	128, // 93: muster.v1.ChangeNodeRequest.deadline:type_name -> google.protobuf.Duration
+	131, // 93: muster.v1.ChangeNodeRequest.deadline:type_name -> google.protobuf.Duration
 	65,  // 94: muster.v1.CollectGarbageResponse.nodes:type_name -> muster.v1.Reclaimed
 	66,  // 95: muster.v1.Reclaimed.removed_images:type_name -> muster.v1.RemovedImage
 	60,  // 96: muster.v1.ListNodesResponse.nodes:type_name -> muster.v1.Node
 	60,  // 97: muster.v1.NodeStatus.node:type_name -> muster.v1.Node
 	27,  // 98: muster.v1.NodeStatus.allocs:type_name -> muster.v1.Alloc
-	112, // 99: muster.v1.NodeStatus.problems:type_name -> muster.v1.Problem
-	117, // 100: muster.v1.NodeStatus.usage:type_name -> muster.v1.UsageRow
-	129, // 101: muster.v1.Namespace.settings:type_name -> muster.v1.NamespaceRecord
+	115, // 99: muster.v1.NodeStatus.problems:type_name -> muster.v1.Problem
+	120, // 100: muster.v1.NodeStatus.usage:type_name -> muster.v1.UsageRow
+	132, // 101: muster.v1.Namespace.settings:type_name -> muster.v1.NamespaceRecord
 	73,  // 102: muster.v1.ListNamespacesResponse.namespaces:type_name -> muster.v1.Namespace
-	129, // 103: muster.v1.UpdateNamespaceRequest.settings:type_name -> muster.v1.NamespaceRecord
-	130, // 104: muster.v1.CreateTokenRequest.role:type_name -> muster.v1.TokenRecord.Role
-	128, // 105: muster.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	110, // 106: muster.v1.CreateTokenResponse.expires:type_name -> google.protobuf.Timestamp
-	130, // 107: muster.v1.TokenInfo.role:type_name -> muster.v1.TokenRecord.Role
-	110, // 108: muster.v1.TokenInfo.created:type_name -> google.protobuf.Timestamp
-	110, // 109: muster.v1.TokenInfo.expires:type_name -> google.protobuf.Timestamp
+	132, // 103: muster.v1.UpdateNamespaceRequest.settings:type_name -> muster.v1.NamespaceRecord
+	133, // 104: muster.v1.CreateTokenRequest.role:type_name -> muster.v1.TokenRecord.Role
+	131, // 105: muster.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	113, // 106: muster.v1.CreateTokenResponse.expires:type_name -> google.protobuf.Timestamp
+	133, // 107: muster.v1.TokenInfo.role:type_name -> muster.v1.TokenRecord.Role
+	113, // 108: muster.v1.TokenInfo.created:type_name -> google.protobuf.Timestamp
+	113, // 109: muster.v1.TokenInfo.expires:type_name -> google.protobuf.Timestamp
 	80,  // 110: muster.v1.ListTokensResponse.tokens:type_name -> muster.v1.TokenInfo
-	104, // 111: muster.v1.Variable.items:type_name -> muster.v1.Variable.ItemsEntry
-	110, // 112: muster.v1.Variable.time:type_name -> google.protobuf.Timestamp
+	107, // 111: muster.v1.Variable.items:type_name -> muster.v1.Variable.ItemsEntry
+	113, // 112: muster.v1.Variable.time:type_name -> google.protobuf.Timestamp
 	87,  // 113: muster.v1.VariableHistory.versions:type_name -> muster.v1.VariableVersion
-	110, // 114: muster.v1.VariableVersion.time:type_name -> google.protobuf.Timestamp
+	113, // 114: muster.v1.VariableVersion.time:type_name -> google.protobuf.Timestamp
 	84,  // 115: muster.v1.RevertVariableRequest.variable:type_name -> muster.v1.VariableRef
 	84,  // 116: muster.v1.PutVariableRequest.variable:type_name -> muster.v1.VariableRef
-	105, // 117: muster.v1.PutVariableRequest.items:type_name -> muster.v1.PutVariableRequest.ItemsEntry
+	108, // 117: muster.v1.PutVariableRequest.items:type_name -> muster.v1.PutVariableRequest.ItemsEntry
 	90,  // 118: muster.v1.PutVariableRequest.readers:type_name -> muster.v1.Readers
 	85,  // 119: muster.v1.ListVariablesResponse.variables:type_name -> muster.v1.Variable
-	96,  // 120: muster.v1.ClusterStatus.members:type_name -> muster.v1.Member
-	110, // 121: muster.v1.ClusterStatus.ca_expires:type_name -> google.protobuf.Timestamp
-	110, // 122: muster.v1.ClusterStatus.restored_at:type_name -> google.protobuf.Timestamp
-	131, // 123: muster.v1.ClusterStatus.settings:type_name -> muster.v1.Settings
-	97,  // 124: muster.v1.ClusterStatus.warnings:type_name -> muster.v1.Warning
-	124, // 125: muster.v1.Member.role:type_name -> muster.v1.NodeRecord.Role
-	110, // 126: muster.v1.Member.certificate_expires:type_name -> google.protobuf.Timestamp
-	132, // 127: muster.v1.Warning.kind:type_name -> muster.v1.Problem.Kind
-	133, // 128: muster.v1.BackupChunk.credentials:type_name -> muster.v1.Credentials
-	100, // 129: muster.v1.BackupChunk.entries:type_name -> muster.v1.Entry
-	134, // 130: muster.v1.PlanJobResponse.UpdatesEntry.value:type_name -> muster.v1.Update
-	9,   // 131: muster.v1.Control.SubmitJob:input_type -> muster.v1.SubmitJobRequest
-	20,  // 132: muster.v1.Control.PlanJob:input_type -> muster.v1.PlanJobRequest
-	10,  // 133: muster.v1.Control.StopJob:input_type -> muster.v1.StopJobRequest
-	8,   // 134: muster.v1.Control.StartJob:input_type -> muster.v1.JobRequest
-	8,   // 135: muster.v1.Control.RestartJob:input_type -> muster.v1.JobRequest
-	8,   // 136: muster.v1.Control.PromoteJob:input_type -> muster.v1.JobRequest
-	11,  // 137: muster.v1.Control.ScaleJob:input_type -> muster.v1.ScaleJobRequest
-	12,  // 138: muster.v1.Control.RevertJob:input_type -> muster.v1.RevertJobRequest
-	13,  // 139: muster.v1.Control.TagVersion:input_type -> muster.v1.TagVersionRequest
-	15,  // 140: muster.v1.Control.StopAlloc:input_type -> muster.v1.IdRequest
-	16,  // 141: muster.v1.Control.TriggerJob:input_type -> muster.v1.TriggerJobRequest
-	8,   // 142: muster.v1.Control.PauseJob:input_type -> muster.v1.JobRequest
-	8,   // 143: muster.v1.Control.ResumeJob:input_type -> muster.v1.JobRequest
-	15,  // 144: muster.v1.Control.CancelRun:input_type -> muster.v1.IdRequest
-	17,  // 145: muster.v1.Control.ListRuns:input_type -> muster.v1.ListRunsRequest
-	15,  // 146: muster.v1.Control.WatchRun:input_type -> muster.v1.IdRequest
-	28,  // 147: muster.v1.Control.ListJobs:input_type -> muster.v1.ListJobsRequest
-	30,  // 148: muster.v1.Control.GetJob:input_type -> muster.v1.GetJobRequest
-	30,  // 149: muster.v1.Control.WatchJob:input_type -> muster.v1.GetJobRequest
-	36,  // 150: muster.v1.Control.GetHistory:input_type -> muster.v1.GetHistoryRequest
-	39,  // 151: muster.v1.Control.GetVersion:input_type -> muster.v1.GetVersionRequest
-	41,  // 152: muster.v1.Control.ListAllocs:input_type -> muster.v1.ListAllocsRequest
-	43,  // 153: muster.v1.Control.GetAlloc:input_type -> muster.v1.GetAllocRequest
-	52,  // 154: muster.v1.Control.ReadLogs:input_type -> muster.v1.ReadLogsRequest
-	46,  // 155: muster.v1.Control.Exec:input_type -> muster.v1.ExecInput
-	57,  // 156: muster.v1.Control.ReadEvents:input_type -> muster.v1.ReadEventsRequest
-	32,  // 157: muster.v1.Control.ListProblems:input_type -> muster.v1.ListProblemsRequest
-	34,  // 158: muster.v1.Control.GetUsage:input_type -> muster.v1.GetUsageRequest
-	135, // 159: muster.v1.Control.ListServices:input_type -> muster.v1.ListServicesRequest
-	136, // 160: muster.v1.Control.GetService:input_type -> muster.v1.GetServiceRequest
-	137, // 161: muster.v1.Control.WatchServices:input_type -> muster.v1.WatchServicesRequest
-	68,  // 162: muster.v1.Control.ListNodes:input_type -> muster.v1.ListNodesRequest
-	70,  // 163: muster.v1.Control.GetNode:input_type -> muster.v1.GetNodeRequest
-	61,  // 164: muster.v1.Control.ChangeNode:input_type -> muster.v1.ChangeNodeRequest
-	62,  // 165: muster.v1.Control.RemoveNode:input_type -> muster.v1.RemoveNodeRequest
-	63,  // 166: muster.v1.Control.CollectGarbage:input_type -> muster.v1.CollectGarbageRequest
-	89,  // 167: muster.v1.Control.PutVariable:input_type -> muster.v1.PutVariableRequest
-	84,  // 168: muster.v1.Control.GetVariable:input_type -> muster.v1.VariableRef
-	91,  // 169: muster.v1.Control.ListVariables:input_type -> muster.v1.ListVariablesRequest
-	84,  // 170: muster.v1.Control.DeleteVariable:input_type -> muster.v1.VariableRef
-	84,  // 171: muster.v1.Control.GetVariableHistory:input_type -> muster.v1.VariableRef
-	88,  // 172: muster.v1.Control.RevertVariable:input_type -> muster.v1.RevertVariableRequest
-	74,  // 173: muster.v1.Control.ListNamespaces:input_type -> muster.v1.ListNamespacesRequest
-	72,  // 174: muster.v1.Control.GetNamespace:input_type -> muster.v1.NamespaceRef
-	76,  // 175: muster.v1.Control.UpdateNamespace:input_type -> muster.v1.UpdateNamespaceRequest
-	72,  // 176: muster.v1.Control.DeleteNamespace:input_type -> muster.v1.NamespaceRef
-	78,  // 177: muster.v1.Control.CreateToken:input_type -> muster.v1.CreateTokenRequest
-	81,  // 178: muster.v1.Control.ListTokens:input_type -> muster.v1.ListTokensRequest
-	83,  // 179: muster.v1.Control.RevokeToken:input_type -> muster.v1.RevokeTokenRequest
-	94,  // 180: muster.v1.Control.GetCluster:input_type -> muster.v1.GetClusterRequest
-	131, // 181: muster.v1.Control.UpdateSettings:input_type -> muster.v1.Settings
-	98,  // 182: muster.v1.Control.Backup:input_type -> muster.v1.BackupRequest
-	14,  // 183: muster.v1.Control.SubmitJob:output_type -> muster.v1.JobChange
-	21,  // 184: muster.v1.Control.PlanJob:output_type -> muster.v1.PlanJobResponse
-	14,  // 185: muster.v1.Control.StopJob:output_type -> muster.v1.JobChange
-	14,  // 186: muster.v1.Control.StartJob:output_type -> muster.v1.JobChange
-	14,  // 187: muster.v1.Control.RestartJob:output_type -> muster.v1.JobChange
-	14,  // 188: muster.v1.Control.PromoteJob:output_type -> muster.v1.JobChange
-	14,  // 189: muster.v1.Control.ScaleJob:output_type -> muster.v1.JobChange
-	14,  // 190: muster.v1.Control.RevertJob:output_type -> muster.v1.JobChange
-	14,  // 191: muster.v1.Control.TagVersion:output_type -> muster.v1.JobChange
-	14,  // 192: muster.v1.Control.StopAlloc:output_type -> muster.v1.JobChange
-	14,  // 193: muster.v1.Control.TriggerJob:output_type -> muster.v1.JobChange
-	14,  // 194: muster.v1.Control.PauseJob:output_type -> muster.v1.JobChange
-	14,  // 195: muster.v1.Control.ResumeJob:output_type -> muster.v1.JobChange
-	14,  // 196: muster.v1.Control.CancelRun:output_type -> muster.v1.JobChange
-	18,  // 197: muster.v1.Control.ListRuns:output_type -> muster.v1.ListRunsResponse
-	19,  // 198: muster.v1.Control.WatchRun:output_type -> muster.v1.RunStatus
-	29,  // 199: muster.v1.Control.ListJobs:output_type -> muster.v1.ListJobsResponse
-	31,  // 200: muster.v1.Control.GetJob:output_type -> muster.v1.JobStatus
-	31,  // 201: muster.v1.Control.WatchJob:output_type -> muster.v1.JobStatus
-	37,  // 202: muster.v1.Control.GetHistory:output_type -> muster.v1.History
-	40,  // 203: muster.v1.Control.GetVersion:output_type -> muster.v1.GetVersionResponse
-	42,  // 204: muster.v1.Control.ListAllocs:output_type -> muster.v1.ListAllocsResponse
-	44,  // 205: muster.v1.Control.GetAlloc:output_type -> muster.v1.AllocStatus
-	55,  // 206: muster.v1.Control.ReadLogs:output_type -> muster.v1.LogChunk
-	48,  // 207: muster.v1.Control.Exec:output_type -> muster.v1.ExecOutput
-	58,  // 208: muster.v1.Control.ReadEvents:output_type -> muster.v1.EventBatch
-	33,  // 209: muster.v1.Control.ListProblems:output_type -> muster.v1.ListProblemsResponse
-	35,  // 210: muster.v1.Control.GetUsage:output_type -> muster.v1.GetUsageResponse
-	138, // 211: muster.v1.Control.ListServices:output_type -> muster.v1.ListServicesResponse
-	139, // 212: muster.v1.Control.GetService:output_type -> muster.v1.GetServiceResponse
-	140, // 213: muster.v1.Control.WatchServices:output_type -> muster.v1.ServicesChanged
-	69,  // 214: muster.v1.Control.ListNodes:output_type -> muster.v1.ListNodesResponse
-	71,  // 215: muster.v1.Control.GetNode:output_type -> muster.v1.NodeStatus
-	71,  // 216: muster.v1.Control.ChangeNode:output_type -> muster.v1.NodeStatus
-	67,  // 217: muster.v1.Control.RemoveNode:output_type -> muster.v1.RemoveNodeResponse
-	64,  // 218: muster.v1.Control.CollectGarbage:output_type -> muster.v1.CollectGarbageResponse
-	85,  // 219: muster.v1.Control.PutVariable:output_type -> muster.v1.Variable
-	85,  // 220: muster.v1.Control.GetVariable:output_type -> muster.v1.Variable
-	92,  // 221: muster.v1.Control.ListVariables:output_type -> muster.v1.ListVariablesResponse
-	93,  // 222: muster.v1.Control.DeleteVariable:output_type -> muster.v1.DeleteVariableResponse
-	86,  // 223: muster.v1.Control.GetVariableHistory:output_type -> muster.v1.VariableHistory
-	85,  // 224: muster.v1.Control.RevertVariable:output_type -> muster.v1.Variable
-	75,  // 225: muster.v1.Control.ListNamespaces:output_type -> muster.v1.ListNamespacesResponse
-	73,  // 226: muster.v1.Control.GetNamespace:output_type -> muster.v1.Namespace
-	73,  // 227: muster.v1.Control.UpdateNamespace:output_type -> muster.v1.Namespace
-	77,  // 228: muster.v1.Control.DeleteNamespace:output_type -> muster.v1.DeleteNamespaceResponse
-	79,  // 229: muster.v1.Control.CreateToken:output_type -> muster.v1.CreateTokenResponse
-	82,  // 230: muster.v1.Control.ListTokens:output_type -> muster.v1.ListTokensResponse
-	80,  // 231: muster.v1.Control.RevokeToken:output_type -> muster.v1.TokenInfo
-	95,  // 232: muster.v1.Control.GetCluster:output_type -> muster.v1.ClusterStatus
-	131, // 233: muster.v1.Control.UpdateSettings:output_type -> muster.v1.Settings
-	99,  // 234: muster.v1.Control.Backup:output_type -> muster.v1.BackupChunk
-	183, // [183:235] is the sub-list for method output_type
-	131, // [131:183] is the sub-list for method input_type
-	131, // [131:131] is the sub-list for extension type_name
-	131, // [131:131] is the sub-list for extension extendee
-	0,   // [0:131] is the sub-list for field type_name
+	99,  // 120: muster.v1.ClusterStatus.members:type_name -> muster.v1.Member
+	113, // 121: muster.v1.ClusterStatus.ca_expires:type_name -> google.protobuf.Timestamp
+	113, // 122: muster.v1.ClusterStatus.restored_at:type_name -> google.protobuf.Timestamp
+	134, // 123: muster.v1.ClusterStatus.settings:type_name -> muster.v1.Settings
+	100, // 124: muster.v1.ClusterStatus.warnings:type_name -> muster.v1.Warning
+	96,  // 125: muster.v1.ClusterStatus.keys:type_name -> muster.v1.KeyStatus
+	113, // 126: muster.v1.KeyStatus.rotated_at:type_name -> google.protobuf.Timestamp
+	80,  // 127: muster.v1.KeyStatus.outdated_tokens:type_name -> muster.v1.TokenInfo
+	127, // 128: muster.v1.Member.role:type_name -> muster.v1.NodeRecord.Role
+	113, // 129: muster.v1.Member.certificate_expires:type_name -> google.protobuf.Timestamp
+	135, // 130: muster.v1.Warning.kind:type_name -> muster.v1.Problem.Kind
+	136, // 131: muster.v1.BackupChunk.credentials:type_name -> muster.v1.Credentials
+	103, // 132: muster.v1.BackupChunk.entries:type_name -> muster.v1.Entry
+	137, // 133: muster.v1.PlanJobResponse.UpdatesEntry.value:type_name -> muster.v1.Update
+	9,   // 134: muster.v1.Control.SubmitJob:input_type -> muster.v1.SubmitJobRequest
+	20,  // 135: muster.v1.Control.PlanJob:input_type -> muster.v1.PlanJobRequest
+	10,  // 136: muster.v1.Control.StopJob:input_type -> muster.v1.StopJobRequest
+	8,   // 137: muster.v1.Control.StartJob:input_type -> muster.v1.JobRequest
+	8,   // 138: muster.v1.Control.RestartJob:input_type -> muster.v1.JobRequest
+	8,   // 139: muster.v1.Control.PromoteJob:input_type -> muster.v1.JobRequest
+	11,  // 140: muster.v1.Control.ScaleJob:input_type -> muster.v1.ScaleJobRequest
+	12,  // 141: muster.v1.Control.RevertJob:input_type -> muster.v1.RevertJobRequest
+	13,  // 142: muster.v1.Control.TagVersion:input_type -> muster.v1.TagVersionRequest
+	15,  // 143: muster.v1.Control.StopAlloc:input_type -> muster.v1.IdRequest
+	16,  // 144: muster.v1.Control.TriggerJob:input_type -> muster.v1.TriggerJobRequest
+	8,   // 145: muster.v1.Control.PauseJob:input_type -> muster.v1.JobRequest
+	8,   // 146: muster.v1.Control.ResumeJob:input_type -> muster.v1.JobRequest
+	15,  // 147: muster.v1.Control.CancelRun:input_type -> muster.v1.IdRequest
+	17,  // 148: muster.v1.Control.ListRuns:input_type -> muster.v1.ListRunsRequest
+	15,  // 149: muster.v1.Control.WatchRun:input_type -> muster.v1.IdRequest
+	28,  // 150: muster.v1.Control.ListJobs:input_type -> muster.v1.ListJobsRequest
+	30,  // 151: muster.v1.Control.GetJob:input_type -> muster.v1.GetJobRequest
+	30,  // 152: muster.v1.Control.WatchJob:input_type -> muster.v1.GetJobRequest
+	36,  // 153: muster.v1.Control.GetHistory:input_type -> muster.v1.GetHistoryRequest
+	39,  // 154: muster.v1.Control.GetVersion:input_type -> muster.v1.GetVersionRequest
+	41,  // 155: muster.v1.Control.ListAllocs:input_type -> muster.v1.ListAllocsRequest
+	43,  // 156: muster.v1.Control.GetAlloc:input_type -> muster.v1.GetAllocRequest
+	52,  // 157: muster.v1.Control.ReadLogs:input_type -> muster.v1.ReadLogsRequest
+	46,  // 158: muster.v1.Control.Exec:input_type -> muster.v1.ExecInput
+	57,  // 159: muster.v1.Control.ReadEvents:input_type -> muster.v1.ReadEventsRequest
+	32,  // 160: muster.v1.Control.ListProblems:input_type -> muster.v1.ListProblemsRequest
+	34,  // 161: muster.v1.Control.GetUsage:input_type -> muster.v1.GetUsageRequest
+	138, // 162: muster.v1.Control.ListServices:input_type -> muster.v1.ListServicesRequest
+	139, // 163: muster.v1.Control.GetService:input_type -> muster.v1.GetServiceRequest
+	140, // 164: muster.v1.Control.WatchServices:input_type -> muster.v1.WatchServicesRequest
+	68,  // 165: muster.v1.Control.ListNodes:input_type -> muster.v1.ListNodesRequest
+	70,  // 166: muster.v1.Control.GetNode:input_type -> muster.v1.GetNodeRequest
+	61,  // 167: muster.v1.Control.ChangeNode:input_type -> muster.v1.ChangeNodeRequest
+	62,  // 168: muster.v1.Control.RemoveNode:input_type -> muster.v1.RemoveNodeRequest
+	63,  // 169: muster.v1.Control.CollectGarbage:input_type -> muster.v1.CollectGarbageRequest
+	89,  // 170: muster.v1.Control.PutVariable:input_type -> muster.v1.PutVariableRequest
+	84,  // 171: muster.v1.Control.GetVariable:input_type -> muster.v1.VariableRef
+	91,  // 172: muster.v1.Control.ListVariables:input_type -> muster.v1.ListVariablesRequest
+	84,  // 173: muster.v1.Control.DeleteVariable:input_type -> muster.v1.VariableRef
+	84,  // 174: muster.v1.Control.GetVariableHistory:input_type -> muster.v1.VariableRef
+	88,  // 175: muster.v1.Control.RevertVariable:input_type -> muster.v1.RevertVariableRequest
+	74,  // 176: muster.v1.Control.ListNamespaces:input_type -> muster.v1.ListNamespacesRequest
+	72,  // 177: muster.v1.Control.GetNamespace:input_type -> muster.v1.NamespaceRef
+	76,  // 178: muster.v1.Control.UpdateNamespace:input_type -> muster.v1.UpdateNamespaceRequest
+	72,  // 179: muster.v1.Control.DeleteNamespace:input_type -> muster.v1.NamespaceRef
+	78,  // 180: muster.v1.Control.CreateToken:input_type -> muster.v1.CreateTokenRequest
+	81,  // 181: muster.v1.Control.ListTokens:input_type -> muster.v1.ListTokensRequest
+	83,  // 182: muster.v1.Control.RevokeToken:input_type -> muster.v1.RevokeTokenRequest
+	94,  // 183: muster.v1.Control.GetCluster:input_type -> muster.v1.GetClusterRequest
+	134, // 184: muster.v1.Control.UpdateSettings:input_type -> muster.v1.Settings
+	97,  // 185: muster.v1.Control.RotateKeys:input_type -> muster.v1.RotateKeysRequest
+	101, // 186: muster.v1.Control.Backup:input_type -> muster.v1.BackupRequest
+	14,  // 187: muster.v1.Control.SubmitJob:output_type -> muster.v1.JobChange
+	21,  // 188: muster.v1.Control.PlanJob:output_type -> muster.v1.PlanJobResponse
+	14,  // 189: muster.v1.Control.StopJob:output_type -> muster.v1.JobChange
+	14,  // 190: muster.v1.Control.StartJob:output_type -> muster.v1.JobChange
+	14,  // 191: muster.v1.Control.RestartJob:output_type -> muster.v1.JobChange
+	14,  // 192: muster.v1.Control.PromoteJob:output_type -> muster.v1.JobChange
+	14,  // 193: muster.v1.Control.ScaleJob:output_type -> muster.v1.JobChange
+	14,  // 194: muster.v1.Control.RevertJob:output_type -> muster.v1.JobChange
+	14,  // 195: muster.v1.Control.TagVersion:output_type -> muster.v1.JobChange
+	14,  // 196: muster.v1.Control.StopAlloc:output_type -> muster.v1.JobChange
+	14,  // 197: muster.v1.Control.TriggerJob:output_type -> muster.v1.JobChange
+	14,  // 198: muster.v1.Control.PauseJob:output_type -> muster.v1.JobChange
+	14,  // 199: muster.v1.Control.ResumeJob:output_type -> muster.v1.JobChange
+	14,  // 200: muster.v1.Control.CancelRun:output_type -> muster.v1.JobChange
+	18,  // 201: muster.v1.Control.ListRuns:output_type -> muster.v1.ListRunsResponse
+	19,  // 202: muster.v1.Control.WatchRun:output_type -> muster.v1.RunStatus
+	29,  // 203: muster.v1.Control.ListJobs:output_type -> muster.v1.ListJobsResponse
+	31,  // 204: muster.v1.Control.GetJob:output_type -> muster.v1.JobStatus
+	31,  // 205: muster.v1.Control.WatchJob:output_type -> muster.v1.JobStatus
+	37,  // 206: muster.v1.Control.GetHistory:output_type -> muster.v1.History
+	40,  // 207: muster.v1.Control.GetVersion:output_type -> muster.v1.GetVersionResponse
+	42,  // 208: muster.v1.Control.ListAllocs:output_type -> muster.v1.ListAllocsResponse
+	44,  // 209: muster.v1.Control.GetAlloc:output_type -> muster.v1.AllocStatus
+	55,  // 210: muster.v1.Control.ReadLogs:output_type -> muster.v1.LogChunk
+	48,  // 211: muster.v1.Control.Exec:output_type -> muster.v1.ExecOutput
+	58,  // 212: muster.v1.Control.ReadEvents:output_type -> muster.v1.EventBatch
+	33,  // 213: muster.v1.Control.ListProblems:output_type -> muster.v1.ListProblemsResponse
+	35,  // 214: muster.v1.Control.GetUsage:output_type -> muster.v1.GetUsageResponse
+	141, // 215: muster.v1.Control.ListServices:output_type -> muster.v1.ListServicesResponse
+	142, // 216: muster.v1.Control.GetService:output_type -> muster.v1.GetServiceResponse
+	143, // 217: muster.v1.Control.WatchServices:output_type -> muster.v1.ServicesChanged
+	69,  // 218: muster.v1.Control.ListNodes:output_type -> muster.v1.ListNodesResponse
+	71,  // 219: muster.v1.Control.GetNode:output_type -> muster.v1.NodeStatus
+	71,  // 220: muster.v1.Control.ChangeNode:output_type -> muster.v1.NodeStatus
+	67,  // 221: muster.v1.Control.RemoveNode:output_type -> muster.v1.RemoveNodeResponse
+	64,  // 222: muster.v1.Control.CollectGarbage:output_type -> muster.v1.CollectGarbageResponse
+	85,  // 223: muster.v1.Control.PutVariable:output_type -> muster.v1.Variable
+	85,  // 224: muster.v1.Control.GetVariable:output_type -> muster.v1.Variable
+	92,  // 225: muster.v1.Control.ListVariables:output_type -> muster.v1.ListVariablesResponse
+	93,  // 226: muster.v1.Control.DeleteVariable:output_type -> muster.v1.DeleteVariableResponse
+	86,  // 227: muster.v1.Control.GetVariableHistory:output_type -> muster.v1.VariableHistory
+	85,  // 228: muster.v1.Control.RevertVariable:output_type -> muster.v1.Variable
+	75,  // 229: muster.v1.Control.ListNamespaces:output_type -> muster.v1.ListNamespacesResponse
+	73,  // 230: muster.v1.Control.GetNamespace:output_type -> muster.v1.Namespace
+	73,  // 231: muster.v1.Control.UpdateNamespace:output_type -> muster.v1.Namespace
+	77,  // 232: muster.v1.Control.DeleteNamespace:output_type -> muster.v1.DeleteNamespaceResponse
+	79,  // 233: muster.v1.Control.CreateToken:output_type -> muster.v1.CreateTokenResponse
+	82,  // 234: muster.v1.Control.ListTokens:output_type -> muster.v1.ListTokensResponse
+	80,  // 235: muster.v1.Control.RevokeToken:output_type -> muster.v1.TokenInfo
+	95,  // 236: muster.v1.Control.GetCluster:output_type -> muster.v1.ClusterStatus
+	134, // 237: muster.v1.Control.UpdateSettings:output_type -> muster.v1.Settings
+	98,  // 238: muster.v1.Control.RotateKeys:output_type -> muster.v1.RotateKeysResponse
+	102, // 239: muster.v1.Control.Backup:output_type -> muster.v1.BackupChunk
+	187, // [187:240] is the sub-list for method output_type
+	134, // [134:187] is the sub-list for method input_type
+	134, // [134:134] is the sub-list for extension type_name
+	134, // [134:134] is the sub-list for extension extendee
+	0,   // [0:134] is the sub-list for field type_name
 }
 
 func init() { file_pb_control_proto_init() }
@@ -8308,7 +8520,7 @@ func file_pb_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pb_control_proto_rawDesc), len(file_pb_control_proto_rawDesc)),
 			NumEnums:      7,
-			NumMessages:   99,
+			NumMessages:   102,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -70,6 +70,7 @@ const (
 	Control_RevokeToken_FullMethodName        = "/muster.v1.Control/RevokeToken"
 	Control_GetCluster_FullMethodName         = "/muster.v1.Control/GetCluster"
 	Control_UpdateSettings_FullMethodName     = "/muster.v1.Control/UpdateSettings"
+	Control_RotateKeys_FullMethodName         = "/muster.v1.Control/RotateKeys"
 	Control_Backup_FullMethodName             = "/muster.v1.Control/Backup"
 )
 
@@ -144,6 +145,8 @@ type ControlClient interface {
 	RevokeToken(ctx context.Context, in *RevokeTokenRequest, opts ...grpc.CallOption) (*TokenInfo, error)
 	GetCluster(ctx context.Context, in *GetClusterRequest, opts ...grpc.CallOption) (*ClusterStatus, error)
 	UpdateSettings(ctx context.Context, in *Settings, opts ...grpc.CallOption) (*Settings, error)
+	// RotateKeys asks for the cluster's keys to be replaced. GetCluster tells how far that has come.
+	RotateKeys(ctx context.Context, in *RotateKeysRequest, opts ...grpc.CallOption) (*RotateKeysResponse, error)
 	// Backup sends the whole state at one revision, with the cluster's keys first.
 	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupChunk], error)
 }
@@ -714,6 +717,16 @@ func (c *controlClient) UpdateSettings(ctx context.Context, in *Settings, opts .
 	return out, nil
 }
 
+func (c *controlClient) RotateKeys(ctx context.Context, in *RotateKeysRequest, opts ...grpc.CallOption) (*RotateKeysResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RotateKeysResponse)
+	err := c.cc.Invoke(ctx, Control_RotateKeys_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *controlClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupChunk], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &Control_ServiceDesc.Streams[6], Control_Backup_FullMethodName, cOpts...)
@@ -804,6 +817,8 @@ type ControlServer interface {
 	RevokeToken(context.Context, *RevokeTokenRequest) (*TokenInfo, error)
 	GetCluster(context.Context, *GetClusterRequest) (*ClusterStatus, error)
 	UpdateSettings(context.Context, *Settings) (*Settings, error)
+	// RotateKeys asks for the cluster's keys to be replaced. GetCluster tells how far that has come.
+	RotateKeys(context.Context, *RotateKeysRequest) (*RotateKeysResponse, error)
 	// Backup sends the whole state at one revision, with the cluster's keys first.
 	Backup(*BackupRequest, grpc.ServerStreamingServer[BackupChunk]) error
 	mustEmbedUnimplementedControlServer()
@@ -968,6 +983,9 @@ func (UnimplementedControlServer) GetCluster(context.Context, *GetClusterRequest
 }
 func (UnimplementedControlServer) UpdateSettings(context.Context, *Settings) (*Settings, error) {
 	return nil, status.Error(codes.Unimplemented, "method UpdateSettings not implemented")
+}
+func (UnimplementedControlServer) RotateKeys(context.Context, *RotateKeysRequest) (*RotateKeysResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RotateKeys not implemented")
 }
 func (UnimplementedControlServer) Backup(*BackupRequest, grpc.ServerStreamingServer[BackupChunk]) error {
 	return status.Error(codes.Unimplemented, "method Backup not implemented")
@@ -1865,6 +1883,24 @@ func _Control_UpdateSettings_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Control_RotateKeys_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RotateKeysRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServer).RotateKeys(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Control_RotateKeys_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServer).RotateKeys(ctx, req.(*RotateKeysRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Control_Backup_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(BackupRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -2062,6 +2098,10 @@ var Control_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "UpdateSettings",
 			Handler:    _Control_UpdateSettings_Handler,
+		},
+		{
+			MethodName: "RotateKeys",
+			Handler:    _Control_RotateKeys_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

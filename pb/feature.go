@@ -140,9 +140,14 @@ var Features = []Feature{
 	},
 	{
 		Name:    "audit",
-		Use:     "keeping track of who did what",
+		Use:     "keeping track of who did what, and of who asked for new keys",
 		Unasked: true,
-		Stores:  []protoreflect.FullName{"muster.v1.AuditEvent", "muster.v1.AuditLoss"},
+		Stores:  []protoreflect.FullName{"muster.v1.AuditEvent", "muster.v1.AuditLoss", "muster.v1.KeyRequest"},
+	},
+	{
+		Name:   KeyRotation,
+		Use:    "rotating the cluster's keys",
+		Stores: []protoreflect.FullName{"muster.v1.KeyState", "muster.v1.TokenRecord.key_generation"},
 	},
 	{
 		Name:   "sensitive-variables",

@@ -63,4 +63,5 @@ http:
     - { selector: muster.v1.Control.GetUsage, get: "/api/v1/usage" }
     - { selector: muster.v1.Control.GetCluster, get: "/api/v1/cluster" }
     - { selector: muster.v1.Control.UpdateSettings, patch: "/api/v1/cluster/settings", body: "*" }
+    - { selector: muster.v1.Control.RotateKeys, post: "/api/v1/cluster/rotate-keys", body: "*" }
     - { selector: muster.v1.Control.Backup, post: "/api/v1/cluster/backup", body: "*" }

@@ -960,6 +960,57 @@ func (Event_Kind) EnumDescriptor() ([]byte, []int) {
 	return file_pb_record_proto_rawDescGZIP(), []int{37, 0}
 }
 
+type KeyState_Phase int32
+
+const (
+	KeyState_settled KeyState_Phase = 0
+	// The members that run etcd fetch the next keys, and use none of them yet.
+	KeyState_distributing KeyState_Phase = 1
+	// The new keys are in use, and the old ones are still accepted.
+	KeyState_replacing KeyState_Phase = 2
+)
+
+// Enum value maps for KeyState_Phase.
+var (
+	KeyState_Phase_name = map[int32]string{
+		0: "settled",
+		1: "distributing",
+		2: "replacing",
+	}
+	KeyState_Phase_value = map[string]int32{
+		"settled":      0,
+		"distributing": 1,
+		"replacing":    2,
+	}
+)
+
+func (x KeyState_Phase) Enum() *KeyState_Phase {
+	p := new(KeyState_Phase)
+	*p = x
+	return p
+}
+
+func (x KeyState_Phase) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (KeyState_Phase) Descriptor() protoreflect.EnumDescriptor {
+	return file_pb_record_proto_enumTypes[15].Descriptor()
+}
+
+func (KeyState_Phase) Type() protoreflect.EnumType {
+	return &file_pb_record_proto_enumTypes[15]
+}
+
+func (x KeyState_Phase) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use KeyState_Phase.Descriptor instead.
+func (KeyState_Phase) EnumDescriptor() ([]byte, []int) {
+	return file_pb_record_proto_rawDescGZIP(), []int{41, 0}
+}
+
 type TokenRecord_Role int32
 
 const (
@@ -1004,11 +1055,11 @@ func (x TokenRecord_Role) String() string {
 }
 
 func (TokenRecord_Role) Descriptor() protoreflect.EnumDescriptor {
-	return file_pb_record_proto_enumTypes[15].Descriptor()
+	return file_pb_record_proto_enumTypes[16].Descriptor()
 }
 
 func (TokenRecord_Role) Type() protoreflect.EnumType {
-	return &file_pb_record_proto_enumTypes[15]
+	return &file_pb_record_proto_enumTypes[16]
 }
 
 func (x TokenRecord_Role) Number() protoreflect.EnumNumber {
@@ -1017,7 +1068,7 @@ func (x TokenRecord_Role) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TokenRecord_Role.Descriptor instead.
 func (TokenRecord_Role) EnumDescriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{40, 0}
+	return file_pb_record_proto_rawDescGZIP(), []int{42, 0}
 }
 
 // ClusterRecord is the value of `cluster`.
@@ -4828,6 +4879,139 @@ func (x *AuditLoss) GetRevision() int64 {
 	return 0
 }
 
+// KeyRequest is the value of `keys/request`. It asks for a rotation, and goes once the new keys are in use.
+type KeyRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Time          *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	By            string                 `protobuf:"bytes,2,opt,name=by,proto3" json:"by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeyRequest) Reset() {
+	*x = KeyRequest{}
+	mi := &file_pb_record_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeyRequest) ProtoMessage() {}
+
+func (x *KeyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_record_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeyRequest.ProtoReflect.Descriptor instead.
+func (*KeyRequest) Descriptor() ([]byte, []int) {
+	return file_pb_record_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *KeyRequest) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *KeyRequest) GetBy() string {
+	if x != nil {
+		return x.By
+	}
+	return ""
+}
+
+// KeyState is the value of `keys/state`, which a cluster has from its first rotation on. It holds no key.
+type KeyState struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Phase KeyState_Phase         `protobuf:"varint,1,opt,name=phase,proto3,enum=muster.v1.KeyState_Phase" json:"phase,omitempty"`
+	// Of the keys that are in use.
+	Generation uint32 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
+	// SHA-256 of their CA for nodes.
+	CaHash []byte `protobuf:"bytes,3,opt,name=ca_hash,json=caHash,proto3" json:"ca_hash,omitempty"`
+	// These two are set while distributing: that of the next CA, and the revision of the request that it was made for.
+	NextCaHash      []byte `protobuf:"bytes,4,opt,name=next_ca_hash,json=nextCaHash,proto3" json:"next_ca_hash,omitempty"`
+	RequestRevision int64  `protobuf:"varint,5,opt,name=request_revision,json=requestRevision,proto3" json:"request_revision,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *KeyState) Reset() {
+	*x = KeyState{}
+	mi := &file_pb_record_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeyState) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeyState) ProtoMessage() {}
+
+func (x *KeyState) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_record_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeyState.ProtoReflect.Descriptor instead.
+func (*KeyState) Descriptor() ([]byte, []int) {
+	return file_pb_record_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *KeyState) GetPhase() KeyState_Phase {
+	if x != nil {
+		return x.Phase
+	}
+	return KeyState_settled
+}
+
+func (x *KeyState) GetGeneration() uint32 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *KeyState) GetCaHash() []byte {
+	if x != nil {
+		return x.CaHash
+	}
+	return nil
+}
+
+func (x *KeyState) GetNextCaHash() []byte {
+	if x != nil {
+		return x.NextCaHash
+	}
+	return nil
+}
+
+func (x *KeyState) GetRequestRevision() int64 {
+	if x != nil {
+		return x.RequestRevision
+	}
+	return 0
+}
+
 // TokenRecord is the value of `tokens/<id>`.
 type TokenRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4837,16 +5021,18 @@ type TokenRecord struct {
 	Hash    []byte                 `protobuf:"bytes,3,opt,name=hash,proto3" json:"hash,omitempty"`
 	Expires *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expires,proto3" json:"expires,omitempty"`
 	// If set, the token reaches the jobs and variables of this namespace alone.
-	Namespace     string                 `protobuf:"bytes,5,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Created       *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=created,proto3" json:"created,omitempty"`
-	By            string                 `protobuf:"bytes,7,opt,name=by,proto3" json:"by,omitempty"`
+	Namespace string                 `protobuf:"bytes,5,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Created   *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=created,proto3" json:"created,omitempty"`
+	By        string                 `protobuf:"bytes,7,opt,name=by,proto3" json:"by,omitempty"`
+	// The generation of the authority that the token's holder trusts.
+	KeyGeneration uint32 `protobuf:"varint,8,opt,name=key_generation,json=keyGeneration,proto3" json:"key_generation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TokenRecord) Reset() {
 	*x = TokenRecord{}
-	mi := &file_pb_record_proto_msgTypes[40]
+	mi := &file_pb_record_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4858,7 +5044,7 @@ func (x *TokenRecord) String() string {
 func (*TokenRecord) ProtoMessage() {}
 
 func (x *TokenRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[40]
+	mi := &file_pb_record_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4871,7 +5057,7 @@ func (x *TokenRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenRecord.ProtoReflect.Descriptor instead.
 func (*TokenRecord) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{40}
+	return file_pb_record_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *TokenRecord) GetRole() TokenRecord_Role {
@@ -4923,6 +5109,13 @@ func (x *TokenRecord) GetBy() string {
 	return ""
 }
 
+func (x *TokenRecord) GetKeyGeneration() uint32 {
+	if x != nil {
+		return x.KeyGeneration
+	}
+	return 0
+}
+
 // VariableRecord is the value of `vars/<ns>/<path>`, and of `var-versions/<ns>/<path>/<version>`.
 type VariableRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4938,7 +5131,7 @@ type VariableRecord struct {
 
 func (x *VariableRecord) Reset() {
 	*x = VariableRecord{}
-	mi := &file_pb_record_proto_msgTypes[41]
+	mi := &file_pb_record_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4950,7 +5143,7 @@ func (x *VariableRecord) String() string {
 func (*VariableRecord) ProtoMessage() {}
 
 func (x *VariableRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[41]
+	mi := &file_pb_record_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4963,7 +5156,7 @@ func (x *VariableRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VariableRecord.ProtoReflect.Descriptor instead.
 func (*VariableRecord) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{41}
+	return file_pb_record_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *VariableRecord) GetSealed() []byte {
@@ -5003,7 +5196,7 @@ type Items struct {
 
 func (x *Items) Reset() {
 	*x = Items{}
-	mi := &file_pb_record_proto_msgTypes[42]
+	mi := &file_pb_record_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5015,7 +5208,7 @@ func (x *Items) String() string {
 func (*Items) ProtoMessage() {}
 
 func (x *Items) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_record_proto_msgTypes[42]
+	mi := &file_pb_record_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5028,7 +5221,7 @@ func (x *Items) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Items.ProtoReflect.Descriptor instead.
 func (*Items) Descriptor() ([]byte, []int) {
-	return file_pb_record_proto_rawDescGZIP(), []int{42}
+	return file_pb_record_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Items) GetItems() map[string]string {
@@ -5578,7 +5771,24 @@ const file_pb_record_proto_rawDesc = "" +
 	"\x06detail\x18\x05 \x01(\tR\x06detail\"]\n" +
 	"\tAuditLoss\x124\n" +
 	"\athrough\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\athrough\x12\x1a\n" +
-	"\brevision\x18\x02 \x01(\x03R\brevision\"\xd2\x02\n" +
+	"\brevision\x18\x02 \x01(\x03R\brevision\"L\n" +
+	"\n" +
+	"KeyRequest\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x0e\n" +
+	"\x02by\x18\x02 \x01(\tR\x02by\"\xf8\x01\n" +
+	"\bKeyState\x12/\n" +
+	"\x05phase\x18\x01 \x01(\x0e2\x19.muster.v1.KeyState.PhaseR\x05phase\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x02 \x01(\rR\n" +
+	"generation\x12\x17\n" +
+	"\aca_hash\x18\x03 \x01(\fR\x06caHash\x12 \n" +
+	"\fnext_ca_hash\x18\x04 \x01(\fR\n" +
+	"nextCaHash\x12)\n" +
+	"\x10request_revision\x18\x05 \x01(\x03R\x0frequestRevision\"5\n" +
+	"\x05Phase\x12\v\n" +
+	"\asettled\x10\x00\x12\x10\n" +
+	"\fdistributing\x10\x01\x12\r\n" +
+	"\treplacing\x10\x02\"\xf9\x02\n" +
 	"\vTokenRecord\x12/\n" +
 	"\x04role\x18\x01 \x01(\x0e2\x1b.muster.v1.TokenRecord.RoleR\x04role\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -5586,7 +5796,8 @@ const file_pb_record_proto_rawDesc = "" +
 	"\aexpires\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x12\x1c\n" +
 	"\tnamespace\x18\x05 \x01(\tR\tnamespace\x124\n" +
 	"\acreated\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\acreated\x12\x0e\n" +
-	"\x02by\x18\a \x01(\tR\x02by\"P\n" +
+	"\x02by\x18\a \x01(\tR\x02by\x12%\n" +
+	"\x0ekey_generation\x18\b \x01(\rR\rkeyGeneration\"P\n" +
 	"\x04Role\x12\v\n" +
 	"\ano_role\x10\x00\x12\n" +
 	"\n" +
@@ -5621,8 +5832,8 @@ func file_pb_record_proto_rawDescGZIP() []byte {
 	return file_pb_record_proto_rawDescData
 }
 
-var file_pb_record_proto_enumTypes = make([]protoimpl.EnumInfo, 16)
-var file_pb_record_proto_msgTypes = make([]protoimpl.MessageInfo, 53)
+var file_pb_record_proto_enumTypes = make([]protoimpl.EnumInfo, 17)
+var file_pb_record_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
 var file_pb_record_proto_goTypes = []any{
 	(NodeRecord_State)(0),         // 0: muster.v1.NodeRecord.State
 	(NodeRecord_Role)(0),          // 1: muster.v1.NodeRecord.Role
@@ -5639,176 +5850,181 @@ var file_pb_record_proto_goTypes = []any{
 	(Deployment_State)(0),         // 12: muster.v1.Deployment.State
 	(GroupProgress_Proof)(0),      // 13: muster.v1.GroupProgress.Proof
 	(Event_Kind)(0),               // 14: muster.v1.Event.Kind
-	(TokenRecord_Role)(0),         // 15: muster.v1.TokenRecord.Role
-	(*ClusterRecord)(nil),         // 16: muster.v1.ClusterRecord
-	(*Settings)(nil),              // 17: muster.v1.Settings
-	(*NamespaceRecord)(nil),       // 18: muster.v1.NamespaceRecord
-	(*FeatureRecord)(nil),         // 19: muster.v1.FeatureRecord
-	(*LeaderRecord)(nil),          // 20: muster.v1.LeaderRecord
-	(*NodeRecord)(nil),            // 21: muster.v1.NodeRecord
-	(*Orphan)(nil),                // 22: muster.v1.Orphan
-	(*Removal)(nil),               // 23: muster.v1.Removal
-	(*Drain)(nil),                 // 24: muster.v1.Drain
-	(*NodeInfo)(nil),              // 25: muster.v1.NodeInfo
-	(*HostVolume)(nil),            // 26: muster.v1.HostVolume
-	(*JobRecord)(nil),             // 27: muster.v1.JobRecord
-	(*Transition)(nil),            // 28: muster.v1.Transition
-	(*Receipt)(nil),               // 29: muster.v1.Receipt
-	(*Version)(nil),               // 30: muster.v1.Version
-	(*RequiredFeature)(nil),       // 31: muster.v1.RequiredFeature
-	(*Placed)(nil),                // 32: muster.v1.Placed
-	(*Intent)(nil),                // 33: muster.v1.Intent
-	(*Status)(nil),                // 34: muster.v1.Status
-	(*InputRestart)(nil),          // 35: muster.v1.InputRestart
-	(*Offer)(nil),                 // 36: muster.v1.Offer
-	(*TaskStatus)(nil),            // 37: muster.v1.TaskStatus
-	(*CheckStatus)(nil),           // 38: muster.v1.CheckStatus
-	(*SlotRecord)(nil),            // 39: muster.v1.SlotRecord
-	(*Home)(nil),                  // 40: muster.v1.Home
-	(*Remnant)(nil),               // 41: muster.v1.Remnant
-	(*Run)(nil),                   // 42: muster.v1.Run
-	(*Result)(nil),                // 43: muster.v1.Result
-	(*ScheduleRecord)(nil),        // 44: muster.v1.ScheduleRecord
-	(*TimeSpan)(nil),              // 45: muster.v1.TimeSpan
-	(*Notice)(nil),                // 46: muster.v1.Notice
-	(*Notification)(nil),          // 47: muster.v1.Notification
-	(*HealthChange)(nil),          // 48: muster.v1.HealthChange
-	(*HealthRecord)(nil),          // 49: muster.v1.HealthRecord
-	(*Deployment)(nil),            // 50: muster.v1.Deployment
-	(*Rollback)(nil),              // 51: muster.v1.Rollback
-	(*GroupProgress)(nil),         // 52: muster.v1.GroupProgress
-	(*Event)(nil),                 // 53: muster.v1.Event
-	(*AuditEvent)(nil),            // 54: muster.v1.AuditEvent
-	(*AuditLoss)(nil),             // 55: muster.v1.AuditLoss
-	(*TokenRecord)(nil),           // 56: muster.v1.TokenRecord
-	(*VariableRecord)(nil),        // 57: muster.v1.VariableRecord
-	(*Items)(nil),                 // 58: muster.v1.Items
-	nil,                           // 59: muster.v1.NodeInfo.LabelsEntry
-	nil,                           // 60: muster.v1.NodeInfo.AttributesEntry
-	nil,                           // 61: muster.v1.NodeInfo.HostVolumesEntry
-	nil,                           // 62: muster.v1.NodeInfo.HostNetworksEntry
-	nil,                           // 63: muster.v1.JobRecord.TagsEntry
-	nil,                           // 64: muster.v1.JobRecord.ServicesSinceEntry
-	nil,                           // 65: muster.v1.Placed.PortsEntry
-	nil,                           // 66: muster.v1.Placed.AddressesEntry
-	nil,                           // 67: muster.v1.Run.MetaEntry
-	nil,                           // 68: muster.v1.Items.ItemsEntry
-	(*timestamppb.Timestamp)(nil), // 69: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 70: google.protobuf.Duration
-	(Outcome)(0),                  // 71: muster.v1.Outcome
-	(Notify_Format)(0),            // 72: muster.v1.Notify.Format
-	(*Resources)(nil),             // 73: muster.v1.Resources
-	(*JobSpec)(nil),               // 74: muster.v1.JobSpec
-	(*Source)(nil),                // 75: muster.v1.Source
-	(*Service)(nil),               // 76: muster.v1.Service
-	(*Problem)(nil),               // 77: muster.v1.Problem
+	(KeyState_Phase)(0),           // 15: muster.v1.KeyState.Phase
+	(TokenRecord_Role)(0),         // 16: muster.v1.TokenRecord.Role
+	(*ClusterRecord)(nil),         // 17: muster.v1.ClusterRecord
+	(*Settings)(nil),              // 18: muster.v1.Settings
+	(*NamespaceRecord)(nil),       // 19: muster.v1.NamespaceRecord
+	(*FeatureRecord)(nil),         // 20: muster.v1.FeatureRecord
+	(*LeaderRecord)(nil),          // 21: muster.v1.LeaderRecord
+	(*NodeRecord)(nil),            // 22: muster.v1.NodeRecord
+	(*Orphan)(nil),                // 23: muster.v1.Orphan
+	(*Removal)(nil),               // 24: muster.v1.Removal
+	(*Drain)(nil),                 // 25: muster.v1.Drain
+	(*NodeInfo)(nil),              // 26: muster.v1.NodeInfo
+	(*HostVolume)(nil),            // 27: muster.v1.HostVolume
+	(*JobRecord)(nil),             // 28: muster.v1.JobRecord
+	(*Transition)(nil),            // 29: muster.v1.Transition
+	(*Receipt)(nil),               // 30: muster.v1.Receipt
+	(*Version)(nil),               // 31: muster.v1.Version
+	(*RequiredFeature)(nil),       // 32: muster.v1.RequiredFeature
+	(*Placed)(nil),                // 33: muster.v1.Placed
+	(*Intent)(nil),                // 34: muster.v1.Intent
+	(*Status)(nil),                // 35: muster.v1.Status
+	(*InputRestart)(nil),          // 36: muster.v1.InputRestart
+	(*Offer)(nil),                 // 37: muster.v1.Offer
+	(*TaskStatus)(nil),            // 38: muster.v1.TaskStatus
+	(*CheckStatus)(nil),           // 39: muster.v1.CheckStatus
+	(*SlotRecord)(nil),            // 40: muster.v1.SlotRecord
+	(*Home)(nil),                  // 41: muster.v1.Home
+	(*Remnant)(nil),               // 42: muster.v1.Remnant
+	(*Run)(nil),                   // 43: muster.v1.Run
+	(*Result)(nil),                // 44: muster.v1.Result
+	(*ScheduleRecord)(nil),        // 45: muster.v1.ScheduleRecord
+	(*TimeSpan)(nil),              // 46: muster.v1.TimeSpan
+	(*Notice)(nil),                // 47: muster.v1.Notice
+	(*Notification)(nil),          // 48: muster.v1.Notification
+	(*HealthChange)(nil),          // 49: muster.v1.HealthChange
+	(*HealthRecord)(nil),          // 50: muster.v1.HealthRecord
+	(*Deployment)(nil),            // 51: muster.v1.Deployment
+	(*Rollback)(nil),              // 52: muster.v1.Rollback
+	(*GroupProgress)(nil),         // 53: muster.v1.GroupProgress
+	(*Event)(nil),                 // 54: muster.v1.Event
+	(*AuditEvent)(nil),            // 55: muster.v1.AuditEvent
+	(*AuditLoss)(nil),             // 56: muster.v1.AuditLoss
+	(*KeyRequest)(nil),            // 57: muster.v1.KeyRequest
+	(*KeyState)(nil),              // 58: muster.v1.KeyState
+	(*TokenRecord)(nil),           // 59: muster.v1.TokenRecord
+	(*VariableRecord)(nil),        // 60: muster.v1.VariableRecord
+	(*Items)(nil),                 // 61: muster.v1.Items
+	nil,                           // 62: muster.v1.NodeInfo.LabelsEntry
+	nil,                           // 63: muster.v1.NodeInfo.AttributesEntry
+	nil,                           // 64: muster.v1.NodeInfo.HostVolumesEntry
+	nil,                           // 65: muster.v1.NodeInfo.HostNetworksEntry
+	nil,                           // 66: muster.v1.JobRecord.TagsEntry
+	nil,                           // 67: muster.v1.JobRecord.ServicesSinceEntry
+	nil,                           // 68: muster.v1.Placed.PortsEntry
+	nil,                           // 69: muster.v1.Placed.AddressesEntry
+	nil,                           // 70: muster.v1.Run.MetaEntry
+	nil,                           // 71: muster.v1.Items.ItemsEntry
+	(*timestamppb.Timestamp)(nil), // 72: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 73: google.protobuf.Duration
+	(Outcome)(0),                  // 74: muster.v1.Outcome
+	(Notify_Format)(0),            // 75: muster.v1.Notify.Format
+	(*Resources)(nil),             // 76: muster.v1.Resources
+	(*JobSpec)(nil),               // 77: muster.v1.JobSpec
+	(*Source)(nil),                // 78: muster.v1.Source
+	(*Service)(nil),               // 79: muster.v1.Service
+	(*Problem)(nil),               // 80: muster.v1.Problem
 }
 var file_pb_record_proto_depIdxs = []int32{
-	69,  // 0: muster.v1.ClusterRecord.restored_at:type_name -> google.protobuf.Timestamp
-	70,  // 1: muster.v1.Settings.replace_member_after:type_name -> google.protobuf.Duration
-	70,  // 2: muster.v1.Settings.log_retention:type_name -> google.protobuf.Duration
-	71,  // 3: muster.v1.Settings.notify_on:type_name -> muster.v1.Outcome
-	72,  // 4: muster.v1.Settings.notify_format:type_name -> muster.v1.Notify.Format
+	72,  // 0: muster.v1.ClusterRecord.restored_at:type_name -> google.protobuf.Timestamp
+	73,  // 1: muster.v1.Settings.replace_member_after:type_name -> google.protobuf.Duration
+	73,  // 2: muster.v1.Settings.log_retention:type_name -> google.protobuf.Duration
+	74,  // 3: muster.v1.Settings.notify_on:type_name -> muster.v1.Outcome
+	75,  // 4: muster.v1.Settings.notify_format:type_name -> muster.v1.Notify.Format
 	0,   // 5: muster.v1.NodeRecord.state:type_name -> muster.v1.NodeRecord.State
 	1,   // 6: muster.v1.NodeRecord.role:type_name -> muster.v1.NodeRecord.Role
-	69,  // 7: muster.v1.NodeRecord.away_until:type_name -> google.protobuf.Timestamp
-	25,  // 8: muster.v1.NodeRecord.info:type_name -> muster.v1.NodeInfo
-	69,  // 9: muster.v1.NodeRecord.silent_since:type_name -> google.protobuf.Timestamp
-	69,  // 10: muster.v1.NodeRecord.down_at:type_name -> google.protobuf.Timestamp
-	24,  // 11: muster.v1.NodeRecord.drain:type_name -> muster.v1.Drain
-	22,  // 12: muster.v1.NodeRecord.orphans:type_name -> muster.v1.Orphan
-	69,  // 13: muster.v1.NodeRecord.back_since:type_name -> google.protobuf.Timestamp
-	32,  // 14: muster.v1.Orphan.placed:type_name -> muster.v1.Placed
-	69,  // 15: muster.v1.Removal.time:type_name -> google.protobuf.Timestamp
-	69,  // 16: muster.v1.Drain.began:type_name -> google.protobuf.Timestamp
-	69,  // 17: muster.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
-	59,  // 18: muster.v1.NodeInfo.labels:type_name -> muster.v1.NodeInfo.LabelsEntry
-	60,  // 19: muster.v1.NodeInfo.attributes:type_name -> muster.v1.NodeInfo.AttributesEntry
-	73,  // 20: muster.v1.NodeInfo.capacity:type_name -> muster.v1.Resources
-	70,  // 21: muster.v1.NodeInfo.timeout:type_name -> google.protobuf.Duration
-	61,  // 22: muster.v1.NodeInfo.host_volumes:type_name -> muster.v1.NodeInfo.HostVolumesEntry
-	62,  // 23: muster.v1.NodeInfo.host_networks:type_name -> muster.v1.NodeInfo.HostNetworksEntry
-	63,  // 24: muster.v1.JobRecord.tags:type_name -> muster.v1.JobRecord.TagsEntry
-	28,  // 25: muster.v1.JobRecord.transitions:type_name -> muster.v1.Transition
-	29,  // 26: muster.v1.JobRecord.receipts:type_name -> muster.v1.Receipt
-	64,  // 27: muster.v1.JobRecord.services_since:type_name -> muster.v1.JobRecord.ServicesSinceEntry
+	72,  // 7: muster.v1.NodeRecord.away_until:type_name -> google.protobuf.Timestamp
+	26,  // 8: muster.v1.NodeRecord.info:type_name -> muster.v1.NodeInfo
+	72,  // 9: muster.v1.NodeRecord.silent_since:type_name -> google.protobuf.Timestamp
+	72,  // 10: muster.v1.NodeRecord.down_at:type_name -> google.protobuf.Timestamp
+	25,  // 11: muster.v1.NodeRecord.drain:type_name -> muster.v1.Drain
+	23,  // 12: muster.v1.NodeRecord.orphans:type_name -> muster.v1.Orphan
+	72,  // 13: muster.v1.NodeRecord.back_since:type_name -> google.protobuf.Timestamp
+	33,  // 14: muster.v1.Orphan.placed:type_name -> muster.v1.Placed
+	72,  // 15: muster.v1.Removal.time:type_name -> google.protobuf.Timestamp
+	72,  // 16: muster.v1.Drain.began:type_name -> google.protobuf.Timestamp
+	72,  // 17: muster.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
+	62,  // 18: muster.v1.NodeInfo.labels:type_name -> muster.v1.NodeInfo.LabelsEntry
+	63,  // 19: muster.v1.NodeInfo.attributes:type_name -> muster.v1.NodeInfo.AttributesEntry
+	76,  // 20: muster.v1.NodeInfo.capacity:type_name -> muster.v1.Resources
+	73,  // 21: muster.v1.NodeInfo.timeout:type_name -> google.protobuf.Duration
+	64,  // 22: muster.v1.NodeInfo.host_volumes:type_name -> muster.v1.NodeInfo.HostVolumesEntry
+	65,  // 23: muster.v1.NodeInfo.host_networks:type_name -> muster.v1.NodeInfo.HostNetworksEntry
+	66,  // 24: muster.v1.JobRecord.tags:type_name -> muster.v1.JobRecord.TagsEntry
+	29,  // 25: muster.v1.JobRecord.transitions:type_name -> muster.v1.Transition
+	30,  // 26: muster.v1.JobRecord.receipts:type_name -> muster.v1.Receipt
+	67,  // 27: muster.v1.JobRecord.services_since:type_name -> muster.v1.JobRecord.ServicesSinceEntry
 	2,   // 28: muster.v1.Transition.kind:type_name -> muster.v1.Transition.Kind
-	69,  // 29: muster.v1.Transition.time:type_name -> google.protobuf.Timestamp
+	72,  // 29: muster.v1.Transition.time:type_name -> google.protobuf.Timestamp
 	3,   // 30: muster.v1.Receipt.effect:type_name -> muster.v1.Receipt.Effect
-	69,  // 31: muster.v1.Version.time:type_name -> google.protobuf.Timestamp
-	74,  // 32: muster.v1.Version.spec:type_name -> muster.v1.JobSpec
-	75,  // 33: muster.v1.Version.source:type_name -> muster.v1.Source
-	31,  // 34: muster.v1.Version.required_features:type_name -> muster.v1.RequiredFeature
-	65,  // 35: muster.v1.Placed.ports:type_name -> muster.v1.Placed.PortsEntry
-	69,  // 36: muster.v1.Placed.time:type_name -> google.protobuf.Timestamp
+	72,  // 31: muster.v1.Version.time:type_name -> google.protobuf.Timestamp
+	77,  // 32: muster.v1.Version.spec:type_name -> muster.v1.JobSpec
+	78,  // 33: muster.v1.Version.source:type_name -> muster.v1.Source
+	32,  // 34: muster.v1.Version.required_features:type_name -> muster.v1.RequiredFeature
+	68,  // 35: muster.v1.Placed.ports:type_name -> muster.v1.Placed.PortsEntry
+	72,  // 36: muster.v1.Placed.time:type_name -> google.protobuf.Timestamp
 	4,   // 37: muster.v1.Placed.purpose:type_name -> muster.v1.Placed.Purpose
-	66,  // 38: muster.v1.Placed.addresses:type_name -> muster.v1.Placed.AddressesEntry
+	69,  // 38: muster.v1.Placed.addresses:type_name -> muster.v1.Placed.AddressesEntry
 	5,   // 39: muster.v1.Intent.stop:type_name -> muster.v1.Intent.Stop
-	69,  // 40: muster.v1.Intent.unknown_until:type_name -> google.protobuf.Timestamp
+	72,  // 40: muster.v1.Intent.unknown_until:type_name -> google.protobuf.Timestamp
 	6,   // 41: muster.v1.Intent.verdict:type_name -> muster.v1.Intent.Verdict
 	7,   // 42: muster.v1.Status.state:type_name -> muster.v1.Status.State
 	8,   // 43: muster.v1.Status.health:type_name -> muster.v1.Status.Health
-	37,  // 44: muster.v1.Status.tasks:type_name -> muster.v1.TaskStatus
-	38,  // 45: muster.v1.Status.checks:type_name -> muster.v1.CheckStatus
-	69,  // 46: muster.v1.Status.started:type_name -> google.protobuf.Timestamp
-	36,  // 47: muster.v1.Status.services:type_name -> muster.v1.Offer
-	35,  // 48: muster.v1.Status.input_restart:type_name -> muster.v1.InputRestart
-	76,  // 49: muster.v1.Offer.resolved:type_name -> muster.v1.Service
+	38,  // 44: muster.v1.Status.tasks:type_name -> muster.v1.TaskStatus
+	39,  // 45: muster.v1.Status.checks:type_name -> muster.v1.CheckStatus
+	72,  // 46: muster.v1.Status.started:type_name -> google.protobuf.Timestamp
+	37,  // 47: muster.v1.Status.services:type_name -> muster.v1.Offer
+	36,  // 48: muster.v1.Status.input_restart:type_name -> muster.v1.InputRestart
+	79,  // 49: muster.v1.Offer.resolved:type_name -> muster.v1.Service
 	9,   // 50: muster.v1.TaskStatus.state:type_name -> muster.v1.TaskStatus.State
-	69,  // 51: muster.v1.TaskStatus.since:type_name -> google.protobuf.Timestamp
-	69,  // 52: muster.v1.TaskStatus.restart_at:type_name -> google.protobuf.Timestamp
-	69,  // 53: muster.v1.SlotRecord.recent:type_name -> google.protobuf.Timestamp
-	69,  // 54: muster.v1.SlotRecord.retry_at:type_name -> google.protobuf.Timestamp
+	72,  // 51: muster.v1.TaskStatus.since:type_name -> google.protobuf.Timestamp
+	72,  // 52: muster.v1.TaskStatus.restart_at:type_name -> google.protobuf.Timestamp
+	72,  // 53: muster.v1.SlotRecord.recent:type_name -> google.protobuf.Timestamp
+	72,  // 54: muster.v1.SlotRecord.retry_at:type_name -> google.protobuf.Timestamp
 	10,  // 55: muster.v1.SlotRecord.outcome:type_name -> muster.v1.Run.State
-	70,  // 56: muster.v1.Remnant.stops_after:type_name -> google.protobuf.Duration
-	69,  // 57: muster.v1.Run.due:type_name -> google.protobuf.Timestamp
+	73,  // 56: muster.v1.Remnant.stops_after:type_name -> google.protobuf.Duration
+	72,  // 57: muster.v1.Run.due:type_name -> google.protobuf.Timestamp
 	10,  // 58: muster.v1.Run.state:type_name -> muster.v1.Run.State
 	11,  // 59: muster.v1.Run.trigger:type_name -> muster.v1.Run.Trigger
-	67,  // 60: muster.v1.Run.meta:type_name -> muster.v1.Run.MetaEntry
-	69,  // 61: muster.v1.Run.started:type_name -> google.protobuf.Timestamp
-	69,  // 62: muster.v1.Run.ended:type_name -> google.protobuf.Timestamp
-	43,  // 63: muster.v1.Run.results:type_name -> muster.v1.Result
-	69,  // 64: muster.v1.Run.last_due:type_name -> google.protobuf.Timestamp
-	69,  // 65: muster.v1.Run.not_before:type_name -> google.protobuf.Timestamp
-	69,  // 66: muster.v1.Run.launched:type_name -> google.protobuf.Timestamp
+	70,  // 60: muster.v1.Run.meta:type_name -> muster.v1.Run.MetaEntry
+	72,  // 61: muster.v1.Run.started:type_name -> google.protobuf.Timestamp
+	72,  // 62: muster.v1.Run.ended:type_name -> google.protobuf.Timestamp
+	44,  // 63: muster.v1.Run.results:type_name -> muster.v1.Result
+	72,  // 64: muster.v1.Run.last_due:type_name -> google.protobuf.Timestamp
+	72,  // 65: muster.v1.Run.not_before:type_name -> google.protobuf.Timestamp
+	72,  // 66: muster.v1.Run.launched:type_name -> google.protobuf.Timestamp
 	10,  // 67: muster.v1.Result.state:type_name -> muster.v1.Run.State
-	69,  // 68: muster.v1.ScheduleRecord.settled:type_name -> google.protobuf.Timestamp
-	45,  // 69: muster.v1.ScheduleRecord.spent:type_name -> muster.v1.TimeSpan
-	69,  // 70: muster.v1.ScheduleRecord.last_success:type_name -> google.protobuf.Timestamp
-	69,  // 71: muster.v1.TimeSpan.start:type_name -> google.protobuf.Timestamp
-	69,  // 72: muster.v1.TimeSpan.end:type_name -> google.protobuf.Timestamp
-	47,  // 73: muster.v1.Notice.body:type_name -> muster.v1.Notification
-	72,  // 74: muster.v1.Notice.format:type_name -> muster.v1.Notify.Format
-	69,  // 75: muster.v1.Notification.time:type_name -> google.protobuf.Timestamp
-	42,  // 76: muster.v1.Notification.run:type_name -> muster.v1.Run
-	50,  // 77: muster.v1.Notification.deployment:type_name -> muster.v1.Deployment
-	48,  // 78: muster.v1.Notification.health:type_name -> muster.v1.HealthChange
-	77,  // 79: muster.v1.Notification.problems:type_name -> muster.v1.Problem
-	77,  // 80: muster.v1.HealthChange.ended:type_name -> muster.v1.Problem
-	77,  // 81: muster.v1.HealthRecord.problems:type_name -> muster.v1.Problem
+	72,  // 68: muster.v1.ScheduleRecord.settled:type_name -> google.protobuf.Timestamp
+	46,  // 69: muster.v1.ScheduleRecord.spent:type_name -> muster.v1.TimeSpan
+	72,  // 70: muster.v1.ScheduleRecord.last_success:type_name -> google.protobuf.Timestamp
+	72,  // 71: muster.v1.TimeSpan.start:type_name -> google.protobuf.Timestamp
+	72,  // 72: muster.v1.TimeSpan.end:type_name -> google.protobuf.Timestamp
+	48,  // 73: muster.v1.Notice.body:type_name -> muster.v1.Notification
+	75,  // 74: muster.v1.Notice.format:type_name -> muster.v1.Notify.Format
+	72,  // 75: muster.v1.Notification.time:type_name -> google.protobuf.Timestamp
+	43,  // 76: muster.v1.Notification.run:type_name -> muster.v1.Run
+	51,  // 77: muster.v1.Notification.deployment:type_name -> muster.v1.Deployment
+	49,  // 78: muster.v1.Notification.health:type_name -> muster.v1.HealthChange
+	80,  // 79: muster.v1.Notification.problems:type_name -> muster.v1.Problem
+	80,  // 80: muster.v1.HealthChange.ended:type_name -> muster.v1.Problem
+	80,  // 81: muster.v1.HealthRecord.problems:type_name -> muster.v1.Problem
 	12,  // 82: muster.v1.Deployment.state:type_name -> muster.v1.Deployment.State
-	52,  // 83: muster.v1.Deployment.groups:type_name -> muster.v1.GroupProgress
-	51,  // 84: muster.v1.Deployment.rollback:type_name -> muster.v1.Rollback
-	69,  // 85: muster.v1.GroupProgress.deadline:type_name -> google.protobuf.Timestamp
-	69,  // 86: muster.v1.GroupProgress.next_batch:type_name -> google.protobuf.Timestamp
+	53,  // 83: muster.v1.Deployment.groups:type_name -> muster.v1.GroupProgress
+	52,  // 84: muster.v1.Deployment.rollback:type_name -> muster.v1.Rollback
+	72,  // 85: muster.v1.GroupProgress.deadline:type_name -> google.protobuf.Timestamp
+	72,  // 86: muster.v1.GroupProgress.next_batch:type_name -> google.protobuf.Timestamp
 	13,  // 87: muster.v1.GroupProgress.proof:type_name -> muster.v1.GroupProgress.Proof
-	69,  // 88: muster.v1.Event.time:type_name -> google.protobuf.Timestamp
+	72,  // 88: muster.v1.Event.time:type_name -> google.protobuf.Timestamp
 	14,  // 89: muster.v1.Event.kind:type_name -> muster.v1.Event.Kind
-	69,  // 90: muster.v1.AuditEvent.time:type_name -> google.protobuf.Timestamp
+	72,  // 90: muster.v1.AuditEvent.time:type_name -> google.protobuf.Timestamp
 	14,  // 91: muster.v1.AuditEvent.kind:type_name -> muster.v1.Event.Kind
-	69,  // 92: muster.v1.AuditLoss.through:type_name -> google.protobuf.Timestamp
-	15,  // 93: muster.v1.TokenRecord.role:type_name -> muster.v1.TokenRecord.Role
-	69,  // 94: muster.v1.TokenRecord.expires:type_name -> google.protobuf.Timestamp
-	69,  // 95: muster.v1.TokenRecord.created:type_name -> google.protobuf.Timestamp
-	69,  // 96: muster.v1.VariableRecord.time:type_name -> google.protobuf.Timestamp
-	68,  // 97: muster.v1.Items.items:type_name -> muster.v1.Items.ItemsEntry
-	26,  // 98: muster.v1.NodeInfo.HostVolumesEntry.value:type_name -> muster.v1.HostVolume
-	69,  // 99: muster.v1.JobRecord.ServicesSinceEntry.value:type_name -> google.protobuf.Timestamp
-	100, // [100:100] is the sub-list for method output_type
-	100, // [100:100] is the sub-list for method input_type
-	100, // [100:100] is the sub-list for extension type_name
-	100, // [100:100] is the sub-list for extension extendee
-	0,   // [0:100] is the sub-list for field type_name
+	72,  // 92: muster.v1.AuditLoss.through:type_name -> google.protobuf.Timestamp
+	72,  // 93: muster.v1.KeyRequest.time:type_name -> google.protobuf.Timestamp
+	15,  // 94: muster.v1.KeyState.phase:type_name -> muster.v1.KeyState.Phase
+	16,  // 95: muster.v1.TokenRecord.role:type_name -> muster.v1.TokenRecord.Role
+	72,  // 96: muster.v1.TokenRecord.expires:type_name -> google.protobuf.Timestamp
+	72,  // 97: muster.v1.TokenRecord.created:type_name -> google.protobuf.Timestamp
+	72,  // 98: muster.v1.VariableRecord.time:type_name -> google.protobuf.Timestamp
+	71,  // 99: muster.v1.Items.items:type_name -> muster.v1.Items.ItemsEntry
+	27,  // 100: muster.v1.NodeInfo.HostVolumesEntry.value:type_name -> muster.v1.HostVolume
+	72,  // 101: muster.v1.JobRecord.ServicesSinceEntry.value:type_name -> google.protobuf.Timestamp
+	102, // [102:102] is the sub-list for method output_type
+	102, // [102:102] is the sub-list for method input_type
+	102, // [102:102] is the sub-list for extension type_name
+	102, // [102:102] is the sub-list for extension extendee
+	0,   // [0:102] is the sub-list for field type_name
 }
 
 func init() { file_pb_record_proto_init() }
@@ -5830,8 +6046,8 @@ func file_pb_record_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pb_record_proto_rawDesc), len(file_pb_record_proto_rawDesc)),
-			NumEnums:      16,
-			NumMessages:   53,
+			NumEnums:      17,
+			NumMessages:   55,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -70,16 +71,16 @@ func (s *Store) Export(ctx context.Context, send func([]*pb.Entry) error) error 
 
 // Import fills an empty etcd with the keys that source hands over, as a new
 // epoch. Epochs are times, so that restoring one backup twice makes two. It
-// returns the nodes' records, by name.
+// returns the nodes' records, by name. source may fill in rekeying, before it hands over any key.
 func Import(
-	ctx context.Context, client *clientv3.Client, now time.Time, source func(receive func([]*pb.Entry) error) error,
+	ctx context.Context, client *clientv3.Client, now time.Time, rekeying *Rekeying, source func(receive func([]*pb.Entry) error) error,
 ) (map[string]*pb.NodeRecord, error) {
 	commit := func(t *txn) error {
 		_, err := client.Txn(ctx).Then(opsOf(t.writes)...).Commit()
 		return errors.Join(t.err, err)
 	}
 
-	im := importer{nodes: map[string]*pb.NodeRecord{}}
+	im := importer{rekeying: rekeying, nodes: map[string]*pb.NodeRecord{}}
 	err := source(func(entries []*pb.Entry) error {
 		var t txn
 		for _, entry := range entries {
@@ -99,16 +100,23 @@ func Import(
 	var t txn
 	epoch := max(im.cluster.Epoch+1, uint32(now.Unix()))
 	t.put(clusterKey, &pb.ClusterRecord{Id: im.cluster.Id, Epoch: epoch, Restoring: true})
+	if rekeying.Keys != nil {
+		// The backup may be from before the first rotation. A build that cannot follow one must not lead.
+		t.put(keyStateKey, rekeying.Keys)
+		t.put(featureKind.key(keyParts{id: pb.KeyRotation}), &pb.FeatureRecord{})
+		t.putText(formatKey, strconv.Itoa(Format))
+	}
 	return im.nodes, commit(&t)
 }
 
 // importer keeps the few records that Import needs of those that it copies.
 type importer struct {
-	cluster *pb.ClusterRecord
-	nodes   map[string]*pb.NodeRecord
+	rekeying *Rekeying
+	cluster  *pb.ClusterRecord
+	nodes    map[string]*pb.NodeRecord
 }
 
-// add checks that an entry can be decoded, and adds it to a transaction as it is.
+// add checks that an entry can be decoded, and adds it to a transaction as it is, or resealed.
 func (im *importer) add(t *txn, entry *pb.Entry) error {
 	if !strings.HasPrefix(entry.Key, Prefix) {
 		return fmt.Errorf("the key %q is not Muster's", entry.Key)
@@ -123,6 +131,12 @@ func (im *importer) add(t *txn, entry *pb.Entry) error {
 		im.cluster = record
 	case *pb.NodeRecord:
 		im.nodes[e.key.node()] = record
+	case *pb.VariableRecord:
+		key := VariableKey{Namespace: e.key.job.Namespace, Path: e.key.id}
+		if resealed := im.rekeying.Reseal.record(key, record); resealed != record {
+			t.put(entry.Key, resealed)
+			return nil
+		}
 	}
 	if e.kind == nil || !e.kind.notRestored {
 		t.putText(entry.Key, string(entry.Value))

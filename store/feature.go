@@ -76,13 +76,18 @@ func (s *State) membersWithout(feature string) []string {
 	return names
 }
 
-func refuseFeature(f *pb.Feature, nodes []string) error {
+// nameNodes names the first few, and counts the rest.
+func nameNodes(nodes []string) string {
 	named := strings.Join(nodes[:min(len(nodes), maxNamedNodes)], ", ")
 	if len(nodes) > maxNamedNodes {
 		named += fmt.Sprintf(" and %d more", len(nodes)-maxNamedNodes)
 	}
+	return named
+}
+
+func refuseFeature(f *pb.Feature, nodes []string) error {
 	return refusef("%s needs a newer muster on every member, since an older one would drop what it stores; "+
-		"upgrade %s first, or remove a member that is gone with `muster node remove NODE`", f.Use, named)
+		"upgrade %s first, or remove a member that is gone with `muster node remove NODE`", f.Use, nameNodes(nodes))
 }
 
 // checkFeature refuses a store in which a feature is in use that this build lacks.

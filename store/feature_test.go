@@ -140,7 +140,7 @@ func TestDataThatUsesAnUnknownFeatureIsRefused(t *testing.T) {
 	expect.NoError(t, err)
 
 	_, loadErr := Load(t.Context(), client)
-	_, restoreErr := Import(t.Context(), startEtcd(t), time.Now(), func(receive func([]*pb.Entry) error) error {
+	_, restoreErr := Import(t.Context(), startEtcd(t), time.Now(), &Rekeying{}, func(receive func([]*pb.Entry) error) error {
 		return Export(t.Context(), client, receive)
 	})
 	for what, err := range map[string]error{"a start": loadErr, "a watch": running.Run(t.Context()), "a restore": restoreErr} {

@@ -17,12 +17,14 @@ import (
 // A purge deletes a job's kinds in this order, so that its allocs leave the
 // State before the versions and runs that they refer to.
 var (
-	formatKind    = define(kind{pattern: "format", check: func(_ *keyParts, value []byte) error { return checkFormat(value) }})
-	featureKind   = define(kind{pattern: "features/ID", record: mirrored((*State).setFeature), check: checkFeature})
-	clusterKind   = define(kind{pattern: "cluster", record: mirrored((*State).setCluster), notRestored: true})
-	settingsKind  = define(kind{pattern: "settings", record: mirrored((*State).setSettings)})
-	namespaceKind = define(kind{pattern: "namespaces/NS", record: mirrored((*State).setNamespace)})
-	leaderKind    = define(kind{pattern: "leader", record: mirrored((*State).setLeader), notRestored: true})
+	formatKind     = define(kind{pattern: "format", check: func(_ *keyParts, value []byte) error { return checkFormat(value) }})
+	featureKind    = define(kind{pattern: "features/ID", record: mirrored((*State).setFeature), check: checkFeature})
+	clusterKind    = define(kind{pattern: "cluster", record: mirrored((*State).setCluster), notRestored: true})
+	settingsKind   = define(kind{pattern: "settings", record: mirrored((*State).setSettings)})
+	namespaceKind  = define(kind{pattern: "namespaces/NS", record: mirrored((*State).setNamespace)})
+	keyRequestKind = define(kind{pattern: "keys/request", record: mirrored((*State).setKeyRequest)})
+	keyStateKind   = define(kind{pattern: "keys/state", record: mirrored((*State).setKeyState), notRestored: true})
+	leaderKind     = define(kind{pattern: "leader", record: mirrored((*State).setLeader), notRestored: true})
 
 	nodeKind      = define(kind{pattern: "nodes/NODE", record: mirrored((*State).setNode), owner: ownedByNode, locked: true})
 	nodeEventKind = define(kind{pattern: "events/nodes/NODE/SEQ", record: mirrored((*State).setNodeEvent), owner: ownedByNode})

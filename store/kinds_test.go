@@ -121,7 +121,7 @@ func TestWhatThisBuildDoesNotKnowIsIgnoredAndSurvivesARestore(t *testing.T) {
 	st := lead(t, old, "a")
 
 	restored := startEtcd(t)
-	nodes, err := Import(t.Context(), restored, time.Now(), func(receive func([]*pb.Entry) error) error {
+	nodes, err := Import(t.Context(), restored, time.Now(), &Rekeying{Reseal: func(VariableKey, []byte) []byte { return nil }}, func(receive func([]*pb.Entry) error) error {
 		return st.Export(t.Context(), receive)
 	})
 	expect.NoError(t, err)

@@ -100,6 +100,7 @@ func (s *State) DescribeData(data []SlotData) string {
 }
 
 // RemoveNode deletes a node's record and all that belongs to it, and records that its certificate is void.
+// For a member, which has had the cluster's keys, it also asks for new ones.
 // The answer is remembered for a retry of the request.
 func (s *Store) RemoveNode(
 	ctx context.Context, name string, act Attribution, how RemovalOptions, request RequestID, answer *pb.RemoveNodeResponse,
@@ -119,6 +120,9 @@ func (s *State) removeNode(t *txn, name string, act Attribution, how RemovalOpti
 	}
 
 	s.deleteNode(t, n, act)
+	if n.Record.Role != pb.NodeRecord_worker {
+		t.requestRotation(act)
+	}
 	data := s.DataOn(name)
 	for _, d := range data[:min(len(data), maxDroppedByRemoval)] {
 		if s.storedHome(d.Job, d.Slot) != nil {

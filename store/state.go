@@ -25,6 +25,7 @@ type State struct {
 	Cluster  *pb.ClusterRecord
 	Settings *pb.Settings
 	Leader   *pb.LeaderRecord
+	Rotation Rotation
 	// Events is the cluster's own history: the events of no one job or node.
 	Events []Event
 	// Notices holds the undelivered webhooks about nodes and the cluster, by id.

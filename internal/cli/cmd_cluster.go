@@ -17,7 +17,8 @@ import (
 
 func clusterCommand() *command {
 	return commandGroup("cluster", "Look at the cluster, change its settings, back it up and bring it back",
-		clusterStatusCommand(), clusterCACommand(), clusterSetCommand(), backupCommand(), restoreCommand(), recoverCommand())
+		clusterStatusCommand(), clusterCACommand(), clusterSetCommand(), rotateKeysCommand(),
+		backupCommand(), restoreCommand(), recoverCommand())
 }
 
 func clusterStatusCommand() *command {
@@ -45,6 +46,9 @@ func (in *invocation) printCluster(s *pb.ClusterStatus) {
 	if s.RestoredAt != nil {
 		t.addField("Restored", formatTime(s.RestoredAt))
 	}
+	if s.Keys != nil {
+		t.addField("Keys", formatKeys(s.Keys))
+	}
 	t.addField("Settings", formatClusterSettings(s.Settings))
 	t.write(in.stdout)
 
@@ -61,6 +65,7 @@ func (in *invocation) printCluster(s *pb.ClusterStatus) {
 		)
 	}
 	members.writeSection(in.stdout)
+	in.printOutdatedTokens(s.Keys)
 
 	for _, w := range s.Warnings {
 		in.printf("\nWarning: %s\n  Cure: %s", w.Problem, w.Cure)

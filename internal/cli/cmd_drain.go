@@ -141,11 +141,12 @@ func nodeRemoveCommand() *command {
 	return &command{
 		name:    "remove",
 		args:    "NODE",
-		summary: "Take a node out of the cluster for good",
+		summary: "Take a node out of the cluster for good; for a member, also replace the cluster's keys",
 		example: "muster node remove node-1",
 		flags: []cli.Flag{
 			boolFlag("force", "give up on the allocs that it may be running"),
 			abandonFlag("let the slots whose data it holds start elsewhere, without that"),
+			boolFlag("detach", "do not wait for the keys to be replaced"),
 			dataDirFlag(),
 		},
 		run: withClient(removeNode),
@@ -164,5 +165,12 @@ func removeNode(in *invocation, c *client) error {
 	}
 	in.printf("%s: removed", in.arg(0))
 	in.printWarnings(removed.Warnings)
+	if !removed.RotatesKeys {
+		return nil
+	}
+	// The node is removed whatever comes of this. It may be the very one that the command has been talking to.
+	if err := in.followRotation(c); err != nil {
+		in.warnf("%v", err)
+	}
 	return nil
 }

@@ -23,9 +23,9 @@ func tokenCreateCommand() *command {
 	return &command{
 		name:    "create",
 		summary: "Print a token: for any number of nodes to join with, or for commands as MUSTER_TOKEN",
-		example: "muster token create --role member\nmuster token create --role operator --name ci --namespace shop",
+		example: "muster token create --role worker\nmuster token create --role operator --name ci --namespace shop",
 		flags: []cli.Flag{
-			&cli.StringFlag{Name: "role", Usage: "the `ROLE`: member or worker for nodes; viewer, operator or admin for commands"},
+			&cli.StringFlag{Name: "role", Usage: "the `ROLE`: member for the first 3 or 5 nodes, worker for the rest; viewer, operator or admin for commands"},
 			&cli.DurationFlag{Name: "ttl", DefaultText: "24h for nodes, else 90 days", Usage: "the `DURATION` until it expires"},
 			&cli.StringFlag{Name: "name", Usage: "the `NAME` under which its changes are recorded"},
 			&cli.StringFlag{Name: "namespace", Usage: "keep a viewer or an operator to this `NAMESPACE`"},
@@ -62,8 +62,23 @@ func createToken(in *invocation, c *client) error {
 		in.warnf("the cluster listens only on loopback (%s), so the token works only on this machine; see --listen",
 			strings.Join(created.Addresses, ", "))
 	}
+	if role == pb.TokenRecord_member.String() {
+		in.adviseOnMembers(c)
+	}
 	in.printf("%s", created.Token)
 	return nil
+}
+
+// ampleMembers is how many members let a cluster go on without any one of them.
+const ampleMembers = 3
+
+// adviseOnMembers leads to workers, once the cluster has members enough.
+func (in *invocation) adviseOnMembers(c *client) {
+	s, _ := getCluster(in, c) // The token matters more than the advice.
+	if members := len(s.GetMembers()) + int(s.GetStandbys()); members >= ampleMembers {
+		in.notef("The cluster has %d members, and 3 or 5 are enough. Each holds its keys and can read every secret, "+
+			"so join further hosts with `muster token create --role worker`.", members)
+	}
 }
 
 func isBeyondLoopback(address string) bool {

@@ -124,11 +124,15 @@ func (c Call) Authorize(state *store.State, now time.Time) (caller.Caller, error
 func (c Call) checkCertificate(state *store.State) error {
 	node := state.Node(c.Caller.Node)
 	switch {
-	case node != nil && node.Record.Id == c.Caller.NodeID:
+	case node != nil && node.Record.Id == c.Caller.NodeID && (c.Credentials.Node.Worker || node.Record.Role != pb.NodeRecord_worker):
 		return nil
 	case state.NodeRemoval(c.Caller.NodeID) != nil:
 		return RemovedStatus()
 	case node == nil && state.Cluster.RestoredAt != nil && c.Credentials.Token == nil:
+		if state.Rotation.Active() {
+			// A member that has been removed could sign any certificate.
+			return status.Error(codes.Unavailable, "the cluster takes back no node that it does not know while its keys are replaced")
+		}
 		return ErrJoinedSinceBackup
 	default:
 		return status.Errorf(codes.PermissionDenied,

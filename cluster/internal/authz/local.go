@@ -4,7 +4,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"muster/internal/auth/caller"
+	"muster/internal/auth/pki"
+	"muster/pb"
 	"muster/store"
 )
 
@@ -30,6 +35,32 @@ func (l *LocalState) RefuseRemoved(who caller.Caller) error {
 		return RemovedStatus()
 	}
 	return nil
+}
+
+// CheckMayHaveKeys refuses a caller that this node does not know to be a member. The keys are of the
+// given generation, and the mirror must be as new as they are, or it might lack the removal that led to them.
+// It returns what the mirror says of the keys.
+func (l *LocalState) CheckMayHaveKeys(who pki.Subject, generation uint32) (keys *pb.KeyState, err error) {
+	err = status.Error(codes.Unavailable, "this node has no current copy of the state")
+	mirror := l.mirror.Load()
+	if mirror == nil {
+		return nil, err
+	}
+
+	mirror.View(func(state *store.State) {
+		keys = state.Rotation.Keys
+		id, node := pki.ID(who.PublicKey), state.Node(who.Name)
+		switch {
+		case state.NodeRemoval(id) != nil:
+			err = RemovedStatus()
+		case keys.GetGeneration() < generation:
+		case node == nil || node.Record.Id != id || node.Record.Role == pb.NodeRecord_worker:
+			err = status.Errorf(codes.PermissionDenied, "the cluster has no member %q with this key", who.Name)
+		default:
+			err = nil
+		}
+	})
+	return keys, err
 }
 
 // IsViewer reports whether this node knows a token to be good for viewing the whole cluster.

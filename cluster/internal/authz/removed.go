@@ -24,8 +24,7 @@ const (
 // RemovedStatus returns the refusal that tells a node that it has been removed.
 func RemovedStatus() error { return unauthenticated(reasonRemoved, ErrRemoved.Error()) }
 
-// unauthenticated returns a refusal with a reason. A node's own calls must never be refused
-// as Unauthenticated without one, or the node would stop its tasks. See IsRemovedStatus.
+// unauthenticated returns a refusal with a reason.
 func unauthenticated(reason, message string) error {
 	refusal, err := status.New(codes.Unauthenticated, message).
 		WithDetails(&errdetails.ErrorInfo{Domain: errorDomain, Reason: reason})
@@ -39,8 +38,7 @@ func unauthenticated(reason, message string) error {
 // It is only for calls in which the node has shown its certificate, or has proved that it
 // holds the key of one.
 //
-// A member of the last release gives no reason. It refuses such a call as Unauthenticated
-// for no other cause, so then the code is enough.
+// A member of the last release gives no reason, so its refusal is known by its text.
 func IsRemovedStatus(err error) bool {
 	refusal := status.Convert(err)
 	for _, detail := range refusal.Details() {
@@ -48,5 +46,5 @@ func IsRemovedStatus(err error) bool {
 			return info.Reason == reasonRemoved
 		}
 	}
-	return refusal.Code() == codes.Unauthenticated
+	return refusal.Code() == codes.Unauthenticated && refusal.Message() == ErrRemoved.Error()
 }

@@ -119,6 +119,7 @@ var rules = map[string]Rule{
 	pb.Control_UpdateSettings_FullMethodName:  administer,
 	pb.Control_UpdateNamespace_FullMethodName: administer,
 	pb.Control_DeleteNamespace_FullMethodName: administer,
+	pb.Control_RotateKeys_FullMethodName:      administer,
 	pb.Control_Backup_FullMethodName:          administer,
 
 	pb.Console_GetCaller_FullMethodName:     viewJobs,
@@ -147,6 +148,7 @@ var rules = map[string]Rule{
 	pb.Membership_Renew_FullMethodName:      {Audience: Everyone, Routing: ViaLeader},
 	pb.Membership_CheckIn_FullMethodName:    {Audience: Members, Routing: LeaderOnly},
 	pb.Directory_WatchLeader_FullMethodName: {Audience: Nodes, Routing: ThisNode},
+	pb.Directory_Rekey_FullMethodName:       {Audience: Everyone, Routing: ThisNode},
 	pb.Directory_Beckon_FullMethodName:      {Audience: Members, Routing: ThisNode},
 
 	healthpb.Health_Check_FullMethodName:                                         probe,

@@ -5,5 +5,7 @@
 // a signed request to any member. Both calls are made without a client certificate,
 // so they work however long ago the last one expired.
 //
+// When the keys are rotated, a worker renews, and a member fetches the new keys from any other (rekey.go).
+//
 // Establish and Renewer are the node's side of this, and Issuer is the leader's.
 package enroll

@@ -1,8 +1,8 @@
 package enroll
 
 import (
-	"bytes"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -48,7 +48,7 @@ type Options struct {
 func Establish(ctx context.Context, id *identity.Identity, options Options) error {
 	switch {
 	case id.Credentials() != nil:
-		addMembersFromToken(id, options.Token)
+		returnByToken(ctx, id, options)
 		return nil
 	case options.Token != "":
 		return join(ctx, id, options.Token, options.Address)
@@ -59,11 +59,26 @@ func Establish(ctx context.Context, id *identity.Identity, options Options) erro
 	}
 }
 
-// addMembersFromToken lets a fresh token lead a node back to its cluster after all the members have changed.
-func addMembersFromToken(id *identity.Identity, text string) {
-	t, err := token.Parse(text)
-	if err == nil && bytes.Equal(t.CaHash, pki.Hash(id.Credentials().Ca)) {
+// returnByToken lets a fresh token lead a node back to its cluster: after all the members have
+// changed, or after a restore has left the cluster with other keys than the node has.
+func returnByToken(ctx context.Context, id *identity.Identity, options Options) {
+	t, err := token.Parse(options.Token)
+	if err != nil {
+		return
+	}
+	own := id.Credentials()
+	if pki.HasAuthority(own, t.CaHash) {
 		id.AddMembers(t.Addresses)
+		return
+	}
+
+	// A token that is older than the node's keys trusts an authority which someone else may hold.
+	restoredSince := own.RotatedAt != nil && int64(t.Epoch) >= own.RotatedAt.Seconds
+	if t.KeyGeneration <= own.Generation && !restoredSince {
+		return
+	}
+	if err := join(ctx, id, options.Token, options.Address); err != nil {
+		options.Log.Warn("the token in --join has not given this node the cluster's keys; going on with those that it has", "error", err)
 	}
 }
 
@@ -77,7 +92,7 @@ func found(id *identity.Identity, lifetime time.Duration, log *slog.Logger) erro
 		return err
 	}
 
-	log.Info("founding a cluster; add nodes with `muster token create --role member`")
+	log.Info("founding a cluster; add nodes with `muster token create`")
 	return id.SetFounded(credentials)
 }
 
@@ -99,13 +114,20 @@ func join(ctx context.Context, id *identity.Identity, text, ownAddress string) e
 		PublicKey: id.Subject().PublicKey,
 		Address:   ownAddress,
 	}
+	if id.Credentials() != nil {
+		request.ClusterId = id.ClusterID()
+	}
+	send := func(ctx context.Context, conn *grpc.ClientConn) (*pb.JoinResponse, error) {
+		return pb.NewMembershipClient(conn).Join(ctx, request)
+	}
+
 	deadline := time.Now().Add(joinTimeout)
 	for {
 		var failures []string
 		var otherCluster bool
 		advice := "check that the cluster is up and can be reached from here, or make a new token"
 		for _, address := range t.Addresses {
-			response, err := callAnonymously(ctx, address, t.CaHash, pb.MembershipClient.Join, request)
+			response, err := call(ctx, address, pki.PinnedTLS(t.CaHash), send)
 			if err == nil {
 				return id.SetJoined(response.Credentials, response.Members)
 			}
@@ -136,14 +158,11 @@ func isTemporary(err error) bool {
 	return code == codes.Unavailable || code == codes.DeadlineExceeded
 }
 
-// membershipMethod is a method expression of pb.MembershipClient.
-type membershipMethod[Request, Response any] func(pb.MembershipClient, context.Context, Request, ...grpc.CallOption) (*Response, error)
-
-// callAnonymously makes one call to a member, without showing a certificate.
-func callAnonymously[Request, Response any](
-	ctx context.Context, address string, caHash []byte, method membershipMethod[Request, Response], request Request,
+// call makes one call to a member, on a connection of its own.
+func call[Response any](
+	ctx context.Context, address string, config *tls.Config, send func(context.Context, *grpc.ClientConn) (*Response, error),
 ) (*Response, error) {
-	conn, err := transport.NewDialer(pki.PinnedTLS(caHash)).Dial(address)
+	conn, err := transport.NewDialer(config).Dial(address)
 	if err != nil {
 		return nil, err
 	}
@@ -151,5 +170,5 @@ func callAnonymously[Request, Response any](
 
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return method(pb.NewMembershipClient(conn), ctx, request)
+	return send(ctx, conn)
 }

@@ -3,6 +3,7 @@ package enroll
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -20,13 +21,18 @@ import (
 // Issuer is the leader's service that signs nodes' certificates. It has the methods Join and Renew of pb.MembershipServer.
 type Issuer struct {
 	Store *store.Store
-	// Keys are a member's credentials, which hold the cluster's keys.
-	Keys *pb.Credentials
+	// Keys returns a member's credentials, which hold the cluster's keys.
+	Keys func() *pb.Credentials
 	// Lifetime is that of the certificates that it signs.
 	Lifetime time.Duration
 	// MemberAddresses returns where the members take calls.
 	MemberAddresses func() []string
+
+	lastRenewal atomic.Int64 // in Unix nanoseconds
 }
+
+// LastRenewal returns when a worker was last given a new certificate.
+func (i *Issuer) LastRenewal() time.Time { return time.Unix(0, i.lastRenewal.Load()) }
 
 // Join gives a node with a join token its record and its credentials.
 func (i *Issuer) Join(_ context.Context, req *pb.JoinRequest) (*pb.JoinResponse, error) {
@@ -43,8 +49,12 @@ func (i *Issuer) Join(_ context.Context, req *pb.JoinRequest) (*pb.JoinResponse,
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
 
+	if req.ClusterId != "" && req.ClusterId != pki.ClusterID(i.Keys()) {
+		return nil, status.Error(codes.PermissionDenied, "the token is of another cluster than this node is")
+	}
+
 	subject := pki.Subject{Name: req.Name, PublicKey: req.PublicKey, Worker: record.Role == pb.TokenRecord_worker}
-	credentials, err := pki.Issue(i.Keys, subject, i.Lifetime)
+	credentials, err := pki.Issue(i.Keys(), subject, i.Lifetime)
 	if err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
@@ -77,7 +87,8 @@ func (i *Issuer) Renew(_ context.Context, req *pb.RenewRequest) (*pb.Credentials
 	}
 
 	subject.Worker = true
-	return pki.Issue(i.Keys, subject, i.Lifetime)
+	i.lastRenewal.Store(time.Now().UnixNano())
+	return pki.Issue(i.Keys(), subject, i.Lifetime)
 }
 
 // Register gives a node its record in the store, unless it has one. It refuses a

@@ -4,13 +4,17 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
+
+	"google.golang.org/grpc"
 
 	"muster/cluster/internal/authz"
 	"muster/cluster/internal/identity"
 	"muster/cluster/internal/transport"
 	"muster/internal/auth/pki"
+	"muster/internal/base/diskroom"
 	"muster/internal/base/loop"
 	"muster/internal/base/textfmt"
 	"muster/pb"
@@ -28,17 +32,34 @@ const (
 var errIssuerClock = errors.New("this node's clock and the leader's disagree, so a new certificate is of no use; " +
 	identity.ClockAdvice)
 
-// Renewer renews a node's certificates half way through their life, and whenever they are not valid.
+// Renewer renews a node's certificates half way through their life, and whenever
+// they are not valid. It also follows the rotations of the keys, and so makes every change to its credentials.
 type Renewer struct {
 	Identity  *identity.Identity
 	PeerFiles *identity.PeerFiles
 	// Lifetime is that of the certificates that a member signs for itself.
 	Lifetime time.Duration
+	// Address is this node's own.
+	Address    string
+	Reserve    *diskroom.Reserve
+	LocalState *authz.LocalState
+	// HasState reports whether the node has a copy of the state on its disk.
+	HasState func() bool
+	// OnChange is called after each change to the credentials.
+	OnChange func()
 	// OnRemoved is called if a member says that this node has been removed.
 	OnRemoved func()
 	Log       *slog.Logger
 
 	failure atomic.Pointer[string]
+
+	changeMu   sync.Mutex // held for each change to the credentials, and guards unfinished
+	unfinished bool       // the last change is not all on disk
+
+	keyState   atomic.Pointer[pb.KeyState] // as the node's mirror last had it
+	outdated   atomic.Bool                 // some member seems to have newer keys
+	makeWanted sync.Once
+	wanted     chan struct{} // wakes FollowKeys
 }
 
 // Failure says why renewals keep failing, or returns "" if they do not.
@@ -102,11 +123,13 @@ func (r *Renewer) renew(ctx context.Context) error {
 		return r.askMembers(ctx)
 	}
 
-	renewed, err := pki.Issue(r.Identity.Credentials(), r.Identity.Subject(), r.Lifetime)
-	if err != nil {
-		return r.Identity.DamageError(err)
-	}
-	return errors.Join(r.Identity.SetCredentials(renewed), r.PeerFiles.Issue())
+	return r.change(func(c *pb.Credentials) (*pb.Credentials, error) {
+		renewed, err := pki.Issue(c, r.Identity.Subject(), r.Lifetime)
+		if err != nil {
+			return nil, r.Identity.DamageError(err)
+		}
+		return renewed, nil
+	})
 }
 
 // askMembers asks each member in turn for a new certificate. If none gives one, it returns the last error.
@@ -116,11 +139,13 @@ func (r *Renewer) askMembers(ctx context.Context) error {
 		return r.Identity.DamageError(err)
 	}
 	request := &pb.RenewRequest{CertificateRequest: signed}
-	caHash := pki.Hash(r.Identity.Credentials().Ca)
+	config := pki.PinnedTLS(pki.Hash(r.Identity.Credentials().Ca))
 
 	var lastErr error
-	for _, address := range r.Identity.Members() {
-		renewed, err := callAnonymously(ctx, address, caHash, pb.MembershipClient.Renew, request)
+	for _, address := range shuffled(r.Identity.Members()) {
+		renewed, err := call(ctx, address, config, func(ctx context.Context, conn *grpc.ClientConn) (*pb.Credentials, error) {
+			return pb.NewMembershipClient(conn).Renew(ctx, request)
+		})
 		if err == nil {
 			return r.accept(renewed)
 		}
@@ -136,10 +161,17 @@ func (r *Renewer) askMembers(ctx context.Context) error {
 // A worker never gives up one that is valid for one that is not.
 func (r *Renewer) accept(renewed *pb.Credentials) error {
 	now := time.Now()
-	if pki.ValidAt(r.Identity.Credentials().Certificate, now) && !pki.ValidAt(renewed.Certificate, now) {
-		return errIssuerClock
-	}
-	if err := r.Identity.SetCredentials(renewed); err != nil {
+	err := r.change(func(own *pb.Credentials) (*pb.Credentials, error) {
+		switch {
+		case renewed.Generation < own.Generation: // Two renewals have crossed.
+			return own, nil
+		case renewed.Generation == own.Generation && pki.ValidAt(own.Certificate, now) && !pki.ValidAt(renewed.Certificate, now):
+			return nil, errIssuerClock
+		default:
+			return renewed, nil
+		}
+	})
+	if err != nil {
 		return err
 	}
 	if pki.UntilRenewal(renewed.Certificate, now) == 0 {

@@ -36,7 +36,7 @@ func newRenewer(t *testing.T) *Renewer {
 
 	peerFiles := identity.NewPeerFiles(id, "127.0.0.1", lifetime)
 	expect.NoError(t, peerFiles.Issue())
-	return &Renewer{Identity: id, PeerFiles: peerFiles, Lifetime: lifetime, Log: log}
+	return &Renewer{Identity: id, PeerFiles: peerFiles, Lifetime: lifetime, OnChange: func() {}, Log: log}
 }
 
 func TestARunningMemberReplacesWhatItSignedByAWrongClock(t *testing.T) {

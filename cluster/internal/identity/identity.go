@@ -26,8 +26,17 @@ import (
 	"muster/pb"
 )
 
-// format is the version of the data directory's layout.
-const format = 1
+// These are the versions of the data directory's layout. It moves on to the second when its
+// keys are first rotated, or are erased. A build that reads only the first would misread both.
+const (
+	firstFormat = 1
+	format      = 2
+)
+
+const fileName = "node.json"
+
+// ErrErased says that the node has been removed from its cluster, and has erased its keys.
+var ErrErased = errors.New("this node's keys have been erased")
 
 // Identity is a node's identity. It is safe for concurrent use.
 type Identity struct {
@@ -39,19 +48,24 @@ type Identity struct {
 	mu     sync.Mutex                  // held while the record is replaced, and never across I/O
 	record atomic.Pointer[pb.Identity] // The message itself is never changed.
 
-	writeMu sync.Mutex    // held while the file is written
-	unsaved chan struct{} // receives when SetMembers has left the writing to SaveMembers
+	writeMu sync.Mutex                  // held while the file is written
+	saved   atomic.Pointer[pb.Identity] // what the file holds
+	unsaved chan struct{}               // receives when SetMembers has left the writing to SaveMembers
 }
 
 // Load reads the identity in a data directory, or makes a new one in memory if there is none.
 // An empty name stands for the name that the node already has, or else the host's.
 func Load(dataDir, name string, log *slog.Logger) (*Identity, error) {
-	id := &Identity{path: filepath.Join(dataDir, "node.json"), log: log, unsaved: make(chan struct{}, 1)}
+	id := &Identity{path: filepath.Join(dataDir, fileName), log: log, unsaved: make(chan struct{}, 1)}
 	record, err := id.read(dataDir)
 	if err != nil {
 		return nil, err
 	}
+	if record.Removed {
+		return nil, ErrErased
+	}
 	id.record.Store(record)
+	id.saved.Store(record)
 
 	id.publicKey, err = pki.PublicKey(record.Key)
 	if err != nil {
@@ -72,7 +86,7 @@ func (id *Identity) read(dataDir string) (*pb.Identity, error) {
 			return nil, id.DamageError(errors.New("it is missing, though etcd's data is there"))
 		}
 		key, err := pki.NewKey()
-		return &pb.Identity{Format: format, Key: key}, err
+		return &pb.Identity{Format: firstFormat, Key: key}, err
 	}
 	if err != nil {
 		return nil, err
@@ -121,7 +135,10 @@ func (id *Identity) NodeID() string { return pki.ID(id.publicKey) }
 func (id *Identity) Credentials() *pb.Credentials { return id.record.Load().Credentials }
 
 // ClusterID returns the id of the node's cluster. The node must belong to one.
-func (id *Identity) ClusterID() string { return pki.ID(id.Credentials().Ca) }
+func (id *Identity) ClusterID() string { return pki.ClusterID(id.Credentials()) }
+
+// SavedCredentials returns the credentials that the node would have after a restart.
+func (id *Identity) SavedCredentials() *pb.Credentials { return id.saved.Load().GetCredentials() }
 
 // IsWorker reports whether the node belongs to a cluster, and has none of its keys.
 func (id *Identity) IsWorker() bool {
@@ -173,7 +190,7 @@ func (id *Identity) SetCredentials(credentials *pb.Credentials) error {
 func (id *Identity) Reset(credentials *pb.Credentials) {
 	id.mu.Lock()
 	defer id.mu.Unlock()
-	id.record.Store(&pb.Identity{Format: format, Name: id.name, Key: id.Key(), Credentials: credentials})
+	id.record.Store(&pb.Identity{Name: id.name, Key: id.Key(), Credentials: credentials})
 }
 
 // SetMembers notes where the members are, and ignores an empty list. It is called on the
@@ -216,11 +233,20 @@ func (id *Identity) update(change func(*pb.Identity)) error {
 
 	id.writeMu.Lock()
 	defer id.writeMu.Unlock()
-	content, err := protojson.MarshalOptions{UseProtoNames: true, Multiline: true}.Marshal(id.record.Load())
+	record := id.record.Load()
+	if err := write(id.path, record); err != nil {
+		return err
+	}
+	id.saved.Store(record)
+	return nil
+}
+
+func write(path string, record *pb.Identity) error {
+	content, err := protojson.MarshalOptions{UseProtoNames: true, Multiline: true}.Marshal(record)
 	if err != nil {
 		return err
 	}
-	return privatefile.ReplaceDurably(id.path, content)
+	return privatefile.ReplaceDurably(path, content)
 }
 
 // change changes the record in memory.
@@ -231,5 +257,9 @@ func (id *Identity) change(change func(*pb.Identity)) {
 	record := proto.CloneOf(id.record.Load())
 	record.Name = id.name
 	change(record)
+	record.Format = firstFormat
+	if record.Credentials.GetGeneration() > 0 {
+		record.Format = format
+	}
 	id.record.Store(record)
 }

@@ -15,8 +15,10 @@ import (
 	"muster/internal/base/privatefile"
 )
 
+const peerDir = "peer"
+
 // PeerFiles are the PEM files with which a member's etcd talks to its peers. etcd
-// reads the certificate at each handshake, so a new one needs no restart.
+// reads the certificate at each handshake, so a new one needs no restart. It reads the CA only as it starts.
 type PeerFiles struct {
 	identity *Identity
 	dir      string
@@ -29,7 +31,7 @@ type PeerFiles struct {
 
 // NewPeerFiles returns the files for an etcd that is reached at host. It writes nothing yet.
 func NewPeerFiles(id *Identity, host string, lifetime time.Duration) *PeerFiles {
-	return &PeerFiles{identity: id, dir: filepath.Join(filepath.Dir(id.path), "peer"), host: host, lifetime: lifetime}
+	return &PeerFiles{identity: id, dir: filepath.Join(filepath.Dir(id.path), peerDir), host: host, lifetime: lifetime}
 }
 
 // CertFile returns the path of the certificate.
@@ -50,6 +52,8 @@ func (p *PeerFiles) Certificate() []byte {
 
 // Issue signs a new certificate, and writes all three files.
 func (p *PeerFiles) Issue() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	credentials := p.identity.Credentials()
 	certificate, err := pki.IssuePeer(credentials, p.identity.Subject(), p.host, p.lifetime)
 	if err != nil {
@@ -59,14 +63,16 @@ func (p *PeerFiles) Issue() error {
 	if err != nil {
 		return p.identity.DamageError(err)
 	}
+	chain := [][]byte{certificate}
+	if credentials.Rotating() {
+		chain = append(chain, credentials.PeerLink) // for the peers that have yet to restart
+	}
 
-	p.mu.Lock()
-	defer p.mu.Unlock()
 	if err := os.MkdirAll(p.dir, 0o700); err != nil {
 		return err
 	}
 	err = errors.Join(
-		writePEM(p.CertFile(), "CERTIFICATE", certificate),
+		writePEM(p.CertFile(), "CERTIFICATE", chain...),
 		writePEM(p.KeyFile(), "PRIVATE KEY", p.identity.Key()),
 		writePEM(p.CAFile(), "CERTIFICATE", ca),
 	)
@@ -100,8 +106,11 @@ func (p *PeerFiles) lastCertificate(writeErr error) ([]byte, error) {
 }
 
 // writePEM need not be durable, because each start of etcd writes the files again.
-func writePEM(path, blockType string, der []byte) error {
-	content := pem.EncodeToMemory(&pem.Block{Type: blockType, Bytes: der})
+func writePEM(path, blockType string, blocks ...[]byte) error {
+	var content []byte
+	for _, der := range blocks {
+		content = append(content, pem.EncodeToMemory(&pem.Block{Type: blockType, Bytes: der})...)
+	}
 	err := privatefile.Replace(path, content)
 	if diskroom.IsNoRoom(err) {
 		return diskroom.Overwrite(path, content) // A handshake that reads half of it is tried again.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"muster/cluster/internal/authz"
 	"muster/cluster/internal/transport"
 	"muster/internal/auth/caller"
@@ -24,6 +26,12 @@ type Directory struct {
 	pb.UnimplementedDirectoryServer
 	Tracker    *Tracker
 	LocalState *authz.LocalState
+	GiveKeys   func(context.Context) (*pb.Credentials, error)
+}
+
+// Rekey gives a member the cluster's keys.
+func (d *Directory) Rekey(ctx context.Context, _ *pb.RekeyRequest) (*pb.Credentials, error) {
+	return d.GiveKeys(ctx)
 }
 
 // WatchLeader streams what this node's own etcd knows of the leader.
@@ -35,9 +43,10 @@ func (d *Directory) WatchLeader(_ *pb.WatchLeaderRequest, stream pb.Directory_Wa
 		}
 
 		info, changed := d.Tracker.Get()
-		view := info.View
-		if info.indirect {
-			view = &pb.LeaderView{}
+		keys := d.Tracker.identity.Credentials()
+		view := &pb.LeaderView{KeyGeneration: keys.Generation, Rotating: keys.Rotating()}
+		if !info.indirect {
+			proto.Merge(view, info.View)
 		}
 		if err := stream.Send(view); err != nil {
 			return err
@@ -83,5 +92,5 @@ func Ask(ctx context.Context, dialer transport.Dialer, address string) (view *pb
 	if err != nil {
 		return nil, "", err
 	}
-	return view, pki.ID(transport.Peer(stream.Context()).PublicKey), nil
+	return view, pki.ID(transport.KeyHolder(stream.Context()).PublicKey), nil
 }

@@ -34,6 +34,8 @@ type Finder struct {
 	Address string
 	// OnRemoved is called if a member says that this node has been removed.
 	OnRemoved func()
+	// OnNewerKeys is called, again and again, while a member seems to have newer keys than this node.
+	OnNewerKeys func()
 
 	cancel  context.CancelFunc // nil while the Finder is stopped
 	running sync.WaitGroup
@@ -110,8 +112,17 @@ func (f *Finder) askMembers(ctx context.Context) roundResult {
 		if authz.IsRemovedStatus(err) {
 			f.OnRemoved()
 		}
+		if pki.IsUnknownAuthority(err) {
+			f.OnNewerKeys()
+		}
 	}
 	return result
+}
+
+// hasNewerKeys reports whether the member that has given a view is further through the rotations than this node.
+func (f *Finder) hasNewerKeys(view *pb.LeaderView) bool {
+	own := f.Identity.Credentials()
+	return view.KeyGeneration > own.Generation || (view.KeyGeneration == own.Generation && own.Rotating() && !view.Rotating)
 }
 
 // follow passes one member's views to the Tracker, for as long as they name a
@@ -134,8 +145,14 @@ func (f *Finder) follow(ctx context.Context, address string) (foundLeader bool, 
 	}
 	for {
 		view, err := stream.Recv()
-		if err != nil || view.Leader == "" {
+		if err != nil {
 			return foundLeader, err
+		}
+		if f.hasNewerKeys(view) {
+			f.OnNewerKeys()
+		}
+		if view.Leader == "" {
+			return foundLeader, nil
 		}
 		f.Tracker.ObserveEpoch(view)
 		if view.Epoch < f.Tracker.Epoch() {

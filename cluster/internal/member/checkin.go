@@ -40,6 +40,13 @@ func (m *Member) Report(r *Replica) *pb.MemberReport {
 	report.CertificateExpires = pb.Time(expires)
 	report.Time = pb.Time(time.Now())
 
+	saved := m.Identity.SavedCredentials()
+	report.KeyGeneration = saved.Generation
+	if saved.Next != nil {
+		report.NextCaHash = pki.Hash(saved.Next.Ca)
+	}
+	report.EtcdKeyGeneration = m.etcdKeyGeneration.Load()
+
 	r.Verifier.Describe(report)
 	if r.Mirror != nil {
 		r.Mirror.View(func(state *store.State) { report.Epoch = state.Cluster.GetEpoch() })
@@ -77,7 +84,7 @@ func (m *Member) awaitVacancy(ctx context.Context) (initialCluster string) {
 	}
 }
 
-// checkInLoop reports to the leader and obeys its orders, until ctx ends or the order is to leave etcd.
+// checkInLoop reports to the leader and obeys its orders, until ctx ends or the order is to leave etcd or restart it.
 func (m *Member) checkInLoop(ctx context.Context, r *Replica) error {
 	pause := firstCheckInPause
 	for {
@@ -92,6 +99,9 @@ func (m *Member) checkInLoop(ctx context.Context, r *Replica) error {
 
 		if order.GetLeave() {
 			return errLeftEtcd
+		}
+		if order.GetRestartEtcd() {
+			return errNewKeys
 		}
 		if order.GetDefragment() {
 			m.defragment(r.Etcd)

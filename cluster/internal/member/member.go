@@ -20,6 +20,7 @@ import (
 	"muster/cluster/internal/verify"
 	"muster/internal/base/diskroom"
 	"muster/internal/base/loop"
+	"muster/pb"
 	"muster/store"
 )
 
@@ -30,7 +31,12 @@ const admissionTimeout = 5 * time.Second
 var errLeftEtcd = errors.New("this member has been removed from etcd")
 
 // errRestartEtcd says that etcd has been stopped only to be started again.
-var errRestartEtcd = errors.New("the disk has room again")
+var errRestartEtcd = errors.New("a restart is needed")
+
+var (
+	errRoomAgain = fmt.Errorf("%w, as the disk has room again", errRestartEtcd)
+	errNewKeys   = fmt.Errorf("%w, to trust the new keys", errRestartEtcd)
+)
 
 // Member is a node's part in the cluster's etcd. Its exported fields must be set before Run, and not changed.
 type Member struct {
@@ -55,12 +61,16 @@ type Member struct {
 	ServeEtcd func(register func(grpc.ServiceRegistrar)) (stop func())
 	// Lead begins a period of leadership. If it returns nil, it is called again.
 	Lead func(context.Context, *Replica) Leadership
+	// OnKeyState is given what the mirror says of the keys, again and again.
+	OnKeyState func(*pb.KeyState)
 	// OnRemoved is called if the leader says that this node has been removed from the cluster.
 	OnRemoved func()
 	Log       *slog.Logger
 
 	// replica is nil while the node has no mirror.
 	replica atomic.Pointer[Replica]
+	// etcdKeyGeneration is that of the authority which the running etcd trusts.
+	etcdKeyGeneration atomic.Uint32
 	// warnCannotVote logs that the leader cannot reach this node, which is worth saying only once.
 	warnCannotVote sync.Once
 }
@@ -149,8 +159,15 @@ func (m *Member) runEtcd(ctx context.Context, initialCluster string) error {
 	background.Go(func() {
 		select {
 		case <-etcd.MustRestart():
-			stop(errRestartEtcd)
+			stop(errRoomAgain)
 		case <-ctx.Done():
+		}
+	})
+	background.Go(func() {
+		for loop.Sleep(ctx, loop.UntilNextTick(membership.CheckInInterval)) {
+			if m.etcdIsCutOff() {
+				stop(errNewKeys)
+			}
 		}
 	})
 
@@ -175,13 +192,16 @@ func (m *Member) runEtcd(ctx context.Context, initialCluster string) error {
 				m.handOver(etcd)
 			}
 			if errors.Is(context.Cause(ctx), errRestartEtcd) {
-				return errRestartEtcd
+				return context.Cause(ctx)
 			}
 			return nil
 		default:
 		}
 
 		switch {
+		case errors.Is(err, errRestartEtcd):
+			m.handOver(etcd)
+			return err
 		case errors.Is(err, verify.ErrDamaged):
 			// The next replica has no mirror.
 		case errors.Is(err, store.ErrFellBehind), errors.Is(err, errCompared):
@@ -190,6 +210,14 @@ func (m *Member) runEtcd(ctx context.Context, initialCluster string) error {
 			return err
 		}
 	}
+}
+
+// etcdIsCutOff reports whether etcd trusts an authority that the other members no longer have a link
+// from, as when this one has missed a rotation. During one, the leader says when to restart.
+func (m *Member) etcdIsCutOff() bool {
+	keys, trusted := m.Identity.Credentials(), m.etcdKeyGeneration.Load()
+	hasLink := keys.Rotating() && keys.Generation == trusted+1
+	return keys.Generation != trusted && !hasLink
 }
 
 // handOver offers raft's leadership to the other voters, as the node stops.
@@ -206,6 +234,7 @@ func (m *Member) startEtcd(initialCluster string) (*etcdnode.Server, error) {
 		return nil, err
 	}
 	m.Dir.TrimSpares()
+	m.etcdKeyGeneration.Store(m.Identity.Credentials().Generation)
 	// The node's address may have changed since the last certificate was issued.
 	if err := m.Reserve.Retry(m.PeerFiles.Issue); err != nil {
 		return nil, err

@@ -82,6 +82,7 @@ func (m *Member) followRaft(ctx context.Context, r *Replica) error {
 		stateChanged := r.Mirror.View(func(state *store.State) {
 			record = state.Leader
 			cluster = state.Cluster
+			m.OnKeyState(state.Rotation.Keys)
 		})
 		restoredElsewhere := cluster != nil && cluster.Epoch < m.Tracker.Epoch()
 		if restoredElsewhere {

@@ -33,8 +33,9 @@ func (m *Manager) CheckIn(ctx context.Context, report *pb.MemberReport) (*pb.Mem
 		m.wakeRun()
 	}
 	return &pb.MemberOrder{
-		Defragment: m.grantDefragment(list, report),
-		Compare:    m.takeCompareOrder(report.EtcdId),
+		Defragment:  m.grantDefragment(list, report),
+		Compare:     m.takeCompareOrder(report.EtcdId),
+		RestartEtcd: m.mustRestart(report),
 	}, nil
 }
 

@@ -5,7 +5,7 @@
 //
 // Every member calls Manager.CheckIn with a pb.MemberReport, and gets a pb.MemberOrder.
 // A member that runs etcd does so each second, and may be ordered to leave etcd, to
-// defragment, or to compare its copy of the state. A standby's call returns once there
+// restart it, to defragment, or to compare its copy of the state. A standby's call returns once there
 // is room for it in etcd, with the cluster to join. Nodes are added one at a time, as learners.
 //
 // # Steps

@@ -34,8 +34,6 @@ type Config struct {
 	Dialer transport.Dialer
 	// NodeName, Address and PeerURL are the leader's own.
 	NodeName, Address, PeerURL string
-	// CA is the cluster's CA certificate, which the status shows.
-	CA []byte
 	// OwnReport returns what the leader's own next check-in would say.
 	OwnReport func() *pb.MemberReport
 	// CheckOwnCopy returns an error if the leader's copy of the state must not be used to fill a new member.
@@ -67,6 +65,7 @@ type Manager struct {
 	defragmenting uint64
 	// defragmentedAt is when the last such member checked in again.
 	defragmentedAt time.Time
+	restart        restartOrder
 }
 
 // memberRecord is what the leader has learned from one etcd member's check-ins.

@@ -2,12 +2,10 @@ package membership
 
 import (
 	"cmp"
-	"encoding/pem"
 	"math"
 	"slices"
 
 	"muster/cluster/internal/etcdnode"
-	"muster/internal/auth/pki"
 	"muster/pb"
 )
 
@@ -20,9 +18,6 @@ func (m *Manager) Describe(s *pb.ClusterStatus) {
 	list := m.list()
 	ownReport := m.config.OwnReport()
 
-	_, caExpires := pki.Validity(m.config.CA)
-	s.CaExpires = pb.Time(caExpires)
-	s.Ca = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: m.config.CA}))
 	s.FailureTolerance = uint32(max(0, list.tolerance()))
 
 	m.mu.Lock()

@@ -6,8 +6,8 @@
 package restore
 
 import (
-	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -15,9 +15,12 @@ import (
 	"slices"
 	"time"
 
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+
 	"muster/cluster/internal/etcdnode"
 	"muster/cluster/internal/identity"
 	"muster/cluster/internal/leaderconn"
+	"muster/cluster/internal/rotation"
 	"muster/cluster/internal/transport"
 	"muster/internal/auth/pki"
 	"muster/internal/backup"
@@ -105,10 +108,15 @@ type restorer struct {
 	identity *identity.Identity
 	// dialer calls the nodes of the cluster that is being restored. takeOver sets it.
 	dialer transport.Dialer
+	// rekeying is set by takeOver too.
+	rekeying store.Rekeying
 }
 
 func newRestorer(config Config) (*restorer, error) {
 	id, err := identity.Load(config.DataDir, config.Name, config.Log)
+	if errors.Is(err, identity.ErrErased) {
+		return nil, fmt.Errorf("%s is that of a node that was removed, and has been erased; use an empty one", config.DataDir)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -125,7 +133,7 @@ func (r *restorer) readBackup(ctx context.Context, file io.Reader, passphrase st
 		if chunk.Credentials == nil {
 			return emit(chunk.Entries)
 		}
-		if own := r.identity.Credentials(); own != nil && !bytes.Equal(own.Ca, chunk.Credentials.Ca) {
+		if own := r.identity.Credentials(); own != nil && pki.ClusterID(own) != pki.ClusterID(chunk.Credentials) {
 			return fmt.Errorf("it is of another cluster than %s is; restore it into an empty directory, with --data-dir",
 				r.config.DataDir)
 		}
@@ -154,7 +162,24 @@ func (r *restorer) readEtcd(ctx context.Context, emit func([]*pb.Entry) error) e
 }
 
 // takeOver gives the node a cluster's keys, in memory only. It fails if one of the members at the given addresses has a leader.
-func (r *restorer) takeOver(ctx context.Context, keys *pb.Credentials, members []string) error {
+//
+// The state is under the given keys. If the node's own are newer, they are kept, since the other nodes have those too.
+func (r *restorer) takeOver(ctx context.Context, stateKeys *pb.Credentials, members []string) error {
+	keys := stateKeys
+	if own := r.identity.Credentials(); own != nil && own.Generation >= keys.Generation {
+		keys = own
+	}
+	oldest := pki.Hash(stateKeys.Ca)
+	opening := slices.Concat(keys.SecretKeys(), stateKeys.SecretKeys())
+	if keys.Next != nil {
+		keys = keys.Next // Some nodes may have gone on to these, and the rest can follow.
+	}
+	keys = pki.Settled(keys)
+	r.rekeying.Reseal = rotation.Resealer(append([][]byte{keys.SecretKey}, opening...), r.config.Log)
+	if keys.Generation > 0 {
+		r.rekeying.Keys = &pb.KeyState{Generation: keys.Generation, CaHash: pki.Hash(keys.Ca)}
+	}
+
 	credentials, err := pki.Issue(keys, r.identity.Subject(), r.config.CertLifetime)
 	if err != nil {
 		return err
@@ -167,13 +192,30 @@ func (r *restorer) takeOver(ctx context.Context, keys *pb.Credentials, members [
 
 	for _, address := range slices.Compact(slices.Sorted(slices.Values(members))) {
 		// A member that does not answer is what a restore hopes for.
-		view, _, _ := leaderconn.Ask(ctx, r.dialer, address)
-		if view.GetLeader() != "" {
-			return fmt.Errorf("the cluster is still up, with its leader at %s, and this would make a second one; "+
-				"stop its members first, or if all is well just join this node to it", view.Leader)
+		view, _, err := leaderconn.Ask(ctx, r.dialer, address)
+		const advice = "and this would make a second one; stop its members first, or if all is well just join this node to it"
+		switch {
+		case view.GetLeader() != "":
+			return fmt.Errorf("the cluster is still up, with its leader at %s, %s", view.Leader, advice)
+		case pki.IsUnknownAuthority(err) && knowsLeader(ctx, address, oldest):
+			return fmt.Errorf("the cluster is still up, with a member at %s that has newer keys, %s", address, advice)
 		}
 	}
 	return ctx.Err()
+}
+
+// knowsLeader asks a member that would refuse this node's certificate, as the holder of an old token could.
+func knowsLeader(ctx context.Context, address string, caHash []byte) bool {
+	conn, err := transport.NewDialer(pki.PinnedTLS(caHash)).Dial(address)
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+
+	ctx, cancel := context.WithTimeout(ctx, leaderconn.ElectionTimeout)
+	defer cancel()
+	health, _ := healthpb.NewHealthClient(conn).Check(ctx, &healthpb.HealthCheckRequest{})
+	return health.GetStatus() == healthpb.HealthCheckResponse_SERVING
 }
 
 // newDialer returns a dialer with a key that the cluster has never seen. If this node
@@ -192,7 +234,7 @@ func (r *restorer) newDialer(keys *pb.Credentials) (transport.Dialer, error) {
 		return transport.Dialer{}, err
 	}
 
-	config, err := pki.NodeTLS(key, func() *pb.Credentials { return issued })
+	config, err := pki.LenientTLS(key, func() *pb.Credentials { return issued })
 	return transport.NewDialer(config), err
 }
 
@@ -239,7 +281,7 @@ func (r *restorer) fill(ctx context.Context, dir etcdnode.Dir, now time.Time, fr
 		return ctx.Err()
 	}
 
-	nodes, err := store.Import(ctx, etcd.Client(), now, from)
+	nodes, err := store.Import(ctx, etcd.Client(), now, &r.rekeying, from)
 	if err != nil {
 		return err
 	}

@@ -2,7 +2,6 @@ package rpcserver
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"log/slog"
 	"math"
@@ -14,7 +13,6 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
@@ -37,7 +35,9 @@ type Config struct {
 	Tracker    *leaderconn.Tracker
 	Lockout    *leaderconn.Lockout
 	LocalState *authz.LocalState
-	Log        *slog.Logger
+	// Rekey serves the Directory's call of that name.
+	Rekey func(context.Context) (*pb.Credentials, error)
+	Log   *slog.Logger
 }
 
 // Server routes a node's calls.
@@ -52,18 +52,18 @@ type Server struct {
 // New returns a Server that listens nowhere yet.
 func New(config Config) *Server {
 	own := Services{}
-	pb.RegisterDirectoryServer(own, &leaderconn.Directory{Tracker: config.Tracker, LocalState: config.LocalState})
+	pb.RegisterDirectoryServer(own, &leaderconn.Directory{Tracker: config.Tracker, LocalState: config.LocalState, GiveKeys: config.Rekey})
 	registerProbes(own, config.Tracker)
 	return &Server{config: config, own: own}
 }
 
 // Start serves on the node's socket and on its port. It calls onFailure if either
 // listener fails. stop closes both listeners, ends their calls and waits for them.
-func (s *Server) Start(socket, port net.Listener, nodeTLS *tls.Config, onFailure func(error)) (stop func()) {
+func (s *Server) Start(socket, port net.Listener, gate *transport.Gate, onFailure func(error)) (stop func()) {
 	socketServer := s.newGRPCServer(s.authenticateSocket)
 	portServer := s.newGRPCServer(authenticateTLS,
 		throttle.ServerCodec(),
-		grpc.Creds(credentials.NewTLS(nodeTLS)),
+		grpc.Creds(gate),
 		grpc.ConnectionTimeout(10*time.Second),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second}),
 		grpc.ReadBufferSize(0), // TLS has a buffer of its own.

@@ -67,10 +67,17 @@ func (d Dialer) Dial(address string) (*grpc.ClientConn, error) {
 	return grpc.NewClient("passthrough:///"+address, options...)
 }
 
-// Peer returns the node at the other end of a call over TLS, given the call's context.
+// Peer returns the node that makes a call over TLS, given the call's context.
 func Peer(ctx context.Context) pki.Subject {
 	from, _ := peer.FromContext(ctx)
 	return pki.PeerSubject(from.AuthInfo.(credentials.TLSInfo).State)
+}
+
+// KeyHolder is Peer for a server that has been dialled, or for a client that proves only its key. See pki.KeyHolder.
+func KeyHolder(ctx context.Context) pki.Subject {
+	from, _ := peer.FromContext(ctx)
+	info, _ := from.AuthInfo.(credentials.TLSInfo) // A call on the socket has none.
+	return pki.KeyHolder(info.State)
 }
 
 // Describe returns the message of a call's error for a person to read. Of an error

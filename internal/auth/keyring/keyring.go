@@ -52,3 +52,34 @@ func (k Key) Open(name string, sealed []byte) (map[string]string, error) {
 	}
 	return items.Items, nil
 }
+
+// Ring is the keys that a variable may be sealed under while they are rotated. The first is the present one.
+type Ring [][]byte
+
+// Seal encrypts items under the present key.
+func (r Ring) Seal(name string, items map[string]string) ([]byte, error) {
+	return Key(r[0]).Seal(name, items)
+}
+
+// Open decrypts items with whichever key fits.
+func (r Ring) Open(name string, sealed []byte) (items map[string]string, err error) {
+	for _, key := range r {
+		items, err = Key(key).Open(name, sealed)
+		if err == nil {
+			break
+		}
+	}
+	return items, err
+}
+
+// Reseal returns what is sealed, under the present key. It returns nil if it is under that already.
+func (r Ring) Reseal(name string, sealed []byte) ([]byte, error) {
+	if _, err := Key(r[0]).Open(name, sealed); err == nil {
+		return nil, nil
+	}
+	items, err := r.Open(name, sealed)
+	if err != nil {
+		return nil, err
+	}
+	return r.Seal(name, items)
+}

@@ -1,10 +1,13 @@
 package pki
 
 import (
+	"crypto"
+	"crypto/ecdsa"
 	"crypto/rand"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"fmt"
+	"io"
 	"net"
 	"time"
 
@@ -46,7 +49,14 @@ func Issue(signer *pb.Credentials, subject Subject, lifetime time.Duration) (*pb
 	}
 
 	if subject.Worker {
-		return &pb.Credentials{Certificate: certificate, Ca: signer.Ca}, nil
+		return &pb.Credentials{
+			Certificate: certificate,
+			Ca:          signer.Ca,
+			Generation:  signer.Generation,
+			ClusterId:   signer.ClusterId,
+			RotatedAt:   signer.RotatedAt,
+			Retired:     signer.Retired,
+		}, nil
 	}
 	issued := proto.CloneOf(signer)
 	issued.Certificate = certificate
@@ -141,5 +151,12 @@ func sign(template *x509.Certificate, publicKey, ca, caKey []byte) ([]byte, erro
 	if err != nil {
 		return nil, err
 	}
-	return x509.CreateCertificate(rand.Reader, template, parent, public, signer)
+	return x509.CreateCertificate(rand.Reader, template, parent, public, deterministicSigner{PrivateKey: signer})
+}
+
+// deterministicSigner signs as RFC 6979 says, so that the same certificate gets the same signature.
+type deterministicSigner struct{ *ecdsa.PrivateKey }
+
+func (s deterministicSigner) Sign(_ io.Reader, digest []byte, opts crypto.SignerOpts) ([]byte, error) {
+	return s.PrivateKey.Sign(nil, digest, opts)
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -112,6 +113,7 @@ func (s *Server) describeMembers(c *pb.ClusterStatus) {
 		}
 	})
 	c.Warnings = append(c.Warnings, clockWarnings(s.Dispatcher.ClockSkews(), c.Leader, inTouch)...)
+	s.describeKeys(c)
 	s.Members.Describe(c)
 }
 
@@ -176,12 +178,16 @@ func (s *Server) Backup(_ *pb.BackupRequest, stream pb.Control_BackupServer) err
 		return Status(err)
 	}
 
-	keys := proto.CloneOf(s.Credentials)
+	keys := proto.CloneOf(s.Credentials())
 	keys.Certificate = nil // which is this node's, and not the cluster's
 	if err := stream.Send(&pb.BackupChunk{Credentials: keys, Members: s.Members.Addresses()}); err != nil {
 		return err
 	}
+	checkKeys := sync.OnceValue(func() error { return s.checkOpensState(keys) })
 	return Status(s.Store.Export(ctx, func(entries []*pb.Entry) error {
+		if err := checkKeys(); err != nil { // The export's revision is fixed by now.
+			return err
+		}
 		return stream.Send(&pb.BackupChunk{Entries: entries})
 	}))
 }

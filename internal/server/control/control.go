@@ -20,10 +20,13 @@ import (
 type Server struct {
 	pb.UnimplementedControlServer
 
-	Store       *store.Store
-	Dispatcher  *dispatcher.Dispatcher
-	Members     Members
-	Credentials *pb.Credentials
+	Store      *store.Store
+	Dispatcher *dispatcher.Dispatcher
+	Members    Members
+	// Credentials returns the leader's, which hold the cluster's keys.
+	Credentials func() *pb.Credentials
+	// RotationProgress says what a rotation of the keys is doing, and whether it waits for a person.
+	RotationProgress func() (text string, blocked bool)
 }
 
 // Members is what a Server needs of the leader's management of etcd's members.

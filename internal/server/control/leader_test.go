@@ -72,7 +72,7 @@ func startLeader(t testing.TB) *testLeader {
 }
 
 // successor begins the next leadership with a mirror of its own, as another member would.
-func (l *testLeader) successor() *testLeader { return elect(l.t, l.etcd, l.Credentials) }
+func (l *testLeader) successor() *testLeader { return elect(l.t, l.etcd, l.Credentials()) }
 
 func elect(t testing.TB, client *clientv3.Client, credentials *pb.Credentials) *testLeader {
 	t.Helper()
@@ -84,10 +84,15 @@ func elect(t testing.TB, client *clientv3.Client, credentials *pb.Credentials) *
 	st, err := store.Lead(t.Context(), mirror, &pb.LeaderRecord{Node: "a"}, "cluster", expect.Timeout)
 	expect.NoError(t, err)
 	l := &testLeader{
-		Server: &Server{Store: st, Dispatcher: dispatcher.New(st, "a", nil, nil, slog.New(slog.DiscardHandler)), Members: oneMember{}, Credentials: credentials},
-		t:      t,
-		ctx:    caller.With(t.Context(), caller.Caller{User: "tester"}),
-		etcd:   client,
+		Server: &Server{
+			Store:       st,
+			Dispatcher:  dispatcher.New(st, "a", nil, nil, slog.New(slog.DiscardHandler)),
+			Members:     oneMember{},
+			Credentials: func() *pb.Credentials { return credentials },
+		},
+		t:    t,
+		ctx:  caller.With(t.Context(), caller.Caller{User: "tester"}),
+		etcd: client,
 	}
 	st.OnCommit = func(time.Duration) { l.commits.Add(1) }
 	return l

@@ -153,6 +153,8 @@ func (s *Server) RemoveNode(ctx context.Context, req *pb.RemoveNodeRequest) (*pb
 	}
 	if isMember {
 		answer.Warnings = append(answer.Warnings, s.toleranceWarnings(n, nodes)...)
+		answer.Warnings = append(answer.Warnings, s.exposureWarnings(n.Name)...)
+		answer.RotatesKeys = true
 	}
 
 	err = s.Members.RemoveMember(ctx, n.Name, func() error {

@@ -1,12 +1,14 @@
 package control
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/hkdf"
 	"crypto/sha256"
 	"fmt"
 	"iter"
+	"slices"
 	"strconv"
 	"time"
 
@@ -55,8 +57,11 @@ func checkTokenRequest(req *pb.CreateTokenRequest) error {
 
 // issueToken makes the token for a valid request, or finds the one that the request has already made.
 func (s *Server) issueToken(ctx context.Context, req *pb.CreateTokenRequest, ttl time.Duration) (*pb.CreateTokenResponse, error) {
-	t := token.New(pki.Hash(s.Credentials.Ca), s.Members.Addresses())
-	if err := s.deriveSecret(t, req.RequestId); err != nil {
+	keys := s.Credentials()
+	t := token.New(pki.Hash(keys.Ca), s.Members.Addresses())
+	t.KeyGeneration = keys.Generation
+	s.Store.View(func(state *store.State) { t.Epoch = state.Cluster.GetEpoch() })
+	if err := deriveSecret(t, keys.SecretKey, req.RequestId); err != nil {
 		return nil, err
 	}
 
@@ -71,6 +76,8 @@ func (s *Server) issueToken(ctx context.Context, req *pb.CreateTokenRequest, ttl
 		Created:   pb.Time(made.Time),
 		By:        made.By,
 		Expires:   pb.Time(made.Time.Add(ttl)),
+
+		KeyGeneration: keys.Generation,
 	})
 	if err != nil {
 		return nil, Status(err)
@@ -79,8 +86,12 @@ func (s *Server) issueToken(ctx context.Context, req *pb.CreateTokenRequest, ttl
 	if id != t.Id {
 		// This is a retry, so the answer is the token that the first try made.
 		t.Id = id
-		if err := s.deriveSecret(t, req.RequestId); err != nil {
-			return nil, err
+		derives := func(key []byte) bool {
+			return deriveSecret(t, key, req.RequestId) == nil && bytes.Equal(token.Hash(t.Secret), record.Hash)
+		}
+		if !slices.ContainsFunc(keys.SecretKeys(), derives) {
+			return nil, status.Errorf(codes.FailedPrecondition, "this request made the token %s, and the cluster's keys have been "+
+				"replaced since, so it cannot be shown again; revoke it, and use another request_id", id)
 		}
 	}
 	text, err := token.Format(t)
@@ -94,9 +105,9 @@ func (s *Server) issueToken(ctx context.Context, req *pb.CreateTokenRequest, ttl
 // work out again for a retry, though only its hash is stored. That takes the
 // members' key and the request's id, and the store holds neither. The token's
 // own id is random, so no request can bring a revoked secret back.
-func (s *Server) deriveSecret(t *pb.Token, requestID string) (err error) {
+func deriveSecret(t *pb.Token, key []byte, requestID string) (err error) {
 	if requestID != "" {
-		t.Secret, err = hkdf.Key(sha256.New, s.Credentials.SecretKey, []byte(t.Id), "muster token secret "+requestID, len(t.Secret))
+		t.Secret, err = hkdf.Key(sha256.New, key, []byte(t.Id), "muster token secret "+requestID, len(t.Secret))
 	}
 	return err
 }

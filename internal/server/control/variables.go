@@ -92,7 +92,7 @@ func (s *Server) open(key store.VariableKey, v store.VariableVersion) (*pb.Varia
 	view := variableView(key, v.VariableRecord)
 	view.Version = v.Number
 	var err error
-	view.Items, err = keyring.Key(s.Credentials.SecretKey).Open(key.String(), v.Sealed)
+	view.Items, err = keyring.Ring(s.Credentials().SecretKeys()).Open(key.String(), v.Sealed)
 	return view, err
 }
 
@@ -139,7 +139,7 @@ func (s *Server) writeOver(
 	if change == "" {
 		return store.VariableWrite{Verb: verb, Detail: "no change"}, nil
 	}
-	sealed, err := keyring.Key(s.Credentials.SecretKey).Seal(key.String(), next.Items)
+	sealed, err := keyring.Ring(s.Credentials().SecretKeys()).Seal(key.String(), next.Items)
 	return store.VariableWrite{Record: &pb.VariableRecord{Sealed: sealed, Readers: next.Readers}, Verb: verb, Detail: change}, err
 }
 

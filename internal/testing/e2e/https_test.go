@@ -46,6 +46,16 @@ func TestHTTPBeyondLoopbackIsTLSThatTheCAVouchesFor(t *testing.T) {
 	toWorker := "::" + worker.Host + ":"
 	curl(t, member, "--cacert", ca, "--connect-to", toWorker, "https://worker.muster:7480/healthz").Exits(0, "ok")
 	curl(t, member, "--cacert", ca, "--connect-to", toWorker, "https://member.muster:7480/healthz").Exits(curlUntrustedCert)
+
+	// A client that was given the CA outlasts it.
+	w.Run("cluster", "rotate-keys").Exits(0)
+	awaitKeys(t, 1, member, worker)
+	for _, file := range []string{ca, rig.File(t, "ca.pem", w.Run("cluster", "ca").Exits(0).Stdout)} {
+		expect.Eventually(t, "both to be trusted", func() bool {
+			return curl(t, worker, "--cacert", file, url+"/healthz").Code == 0 &&
+				curl(t, member, "--cacert", file, "--connect-to", toWorker, "https://worker.muster:7480/healthz").Code == 0
+		})
+	}
 }
 
 func TestACustomHTTPCertificateIsReplacedWithoutARestart(t *testing.T) {
