@@ -50,6 +50,7 @@ func Shutdown(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
+	defer nodeagent.Unmount(dataDir)
 	shutdown := make(chan struct{})
 	close(shutdown)
 	nodeagent.Describe(config.Info)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"log/slog"
 
+	"muster/nodeagent/internal/allocdir"
 	"muster/nodeagent/internal/baseline"
 	"muster/nodeagent/internal/keeper"
 	"muster/nodeagent/internal/sandbox"
@@ -27,10 +28,14 @@ func RunSandbox(join bool) { sandbox.Main(join) }
 // Sweep ends all that a node has left, once its keeper, which must be ephemeral or dead,
 // is gone. engine is the address of its container engine, or empty for the environment's.
 func Sweep(dataDir, engine string) error {
+	defer Unmount(dataDir)
 	return errors.Join(keeper.KillLeftovers(dataDir), registry.Sweep(dataDir, engine))
 }
 
-// Dismiss ends the keeper and the tasks of a node that has left its cluster.
+// Unmount detaches what an agent has mounted for its tasks, all of which have ended.
+func Unmount(dataDir string) { allocdir.UnmountAll(dataDir) }
+
+// Dismiss ends the keeper and the tasks of a node that has left its cluster, and removes their secrets.
 func Dismiss(dataDir string) error {
-	return errors.Join(keeper.Shutdown(dataDir), registry.Sweep(dataDir, ""))
+	return errors.Join(keeper.Shutdown(dataDir), registry.Sweep(dataDir, ""), allocdir.RemoveAllSecrets(dataDir))
 }

@@ -113,7 +113,7 @@ func (e *Engine) Start() {
 	_ = os.Remove(e.path("run/docker/containerd/containerd.pid"))
 	// With a /run of its own it finds none of the machine's daemons, and keeps its mounts to itself.
 	const withOwnRun = `mount --bind "$0" /run && mount --make-rshared / && exec "$@"`
-	cmd := e.namespace.enter(exec.Command("unshare", "--mount", "--", "sh", "-c", withOwnRun, e.path("run"),
+	cmd := e.namespace.enter(exec.Command("unshare", "--mount", "--propagation", "slave", "--", "sh", "-c", withOwnRun, e.path("run"),
 		"dockerd", "--host", e.ownHost(), "--config-file", e.path("daemon.json"), "--data-root", e.path("data"), "--exec-root", "/run/docker",
 		"--pidfile", e.path("pid"), "--cgroup-parent", "/"+e.cgroup(), "--exec-opt", "native.cgroupdriver=cgroupfs", "--log-level", "warn"))
 	cmd.Args = append(cmd.Args, e.Flags...)

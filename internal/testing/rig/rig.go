@@ -14,6 +14,8 @@ import (
 	"path/filepath"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"muster/internal/testing/expect"
 )
 
@@ -35,7 +37,12 @@ func Main(m *testing.M) {
 		os.Exit(1)
 	}
 	os.Setenv("DOCKER_HOST", noEngine())
+	// As on a host with systemd, what a node mounts shows in an engine's namespace too. Without root there is neither.
+	if unix.Mount(scratch, scratch, "", unix.MS_BIND, "") == nil {
+		_ = unix.Mount("", scratch, "", unix.MS_SHARED, "")
+	}
 	code := m.Run()
+	_ = unix.Unmount(scratch, unix.MNT_DETACH)
 	_ = os.RemoveAll(scratch)
 	os.Exit(code)
 }

@@ -4,7 +4,7 @@
 //	allocs/ID/alloc/{data,logs,tmp}     shared by the group's tasks
 //	allocs/ID/TASK/{local,secrets,tmp}  one task's own
 //	allocs/ID/TASK.resolv.conf          its DNS settings, if it has its own
-//	allocs/ID/.inputs/TASK/KIND-N       the agent's notes on its artifacts and templates
+//	allocs/ID/.inputs/TASK/KIND-N       the agent's notes on its artifacts, templates and mounts
 //
 // Only the agent's user can enter allocs/ID, which is what keeps secrets private.
 // A task that runs as someone else reaches its directories through mounts.
@@ -52,7 +52,12 @@ func For(dataDir, allocID string) Dir { return Dir(filepath.Join(dataDir, "alloc
 func (d Dir) Create() error { return os.MkdirAll(string(d), 0o700) }
 
 // Remove removes the directory and all that is in it, but for whatever a task has mounted there.
-func (d Dir) Remove() error { return diskuse.Remove(string(d)) }
+func (d Dir) Remove() error {
+	for _, task := range d.tasks() {
+		task.unmountAll()
+	}
+	return diskuse.Remove(string(d))
+}
 
 // Task returns the directories of one of the alloc's tasks.
 func (d Dir) Task(name string) TaskDir {
@@ -102,7 +107,7 @@ type Notes string
 func (d Dir) Notes(task string) Notes { return Notes(filepath.Join(string(d), notesDir, task)) }
 
 // RemoveNotes removes the notes on all the alloc's tasks.
-func (d Dir) RemoveNotes() error { return os.RemoveAll(filepath.Join(string(d), notesDir)) }
+func (d Dir) RemoveNotes() error { return diskuse.Remove(filepath.Join(string(d), notesDir)) }
 
 // Create makes the directory, unless it exists.
 func (n Notes) Create() error { return durable.MkdirAll(string(n), 0o700) }

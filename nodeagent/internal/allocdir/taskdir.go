@@ -37,8 +37,11 @@ func (d TaskDir) Split(path string) (root, rest string) {
 	return d.Own, path
 }
 
-// RemoveSecrets removes the task's secrets directory.
-func (d TaskDir) RemoveSecrets() error { return os.RemoveAll(filepath.Join(d.Own, Secrets)) }
+// RemoveSecrets removes the task's secrets directory, and the mounts that the agent has made for it.
+func (d TaskDir) RemoveSecrets() error {
+	d.unmountAll()
+	return os.RemoveAll(d.SecretsPath())
+}
 
 // Access says who must be able to use a task's directories, besides the agent's user.
 type Access struct {

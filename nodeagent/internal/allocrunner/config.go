@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/jonboulle/clockwork"
@@ -56,6 +57,8 @@ type Config struct {
 
 	memory   startMemory
 	declines declineHistory
+
+	warnOfSecretsOnDisk sync.Once
 }
 
 // Agent is what a runner needs of the rest of its node. Its methods are called from many goroutines.

@@ -75,6 +75,7 @@ func newHookList(config *Config, alloc *Alloc, restarts *restartRequests, ports 
 		{hook: allocDirHook{config: config}, early: true},
 		{hook: stickyDiskHook{config: config}, early: true},
 		{hook: taskDirHook{config: config}, early: true},
+		{hook: secretsHook{config: config}},
 		{hook: payloadHook{}},
 		{hook: artifactHook{}},
 		{hook: newTemplateHook(config, alloc, restarts)},

@@ -22,7 +22,7 @@ func hideOnly(box *pb.Sandbox) error {
 	var kept []pendingMount
 	for _, path := range box.Kept {
 		// cloneTree would need a later kernel.
-		tree, err := unix.OpenTree(unix.AT_FDCWD, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+		tree, err := unix.OpenTree(unix.AT_FDCWD, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
 		if err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}

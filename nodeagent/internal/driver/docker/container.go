@@ -75,7 +75,7 @@ func (d *Driver) createOptions(ctx context.Context, t *driver.Task, record *pb.C
 		Config:     d.containerConfig(t),
 		HostConfig: d.hostConfig(t),
 	}
-	if err := addMounts(options.HostConfig, t); err != nil {
+	if err := d.addMounts(options.HostConfig, t); err != nil {
 		return options, err
 	}
 

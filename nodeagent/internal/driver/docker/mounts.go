@@ -29,7 +29,7 @@ func (d *Driver) MountedPaths(spec *pb.Task) []string {
 }
 
 // addMounts gives a container its own mounts, its volumes, and those of the task's directories whose place is still free.
-func addMounts(host *container.HostConfig, t *driver.Task) error {
+func (d *Driver) addMounts(host *container.HostConfig, t *driver.Task) error {
 	mounts := slices.Concat(t.Spec.GetDocker().Mounts, t.Volumes)
 	for _, dir := range []string{allocdir.Shared, allocdir.Local, allocdir.Secrets} {
 		target := "/" + dir
@@ -40,8 +40,11 @@ func addMounts(host *container.HostConfig, t *driver.Task) error {
 		mounts = append(mounts, &pb.Mount{Type: pb.Mount_task, Source: dir, Target: target, Create: true, SelinuxLabel: "z"})
 	}
 
-	for _, m := range mounts {
+	for i, m := range mounts {
 		converted, err := engineMount(t.Dir, m)
+		if err == nil && m.Type == pb.Mount_task {
+			converted.Source, err = d.steadySource(t, converted.Source, i)
+		}
 		if err != nil {
 			return fmt.Errorf("the mount at %s: %w", m.Target, err)
 		}
