@@ -155,7 +155,7 @@ func (n *testNode) clientTLS(t *testing.T) clientTLS {
 	withCredentials := func(credentials *pb.Credentials) *tls.Config {
 		config, err := pki.NodeTLS(id.Key(), func() *pb.Credentials { return credentials })
 		expect.NoError(t, err)
-		certificate, err := config.GetCertificate(nil)
+		certificate, err := config.GetClientCertificate(nil)
 		expect.NoError(t, err)
 		return alwaysShowing(*certificate)
 	}

@@ -14,7 +14,7 @@ import (
 
 func namespaceCommand() *command {
 	return commandGroup("namespace", "Give teams quotas, and say what their tokens may use",
-		namespaceListCommand(), namespaceStatusCommand(), namespaceSetCommand(), namespaceDeleteCommand())
+		namespaceListCommand(), namespaceSetCommand(), namespaceStatusCommand(), namespaceDeleteCommand())
 }
 
 func namespaceListCommand() *command {

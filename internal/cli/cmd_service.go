@@ -37,6 +37,11 @@ func (in *invocation) printServices(list *pb.ListServicesResponse) {
 		t.addRow(s.Name, formatNamespace(s.Namespace), healthy, strings.Join(s.Tags, ", "))
 	}
 	t.write(in.stdout)
+	for _, s := range list.Services {
+		if s.Shadowed {
+			in.notef("The name %s alone means another namespace's. That of %s is %[1]s.service.%[2]s.ns.muster.", s.Name, s.Namespace)
+		}
+	}
 }
 
 func serviceInfoCommand() *command {

@@ -27,13 +27,14 @@ func TestARemovalIsRecognizedWhateverItsWords(t *testing.T) {
 		t.Error("a removal in other words is not recognized")
 	}
 
-	if !IsRemovedStatus(status.Error(codes.Unauthenticated, "other words")) {
+	if !IsRemovedStatus(status.Error(codes.Unauthenticated, releasedMessage)) {
 		t.Error("a removal with no reason, as the last release sends it, is not recognized")
 	}
 
 	for _, err := range []error{
 		nil,
 		ErrRemoved,
+		status.Error(codes.Unauthenticated, "other words"),
 		status.Error(codes.PermissionDenied, releasedMessage),
 		unauthenticated(reasonNoCertificate, releasedMessage),
 		refusal(pb.Directory_WatchLeader_FullMethodName, Nodes, Credentials{}),

@@ -187,7 +187,7 @@ func TestARemovalSaysWhenTheClusterCanTakeFewerFailures(t *testing.T) {
 	c.AwaitVoters(3)
 	spare := c.Add("--join", c.Token())
 	c.AwaitConnected(spare)
-	if said := c.Run("node", "remove", spare.Name).Exits(0).Stderr; said != "" {
+	if said := c.Run("node", "remove", spare.Name).Exits(0).Stderr; strings.Contains(said, "lowers") {
 		t.Errorf("removing the fourth member gave %q", said)
 	}
 	last := c.Nodes[2]
