@@ -329,7 +329,7 @@ func (*RekeyRequest) Descriptor() ([]byte, []int) {
 	return file_pb_cluster_proto_rawDescGZIP(), []int{4}
 }
 
-// Credentials are DER. A worker has only the first two, and the three that follow the keys.
+// Credentials are DER. A worker has only the first two, and from `generation` to `retired`.
 type Credentials struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Certificate []byte                 `protobuf:"bytes,1,opt,name=certificate,proto3" json:"certificate,omitempty"`
@@ -954,7 +954,7 @@ type Identity struct {
 	Founder bool `protobuf:"varint,5,opt,name=founder,proto3" json:"founder,omitempty"`
 	// Where members were last known to be.
 	Members []string `protobuf:"bytes,6,rep,name=members,proto3" json:"members,omitempty"`
-	// The node has been removed from its cluster. It has erased all else but its name.
+	// The node has been removed from its cluster. It has erased all else.
 	Removed       bool `protobuf:"varint,7,opt,name=removed,proto3" json:"removed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -82,6 +82,10 @@ func (driver *Task_Docker) addReach(_ *Task, reach *Reach) {
 	}
 }
 
+func (driver *Task_Docker) image() string { return driver.Docker.GetImage() }
+
+func (driver *Task_Docker) secret() string { return driver.Docker.GetAuth().GetPassword() }
+
 func (driver *Task_Docker) appendDataVolumes(names []string) []string {
 	for _, m := range driver.Docker.GetMounts() {
 		if !m.Readonly && m.onNode() {

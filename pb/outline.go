@@ -12,9 +12,25 @@ func (s *JobSpec) Outline() string {
 	for i, g := range s.Groups {
 		programs := make([]string, len(g.Tasks))
 		for j, t := range g.Tasks {
-			programs[j] = cmp.Or(t.GetDocker().GetImage(), t.GetExec().GetCommand(), t.GetRawExec().GetCommand())
+			programs[j] = t.program()
 		}
 		groups[i] = fmt.Sprintf("%s=%d (%s)", g.Name, g.Count, strings.Join(programs, ", "))
 	}
 	return strings.Join(groups, ", ")
+}
+
+// program returns the image or the command that a task runs.
+func (t *Task) program() string {
+	if driver, ok := t.Driver.(interface{ image() string }); ok {
+		return driver.image()
+	}
+	return cmp.Or(t.GetExec().GetCommand(), t.GetRawExec().GetCommand())
+}
+
+// DriverSecret returns the password in a task's config, or "" if it has none.
+func (t *Task) DriverSecret() string {
+	if driver, ok := t.Driver.(interface{ secret() string }); ok {
+		return driver.secret()
+	}
+	return ""
 }

@@ -30,6 +30,7 @@ const (
 // AuditClass says what sort of thing was done. It is part of a key.
 type AuditClass string
 
+// These are the classes.
 const (
 	AuditChanges  AuditClass = "changes"
 	AuditTriggers AuditClass = "triggers"

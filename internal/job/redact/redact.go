@@ -75,7 +75,7 @@ func appendSecretSettings(values []string, spec *pb.JobSpec) []string {
 			}
 		}
 		for _, task := range g.Tasks {
-			values = append(values, task.GetDocker().GetAuth().GetPassword())
+			values = append(values, task.DriverSecret())
 			for _, artifact := range task.Artifacts {
 				values = append(values, artifact.Sshkey, credentialIn(artifact.Source))
 				for name, value := range artifact.Headers {

@@ -39,14 +39,13 @@ func TestSettingsThatAreSecretByNatureAreFound(t *testing.T) {
 	for _, c := range []struct{ got, want string }{
 		{shown.Notify[0].Url, Hidden},
 		{got.Env["HOOK"], "curl (hidden)"},
-		{got.GetDocker().Auth.Password, Hidden},
-		{got.GetDocker().Auth.Username, "me"},
+		{got.DriverSecret(), Hidden},
 		{got.Artifacts[0].Source, "https://(hidden)@files.example/a@1.tgz"},
 		{got.Artifacts[0].Headers["authorization"], Hidden},
 		{got.Artifacts[0].Headers["Accept"], "*/*"},
 		{got.Artifacts[1].Source, "ssh://git@code.example/repo"},
 		{got.Artifacts[1].Sshkey, Hidden},
-		{task.GetDocker().Auth.Password, "pw"},
+		{task.DriverSecret(), "pw"},
 	} {
 		if c.got != c.want {
 			t.Errorf("got %q, not %q", c.got, c.want)

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"strings"
@@ -44,16 +45,11 @@ func TestSigningOutEndsTheSessionOnTheServer(t *testing.T) {
 	leaver, stayer := newSession(t, base, "token="+token), newSession(t, base, "token="+token)
 	linked := signInByLink(t, signInLink(c))
 	for _, s := range []*consoleSession{leaver, linked} {
-		streams := []*http.Response{
-			s.open(http.MethodGet, "/jobs", "", "Accept", "text/event-stream"),
-			s.open(http.MethodPost, "/logs?target=web", ""),
-		}
+		page := s.open(http.MethodGet, "/jobs", "", "Accept", "text/event-stream")
+		logs := s.open(http.MethodPost, "/logs?target=web", "")
 		s.do(http.MethodPost, "/signout", "").wantStatus(http.StatusOK)
-		for _, stream := range streams {
-			_, err := io.Copy(io.Discard, stream.Body)
-			expect.NoError(t, err)
-			stream.Body.Close()
-		}
+		_, err := io.Copy(io.Discard, io.MultiReader(page.Body, logs.Body))
+		expect.NoError(t, errors.Join(err, page.Body.Close(), logs.Body.Close()))
 	}
 	wantAbsent(t, c.Run("token", "list").Exits(0, "shared").Stdout, "console-")
 
