@@ -50,11 +50,10 @@ func Shutdown(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	defer nodeagent.Unmount(dataDir)
 	shutdown := make(chan struct{})
 	close(shutdown)
 	nodeagent.Describe(config.Info)
-	return nodeagent.Run(ctx, nodeagent.Config{
+	err = nodeagent.Run(ctx, nodeagent.Config{
 		DataDir:   dataDir,
 		Name:      id.Name(),
 		NodeID:    id.NodeID(),
@@ -64,6 +63,10 @@ func Shutdown(ctx context.Context, config Config) error {
 		Leader:    noLeader,
 		Log:       config.Log,
 	})
+	if err == nil && ctx.Err() == nil { // Otherwise some task may still run.
+		nodeagent.Unmount(dataDir)
+	}
+	return err
 }
 
 // takeOver has the agent of a data directory shut down, and returns with the directory's lock.

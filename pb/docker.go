@@ -61,6 +61,7 @@ func (driver *Task_Docker) addReach(_ *Task, reach *Reach) {
 	// An archive may hold images of any name, which replace those that other jobs run.
 	reach.needsIf(config.Load != "", AllowPrivileged, "load")
 	reach.needsIf(config.Runtime != "", AllowPrivileged, "runtime")
+	reach.needsIf(config.CpusetCpus != "", AllowPrivileged, "cpuset_cpus") // Those may be cores that another job has reserved.
 	// Any other log driver writes to the host's own logs, or calls out with the host's address and credentials.
 	logsElsewhere := !slices.Contains([]string{"", "json-file", "local", "none"}, config.Logging.GetType())
 	reach.needsIf(logsElsewhere, AllowPrivileged, "logging")

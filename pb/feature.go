@@ -133,6 +133,7 @@ var Features = []Feature{
 		Unasked: true,
 		Stores: []protoreflect.FullName{
 			"muster.v1.JobRecord.confined",
+			"muster.v1.JobRecord.confined_since",
 			"muster.v1.JobRecord.services_since",
 			"muster.v1.NamespaceRecord",
 			"muster.v1.Placed.confined",

@@ -2,7 +2,9 @@ package pb
 
 import (
 	"cmp"
+	"fmt"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -23,6 +25,8 @@ const (
 
 // Allowances lists all that a namespace can be allowed.
 var Allowances = []string{AllowRawExec, AllowHostNetwork, AllowHostPaths, AllowHostUsers, AllowPrivileged, AllowPreemption}
+
+const firstUnprivilegedPort = 1024
 
 // DefaultMaxPriority is the highest priority that a confined job may have, unless its namespace says otherwise.
 const DefaultMaxPriority = 50
@@ -66,6 +70,10 @@ func (g *Group) Reach() Reach {
 	var reach Reach
 	for _, v := range g.GetVolumes() {
 		reach.Volumes = append(reach.Volumes, v.Source)
+	}
+	for _, p := range g.GetPorts() {
+		// It could stand in for one of the host's own servers.
+		reach.needsIf(p.Static > 0 && p.Static < firstUnprivilegedPort, AllowHostNetwork, fmt.Sprintf("the static port %d", p.Static))
 	}
 	for _, t := range g.GetTasks() {
 		reach.Allowances = append(reach.Allowances, t.Consents()...)
@@ -111,6 +119,31 @@ func (s *JobSpec) ServiceNames() []string {
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
+}
+
+// ClaimedNames returns ServiceNames, and the NamePattern of each service that has one.
+func (s *JobSpec) ClaimedNames() []string {
+	names := s.ServiceNames()
+	for _, g := range s.GetGroups() {
+		for _, service := range g.Services {
+			if pattern := s.NamePattern(g, service); pattern != "" {
+				names = append(names, pattern)
+			}
+		}
+	}
+	return names
+}
+
+// ofPlacement matches a ${name} whose value comes from where an alloc is placed, and not from its job's file.
+var ofPlacement = regexp.MustCompile(`\$\{(NOMAD_ALLOC_INDEX|NOMAD_ALLOC_ID|NOMAD_SHORT_ALLOC_ID|NOMAD_DC|(node|attr|meta)\.[^}]*)\}`)
+
+// NamePattern returns a service's name as it is typed, if that varies with the placement alone. Otherwise it returns "".
+func (s *JobSpec) NamePattern(g *Group, service *Service) string {
+	name := s.resolveServiceName(g, service)
+	if !strings.Contains(name, "${") || strings.Contains(ofPlacement.ReplaceAllString(name, ""), "${") {
+		return ""
+	}
+	return name
 }
 
 func (s *JobSpec) resolveServiceName(g *Group, service *Service) string {

@@ -3,16 +3,24 @@ package pb
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 )
 
-// Outline says in one line what a spec runs: each group's count, and its tasks' images or commands.
-func (s *JobSpec) Outline() string {
+// Hidden stands in the place of a secret.
+const Hidden = "(hidden)"
+
+// Outline says in one line what a version runs: each group's count, and its tasks' images or commands.
+func (v *Version) Outline() string {
+	s := v.Spec
 	groups := make([]string, len(s.Groups))
 	for i, g := range s.Groups {
 		programs := make([]string, len(g.Tasks))
 		for j, t := range g.Tasks {
 			programs[j] = t.program()
+			if slices.ContainsFunc(v.Source.GetSensitive(), func(secret string) bool { return strings.Contains(programs[j], secret) }) {
+				programs[j] = Hidden
+			}
 		}
 		groups[i] = fmt.Sprintf("%s=%d (%s)", g.Name, g.Count, strings.Join(programs, ", "))
 	}

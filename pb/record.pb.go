@@ -2047,8 +2047,10 @@ type JobRecord struct {
 	ScaledGroups []string `protobuf:"bytes,13,rep,name=scaled_groups,json=scaledGroups,proto3" json:"scaled_groups,omitempty"`
 	// A token that is kept to the job's namespace has asked it for work.
 	Confined bool `protobuf:"varint,14,opt,name=confined,proto3" json:"confined,omitempty"`
-	// When the job began to use each of its services' names, by the name in lower case.
+	// When the job began to use each of JobSpec.ClaimedNames.
 	ServicesSince map[string]*timestamppb.Timestamp `protobuf:"bytes,15,rep,name=services_since,json=servicesSince,proto3" json:"services_since,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// When it was confined. The names that it had before keep their rank.
+	ConfinedSince *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=confined_since,json=confinedSince,proto3" json:"confined_since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2184,6 +2186,13 @@ func (x *JobRecord) GetConfined() bool {
 func (x *JobRecord) GetServicesSince() map[string]*timestamppb.Timestamp {
 	if x != nil {
 		return x.ServicesSince
+	}
+	return nil
+}
+
+func (x *JobRecord) GetConfinedSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ConfinedSince
 	}
 	return nil
 }
@@ -5353,7 +5362,7 @@ const file_pb_record_proto_rawDesc = "" +
 	"\n" +
 	"HostVolume\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1b\n" +
-	"\tread_only\x18\x02 \x01(\bR\breadOnly\"\xcc\x05\n" +
+	"\tread_only\x18\x02 \x01(\bR\breadOnly\"\x8f\x06\n" +
 	"\tJobRecord\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12\x18\n" +
@@ -5371,7 +5380,8 @@ const file_pb_record_proto_rawDesc = "" +
 	"scaledFrom\x88\x01\x01\x12#\n" +
 	"\rscaled_groups\x18\r \x03(\tR\fscaledGroups\x12\x1a\n" +
 	"\bconfined\x18\x0e \x01(\bR\bconfined\x12N\n" +
-	"\x0eservices_since\x18\x0f \x03(\v2'.muster.v1.JobRecord.ServicesSinceEntryR\rservicesSince\x1a7\n" +
+	"\x0eservices_since\x18\x0f \x03(\v2'.muster.v1.JobRecord.ServicesSinceEntryR\rservicesSince\x12A\n" +
+	"\x0econfined_since\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\rconfinedSince\x1a7\n" +
 	"\tTagsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\x1a\\\n" +
@@ -5946,85 +5956,86 @@ var file_pb_record_proto_depIdxs = []int32{
 	29,  // 25: muster.v1.JobRecord.transitions:type_name -> muster.v1.Transition
 	30,  // 26: muster.v1.JobRecord.receipts:type_name -> muster.v1.Receipt
 	67,  // 27: muster.v1.JobRecord.services_since:type_name -> muster.v1.JobRecord.ServicesSinceEntry
-	2,   // 28: muster.v1.Transition.kind:type_name -> muster.v1.Transition.Kind
-	72,  // 29: muster.v1.Transition.time:type_name -> google.protobuf.Timestamp
-	3,   // 30: muster.v1.Receipt.effect:type_name -> muster.v1.Receipt.Effect
-	72,  // 31: muster.v1.Version.time:type_name -> google.protobuf.Timestamp
-	77,  // 32: muster.v1.Version.spec:type_name -> muster.v1.JobSpec
-	78,  // 33: muster.v1.Version.source:type_name -> muster.v1.Source
-	32,  // 34: muster.v1.Version.required_features:type_name -> muster.v1.RequiredFeature
-	68,  // 35: muster.v1.Placed.ports:type_name -> muster.v1.Placed.PortsEntry
-	72,  // 36: muster.v1.Placed.time:type_name -> google.protobuf.Timestamp
-	4,   // 37: muster.v1.Placed.purpose:type_name -> muster.v1.Placed.Purpose
-	69,  // 38: muster.v1.Placed.addresses:type_name -> muster.v1.Placed.AddressesEntry
-	5,   // 39: muster.v1.Intent.stop:type_name -> muster.v1.Intent.Stop
-	72,  // 40: muster.v1.Intent.unknown_until:type_name -> google.protobuf.Timestamp
-	6,   // 41: muster.v1.Intent.verdict:type_name -> muster.v1.Intent.Verdict
-	7,   // 42: muster.v1.Status.state:type_name -> muster.v1.Status.State
-	8,   // 43: muster.v1.Status.health:type_name -> muster.v1.Status.Health
-	38,  // 44: muster.v1.Status.tasks:type_name -> muster.v1.TaskStatus
-	39,  // 45: muster.v1.Status.checks:type_name -> muster.v1.CheckStatus
-	72,  // 46: muster.v1.Status.started:type_name -> google.protobuf.Timestamp
-	37,  // 47: muster.v1.Status.services:type_name -> muster.v1.Offer
-	36,  // 48: muster.v1.Status.input_restart:type_name -> muster.v1.InputRestart
-	79,  // 49: muster.v1.Offer.resolved:type_name -> muster.v1.Service
-	9,   // 50: muster.v1.TaskStatus.state:type_name -> muster.v1.TaskStatus.State
-	72,  // 51: muster.v1.TaskStatus.since:type_name -> google.protobuf.Timestamp
-	72,  // 52: muster.v1.TaskStatus.restart_at:type_name -> google.protobuf.Timestamp
-	72,  // 53: muster.v1.SlotRecord.recent:type_name -> google.protobuf.Timestamp
-	72,  // 54: muster.v1.SlotRecord.retry_at:type_name -> google.protobuf.Timestamp
-	10,  // 55: muster.v1.SlotRecord.outcome:type_name -> muster.v1.Run.State
-	73,  // 56: muster.v1.Remnant.stops_after:type_name -> google.protobuf.Duration
-	72,  // 57: muster.v1.Run.due:type_name -> google.protobuf.Timestamp
-	10,  // 58: muster.v1.Run.state:type_name -> muster.v1.Run.State
-	11,  // 59: muster.v1.Run.trigger:type_name -> muster.v1.Run.Trigger
-	70,  // 60: muster.v1.Run.meta:type_name -> muster.v1.Run.MetaEntry
-	72,  // 61: muster.v1.Run.started:type_name -> google.protobuf.Timestamp
-	72,  // 62: muster.v1.Run.ended:type_name -> google.protobuf.Timestamp
-	44,  // 63: muster.v1.Run.results:type_name -> muster.v1.Result
-	72,  // 64: muster.v1.Run.last_due:type_name -> google.protobuf.Timestamp
-	72,  // 65: muster.v1.Run.not_before:type_name -> google.protobuf.Timestamp
-	72,  // 66: muster.v1.Run.launched:type_name -> google.protobuf.Timestamp
-	10,  // 67: muster.v1.Result.state:type_name -> muster.v1.Run.State
-	72,  // 68: muster.v1.ScheduleRecord.settled:type_name -> google.protobuf.Timestamp
-	46,  // 69: muster.v1.ScheduleRecord.spent:type_name -> muster.v1.TimeSpan
-	72,  // 70: muster.v1.ScheduleRecord.last_success:type_name -> google.protobuf.Timestamp
-	72,  // 71: muster.v1.TimeSpan.start:type_name -> google.protobuf.Timestamp
-	72,  // 72: muster.v1.TimeSpan.end:type_name -> google.protobuf.Timestamp
-	48,  // 73: muster.v1.Notice.body:type_name -> muster.v1.Notification
-	75,  // 74: muster.v1.Notice.format:type_name -> muster.v1.Notify.Format
-	72,  // 75: muster.v1.Notification.time:type_name -> google.protobuf.Timestamp
-	43,  // 76: muster.v1.Notification.run:type_name -> muster.v1.Run
-	51,  // 77: muster.v1.Notification.deployment:type_name -> muster.v1.Deployment
-	49,  // 78: muster.v1.Notification.health:type_name -> muster.v1.HealthChange
-	80,  // 79: muster.v1.Notification.problems:type_name -> muster.v1.Problem
-	80,  // 80: muster.v1.HealthChange.ended:type_name -> muster.v1.Problem
-	80,  // 81: muster.v1.HealthRecord.problems:type_name -> muster.v1.Problem
-	12,  // 82: muster.v1.Deployment.state:type_name -> muster.v1.Deployment.State
-	53,  // 83: muster.v1.Deployment.groups:type_name -> muster.v1.GroupProgress
-	52,  // 84: muster.v1.Deployment.rollback:type_name -> muster.v1.Rollback
-	72,  // 85: muster.v1.GroupProgress.deadline:type_name -> google.protobuf.Timestamp
-	72,  // 86: muster.v1.GroupProgress.next_batch:type_name -> google.protobuf.Timestamp
-	13,  // 87: muster.v1.GroupProgress.proof:type_name -> muster.v1.GroupProgress.Proof
-	72,  // 88: muster.v1.Event.time:type_name -> google.protobuf.Timestamp
-	14,  // 89: muster.v1.Event.kind:type_name -> muster.v1.Event.Kind
-	72,  // 90: muster.v1.AuditEvent.time:type_name -> google.protobuf.Timestamp
-	14,  // 91: muster.v1.AuditEvent.kind:type_name -> muster.v1.Event.Kind
-	72,  // 92: muster.v1.AuditLoss.through:type_name -> google.protobuf.Timestamp
-	72,  // 93: muster.v1.KeyRequest.time:type_name -> google.protobuf.Timestamp
-	15,  // 94: muster.v1.KeyState.phase:type_name -> muster.v1.KeyState.Phase
-	16,  // 95: muster.v1.TokenRecord.role:type_name -> muster.v1.TokenRecord.Role
-	72,  // 96: muster.v1.TokenRecord.expires:type_name -> google.protobuf.Timestamp
-	72,  // 97: muster.v1.TokenRecord.created:type_name -> google.protobuf.Timestamp
-	72,  // 98: muster.v1.VariableRecord.time:type_name -> google.protobuf.Timestamp
-	71,  // 99: muster.v1.Items.items:type_name -> muster.v1.Items.ItemsEntry
-	27,  // 100: muster.v1.NodeInfo.HostVolumesEntry.value:type_name -> muster.v1.HostVolume
-	72,  // 101: muster.v1.JobRecord.ServicesSinceEntry.value:type_name -> google.protobuf.Timestamp
-	102, // [102:102] is the sub-list for method output_type
-	102, // [102:102] is the sub-list for method input_type
-	102, // [102:102] is the sub-list for extension type_name
-	102, // [102:102] is the sub-list for extension extendee
-	0,   // [0:102] is the sub-list for field type_name
+	72,  // 28: muster.v1.JobRecord.confined_since:type_name -> google.protobuf.Timestamp
+	2,   // 29: muster.v1.Transition.kind:type_name -> muster.v1.Transition.Kind
+	72,  // 30: muster.v1.Transition.time:type_name -> google.protobuf.Timestamp
+	3,   // 31: muster.v1.Receipt.effect:type_name -> muster.v1.Receipt.Effect
+	72,  // 32: muster.v1.Version.time:type_name -> google.protobuf.Timestamp
+	77,  // 33: muster.v1.Version.spec:type_name -> muster.v1.JobSpec
+	78,  // 34: muster.v1.Version.source:type_name -> muster.v1.Source
+	32,  // 35: muster.v1.Version.required_features:type_name -> muster.v1.RequiredFeature
+	68,  // 36: muster.v1.Placed.ports:type_name -> muster.v1.Placed.PortsEntry
+	72,  // 37: muster.v1.Placed.time:type_name -> google.protobuf.Timestamp
+	4,   // 38: muster.v1.Placed.purpose:type_name -> muster.v1.Placed.Purpose
+	69,  // 39: muster.v1.Placed.addresses:type_name -> muster.v1.Placed.AddressesEntry
+	5,   // 40: muster.v1.Intent.stop:type_name -> muster.v1.Intent.Stop
+	72,  // 41: muster.v1.Intent.unknown_until:type_name -> google.protobuf.Timestamp
+	6,   // 42: muster.v1.Intent.verdict:type_name -> muster.v1.Intent.Verdict
+	7,   // 43: muster.v1.Status.state:type_name -> muster.v1.Status.State
+	8,   // 44: muster.v1.Status.health:type_name -> muster.v1.Status.Health
+	38,  // 45: muster.v1.Status.tasks:type_name -> muster.v1.TaskStatus
+	39,  // 46: muster.v1.Status.checks:type_name -> muster.v1.CheckStatus
+	72,  // 47: muster.v1.Status.started:type_name -> google.protobuf.Timestamp
+	37,  // 48: muster.v1.Status.services:type_name -> muster.v1.Offer
+	36,  // 49: muster.v1.Status.input_restart:type_name -> muster.v1.InputRestart
+	79,  // 50: muster.v1.Offer.resolved:type_name -> muster.v1.Service
+	9,   // 51: muster.v1.TaskStatus.state:type_name -> muster.v1.TaskStatus.State
+	72,  // 52: muster.v1.TaskStatus.since:type_name -> google.protobuf.Timestamp
+	72,  // 53: muster.v1.TaskStatus.restart_at:type_name -> google.protobuf.Timestamp
+	72,  // 54: muster.v1.SlotRecord.recent:type_name -> google.protobuf.Timestamp
+	72,  // 55: muster.v1.SlotRecord.retry_at:type_name -> google.protobuf.Timestamp
+	10,  // 56: muster.v1.SlotRecord.outcome:type_name -> muster.v1.Run.State
+	73,  // 57: muster.v1.Remnant.stops_after:type_name -> google.protobuf.Duration
+	72,  // 58: muster.v1.Run.due:type_name -> google.protobuf.Timestamp
+	10,  // 59: muster.v1.Run.state:type_name -> muster.v1.Run.State
+	11,  // 60: muster.v1.Run.trigger:type_name -> muster.v1.Run.Trigger
+	70,  // 61: muster.v1.Run.meta:type_name -> muster.v1.Run.MetaEntry
+	72,  // 62: muster.v1.Run.started:type_name -> google.protobuf.Timestamp
+	72,  // 63: muster.v1.Run.ended:type_name -> google.protobuf.Timestamp
+	44,  // 64: muster.v1.Run.results:type_name -> muster.v1.Result
+	72,  // 65: muster.v1.Run.last_due:type_name -> google.protobuf.Timestamp
+	72,  // 66: muster.v1.Run.not_before:type_name -> google.protobuf.Timestamp
+	72,  // 67: muster.v1.Run.launched:type_name -> google.protobuf.Timestamp
+	10,  // 68: muster.v1.Result.state:type_name -> muster.v1.Run.State
+	72,  // 69: muster.v1.ScheduleRecord.settled:type_name -> google.protobuf.Timestamp
+	46,  // 70: muster.v1.ScheduleRecord.spent:type_name -> muster.v1.TimeSpan
+	72,  // 71: muster.v1.ScheduleRecord.last_success:type_name -> google.protobuf.Timestamp
+	72,  // 72: muster.v1.TimeSpan.start:type_name -> google.protobuf.Timestamp
+	72,  // 73: muster.v1.TimeSpan.end:type_name -> google.protobuf.Timestamp
+	48,  // 74: muster.v1.Notice.body:type_name -> muster.v1.Notification
+	75,  // 75: muster.v1.Notice.format:type_name -> muster.v1.Notify.Format
+	72,  // 76: muster.v1.Notification.time:type_name -> google.protobuf.Timestamp
+	43,  // 77: muster.v1.Notification.run:type_name -> muster.v1.Run
+	51,  // 78: muster.v1.Notification.deployment:type_name -> muster.v1.Deployment
+	49,  // 79: muster.v1.Notification.health:type_name -> muster.v1.HealthChange
+	80,  // 80: muster.v1.Notification.problems:type_name -> muster.v1.Problem
+	80,  // 81: muster.v1.HealthChange.ended:type_name -> muster.v1.Problem
+	80,  // 82: muster.v1.HealthRecord.problems:type_name -> muster.v1.Problem
+	12,  // 83: muster.v1.Deployment.state:type_name -> muster.v1.Deployment.State
+	53,  // 84: muster.v1.Deployment.groups:type_name -> muster.v1.GroupProgress
+	52,  // 85: muster.v1.Deployment.rollback:type_name -> muster.v1.Rollback
+	72,  // 86: muster.v1.GroupProgress.deadline:type_name -> google.protobuf.Timestamp
+	72,  // 87: muster.v1.GroupProgress.next_batch:type_name -> google.protobuf.Timestamp
+	13,  // 88: muster.v1.GroupProgress.proof:type_name -> muster.v1.GroupProgress.Proof
+	72,  // 89: muster.v1.Event.time:type_name -> google.protobuf.Timestamp
+	14,  // 90: muster.v1.Event.kind:type_name -> muster.v1.Event.Kind
+	72,  // 91: muster.v1.AuditEvent.time:type_name -> google.protobuf.Timestamp
+	14,  // 92: muster.v1.AuditEvent.kind:type_name -> muster.v1.Event.Kind
+	72,  // 93: muster.v1.AuditLoss.through:type_name -> google.protobuf.Timestamp
+	72,  // 94: muster.v1.KeyRequest.time:type_name -> google.protobuf.Timestamp
+	15,  // 95: muster.v1.KeyState.phase:type_name -> muster.v1.KeyState.Phase
+	16,  // 96: muster.v1.TokenRecord.role:type_name -> muster.v1.TokenRecord.Role
+	72,  // 97: muster.v1.TokenRecord.expires:type_name -> google.protobuf.Timestamp
+	72,  // 98: muster.v1.TokenRecord.created:type_name -> google.protobuf.Timestamp
+	72,  // 99: muster.v1.VariableRecord.time:type_name -> google.protobuf.Timestamp
+	71,  // 100: muster.v1.Items.items:type_name -> muster.v1.Items.ItemsEntry
+	27,  // 101: muster.v1.NodeInfo.HostVolumesEntry.value:type_name -> muster.v1.HostVolume
+	72,  // 102: muster.v1.JobRecord.ServicesSinceEntry.value:type_name -> google.protobuf.Timestamp
+	103, // [103:103] is the sub-list for method output_type
+	103, // [103:103] is the sub-list for method input_type
+	103, // [103:103] is the sub-list for extension type_name
+	103, // [103:103] is the sub-list for extension extendee
+	0,   // [0:103] is the sub-list for field type_name
 }
 
 func init() { file_pb_record_proto_init() }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	"muster/pb"
 )
 
@@ -106,12 +108,64 @@ func (s *State) CheckMayEnter(a *Alloc) error {
 	e := s.newExcess(a.Job.Key.Namespace)
 	e.addGroup(a.Group())
 
-	var otherCure string
-	if e.isEmpty() && a.Group().SeesHostFiles() && !a.Placed.Confined {
-		e.addAllowance(pb.AllowHostPaths, "sight of the host's files")
-		otherCure = "replace it with `muster restart " + pb.ShellWord(a.Job.Key.Name) + "`"
+	subject := fmt.Sprintf("alloc %.8s", a.ID)
+	if e.isEmpty() && a.seesHostFiles() {
+		return s.denySight(a.Job, subject)
 	}
-	return e.denial(fmt.Sprintf("alloc %.8s", a.ID), otherCure)
+	return e.denial(subject, "")
+}
+
+func (a *Alloc) seesHostFiles() bool { return a.Group().SeesHostFiles() && !a.Placed.Confined }
+
+// denySight returns a Denial, unless the job's namespace may see the host's files.
+func (s *State) denySight(job *Job, subject string) error {
+	e := s.newExcess(job.Key.Namespace)
+	e.addAllowance(pb.AllowHostPaths, "sight of the host's files")
+	cure := "replace it with `muster restart " + pb.ShellWord(job.Key.Name) + "`"
+	if job.Spec().Batch() {
+		cure = "confine the job by a `muster run` or `muster trigger` with this token"
+	}
+	return e.denial(subject, cure)
+}
+
+// liveAllocWhere returns one of a job's live allocs of which a test holds, or nil.
+func (j *Job) liveAllocWhere(holds func(*Alloc) bool) *Alloc {
+	for _, slot := range j.Slots {
+		for _, a := range slot.Allocs {
+			if !a.Ended() && holds(a) {
+				return a
+			}
+		}
+	}
+	return nil
+}
+
+// checkScriptChecks keeps a new version from bringing a command to an alloc that sees the host's files. Checks change in place.
+func (c *Change) checkScriptChecks() error {
+	if c.job == nil || c.Version == nil || !slices.ContainsFunc(c.Version.Spec.Groups, func(g *pb.Group) bool { return len(scriptsOf(g)) > 0 }) {
+		return nil
+	}
+	a := c.job.liveAllocWhere(func(a *Alloc) bool {
+		if !a.seesHostFiles() {
+			return false
+		}
+		had := scriptsOf(a.Group())
+		isNew := func(script *pb.Check) bool {
+			return !slices.ContainsFunc(had, func(old *pb.Check) bool { return proto.Equal(old, script) })
+		}
+		return slices.ContainsFunc(scriptsOf(c.Version.Spec.Group(a.Placed.Group)), isNew)
+	})
+	if a == nil {
+		return nil
+	}
+	return c.state.denySight(c.job, fmt.Sprintf("alloc %.8s, which would run the new script check,", a.ID))
+}
+
+func scriptsOf(g *pb.Group) []*pb.Check {
+	if g == nil {
+		return nil
+	}
+	return slices.DeleteFunc(g.Checks(), func(c *pb.Check) bool { return c.Command == "" })
 }
 
 // CheckMayFeed returns a Denial if a variable with those readers could be read by the templates
@@ -122,12 +176,21 @@ func (s *State) CheckMayFeed(key VariableKey, readers []string) error {
 		if !v.ReadableBy(job.Key) {
 			continue
 		}
+		subject := "job " + job.Key.Name + ", which can read this variable,"
 		for n, version := range job.Versions {
 			mayRun := job.liveVersions[n] > 0 || n == job.Record.Version
 			if !mayRun || !hasTemplates(version.Spec) {
 				continue
 			}
-			if err := s.excessOf(version.Spec).denial("job "+job.Key.Name+", which can read this variable,", ""); err != nil {
+			if err := s.excessOf(version.Spec).denial(subject, ""); err != nil {
+				return err
+			}
+		}
+
+		willSee := !job.Record.Confined && hasTemplates(job.Spec()) && slices.ContainsFunc(job.Spec().Groups, (*pb.Group).SeesHostFiles)
+		sees := func(a *Alloc) bool { return a.seesHostFiles() && groupHasTemplates(a.Group()) }
+		if willSee || job.liveAllocWhere(sees) != nil {
+			if err := s.denySight(job, subject); err != nil {
 				return err
 			}
 		}
@@ -135,10 +198,10 @@ func (s *State) CheckMayFeed(key VariableKey, readers []string) error {
 	return nil
 }
 
-func hasTemplates(spec *pb.JobSpec) bool {
-	return slices.ContainsFunc(spec.Groups, func(g *pb.Group) bool {
-		return slices.ContainsFunc(g.Tasks, func(t *pb.Task) bool { return len(t.Templates) > 0 })
-	})
+func hasTemplates(spec *pb.JobSpec) bool { return slices.ContainsFunc(spec.Groups, groupHasTemplates) }
+
+func groupHasTemplates(g *pb.Group) bool {
+	return slices.ContainsFunc(g.GetTasks(), func(t *pb.Task) bool { return len(t.Templates) > 0 })
 }
 
 // Confine completes a change that a token of the job's namespace has made, and that had that effect.
@@ -154,6 +217,9 @@ func (c *Change) Confine(effect pb.Receipt_Effect) error {
 	if err := c.state.CheckAllowed(c.spec()); err != nil {
 		return err
 	}
+	if err := c.checkScriptChecks(); err != nil {
+		return err
+	}
 	if err := c.confineOlderVersions(); err != nil {
 		return err
 	}
@@ -164,6 +230,7 @@ func (c *Change) Confine(effect pb.Receipt_Effect) error {
 func (c *Change) markConfined() {
 	if !c.record().Confined {
 		c.editRecord().Confined = true
+		c.Record.ConfinedSince = pb.Time(c.now)
 	}
 }
 
@@ -207,11 +274,11 @@ func (c *Change) confineOlderVersions() error {
 func (c *Change) noteServiceNames(spec *pb.JobSpec) {
 	var had []string
 	if c.job != nil {
-		had = c.job.Spec().ServiceNames()
+		had = c.job.Spec().ClaimedNames()
 	}
 	before := c.Record.ServicesSince
 	c.Record.ServicesSince = nil
-	for _, name := range spec.ServiceNames() {
+	for _, name := range spec.ClaimedNames() {
 		since := before[name]
 		if !slices.Contains(had, name) {
 			since = pb.Time(c.now)

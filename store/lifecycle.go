@@ -242,7 +242,7 @@ func (c *Change) putVersion(spec *pb.JobSpec, source *pb.Source, note string) {
 
 // logVersion tells of the version that the change adds. The event outlives the version, so it says what that runs.
 func (c *Change) logVersion(message string) {
-	c.audit(Act{Class: AuditChanges, Kind: pb.Event_job, Message: message, Detail: c.Version.Spec.Outline()})
+	c.audit(Act{Class: AuditChanges, Kind: pb.Event_job, Message: message, Detail: c.Version.Outline()})
 }
 
 func (c *Change) newVersion(number uint32, spec *pb.JobSpec, source *pb.Source, note string) *pb.Version {

@@ -31,7 +31,7 @@ func (c *Change) PurgeJob(abandonData bool) (pb.Receipt_Effect, error) {
 	if abandonData {
 		message += ", and its data abandoned"
 	}
-	c.audit(Act{Class: AuditChanges, Kind: pb.Event_job, Message: message, Detail: c.job.Spec().Outline()})
+	c.audit(Act{Class: AuditChanges, Kind: pb.Event_job, Message: message, Detail: c.job.Current().Outline()})
 	if c.job.Spec().Type != pb.JobSpec_service || !c.job.anyGroup((*pb.Group).Exclusive) {
 		return pb.Receipt_purged, nil
 	}

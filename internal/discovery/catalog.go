@@ -222,7 +222,7 @@ func (c *Catalog) updateSlot(state *store.State, key store.JobKey, id store.Slot
 		same := slices.IndexFunc(stale, func(old *pb.Instance) bool { return proto.Equal(old, instance) })
 		if same < 0 {
 			c.add(instance, change)
-			c.addInstanceClaim(job, instance, change)
+			c.addInstanceClaim(state.Alloc(instance.Alloc), instance, change)
 			continue
 		}
 		current[i] = stale[same]

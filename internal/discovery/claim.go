@@ -20,7 +20,8 @@ import (
 // claim is one use of a name. The least has the name.
 type claim struct {
 	namespace string
-	confined  bool
+	// confined says that the job was confined already when it took the name. So confining a job moves no name.
+	confined bool
 	// since is when the job began to use the name, in Unix milliseconds. It is zero if that is not on record.
 	since int64
 }
@@ -95,19 +96,31 @@ func claimsOf(j *store.Job) map[string]claim {
 	}
 	claims := make(map[string]claim, len(names))
 	for _, name := range names {
-		since := j.Record.ServicesSince[name].AsTime().UnixMilli()
-		claims[name] = claim{namespace: j.Key.Namespace, confined: j.Record.Confined, since: since}
+		claims[name] = claimSince(j, j.Record.ServicesSince[name].AsTime().UnixMilli())
 	}
 	return claims
 }
 
-// addInstanceClaim has an instance claim its name, unless its job does. Such a claim comes after those of jobs.
-func (c *Catalog) addInstanceClaim(j *store.Job, instance *pb.Instance, change *catalogChange) {
-	name := strings.ToLower(instance.Name)
+func claimSince(j *store.Job, since int64) claim {
+	confined := j.Record.Confined && since >= j.Record.ConfinedSince.AsTime().UnixMilli()
+	return claim{namespace: j.Key.Namespace, confined: confined, since: since}
+}
+
+// addInstanceClaim has an instance claim its name, unless its job does. If the job's file could make that name
+// anything at all, with no change to the service, the claim comes after those of jobs.
+func (c *Catalog) addInstanceClaim(a *store.Alloc, instance *pb.Instance, change *catalogChange) {
+	j, name := a.Job, strings.ToLower(instance.Name)
 	if _, declared := c.jobClaims[j.Key].byName[name]; declared {
 		return
 	}
-	c.instanceClaims[instance] = claim{namespace: j.Key.Namespace, confined: j.Record.Confined, since: math.MaxInt64}
+	since := int64(math.MaxInt64)
+	for i, service := range a.Group().GetServices() {
+		began := j.Record.ServicesSince[j.Spec().NamePattern(a.Group(), service)]
+		if began != nil && instanceID(a, uint32(i)) == instance.Id {
+			since = began.AsTime().UnixMilli()
+		}
+	}
+	c.instanceClaims[instance] = claimSince(j, since)
 	c.countClaim(name, c.instanceClaims[instance], +1, change)
 }
 

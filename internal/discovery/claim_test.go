@@ -41,6 +41,9 @@ func TestANameGoesToWhoeverUsedItFirstAndToAConfinedJobLast(t *testing.T) {
 	declare("default", "db", false)
 	want("prod", "default", "shop", "alpha")
 
+	declare("prod", "db", true)
+	want("prod", "default", "shop", "alpha")
+
 	c.changeJob("prod", func(change *store.Change) { _, _ = change.StopJob() })
 	want("prod", "default", "shop", "alpha")
 	c.changeJob("prod", func(change *store.Change) { _, _ = change.PurgeJob(false) })
@@ -51,6 +54,14 @@ func TestANameGoesToWhoeverUsedItFirstAndToAConfinedJobLast(t *testing.T) {
 	c.submit("late", &pb.Service{Name: "${meta.name}"}, pb.Placed_no_purpose, "a1")
 	c.report("a1", &pb.Status{State: pb.Status_running, Services: []*pb.Offer{{Resolved: &pb.Service{Name: "db"}}}})
 	want("late", "shop", "alpha")
+	now = now.Add(time.Hour)
+	declare("later", "db", false)
+	want("late", "later", "shop", "alpha")
 	c.report("a1", withdrawn())
-	want("shop", "alpha")
+	want("later", "shop", "alpha")
+
+	t.Log("one that a job can change at will comes last")
+	c.submit("sly", &pb.Service{Name: "${NOMAD_META_name}"}, pb.Placed_no_purpose, "a2")
+	c.report("a2", &pb.Status{State: pb.Status_running, Services: []*pb.Offer{{Resolved: &pb.Service{Name: "db"}}}})
+	want("later", "sly", "shop", "alpha")
 }

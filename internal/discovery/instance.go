@@ -41,7 +41,7 @@ func instancesOf(state *store.State, a *store.Alloc) []*pb.Instance {
 		service := cmp.Or(offer.Resolved, declared)
 		cause := failingCheck(declared, a.Status)
 		instance := &pb.Instance{
-			Id:         fmt.Sprintf("%s-%d", a.ID, offer.Index),
+			Id:         instanceID(a, offer.Index),
 			Name:       service.Name,
 			Namespace:  a.Job.Key.Namespace,
 			Job:        a.Job.Key.Name,
@@ -79,3 +79,6 @@ func failingCheck(service *pb.Service, status *pb.Status) string {
 	}
 	return ""
 }
+
+// instanceID takes the index of a service in its group.
+func instanceID(a *store.Alloc, service uint32) string { return fmt.Sprintf("%s-%d", a.ID, service) }

@@ -6,6 +6,8 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"net/url"
+	"strings"
 	"sync"
 	"time"
 
@@ -152,14 +154,23 @@ func (n *notifier) send(ctx context.Context, q queue, body *pb.Notification, for
 	}
 
 	if time.Since(body.Time.AsTime()) > giveUpAfter {
-		n.logEvent(q.job, "a webhook was given up on after %s: %v", textfmt.Duration(giveUpAfter), err)
+		n.logEvent(q.job, "a webhook was given up on after %s: %v", textfmt.Duration(giveUpAfter), withoutHost(err, q.url))
 		return true
 	}
 	if firstTry {
 		n.log.Warn("a webhook failed, and will be sent again", "job", q.job, "error", err)
-		n.logEvent(q.job, "a webhook failed, and will be sent again: %v", err)
+		n.logEvent(q.job, "a webhook failed, and will be sent again: %v", withoutHost(err, q.url))
 	}
 	return false
+}
+
+// withoutHost returns the text of an error for an event, which a viewer may read. A receiver's secret may be its host's name.
+func withoutHost(err error, address string) string {
+	u, parseErr := url.Parse(address)
+	if parseErr != nil || u.Hostname() == "" {
+		return err.Error()
+	}
+	return strings.NewReplacer(u.Host, "the receiver", u.Hostname(), "the receiver").Replace(err.Error())
 }
 
 // logEvent adds an event to a job's history. A failure is ignored, because whatever causes it is reported elsewhere.

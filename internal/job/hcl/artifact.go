@@ -29,9 +29,11 @@ func (d decoder) decodeArtifact(a *pb.Artifact) {
 	d.read("headers", "mode", "destination", "insecure", "chown")
 	options := d.textMap("options", nil)
 	if d.readAs("source", "source") {
-		address, query, _ := strings.Cut(strings.TrimSpace(a.Source), "?")
+		typed := a.Source
+		address, query, _ := strings.Cut(strings.TrimSpace(typed), "?")
 		d.decodeAddress(a, address)
 		query = extractFetchOptions(query, options)
+		d.sensitive.noteParts(typed, a.Source, a.Subdirectory, query)
 		switch {
 		case query == "":
 		case a.Git:

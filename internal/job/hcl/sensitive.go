@@ -60,6 +60,19 @@ func (s *sensitiveTexts) add(text string) {
 	s.hasShort = s.hasShort || (text != "" && len(text) < redact.MinLength)
 }
 
+// noteParts notes the parts that a setting's text has been taken apart into, if that may have cut through a sensitive one.
+func (s *sensitiveTexts) noteParts(whole string, parts ...string) {
+	for _, text := range s.sorted() {
+		hasIt := func(part string) bool { return strings.Contains(part, text) }
+		if hasIt(whole) && !slices.ContainsFunc(parts, hasIt) {
+			for _, part := range parts {
+				s.add(part)
+			}
+			return
+		}
+	}
+}
+
 // sorted returns the texts, but for the empty one.
 func (s *sensitiveTexts) sorted() []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.texts)), func(text string) bool { return text == "" })

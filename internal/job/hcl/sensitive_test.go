@@ -70,6 +70,21 @@ func TestADynamicBlockKeepsWhatIsSensitive(t *testing.T) {
 	}
 }
 
+func TestASecretStaysHiddenWhereASettingIsTakenApart(t *testing.T) {
+	for _, c := range []struct{ value, block string }{
+		{`"s3cr3t+/=="`, "artifact {\nsource = \"https://files.example/a\"\noptions { token = var.secret }\n}"},
+		{`"git::https://files.example/s3cr3t/a//dir?ref=main"`, "artifact { source = var.secret }"},
+		{`"https://files.example/a?sig=s3cr3t&archive=zip"`, "artifact { source = var.secret }"},
+		{`"s3cr3t"`, "env = { (var.secret) = 1 }"},
+	} {
+		file, err := Parse(&pb.Source{Text: fmt.Sprintf(sensitiveJob, c.value, c.block)})
+		expect.NoError(t, err)
+		if shown := redact.Copy(redact.Of(&pb.Version{Source: file.Source}), file.Spec).String(); strings.Contains(shown, "s3cr3t") {
+			t.Errorf("%s is shown as %s", c.block, shown)
+		}
+	}
+}
+
 func TestAnErrorDoesNotQuoteASensitiveVariable(t *testing.T) {
 	for _, setting := range []string{"kill_timeout = var.secret", "kill_signal = var.secret", "user = file(var.secret)"} {
 		_, err := Parse(&pb.Source{Text: fmt.Sprintf(sensitiveJob, `"s3cr3t"`, setting)})

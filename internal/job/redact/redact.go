@@ -18,7 +18,7 @@ import (
 )
 
 // Hidden stands in the place of a secret.
-const Hidden = "(hidden)"
+const Hidden = pb.Hidden
 
 // MinLength is the length from which a secret is looked for within other text. A
 // shorter one is hidden where it is a whole value, since it turns up by chance elsewhere.
@@ -54,7 +54,7 @@ func New(values []string) *Secrets {
 		pairs = append(pairs, strconv.Quote(value), strconv.Quote(Hidden))
 		if len(value) >= MinLength {
 			quoted := strconv.Quote(value)
-			pairs = append(pairs, value, Hidden, quoted[1:len(quoted)-1], Hidden)
+			pairs = append(pairs, value, Hidden, quoted[1:len(quoted)-1], Hidden, url.QueryEscape(value), Hidden)
 		}
 	}
 	return &Secrets{values: values, replacer: strings.NewReplacer(pairs...)}
@@ -91,15 +91,16 @@ func appendSecretSettings(values []string, spec *pb.JobSpec) []string {
 
 func isCredentialHeader(name string) bool { return strings.EqualFold(name, "Authorization") }
 
-// credentialIn returns what an HTTP address has before its @, as it is spelled there.
+// credentialIn returns what an address has before its @, as it is spelled there. It is
+// not parsed, since it may hold a ${name}. Over SSH, a user's name alone is no secret.
 func credentialIn(address string) string {
-	u, err := url.Parse(address)
-	if err != nil || u.User == nil || !strings.HasPrefix(u.Scheme, "http") {
+	scheme, rest, _ := strings.Cut(address, "://")
+	authority, _, _ := strings.Cut(rest, "/")
+	credential := authority[:max(0, strings.LastIndex(authority, "@"))]
+	if !strings.HasPrefix(scheme, "http") && !strings.Contains(credential, ":") {
 		return ""
 	}
-	_, rest, _ := strings.Cut(address, "//")
-	authority, _, _ := strings.Cut(rest, "/")
-	return authority[:max(0, strings.LastIndex(authority, "@"))]
+	return credential
 }
 
 // Text returns a text with the secrets hidden, also where they are quoted.
@@ -114,7 +115,7 @@ func (s *Secrets) Text(text string) string {
 	}
 }
 
-// Copy returns a message with the secrets hidden in all of its values. With no secrets, that is the message itself.
+// Copy returns a message with the secrets hidden in all of its text. With no secrets, that is the message itself.
 func Copy[M proto.Message](s *Secrets, message M) M {
 	if s == nil {
 		return message
@@ -128,9 +129,11 @@ func (s *Secrets) hideIn(m protoreflect.Message) {
 	for field, value := range m.Range {
 		switch {
 		case field.IsMap():
+			hidden := m.NewField(field)
 			for key, element := range value.Map().Range {
-				value.Map().Set(key, s.hideValue(element))
+				hidden.Map().Set(s.hideValue(key.Value()).MapKey(), s.hideValue(element))
 			}
+			m.Set(field, hidden)
 		case field.IsList():
 			for i := range value.List().Len() {
 				value.List().Set(i, s.hideValue(value.List().Get(i)))

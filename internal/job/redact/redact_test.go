@@ -31,6 +31,7 @@ func TestSettingsThatAreSecretByNatureAreFound(t *testing.T) {
 		Artifacts: []*pb.Artifact{
 			{Source: "https://me:p%40ss@files.example/a@1.tgz", Headers: map[string]string{"authorization": "Bearer xyz", "Accept": "*/*"}},
 			{Source: "ssh://git@code.example/repo", Sshkey: "c2VjcmV0"},
+			{Source: "https://me:other@${meta.mirror}/a.tgz"},
 		},
 	}
 	spec := &pb.JobSpec{Notify: []*pb.Notify{{Url: "https://chat.example/T0/abc"}}, Groups: []*pb.Group{{Tasks: []*pb.Task{task}}}}
@@ -45,6 +46,7 @@ func TestSettingsThatAreSecretByNatureAreFound(t *testing.T) {
 		{got.Artifacts[0].Headers["Accept"], "*/*"},
 		{got.Artifacts[1].Source, "ssh://git@code.example/repo"},
 		{got.Artifacts[1].Sshkey, Hidden},
+		{got.Artifacts[2].Source, "https://(hidden)@${meta.mirror}/a.tgz"},
 		{task.DriverSecret(), "pw"},
 	} {
 		if c.got != c.want {

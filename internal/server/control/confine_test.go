@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -16,6 +17,7 @@ import (
 	"muster/internal/auth/caller"
 	"muster/internal/testing/expect"
 	"muster/pb"
+	"muster/store"
 )
 
 // settingsThatStayInside lists, by message, the fields of a spec that reach neither the host nor another
@@ -49,7 +51,7 @@ var settingsThatStayInside = map[string]string{
 	"Exec":         "command args work_dir cap_drop",
 	"Docker": "image force_pull image_pull_timeout auth auth_soft_fail entrypoint command args work_dir init interactive tty " +
 		"labels logging disable_healthchecks ports network_aliases hostname dns extra_hosts mounts readonly_rootfs storage_opt " +
-		"cap_drop group_add sysctl ulimits shm_size cpu_hard_limit cpu_cfs_period cpuset_cpus",
+		"cap_drop group_add sysctl ulimits shm_size cpu_hard_limit cpu_cfs_period",
 	"RegistryAuth": "username password server_address",
 	"Logging":      "config",
 	"Mount":        "target readonly create selinux_label no_copy labels size mode",
@@ -61,7 +63,7 @@ var settingsThatStayInside = map[string]string{
 	"Update": "max_parallel health_check min_healthy_time healthy_deadline progress_deadline canary auto_promote " +
 		"auto_revert stagger",
 	"Logs":    "max_files max_file_size disabled",
-	"Port":    "name static to host_network task label",
+	"Port":    "name to host_network task label",
 	"Service": "name task port tags checks meta canary_tags canary_meta address address_mode weight",
 	"Check": "name type port interval timeout success_before_passing failures_before_critical check_restart task path method " +
 		"headers body grpc_service tls tls_skip_verify tls_server_name command args on_update address_mode initially_passing address",
@@ -113,6 +115,8 @@ var settingsThatReach = []struct {
 	{"Exec.host_ipc", confinedJob{driver: "exec", config: `ipc_mode = "host"`}, "allow=privileged"},
 	{"Exec.cap_add", confinedJob{driver: "exec", config: `cap_add = ["chown"]`}, "allow=privileged"},
 	{"Exec.cap_add", confinedJob{driver: "exec", config: `cap_add = ["net_bind_service"]`}, "allow=host-network"},
+	{"Port.static", confinedJob{driver: "docker", group: `network { port "p" { static = 443 } }`}, "allow=host-network"},
+	{"Docker.cpuset_cpus", container(`cpuset_cpus = "0"`), "allow=privileged"},
 	{"Docker.load", container(`load = "image.tar"`), "allow=privileged"},
 	{"Docker.runtime", container(`runtime = "nvidia"`), "allow=privileged"},
 	{"Docker.network_mode", container(`network_mode = "host"`), "allow=host-network"},
@@ -283,4 +287,33 @@ func TestATokenGetsNoWorkFromAJobThatItCouldNotSubmit(t *testing.T) {
 	wantDenied(t, errOf(l.ResumeJob(token, &pb.JobRequest{Job: ref})), cure)
 	l.allow(t, "shop", cure)
 	expect.NoError(t, errOf(l.TriggerJob(token, &pb.TriggerJobRequest{Job: ref})))
+}
+
+func TestATokenGetsNoCodeIntoAnAllocThatSeesTheHostsFiles(t *testing.T) {
+	l := startLeader(t)
+	admin, token := caller.With(l.ctx, caller.Caller{User: "admin"}), asTokenOf(l.ctx, "shop")
+	key := store.JobKey{Namespace: "shop", Name: "j"}
+	j := confinedJob{driver: "exec", job: `namespace = "shop"`, task: `template { destination = "local/x"; data = "x" }`}
+	submit := func(ctx context.Context) error {
+		_, err := l.SubmitJob(ctx, &pb.SubmitJobRequest{Source: j.source()})
+		return err
+	}
+	put := func() error {
+		_, err := l.PutVariable(token, &pb.PutVariableRequest{Variable: &pb.VariableRef{Path: "nomad/jobs/j"}, Items: map[string]string{"a": "b"}})
+		return err
+	}
+
+	expect.NoError(t, submit(admin))
+	wantDenied(t, put(), "sight of the host's files", "muster restart j")
+	expect.NoError(t, l.Store.ChangeJob(func(state *store.State) (*store.Change, error) {
+		c := state.Change(key, time.Now(), "")
+		c.Place = []store.Placement{{Alloc: "a1", Placed: &pb.Placed{JobId: state.Job(key).Record.Id, Group: "g", Node: "a"}}}
+		return c, nil
+	}))
+
+	j.group = "count = 2"
+	expect.NoError(t, submit(token))
+	wantDenied(t, put(), "sight of the host's files")
+	j.task += `; service { name = "s"; check { type = "script"; command = "cat"; interval = "1s"; timeout = "1s" } }`
+	wantDenied(t, submit(token), "would run the new script check", "allow=host-paths")
 }

@@ -151,7 +151,7 @@ func TestAViewerIsShownNoSecretOfAJob(t *testing.T) {
 	    }
 	  }
 	}`
-	secrets := []string{"first-secret", "Zmlyc3Qtc2VjcmV0", "other-secret", "b3RoZXItc2VjcmV0", "hook-secret", "registry-secret"}
+	secrets := []string{"first-secret", "Zmlyc3Qtc2VjcmV0", "other-secret", "b3RoZXItc2VjcmV0", "hook-secret", "127.0.0.1:1", "registry-secret"}
 	for _, text := range []string{web, image} {
 		c.Submit(text, "--var", "password=first-secret", "--detach").Exits(0)
 		wantAbsent(t, c.Run("plan", rig.File(t, "j.hcl", text), "--var", "password=other-secret").Stdout, secrets...)
