@@ -119,9 +119,13 @@ func (reseal Resealer) record(key VariableKey, record *pb.VariableRecord) *pb.Va
 	return record
 }
 
-// ResealVariables passes every version of every variable through reseal. Whatever is
-// written after its first step has to be under the present key already.
+// ResealVariables passes every version of every variable through reseal. Any write
+// that begins after the call has to be under the present key already.
 func (s *Store) ResealVariables(reseal Resealer) error {
+	// This waits for the writes that are under way, so that the state has every variable that they add.
+	if err := s.writeCluster(s.ctx, func(*clusterBatch) error { return nil }); err != nil {
+		return err
+	}
 	for from := new(VariableKey); from != nil; {
 		var rest *VariableKey
 		err := s.writeCluster(s.ctx, func(b *clusterBatch) error {

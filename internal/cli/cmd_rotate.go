@@ -10,12 +10,8 @@ import (
 	"muster/pb"
 )
 
-const (
-	// rotationPoll is how often a command asks how far a rotation has come.
-	rotationPoll = 250 * time.Millisecond
-	// maxRotationStall is how long a command waits for one step, before it leaves the rotation to go on by itself.
-	maxRotationStall = 2 * time.Minute
-)
+// rotationPoll is how often a command asks how far a rotation has come.
+const rotationPoll = 250 * time.Millisecond
 
 func rotateKeysCommand() *command {
 	return &command{
@@ -62,8 +58,6 @@ func (in *invocation) followRotation(c *client) error {
 				told[step] = true
 				in.printf("keys: %s", step)
 			}
-		case time.Since(stepBegan) > maxRotationStall:
-			return fmt.Errorf("the keys are not replaced yet, and the cluster is still %s; see `muster cluster status`", step)
 		}
 		if !loop.Sleep(in.ctx, rotationPoll) {
 			return in.ctx.Err()

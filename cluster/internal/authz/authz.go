@@ -7,8 +7,10 @@
 package authz
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -129,8 +131,10 @@ func (c Call) checkCertificate(state *store.State) error {
 	case state.NodeRemoval(c.Caller.NodeID) != nil:
 		return RemovedStatus()
 	case node == nil && state.Cluster.RestoredAt != nil && c.Credentials.Token == nil:
-		if state.Rotation.Active() {
-			// A member that has been removed could sign any certificate.
+		// A member that has been removed can sign any certificate, and the port accepts those until a moment after the rotation.
+		keys := state.Rotation.Keys
+		isPresent := func(hash []byte) bool { return bytes.Equal(hash, keys.CaHash) }
+		if state.Rotation.Active() || (keys != nil && !slices.ContainsFunc(c.Credentials.Node.Authorities, isPresent)) {
 			return status.Error(codes.Unavailable, "the cluster takes back no node that it does not know while its keys are replaced")
 		}
 		return ErrJoinedSinceBackup

@@ -77,7 +77,13 @@ func returnByToken(ctx context.Context, id *identity.Identity, options Options) 
 	if t.KeyGeneration <= own.Generation && !restoredSince {
 		return
 	}
-	if err := join(ctx, id, options.Token, options.Address); err != nil {
+	if restoredSince {
+		err = id.KeepBesideState() // The restored cluster never had the key of what this node holds.
+	}
+	if err == nil {
+		err = join(ctx, id, options.Token, options.Address)
+	}
+	if err != nil {
 		options.Log.Warn("the token in --join has not given this node the cluster's keys; going on with those that it has", "error", err)
 	}
 }

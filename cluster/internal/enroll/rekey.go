@@ -79,6 +79,7 @@ func (r *Renewer) FollowKeys(ctx context.Context) {
 			pause, warned = firstRetry, false
 			continue
 		}
+		loop.Notify(r.rekeyWanted()) // What has not been written is tried again.
 		pause = min(2*pause, maxRekeyPause)
 		if pause == maxRekeyPause && !warned && ctx.Err() == nil {
 			r.warnOfKeys(err)

@@ -162,6 +162,15 @@ func (id *Identity) DamageError(cause error) error {
 	return fmt.Errorf("%s is damaged: %w; restore it, or move the data directory away and join under a new name", id.path, cause)
 }
 
+// KeepBesideState copies the file to where the copies of the state that it opens are set aside, if the node has one.
+func (id *Identity) KeepBesideState() error {
+	dir := etcdnode.DirIn(filepath.Dir(id.path))
+	if !dir.HasData() {
+		return nil
+	}
+	return write(fmt.Sprintf("%s.keys-%d.json", dir, id.Credentials().Generation), id.record.Load())
+}
+
 // Save writes the file.
 func (id *Identity) Save() error { return id.update(func(*pb.Identity) {}) }
 

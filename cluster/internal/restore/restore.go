@@ -6,6 +6,7 @@
 package restore
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -175,7 +176,9 @@ func (r *restorer) takeOver(ctx context.Context, stateKeys *pb.Credentials, memb
 		keys = keys.Next // Some nodes may have gone on to these, and the rest can follow.
 	}
 	keys = pki.Settled(keys)
-	r.rekeying.Reseal = rotation.Resealer(append([][]byte{keys.SecretKey}, opening...), r.config.Log)
+	// The node keeps these until it runs on the new data. If it never gets there, they open the old.
+	keys.OldSecretKeys = slices.DeleteFunc(opening, func(key []byte) bool { return bytes.Equal(key, keys.SecretKey) })
+	r.rekeying.Reseal = rotation.Resealer(keys.SecretKeys(), r.config.Log)
 	if keys.Generation > 0 {
 		r.rekeying.Keys = &pb.KeyState{Generation: keys.Generation, CaHash: pki.Hash(keys.Ca)}
 	}

@@ -39,6 +39,9 @@ const (
 	// One that is later still loses only its connection, for as long as it takes to renew.
 	renewalLull    = 2500 * time.Millisecond
 	maxRenewalWait = time.Minute
+
+	// maxStep is how long a step may wait for some members before a person has to look at them.
+	maxStep = 90 * time.Second
 )
 
 // Rotator carries out rotations for one period of leadership. Its exported fields must be set before Run.
@@ -75,6 +78,8 @@ func (r *Rotator) Progress() (text string, blocked bool) {
 // Run rotates whenever that is asked for, until leadership ends.
 func (r *Rotator) Run() error {
 	ctx := r.Store.Context()
+	var step progress
+	var stepBegan time.Time
 	for {
 		var rotation store.Rotation
 		r.Store.View(func(state *store.State) { rotation = state.Rotation })
@@ -89,6 +94,12 @@ func (r *Rotator) Run() error {
 			} else {
 				pause = activeInterval
 			}
+		}
+		if p != step {
+			step, stepBegan = p, time.Now()
+		}
+		if p.text != "" && !p.blocked && time.Since(stepBegan) > maxStep {
+			p = progress{text: "the rotation is stuck at " + p.text + "; see the log and the disk there, or stop that agent", blocked: true}
 		}
 		r.progress.Store(&p)
 

@@ -33,6 +33,8 @@ type Subject struct {
 	Name      string
 	PublicKey []byte
 	Worker    bool
+	// Authorities has, for a certificate that has been verified, the hash of each trusted CA that it leads to.
+	Authorities [][]byte
 }
 
 // Issue returns a node's credentials, signed with a member's. A member gets all

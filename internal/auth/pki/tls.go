@@ -269,7 +269,11 @@ func PeerSubject(state tls.ConnectionState) Subject {
 	if len(state.VerifiedChains) == 0 {
 		return Subject{}
 	}
-	return KeyHolder(state)
+	subject := KeyHolder(state)
+	for _, chain := range state.VerifiedChains {
+		subject.Authorities = append(subject.Authorities, Hash(chain[len(chain)-1].Raw))
+	}
+	return subject
 }
 
 // KeyHolder is PeerSubject for a certificate that may not have been verified.

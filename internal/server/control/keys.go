@@ -91,11 +91,17 @@ func (s *Server) exposureWarnings(node string) []string {
 	var jobs iter.Seq[*store.Job]
 	var tokens iter.Seq[store.Token]
 	var hasWebhook bool
+	var absent []string
 	s.Store.View(func(state *store.State) {
 		variables = state.Variables()
 		jobs = state.Jobs()
 		tokens = state.Tokens()
 		hasWebhook = state.Settings.GetNotifyUrl() != ""
+		for _, n := range state.Nodes() {
+			if !n.Online && n.Name != node {
+				absent = append(absent, n.Name)
+			}
+		}
 	})
 
 	var paths, jobNames, tokenNames []string
@@ -123,10 +129,12 @@ func (s *Server) exposureWarnings(node string) []string {
 	if hasWebhook {
 		secrets = append(secrets, "the cluster's notify_url")
 	}
-	warnings := []string{fmt.Sprintf("node %s could have read every job's file; the cluster holds no variable or other secret", node)}
-	if len(secrets) > 0 {
-		warnings[0] = fmt.Sprintf("node %s could have read every job's file, and %s; if it is in other hands, change those",
-			node, strings.Join(secrets, "; and "))
+	secrets = append(secrets, "any token that was used through it")
+	warnings := []string{fmt.Sprintf("node %s could have read every job's file; %s. If it is in other hands, change those secrets",
+		node, strings.Join(secrets, "; "))}
+	if len(absent) > 0 {
+		warnings = append(warnings, fmt.Sprintf("node %s can pose as the cluster to the nodes that are not connected, until those have the new keys; "+
+			"if it is in other hands, cut it off before you start %s", node, textfmt.JoinFirst(absent, maxSecretsNamed)))
 	}
 	if len(tokenNames) > 0 {
 		warnings = append(warnings, fmt.Sprintf("whoever has a member token can join again, and so get the new keys; "+
