@@ -157,5 +157,5 @@ func (n *node) writeFirstRecords(st *store.Store) error {
 		return err
 	}
 	// A founder never joined, so this is where it gets its record.
-	return enroll.Register(st, n.identity.Subject(), n.ports.addresses.Advertised)
+	return enroll.Register(st, n.identity.Subject(), n.ports.addresses.Advertised, "")
 }

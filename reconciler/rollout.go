@@ -119,7 +119,9 @@ func (p *pass) updateOutdated(g *groupIndex) {
 		}
 
 		if g.noRoomToUpdate == nil {
-			g.noRoomToUpdate = p.noRoomToReplace(g, g.request, id, "in place of the old alloc")
+			p.ledger.AsIfReplaced(p.diffSlot(id).primary, func() {
+				g.noRoomToUpdate = p.noRoomToReplace(g, g.request, id, "in place of the old alloc")
+			})
 		}
 		if p.preview {
 			p.passedOver = append(p.passedOver, id)

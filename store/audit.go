@@ -36,9 +36,10 @@ const (
 	AuditTriggers AuditClass = "triggers"
 	AuditExecs    AuditClass = "execs"
 	AuditReads    AuditClass = "reads" // of secrets
+	AuditJoins    AuditClass = "joins"
 )
 
-var auditClasses = []AuditClass{AuditChanges, AuditTriggers, AuditExecs, AuditReads}
+var auditClasses = []AuditClass{AuditChanges, AuditTriggers, AuditExecs, AuditReads, AuditJoins}
 
 // Act is something that a person has done, for the audit.
 type Act struct {
@@ -243,8 +244,10 @@ func (s *State) JobAuditLoss(key JobKey) Loss {
 	return loss
 }
 
-// NodeAuditLoss returns what has been dropped of the trail that has the nodes' audit events.
-func (s *State) NodeAuditLoss() Loss { return s.auditLosses[trailKey{class: AuditChanges}] }
+// NodeAuditLoss returns what has been dropped of the trails that have the nodes' audit events.
+func (s *State) NodeAuditLoss() Loss {
+	return s.auditLosses[trailKey{class: AuditChanges}].With(s.auditLosses[trailKey{class: AuditJoins}])
+}
 
 // PruneAudit deletes the audit events that are too old, and the oldest of each trail that has too many.
 func (s *Store) PruneAudit(now time.Time) error {

@@ -35,7 +35,7 @@ func (m *Memory) Commit(changes ...*Change) error { return m.commit(txnOf(change
 // EditNodes is Store.EditNodes.
 func (m *Memory) EditNodes(now time.Time, edits map[string]NodeEdit) error {
 	var t txn
-	if err := m.editNodes(&t, Attribution{Time: now}, edits); err != nil {
+	if err := m.editNodes(&t, Act{Attribution: Attribution{Time: now}}, edits); err != nil {
 		return err
 	}
 	return m.commit(&t)

@@ -17,17 +17,27 @@ type NodeEdit func(*pb.NodeRecord) (event string, err error)
 // EditNodes applies edits, by node name, in one transaction. A record that comes
 // out the same is not written, unless it is among NodesToRewrite.
 func (s *Store) EditNodes(now time.Time, edits map[string]NodeEdit) error {
-	return s.update(s.ctx, func(state *State, t *txn) error { return state.editNodes(t, Attribution{Time: now}, edits) })
+	return s.update(s.ctx, func(state *State, t *txn) error {
+		return state.editNodes(t, Act{Attribution: Attribution{Time: now}}, edits)
+	})
 }
 
 // EditNode is EditNodes for one node, and for a person, who may go away. Its event goes to the audit.
 func (s *Store) EditNode(ctx context.Context, who Attribution, name string, edit NodeEdit) error {
 	return s.update(ctx, func(state *State, t *txn) error {
-		return state.editNodes(t, who, map[string]NodeEdit{name: edit})
+		return state.editNodes(t, Act{Attribution: who, Class: AuditChanges}, map[string]NodeEdit{name: edit})
 	})
 }
 
-func (s *State) editNodes(t *txn, who Attribution, edits map[string]NodeEdit) error {
+// JoinNode is EditNode for a node that joins. Thousands may at once, so their events are a class of their own.
+func (s *Store) JoinNode(who Attribution, name string, edit NodeEdit) error {
+	return s.update(s.ctx, func(state *State, t *txn) error {
+		return state.editNodes(t, Act{Attribution: who, Class: AuditJoins}, map[string]NodeEdit{name: edit})
+	})
+}
+
+// editNodes takes an act that has yet to get its kind and its message.
+func (s *State) editNodes(t *txn, act Act, edits map[string]NodeEdit) error {
 	withholds := sync.OnceValue(s.withholdsAny)
 	for _, name := range sortedKeys(edits) {
 		n := s.Node(name)
@@ -48,10 +58,11 @@ func (s *State) editNodes(t *txn, who Attribution, edits map[string]NodeEdit) er
 		t.put(key, record)
 		switch {
 		case message == "":
-		case who.By != "":
-			s.audit(t, Subject{history: nodeHistory(name)}, Act{Attribution: who, Class: AuditChanges, Kind: pb.Event_node, Message: message})
+		case act.By != "":
+			act.Kind, act.Message = pb.Event_node, message
+			s.audit(t, Subject{history: nodeHistory(name)}, act)
 		default:
-			t.log(nodeHistory(name), n.Events, who.Time, &pb.Event{Time: pb.Time(who.Time), Kind: pb.Event_node, Message: message})
+			t.log(nodeHistory(name), n.Events, act.Time, &pb.Event{Time: pb.Time(act.Time), Kind: pb.Event_node, Message: message})
 		}
 	}
 	return nil

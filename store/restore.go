@@ -67,7 +67,8 @@ func (s *Store) FinishRestore(self, selfID string, now time.Time) error {
 			state.deleteNode(t, n, Attribution{Time: now})
 		}
 		t.put(clusterKey, cluster)
-		state.logCluster(t, Attribution{Time: now.Add(time.Millisecond)}, "restored on node %s", self)
+		state.logCluster(t, Attribution{Time: now.Add(time.Millisecond), By: "someone@" + self},
+			"restored on node %s; what was done since the events above is not on record", self)
 		return nil
 	})
 }

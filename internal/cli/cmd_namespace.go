@@ -141,18 +141,21 @@ func parseNamespaceSetting(settings *pb.NamespaceRecord, key, value string) (err
 	case "max_priority":
 		settings.MaxPriority, err = parseUint(value, 1)
 	case "cpu":
-		settings.Cpu, err = parseLimit(value)
+		settings.Cpu, err = parseLimit(value, "MHz")
 	case "memory":
-		settings.Memory, err = parseLimit(value)
+		settings.Memory, err = parseLimit(value, "MiB")
 	case "allocs":
-		settings.Allocs, err = parseLimit(value)
+		settings.Allocs, err = parseLimit(value, "allocs")
 	}
 	return err
 }
 
-func parseLimit(text string) (*uint32, error) {
+func parseLimit(text, unit string) (*uint32, error) {
 	n, err := parseUint(text, 0)
-	return &n, err
+	if err != nil {
+		return nil, fmt.Errorf("is in %s, and %w", unit, err)
+	}
+	return &n, nil
 }
 
 func namespaceDeleteCommand() *command {

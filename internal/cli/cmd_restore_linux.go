@@ -75,4 +75,8 @@ func (in *invocation) printRestoreResult(verb string, result cluster.RestoreResu
 	}
 	in.notef("Next, start its agent, before those of any other members. " +
 		"Nodes that are still up find it by themselves, and `muster cluster status` says what is left to do.")
+	if result.SetAside == "" {
+		in.notef("If the keys were rotated after the backup, each node needs a new token in --join instead, " +
+			"and then the cluster needs `muster cluster rotate-keys`.")
+	}
 }

@@ -1,10 +1,13 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/urfave/cli/v2"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"muster/internal/base/loop"
 	"muster/pb"
@@ -42,8 +45,11 @@ func (in *invocation) followRotation(c *client) error {
 	told := map[string]bool{} // A new leader goes through the steps that are done again.
 	for {
 		s, err := getCluster(in, c)
+		if status.Code(err) == codes.Unauthenticated { // The node that has been removed may be this very one.
+			return errors.New("the keys are being replaced; `muster cluster status` on another member shows how far that has come")
+		}
 		if err != nil {
-			return fmt.Errorf("the keys are to be replaced, and `muster cluster status` on a member shows how far that has come: %w", err)
+			return fmt.Errorf("the keys are to be replaced, and how far that has come is not known: %s", status.Convert(err).Message())
 		}
 		switch keys := s.Keys; {
 		case keys.GetRotation() == "":

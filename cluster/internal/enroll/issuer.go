@@ -1,6 +1,7 @@
 package enroll
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync/atomic"
@@ -58,7 +59,7 @@ func (i *Issuer) Join(_ context.Context, req *pb.JoinRequest) (*pb.JoinResponse,
 	if err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
-	if err := Register(i.Store, subject, req.Address); err != nil {
+	if err := Register(i.Store, subject, req.Address, "token:"+cmp.Or(record.Name, req.TokenId)); err != nil {
 		return nil, control.Status(err)
 	}
 	return &pb.JoinResponse{Credentials: credentials, Members: i.MemberAddresses()}, nil
@@ -92,8 +93,8 @@ func (i *Issuer) Renew(_ context.Context, req *pb.RenewRequest) (*pb.Credentials
 }
 
 // Register gives a node its record in the store, unless it has one. It refuses a
-// node that has been removed, and a name that another node has.
-func Register(st *store.Store, node pki.Subject, address string) error {
+// node that has been removed, and a name that another node has. by names the token that it joins with, if any.
+func Register(st *store.Store, node pki.Subject, address, by string) error {
 	nodeID := pki.ID(node.PublicKey)
 	var removed bool
 	st.View(func(state *store.State) { removed = state.NodeRemoval(nodeID) != nil })
@@ -118,8 +119,9 @@ func Register(st *store.Store, node pki.Subject, address string) error {
 		record.Role = pb.NodeRecord_standby
 		if node.Worker {
 			record.Role = pb.NodeRecord_worker
+			return "joined as a worker", nil
 		}
-		return "joined", nil
+		return "joined as a member", nil
 	}
-	return st.EditNodes(time.Now(), map[string]store.NodeEdit{node.Name: register})
+	return st.JoinNode(store.Attribution{Time: time.Now(), By: by}, node.Name, register)
 }

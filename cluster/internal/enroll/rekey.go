@@ -66,7 +66,7 @@ func fits(c *pb.Credentials, keys *pb.KeyState) bool {
 // FollowKeys keeps the node's keys those of the cluster, until ctx ends.
 func (r *Renewer) FollowKeys(ctx context.Context) {
 	pause := firstRetry
-	warned := false
+	var warned string // the last cause that was logged
 	for loop.Sleep(ctx, pause) {
 		select {
 		case <-r.rekeyWanted():
@@ -76,25 +76,29 @@ func (r *Renewer) FollowKeys(ctx context.Context) {
 
 		err := r.catchUp(ctx)
 		if err == nil {
-			pause, warned = firstRetry, false
+			pause, warned = firstRetry, ""
 			continue
 		}
 		loop.Notify(r.rekeyWanted()) // What has not been written is tried again.
 		pause = min(2*pause, maxRekeyPause)
-		if pause == maxRekeyPause && !warned && ctx.Err() == nil {
-			r.warnOfKeys(err)
-			warned = true
+		if cause := describeRekeyError(err); pause == maxRekeyPause && cause != warned && ctx.Err() == nil {
+			r.Log.Warn("cannot fetch the cluster's keys yet", "error", cause)
+			warned = cause
 		}
 	}
 }
 
-func (r *Renewer) warnOfKeys(err error) {
-	cause := transport.Describe(err)
-	if errors.Is(err, pki.ErrOtherCluster) || status.Code(err) == codes.PermissionDenied {
-		cause = "the members do not know this node's keys, as after a restore from an older backup; " +
+func describeRekeyError(err error) string {
+	if isStranger(err) {
+		return "the members do not know this node's keys, as after a restore from an older backup; " +
 			"restart it with a new token in --join, and its tasks go on"
 	}
-	r.Log.Warn("cannot fetch the cluster's keys yet", "error", cause)
+	return transport.Describe(err)
+}
+
+// isStranger reports whether a member has answered that it does not know this node, or its authority.
+func isStranger(err error) bool {
+	return errors.Is(err, pki.ErrOtherCluster) || status.Code(err) == codes.PermissionDenied
 }
 
 func (r *Renewer) catchUp(ctx context.Context) error {
@@ -198,7 +202,9 @@ func (r *Renewer) fetchKeys(ctx context.Context) error {
 			r.OnRemoved()
 		}
 		if err != nil {
-			lastErr = err
+			if !isStranger(lastErr) {
+				lastErr = err
+			}
 			continue
 		}
 

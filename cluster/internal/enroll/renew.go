@@ -132,7 +132,7 @@ func (r *Renewer) renew(ctx context.Context) error {
 	})
 }
 
-// askMembers asks each member in turn for a new certificate. If none gives one, it returns the last error.
+// askMembers asks each member in turn for a new certificate. If none gives one, it returns the error that says most.
 func (r *Renewer) askMembers(ctx context.Context) error {
 	signed, err := pki.NewRequest(r.Identity.Name(), r.Identity.Key())
 	if err != nil {
@@ -152,7 +152,9 @@ func (r *Renewer) askMembers(ctx context.Context) error {
 		if authz.IsRemovedStatus(err) {
 			r.OnRemoved()
 		}
-		lastErr = err
+		if !isStranger(lastErr) {
+			lastErr = err
+		}
 	}
 	return lastErr
 }

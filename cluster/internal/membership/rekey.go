@@ -88,3 +88,9 @@ func (m *Manager) mustRestart(report *pb.MemberReport) bool {
 	defer m.mu.Unlock()
 	return m.restart.id == report.EtcdId && report.EtcdKeyGeneration < m.restart.generation && report.KeyGeneration >= m.restart.generation
 }
+
+// mayBeRestartingLocked reports whether a member has been silent for no longer than a restart for new keys takes. m.mu must be held.
+func (m *Manager) mayBeRestartingLocked(s *pb.ClusterStatus, list memberList, name string) bool {
+	entry, _ := list.find(func(entry member) bool { return entry.name == name })
+	return s.Keys.GetRotation() != "" && time.Since(m.recordLocked(entry.id).followedAt) < 2*CheckInTimeout
+}

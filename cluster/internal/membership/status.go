@@ -37,7 +37,7 @@ func (m *Manager) Describe(s *pb.ClusterStatus) {
 		m.disputeWarningsLocked(list),
 		m.damageWarningsLocked(list),
 		m.clockWarningsLocked(list),
-		m.memberWarningsLocked(s),
+		m.memberWarningsLocked(s, list),
 		quorumWarnings(s, list.voterCount()),
 		s.Warnings,
 		m.unreachableWarningsLocked(),

@@ -123,11 +123,14 @@ func (m *Manager) unreachableWarningsLocked() []*pb.Warning {
 }
 
 // memberWarningsLocked gives the worst problem of each member in a status.
-func (m *Manager) memberWarningsLocked(s *pb.ClusterStatus) []*pb.Warning {
+func (m *Manager) memberWarningsLocked(s *pb.ClusterStatus, list memberList) []*pb.Warning {
 	var warnings []*pb.Warning
 	for _, entry := range s.Members {
 		if m.lockedOut[entry.Name] {
 			continue // A warning about its clock gives the cause.
+		}
+		if !entry.Alive && m.mayBeRestartingLocked(s, list, entry.Name) {
+			continue
 		}
 		if warning := memberWarning(s, entry); warning != nil {
 			warnings = append(warnings, warning)

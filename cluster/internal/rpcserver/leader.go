@@ -78,7 +78,7 @@ func (h *LeaderHandler) reauthorize(ctx context.Context, call authz.Call, cancel
 func (h *LeaderHandler) authorize(call authz.Call) (who caller.Caller, err error) {
 	h.store.View(func(state *store.State) { who, err = call.Authorize(state, time.Now()) })
 	if errors.Is(err, authz.ErrJoinedSinceBackup) {
-		return call.Caller, control.Status(enroll.Register(h.store, call.Credentials.Node, ""))
+		return call.Caller, control.Status(enroll.Register(h.store, call.Credentials.Node, "", ""))
 	}
 	return who, err
 }

@@ -169,7 +169,7 @@ func OfWaiting(job Job, w *pb.Waiting) *pb.Problem {
 func roomCure(job Job, w *pb.Waiting) string {
 	if w.OverQuota {
 		return "stop other work of the namespace, ask for less, or have an admin raise the quota with `muster namespace set " +
-			pb.ShellWord(job.GetNamespace()) + " KEY=VALUE`"
+			pb.ShellWord(job.GetNamespace()) + "`, and cpu=, memory= or allocs="
 	}
 	if w.Unsuited {
 		return "add a node that suits it, or change what the job asks for"

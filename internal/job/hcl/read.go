@@ -149,6 +149,7 @@ func (r *reader) read() (*File, error) {
 // evaluateFile makes a job of the file's syntax, which is nil if it has errors.
 func (r *reader) evaluateFile(body *hclsyntax.Body) (*File, error) {
 	if body != nil {
+		r.refuseHidden()
 		if b := r.jobBlock(body); b != nil {
 			all := r.decodeJob(b)
 			r.complete(all)

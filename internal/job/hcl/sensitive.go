@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/convert"
@@ -105,4 +106,19 @@ func (s *sensitiveTexts) hideIn(problems []Problem) []Problem {
 		problems[i].Excerpt = secrets.Text(p.Excerpt)
 	}
 	return problems
+}
+
+// HiddenNotice heads a file that has been written for someone who is not shown the job's secrets.
+const HiddenNotice = "This is the job as it runs, with its secrets hidden. An operator is shown the file that was submitted."
+
+// refuseHidden keeps such a file from replacing the job's secrets with what stands in their place.
+func (r *reader) refuseHidden() {
+	text := r.source.Text
+	if !strings.Contains(text, HiddenNotice) {
+		return
+	}
+	if i := strings.Index(text, redact.Hidden); i >= 0 {
+		at := hcl.Range{Start: hcl.Pos{Line: 1 + strings.Count(text[:i], "\n"), Byte: i}}
+		r.errorf(at, "this file is a viewer's, and lacks the secret that was here; put it in, or run `muster inspect` as an operator")
+	}
 }

@@ -56,7 +56,7 @@ func withoutSecrets(v *pb.Version, secrets *redact.Secrets) *pb.GetVersionRespon
 	shown := proto.CloneOf(v)
 	shown.Source = nil
 	shown.Spec = redact.Copy(secrets, v.Spec)
-	comments := hcl.Comments{"": {"This is the job as it runs, with its secrets hidden. An operator is shown the file that was submitted."}}
+	comments := hcl.Comments{"": {hcl.HiddenNotice}}
 	return &pb.GetVersionResponse{Version: shown, File: hcl.Write(job.DraftOf(shown.Spec), comments).Text, SecretsHidden: true}
 }
 

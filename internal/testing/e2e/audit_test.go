@@ -36,6 +36,7 @@ func TestWhatPeopleDoIsOnRecordAndOutlivesItsJob(t *testing.T) {
 	ann("cancel", run).Exits(0)
 	c.Run("node", "cordon", "a").Exits(0)
 	c.Run("gc").Exits(0)
+	c.Add("--join", tokenFor(c, "worker", "--name", "rack-1"))
 	ann("stop", "web", "--purge").Exits(0)
 
 	c.Nodes[0].Stop()
@@ -48,10 +49,11 @@ func TestWhatPeopleDoIsOnRecordAndOutlivesItsJob(t *testing.T) {
 		"report: run "+run[:8]+" triggered (by token:ann): day=monday",
 		"report: run "+run[:8]+" cancelled (by token:ann)",
 		"node a: cordoned (by ",
+		"node b: joined as a worker (by token:rack-1)",
 		"garbage collected on every node (by ",
 		"operator token ann created (by ",
 	).Stdout
-	wantAbsent(t, all, "hunter2", "joined", "no longer kept")
+	wantAbsent(t, all, "hunter2", "placed", "no longer kept")
 	c.Run("events", "web").Exits(0, "web: exec in task main of web[0]", "web: purged at version 0 (by token:ann)")
 	c.Run("events", "wob").Exits(1, "no job")
 
@@ -172,7 +174,8 @@ func TestAViewerIsShownNoSecretOfAJob(t *testing.T) {
 		for _, tab := range []string{"", "/file", "/versions", "/compare", "/events"} {
 			console.get("/jobs/default/" + name + tab).wantStatus(http.StatusOK).wantAbsent(secrets...)
 		}
-		runWithToken(t, token, "", "inspect", name).Exits(0, "with its secrets hidden", `"(hidden)"`)
+		file := runWithToken(t, token, "", "inspect", name).Exits(0, "with its secrets hidden", `"(hidden)"`).Stdout
+		c.Submit(file).Exits(2, "lacks the secret that was here")
 	}
 	wantAbsent(t, c.Run("events").Stdout, "with its secrets")
 

@@ -15,6 +15,7 @@ type Ledger struct {
 	overlays map[*store.Node]*overlay
 	// namespaces holds what the plan adds to the use of each namespace.
 	namespaces map[string]store.NamespaceUse
+	givenBack  store.NamespaceUse // during AsIfReplaced
 	// copies holds, for each group, how many copies the plan adds to each node.
 	// A stop counts as -1.
 	copies map[jobGroup]counts[*store.Node]

@@ -72,6 +72,24 @@ func (l *Ledger) exceededQuota(req *Request, n *store.Node) int {
 func (l *Ledger) describeQuota(req *Request, q quota, n *store.Node) string {
 	name := req.Job.Key.Namespace
 	needs := store.NamespaceUse{}.PlusAlloc(+1, req.usageOn(n))
-	return fmt.Sprintf("the namespace %s has reserved %d of its quota of %d %s, and this needs %d more",
-		name, q.amount(l.namespaceUse(name)), *q.limit(req.namespace), q.unit, q.amount(needs))
+	// What the alloc that is to be replaced gives back counts as reserved, and not as needed.
+	reserved, more := q.amount(l.namespaceUse(name))+q.amount(l.givenBack), q.amount(needs)-q.amount(l.givenBack)
+	text := fmt.Sprintf("the namespace %s has reserved %d of its quota of %d %s", name, reserved, *q.limit(req.namespace), q.unit)
+	if more <= 0 {
+		return text + ", and would still be over it"
+	}
+	return fmt.Sprintf("%s, and this needs %d more", text, more)
+}
+
+// AsIfReplaced calls explain with an alloc's part of its namespace's quotas given back, as it is for the one that takes its place.
+func (l *Ledger) AsIfReplaced(old *store.Alloc, explain func()) {
+	if old.CountsAgainstQuota() {
+		l.givenBack = store.NamespaceUse{}.PlusAlloc(+1, old.Usage())
+		l.accountInNamespace(old.Job.Key.Namespace, old.Usage(), -1)
+		defer func() {
+			l.accountInNamespace(old.Job.Key.Namespace, old.Usage(), +1)
+			l.givenBack = store.NamespaceUse{}
+		}()
+	}
+	explain()
 }
