@@ -68,7 +68,7 @@ func TestATokenKeepsToItsNamespace(t *testing.T) {
 func TestWorkPastAQuotaWaits(t *testing.T) {
 	t.Parallel()
 	c := rig.Start(t, 1)
-	c.Run("namespace", "set", "shop", "memory=lots").Exits(2, "memory must be a whole number")
+	c.Run("namespace", "set", "shop", "memory=lots").Exits(2, "memory is in MiB, and must be a whole number")
 	c.Run("namespace", "set", "shop", "memroy=1").Exits(2, `did you mean "memory"?`)
 	c.Run("namespace", "set", "shop", "allow=raw-exec").Exits(2, `did you mean "raw_exec"?`)
 	c.Run("namespace", "set", "shop", "Memory=250", "allocs=9").Exits(0, "0 of 250 MiB")

@@ -81,7 +81,8 @@ func TestWhatIsMarkedDoneSurvivesAPowerCut(t *testing.T) {
 		{name: "large", script: "cat local/large/199", task: artifact(url + "/large.tar")},
 		{name: "repo", script: "cat local/repo", task: artifact("git::" + url + "/repo/.git")},
 		{name: "rendered", script: "cat local/deep/conf", task: templateBlock("local/deep/conf", "rendered", "")},
-		{name: "once", script: "cat secrets/key", task: templateBlock("secrets/key", `{{ key "nomad/jobs/once/word" }}`, "once = true")},
+		{name: "once", script: "cat local/key", task: templateBlock("local/key", `{{ key "nomad/jobs/once/word" }}`, "once = true")},
+		{name: "secret", script: "cat secrets/key", task: templateBlock("secrets/key", "secret", "once = true")},
 		{name: "prepared", script: "cat $NOMAD_ALLOC_DIR/data/prepared", group: prestart},
 		{name: "sticky", script: "cat local/kept", group: "ephemeral_disk { sticky = true }"},
 	} {

@@ -18,6 +18,7 @@ import (
 	"muster/internal/job/constraint"
 	"muster/internal/job/hcl"
 	"muster/internal/testing/expect"
+	"muster/nodeagent/internal/allocdir"
 	"muster/nodeagent/internal/driver"
 	"muster/nodeagent/internal/driver/fake"
 	"muster/nodeagent/internal/watch"
@@ -67,6 +68,7 @@ func test(t *testing.T, body func(*node)) {
 			Clock:    clock,
 			Log:      slog.New(slog.NewTextHandler(t.Output(), nil)),
 		}
+		t.Cleanup(func() { allocdir.UnmountAll(n.config.DataDir) })
 		n.config.CheckDataDir = func() error { return nil }
 		body(n)
 	})
