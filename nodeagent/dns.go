@@ -1,7 +1,6 @@
 package nodeagent
 
 import (
-	"context"
 	"errors"
 	"log/slog"
 	"net/netip"
@@ -11,11 +10,7 @@ import (
 
 	"muster/nodeagent/internal/nameserver"
 	"muster/nodeagent/internal/watch"
-	"muster/pb"
 )
-
-// maxFollowedServices is how many services DNS keeps up with before it drops those that are no longer asked for.
-const maxFollowedServices = 10_000
 
 // dnsServer answers DNS queries for the cluster's services.
 type dnsServer struct {
@@ -33,14 +28,7 @@ func startDNS(address string, watcher *watch.Client, log *slog.Logger) (*dnsServ
 		return nil, nil
 	}
 
-	services := watcher.NewInterest()
-	lookUp := func(ctx context.Context, name string) (*pb.Answer, error) {
-		if services.Len() >= maxFollowedServices {
-			services.Sweep()
-		}
-		return services.Ask(ctx, watch.Query{Kind: pb.Query_service, Name: name})
-	}
-	server := nameserver.New(nameserver.Config{Upstreams: nameserver.HostUpstreams, Service: lookUp})
+	server := nameserver.New(nameserver.Config{Upstreams: nameserver.HostUpstreams, Service: watcher.ServiceLookUp()})
 	if err := server.Listen(address); err != nil {
 		return nil, err
 	}

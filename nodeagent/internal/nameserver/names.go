@@ -25,6 +25,12 @@ func splitZone(name string) (labels []string, zone string) {
 	return labels[:last], labels[last] + "."
 }
 
+// InZone reports whether a name is in one of the cluster's zones.
+func InZone(name string) bool {
+	_, zone := splitZone(name)
+	return zone != ""
+}
+
 // serviceQuery selects instances of a service. An empty tag or datacenter matches any.
 // An empty namespace is the one that has the name.
 type serviceQuery struct{ name, tag, namespace, datacenter string }

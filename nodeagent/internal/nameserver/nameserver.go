@@ -33,6 +33,8 @@ type Config struct {
 	Service func(ctx context.Context, name string) (*pb.Answer, error)
 	// Upstreams returns the servers to which a client's queries for other names are forwarded.
 	Upstreams func(client netip.Addr) []netip.AddrPort
+	// Local, if set, is asked before all else. It returns nil for a query that it leaves to the server.
+	Local func(query *dns.Msg, client netip.Addr) *dns.Msg
 }
 
 // Server answers on any number of addresses.
@@ -138,7 +140,9 @@ func (s *Server) serve(w dns.ResponseWriter, query *dns.Msg) {
 	select {
 	case slots <- struct{}{}:
 		defer func() { <-slots }()
-		switch {
+		switch local := s.askLocal(query, client); {
+		case local != nil:
+			reply = local
 		case zone != "":
 			s.answer(ctx, reply, labels, zone)
 		case mayForward:
@@ -152,6 +156,21 @@ func (s *Server) serve(w dns.ResponseWriter, query *dns.Msg) {
 	reply.RecursionAvailable = mayForward
 	fitReply(reply, query, network)
 	_ = w.WriteMsg(reply) // If this fails, the client asks again.
+}
+
+func (s *Server) askLocal(query *dns.Msg, client netip.Addr) *dns.Msg {
+	if s.Local == nil {
+		return nil
+	}
+	return s.Local(query, client)
+}
+
+// Answer returns the reply to a query for a name that is InZone.
+func (s *Server) Answer(ctx context.Context, query *dns.Msg) *dns.Msg {
+	reply := new(dns.Msg).SetRcode(query, dns.RcodeServerFailure)
+	labels, zone := splitZone(query.Question[0].Name)
+	s.answer(ctx, reply, labels, zone)
+	return reply
 }
 
 // fitReply cuts a reply down to the size that the client can receive.

@@ -86,3 +86,17 @@ func (i *Interest) releaseLocked(e *entry) {
 	delete(e.interests, i)
 	i.client.dropIfUnusedLocked(e)
 }
+
+// maxFollowedServices is how many services a ServiceLookUp keeps up with before it drops those that are no longer asked for.
+const maxFollowedServices = 10_000
+
+// ServiceLookUp returns a function that looks a service up, and follows it from then on.
+func (c *Client) ServiceLookUp() func(ctx context.Context, name string) (*pb.Answer, error) {
+	services := c.NewInterest()
+	return func(ctx context.Context, name string) (*pb.Answer, error) {
+		if services.Len() >= maxFollowedServices {
+			services.Sweep()
+		}
+		return services.Ask(ctx, Query{Kind: pb.Query_service, Name: name})
+	}
+}

@@ -80,6 +80,10 @@ func (c *Client) runStream(ctx context.Context) (answered bool) {
 		}
 		answered = true
 		c.apply(response)
+		if c.AfterUpdate != nil {
+			c.AfterUpdate()
+		}
+		c.acknowledge()
 	}
 }
 
@@ -135,7 +139,7 @@ func (c *Client) nextRequest() *pb.WatchRequest {
 	return req
 }
 
-// apply takes in a response, and queues its acknowledgement.
+// apply takes in a response.
 func (c *Client) apply(response *pb.WatchResponse) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -144,6 +148,12 @@ func (c *Client) apply(response *pb.WatchResponse) {
 			e.update(answer)
 		}
 	}
+}
+
+// acknowledge lets the leader send the next response.
+func (c *Client) acknowledge() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	c.outbox.applied = true
 	loop.Notify(c.wake)
 }

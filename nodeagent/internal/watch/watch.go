@@ -30,6 +30,9 @@ type Query struct {
 
 // Client is a node's end of the stream.
 type Client struct {
+	// AfterUpdate, if set before Run, is called once new answers can be read, and before the leader is told so.
+	AfterUpdate func()
+
 	leader func(context.Context) (*grpc.ClientConn, error)
 	wake   chan struct{} // signalled when there may be something to send
 

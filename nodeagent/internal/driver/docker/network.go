@@ -17,6 +17,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"muster/nodeagent/internal/driver"
+	"muster/nodeagent/internal/hostport"
 	"muster/pb"
 )
 
@@ -79,7 +80,8 @@ func (d *Driver) publishPorts(options *client.ContainerCreateOptions, t *driver.
 	exposed, bindings := network.PortSet{}, network.PortMap{}
 	for _, name := range names {
 		p := t.Ports[name]
-		binding := network.PortBinding{HostIP: d.publishAddress(p.Host.Addr()), HostPort: fmt.Sprint(p.Host.Port())}
+		at := hostport.PublishAddress(p.Host.Addr(), d.config.Host, d.config.ListenIP)
+		binding := network.PortBinding{HostIP: at, HostPort: fmt.Sprint(p.Host.Port())}
 		for _, protocol := range []network.IPProtocol{network.TCP, network.UDP} {
 			port, _ := network.PortFrom(p.To, protocol)
 			exposed[port] = struct{}{}

@@ -1,4 +1,4 @@
-package docker
+package hostport
 
 import (
 	"errors"
@@ -8,20 +8,21 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// publishAddress returns where the engine is to publish a port that others reach at an address. The zero Addr stands for every one.
+// PublishAddress returns where to publish a port that others reach at an address. The zero Addr stands for every one.
+// host is the name or address at which others reach the node, and listenIP is where it listens for them.
 //
 // The node's own address may be on none of its interfaces, as behind a cloud's NAT, or may be a name. What
 // is sent to it then arrives where the node itself listens, and so its ports are open there and no further.
-func (d *Driver) publishAddress(reached netip.Addr) netip.Addr {
-	advertised, _ := netip.ParseAddr(d.config.Host)
+func PublishAddress(reached netip.Addr, host string, listenIP netip.Addr) netip.Addr {
+	advertised, _ := netip.ParseAddr(host)
 	isHostNetwork := reached != advertised
 	if isHostNetwork || canListen(reached) {
 		return reached
 	}
-	if d.config.ListenIP.IsUnspecified() {
+	if listenIP.IsUnspecified() {
 		return netip.Addr{}
 	}
-	return d.config.ListenIP
+	return listenIP
 }
 
 // canListen reports whether the host has an address. It is asked each time, since addresses come and go.
