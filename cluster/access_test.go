@@ -42,7 +42,7 @@ var methodsByLevel = map[string]string{
 	"admin": "ChangeNode RemoveNode CollectGarbage CreateToken ListTokens RevokeToken UpdateSettings Backup " +
 		"UpdateNamespace DeleteNamespace RotateKeys",
 	"anonymous": "Join Renew RedeemSignIn",
-	"worker":    "Session SendLogs GetLogPolicy Attend Dispatcher/Watch AwaitWithdrawal WatchLeader",
+	"worker":    "Session SendLogs GetLogPolicy Attend Dispatcher/Watch AwaitWithdrawal WatchLeader GetSubnet GetServiceAddress WatchPeers",
 	"member":    "CheckIn Beckon Rekey Range RangeStream Watch/Watch MemberList Status HashKV",
 }
 

@@ -34,6 +34,7 @@ type Dispatcher struct {
 	tracker   *nodeTracker
 	limiter   updateLimiter
 	publisher *discovery.Publisher
+	peers     peerHub
 
 	// These let the writes of many sessions share a transaction.
 	statuses  groupcommit.Batcher[store.StatusReport]
@@ -73,6 +74,7 @@ func (d *Dispatcher) Run(predecessor string) error {
 	var publishing sync.WaitGroup
 	defer publishing.Wait()
 	publishing.Go(d.publisher.Run)
+	publishing.Go(d.sweepAddresses)
 
 	var awaited store.Set[string]
 	d.store.View(func(state *store.State) { awaited = nodesToAwait(state, predecessor) })
@@ -86,7 +88,10 @@ func (d *Dispatcher) Run(predecessor string) error {
 	for {
 		select {
 		case <-feed.Wake():
-			feed.Take(func(state *store.State, delta *store.Delta) { d.tracker.applyDelta(state, delta, time.Now()) })
+			feed.Take(func(state *store.State, delta *store.Delta) {
+				d.tracker.applyDelta(state, delta, time.Now())
+				d.peers.applyDelta(state, delta)
+			})
 			quiet.Reset(quietPeriod)
 		case <-quiet.C:
 			d.limiter.reset()

@@ -101,7 +101,13 @@ type Instance struct {
 	// Every check of the service passes. Only then is it handed out.
 	Healthy bool `protobuf:"varint,14,opt,name=healthy,proto3" json:"healthy,omitempty"`
 	// Why it is not healthy.
-	Cause         string `protobuf:"bytes,15,opt,name=cause,proto3" json:"cause,omitempty"`
+	Cause string `protobuf:"bytes,15,opt,name=cause,proto3" json:"cause,omitempty"`
+	// Where it is reached on the private network, if it is on that.
+	PrivateAddress string   `protobuf:"bytes,16,opt,name=private_address,json=privateAddress,proto3" json:"private_address,omitempty"`
+	PrivatePort    uint32   `protobuf:"varint,17,opt,name=private_port,json=privatePort,proto3" json:"private_port,omitempty"`
+	OpenTo         []string `protobuf:"bytes,18,rep,name=open_to,json=openTo,proto3" json:"open_to,omitempty"`
+	// Of its alloc's slot.
+	Index         uint32 `protobuf:"varint,19,opt,name=index,proto3" json:"index,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -239,6 +245,34 @@ func (x *Instance) GetCause() string {
 		return x.Cause
 	}
 	return ""
+}
+
+func (x *Instance) GetPrivateAddress() string {
+	if x != nil {
+		return x.PrivateAddress
+	}
+	return ""
+}
+
+func (x *Instance) GetPrivatePort() uint32 {
+	if x != nil {
+		return x.PrivatePort
+	}
+	return 0
+}
+
+func (x *Instance) GetOpenTo() []string {
+	if x != nil {
+		return x.OpenTo
+	}
+	return nil
+}
+
+func (x *Instance) GetIndex() uint32 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
 }
 
 // ServiceSummary sums up the instances of one name in one namespace.
@@ -907,7 +941,7 @@ var File_pb_discovery_proto protoreflect.FileDescriptor
 
 const file_pb_discovery_proto_rawDesc = "" +
 	"\n" +
-	"\x12pb/discovery.proto\x12\tmuster.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc0\x03\n" +
+	"\x12pb/discovery.proto\x12\tmuster.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xbb\x04\n" +
 	"\bInstance\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
@@ -926,7 +960,11 @@ const file_pb_discovery_proto_rawDesc = "" +
 	"\x04meta\x18\f \x03(\v2\x1d.muster.v1.Instance.MetaEntryR\x04meta\x12\x16\n" +
 	"\x06weight\x18\r \x01(\rR\x06weight\x12\x18\n" +
 	"\ahealthy\x18\x0e \x01(\bR\ahealthy\x12\x14\n" +
-	"\x05cause\x18\x0f \x01(\tR\x05cause\x1a7\n" +
+	"\x05cause\x18\x0f \x01(\tR\x05cause\x12'\n" +
+	"\x0fprivate_address\x18\x10 \x01(\tR\x0eprivateAddress\x12!\n" +
+	"\fprivate_port\x18\x11 \x01(\rR\vprivatePort\x12\x17\n" +
+	"\aopen_to\x18\x12 \x03(\tR\x06openTo\x12\x14\n" +
+	"\x05index\x18\x13 \x01(\rR\x05index\x1a7\n" +
 	"\tMetaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc2\x01\n" +

@@ -2077,7 +2077,7 @@ var File_pb_dispatch_proto protoreflect.FileDescriptor
 
 const file_pb_dispatch_proto_rawDesc = "" +
 	"\n" +
-	"\x11pb/dispatch.proto\x12\tmuster.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10pb/control.proto\x1a\x12pb/discovery.proto\x1a\x0fpb/record.proto\x1a\rpb/spec.proto\x1a\x0epb/usage.proto\"\xe2\x02\n" +
+	"\x11pb/dispatch.proto\x12\tmuster.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10pb/control.proto\x1a\x12pb/discovery.proto\x1a\x10pb/network.proto\x1a\x0fpb/record.proto\x1a\rpb/spec.proto\x1a\x0epb/usage.proto\"\xe2\x02\n" +
 	"\fAgentMessage\x12(\n" +
 	"\x05hello\x18\x01 \x01(\v2\x10.muster.v1.HelloH\x00R\x05hello\x124\n" +
 	"\theartbeat\x18\x02 \x01(\v2\x14.muster.v1.HeartbeatH\x00R\theartbeat\x12+\n" +
@@ -2245,7 +2245,7 @@ const file_pb_dispatch_proto_rawDesc = "" +
 	"\rServicesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\rR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\v\n" +
-	"\tWithdrawn2\x8c\x03\n" +
+	"\tWithdrawn2\xd1\x04\n" +
 	"\n" +
 	"Dispatcher\x12@\n" +
 	"\aSession\x12\x17.muster.v1.AgentMessage\x1a\x18.muster.v1.LeaderMessage(\x010\x01\x12>\n" +
@@ -2253,7 +2253,11 @@ const file_pb_dispatch_proto_rawDesc = "" +
 	"\fGetLogPolicy\x12\x1b.muster.v1.LogPolicyRequest\x1a\x14.muster.v1.LogPolicy\x129\n" +
 	"\x06Attend\x12\x15.muster.v1.VisitReply\x1a\x14.muster.v1.ExecInput(\x010\x01\x12>\n" +
 	"\x05Watch\x12\x17.muster.v1.WatchRequest\x1a\x18.muster.v1.WatchResponse(\x010\x01\x12>\n" +
-	"\x0fAwaitWithdrawal\x12\x15.muster.v1.Withdrawal\x1a\x14.muster.v1.WithdrawnB\vZ\tmuster/pbb\x06proto3"
+	"\x0fAwaitWithdrawal\x12\x15.muster.v1.Withdrawal\x1a\x14.muster.v1.Withdrawn\x126\n" +
+	"\tGetSubnet\x12\x11.muster.v1.Subnet\x1a\x16.muster.v1.SubnetGrant\x12I\n" +
+	"\x11GetServiceAddress\x12\x19.muster.v1.ServiceAddress\x1a\x19.muster.v1.ServiceAddress\x12@\n" +
+	"\n" +
+	"WatchPeers\x12\x17.muster.v1.PeerInterest\x1a\x15.muster.v1.PeerUpdate(\x010\x01B\vZ\tmuster/pbb\x06proto3"
 
 var (
 	file_pb_dispatch_proto_rawDescOnce sync.Once
@@ -2324,7 +2328,12 @@ var file_pb_dispatch_proto_goTypes = []any{
 	(*Status)(nil),                // 51: muster.v1.Status
 	(*JobRef)(nil),                // 52: muster.v1.JobRef
 	(*Query)(nil),                 // 53: muster.v1.Query
-	(*ExecInput)(nil),             // 54: muster.v1.ExecInput
+	(*Subnet)(nil),                // 54: muster.v1.Subnet
+	(*ServiceAddress)(nil),        // 55: muster.v1.ServiceAddress
+	(*PeerInterest)(nil),          // 56: muster.v1.PeerInterest
+	(*ExecInput)(nil),             // 57: muster.v1.ExecInput
+	(*SubnetGrant)(nil),           // 58: muster.v1.SubnetGrant
+	(*PeerUpdate)(nil),            // 59: muster.v1.PeerUpdate
 }
 var file_pb_dispatch_proto_depIdxs = []int32{
 	3,  // 0: muster.v1.AgentMessage.hello:type_name -> muster.v1.Hello
@@ -2387,14 +2396,20 @@ var file_pb_dispatch_proto_depIdxs = []int32{
 	17, // 57: muster.v1.Dispatcher.Attend:input_type -> muster.v1.VisitReply
 	25, // 58: muster.v1.Dispatcher.Watch:input_type -> muster.v1.WatchRequest
 	27, // 59: muster.v1.Dispatcher.AwaitWithdrawal:input_type -> muster.v1.Withdrawal
-	2,  // 60: muster.v1.Dispatcher.Session:output_type -> muster.v1.LeaderMessage
-	24, // 61: muster.v1.Dispatcher.SendLogs:output_type -> muster.v1.SendLogsResponse
-	22, // 62: muster.v1.Dispatcher.GetLogPolicy:output_type -> muster.v1.LogPolicy
-	54, // 63: muster.v1.Dispatcher.Attend:output_type -> muster.v1.ExecInput
-	26, // 64: muster.v1.Dispatcher.Watch:output_type -> muster.v1.WatchResponse
-	28, // 65: muster.v1.Dispatcher.AwaitWithdrawal:output_type -> muster.v1.Withdrawn
-	60, // [60:66] is the sub-list for method output_type
-	54, // [54:60] is the sub-list for method input_type
+	54, // 60: muster.v1.Dispatcher.GetSubnet:input_type -> muster.v1.Subnet
+	55, // 61: muster.v1.Dispatcher.GetServiceAddress:input_type -> muster.v1.ServiceAddress
+	56, // 62: muster.v1.Dispatcher.WatchPeers:input_type -> muster.v1.PeerInterest
+	2,  // 63: muster.v1.Dispatcher.Session:output_type -> muster.v1.LeaderMessage
+	24, // 64: muster.v1.Dispatcher.SendLogs:output_type -> muster.v1.SendLogsResponse
+	22, // 65: muster.v1.Dispatcher.GetLogPolicy:output_type -> muster.v1.LogPolicy
+	57, // 66: muster.v1.Dispatcher.Attend:output_type -> muster.v1.ExecInput
+	26, // 67: muster.v1.Dispatcher.Watch:output_type -> muster.v1.WatchResponse
+	28, // 68: muster.v1.Dispatcher.AwaitWithdrawal:output_type -> muster.v1.Withdrawn
+	58, // 69: muster.v1.Dispatcher.GetSubnet:output_type -> muster.v1.SubnetGrant
+	55, // 70: muster.v1.Dispatcher.GetServiceAddress:output_type -> muster.v1.ServiceAddress
+	59, // 71: muster.v1.Dispatcher.WatchPeers:output_type -> muster.v1.PeerUpdate
+	63, // [63:72] is the sub-list for method output_type
+	54, // [54:63] is the sub-list for method input_type
 	54, // [54:54] is the sub-list for extension type_name
 	54, // [54:54] is the sub-list for extension extendee
 	0,  // [0:54] is the sub-list for field type_name
@@ -2407,6 +2422,7 @@ func file_pb_dispatch_proto_init() {
 	}
 	file_pb_control_proto_init()
 	file_pb_discovery_proto_init()
+	file_pb_network_proto_init()
 	file_pb_record_proto_init()
 	file_pb_spec_proto_init()
 	file_pb_usage_proto_init()

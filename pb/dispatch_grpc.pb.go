@@ -19,12 +19,15 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Dispatcher_Session_FullMethodName         = "/muster.v1.Dispatcher/Session"
-	Dispatcher_SendLogs_FullMethodName        = "/muster.v1.Dispatcher/SendLogs"
-	Dispatcher_GetLogPolicy_FullMethodName    = "/muster.v1.Dispatcher/GetLogPolicy"
-	Dispatcher_Attend_FullMethodName          = "/muster.v1.Dispatcher/Attend"
-	Dispatcher_Watch_FullMethodName           = "/muster.v1.Dispatcher/Watch"
-	Dispatcher_AwaitWithdrawal_FullMethodName = "/muster.v1.Dispatcher/AwaitWithdrawal"
+	Dispatcher_Session_FullMethodName           = "/muster.v1.Dispatcher/Session"
+	Dispatcher_SendLogs_FullMethodName          = "/muster.v1.Dispatcher/SendLogs"
+	Dispatcher_GetLogPolicy_FullMethodName      = "/muster.v1.Dispatcher/GetLogPolicy"
+	Dispatcher_Attend_FullMethodName            = "/muster.v1.Dispatcher/Attend"
+	Dispatcher_Watch_FullMethodName             = "/muster.v1.Dispatcher/Watch"
+	Dispatcher_AwaitWithdrawal_FullMethodName   = "/muster.v1.Dispatcher/AwaitWithdrawal"
+	Dispatcher_GetSubnet_FullMethodName         = "/muster.v1.Dispatcher/GetSubnet"
+	Dispatcher_GetServiceAddress_FullMethodName = "/muster.v1.Dispatcher/GetServiceAddress"
+	Dispatcher_WatchPeers_FullMethodName        = "/muster.v1.Dispatcher/WatchPeers"
 )
 
 // DispatcherClient is the client API for Dispatcher service.
@@ -46,6 +49,12 @@ type DispatcherClient interface {
 	Watch(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[WatchRequest, WatchResponse], error)
 	// AwaitWithdrawal returns once services of an alloc have left discovery, and every node that watches them knows.
 	AwaitWithdrawal(ctx context.Context, in *Withdrawal, opts ...grpc.CallOption) (*Withdrawn, error)
+	// GetSubnet returns the node's part of the private network, and records its key. It may name the prefix that it had.
+	GetSubnet(ctx context.Context, in *Subnet, opts ...grpc.CallOption) (*SubnetGrant, error)
+	// GetServiceAddress completes a service's name or its address on the private network.
+	GetServiceAddress(ctx context.Context, in *ServiceAddress, opts ...grpc.CallOption) (*ServiceAddress, error)
+	// WatchPeers tells a node of the others that it needs tunnels to, and again whenever one changes.
+	WatchPeers(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[PeerInterest, PeerUpdate], error)
 }
 
 type dispatcherClient struct {
@@ -128,6 +137,39 @@ func (c *dispatcherClient) AwaitWithdrawal(ctx context.Context, in *Withdrawal, 
 	return out, nil
 }
 
+func (c *dispatcherClient) GetSubnet(ctx context.Context, in *Subnet, opts ...grpc.CallOption) (*SubnetGrant, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SubnetGrant)
+	err := c.cc.Invoke(ctx, Dispatcher_GetSubnet_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *dispatcherClient) GetServiceAddress(ctx context.Context, in *ServiceAddress, opts ...grpc.CallOption) (*ServiceAddress, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ServiceAddress)
+	err := c.cc.Invoke(ctx, Dispatcher_GetServiceAddress_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *dispatcherClient) WatchPeers(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[PeerInterest, PeerUpdate], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Dispatcher_ServiceDesc.Streams[4], Dispatcher_WatchPeers_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[PeerInterest, PeerUpdate]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Dispatcher_WatchPeersClient = grpc.BidiStreamingClient[PeerInterest, PeerUpdate]
+
 // DispatcherServer is the server API for Dispatcher service.
 // All implementations must embed UnimplementedDispatcherServer
 // for forward compatibility.
@@ -147,6 +189,12 @@ type DispatcherServer interface {
 	Watch(grpc.BidiStreamingServer[WatchRequest, WatchResponse]) error
 	// AwaitWithdrawal returns once services of an alloc have left discovery, and every node that watches them knows.
 	AwaitWithdrawal(context.Context, *Withdrawal) (*Withdrawn, error)
+	// GetSubnet returns the node's part of the private network, and records its key. It may name the prefix that it had.
+	GetSubnet(context.Context, *Subnet) (*SubnetGrant, error)
+	// GetServiceAddress completes a service's name or its address on the private network.
+	GetServiceAddress(context.Context, *ServiceAddress) (*ServiceAddress, error)
+	// WatchPeers tells a node of the others that it needs tunnels to, and again whenever one changes.
+	WatchPeers(grpc.BidiStreamingServer[PeerInterest, PeerUpdate]) error
 	mustEmbedUnimplementedDispatcherServer()
 }
 
@@ -174,6 +222,15 @@ func (UnimplementedDispatcherServer) Watch(grpc.BidiStreamingServer[WatchRequest
 }
 func (UnimplementedDispatcherServer) AwaitWithdrawal(context.Context, *Withdrawal) (*Withdrawn, error) {
 	return nil, status.Error(codes.Unimplemented, "method AwaitWithdrawal not implemented")
+}
+func (UnimplementedDispatcherServer) GetSubnet(context.Context, *Subnet) (*SubnetGrant, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetSubnet not implemented")
+}
+func (UnimplementedDispatcherServer) GetServiceAddress(context.Context, *ServiceAddress) (*ServiceAddress, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetServiceAddress not implemented")
+}
+func (UnimplementedDispatcherServer) WatchPeers(grpc.BidiStreamingServer[PeerInterest, PeerUpdate]) error {
+	return status.Error(codes.Unimplemented, "method WatchPeers not implemented")
 }
 func (UnimplementedDispatcherServer) mustEmbedUnimplementedDispatcherServer() {}
 func (UnimplementedDispatcherServer) testEmbeddedByValue()                    {}
@@ -260,6 +317,49 @@ func _Dispatcher_AwaitWithdrawal_Handler(srv interface{}, ctx context.Context, d
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Dispatcher_GetSubnet_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Subnet)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).GetSubnet(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_GetSubnet_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).GetSubnet(ctx, req.(*Subnet))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Dispatcher_GetServiceAddress_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ServiceAddress)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).GetServiceAddress(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_GetServiceAddress_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).GetServiceAddress(ctx, req.(*ServiceAddress))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Dispatcher_WatchPeers_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(DispatcherServer).WatchPeers(&grpc.GenericServerStream[PeerInterest, PeerUpdate]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Dispatcher_WatchPeersServer = grpc.BidiStreamingServer[PeerInterest, PeerUpdate]
+
 // Dispatcher_ServiceDesc is the grpc.ServiceDesc for Dispatcher service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -274,6 +374,14 @@ var Dispatcher_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "AwaitWithdrawal",
 			Handler:    _Dispatcher_AwaitWithdrawal_Handler,
+		},
+		{
+			MethodName: "GetSubnet",
+			Handler:    _Dispatcher_GetSubnet_Handler,
+		},
+		{
+			MethodName: "GetServiceAddress",
+			Handler:    _Dispatcher_GetServiceAddress_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{
@@ -297,6 +405,12 @@ var Dispatcher_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Watch",
 			Handler:       _Dispatcher_Watch_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "WatchPeers",
+			Handler:       _Dispatcher_WatchPeers_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
 		},

@@ -156,6 +156,18 @@ var Features = []Feature{
 		Stores: []protoreflect.FullName{"muster.v1.Source.sensitive"},
 	},
 	{
+		Name: PrivateNetwork,
+		Use:  "putting a group on the private network",
+		Stores: []protoreflect.FullName{
+			"muster.v1.Service.open_to",
+			"muster.v1.ServiceAddress",
+			"muster.v1.Settings.network_range",
+			"muster.v1.Status.private_address",
+			"muster.v1.Subnet",
+		},
+		NeededBy: func(_ *JobSpec, g *Group) bool { return g.OnPrivateNetwork() },
+	},
+	{
 		Name:   "check-address",
 		Use:    "checking a service at its own address",
 		Stores: []protoreflect.FullName{"muster.v1.Check.address"},

@@ -689,7 +689,11 @@ type Sandbox struct {
 	// Set for the exec driver.
 	Isolation *Isolation `protobuf:"bytes,5,opt,name=isolation,proto3" json:"isolation,omitempty"`
 	// The directories in which the program is looked for before those of $PATH.
-	Search        []string `protobuf:"bytes,6,rep,name=search,proto3" json:"search,omitempty"`
+	Search []string `protobuf:"bytes,6,rep,name=search,proto3" json:"search,omitempty"`
+	// The path of a network namespace to enter.
+	Network string `protobuf:"bytes,7,opt,name=network,proto3" json:"network,omitempty"`
+	// A file to show as /etc/resolv.conf to a process that has hidden and no isolation.
+	ResolvConf    string `protobuf:"bytes,8,opt,name=resolv_conf,json=resolvConf,proto3" json:"resolv_conf,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -764,6 +768,20 @@ func (x *Sandbox) GetSearch() []string {
 		return x.Search
 	}
 	return nil
+}
+
+func (x *Sandbox) GetNetwork() string {
+	if x != nil {
+		return x.Network
+	}
+	return ""
+}
+
+func (x *Sandbox) GetResolvConf() string {
+	if x != nil {
+		return x.ResolvConf
+	}
+	return ""
 }
 
 type User struct {
@@ -2056,14 +2074,17 @@ const file_pb_keeper_proto_rawDesc = "" +
 	"\x0freserved_memory\x18\v \x01(\rR\x0ereservedMemory\x12,\n" +
 	"\asandbox\x18\f \x01(\v2\x12.muster.v1.SandboxR\asandbox\x12\x14\n" +
 	"\x05guard\x18\r \x01(\rR\x05guard\x12\x10\n" +
-	"\x03cpu\x18\x14 \x01(\rR\x03cpu\"\xbc\x01\n" +
+	"\x03cpu\x18\x14 \x01(\rR\x03cpu\"\xf7\x01\n" +
 	"\aSandbox\x12#\n" +
 	"\x04user\x18\x01 \x01(\v2\x0f.muster.v1.UserR\x04user\x12\x14\n" +
 	"\x05cores\x18\x02 \x03(\rR\x05cores\x12\x16\n" +
 	"\x06hidden\x18\x03 \x01(\tR\x06hidden\x12\x12\n" +
 	"\x04kept\x18\x04 \x03(\tR\x04kept\x122\n" +
 	"\tisolation\x18\x05 \x01(\v2\x14.muster.v1.IsolationR\tisolation\x12\x16\n" +
-	"\x06search\x18\x06 \x03(\tR\x06search\"B\n" +
+	"\x06search\x18\x06 \x03(\tR\x06search\x12\x18\n" +
+	"\anetwork\x18\a \x01(\tR\anetwork\x12\x1f\n" +
+	"\vresolv_conf\x18\b \x01(\tR\n" +
+	"resolvConf\"B\n" +
 	"\x04User\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x10\n" +
 	"\x03gid\x18\x02 \x01(\rR\x03gid\x12\x16\n" +

@@ -1155,9 +1155,11 @@ type Settings struct {
 	LogRetention *durationpb.Duration `protobuf:"bytes,5,opt,name=log_retention,json=logRetention,proto3" json:"log_retention,omitempty"`
 	// Where the webhooks of all jobs, of nodes and of the cluster go, or empty for nowhere.
 	// The API shows only the start of it, since its path is often a secret.
-	NotifyUrl     *string       `protobuf:"bytes,6,opt,name=notify_url,json=notifyUrl,proto3,oneof" json:"notify_url,omitempty"`
-	NotifyOn      Outcome       `protobuf:"varint,7,opt,name=notify_on,json=notifyOn,proto3,enum=muster.v1.Outcome" json:"notify_on,omitempty"`
-	NotifyFormat  Notify_Format `protobuf:"varint,8,opt,name=notify_format,json=notifyFormat,proto3,enum=muster.v1.Notify_Format" json:"notify_format,omitempty"`
+	NotifyUrl    *string       `protobuf:"bytes,6,opt,name=notify_url,json=notifyUrl,proto3,oneof" json:"notify_url,omitempty"`
+	NotifyOn     Outcome       `protobuf:"varint,7,opt,name=notify_on,json=notifyOn,proto3,enum=muster.v1.Outcome" json:"notify_on,omitempty"`
+	NotifyFormat Notify_Format `protobuf:"varint,8,opt,name=notify_format,json=notifyFormat,proto3,enum=muster.v1.Notify_Format" json:"notify_format,omitempty"`
+	// All the addresses of the private network, such as 10.64.0.0/10.
+	NetworkRange  string `protobuf:"bytes,9,opt,name=network_range,json=networkRange,proto3" json:"network_range,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1246,6 +1248,13 @@ func (x *Settings) GetNotifyFormat() Notify_Format {
 		return x.NotifyFormat
 	}
 	return Notify_no_format
+}
+
+func (x *Settings) GetNetworkRange() string {
+	if x != nil {
+		return x.NetworkRange
+	}
+	return ""
 }
 
 // NamespaceRecord is the value of `namespaces/<ns>`.
@@ -2875,10 +2884,12 @@ type Status struct {
 	Started *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=started,proto3" json:"started,omitempty"`
 	Output  string                 `protobuf:"bytes,9,opt,name=output,proto3" json:"output,omitempty"`
 	// The services that the alloc offers now.
-	Services      []*Offer      `protobuf:"bytes,12,rep,name=services,proto3" json:"services,omitempty"`
-	InputRestart  *InputRestart `protobuf:"bytes,13,opt,name=input_restart,json=inputRestart,proto3" json:"input_restart,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Services     []*Offer      `protobuf:"bytes,12,rep,name=services,proto3" json:"services,omitempty"`
+	InputRestart *InputRestart `protobuf:"bytes,13,opt,name=input_restart,json=inputRestart,proto3" json:"input_restart,omitempty"`
+	// Its address on the private network, while it has one.
+	PrivateAddress string `protobuf:"bytes,14,opt,name=private_address,json=privateAddress,proto3" json:"private_address,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Status) Reset() {
@@ -2986,6 +2997,13 @@ func (x *Status) GetInputRestart() *InputRestart {
 		return x.InputRestart
 	}
 	return nil
+}
+
+func (x *Status) GetPrivateAddress() string {
+	if x != nil {
+		return x.PrivateAddress
+	}
+	return ""
 }
 
 // InputRestart is an alloc's latest request to restart tasks whose templates have changed.
@@ -5250,7 +5268,7 @@ const file_pb_record_proto_rawDesc = "" +
 	"\x05epoch\x18\x02 \x01(\rR\x05epoch\x12\x1c\n" +
 	"\trestoring\x18\x03 \x01(\bR\trestoring\x12;\n" +
 	"\vrestored_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"restoredAt\"\xb0\x03\n" +
+	"restoredAt\"\xd5\x03\n" +
 	"\bSettings\x12#\n" +
 	"\rkeep_versions\x18\x01 \x01(\rR\fkeepVersions\x12\x1b\n" +
 	"\tkeep_runs\x18\x02 \x01(\rR\bkeepRuns\x12#\n" +
@@ -5262,7 +5280,8 @@ const file_pb_record_proto_rawDesc = "" +
 	"\n" +
 	"notify_url\x18\x06 \x01(\tH\x01R\tnotifyUrl\x88\x01\x01\x12/\n" +
 	"\tnotify_on\x18\a \x01(\x0e2\x12.muster.v1.OutcomeR\bnotifyOn\x12=\n" +
-	"\rnotify_format\x18\b \x01(\x0e2\x18.muster.v1.Notify.FormatR\fnotifyFormatB\r\n" +
+	"\rnotify_format\x18\b \x01(\x0e2\x18.muster.v1.Notify.FormatR\fnotifyFormat\x12#\n" +
+	"\rnetwork_range\x18\t \x01(\tR\fnetworkRangeB\r\n" +
 	"\v_preemptionB\r\n" +
 	"\v_notify_url\"\xd3\x01\n" +
 	"\x0fNamespaceRecord\x12\x15\n" +
@@ -5524,7 +5543,7 @@ const file_pb_record_proto_rawDesc = "" +
 	"\x12\x10\n" +
 	"\fnot_flapping\x10\vB\n" +
 	"\n" +
-	"\b_version\"\xe1\x04\n" +
+	"\b_version\"\x8a\x05\n" +
 	"\x06Status\x12-\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x17.muster.v1.Status.StateR\x05state\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x120\n" +
@@ -5536,7 +5555,8 @@ const file_pb_record_proto_rawDesc = "" +
 	"\astarted\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\astarted\x12\x16\n" +
 	"\x06output\x18\t \x01(\tR\x06output\x12,\n" +
 	"\bservices\x18\f \x03(\v2\x10.muster.v1.OfferR\bservices\x12<\n" +
-	"\rinput_restart\x18\r \x01(\v2\x17.muster.v1.InputRestartR\finputRestart\"`\n" +
+	"\rinput_restart\x18\r \x01(\v2\x17.muster.v1.InputRestartR\finputRestart\x12'\n" +
+	"\x0fprivate_address\x18\x0e \x01(\tR\x0eprivateAddress\"`\n" +
 	"\x05State\x12\f\n" +
 	"\bno_state\x10\x00\x12\v\n" +
 	"\apending\x10\x01\x12\v\n" +

@@ -4384,7 +4384,9 @@ type Service struct {
 	Address     string      `protobuf:"bytes,9,opt,name=address,proto3" json:"address,omitempty"`
 	AddressMode AddressMode `protobuf:"varint,10,opt,name=address_mode,json=addressMode,proto3,enum=muster.v1.AddressMode" json:"address_mode,omitempty"`
 	// Of its SRV records. Zero is 1.
-	Weight        uint32 `protobuf:"varint,11,opt,name=weight,proto3" json:"weight,omitempty"`
+	Weight uint32 `protobuf:"varint,11,opt,name=weight,proto3" json:"weight,omitempty"`
+	// The other namespaces whose tasks may connect to it on the private network.
+	OpenTo        []string `protobuf:"bytes,12,rep,name=open_to,json=openTo,proto3" json:"open_to,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4494,6 +4496,13 @@ func (x *Service) GetWeight() uint32 {
 		return x.Weight
 	}
 	return 0
+}
+
+func (x *Service) GetOpenTo() []string {
+	if x != nil {
+		return x.OpenTo
+	}
+	return nil
 }
 
 type Check struct {
@@ -5359,7 +5368,7 @@ const file_pb_spec_proto_rawDesc = "" +
 	"\x02to\x18\x03 \x01(\rR\x02to\x12!\n" +
 	"\fhost_network\x18\x04 \x01(\tR\vhostNetwork\x12\x12\n" +
 	"\x04task\x18\x05 \x01(\tR\x04task\x12\x14\n" +
-	"\x05label\x18\x06 \x01(\tR\x05label\"\x80\x04\n" +
+	"\x05label\x18\x06 \x01(\tR\x05label\"\x99\x04\n" +
 	"\aService\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04task\x18\x02 \x01(\tR\x04task\x12\x12\n" +
@@ -5374,7 +5383,8 @@ const file_pb_spec_proto_rawDesc = "" +
 	"\aaddress\x18\t \x01(\tR\aaddress\x129\n" +
 	"\faddress_mode\x18\n" +
 	" \x01(\x0e2\x16.muster.v1.AddressModeR\vaddressMode\x12\x16\n" +
-	"\x06weight\x18\v \x01(\rR\x06weight\x1a7\n" +
+	"\x06weight\x18\v \x01(\rR\x06weight\x12\x17\n" +
+	"\aopen_to\x18\f \x03(\tR\x06openTo\x1a7\n" +
 	"\tMetaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a=\n" +

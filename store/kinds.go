@@ -30,6 +30,9 @@ var (
 	nodeEventKind = define(kind{pattern: "events/nodes/NODE/SEQ", record: mirrored((*State).setNodeEvent), owner: ownedByNode})
 	removalKind   = define(kind{pattern: "removed/ID", record: mirrored((*State).setRemoval)})
 
+	subnetKind         = define(kind{pattern: "subnets/NODE", record: mirrored((*State).setSubnet), owner: ownedByNode})
+	serviceAddressKind = define(kind{pattern: "service-addresses/NS/ID", record: mirrored((*State).setServiceAddress)})
+
 	placedKind = define(kind{
 		pattern: "allocs/NS/JOB/ID/placed", record: mirrored((*State).setPlaced), owner: ownedByJob, quota: limitEveryone,
 	})

@@ -50,6 +50,7 @@ func (s *State) AllSettings() *pb.Settings {
 		Preemption:         new(s.preemptionOn()),
 		ReplaceMemberAfter: durationpb.New(s.ReplaceMemberAfter()),
 		LogRetention:       durationpb.New(s.LogRetention()),
+		NetworkRange:       s.NetworkRange().String(),
 		NotifyUrl:          new(withoutSecrets(s.Settings.GetNotifyUrl())),
 		NotifyOn:           s.notifyOn(),
 		NotifyFormat:       cmp.Or(s.Settings.GetNotifyFormat(), pb.Notify_json),
@@ -74,6 +75,10 @@ func (s *State) setSettings(_ *keyParts, record *pb.Settings, revision int64, d 
 // UpdateSettings writes the settings that are set in changed.
 func (s *Store) UpdateSettings(ctx context.Context, act Attribution, changed *pb.Settings) error {
 	return s.update(ctx, func(state *State, t *txn) error {
+		changed := proto.CloneOf(changed)
+		if err := state.checkNetworkRange(t, changed); err != nil {
+			return err
+		}
 		state.updateSettings(t, act, changed)
 		return nil
 	})

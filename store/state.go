@@ -73,7 +73,8 @@ type State struct {
 	remnantsByID *index[*Remnant]
 	slotRemnants map[jobSlot][]*Remnant
 
-	pulls pullIndex
+	pulls     pullIndex
+	addresses addressPlan
 
 	histories           map[historyKey]*History
 	historiesByTime     *index[*History]
@@ -116,6 +117,7 @@ func newState() *State {
 		ports:        map[uint32]int{},
 		priorities:   priorityCounts{},
 
+		addresses: newAddressPlan(),
 		nodes:     map[string]*Node{},
 		nodesByID: newIndex(compareNodeIDs),
 		removals:  map[string]*pb.Removal{},

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -76,6 +77,9 @@ func formatClusterSettings(s *pb.Settings) string {
 	text := fmt.Sprintf("keep_versions=%d keep_runs=%d preemption=%s replace_member_after=%s log_retention=%s",
 		s.KeepVersions, s.KeepRuns, textIfElse(s.GetPreemption(), "on", "off"),
 		textfmt.Duration(s.ReplaceMemberAfter.AsDuration()), textfmt.Duration(s.LogRetention.AsDuration()))
+	if cmp.Or(s.NetworkRange, pb.DefaultNetworkRange) != pb.DefaultNetworkRange {
+		text += " network_range=" + s.NetworkRange
+	}
 	if s.GetNotifyUrl() != "" {
 		text += fmt.Sprintf(" notify_url=%s notify_on=%s notify_format=%s", s.GetNotifyUrl(), s.NotifyOn, s.NotifyFormat)
 	}
@@ -105,7 +109,8 @@ func printClusterCA(in *invocation, c *client) error {
 }
 
 var clusterSettingNames = []string{
-	"keep_versions", "keep_runs", "preemption", "replace_member_after", "log_retention", "notify_url", "notify_on", "notify_format",
+	"keep_versions", "keep_runs", "preemption", "replace_member_after", "log_retention", "network_range",
+	"notify_url", "notify_on", "notify_format",
 }
 
 func clusterSetCommand() *command {
@@ -179,6 +184,9 @@ func parseClusterSetting(key, value string) (*pb.Settings, error) {
 			return &pb.Settings{LogRetention: durationpb.New(d)}, nil
 		}
 		return &pb.Settings{ReplaceMemberAfter: durationpb.New(d)}, nil
+
+	case "network_range":
+		return &pb.Settings{NetworkRange: cmp.Or(value, pb.DefaultNetworkRange)}, nil
 
 	case "notify_url":
 		return &pb.Settings{NotifyUrl: &value}, nil

@@ -57,6 +57,12 @@ func instancesOf(state *store.State, a *store.Alloc) []*pb.Instance {
 			Healthy:    cause == "",
 			Cause:      cause,
 		}
+		if address := a.Status.PrivateAddress; address != "" {
+			instance.PrivateAddress = address
+			instance.PrivatePort = cmp.Or(reported, a.Group()).InnerPort(declared.Port, a.Placed)
+			instance.OpenTo = declared.OpenTo
+			instance.Index = a.Placed.Index
+		}
 		if canary && len(service.CanaryTags) > 0 {
 			instance.Tags = service.CanaryTags
 		}

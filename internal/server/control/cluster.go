@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"iter"
@@ -158,6 +159,9 @@ func (s *Server) UpdateSettings(ctx context.Context, changed *pb.Settings) (*pb.
 			"notify_url must begin with http:// or https://, name a host, and have at most %d bytes; an empty one turns it off", maxNotifyURL)
 	case pb.Outcome_name[int32(changed.NotifyOn)] == "" || pb.Notify_Format_name[int32(changed.NotifyFormat)] == "":
 		return nil, status.Error(codes.InvalidArgument, "notify_on is success, failure or any, and notify_format is json or text")
+	}
+	if _, err := pb.ParseNetworkRange(cmp.Or(changed.NetworkRange, pb.DefaultNetworkRange)); err != nil {
+		return nil, status.Errorf(codes.InvalidArgument, "network_range %v", err)
 	}
 	// A client may send back the settings that it has read.
 	if strings.HasSuffix(changed.GetNotifyUrl(), pb.HiddenPath) {

@@ -64,7 +64,7 @@ var settingsThatStayInside = map[string]string{
 		"auto_revert stagger",
 	"Logs":    "max_files max_file_size disabled",
 	"Port":    "name to host_network task label",
-	"Service": "name task port tags checks meta canary_tags canary_meta address address_mode weight",
+	"Service": "name task port tags checks meta canary_tags canary_meta address address_mode weight open_to",
 	"Check": "name type port interval timeout success_before_passing failures_before_critical check_restart task path method " +
 		"headers body grpc_service tls tls_skip_verify tls_server_name command args on_update address_mode initially_passing address",
 	"Header":       "name values",

@@ -1,0 +1,250 @@
+package dispatcher
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"muster/internal/auth/caller"
+	"muster/internal/base/loop"
+	"muster/pb"
+	"muster/store"
+)
+
+// This file tells each node of the peers that it needs tunnels to: those that its tasks
+// call, and those whose tasks call it. Nothing of it is stored. Nodes tell each new leader again.
+
+// peerHub connects the nodes' WatchPeers calls. The zero value has none.
+type peerHub struct {
+	mu sync.Mutex // guards the fields below, and those of each peerStream
+	// streams is by the subnet of the node that has the stream, and watchers by a subnet that it hears of.
+	streams  map[netip.Prefix]*peerStream
+	watchers map[netip.Prefix]store.Set[*peerStream]
+	// subnets has each node's subnet as its watchers were last told, since that is gone from the state with the node.
+	subnets map[string]netip.Prefix
+}
+
+// peerStream is one node's call.
+type peerStream struct {
+	own   netip.Prefix
+	ready chan struct{}
+
+	watched, called, inspected store.Set[netip.Prefix]
+	dirty                      store.Set[netip.Prefix]
+}
+
+// WatchPeers implements pb.DispatcherServer.
+func (d *Dispatcher) WatchPeers(stream pb.Dispatcher_WatchPeersServer) error {
+	ctx, end := context.WithCancelCause(stream.Context())
+	defer end(nil)
+	who := caller.Of(ctx)
+	s := &peerStream{ready: make(chan struct{}, 1), dirty: store.Set[netip.Prefix]{}}
+	d.store.View(func(state *store.State) { s.own, _ = netip.ParsePrefix(state.Subnet(who.Node).GetPrefix()) })
+	if !s.own.IsValid() {
+		return status.Error(codes.FailedPrecondition, "the node has no subnet")
+	}
+	d.peers.open(s)
+	defer d.peers.close(s)
+
+	// These two may be blocked in the stream, which closes only when this function returns.
+	go func() {
+		for ctx.Err() == nil {
+			interest, err := stream.Recv()
+			if err != nil {
+				end(err)
+				return
+			}
+			d.peers.setInterest(s, interest)
+		}
+	}()
+	go func() { end(d.sendPeers(ctx, who, s, stream)) }()
+
+	<-ctx.Done()
+	return status.Error(codes.Unavailable, context.Cause(ctx).Error())
+}
+
+func (d *Dispatcher) sendPeers(ctx context.Context, who caller.Caller, s *peerStream, stream pb.Dispatcher_WatchPeersServer) error {
+	sent := map[string]*pb.Peer{}
+	for {
+		select {
+		case <-s.ready:
+		case <-ctx.Done():
+			return nil
+		}
+
+		var enrolled bool
+		update := &pb.PeerUpdate{}
+		d.store.View(func(state *store.State) {
+			enrolled = isEnrolled(state, who)
+			for _, peer := range d.peers.takeChanged(state, s) {
+				if !proto.Equal(peer, sent[peer.Subnet]) {
+					sent[peer.Subnet] = peer
+					update.Peers = append(update.Peers, peer)
+				}
+			}
+		})
+		if !enrolled {
+			return errRemoved
+		}
+		if len(update.Peers) == 0 {
+			continue
+		}
+		if err := stream.Send(update); err != nil {
+			return err
+		}
+	}
+}
+
+func (h *peerHub) open(s *peerStream) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.streams == nil {
+		h.streams = map[netip.Prefix]*peerStream{}
+		h.watchers = map[netip.Prefix]store.Set[*peerStream]{}
+		h.subnets = map[string]netip.Prefix{}
+	}
+	h.streams[s.own] = s
+	for other := range h.watchers[s.own] {
+		if other.called.Has(s.own) {
+			s.mark(other.own)
+		}
+	}
+}
+
+// close tells no one, so a node whose agent is down keeps the tunnels that it has.
+func (h *peerHub) close(s *peerStream) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.watch(s, nil)
+	s.dirty = nil
+	if h.streams[s.own] == s {
+		delete(h.streams, s.own)
+	}
+}
+
+func (s *peerStream) mark(subnet netip.Prefix) {
+	s.dirty.Add(subnet)
+	loop.Notify(s.ready)
+}
+
+func (h *peerHub) setInterest(s *peerStream, interest *pb.PeerInterest) {
+	called, inspected := subnetSet(interest.Called), subnetSet(interest.Inspected)
+	watched := subnetSet(slices.Concat(interest.Called, interest.Held, interest.Inspected))
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if s.dirty == nil {
+		return // It has been closed.
+	}
+
+	for _, either := range []store.Set[netip.Prefix]{watched, s.watched} {
+		for subnet := range either {
+			if !s.watched.Has(subnet) || inspected.Has(subnet) != s.inspected.Has(subnet) {
+				s.mark(subnet)
+			}
+			if other := h.streams[subnet]; other != nil && called.Has(subnet) != s.called.Has(subnet) {
+				other.mark(s.own)
+			}
+		}
+	}
+	s.called, s.inspected = called, inspected
+	h.watch(s, watched)
+}
+
+// watch replaces the subnets whose changes a stream hears of. The caller holds h.mu.
+func (h *peerHub) watch(s *peerStream, subnets store.Set[netip.Prefix]) {
+	for subnet := range s.watched {
+		delete(h.watchers[subnet], s)
+		if len(h.watchers[subnet]) == 0 {
+			delete(h.watchers, subnet)
+		}
+	}
+	for subnet := range subnets {
+		if h.watchers[subnet] == nil {
+			h.watchers[subnet] = store.Set[*peerStream]{}
+		}
+		h.watchers[subnet].Add(s)
+	}
+	s.watched = subnets
+}
+
+func subnetSet(texts []string) store.Set[netip.Prefix] {
+	set := store.Set[netip.Prefix]{}
+	for _, text := range texts {
+		if prefix, err := netip.ParsePrefix(text); err == nil {
+			set.Add(prefix)
+		}
+	}
+	return set
+}
+
+// applyDelta marks the peers that may have changed. It is called in a view.
+func (h *peerHub) applyDelta(state *store.State, delta *store.Delta) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if len(h.watchers) == 0 {
+		return
+	}
+
+	for node := range delta.Nodes {
+		now, _ := netip.ParsePrefix(state.Subnet(node).GetPrefix())
+		for _, subnet := range []netip.Prefix{h.subnets[node], now} {
+			for s := range h.watchers[subnet] {
+				s.mark(subnet)
+			}
+		}
+		if !now.IsValid() {
+			delete(h.subnets, node)
+		}
+	}
+	for node := range delta.AllocNodes {
+		subnet := h.subnets[node]
+		for s := range h.watchers[subnet] {
+			if s.inspected.Has(subnet) {
+				s.mark(subnet)
+			}
+		}
+	}
+}
+
+// takeChanged describes the peers that are marked for a stream. It is called in a view.
+func (h *peerHub) takeChanged(state *store.State, s *peerStream) []*pb.Peer {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	var peers []*pb.Peer
+	for subnet := range s.dirty {
+		peer := &pb.Peer{Subnet: subnet.String()}
+		peers = append(peers, peer)
+		n := state.SubnetNode(subnet)
+		if n == nil {
+			continue
+		}
+		h.subnets[n.Name] = subnet
+		peer.Node = n.Name
+		peer.PublicKey = state.Subnet(n.Name).PublicKey
+		peer.Endpoint = n.Record.Info.GetAddress()
+		// A node with no stream may be calling all the same, since its tasks outlive its agent.
+		peer.Calling = h.streams[subnet] == nil || h.streams[subnet].watched == nil || h.streams[subnet].called.Has(s.own)
+		if s.inspected.Has(subnet) {
+			peer.Residents = residentsOf(n)
+		}
+	}
+	clear(s.dirty)
+	return peers
+}
+
+func residentsOf(n *store.Node) []*pb.Resident {
+	var residents []*pb.Resident
+	for _, a := range n.Assigned {
+		if address := a.Status.GetPrivateAddress(); address != "" && !a.Ended() {
+			residents = append(residents, &pb.Resident{Address: address, Namespace: a.Job.Key.Namespace, Openings: a.Group().Openings(a.Placed)})
+		}
+	}
+	slices.SortFunc(residents, func(a, b *pb.Resident) int { return strings.Compare(a.Address, b.Address) })
+	return residents
+}
