@@ -160,6 +160,7 @@ func (n *node) runAgent(ctx context.Context) error {
 		ClusterID:      n.identity.ClusterID(),
 		Info:           info,
 		ListenIP:       n.ports.addresses.Bound,
+		ListenPort:     n.ports.addresses.Port(),
 		DNS:            n.config.DNS,
 		Ephemeral:      n.config.Ephemeral,
 		Reserve:        n.reserve,

@@ -64,7 +64,7 @@ func Shutdown(ctx context.Context, config Config) error {
 		Log:       config.Log,
 	})
 	if err == nil && ctx.Err() == nil { // Otherwise some task may still run.
-		nodeagent.Unmount(dataDir)
+		return nodeagent.Dismantle(dataDir)
 	}
 	return err
 }

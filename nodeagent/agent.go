@@ -25,6 +25,7 @@ import (
 	"muster/nodeagent/internal/hostport"
 	"muster/nodeagent/internal/hostvolume"
 	"muster/nodeagent/internal/keeper"
+	"muster/nodeagent/internal/network"
 	"muster/nodeagent/internal/watch"
 	"muster/pb"
 )
@@ -39,6 +40,8 @@ type Config struct {
 	Info *pb.NodeInfo
 	// ListenIP is where the node listens for others, which behind a NAT is not the address in Info.
 	ListenIP netip.Addr
+	// ListenPort is the number of its TCP port, and so of the private network's UDP port.
+	ListenPort uint16
 	// DNS is the HOST:PORT to serve DNS on, or empty for none.
 	DNS string
 	// Ephemeral ends the tasks with the agent.
@@ -63,6 +66,7 @@ type agent struct {
 	allocs  *allocSet
 	drivers *driver.Set
 	volumes *hostvolume.Set
+	network *network.Manager
 	gc      *collector
 	pulls   *puller
 	lease   *lease
@@ -134,6 +138,12 @@ func run(ctx context.Context, config Config, registry driver.Registry) error {
 	}
 	defer a.drivers.Close()
 
+	a.network, err = network.Open(a.networkConfig(watcher))
+	if err != nil {
+		return err
+	}
+	watcher.AfterUpdate = a.network.Refresh
+
 	return a.serve(ctx, watcher)
 }
 
@@ -161,6 +171,7 @@ func (a *agent) serve(ctx context.Context, watcher *watch.Client) error {
 	if err := a.allocs.restore(a.runnerConfig(watcher, starts, checkDataDir), launch); err != nil {
 		return err
 	}
+	workers.Go(func() { a.network.Run(ctx, a.allocs.isLive) })
 	a.pulls.config = a.allocs.runnerConfig
 	a.pulls.spawn = func(work func(context.Context)) { workers.Go(func() { work(ctx) }) }
 	a.drivers.Watch(func() { loop.Notify(a.offerChanged) })
@@ -205,6 +216,7 @@ func (a *agent) runnerConfig(watcher *watch.Client, starts *groupcommit.Priority
 		Watch:        watcher,
 		Ports:        hostport.Kernel{},
 		ListenIP:     a.ListenIP,
+		Network:      a.network,
 		Ready:        a.allocs.ready,
 		Shutdown:     a.Shutdown,
 		HostVolumes:  a.volumes,
@@ -212,6 +224,18 @@ func (a *agent) runnerConfig(watcher *watch.Client, starts *groupcommit.Priority
 		Starts:       starts,
 		Clock:        a.Clock,
 		Log:          a.Log,
+	}
+}
+
+func (a *agent) networkConfig(watcher *watch.Client) network.Config {
+	advertised, _ := netip.ParseAddr(a.Info.Host()) // It may be a name.
+	return network.Config{
+		DataDir:    a.DataDir,
+		Listen:     netip.AddrPortFrom(a.ListenIP, a.ListenPort),
+		Advertised: advertised,
+		Leader:     a.Leader,
+		Watch:      watcher,
+		Log:        a.Log,
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"muster/internal/release"
 	"muster/nodeagent/internal/baseline"
 	"muster/nodeagent/internal/cgroup"
+	"muster/nodeagent/internal/network"
 	"muster/pb"
 )
 
@@ -59,6 +60,9 @@ func Describe(info *pb.NodeInfo) {
 	}
 	for _, name := range info.Drivers {
 		info.Attributes[driverAttribute(name)] = "1"
+	}
+	if network.Supported() {
+		info.Attributes[pb.PrivateNetworkAttribute] = "1"
 	}
 }
 

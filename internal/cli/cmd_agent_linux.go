@@ -18,7 +18,7 @@ const defaultDatacenter = "dc1"
 
 // nodeProcessCommands returns the commands that run a node, or a process that a node starts.
 func nodeProcessCommands() []*command {
-	return []*command{devCommand(), agentCommand(), shutdownCommand(), keeperCommand(), sandboxCommand(), evaluateCommand()}
+	return []*command{devCommand(), agentCommand(), shutdownCommand(), keeperCommand(), sandboxCommand(), networkHelperCommand(), evaluateCommand()}
 }
 
 func agentCommand() *command {
@@ -128,6 +128,18 @@ func sandboxCommand() *command {
 		run: func(in *invocation) error {
 			nodeagent.RunSandbox(in.Bool("join"))
 			return nil
+		},
+	}
+}
+
+func networkHelperCommand() *command {
+	return &command{
+		name:    nodeagent.NetworkHelperCommand,
+		summary: "Carry a node's private network; the agent starts this",
+		hidden:  true,
+		flags:   []cli.Flag{&cli.StringFlag{Name: "data-dir", Required: true}, &cli.StringFlag{Name: "gateway", Required: true}},
+		run: func(in *invocation) error {
+			return nodeagent.RunNetworkHelper(in.String("data-dir"), in.String("gateway"))
 		},
 	}
 }

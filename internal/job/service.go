@@ -35,6 +35,7 @@ func (s scope) completeServices(g *pb.Group) {
 
 		service.completeServiceName(g, svc, owner)
 		service.checkTask(g, svc.Task)
+		service.checkOpenTo(g, svc)
 		svc.Port = service.resolvePort(g, svc.Task, svc.Port)
 		setDefault(service, "address_mode", &svc.AddressMode, autoAddressMode(svc, g.Task(owner)))
 		for k, c := range svc.Checks {

@@ -23,6 +23,12 @@ type Addresses struct {
 	PeerListenURL, PeerURL url.URL
 }
 
+// Port returns the number of the port that the node listens on.
+func (a Addresses) Port() uint16 {
+	local, _ := netip.ParseAddrPort(a.Local) // newAddresses has made it of an IP address and a port.
+	return local.Port()
+}
+
 func newAddresses(ports portPair, bound net.IP, advertise string) (Addresses, error) {
 	localHost := bound.String()
 	host := ports.host

@@ -24,7 +24,7 @@ func (d decoder) decodeService(s *pb.Service) {
 	if s.Task == "" {
 		d.read("task")
 	}
-	d.read("name", "port", "tags", "canary_tags", "meta", "canary_meta", "address")
+	d.read("name", "port", "tags", "canary_tags", "meta", "canary_meta", "address", "open_to")
 	d.decodeAddressMode()
 	d.oneOf("provider", "nomad", "consul") // Muster stands in for both.
 	d.ignore("enable_tag_override", "only the job sets a service's tags")

@@ -254,7 +254,7 @@ func (e encoder) encodeService(s *pb.Service, inGroup bool) {
 	if inGroup {
 		e.write("task")
 	}
-	e.write("port", "tags", "canary_tags", "address", "address_mode", "meta", "canary_meta")
+	e.write("port", "tags", "canary_tags", "address", "address_mode", "open_to", "meta", "canary_meta")
 	e.optionalBlock("weights", func() { e.writeAs("passing", "weight") })
 	for i, c := range s.Checks {
 		e.block("check", func() { e.element("checks", i, c).encodeCheck(c) })

@@ -59,8 +59,9 @@ func (w *Network) NewNode(flags ...string) *Node {
 	if len(w.Nodes) > 0 {
 		flags = append(slices.Clone(flags), "--join", w.Token())
 	}
+	own := newNamespace(w.tb) // It comes first, so that it is still there when the node is cleaned up.
 	n := w.Next(flags...)
-	n.namespace = newNamespace(w.tb)
+	n.namespace = own
 	n.Host = fmt.Sprintf("192.0.2.%d", len(w.Nodes))
 	w.hub.run(fmt.Sprintf("link add name to-%s up master hub type veth peer name eth0 netns %s", n.Name, n.namespace.path), "ip", "-batch", "-")
 	n.namespace.run(fmt.Sprintf("address add %s/24 dev eth0\nlink set eth0 up\nlink set lo up", n.Host), "ip", "-batch", "-")

@@ -152,8 +152,17 @@ func (n *Node) Crash() {
 		for _, pid := range keepers {
 			_ = unix.Kill(pid, unix.SIGKILL)
 		}
-		return len(keepers) == 0 && nodeagent.Sweep(n.Dir, engine) == nil
+		return len(keepers) == 0 && n.sweep(engine) == nil
 	})
+}
+
+// sweep ends all that the node has left, in the network that it has run in.
+func (n *Node) sweep(engine string) error {
+	if n.namespace == nil {
+		return nodeagent.Sweep(n.Dir, engine)
+	}
+	_, err := inNamespace(n.namespace, func() (none struct{}, err error) { return none, nodeagent.Sweep(n.Dir, engine) })
+	return err
 }
 
 // keepers finds the node's keepers by their command lines, so that it

@@ -60,6 +60,16 @@ func (c *checkRunner) target(ctx context.Context) check.Target {
 		ListenIP: g.config.ListenIP,
 	}
 
+	if address := g.config.privateAddress(g.alloc); address.IsValid() {
+		// The host reaches only the published ports, and nothing listens on those.
+		isPublished := g.port(spec.Port) != nil && spec.AddressMode != pb.AddressMode_container
+		if spec.Address == "" && !isPublished {
+			target.Address = netip.AddrPortFrom(address, uint16(g.alloc.Group.InnerPort(spec.Port, g.alloc.Placed))).String()
+			target.Dial = g.config.Network.Dial
+		}
+		return target
+	}
+
 	// A port that is given by its number may be that of any program, unless a container publishes it.
 	if t := c.publisher(number); t != nil {
 		target.Container = t.container(g.portNumbered(number), number)

@@ -15,6 +15,7 @@ import (
 	"muster/nodeagent/internal/allocdir"
 	"muster/nodeagent/internal/driver"
 	"muster/nodeagent/internal/hostvolume"
+	"muster/nodeagent/internal/network"
 	"muster/nodeagent/internal/watch"
 	"muster/pb"
 )
@@ -41,6 +42,8 @@ type Config struct {
 	Drivers *driver.Set
 	Watch   *watch.Client
 	Ports   HostPorts
+	// Network is used only for the groups that are on the private network.
+	Network *network.Manager
 	// Ready is closed when tasks may start: the agent has heard from the leader, or waited LeaderTimeout.
 	Ready <-chan struct{}
 	// Shutdown is closed when the host is going down. Tasks are then stopped, and none starts.

@@ -80,6 +80,7 @@ func newHookList(config *Config, alloc *Alloc, restarts *restartRequests, ports 
 		{hook: artifactHook{}},
 		{hook: newTemplateHook(config, alloc, restarts)},
 		{hook: hostVolumeHook{}},
+		{hook: networkHook{config: config}},
 		{hook: driverHook{config: config}},
 		{hook: portHook{watch: ports}},
 		{hook: bridgeHook{config: config}},

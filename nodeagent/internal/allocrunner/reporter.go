@@ -159,6 +159,9 @@ func (r *reporter) liveStatus(now time.Time) *pb.Status {
 	status.Health = r.health.verdict
 	status.Checks = r.health.checkStatuses()
 	status.Services = r.services.offers()
+	if address := r.group.config.privateAddress(r.group.alloc); address.IsValid() {
+		status.PrivateAddress = address.String()
+	}
 	status.Cause = cmp.Or(r.group.declined, r.group.failure, r.group.ports.waitingFor, r.health.cause, problem, r.health.failingCheck())
 	return status
 }

@@ -139,6 +139,9 @@ func (g *taskGroup) endpoint(port string, mode pb.AddressMode, task string) (hos
 	number = cmp.Or(g.alloc.Placed.Ports[port], uint32(literal))
 
 	if mode == pb.AddressMode_container {
+		if address := g.config.privateAddress(g.alloc); address.IsValid() {
+			return address.String(), g.alloc.Group.InnerPort(port, g.alloc.Placed)
+		}
 		// A task with no address of its own may have joined the network of another.
 		for _, t := range slices.Concat(g.tasksBehind(task, port), g.tasks) {
 			if t.status.Address != "" {

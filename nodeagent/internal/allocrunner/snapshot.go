@@ -117,7 +117,7 @@ func withoutArgs(spec *pb.Task) *pb.Task {
 // driverTask describes the task to its driver, with every ${name} expanded in env. It leaves
 // out the variables and the arguments, which may be large, and which only a start needs.
 func (s *taskSnapshot) driverTask(env *taskenv.Env, user *pb.User) *driver.Task {
-	return &driver.Task{
+	task := &driver.Task{
 		Ref:         &pb.TaskRef{Alloc: s.alloc.ID(), Task: s.spec.Name},
 		Spec:        resolveForDriver(env, withoutArgs(s.spec)),
 		Namespace:   s.alloc.Job.Namespace,
@@ -134,6 +134,11 @@ func (s *taskSnapshot) driverTask(env *taskenv.Env, user *pb.User) *driver.Task 
 		GroupTasks:  s.alloc.Group.Tasks,
 		Expand:      env.Expand,
 	}
+	if address := s.config.privateAddress(s.alloc); address.IsValid() {
+		task.NetworkNamespace = s.config.Network.Namespace(s.alloc.ID())
+		task.Network = withPrivateDNS(task.Network, address)
+	}
+	return task
 }
 
 func (s *taskSnapshot) ports() map[string]driver.Port {

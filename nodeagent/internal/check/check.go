@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"net/netip"
 	"time"
 
@@ -33,6 +34,8 @@ type Target struct {
 	// ListenIP is where the node listens for others, and so where their connections arrive.
 	OnNode   bool
 	ListenIP netip.Addr
+	// Dial, if set, makes the connections to Address in place of the host.
+	Dial func(ctx context.Context, address string) (net.Conn, error)
 	// Verify, if set, judges the socket that listens at Address on this host. An error fails the probe.
 	Verify func(context.Context, hostport.Socket) error
 	// Container is set if Address is a port that is published for one.

@@ -23,6 +23,9 @@ type Container struct {
 
 // dial connects to the target.
 func (t Target) dial(ctx context.Context) (net.Conn, error) {
+	if t.Dial != nil {
+		return t.Dial(ctx, t.Address)
+	}
 	address, err := t.reachableAddress(ctx)
 	if err != nil {
 		return nil, err

@@ -46,7 +46,9 @@ type Task struct {
 	HostVolumes map[string]*pb.HostVolume
 
 	Network *pb.Network
-	Ports   map[string]Port // the group's, by name
+	// NetworkNamespace is the path of the alloc's own, if it is on the private network. Network then has its DNS settings.
+	NetworkNamespace string
+	Ports            map[string]Port // the group's, by name
 
 	// GroupTasks are all the tasks of the group, for settings that they share. They
 	// are as typed, and Expand resolves their strings in this task's environment.

@@ -28,6 +28,14 @@ func hideOnly(box *pb.Sandbox) error {
 		}
 		kept = append(kept, pendingMount{target: path, tree: tree})
 	}
+	if box.ResolvConf != "" {
+		tree, err := cloneTree(&pb.Mount{Source: box.ResolvConf, Readonly: true})
+		if err != nil {
+			return err
+		}
+		// The host's resolver may replace the file that a link leads to, and a mount on that would go with it.
+		kept = append(kept, pendingMount{target: "/etc/resolv.conf", tree: tree, onLink: true})
+	}
 	if err := hideDir(box.Hidden, unix.MS_SLAVE); err != nil {
 		return err
 	}

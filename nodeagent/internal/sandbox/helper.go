@@ -36,6 +36,9 @@ func setUpAndExec(link *os.File, join bool) error {
 	}
 	box := req.Sandbox
 	baseline.SetTaskOOMScore() // A task's mounts may have no /proc in which this process shows.
+	if err := enterNetwork(box.Network); err != nil {
+		return fmt.Errorf("cannot enter the alloc's network: %w", err)
+	}
 	if err := setUpFilesystem(box, join); err != nil {
 		return fmt.Errorf("cannot set up the sandbox: %w", err)
 	}
@@ -63,6 +66,19 @@ func setUpAndExec(link *os.File, join bool) error {
 		return err
 	}
 	return ExplainExecError(path, syscall.Exec(path, req.Argv, req.Env))
+}
+
+// enterNetwork moves the helper to the network namespace at a path, unless that is empty.
+func enterNetwork(path string) error {
+	if path == "" {
+		return nil
+	}
+	namespace, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer namespace.Close()
+	return unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET)
 }
 
 // setUpFilesystem gives the helper the view of the files that the task is to have.

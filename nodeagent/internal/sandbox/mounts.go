@@ -17,6 +17,8 @@ type pendingMount struct {
 	target  string
 	tree    int // a descriptor from open_tree(2)
 	symlink string
+	// onLink covers a target that is a symbolic link, and not what that leads to.
+	onLink bool
 }
 
 // cloneMounts clones the source of each mount as a detached tree.
@@ -74,6 +76,9 @@ func attachAll(mounts ...pendingMount) error {
 func (m pendingMount) attach() error {
 	if m.symlink != "" {
 		return os.Symlink(m.symlink, m.target)
+	}
+	if m.onLink {
+		return unix.MoveMount(m.tree, "", unix.AT_FDCWD, m.target, unix.MOVE_MOUNT_F_EMPTY_PATH)
 	}
 	if err := m.makeMountPoint(); err != nil {
 		return err

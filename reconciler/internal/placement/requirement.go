@@ -29,6 +29,7 @@ func requirementsOf(group *pb.Group) requirements {
 	r.addHostVolumes(group)
 	r.addHostNetworks(group)
 	r.addCorePinning(group)
+	r.addPrivateNetwork(group)
 	return r
 }
 
@@ -128,5 +129,13 @@ func (r *requirements) addHostNetworks(group *pb.Group) {
 func (r *requirements) addCorePinning(group *pb.Group) {
 	if group.Needs().Cores > 0 {
 		r.add("unable to pin tasks to cores", func(node *pb.NodeInfo) bool { return len(node.GetCores()) > 0 })
+	}
+}
+
+func (r *requirements) addPrivateNetwork(group *pb.Group) {
+	if group.OnPrivateNetwork() {
+		r.add("without the private network (it needs an agent that runs as root, and /dev/net/tun)", func(node *pb.NodeInfo) bool {
+			return node.GetAttributes()[pb.PrivateNetworkAttribute] != ""
+		})
 	}
 }

@@ -43,10 +43,10 @@ type Driver struct{ config driver.Config }
 // MountedPaths returns none, since a process task has no setting that mounts its own files.
 func (d *Driver) MountedPaths(*pb.Task) []string { return nil }
 
-// Prepare gives an exec task its own resolv.conf, if its group has a dns block.
+// Prepare writes the resolv.conf of a task that is to have its own.
 func (d *Driver) Prepare(_ context.Context, t *driver.Task, _ func(string)) error {
 	dns := t.Network.GetDns()
-	if dns == nil || t.Spec.GetExec() == nil {
+	if dns == nil || (t.Spec.GetExec() == nil && t.NetworkNamespace == "") {
 		return nil
 	}
 	return driver.WriteResolvConf(t.Dir.ResolvConf(), driver.HostResolvConf, dns)
@@ -69,12 +69,14 @@ func (d *Driver) Start(ctx context.Context, t *driver.Task) (*pb.Process, error)
 }
 
 // needsSandbox reports whether a process needs more than a fork and an exec. An exec task always has a user.
-func needsSandbox(box *pb.Sandbox) bool { return box.User != nil || len(box.Cores) > 0 }
+func needsSandbox(box *pb.Sandbox) bool {
+	return box.User != nil || len(box.Cores) > 0 || box.Network != ""
+}
 
 // startRequest describes a task to the keeper.
 func (d *Driver) startRequest(t *driver.Task) (*pb.StartRequest, error) {
-	box := &pb.Sandbox{User: t.User, Cores: t.Cores}
-	if t.User != nil {
+	box := &pb.Sandbox{User: t.User, Cores: t.Cores, Network: t.NetworkNamespace}
+	if t.User != nil || t.NetworkNamespace != "" {
 		box.Hidden = d.config.DataDir
 	}
 	req := &pb.StartRequest{
@@ -101,6 +103,9 @@ func (d *Driver) startRequest(t *driver.Task) (*pb.StartRequest, error) {
 			req.Dir = config.RawExec.WorkDir
 		}
 		box.Kept = []string{t.Dir.Shared, t.Dir.Own}
+		if t.NetworkNamespace != "" {
+			box.ResolvConf = t.Dir.ResolvConf()
+		}
 	case *pb.Task_Exec:
 		home = "/"
 		req.Argv = append([]string{config.Exec.Command}, config.Exec.Args...)

@@ -1,0 +1,107 @@
+package network
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/miekg/dns"
+
+	"muster/nodeagent/internal/nameserver"
+)
+
+// This file is the agent's part in DNS. It answers for the private network's names:
+//
+//	NAME, NAME[.NAMESPACE].svc.muster        the service's address
+//	[INDEX.]NAME[.NAMESPACE].all.muster      its instances' own addresses, healthy or not
+
+// SearchDomain makes a service's short name resolve.
+const SearchDomain = "svc.muster"
+
+// privateName is one of those names. Its namespace is empty for the asker's own.
+type privateName struct {
+	service, namespace string
+	instances          bool
+	index              *uint32
+}
+
+func parsePrivateName(name string) (parsed privateName, ok bool) {
+	labels := dns.SplitDomainName(strings.ToLower(name))
+	if len(labels) == 1 {
+		return privateName{service: labels[0]}, labels[0] != "muster" && labels[0] != "consul"
+	}
+	if len(labels) < 3 {
+		return parsed, false
+	}
+	zone := strings.Join(labels[len(labels)-2:], ".")
+	labels = labels[:len(labels)-2]
+	parsed.instances = zone == "all.muster"
+	if index, err := strconv.ParseUint(labels[0], 10, 32); err == nil && parsed.instances && len(labels) > 1 {
+		parsed.index = new(uint32(index))
+		labels = labels[1:]
+	}
+	parsed.service = labels[0]
+	parsed.namespace = strings.Join(labels[1:], ".")
+	return parsed, parsed.instances || zone == SearchDomain
+}
+
+// serveNames answers the helper until ctx ends.
+func (m *Manager) serveNames(ctx context.Context, listener net.Listener) {
+	public := nameserver.New(nameserver.Config{Service: m.config.Watch.ServiceLookUp()})
+	server := &dns.Server{Listener: listener, Handler: dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
+		ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
+		defer cancel()
+		if name, ok := parsePrivateName(query.Question[0].Name); ok {
+			_ = w.WriteMsg(m.answer(ctx, query, name)) // If this fails, the helper asks again.
+		} else {
+			_ = w.WriteMsg(public.Answer(ctx, query))
+		}
+	})}
+	defer context.AfterFunc(ctx, func() { listener.Close() })()
+	_ = server.ActivateAndServe() // It ends with its listener, once each query has been answered.
+}
+
+func (m *Manager) answer(ctx context.Context, query *dns.Msg, name privateName) *dns.Msg {
+	addresses, err := m.resolve(ctx, clientOf(query), name)
+	reply := new(dns.Msg).SetReply(query)
+	switch question := query.Question[0]; {
+	case err != nil:
+		reply.Rcode = dns.RcodeServerFailure
+	case len(addresses) == 0:
+		reply.Rcode = dns.RcodeNameError
+	case question.Qtype == dns.TypeA:
+		for _, address := range addresses {
+			header := dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET}
+			reply.Answer = append(reply.Answer, &dns.A{Hdr: header, A: addressOf(address).AsSlice()})
+		}
+	}
+	return reply
+}
+
+// resolve returns a name's addresses once the rules lead to them.
+func (m *Manager) resolve(ctx context.Context, client netip.Addr, name privateName) ([]string, error) {
+	asker, ok := m.askerAt(client)
+	if !ok {
+		return nil, nil
+	}
+	service, err := m.follow(ctx, asker, cmp.Or(name.namespace, asker.namespace), name.service)
+	if service == nil {
+		return nil, err
+	}
+	if !name.instances {
+		return []string{service.Service.Address}, nil
+	}
+
+	var addresses []string
+	for _, instance := range service.Instances {
+		selected := name.index == nil || *name.index == instance.Index
+		if selected && instance.Resident().Admits(asker.namespace) && !slices.Contains(addresses, instance.PrivateAddress) {
+			addresses = append(addresses, instance.PrivateAddress)
+		}
+	}
+	return addresses, nil
+}

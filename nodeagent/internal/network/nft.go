@@ -1,0 +1,155 @@
+package network
+
+import (
+	"encoding/binary"
+	"errors"
+	"net/netip"
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	mdnetlink "github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// This file has the words that the tables of rules are written in.
+
+const (
+	// maxElementsAtOnce keeps one message within the size of a netlink attribute.
+	maxElementsAtOnce = 500
+	// nftBufferSize has room for a whole table, which is sent as one batch, and for the answers to it.
+	nftBufferSize = 32 << 20
+)
+
+// These are the first of the 32-bit registers, in which a key of several parts is put together.
+const (
+	first uint32 = unix.NFT_REG32_00 + iota
+	second
+	third
+)
+
+// The offsets of the addresses in an IPv4 header.
+const (
+	source      = 12
+	destination = 16
+)
+
+// openRules returns a connection to the rules of the calling thread's namespace.
+func openRules() (*nftables.Conn, error) {
+	return nftables.New(nftables.AsLasting(), nftables.WithSockOptions(func(c *mdnetlink.Conn) error {
+		return errors.Join(c.SetWriteBuffer(nftBufferSize), c.SetReadBuffer(nftBufferSize))
+	}))
+}
+
+// table is a table that is being written. It replaces the one of its name in one step, at commit.
+type table struct {
+	conn *nftables.Conn
+	*nftables.Table
+	err error
+}
+
+func newTable(conn *nftables.Conn, name string) *table {
+	t := &nftables.Table{Family: nftables.TableFamilyIPv4, Name: name}
+	conn.DelTable(conn.AddTable(t)) // Only one that exists can be deleted.
+	return &table{conn: conn, Table: conn.AddTable(t)}
+}
+
+func (t *table) commit() error { return errors.Join(t.err, t.conn.Flush()) }
+
+func (t *table) hook(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority *nftables.ChainPriority) *nftables.Chain {
+	return t.conn.AddChain(&nftables.Chain{Table: t.Table, Name: name, Type: kind, Hooknum: hook, Priority: priority})
+}
+
+func (t *table) chain(name string) *nftables.Chain {
+	return t.conn.AddChain(&nftables.Chain{Table: t.Table, Name: name})
+}
+
+// words is a part of a rule.
+type words []expr.Any
+
+func (t *table) rule(chain *nftables.Chain, parts ...words) {
+	t.conn.AddRule(&nftables.Rule{Table: t.Table, Chain: chain, Exprs: slices.Concat(parts...)})
+}
+
+// set adds a set whose keys have those parts. With a type of value, it is a map.
+func (t *table) set(name string, value *nftables.SetDatatype, elements []nftables.SetElement, key ...nftables.SetDatatype) *nftables.Set {
+	s := &nftables.Set{Table: t.Table, Name: name, KeyType: key[0]}
+	if len(key) > 1 {
+		s.KeyType = nftables.MustConcatSetType(key...)
+	}
+	if value != nil {
+		s.IsMap = true
+		s.DataType = *value
+	}
+	t.err = errors.Join(t.err, t.conn.AddSet(s, nil))
+	for some := range slices.Chunk(elements, maxElementsAtOnce) {
+		t.err = errors.Join(t.err, t.conn.SetAddElements(s, some))
+	}
+	return s
+}
+
+func number(n uint32) []byte { return binary.NativeEndian.AppendUint32(nil, n) }
+
+func portBytes(port uint16) []byte { return binary.BigEndian.AppendUint16(nil, port) }
+
+// portPart is a port as one part of a key, which fills a register.
+func portPart(port uint16) []byte { return append(portBytes(port), 0, 0) }
+
+func loadAddress(offset, register uint32) words {
+	return words{&expr.Payload{DestRegister: register, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: 4}}
+}
+
+func loadPort(register uint32) words {
+	return words{&expr.Payload{DestRegister: register, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2}}
+}
+
+func compare(op expr.CmpOp, data []byte) words {
+	return words{&expr.Cmp{Op: op, Register: first, Data: data}}
+}
+
+func masked(mask []byte) words {
+	return words{&expr.Bitwise{SourceRegister: first, DestRegister: first, Len: 4, Mask: mask, Xor: make([]byte, 4)}}
+}
+
+func addressIs(offset uint32, op expr.CmpOp, p netip.Prefix) words {
+	return slices.Concat(loadAddress(offset, first), masked(ipNet(p).Mask), compare(op, p.Addr().AsSlice()))
+}
+
+// linkIs takes expr.MetaKeyIIFNAME or expr.MetaKeyOIFNAME.
+func linkIs(which expr.MetaKey, name string) words {
+	return slices.Concat(words{&expr.Meta{Key: which, Register: first}}, compare(expr.CmpOpEq, append([]byte(name), 0)))
+}
+
+func protocolIs(protocol byte) words {
+	return slices.Concat(words{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: first}}, compare(expr.CmpOpEq, []byte{protocol}))
+}
+
+// portProtocols are those that have ports, and that the rules let through by port.
+var portProtocols = []byte{unix.IPPROTO_TCP, unix.IPPROTO_UDP}
+
+func portIs(port uint16) words {
+	return slices.Concat(loadPort(first), compare(expr.CmpOpEq, portBytes(port)))
+}
+
+// trackedAs takes expr.CtKeySTATE or expr.CtKeySTATUS, and matches a connection that has one of the bits.
+func trackedAs(which expr.CtKey, bits uint32) words {
+	return slices.Concat(words{&expr.Ct{Key: which, Register: first}}, masked(number(bits)), compare(expr.CmpOpNeq, number(0)))
+}
+
+var isAnswered = trackedAs(expr.CtKeySTATE, expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED)
+
+// isIn looks up the key that has been loaded.
+func isIn(s *nftables.Set) words {
+	return words{&expr.Lookup{SourceRegister: first, SetName: s.Name, SetID: s.ID}}
+}
+
+// mapped is isIn for a map, and puts the value in a register.
+func mapped(s *nftables.Set, register uint32) words {
+	return words{&expr.Lookup{SourceRegister: first, DestRegister: register, IsDestRegSet: true, SetName: s.Name, SetID: s.ID}}
+}
+
+var (
+	accept     = words{&expr.Verdict{Kind: expr.VerdictAccept}}
+	drop       = words{&expr.Verdict{Kind: expr.VerdictDrop}}
+	masquerade = words{&expr.Masq{}}
+)
