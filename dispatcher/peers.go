@@ -37,6 +37,12 @@ type peerStream struct {
 
 	watched, called, inspected store.Set[netip.Prefix]
 	dirty                      store.Set[netip.Prefix]
+	// sent has what the node was last told of each subnet, unless it may have forgotten that.
+	sent map[netip.Prefix]*pb.Peer
+}
+
+func newPeerStream(own netip.Prefix) *peerStream {
+	return &peerStream{own: own, ready: make(chan struct{}, 1), dirty: store.Set[netip.Prefix]{}, sent: map[netip.Prefix]*pb.Peer{}}
 }
 
 // WatchPeers implements pb.DispatcherServer.
@@ -44,11 +50,12 @@ func (d *Dispatcher) WatchPeers(stream pb.Dispatcher_WatchPeersServer) error {
 	ctx, end := context.WithCancelCause(stream.Context())
 	defer end(nil)
 	who := caller.Of(ctx)
-	s := &peerStream{ready: make(chan struct{}, 1), dirty: store.Set[netip.Prefix]{}}
-	d.store.View(func(state *store.State) { s.own, _ = netip.ParsePrefix(state.Subnet(who.Node).GetPrefix()) })
-	if !s.own.IsValid() {
+	var own netip.Prefix
+	d.store.View(func(state *store.State) { own, _ = netip.ParsePrefix(state.Subnet(who.Node).GetPrefix()) })
+	if !own.IsValid() {
 		return status.Error(codes.FailedPrecondition, "the node has no subnet")
 	}
+	s := newPeerStream(own)
 	d.peers.open(s)
 	defer d.peers.close(s)
 
@@ -70,7 +77,6 @@ func (d *Dispatcher) WatchPeers(stream pb.Dispatcher_WatchPeersServer) error {
 }
 
 func (d *Dispatcher) sendPeers(ctx context.Context, who caller.Caller, s *peerStream, stream pb.Dispatcher_WatchPeersServer) error {
-	sent := map[string]*pb.Peer{}
 	for {
 		select {
 		case <-s.ready:
@@ -82,12 +88,7 @@ func (d *Dispatcher) sendPeers(ctx context.Context, who caller.Caller, s *peerSt
 		update := &pb.PeerUpdate{}
 		d.store.View(func(state *store.State) {
 			enrolled = isEnrolled(state, who)
-			for _, peer := range d.peers.takeChanged(state, s) {
-				if !proto.Equal(peer, sent[peer.Subnet]) {
-					sent[peer.Subnet] = peer
-					update.Peers = append(update.Peers, peer)
-				}
-			}
+			update.Peers = d.peers.takeChanged(state, s)
 		})
 		if !enrolled {
 			return errRemoved
@@ -144,7 +145,9 @@ func (h *peerHub) setInterest(s *peerStream, interest *pb.PeerInterest) {
 
 	for _, either := range []store.Set[netip.Prefix]{watched, s.watched} {
 		for subnet := range either {
-			if !s.watched.Has(subnet) || inspected.Has(subnet) != s.inspected.Has(subnet) {
+			isNewlyCalled := called.Has(subnet) && !s.called.Has(subnet)
+			if isNewlyCalled || !s.watched.Has(subnet) || inspected.Has(subnet) != s.inspected.Has(subnet) {
+				delete(s.sent, subnet)
 				s.mark(subnet)
 			}
 			if other := h.streams[subnet]; other != nil && called.Has(subnet) != s.called.Has(subnet) {
@@ -212,36 +215,45 @@ func (h *peerHub) applyDelta(state *store.State, delta *store.Delta) {
 	}
 }
 
-// takeChanged describes the peers that are marked for a stream. It is called in a view.
+// takeChanged returns those of a stream's marked peers that are news to it. It is called in a view.
 func (h *peerHub) takeChanged(state *store.State, s *peerStream) []*pb.Peer {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	var peers []*pb.Peer
 	for subnet := range s.dirty {
-		peer := &pb.Peer{Subnet: subnet.String()}
-		peers = append(peers, peer)
-		n := state.SubnetNode(subnet)
-		if n == nil {
-			continue
-		}
-		h.subnets[n.Name] = subnet
-		peer.Node = n.Name
-		peer.PublicKey = state.Subnet(n.Name).PublicKey
-		peer.Endpoint = n.Record.Info.GetAddress()
-		// A node with no stream may be calling all the same, since its tasks outlive its agent.
-		peer.Calling = h.streams[subnet] == nil || h.streams[subnet].watched == nil || h.streams[subnet].called.Has(s.own)
-		if s.inspected.Has(subnet) {
-			peer.Residents = residentsOf(n)
+		if peer := h.describe(state, s, subnet); !proto.Equal(peer, s.sent[subnet]) {
+			s.sent[subnet] = peer
+			peers = append(peers, peer)
 		}
 	}
 	clear(s.dirty)
 	return peers
 }
 
-func residentsOf(n *store.Node) []*pb.Resident {
+// describe returns a peer as a stream is to see it. The caller holds h.mu.
+func (h *peerHub) describe(state *store.State, s *peerStream, subnet netip.Prefix) *pb.Peer {
+	peer := &pb.Peer{Subnet: subnet.String()}
+	n := state.SubnetNode(subnet)
+	if n == nil {
+		return peer
+	}
+	h.subnets[n.Name] = subnet
+	peer.Node = n.Name
+	peer.PublicKey = state.Subnet(n.Name).PublicKey
+	peer.Endpoint = n.Record.Info.GetAddress()
+	// A node with no stream may be calling all the same, since its tasks outlive its agent.
+	other := h.streams[subnet]
+	peer.Calling = other == nil || other.watched == nil || other.called.Has(s.own)
+	if s.inspected.Has(subnet) {
+		peer.Residents = residentsOf(state, n)
+	}
+	return peer
+}
+
+func residentsOf(state *store.State, n *store.Node) []*pb.Resident {
 	var residents []*pb.Resident
 	for _, a := range n.Assigned {
-		if address := a.Status.GetPrivateAddress(); address != "" && !a.Ended() {
+		if address := state.PrivateAddress(a); address != "" {
 			residents = append(residents, &pb.Resident{Address: address, Namespace: a.Job.Key.Namespace, Openings: a.Group().Openings(a.Placed)})
 		}
 	}

@@ -138,10 +138,7 @@ func run(ctx context.Context, config Config, registry driver.Registry) error {
 	}
 	defer a.drivers.Close()
 
-	a.network, err = network.Open(a.networkConfig(watcher))
-	if err != nil {
-		return err
-	}
+	a.network = network.Open(a.networkConfig(watcher))
 	watcher.AfterUpdate = a.network.Refresh
 
 	return a.serve(ctx, watcher)

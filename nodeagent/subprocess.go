@@ -54,5 +54,5 @@ func Dismantle(dataDir string) error {
 
 // Dismiss ends the keeper and the tasks of a node that has left its cluster, and removes their secrets.
 func Dismiss(dataDir string) error {
-	return errors.Join(keeper.Shutdown(dataDir), registry.Sweep(dataDir, ""), allocdir.RemoveAllSecrets(dataDir), network.Remove(dataDir))
+	return errors.Join(keeper.Shutdown(dataDir), registry.Sweep(dataDir, ""), allocdir.RemoveAllSecrets(dataDir), network.Erase(dataDir))
 }

@@ -54,6 +54,20 @@ func (s *State) Subnet(node string) *pb.Subnet { return s.addresses.subnets[node
 // SubnetNode returns the node that has a subnet, or nil.
 func (s *State) SubnetNode(prefix netip.Prefix) *Node { return s.Node(s.addresses.subnetNodes[prefix]) }
 
+// PrivateAddress returns the address of an alloc that is on the private network, and otherwise "".
+// One outside its node's subnet, as it may be after a restore, is that of another node's alloc and does not count.
+func (s *State) PrivateAddress(a *Alloc) string {
+	text := a.Status.GetPrivateAddress()
+	if text == "" || a.Ended() {
+		return ""
+	}
+	address, _ := netip.ParseAddr(text)
+	if s.addresses.subnetNodes[pb.SubnetOf(address)] != a.Placed.Node {
+		return ""
+	}
+	return text
+}
+
 // ServiceAt returns the service that has an address.
 func (s *State) ServiceAt(address netip.Addr) (ServiceKey, bool) {
 	key, ok := s.addresses.servicesAt[address]
@@ -171,17 +185,19 @@ func (s *Store) ReleaseServiceAddresses(keys []ServiceKey) error {
 	})
 }
 
-// checkNetworkRange refuses to move the range from under the addresses that have been handed out.
+// checkNetworkRange refuses to move the range from under the allocs that use it. Otherwise it takes back all that has been handed out.
 func (s *State) checkNetworkRange(t *txn, changed *pb.Settings) error {
 	if changed.NetworkRange == "" || changed.NetworkRange == s.NetworkRange().String() {
 		changed.NetworkRange = "" // A client may send back the settings that it has read.
 		return nil
 	}
 	t.lock(networkLock)
-	if len(s.addresses.subnets) > 0 {
-		return refusef("network_range cannot change while nodes have subnets of %s: %s",
-			s.NetworkRange(), nameNodes(sortedKeys(s.addresses.subnets)))
+	for _, a := range s.allocs {
+		if s.PrivateAddress(a) != "" {
+			return refusef("network_range cannot change while allocs are on the private network; stop their jobs, such as %s", a.Job.Key.Name)
+		}
 	}
+	t.deletePrefix(subnetKind.prefix())
 	t.deletePrefix(serviceAddressKind.prefix())
 	return nil
 }

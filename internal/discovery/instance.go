@@ -57,7 +57,7 @@ func instancesOf(state *store.State, a *store.Alloc) []*pb.Instance {
 			Healthy:    cause == "",
 			Cause:      cause,
 		}
-		if address := a.Status.PrivateAddress; address != "" {
+		if address := state.PrivateAddress(a); address != "" {
 			instance.PrivateAddress = address
 			instance.PrivatePort = cmp.Or(reported, a.Group()).InnerPort(declared.Port, a.Placed)
 			instance.OpenTo = declared.OpenTo

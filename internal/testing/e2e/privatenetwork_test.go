@@ -189,7 +189,7 @@ func TestAPrivateGroupPublishesItsPortsReachesOutAndLeavesNothingBehind(t *testi
 	client := privateJob{name: "client", namespace: "other", node: b.Name, script: sleep}
 	w.Submit(client.String()).Exits(0)
 	redis(t, w, client, a.Host, "-p", "7000", "ping").Exits(0, "PONG")
-	w.Run("cluster", "set", "network_range=10.200.0.0/16").Exits(1, "cannot change while nodes have subnets")
+	w.Run("cluster", "set", "network_range=10.200.0.0/16").Exits(1, "cannot change while allocs are on the private network")
 
 	a.Beside(a.Command("shutdown")).Wait().Exits(0)
 	left := inHost(a, "ip link; nft list ruleset; cat /proc/sys/net/ipv4/conf/eth0/forwarding").Exits(0).Stdout
@@ -247,4 +247,37 @@ func TestATaskCannotSendAsAnother(t *testing.T) {
 	if got := strings.TrimSpace(arrived()); got != "1" {
 		t.Errorf("%s datagrams have arrived, and only the friend's should have", got)
 	}
+}
+
+func TestARangeThatClashesLeavesTheHostItsRouteAndCanBeChanged(t *testing.T) {
+	t.Parallel()
+	w := rig.StartNetwork(t, 1)
+	a := w.Nodes[0]
+	inHost(a, "ip route add 10.68.0.0/16 dev eth0").Exits(0)
+	db := redisJob(t, "")
+	db.group += "\nrestart {\nattempts = 1000\ndelay = \"100ms\"\n}"
+	w.Submit(db.String(), "--detach").Exits(0)
+	expect.Eventually(t, "the clash", func() bool { return strings.Contains(w.Run("why", "db").Stdout, "clashes with 10.68.0.0/16 on eth0") })
+	inHost(a, "ip route get 10.68.0.7").Exits(0, "dev eth0")
+
+	w.Run("cluster", "set", "network_range=172.28.0.0/16").Exits(0)
+	w.AwaitRunning("db", 1)
+	w.Run("exec", "db", "--", "hostname", "-I").Exits(0, "172.28.16.2")
+}
+
+func TestTheNetworkComesBackAfterARebootAndADamagedFileStopsNoOtherWork(t *testing.T) {
+	t.Parallel()
+	w := rig.StartNetwork(t, 1)
+	a := w.Nodes[0]
+	db := redisJob(t, "")
+	w.Submit(db.String()).Exits(0)
+	redis(t, w, db, "db", "ping").Exits(0, "PONG")
+	a.Reboot()
+	expect.Eventually(t, "the service", func() bool { return strings.Contains(redis(t, w, db, "db", "ping").Stdout, "PONG") })
+
+	a.Stop()
+	expect.NoError(t, os.WriteFile(a.Dir+"/network/state.json", []byte("{"), 0o600))
+	a.Start()
+	w.Submit(job{name: "plain", script: sleep}.String()).Exits(0)
+	expect.Eventually(t, "the log to name the file", func() bool { return strings.Contains(a.Log(), "state.json is damaged") })
 }

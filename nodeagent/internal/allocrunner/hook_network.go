@@ -8,7 +8,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"muster/nodeagent/internal/driver"
 	"muster/nodeagent/internal/hostport"
+	"muster/nodeagent/internal/nameserver"
 	"muster/nodeagent/internal/network"
 	"muster/pb"
 )
@@ -62,6 +64,9 @@ func withPrivateDNS(given *pb.Network, address netip.Addr) *pb.Network {
 	}
 	if dns := settings.Dns; len(dns.Servers) == 0 {
 		dns.Servers = []string{network.Nameserver(address).String()}
+		if len(dns.Searches) == 0 {
+			dns.Searches = nameserver.SearchDomains(driver.HostResolvConf)
+		}
 		dns.Searches = slices.Insert(dns.Searches, 0, network.SearchDomain)
 	}
 	return settings

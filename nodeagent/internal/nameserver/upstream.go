@@ -42,3 +42,12 @@ func readServers(resolvConf string) (servers []netip.AddrPort) {
 	}
 	return servers
 }
+
+// SearchDomains returns those of a resolv.conf, or none if it cannot be read.
+func SearchDomains(path string) []string {
+	config, err := dns.ClientConfigFromFile(path)
+	if err != nil {
+		return nil
+	}
+	return config.Search
+}

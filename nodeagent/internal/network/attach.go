@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"strings"
 
 	"google.golang.org/grpc/status"
 
@@ -23,15 +24,15 @@ type Alloc struct {
 }
 
 // Attach gives an alloc its namespace and its address, and publishes its ports. It may be repeated.
-// The first on a node waits for a leader, which hands out the subnet.
+// On a node with no other, it waits for a leader, which hands out the subnet.
 func (m *Manager) Attach(ctx context.Context, alloc Alloc) error {
-	m.mu.Lock()
-	hasSubnet := m.state.Subnet != nil
-	m.mu.Unlock()
-	if !hasSubnet {
-		if err := m.confirmSubnet(ctx); err != nil {
-			return errors.New(status.Convert(err).Message())
-		}
+	select {
+	case <-m.isResumed:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if err := m.checkSubnet(ctx); err != nil {
+		return err
 	}
 	if err := os.MkdirAll(string(m.layout), 0o700); err != nil {
 		return err
@@ -40,7 +41,7 @@ func (m *Manager) Attach(ctx context.Context, alloc Alloc) error {
 	// The address is on disk before it is used, so that no later agent gives it to another.
 	address, err := m.reserve(alloc)
 	if err == nil {
-		err = m.save()
+		err = m.saveUnless(func(saved, _ *pb.NetworkState) bool { return saved.Attachments[alloc.ID] != nil })
 	}
 	if err == nil {
 		err = m.link(alloc.ID, address)
@@ -48,7 +49,39 @@ func (m *Manager) Attach(ctx context.Context, alloc Alloc) error {
 	if err != nil {
 		return err
 	}
+	m.allowOnce.Do(func() {
+		if err := allowForwarding(m.layout.hostName()); err != nil {
+			m.config.Log.Warn("the host's firewall may keep tasks from the world outside", "error", err)
+		}
+	})
 	return m.guardLinks()
+}
+
+// checkSubnet sees that the node has a subnet that it can use.
+func (m *Manager) checkSubnet(ctx context.Context) error {
+	m.mu.Lock()
+	err, isFirst := m.unusable, len(m.state.Attachments) == 0
+	m.mu.Unlock()
+	if err != nil || !isFirst {
+		return err
+	}
+	if err := m.confirmSubnet(ctx); err != nil {
+		return errors.New(status.Convert(err).Message())
+	}
+
+	// The host is given a route to the subnet, which would take those addresses from every program on it.
+	m.mu.Lock()
+	subnet := prefixOf(m.state.Subnet.Prefix)
+	m.mu.Unlock()
+	clashes := clashingRoutes(subnet)
+	if subnet.Contains(m.config.Advertised) {
+		clashes = append(clashes, "the node's own address")
+	}
+	if len(clashes) > 0 {
+		return fmt.Errorf("the node's subnet of the private network, %s, clashes with %s; "+
+			"choose another with `muster cluster set network_range=`", subnet, strings.Join(clashes, ", "))
+	}
+	return nil
 }
 
 // link makes an alloc's namespace, and before it the router if this is the first.

@@ -5,6 +5,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"muster/pb"
 )
 
 // Outbound access and published ports need the host to forward what arrives on its links. Turning that on for the whole
@@ -50,7 +52,8 @@ func (m *Manager) guardLinks() error {
 	links := linksToGuard(m.state.GuardedLinks)
 	m.state.GuardedLinks = links
 	m.mu.Unlock()
-	if err := m.save(); err != nil {
+	haveThem := func(saved, _ *pb.NetworkState) bool { return slices.Equal(saved.GuardedLinks, links) }
+	if err := m.saveUnless(haveThem); err != nil {
 		return err
 	}
 

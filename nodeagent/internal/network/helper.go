@@ -32,6 +32,9 @@ const HelperCommand = "network-helper"
 // helperReady is what the helper prints once it serves. Anything else is why it cannot.
 const helperReady = "ready\n"
 
+// helperTimeout bounds the wait for that.
+const helperTimeout = 30 * time.Second
+
 // RunHelper is the helper. It returns only if it fails.
 func RunHelper(dataDir string, gateway netip.Addr, report io.WriteCloser) error {
 	control, tunnel, err := layoutIn(dataDir).setUpHelper(gateway)
@@ -62,7 +65,7 @@ func (l layout) setUpHelper(gateway netip.Addr) (control net.Listener, tunnel *d
 	}
 
 	relay := &nameRelay{socket: l.namesSocket(), last: map[relayKey]*dns.Msg{}}
-	names := nameserver.New(nameserver.Config{Upstreams: nameserver.HostUpstreams, Local: relay.answer})
+	names := nameserver.New(nameserver.Config{Upstreams: nameserver.HostUpstreams, Enclosed: true, Local: relay.answer})
 	// Only the device and the DNS port are in the router. The tunnel's UDP port, and the forwarded queries, are the host's.
 	err = l.router().do(func() error {
 		fd, err := openTUN(l.hostName())
@@ -117,6 +120,7 @@ func (l layout) startHelper(gateway netip.Addr) error {
 		return err
 	}
 
+	defer time.AfterFunc(helperTimeout, func() { _ = cmd.Process.Kill() }).Stop()
 	said, _ := io.ReadAll(report) // What could not be read is not "ready".
 	go func() { _ = cmd.Wait() }()
 	if string(said) != helperReady {

@@ -38,14 +38,18 @@ func innerMTU(own netip.Addr) int {
 	return mtu - tunnelOverhead
 }
 
-// clashingRoutes returns the host's routes to addresses within the range, apart from those of Muster's own nodes.
-func clashingRoutes(all netip.Prefix) []string {
+// widestRoute is the length below which a route only stands in for the default one, as a VPN's two halves do.
+const widestRoute = 8
+
+// clashingRoutes returns the host's routes to addresses within a prefix, or through one, apart from those of Muster's own nodes.
+func clashingRoutes(wanted netip.Prefix) []string {
 	var clashes []string
 	routes, _ := netlink.RouteList(nil, netlink.FAMILY_V4)
 	for _, route := range routes {
 		link, err := netlink.LinkByIndex(route.LinkIndex)
 		prefix := prefixOf(route.Dst.String())
-		if err == nil && prefix.Bits() >= all.Bits() && all.Overlaps(prefix) && !strings.HasPrefix(link.Attrs().Name, hostNamePrefix) {
+		overlaps := (prefix.Bits() >= widestRoute && wanted.Overlaps(prefix)) || wanted.Contains(addressOf(route.Gw.String()))
+		if err == nil && overlaps && !strings.HasPrefix(link.Attrs().Name, hostNamePrefix) {
 			clashes = append(clashes, fmt.Sprintf("%s on %s", prefix, link.Attrs().Name))
 		}
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/google/nftables"
 	mdnetlink "github.com/mdlayher/netlink"
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 
 	"muster/internal/base/loop"
 	"muster/internal/base/unixsock"
@@ -47,15 +48,20 @@ type Manager struct {
 	interest  *watch.Interest
 	addresses sync.Map // by the alloc's id, for readers who must not wait for mu
 
+	isResumed       chan struct{}    // closed once Run has dealt with what an earlier agent has left
 	isUp            chan struct{}    // closed once the router and the helper are there
 	interestChanged chan struct{}    // wakes the stream of peers
 	unsaved         chan struct{}    // wakes the saving of the state
 	saveMu          sync.Mutex       // held while the state is saved, and taken before mu
 	saved           *pb.NetworkState // what the file holds, under saveMu
 
+	allowOnce sync.Once // for the first rules in iptables
+
 	mu           sync.Mutex // guards the fields below, and is held while the kernel is changed
 	state        *pb.NetworkState
-	kernel       *kernel // nil until isUp
+	kernel       *kernel        // nil until isUp
+	unusable     error          // why the node can take no alloc until its agent restarts, or nil
+	asking       map[string]int // how many look-ups of each service are under way
 	applied      plan
 	tunnels      map[string]tunnel // by subnet
 	peersChanged chan struct{}     // closed and replaced when the leader has told of peers
@@ -79,24 +85,24 @@ func Supported() bool {
 }
 
 // Open reads what an earlier agent has left.
-func Open(config Config) (*Manager, error) {
+func Open(config Config) *Manager {
 	m := &Manager{
 		config:          config,
 		layout:          layoutIn(config.DataDir),
 		interest:        config.Watch.NewInterest(),
+		isResumed:       make(chan struct{}),
 		isUp:            make(chan struct{}),
 		interestChanged: make(chan struct{}, 1),
 		unsaved:         make(chan struct{}, 1),
 		peersChanged:    make(chan struct{}),
+		asking:          map[string]int{},
 	}
-	var err error
-	if m.state, err = m.layout.loadState(); err != nil {
-		return nil, err
-	}
+	m.state, m.unusable = m.layout.loadState()
+	m.saved = proto.CloneOf(m.state)
 	for id, a := range m.state.Attachments {
 		m.addresses.Store(id, addressOf(a.Resident.Address))
 	}
-	return m, nil
+	return m
 }
 
 // Run takes over the network of an earlier agent, and then keeps it current until ctx ends.
@@ -108,7 +114,10 @@ func (m *Manager) Run(ctx context.Context, isLive func(allocID string) bool) {
 		}
 		return true
 	})
-	for m.layout.router().exists() && !m.resume() && loop.Sleep(ctx, repairInterval) {
+	ok := !m.layout.router().exists() || m.resume()
+	close(m.isResumed)
+	for !ok && loop.Sleep(ctx, repairInterval) {
+		ok = m.resume()
 	}
 	select {
 	case <-m.isUp:
@@ -134,10 +143,15 @@ func (m *Manager) Run(ctx context.Context, isLive func(allocID string) bool) {
 func (m *Manager) resume() (ok bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.state.Subnet == nil {
-		return true // What is there is replaced when an alloc next needs it.
+	var err error
+	switch {
+	case m.unusable != nil:
+		m.config.Log.Error("the private network stays as it is", "cause", m.unusable)
+	case m.kernel == nil && len(m.state.Attachments) == 0:
+		err = m.layout.remove() // The next alloc makes it afresh, with the subnet that the node then has.
+	default:
+		err = m.bringUpLocked()
 	}
-	err := m.bringUpLocked()
 	if err != nil {
 		m.config.Log.Error("cannot take over the private network", "error", err)
 	}
@@ -195,9 +209,6 @@ func (m *Manager) repairLocked(k *kernel) error {
 	if err := l.ensureRouter(prefixOf(m.state.Subnet.Range), subnet, k.mtu); err != nil {
 		return err
 	}
-	if err := allowForwarding(l.hostName()); err != nil {
-		m.config.Log.Warn("the host's firewall may keep tasks from the world outside", "error", err)
-	}
 	if l.helperPID() == 0 {
 		if err := l.startHelper(gatewayOf(subnet)); err != nil {
 			return err
@@ -219,6 +230,7 @@ func (m *Manager) keepRepaired(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
+		_ = allowForwarding(m.layout.hostName()) // Attach has warned of a failure.
 		if err := errors.Join(m.repairIfBroken(), m.guardLinks()); err != nil {
 			m.config.Log.Warn("cannot repair the private network", "error", err)
 		}
@@ -298,8 +310,14 @@ func (m *Manager) applyOrLogLocked() {
 }
 
 // Remove takes away all that a node has made for its private network. None of its tasks may run, nor its agent.
-func Remove(dataDir string) error {
-	l := layoutIn(dataDir)
+func Remove(dataDir string) error { return layoutIn(dataDir).remove() }
+
+// Erase is Remove, and also deletes the node's key and all that it has learned.
+func Erase(dataDir string) error {
+	return errors.Join(Remove(dataDir), os.RemoveAll(string(layoutIn(dataDir))))
+}
+
+func (l layout) remove() error {
 	entries, err := os.ReadDir(string(l))
 	if err != nil || os.Geteuid() != 0 {
 		return nil // It has never had one.

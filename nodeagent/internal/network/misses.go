@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	mdnetlink "github.com/mdlayher/netlink"
 	"golang.org/x/sync/errgroup"
@@ -36,6 +37,8 @@ const (
 	netfilterHeaderSize = 4
 	// maxLearning bounds the addresses that the leader is being asked about.
 	maxLearning = 16
+	// relearnInterval is how often the same miss may be looked into.
+	relearnInterval = 900 * time.Millisecond
 )
 
 // listenForMisses binds to the log group of the calling thread's namespace.
@@ -68,14 +71,20 @@ func (m *Manager) readMisses(ctx context.Context, conn *mdnetlink.Conn) {
 	var learning errgroup.Group
 	learning.SetLimit(maxLearning)
 	defer learning.Wait() //nolint:errcheck // Each returns nil.
+	recent, since := map[[2]netip.Addr]bool{}, time.Now()
 	for {
 		messages, err := conn.Receive()
 		if err != nil {
 			return
 		}
+		if time.Since(since) > relearnInterval {
+			clear(recent)
+			since = time.Now()
+		}
 		for _, message := range messages {
-			if from, to, ok := addressesIn(message); ok {
-				learning.TryGo(func() error {
+			from, to, ok := addressesIn(message)
+			if pair := [2]netip.Addr{from, to}; ok && !recent[pair] {
+				recent[pair] = learning.TryGo(func() error {
 					m.learn(ctx, from, to)
 					return nil
 				})

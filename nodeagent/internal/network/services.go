@@ -50,7 +50,9 @@ func (m *Manager) follow(ctx context.Context, who asker, namespace, name string)
 	key := serviceKey(&pb.ServiceAddress{Namespace: namespace, Name: name})
 	m.mu.Lock()
 	service := m.state.Services[key]
+	m.asking[name]++
 	m.mu.Unlock()
+	defer m.doneAsking(name)
 	if service == nil {
 		var err error
 		if service, err = m.lookUp(ctx, who, namespace, name); service == nil {
@@ -63,6 +65,15 @@ func (m *Manager) follow(ctx context.Context, who asker, namespace, name string)
 	}
 	m.awaitTunnels(ctx, service)
 	return service, nil
+}
+
+func (m *Manager) doneAsking(name string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.asking[name]--
+	if m.asking[name] == 0 {
+		delete(m.asking, name)
+	}
 }
 
 // lookUp asks the leader for a service that the node does not follow yet.
@@ -176,6 +187,9 @@ func (m *Manager) refreshLocked() {
 		case err == nil:
 			m.state.Services[key] = &pb.FollowedService{Service: service.Service, Instances: privateInstances(answer, service.Service.Namespace)}
 		}
+	}
+	for name := range m.asking {
+		_, _ = m.interest.Ask(noWaiting, queryFor(name)) // This keeps the query from being swept before it is followed.
 	}
 	m.interest.Sweep()
 	m.applyOrLogLocked()

@@ -15,7 +15,7 @@ import (
 	"muster/pb"
 )
 
-// loadState returns an empty state if the node has none.
+// loadState returns an empty state if the node has none, and also with an error.
 func (l layout) loadState() (*pb.NetworkState, error) {
 	state := &pb.NetworkState{}
 	content, err := os.ReadFile(l.stateFile())
@@ -23,20 +23,21 @@ func (l layout) loadState() (*pb.NetworkState, error) {
 		err = protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(content, state)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s is damaged: %w; drain the node, and delete that file", l.stateFile(), err)
+		return completed(&pb.NetworkState{}), fmt.Errorf("%s is damaged: %w; drain the node, delete that file, and restart the agent", l.stateFile(), err)
 	}
+	return completed(state), nil
+}
 
+// completed gives a state the key and the maps that it lacks.
+func completed(state *pb.NetworkState) *pb.NetworkState {
 	if len(state.PrivateKey) != wgtypes.KeyLen {
-		key, err := wgtypes.GeneratePrivateKey()
-		if err != nil {
-			return nil, err
-		}
+		key, _ := wgtypes.GeneratePrivateKey() // It only reads crypto/rand, which does not fail.
 		state.PrivateKey = key[:]
 	}
 	state.Attachments = orEmpty(state.Attachments)
 	state.Services = orEmpty(state.Services)
 	state.Peers = orEmpty(state.Peers)
-	return state, nil
+	return state
 }
 
 func orEmpty[V any](m map[string]V) map[string]V {
@@ -46,14 +47,14 @@ func orEmpty[V any](m map[string]V) map[string]V {
 	return m
 }
 
-// save writes the state, if it has changed. It holds m.mu only to copy it, so that a slow disk holds up no rule.
-func (m *Manager) save() error {
+// saveUnless writes the state, unless what is on disk will do. It holds m.mu only to copy it, so that a slow disk holds up no rule.
+func (m *Manager) saveUnless(willDo func(saved, current *pb.NetworkState) bool) error {
 	m.saveMu.Lock()
 	defer m.saveMu.Unlock()
 	m.mu.Lock()
 	state := proto.CloneOf(m.state)
 	m.mu.Unlock()
-	if proto.Equal(state, m.saved) {
+	if willDo(m.saved, state) {
 		return nil
 	}
 
@@ -74,7 +75,7 @@ func (m *Manager) keepSaved(ctx context.Context) {
 		case <-m.unsaved:
 		case <-ctx.Done():
 		}
-		_ = m.save()
+		_ = m.saveUnless(func(saved, current *pb.NetworkState) bool { return proto.Equal(saved, current) })
 	}
 }
 
@@ -91,11 +92,12 @@ func (m *Manager) confirmSubnet(ctx context.Context) error {
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.state.Subnet != nil && !proto.Equal(m.state.Subnet, grant) {
-		err := fmt.Errorf("the node has the subnet %s, and the cluster has given it %s since a restore; "+
-			"drain the node, run `muster shutdown`, and delete %s", m.state.Subnet.Prefix, grant.Prefix, m.layout.stateFile())
-		m.config.Log.Error("the node is cut off from the private network", "cause", err)
-		return err
+	isInUse := m.kernel != nil || len(m.state.Attachments) > 0
+	if isInUse && !proto.Equal(m.state.Subnet, grant) {
+		m.unusable = fmt.Errorf("the node has the subnet %s, and the cluster has since given it %s; "+
+			"drain the node, and restart its agent", m.state.Subnet.Prefix, grant.Prefix)
+		m.config.Log.Error("the node is cut off from the private network", "cause", m.unusable)
+		return m.unusable
 	}
 	m.state.Subnet = grant
 	return nil
