@@ -22,9 +22,8 @@ while ($socket->recv(my $query, 1500)) {
 	$socket->send(substr($query, 0, 2) . $header . $question . $answer);
 }`
 
-func TestResolver(t *testing.T) {
-	m := boot(t)
-	// The host's own name server is in a namespace, as if on another machine.
+// addLAN gives the host a name server at 192.0.2.1. That is in a namespace, as if on another machine.
+func (m *machine) addLAN(t *testing.T) {
 	m.write(t, "/root/nameserver.pl", nameServer)
 	// After each start, resolved asks the link whether another host has its name, and counts the silence as timeouts.
 	m.write(t, "/etc/systemd/resolved.conf.d/unicast.conf", "[Resolve]\nLLMNR=no\nMulticastDNS=no\n")
@@ -36,6 +35,11 @@ func TestResolver(t *testing.T) {
 		ip -n lan address add 192.0.2.1/24 dev eth0; ip -n lan link set eth0 up
 		systemd-run --quiet ip netns exec lan perl /root/nameserver.pl
 		resolvectl dns uplink 192.0.2.1`)
+}
+
+func TestResolver(t *testing.T) {
+	m := boot(t)
+	m.addLAN(t)
 	m.install(t, currentPackage, `dns = "127.0.0.1:8600"`)
 	m.submit(t, job{
 		name: "web", driver: "docker", script: "exec sleep 7005",
