@@ -37,7 +37,7 @@ func (s scope) completeServices(g *pb.Group) {
 		service.checkTask(g, svc.Task)
 		service.checkOpenTo(g, svc)
 		svc.Port = service.resolvePort(g, svc.Task, svc.Port)
-		setDefault(service, "address_mode", &svc.AddressMode, autoAddressMode(svc, g.Task(owner)))
+		setDefault(service, "address_mode", &svc.AddressMode, autoAddressMode(g, svc, g.Task(owner)))
 		for k, c := range svc.Checks {
 			check := service.element("checks", k, c)
 			if len(checkNames) == maxChecks {

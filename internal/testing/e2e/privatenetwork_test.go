@@ -79,11 +79,12 @@ func TestAServiceIsReachedByNameFromAnotherHostAndNothingShowsOnTheWire(t *testi
 		client.script = sleep
 		w.Submit(client.String()).Exits(0)
 		redis(t, w, client, "db", "set", client.name, payload).Exits(0, "OK")
-		for _, name := range []string{"db.svc.muster", "db.default.svc.muster", "0.db.all.muster"} {
+		for _, name := range []string{"db.svc.muster", "db.default.svc.muster", "0.db.all.muster", "db.service.muster"} {
 			redis(t, w, client, name, "get", client.name).Exits(0, payload)
 		}
 	}
 	redis(t, w, db, "db", "ping").Exits(0, "PONG")
+	w.Submit(w.Run("inspect", "db").Exits(0).Stdout).Exits(0, "unchanged")
 
 	dump.Kill()
 	seen, err := os.ReadFile(capture)
