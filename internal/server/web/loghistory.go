@@ -198,7 +198,8 @@ func (r *request) readPage(ctx context.Context, req *pb.ReadLogsRequest, limit i
 
 		last.trim()
 		page.Lines = last.lines
-		if last.dropped && len(last.lines) > 0 {
+		// The last try has passed over all that came before its start.
+		if (last.dropped || isLastTry) && len(last.lines) > 0 {
 			page.Earlier = last.lines[0].Time.Add(-time.Nanosecond).Format(time.RFC3339Nano)
 		}
 		if err != nil || last.dropped || isLastTry || since.IsZero() {

@@ -115,6 +115,19 @@ func TestAPageOfLogsIsFoundAtTheEndOfFarMore(t *testing.T) {
 	}
 }
 
+func TestAPageOfLinesOfOneInstantLeadsToThoseBefore(t *testing.T) {
+	t.Parallel()
+	c := startWatchedCluster(t)
+	script := "yes '' | head -30000 > burst; echo the end >> burst; echo the start; sleep 1.5; cat burst; " + sleep
+	c.Submit(job{name: "web", script: script}.String()).Exits(0)
+	expect.Eventually(t, "its output", func() bool { return strings.Contains(c.Run("logs", "web", "--tail", "1").Stdout, "the end") })
+
+	answer := c.console.do(http.MethodPost, "/logs/history", "target=web").wantStatus(http.StatusOK)
+	if !strings.Contains(answer.body, `"earlier"`) && !strings.Contains(answer.body, "the start") {
+		t.Errorf("the page has neither the first line nor a way to it: %.200s", answer.body)
+	}
+}
+
 func TestTheConsoleEditsComparesAndSaysWhatAChangeWillDo(t *testing.T) {
 	t.Parallel()
 	c, b, base := openConsole(t)
