@@ -55,14 +55,12 @@ func Describe(info *pb.NodeInfo) {
 		"cpu.numcores":              strconv.Itoa(cores),
 		"cpu.totalcompute":          strconv.Itoa(compute),
 		"memory.totalbytes":         strconv.FormatUint(memory, 10),
+		pb.PrivateNetworkAttribute:  strconv.FormatBool(network.Supported()),
 		"unique.hostname":           unix.ByteSliceToString(kernel.Nodename[:]),
 		"unique.network.ip-address": info.Host(),
 	}
 	for _, name := range info.Drivers {
 		info.Attributes[driverAttribute(name)] = "1"
-	}
-	if network.Supported() {
-		info.Attributes[pb.PrivateNetworkAttribute] = "1"
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 // PrivateNetwork is the feature of a node that knows the private network.
 const PrivateNetwork = "private-network"
 
-// PrivateNetworkAttribute is set on a node that can put allocs on the private network.
+// PrivateNetworkAttribute is "true" on a node that can put allocs on the private network.
 const PrivateNetworkAttribute = "network.private"
 
 // DefaultNetworkRange has room for 15,360 nodes and 262,143 services.

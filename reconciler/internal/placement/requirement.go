@@ -135,7 +135,7 @@ func (r *requirements) addCorePinning(group *pb.Group) {
 func (r *requirements) addPrivateNetwork(group *pb.Group) {
 	if group.OnPrivateNetwork() {
 		r.add("without the private network (it needs an agent that runs as root, and /dev/net/tun)", func(node *pb.NodeInfo) bool {
-			return node.GetAttributes()[pb.PrivateNetworkAttribute] != ""
+			return node.GetAttributes()[pb.PrivateNetworkAttribute] == "true"
 		})
 	}
 }
