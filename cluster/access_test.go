@@ -36,7 +36,7 @@ var methodsByLevel = map[string]string{
 		"ListNamespaces GetNamespace ListVariables ListServices GetService WatchServices ListAllocs ListProblems GetUsage " +
 		"GetCaller CreateSignIn AwaitChange GetOverview FindJobs FindAllocs FindServices FindInstances FindEvents " +
 		"FindRuns FindVariables",
-	"viewer": "ListNodes GetNode GetCluster FindNodes",
+	"viewer": "ListNodes GetNode GetCluster GetNetwork FindNodes",
 	"scoped-operator": "SubmitJob PlanJob PlanChange StopJob StartJob RestartJob PromoteJob ScaleJob RevertJob TagVersion StopAlloc Exec " +
 		"TriggerJob PauseJob ResumeJob CancelRun PutVariable GetVariable DeleteVariable GetVariableHistory RevertVariable",
 	"admin": "ChangeNode RemoveNode CollectGarbage CreateToken ListTokens RevokeToken UpdateSettings Backup " +

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"muster/internal/auth/keyring"
@@ -35,6 +36,8 @@ type Dispatcher struct {
 	limiter   updateLimiter
 	publisher *discovery.Publisher
 	peers     peerHub
+	// clusterPorts is replaced, and never changed. It is nil until Run has begun.
+	clusterPorts atomic.Pointer[pb.ClusterPorts]
 
 	// These let the writes of many sessions share a transaction.
 	statuses  groupcommit.Batcher[store.StatusReport]
@@ -77,7 +80,10 @@ func (d *Dispatcher) Run(predecessor string) error {
 	publishing.Go(d.sweepAddresses)
 
 	var awaited store.Set[string]
-	d.store.View(func(state *store.State) { awaited = nodesToAwait(state, predecessor) })
+	d.store.View(func(state *store.State) {
+		awaited = nodesToAwait(state, predecessor)
+		d.updateClusterPorts(state, store.NewDelta())
+	})
 	stopAwaiting := time.After(reconnectTimeout)
 
 	deadline := time.NewTimer(0)
@@ -91,6 +97,7 @@ func (d *Dispatcher) Run(predecessor string) error {
 			feed.Take(func(state *store.State, delta *store.Delta) {
 				d.tracker.applyDelta(state, delta, time.Now())
 				d.peers.applyDelta(state, delta)
+				d.updateClusterPorts(state, delta)
 			})
 			quiet.Reset(quietPeriod)
 		case <-quiet.C:

@@ -72,6 +72,7 @@ func updateCondition(node string, condition *pb.Condition) nodeEdit {
 
 func setCondition(record *pb.NodeRecord, condition *pb.Condition) (event string) {
 	record.RenewalFailure = condition.GetRenewalFailure()
+	record.NetworkTrouble = condition.GetNetworkTrouble()
 
 	// The node says which orphans it has, and the record says which are to stop.
 	known := record.Orphans

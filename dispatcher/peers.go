@@ -2,6 +2,7 @@ package dispatcher
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"slices"
 	"strings"
@@ -39,7 +40,11 @@ type peerStream struct {
 	dirty                      store.Set[netip.Prefix]
 	// sent has what the node was last told of each subnet, unless it may have forgotten that.
 	sent map[netip.Prefix]*pb.Peer
+	// tunnels are as the node has last described them.
+	tunnels []*pb.Tunnel
 }
+
+var errSubnetGone = errors.New("the node's subnet has been taken back")
 
 func newPeerStream(own netip.Prefix) *peerStream {
 	return &peerStream{own: own, ready: make(chan struct{}, 1), dirty: store.Set[netip.Prefix]{}, sent: map[netip.Prefix]*pb.Peer{}}
@@ -56,7 +61,7 @@ func (d *Dispatcher) WatchPeers(stream pb.Dispatcher_WatchPeersServer) error {
 		return status.Error(codes.FailedPrecondition, "the node has no subnet")
 	}
 	s := newPeerStream(own)
-	d.peers.open(s)
+	d.peers.open(s, who.Node)
 	defer d.peers.close(s)
 
 	// These two may be blocked in the stream, which closes only when this function returns.
@@ -84,14 +89,18 @@ func (d *Dispatcher) sendPeers(ctx context.Context, who caller.Caller, s *peerSt
 			return nil
 		}
 
-		var enrolled bool
+		var enrolled, hasSubnet bool
 		update := &pb.PeerUpdate{}
 		d.store.View(func(state *store.State) {
 			enrolled = isEnrolled(state, who)
+			hasSubnet = state.Subnet(who.Node).GetPrefix() == s.own.String()
 			update.Peers = d.peers.takeChanged(state, s)
 		})
 		if !enrolled {
 			return errRemoved
+		}
+		if !hasSubnet {
+			return errSubnetGone
 		}
 		if len(update.Peers) == 0 {
 			continue
@@ -102,7 +111,7 @@ func (d *Dispatcher) sendPeers(ctx context.Context, who caller.Caller, s *peerSt
 	}
 }
 
-func (h *peerHub) open(s *peerStream) {
+func (h *peerHub) open(s *peerStream, node string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.streams == nil {
@@ -111,6 +120,7 @@ func (h *peerHub) open(s *peerStream) {
 		h.subnets = map[string]netip.Prefix{}
 	}
 	h.streams[s.own] = s
+	h.subnets[node] = s.own
 	for other := range h.watchers[s.own] {
 		if other.called.Has(s.own) {
 			s.mark(other.own)
@@ -156,6 +166,7 @@ func (h *peerHub) setInterest(s *peerStream, interest *pb.PeerInterest) {
 		}
 	}
 	s.called, s.inspected = called, inspected
+	s.tunnels = interest.Tunnels
 	h.watch(s, watched)
 }
 
@@ -190,7 +201,7 @@ func subnetSet(texts []string) store.Set[netip.Prefix] {
 func (h *peerHub) applyDelta(state *store.State, delta *store.Delta) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if len(h.watchers) == 0 {
+	if len(h.streams) == 0 {
 		return
 	}
 
@@ -200,6 +211,9 @@ func (h *peerHub) applyDelta(state *store.State, delta *store.Delta) {
 			for s := range h.watchers[subnet] {
 				s.mark(subnet)
 			}
+		}
+		if s := h.streams[h.subnets[node]]; s != nil && s.own != now {
+			loop.Notify(s.ready)
 		}
 		if !now.IsValid() {
 			delete(h.subnets, node)
@@ -240,7 +254,8 @@ func (h *peerHub) describe(state *store.State, s *peerStream, subnet netip.Prefi
 	h.subnets[n.Name] = subnet
 	peer.Node = n.Name
 	peer.PublicKey = state.Subnet(n.Name).PublicKey
-	peer.Endpoint = n.Record.Info.GetAddress()
+	peer.Endpoint = state.TunnelEndpoint(n)
+	peer.OutOfTouch = !n.Ready() || n.Record.AwayUntil != nil
 	// A node with no stream may be calling all the same, since its tasks outlive its agent.
 	other := h.streams[subnet]
 	peer.Calling = other == nil || other.watched == nil || other.called.Has(s.own)
@@ -254,9 +269,22 @@ func residentsOf(state *store.State, n *store.Node) []*pb.Resident {
 	var residents []*pb.Resident
 	for _, a := range n.Assigned {
 		if address := state.PrivateAddress(a); address != "" {
-			residents = append(residents, &pb.Resident{Address: address, Namespace: a.Job.Key.Namespace, Openings: a.Group().Openings(a.Placed)})
+			resident := a.Group().Resident(a.Job.Key.Namespace, a.Job.Key.Name, a.Placed)
+			resident.Address = address
+			residents = append(residents, resident)
 		}
 	}
 	slices.SortFunc(residents, func(a, b *pb.Resident) int { return strings.Compare(a.Address, b.Address) })
 	return residents
+}
+
+// Tunnels returns a node's tunnels as it has last described them, or none if it has no stream. It is called in a view.
+func (d *Dispatcher) Tunnels(state *store.State, node string) []*pb.Tunnel {
+	subnet, _ := netip.ParsePrefix(state.Subnet(node).GetPrefix())
+	d.peers.mu.Lock()
+	defer d.peers.mu.Unlock()
+	if s := d.peers.streams[subnet]; s != nil {
+		return s.tunnels
+	}
+	return nil
 }

@@ -11,7 +11,7 @@ import (
 func TestAPeerIsSentAgainWhenItIsCalledAgain(t *testing.T) {
 	var hub peerHub
 	s := newPeerStream(netip.MustParsePrefix("10.68.0.0/24"))
-	hub.open(s)
+	hub.open(s, s.own.String())
 	other := []string{"10.68.1.0/24"}
 
 	// A node forgets a peer that it has not called for a while, and may not have said so yet.

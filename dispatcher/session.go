@@ -33,6 +33,9 @@ type session struct {
 	toCommit chan *pb.AgentMessage  // the messages that must be written, in order
 	leases   chan *pb.Heartbeat     // a heartbeat to answer once a quorum confirms this leadership
 	outbox   chan *pb.LeaderMessage // everything to send, apart from updates of the set
+
+	hasNetwork bool
+	sentPorts  *pb.ClusterPorts // owned by sendLoop
 }
 
 // Session implements pb.DispatcherServer.
@@ -50,13 +53,14 @@ func (d *Dispatcher) Session(stream pb.Dispatcher_SessionServer) error {
 	ctx, end := context.WithCancelCause(stream.Context())
 	defer end(nil)
 	s := &session{
-		d:        d,
-		stream:   stream,
-		ctx:      ctx,
-		opened:   make(chan struct{}),
-		toCommit: make(chan *pb.AgentMessage, 4),
-		leases:   make(chan *pb.Heartbeat, 1),
-		outbox:   make(chan *pb.LeaderMessage, 16),
+		d:          d,
+		stream:     stream,
+		ctx:        ctx,
+		opened:     make(chan struct{}),
+		toCommit:   make(chan *pb.AgentMessage, 4),
+		leases:     make(chan *pb.Heartbeat, 1),
+		outbox:     make(chan *pb.LeaderMessage, 16),
+		hasNetwork: hello.Info.HasPrivateNetwork(),
 	}
 	who := caller.Of(ctx)
 	d.store.View(func(state *store.State) {
@@ -239,5 +243,5 @@ func (s *session) sendUpdates() (delay time.Duration, err error) {
 			return 0, err
 		}
 	}
-	return delay, nil
+	return delay, s.sendClusterPorts()
 }

@@ -241,6 +241,17 @@ func (t *nodeTracker) applyDelta(state *store.State, delta *store.Delta, now tim
 	}
 }
 
+// wakeSessions has every session look for something to send.
+func (t *nodeTracker) wakeSessions() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, node := range t.nodes {
+		if node.session != nil {
+			loop.Notify(node.session.setChanged)
+		}
+	}
+}
+
 // nodesToAwait returns the nodes that a new leader expects to reconnect.
 func nodesToAwait(state *store.State, predecessor string) store.Set[string] {
 	awaited := store.Set[string]{}

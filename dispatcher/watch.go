@@ -112,7 +112,7 @@ func (w *watchStream) respond(state *store.State, updates []discovery.Update) (*
 	for _, update := range updates {
 		var answer *pb.Answer
 		switch update.Query.Kind {
-		case pb.Query_service, pb.Query_services:
+		case pb.Query_service, pb.Query_services, pb.Query_cluster_port:
 			answer = update.Answer
 		case pb.Query_variable, pb.Query_variables:
 			answer = w.d.answerVariables(state, w.caller.Node, update.Query)
@@ -129,16 +129,27 @@ func (w *watchStream) respond(state *store.State, updates []discovery.Update) (*
 // longer offers some of its services, and every watcher of those knows.
 func (d *Dispatcher) AwaitWithdrawal(ctx context.Context, req *pb.Withdrawal) (*pb.Withdrawn, error) {
 	isWithdrawing := func(offer *pb.Offer) bool { return req.Services[offer.Index] != "" }
+	var group *pb.Group
 	err := d.store.Await(ctx, func(state *store.State) bool {
 		a := state.Alloc(req.Alloc)
+		if a != nil {
+			group = a.Group()
+		}
 		return a == nil || !slices.ContainsFunc(discovery.Offers(a), isWithdrawing)
 	})
 	if err != nil {
 		return nil, err
 	}
 
-	for _, service := range req.Services {
-		if err := d.publisher.AwaitAcks(ctx, service); err != nil {
+	var topics []discovery.Topic
+	for index, service := range req.Services {
+		topics = append(topics, discovery.ServiceTopic(service))
+		for port := range group.ClusterPortsOf(int(index)) {
+			topics = append(topics, discovery.ClusterPortTopic(port))
+		}
+	}
+	for _, topic := range topics {
+		if err := d.publisher.AwaitAcks(ctx, topic); err != nil {
 			return nil, err
 		}
 	}

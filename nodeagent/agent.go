@@ -99,7 +99,7 @@ func run(ctx context.Context, config Config, registry driver.Registry) error {
 	}
 	watcher := watch.New(a.Leader)
 
-	dns, err := startDNS(a.DNS, watcher, a.Log)
+	dns, err := startDNS(a.DNS, a.DataDir, watcher, a.Log)
 	if err != nil {
 		return err
 	}
@@ -230,14 +230,19 @@ func (a *agent) networkConfig(watcher *watch.Client) network.Config {
 		DataDir:    a.DataDir,
 		Listen:     netip.AddrPortFrom(a.ListenIP, a.ListenPort),
 		Advertised: advertised,
-		Leader:     a.Leader,
-		Watch:      watcher,
-		Log:        a.Log,
+		PublishAddress: func(hostNetwork string) (netip.Addr, bool) {
+			reached, _ := netip.ParseAddr(a.Info.HostIn(hostNetwork))
+			return hostport.PublishAddress(reached, a.Info.Host(), a.ListenIP), hostNetwork == "" || a.Info.HostNetworks[hostNetwork] != ""
+		},
+		RoutesChanged: func() { loop.Notify(a.offerChanged) },
+		Leader:        a.Leader,
+		Watch:         watcher,
+		Log:           a.Log,
 	}
 }
 
 // description returns what the node tells the leader of itself at the start of a session.
-// That is its Info, less the drivers that are not available now, and with a mark on each volume that is absent.
+// That is its Info, less the drivers that are not available now, and with the host's routes and a mark on each volume that is absent.
 func (a *agent) description() *pb.NodeInfo {
 	info := proto.CloneOf(a.Info)
 	info.Drivers = nil
@@ -247,6 +252,9 @@ func (a *agent) description() *pb.NodeInfo {
 		} else {
 			delete(info.Attributes, driverAttribute(name))
 		}
+	}
+	if info.HasPrivateNetwork() {
+		info.Attributes[pb.RoutesAttribute] = describeRoutes()
 	}
 	absent := a.volumes.Absent()
 	for _, name := range slices.Sorted(maps.Keys(absent)) {

@@ -25,7 +25,7 @@ const DefaultTimeout = 5 * time.Second
 const assumedMHz = 2000
 
 // Describe completes a node's description from its host: what info leaves unset, its
-// build, its cores and its attributes. It reads local files only.
+// build, its cores and its attributes. It asks only the kernel and local files.
 func Describe(info *pb.NodeInfo) {
 	// These two calls fail only on a bad pointer.
 	var system unix.Sysinfo_t
@@ -55,13 +55,24 @@ func Describe(info *pb.NodeInfo) {
 		"cpu.numcores":              strconv.Itoa(cores),
 		"cpu.totalcompute":          strconv.Itoa(compute),
 		"memory.totalbytes":         strconv.FormatUint(memory, 10),
-		pb.PrivateNetworkAttribute:  strconv.FormatBool(network.Supported()),
 		"unique.hostname":           unix.ByteSliceToString(kernel.Nodename[:]),
 		"unique.network.ip-address": info.Host(),
 	}
+	lack := network.Lack()
+	info.Attributes[pb.PrivateNetworkAttribute] = strconv.FormatBool(lack == "")
+	info.Attributes[pb.NetworkLackAttribute] = string(lack)
+	info.Attributes[pb.RoutesAttribute] = describeRoutes()
 	for _, name := range info.Drivers {
 		info.Attributes[driverAttribute(name)] = "1"
 	}
+}
+
+func describeRoutes() string {
+	var routes []string
+	for _, route := range network.Routes() {
+		routes = append(routes, route.String())
+	}
+	return strings.Join(routes, ",")
 }
 
 // schedulableMemory returns the MiB of a host's memory that tasks may reserve by default. The rest is kept for

@@ -152,6 +152,8 @@ func (s *session) handle(message *pb.LeaderMessage) error {
 		s.pulls.start(m.Pull)
 	case *pb.LeaderMessage_EndPull:
 		s.pulls.end(m.EndPull)
+	case *pb.LeaderMessage_ClusterPorts:
+		s.network.SetClusterPorts(m.ClusterPorts)
 	case *pb.LeaderMessage_Update:
 		return s.handleUpdate(m.Update)
 	}
@@ -305,7 +307,7 @@ func (s *sender) nextHeartbeat() *pb.AgentMessage {
 
 // condition returns what is wrong with the node. It does not touch the disk.
 func (a *agent) condition() *pb.Condition {
-	condition := &pb.Condition{DiskPressure: a.diskPressure(), Orphans: a.allocs.orphans()}
+	condition := &pb.Condition{DiskPressure: a.diskPressure(), Orphans: a.allocs.orphans(), NetworkTrouble: a.network.Trouble()}
 	if a.RenewalFailure != nil {
 		condition.RenewalFailure = a.RenewalFailure()
 	}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"log/slog"
 	"net/netip"
-	"os"
 
 	"muster/nodeagent/internal/allocdir"
 	"muster/nodeagent/internal/baseline"
@@ -28,16 +27,10 @@ func RunKeeper(dataDir string, ephemeral bool, log *slog.Logger) error {
 // RunSandbox runs the process that sets up a sandbox, or with join enters a task's, and then becomes the command.
 func RunSandbox(join bool) { sandbox.Main(join) }
 
-// NetworkHelperCommand is the hidden command that must call RunNetworkHelper.
-const NetworkHelperCommand = network.HelperCommand
-
-// RunNetworkHelper runs the process that carries a node's private network. It returns only if it fails.
-func RunNetworkHelper(dataDir, gateway string) error {
-	address, err := netip.ParseAddr(gateway)
-	if err != nil {
-		return err
-	}
-	return network.RunHelper(dataDir, address, os.Stdout)
+// Helpers holds, by its hidden command, each process that serves a node's tasks while its agent is down. One returns only if it fails.
+var Helpers = map[string]func(dataDir string, gateway netip.Addr) error{
+	network.HelperCommand: network.RunHelper,
+	dnsHelperCommand:      runDNSHelper,
 }
 
 // Sweep ends all that a node has left, once its keeper, which must be ephemeral or dead,
@@ -49,10 +42,12 @@ func Sweep(dataDir, engine string) error {
 // Dismantle removes the mounts and the network that an agent has made for its tasks, all of which have ended.
 func Dismantle(dataDir string) error {
 	allocdir.UnmountAll(dataDir)
+	stopDNSHelper(dataDir)
 	return network.Remove(dataDir)
 }
 
 // Dismiss ends the keeper and the tasks of a node that has left its cluster, and removes their secrets.
 func Dismiss(dataDir string) error {
+	stopDNSHelper(dataDir)
 	return errors.Join(keeper.Shutdown(dataDir), registry.Sweep(dataDir, ""), allocdir.RemoveAllSecrets(dataDir), network.Erase(dataDir))
 }

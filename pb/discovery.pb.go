@@ -34,6 +34,8 @@ const (
 	Query_variable Query_Kind = 3
 	// The variables whose paths begin with this name, with no items.
 	Query_variables Query_Kind = 4
+	// The instances that the cluster port with this number leads to.
+	Query_cluster_port Query_Kind = 5
 )
 
 // Enum value maps for Query_Kind.
@@ -44,13 +46,15 @@ var (
 		2: "services",
 		3: "variable",
 		4: "variables",
+		5: "cluster_port",
 	}
 	Query_Kind_value = map[string]int32{
-		"no_kind":   0,
-		"service":   1,
-		"services":  2,
-		"variable":  3,
-		"variables": 4,
+		"no_kind":      0,
+		"service":      1,
+		"services":     2,
+		"variable":     3,
+		"variables":    4,
+		"cluster_port": 5,
 	}
 )
 
@@ -102,12 +106,18 @@ type Instance struct {
 	Healthy bool `protobuf:"varint,14,opt,name=healthy,proto3" json:"healthy,omitempty"`
 	// Why it is not healthy.
 	Cause string `protobuf:"bytes,15,opt,name=cause,proto3" json:"cause,omitempty"`
-	// Where it is reached on the private network, if it is on that.
-	PrivateAddress string   `protobuf:"bytes,16,opt,name=private_address,json=privateAddress,proto3" json:"private_address,omitempty"`
-	PrivatePort    uint32   `protobuf:"varint,17,opt,name=private_port,json=privatePort,proto3" json:"private_port,omitempty"`
-	OpenTo         []string `protobuf:"bytes,18,rep,name=open_to,json=openTo,proto3" json:"open_to,omitempty"`
+	// Its alloc's address on the private network, if it is on that.
+	PrivateAddress string `protobuf:"bytes,16,opt,name=private_address,json=privateAddress,proto3" json:"private_address,omitempty"`
+	// The port at which the service's address leads to it. With no private_address, that leads to address and port.
+	PrivatePort uint32   `protobuf:"varint,17,opt,name=private_port,json=privatePort,proto3" json:"private_port,omitempty"`
+	OpenTo      []string `protobuf:"bytes,18,rep,name=open_to,json=openTo,proto3" json:"open_to,omitempty"`
 	// Of its alloc's slot.
-	Index         uint32 `protobuf:"varint,19,opt,name=index,proto3" json:"index,omitempty"`
+	Index uint32 `protobuf:"varint,19,opt,name=index,proto3" json:"index,omitempty"`
+	Group string `protobuf:"bytes,20,opt,name=group,proto3" json:"group,omitempty"`
+	// As in Network.peers.
+	Peers []string `protobuf:"bytes,21,rep,name=peers,proto3" json:"peers,omitempty"`
+	// The port of its alloc that each cluster port leads to, while it is healthy.
+	ClusterPorts  map[uint32]uint32 `protobuf:"bytes,22,rep,name=cluster_ports,json=clusterPorts,proto3" json:"cluster_ports,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -273,6 +283,27 @@ func (x *Instance) GetIndex() uint32 {
 		return x.Index
 	}
 	return 0
+}
+
+func (x *Instance) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *Instance) GetPeers() []string {
+	if x != nil {
+		return x.Peers
+	}
+	return nil
+}
+
+func (x *Instance) GetClusterPorts() map[uint32]uint32 {
+	if x != nil {
+		return x.ClusterPorts
+	}
+	return nil
 }
 
 // ServiceSummary sums up the instances of one name in one namespace.
@@ -941,7 +972,7 @@ var File_pb_discovery_proto protoreflect.FileDescriptor
 
 const file_pb_discovery_proto_rawDesc = "" +
 	"\n" +
-	"\x12pb/discovery.proto\x12\tmuster.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xbb\x04\n" +
+	"\x12pb/discovery.proto\x12\tmuster.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf4\x05\n" +
 	"\bInstance\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
@@ -964,10 +995,16 @@ const file_pb_discovery_proto_rawDesc = "" +
 	"\x0fprivate_address\x18\x10 \x01(\tR\x0eprivateAddress\x12!\n" +
 	"\fprivate_port\x18\x11 \x01(\rR\vprivatePort\x12\x17\n" +
 	"\aopen_to\x18\x12 \x03(\tR\x06openTo\x12\x14\n" +
-	"\x05index\x18\x13 \x01(\rR\x05index\x1a7\n" +
+	"\x05index\x18\x13 \x01(\rR\x05index\x12\x14\n" +
+	"\x05group\x18\x14 \x01(\tR\x05group\x12\x14\n" +
+	"\x05peers\x18\x15 \x03(\tR\x05peers\x12J\n" +
+	"\rcluster_ports\x18\x16 \x03(\v2%.muster.v1.Instance.ClusterPortsEntryR\fclusterPorts\x1a7\n" +
 	"\tMetaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc2\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a?\n" +
+	"\x11ClusterPortsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\rR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xc2\x01\n" +
 	"\x0eServiceSummary\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -975,17 +1012,18 @@ const file_pb_discovery_proto_rawDesc = "" +
 	"\tinstances\x18\x04 \x01(\rR\tinstances\x12\x18\n" +
 	"\ahealthy\x18\x05 \x01(\rR\ahealthy\x12\x16\n" +
 	"\x06wanted\x18\x06 \x01(\rR\x06wanted\x12\x1a\n" +
-	"\bshadowed\x18\a \x01(\bR\bshadowed\"\xa9\x01\n" +
+	"\bshadowed\x18\a \x01(\bR\bshadowed\"\xbb\x01\n" +
 	"\x05Query\x12)\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x15.muster.v1.Query.KindR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
-	"\x05alloc\x18\x03 \x01(\tR\x05alloc\"K\n" +
+	"\x05alloc\x18\x03 \x01(\tR\x05alloc\"]\n" +
 	"\x04Kind\x12\v\n" +
 	"\ano_kind\x10\x00\x12\v\n" +
 	"\aservice\x10\x01\x12\f\n" +
 	"\bservices\x10\x02\x12\f\n" +
 	"\bvariable\x10\x03\x12\r\n" +
-	"\tvariables\x10\x04\"\xa1\x02\n" +
+	"\tvariables\x10\x04\x12\x10\n" +
+	"\fcluster_port\x10\x05\"\xa1\x02\n" +
 	"\x06Answer\x12\x14\n" +
 	"\x05query\x18\x01 \x01(\x04R\x05query\x12\x18\n" +
 	"\arefusal\x18\x02 \x01(\tR\arefusal\x12\x12\n" +
@@ -1041,7 +1079,7 @@ func file_pb_discovery_proto_rawDescGZIP() []byte {
 }
 
 var file_pb_discovery_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_pb_discovery_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_pb_discovery_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_pb_discovery_proto_goTypes = []any{
 	(Query_Kind)(0),               // 0: muster.v1.Query.Kind
 	(*Instance)(nil),              // 1: muster.v1.Instance
@@ -1056,24 +1094,26 @@ var file_pb_discovery_proto_goTypes = []any{
 	(*WatchServicesRequest)(nil),  // 10: muster.v1.WatchServicesRequest
 	(*ServicesChanged)(nil),       // 11: muster.v1.ServicesChanged
 	nil,                           // 12: muster.v1.Instance.MetaEntry
-	nil,                           // 13: muster.v1.OpenVariable.ItemsEntry
-	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
+	nil,                           // 13: muster.v1.Instance.ClusterPortsEntry
+	nil,                           // 14: muster.v1.OpenVariable.ItemsEntry
+	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
 }
 var file_pb_discovery_proto_depIdxs = []int32{
 	12, // 0: muster.v1.Instance.meta:type_name -> muster.v1.Instance.MetaEntry
-	0,  // 1: muster.v1.Query.kind:type_name -> muster.v1.Query.Kind
-	1,  // 2: muster.v1.Answer.instances:type_name -> muster.v1.Instance
-	2,  // 3: muster.v1.Answer.services:type_name -> muster.v1.ServiceSummary
-	5,  // 4: muster.v1.Answer.variables:type_name -> muster.v1.OpenVariable
-	13, // 5: muster.v1.OpenVariable.items:type_name -> muster.v1.OpenVariable.ItemsEntry
-	14, // 6: muster.v1.OpenVariable.time:type_name -> google.protobuf.Timestamp
-	2,  // 7: muster.v1.ListServicesResponse.services:type_name -> muster.v1.ServiceSummary
-	1,  // 8: muster.v1.GetServiceResponse.instances:type_name -> muster.v1.Instance
-	9,  // [9:9] is the sub-list for method output_type
-	9,  // [9:9] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	13, // 1: muster.v1.Instance.cluster_ports:type_name -> muster.v1.Instance.ClusterPortsEntry
+	0,  // 2: muster.v1.Query.kind:type_name -> muster.v1.Query.Kind
+	1,  // 3: muster.v1.Answer.instances:type_name -> muster.v1.Instance
+	2,  // 4: muster.v1.Answer.services:type_name -> muster.v1.ServiceSummary
+	5,  // 5: muster.v1.Answer.variables:type_name -> muster.v1.OpenVariable
+	14, // 6: muster.v1.OpenVariable.items:type_name -> muster.v1.OpenVariable.ItemsEntry
+	15, // 7: muster.v1.OpenVariable.time:type_name -> google.protobuf.Timestamp
+	2,  // 8: muster.v1.ListServicesResponse.services:type_name -> muster.v1.ServiceSummary
+	1,  // 9: muster.v1.GetServiceResponse.instances:type_name -> muster.v1.Instance
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_pb_discovery_proto_init() }
@@ -1087,7 +1127,7 @@ func file_pb_discovery_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pb_discovery_proto_rawDesc), len(file_pb_discovery_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

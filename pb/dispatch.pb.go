@@ -247,6 +247,7 @@ type LeaderMessage struct {
 	//	*LeaderMessage_Visit
 	//	*LeaderMessage_Pull
 	//	*LeaderMessage_EndPull
+	//	*LeaderMessage_ClusterPorts
 	Message       isLeaderMessage_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -352,6 +353,15 @@ func (x *LeaderMessage) GetEndPull() string {
 	return ""
 }
 
+func (x *LeaderMessage) GetClusterPorts() *ClusterPorts {
+	if x != nil {
+		if x, ok := x.Message.(*LeaderMessage_ClusterPorts); ok {
+			return x.ClusterPorts
+		}
+	}
+	return nil
+}
+
 type isLeaderMessage_Message interface {
 	isLeaderMessage_Message()
 }
@@ -386,6 +396,11 @@ type LeaderMessage_EndPull struct {
 	EndPull string `protobuf:"bytes,10,opt,name=end_pull,json=endPull,proto3,oneof"`
 }
 
+type LeaderMessage_ClusterPorts struct {
+	// These replace the last that the node was told of.
+	ClusterPorts *ClusterPorts `protobuf:"bytes,11,opt,name=cluster_ports,json=clusterPorts,proto3,oneof"`
+}
+
 func (*LeaderMessage_Update) isLeaderMessage_Message() {}
 
 func (*LeaderMessage_Heartbeat) isLeaderMessage_Message() {}
@@ -399,6 +414,8 @@ func (*LeaderMessage_Visit) isLeaderMessage_Message() {}
 func (*LeaderMessage_Pull) isLeaderMessage_Message() {}
 
 func (*LeaderMessage_EndPull) isLeaderMessage_Message() {}
+
+func (*LeaderMessage_ClusterPorts) isLeaderMessage_Message() {}
 
 type Hello struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -467,6 +484,7 @@ type Condition struct {
 	DiskPressure   string                 `protobuf:"bytes,1,opt,name=disk_pressure,json=diskPressure,proto3" json:"disk_pressure,omitempty"`
 	Orphans        []*Orphan              `protobuf:"bytes,2,rep,name=orphans,proto3" json:"orphans,omitempty"`
 	RenewalFailure string                 `protobuf:"bytes,3,opt,name=renewal_failure,json=renewalFailure,proto3" json:"renewal_failure,omitempty"`
+	NetworkTrouble *NetworkTrouble        `protobuf:"bytes,4,opt,name=network_trouble,json=networkTrouble,proto3" json:"network_trouble,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -520,6 +538,13 @@ func (x *Condition) GetRenewalFailure() string {
 		return x.RenewalFailure
 	}
 	return ""
+}
+
+func (x *Condition) GetNetworkTrouble() *NetworkTrouble {
+	if x != nil {
+		return x.NetworkTrouble
+	}
+	return nil
 }
 
 // Heartbeat is echoed by the leader.
@@ -2087,7 +2112,7 @@ const file_pb_dispatch_proto_rawDesc = "" +
 	"\tcondition\x18\x06 \x01(\v2\x14.muster.v1.ConditionH\x00R\tcondition\x128\n" +
 	"\vpull_status\x18\a \x01(\v2\x15.muster.v1.PullStatusH\x00R\n" +
 	"pullStatusB\t\n" +
-	"\amessage\"\xbb\x02\n" +
+	"\amessage\"\xfb\x02\n" +
 	"\rLeaderMessage\x12.\n" +
 	"\x06update\x18\x01 \x01(\v2\x14.muster.v1.SetUpdateH\x00R\x06update\x124\n" +
 	"\theartbeat\x18\x02 \x01(\v2\x14.muster.v1.HeartbeatH\x00R\theartbeat\x12\x1e\n" +
@@ -2096,16 +2121,18 @@ const file_pb_dispatch_proto_rawDesc = "" +
 	"\x05visit\x18\b \x01(\v2\x10.muster.v1.VisitH\x00R\x05visit\x12%\n" +
 	"\x04pull\x18\t \x01(\v2\x0f.muster.v1.PullH\x00R\x04pull\x12\x1b\n" +
 	"\bend_pull\x18\n" +
-	" \x01(\tH\x00R\aendPullB\t\n" +
+	" \x01(\tH\x00R\aendPull\x12>\n" +
+	"\rcluster_ports\x18\v \x01(\v2\x17.muster.v1.ClusterPortsH\x00R\fclusterPortsB\t\n" +
 	"\amessage\"x\n" +
 	"\x05Hello\x12'\n" +
 	"\x04info\x18\x01 \x01(\v2\x13.muster.v1.NodeInfoR\x04info\x12\x12\n" +
 	"\x04kept\x18\x02 \x03(\tR\x04kept\x122\n" +
-	"\tcondition\x18\x03 \x01(\v2\x14.muster.v1.ConditionR\tcondition\"\x86\x01\n" +
+	"\tcondition\x18\x03 \x01(\v2\x14.muster.v1.ConditionR\tcondition\"\xca\x01\n" +
 	"\tCondition\x12#\n" +
 	"\rdisk_pressure\x18\x01 \x01(\tR\fdiskPressure\x12+\n" +
 	"\aorphans\x18\x02 \x03(\v2\x11.muster.v1.OrphanR\aorphans\x12'\n" +
-	"\x0frenewal_failure\x18\x03 \x01(\tR\x0erenewalFailure\"\x7f\n" +
+	"\x0frenewal_failure\x18\x03 \x01(\tR\x0erenewalFailure\x12B\n" +
+	"\x0fnetwork_trouble\x18\x04 \x01(\v2\x19.muster.v1.NetworkTroubleR\x0enetworkTrouble\"\x7f\n" +
 	"\tHeartbeat\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\x03R\x05lease\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12,\n" +
@@ -2310,30 +2337,32 @@ var file_pb_dispatch_proto_goTypes = []any{
 	nil,                           // 33: muster.v1.LogPolicyRequest.JobsEntry
 	nil,                           // 34: muster.v1.WatchRequest.AddEntry
 	nil,                           // 35: muster.v1.Withdrawal.ServicesEntry
-	(*NodeInfo)(nil),              // 36: muster.v1.NodeInfo
-	(*Orphan)(nil),                // 37: muster.v1.Orphan
-	(*timestamppb.Timestamp)(nil), // 38: google.protobuf.Timestamp
-	(*UsageReport)(nil),           // 39: muster.v1.UsageReport
-	(*JobSpec)(nil),               // 40: muster.v1.JobSpec
-	(*Placed)(nil),                // 41: muster.v1.Placed
-	(*durationpb.Duration)(nil),   // 42: google.protobuf.Duration
-	(*ExecStart)(nil),             // 43: muster.v1.ExecStart
-	(*ExecOutput)(nil),            // 44: muster.v1.ExecOutput
-	(*TaskUsage)(nil),             // 45: muster.v1.TaskUsage
-	(*Reclaimed)(nil),             // 46: muster.v1.Reclaimed
-	(*LogOptions)(nil),            // 47: muster.v1.LogOptions
-	(*LogCursor)(nil),             // 48: muster.v1.LogCursor
-	(*LogChunk)(nil),              // 49: muster.v1.LogChunk
-	(*Answer)(nil),                // 50: muster.v1.Answer
-	(*Status)(nil),                // 51: muster.v1.Status
-	(*JobRef)(nil),                // 52: muster.v1.JobRef
-	(*Query)(nil),                 // 53: muster.v1.Query
-	(*Subnet)(nil),                // 54: muster.v1.Subnet
-	(*ServiceAddress)(nil),        // 55: muster.v1.ServiceAddress
-	(*PeerInterest)(nil),          // 56: muster.v1.PeerInterest
-	(*ExecInput)(nil),             // 57: muster.v1.ExecInput
-	(*SubnetGrant)(nil),           // 58: muster.v1.SubnetGrant
-	(*PeerUpdate)(nil),            // 59: muster.v1.PeerUpdate
+	(*ClusterPorts)(nil),          // 36: muster.v1.ClusterPorts
+	(*NodeInfo)(nil),              // 37: muster.v1.NodeInfo
+	(*Orphan)(nil),                // 38: muster.v1.Orphan
+	(*NetworkTrouble)(nil),        // 39: muster.v1.NetworkTrouble
+	(*timestamppb.Timestamp)(nil), // 40: google.protobuf.Timestamp
+	(*UsageReport)(nil),           // 41: muster.v1.UsageReport
+	(*JobSpec)(nil),               // 42: muster.v1.JobSpec
+	(*Placed)(nil),                // 43: muster.v1.Placed
+	(*durationpb.Duration)(nil),   // 44: google.protobuf.Duration
+	(*ExecStart)(nil),             // 45: muster.v1.ExecStart
+	(*ExecOutput)(nil),            // 46: muster.v1.ExecOutput
+	(*TaskUsage)(nil),             // 47: muster.v1.TaskUsage
+	(*Reclaimed)(nil),             // 48: muster.v1.Reclaimed
+	(*LogOptions)(nil),            // 49: muster.v1.LogOptions
+	(*LogCursor)(nil),             // 50: muster.v1.LogCursor
+	(*LogChunk)(nil),              // 51: muster.v1.LogChunk
+	(*Answer)(nil),                // 52: muster.v1.Answer
+	(*Status)(nil),                // 53: muster.v1.Status
+	(*JobRef)(nil),                // 54: muster.v1.JobRef
+	(*Query)(nil),                 // 55: muster.v1.Query
+	(*Subnet)(nil),                // 56: muster.v1.Subnet
+	(*ServiceAddress)(nil),        // 57: muster.v1.ServiceAddress
+	(*PeerInterest)(nil),          // 58: muster.v1.PeerInterest
+	(*ExecInput)(nil),             // 59: muster.v1.ExecInput
+	(*SubnetGrant)(nil),           // 60: muster.v1.SubnetGrant
+	(*PeerUpdate)(nil),            // 61: muster.v1.PeerUpdate
 }
 var file_pb_dispatch_proto_depIdxs = []int32{
 	3,  // 0: muster.v1.AgentMessage.hello:type_name -> muster.v1.Hello
@@ -2347,72 +2376,74 @@ var file_pb_dispatch_proto_depIdxs = []int32{
 	18, // 8: muster.v1.LeaderMessage.logs:type_name -> muster.v1.LogRequest
 	16, // 9: muster.v1.LeaderMessage.visit:type_name -> muster.v1.Visit
 	14, // 10: muster.v1.LeaderMessage.pull:type_name -> muster.v1.Pull
-	36, // 11: muster.v1.Hello.info:type_name -> muster.v1.NodeInfo
-	4,  // 12: muster.v1.Hello.condition:type_name -> muster.v1.Condition
-	37, // 13: muster.v1.Condition.orphans:type_name -> muster.v1.Orphan
-	38, // 14: muster.v1.Heartbeat.time:type_name -> google.protobuf.Timestamp
-	39, // 15: muster.v1.Heartbeat.usage:type_name -> muster.v1.UsageReport
-	29, // 16: muster.v1.Report.statuses:type_name -> muster.v1.Report.StatusesEntry
-	9,  // 17: muster.v1.SetUpdate.stamp:type_name -> muster.v1.SetStamp
-	10, // 18: muster.v1.SetUpdate.versions:type_name -> muster.v1.AssignedVersion
-	11, // 19: muster.v1.SetUpdate.put:type_name -> muster.v1.Assignment
-	40, // 20: muster.v1.AssignedVersion.spec:type_name -> muster.v1.JobSpec
-	41, // 21: muster.v1.Assignment.placed:type_name -> muster.v1.Placed
-	13, // 22: muster.v1.Assignment.run:type_name -> muster.v1.RunInput
-	12, // 23: muster.v1.Assignment.grace:type_name -> muster.v1.StopGrace
-	42, // 24: muster.v1.StopGrace.group_shutdown_delay:type_name -> google.protobuf.Duration
-	30, // 25: muster.v1.StopGrace.shutdown_delays:type_name -> muster.v1.StopGrace.ShutdownDelaysEntry
-	31, // 26: muster.v1.StopGrace.kill_timeouts:type_name -> muster.v1.StopGrace.KillTimeoutsEntry
-	38, // 27: muster.v1.RunInput.due:type_name -> google.protobuf.Timestamp
-	32, // 28: muster.v1.RunInput.meta:type_name -> muster.v1.RunInput.MetaEntry
-	38, // 29: muster.v1.RunInput.not_before:type_name -> google.protobuf.Timestamp
-	40, // 30: muster.v1.Pull.spec:type_name -> muster.v1.JobSpec
-	0,  // 31: muster.v1.PullStatus.state:type_name -> muster.v1.PullStatus.State
-	43, // 32: muster.v1.Visit.exec:type_name -> muster.v1.ExecStart
-	44, // 33: muster.v1.VisitReply.output:type_name -> muster.v1.ExecOutput
-	45, // 34: muster.v1.VisitReply.usage:type_name -> muster.v1.TaskUsage
-	46, // 35: muster.v1.VisitReply.reclaimed:type_name -> muster.v1.Reclaimed
-	47, // 36: muster.v1.LogRequest.options:type_name -> muster.v1.LogOptions
-	48, // 37: muster.v1.LogRequest.resume:type_name -> muster.v1.LogCursor
-	19, // 38: muster.v1.LogRequest.list:type_name -> muster.v1.LogQuery
-	41, // 39: muster.v1.AllocLog.placed:type_name -> muster.v1.Placed
-	38, // 40: muster.v1.AllocLog.ended:type_name -> google.protobuf.Timestamp
-	33, // 41: muster.v1.LogPolicyRequest.jobs:type_name -> muster.v1.LogPolicyRequest.JobsEntry
-	42, // 42: muster.v1.LogPolicy.retention:type_name -> google.protobuf.Duration
-	42, // 43: muster.v1.LogPolicy.ask_again_in:type_name -> google.protobuf.Duration
-	49, // 44: muster.v1.LogReply.chunk:type_name -> muster.v1.LogChunk
-	20, // 45: muster.v1.LogReply.listed:type_name -> muster.v1.AllocLog
-	34, // 46: muster.v1.WatchRequest.add:type_name -> muster.v1.WatchRequest.AddEntry
-	50, // 47: muster.v1.WatchResponse.answers:type_name -> muster.v1.Answer
-	35, // 48: muster.v1.Withdrawal.services:type_name -> muster.v1.Withdrawal.ServicesEntry
-	51, // 49: muster.v1.Report.StatusesEntry.value:type_name -> muster.v1.Status
-	42, // 50: muster.v1.StopGrace.ShutdownDelaysEntry.value:type_name -> google.protobuf.Duration
-	42, // 51: muster.v1.StopGrace.KillTimeoutsEntry.value:type_name -> google.protobuf.Duration
-	52, // 52: muster.v1.LogPolicyRequest.JobsEntry.value:type_name -> muster.v1.JobRef
-	53, // 53: muster.v1.WatchRequest.AddEntry.value:type_name -> muster.v1.Query
-	1,  // 54: muster.v1.Dispatcher.Session:input_type -> muster.v1.AgentMessage
-	23, // 55: muster.v1.Dispatcher.SendLogs:input_type -> muster.v1.LogReply
-	21, // 56: muster.v1.Dispatcher.GetLogPolicy:input_type -> muster.v1.LogPolicyRequest
-	17, // 57: muster.v1.Dispatcher.Attend:input_type -> muster.v1.VisitReply
-	25, // 58: muster.v1.Dispatcher.Watch:input_type -> muster.v1.WatchRequest
-	27, // 59: muster.v1.Dispatcher.AwaitWithdrawal:input_type -> muster.v1.Withdrawal
-	54, // 60: muster.v1.Dispatcher.GetSubnet:input_type -> muster.v1.Subnet
-	55, // 61: muster.v1.Dispatcher.GetServiceAddress:input_type -> muster.v1.ServiceAddress
-	56, // 62: muster.v1.Dispatcher.WatchPeers:input_type -> muster.v1.PeerInterest
-	2,  // 63: muster.v1.Dispatcher.Session:output_type -> muster.v1.LeaderMessage
-	24, // 64: muster.v1.Dispatcher.SendLogs:output_type -> muster.v1.SendLogsResponse
-	22, // 65: muster.v1.Dispatcher.GetLogPolicy:output_type -> muster.v1.LogPolicy
-	57, // 66: muster.v1.Dispatcher.Attend:output_type -> muster.v1.ExecInput
-	26, // 67: muster.v1.Dispatcher.Watch:output_type -> muster.v1.WatchResponse
-	28, // 68: muster.v1.Dispatcher.AwaitWithdrawal:output_type -> muster.v1.Withdrawn
-	58, // 69: muster.v1.Dispatcher.GetSubnet:output_type -> muster.v1.SubnetGrant
-	55, // 70: muster.v1.Dispatcher.GetServiceAddress:output_type -> muster.v1.ServiceAddress
-	59, // 71: muster.v1.Dispatcher.WatchPeers:output_type -> muster.v1.PeerUpdate
-	63, // [63:72] is the sub-list for method output_type
-	54, // [54:63] is the sub-list for method input_type
-	54, // [54:54] is the sub-list for extension type_name
-	54, // [54:54] is the sub-list for extension extendee
-	0,  // [0:54] is the sub-list for field type_name
+	36, // 11: muster.v1.LeaderMessage.cluster_ports:type_name -> muster.v1.ClusterPorts
+	37, // 12: muster.v1.Hello.info:type_name -> muster.v1.NodeInfo
+	4,  // 13: muster.v1.Hello.condition:type_name -> muster.v1.Condition
+	38, // 14: muster.v1.Condition.orphans:type_name -> muster.v1.Orphan
+	39, // 15: muster.v1.Condition.network_trouble:type_name -> muster.v1.NetworkTrouble
+	40, // 16: muster.v1.Heartbeat.time:type_name -> google.protobuf.Timestamp
+	41, // 17: muster.v1.Heartbeat.usage:type_name -> muster.v1.UsageReport
+	29, // 18: muster.v1.Report.statuses:type_name -> muster.v1.Report.StatusesEntry
+	9,  // 19: muster.v1.SetUpdate.stamp:type_name -> muster.v1.SetStamp
+	10, // 20: muster.v1.SetUpdate.versions:type_name -> muster.v1.AssignedVersion
+	11, // 21: muster.v1.SetUpdate.put:type_name -> muster.v1.Assignment
+	42, // 22: muster.v1.AssignedVersion.spec:type_name -> muster.v1.JobSpec
+	43, // 23: muster.v1.Assignment.placed:type_name -> muster.v1.Placed
+	13, // 24: muster.v1.Assignment.run:type_name -> muster.v1.RunInput
+	12, // 25: muster.v1.Assignment.grace:type_name -> muster.v1.StopGrace
+	44, // 26: muster.v1.StopGrace.group_shutdown_delay:type_name -> google.protobuf.Duration
+	30, // 27: muster.v1.StopGrace.shutdown_delays:type_name -> muster.v1.StopGrace.ShutdownDelaysEntry
+	31, // 28: muster.v1.StopGrace.kill_timeouts:type_name -> muster.v1.StopGrace.KillTimeoutsEntry
+	40, // 29: muster.v1.RunInput.due:type_name -> google.protobuf.Timestamp
+	32, // 30: muster.v1.RunInput.meta:type_name -> muster.v1.RunInput.MetaEntry
+	40, // 31: muster.v1.RunInput.not_before:type_name -> google.protobuf.Timestamp
+	42, // 32: muster.v1.Pull.spec:type_name -> muster.v1.JobSpec
+	0,  // 33: muster.v1.PullStatus.state:type_name -> muster.v1.PullStatus.State
+	45, // 34: muster.v1.Visit.exec:type_name -> muster.v1.ExecStart
+	46, // 35: muster.v1.VisitReply.output:type_name -> muster.v1.ExecOutput
+	47, // 36: muster.v1.VisitReply.usage:type_name -> muster.v1.TaskUsage
+	48, // 37: muster.v1.VisitReply.reclaimed:type_name -> muster.v1.Reclaimed
+	49, // 38: muster.v1.LogRequest.options:type_name -> muster.v1.LogOptions
+	50, // 39: muster.v1.LogRequest.resume:type_name -> muster.v1.LogCursor
+	19, // 40: muster.v1.LogRequest.list:type_name -> muster.v1.LogQuery
+	43, // 41: muster.v1.AllocLog.placed:type_name -> muster.v1.Placed
+	40, // 42: muster.v1.AllocLog.ended:type_name -> google.protobuf.Timestamp
+	33, // 43: muster.v1.LogPolicyRequest.jobs:type_name -> muster.v1.LogPolicyRequest.JobsEntry
+	44, // 44: muster.v1.LogPolicy.retention:type_name -> google.protobuf.Duration
+	44, // 45: muster.v1.LogPolicy.ask_again_in:type_name -> google.protobuf.Duration
+	51, // 46: muster.v1.LogReply.chunk:type_name -> muster.v1.LogChunk
+	20, // 47: muster.v1.LogReply.listed:type_name -> muster.v1.AllocLog
+	34, // 48: muster.v1.WatchRequest.add:type_name -> muster.v1.WatchRequest.AddEntry
+	52, // 49: muster.v1.WatchResponse.answers:type_name -> muster.v1.Answer
+	35, // 50: muster.v1.Withdrawal.services:type_name -> muster.v1.Withdrawal.ServicesEntry
+	53, // 51: muster.v1.Report.StatusesEntry.value:type_name -> muster.v1.Status
+	44, // 52: muster.v1.StopGrace.ShutdownDelaysEntry.value:type_name -> google.protobuf.Duration
+	44, // 53: muster.v1.StopGrace.KillTimeoutsEntry.value:type_name -> google.protobuf.Duration
+	54, // 54: muster.v1.LogPolicyRequest.JobsEntry.value:type_name -> muster.v1.JobRef
+	55, // 55: muster.v1.WatchRequest.AddEntry.value:type_name -> muster.v1.Query
+	1,  // 56: muster.v1.Dispatcher.Session:input_type -> muster.v1.AgentMessage
+	23, // 57: muster.v1.Dispatcher.SendLogs:input_type -> muster.v1.LogReply
+	21, // 58: muster.v1.Dispatcher.GetLogPolicy:input_type -> muster.v1.LogPolicyRequest
+	17, // 59: muster.v1.Dispatcher.Attend:input_type -> muster.v1.VisitReply
+	25, // 60: muster.v1.Dispatcher.Watch:input_type -> muster.v1.WatchRequest
+	27, // 61: muster.v1.Dispatcher.AwaitWithdrawal:input_type -> muster.v1.Withdrawal
+	56, // 62: muster.v1.Dispatcher.GetSubnet:input_type -> muster.v1.Subnet
+	57, // 63: muster.v1.Dispatcher.GetServiceAddress:input_type -> muster.v1.ServiceAddress
+	58, // 64: muster.v1.Dispatcher.WatchPeers:input_type -> muster.v1.PeerInterest
+	2,  // 65: muster.v1.Dispatcher.Session:output_type -> muster.v1.LeaderMessage
+	24, // 66: muster.v1.Dispatcher.SendLogs:output_type -> muster.v1.SendLogsResponse
+	22, // 67: muster.v1.Dispatcher.GetLogPolicy:output_type -> muster.v1.LogPolicy
+	59, // 68: muster.v1.Dispatcher.Attend:output_type -> muster.v1.ExecInput
+	26, // 69: muster.v1.Dispatcher.Watch:output_type -> muster.v1.WatchResponse
+	28, // 70: muster.v1.Dispatcher.AwaitWithdrawal:output_type -> muster.v1.Withdrawn
+	60, // 71: muster.v1.Dispatcher.GetSubnet:output_type -> muster.v1.SubnetGrant
+	57, // 72: muster.v1.Dispatcher.GetServiceAddress:output_type -> muster.v1.ServiceAddress
+	61, // 73: muster.v1.Dispatcher.WatchPeers:output_type -> muster.v1.PeerUpdate
+	65, // [65:74] is the sub-list for method output_type
+	56, // [56:65] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_pb_dispatch_proto_init() }
@@ -2443,6 +2474,7 @@ func file_pb_dispatch_proto_init() {
 		(*LeaderMessage_Visit)(nil),
 		(*LeaderMessage_Pull)(nil),
 		(*LeaderMessage_EndPull)(nil),
+		(*LeaderMessage_ClusterPorts)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

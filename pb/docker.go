@@ -85,6 +85,8 @@ func (driver *Task_Docker) addReach(_ *Task, reach *Reach) {
 
 func (driver *Task_Docker) image() string { return driver.Docker.GetImage() }
 
+func (driver *Task_Docker) hasOwnNetwork() bool { return driver.Docker.GetNetworkMode() != "" }
+
 func (driver *Task_Docker) secret() string { return driver.Docker.GetAuth().GetPassword() }
 
 func (driver *Task_Docker) appendDataVolumes(names []string) []string {

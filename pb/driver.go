@@ -29,6 +29,10 @@ type (
 	keepsData interface {
 		appendDataVolumes(names []string) []string
 	}
+	// choosesNetwork is a driver that has networks of its own, and can give a task one in place of its group's.
+	choosesNetwork interface {
+		hasOwnNetwork() bool
+	}
 )
 
 // DriverFields returns the fields of Task that each hold one driver's config.

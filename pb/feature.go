@@ -26,6 +26,9 @@ type Feature struct {
 	// Unasked says that a leader writes those of its own accord. While a member lacks the feature, a
 	// write is then not refused: the leader keeps the fields in its memory. They must be ones that the next can do without.
 	Unasked bool
+	// Early says that it counts as in use as soon as every member has it. Otherwise a member that
+	// has joined, and has yet to say what it has, could keep the leader from a first use.
+	Early bool
 	// NeededBy reports whether a group's node must have the feature. It may be nil.
 	// It must not go by the group's count, so that a scale never changes where it may run.
 	NeededBy func(*JobSpec, *Group) bool
@@ -156,16 +159,26 @@ var Features = []Feature{
 		Stores: []protoreflect.FullName{"muster.v1.Source.sensitive"},
 	},
 	{
-		Name: PrivateNetwork,
-		Use:  "putting a group on the private network",
+		Name:  PrivateNetwork,
+		Use:   "putting a group on the private network",
+		Early: true,
 		Stores: []protoreflect.FullName{
+			"muster.v1.Connect",
+			"muster.v1.Network.no_outbound",
+			"muster.v1.Network.peers",
+			"muster.v1.NetworkTrouble",
+			"muster.v1.NodeRecord.network_trouble",
+			"muster.v1.Placed.private_network",
+			"muster.v1.Port.cluster",
+			"muster.v1.Service.connect",
 			"muster.v1.Service.open_to",
 			"muster.v1.ServiceAddress",
 			"muster.v1.Settings.network_range",
 			"muster.v1.Status.private_address",
 			"muster.v1.Subnet",
+			"muster.v1.Upstream",
 		},
-		NeededBy: func(_ *JobSpec, g *Group) bool { return g.OnPrivateNetwork() },
+		NeededBy: func(_ *JobSpec, g *Group) bool { return g.NeedsPrivateNetwork() },
 	},
 	{
 		Name:   "check-address",

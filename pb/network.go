@@ -5,15 +5,82 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net/netip"
-	"slices"
-	"strconv"
+	"strings"
 )
 
 // PrivateNetwork is the feature of a node that knows the private network.
 const PrivateNetwork = "private-network"
 
-// PrivateNetworkAttribute is "true" on a node that can put allocs on the private network.
-const PrivateNetworkAttribute = "network.private"
+// These attributes say what a node can do for the private network.
+const (
+	// PrivateNetworkAttribute is "true" on a node that can put allocs on it.
+	PrivateNetworkAttribute = "network.private"
+	// NetworkLackAttribute is the NetworkLack of any other.
+	NetworkLackAttribute = "network.lacks"
+	// RoutesAttribute lists the networks that the host has routes of its own to, with commas between.
+	RoutesAttribute = "network.routes"
+)
+
+// NetworkLack is what keeps a node off the private network.
+type NetworkLack string
+
+// These are the things that a node can lack.
+const (
+	LacksRoot       NetworkLack = "root"
+	LacksNamespaces NetworkLack = "namespaces"
+	LacksNftables   NetworkLack = "nftables"
+	LacksWireGuard  NetworkLack = "wireguard"
+)
+
+// NetworkLacks lists them all.
+var NetworkLacks = []NetworkLack{LacksRoot, LacksNamespaces, LacksNftables, LacksWireGuard}
+
+// Need words the lack as what would mend it.
+func (l NetworkLack) Need() string {
+	switch l {
+	case LacksRoot:
+		return "an agent that runs as root"
+	case LacksNamespaces:
+		return "an agent that may make network namespaces and veth links"
+	case LacksNftables:
+		return "a kernel with nftables, and its NAT, FIB, numgen, log and reject parts"
+	case LacksWireGuard:
+		return "a kernel with WireGuard, or /dev/net/tun"
+	}
+	return "a newer muster"
+}
+
+// HasPrivateNetwork reports whether the node can put allocs on the private network.
+func (n *NodeInfo) HasPrivateNetwork() bool {
+	return n.GetAttributes()[PrivateNetworkAttribute] == "true"
+}
+
+// NetworkLack says why it cannot.
+func (n *NodeInfo) NetworkLack() NetworkLack {
+	return NetworkLack(n.GetAttributes()[NetworkLackAttribute])
+}
+
+// HostIn returns the node's address in one of its host networks, or with "" its own.
+func (n *NodeInfo) HostIn(hostNetwork string) string {
+	return cmp.Or(n.GetHostNetworks()[hostNetwork], n.Host())
+}
+
+// Routes returns the networks that the node's host has routes of its own to.
+func (n *NodeInfo) Routes() []netip.Prefix {
+	var routes []netip.Prefix
+	for text := range strings.SplitSeq(n.GetAttributes()[RoutesAttribute], ",") {
+		if route, err := netip.ParsePrefix(text); err == nil {
+			routes = append(routes, route)
+		}
+	}
+	return routes
+}
+
+// MaxPrivateAllocs is how many allocs one node can have on the private network.
+const MaxPrivateAllocs = 252
+
+// MaxSilentPeers bounds NetworkTrouble.silent_peers.
+const MaxSilentPeers = 20
 
 // DefaultNetworkRange has room for 15,360 nodes and 262,143 services.
 const DefaultNetworkRange = "10.64.0.0/10"
@@ -65,42 +132,4 @@ func AddressAfter(a netip.Addr, n uint32) netip.Addr {
 	bytes := a.As4()
 	binary.BigEndian.PutUint32(bytes[:], binary.BigEndian.Uint32(bytes[:])+n)
 	return netip.AddrFrom4(bytes)
-}
-
-// OnPrivateNetwork reports whether the group's allocs each get an address on the private network.
-func (g *Group) OnPrivateNetwork() bool {
-	isProcess := func(t *Task) bool { return t.GetExec() != nil || t.GetRawExec() != nil }
-	return g.GetNetwork().GetBridge() && slices.ContainsFunc(g.Tasks, isProcess)
-}
-
-// InnerPort returns the number that a port, given by its name or its number, has within an alloc's own network. It is zero for none.
-func (g *Group) InnerPort(port string, placed *Placed) uint32 {
-	for _, p := range g.GetPorts() {
-		if p.Name == port {
-			return cmp.Or(p.To, placed.Ports[port])
-		}
-	}
-	number, _ := strconv.ParseUint(port, 10, 16)
-	return uint32(number)
-}
-
-// Openings returns what the group's services open to other namespaces.
-func (g *Group) Openings(placed *Placed) []*Opening {
-	var openings []*Opening
-	for _, s := range g.GetServices() {
-		if len(s.OpenTo) > 0 {
-			openings = append(openings, &Opening{Port: g.InnerPort(s.Port, placed), Namespaces: s.OpenTo})
-		}
-	}
-	return openings
-}
-
-// Resident returns the instance as its alloc is reached on the private network.
-func (i *Instance) Resident() *Resident {
-	return &Resident{Address: i.PrivateAddress, Namespace: i.Namespace, Openings: []*Opening{{Port: i.PrivatePort, Namespaces: i.OpenTo}}}
-}
-
-// Admits reports whether a namespace may connect to some port of the alloc.
-func (r *Resident) Admits(namespace string) bool {
-	return r.Namespace == namespace || slices.ContainsFunc(r.Openings, func(o *Opening) bool { return slices.Contains(o.Namespaces, namespace) })
 }

@@ -9,6 +9,7 @@ package pb
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -21,12 +22,72 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type Tunnel_State int32
+
+const (
+	Tunnel_no_state Tunnel_State = 0
+	// It is new, and the peer has yet to answer.
+	Tunnel_connecting Tunnel_State = 1
+	Tunnel_up         Tunnel_State = 2
+	// The peer does not answer.
+	Tunnel_silent Tunnel_State = 3
+	// No task needs it, and it will be closed.
+	Tunnel_idle Tunnel_State = 4
+)
+
+// Enum value maps for Tunnel_State.
+var (
+	Tunnel_State_name = map[int32]string{
+		0: "no_state",
+		1: "connecting",
+		2: "up",
+		3: "silent",
+		4: "idle",
+	}
+	Tunnel_State_value = map[string]int32{
+		"no_state":   0,
+		"connecting": 1,
+		"up":         2,
+		"silent":     3,
+		"idle":       4,
+	}
+)
+
+func (x Tunnel_State) Enum() *Tunnel_State {
+	p := new(Tunnel_State)
+	*p = x
+	return p
+}
+
+func (x Tunnel_State) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Tunnel_State) Descriptor() protoreflect.EnumDescriptor {
+	return file_pb_network_proto_enumTypes[0].Descriptor()
+}
+
+func (Tunnel_State) Type() protoreflect.EnumType {
+	return &file_pb_network_proto_enumTypes[0]
+}
+
+func (x Tunnel_State) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Tunnel_State.Descriptor instead.
+func (Tunnel_State) EnumDescriptor() ([]byte, []int) {
+	return file_pb_network_proto_rawDescGZIP(), []int{6, 0}
+}
+
 // Subnet is the value of `subnets/<node>`. A node gets one when it first needs it, and keeps it until it is removed.
 type Subnet struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Prefix string                 `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
 	// The node's WireGuard key.
-	PublicKey     []byte `protobuf:"bytes,2,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
+	PublicKey []byte `protobuf:"bytes,2,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
+	// As in NetworkState.
+	SparePort     uint32 `protobuf:"varint,3,opt,name=spare_port,json=sparePort,proto3" json:"spare_port,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -73,6 +134,13 @@ func (x *Subnet) GetPublicKey() []byte {
 		return x.PublicKey
 	}
 	return nil
+}
+
+func (x *Subnet) GetSparePort() uint32 {
+	if x != nil {
+		return x.SparePort
+	}
+	return 0
 }
 
 // SubnetGrant answers a node that has asked for a Subnet.
@@ -192,7 +260,7 @@ func (x *ServiceAddress) GetAddress() string {
 	return ""
 }
 
-// PeerInterest replaces a node's last. Each list has subnets.
+// PeerInterest replaces a node's last. Each list of strings has subnets.
 type PeerInterest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its tasks connect to these, whose nodes are told so.
@@ -200,7 +268,9 @@ type PeerInterest struct {
 	// It has tunnels to these, and must hear if their nodes move or go.
 	Held []string `protobuf:"bytes,2,rep,name=held,proto3" json:"held,omitempty"`
 	// It wants the residents of these.
-	Inspected     []string `protobuf:"bytes,3,rep,name=inspected,proto3" json:"inspected,omitempty"`
+	Inspected []string `protobuf:"bytes,3,rep,name=inspected,proto3" json:"inspected,omitempty"`
+	// How its tunnels are doing.
+	Tunnels       []*Tunnel `protobuf:"bytes,4,rep,name=tunnels,proto3" json:"tunnels,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -252,6 +322,13 @@ func (x *PeerInterest) GetHeld() []string {
 func (x *PeerInterest) GetInspected() []string {
 	if x != nil {
 		return x.Inspected
+	}
+	return nil
+}
+
+func (x *PeerInterest) GetTunnels() []*Tunnel {
+	if x != nil {
+		return x.Tunnels
 	}
 	return nil
 }
@@ -311,8 +388,10 @@ type Peer struct {
 	// HOST:PORT.
 	Endpoint string `protobuf:"bytes,4,opt,name=endpoint,proto3" json:"endpoint,omitempty"`
 	// Its tasks connect to those of the node that is told.
-	Calling       bool        `protobuf:"varint,5,opt,name=calling,proto3" json:"calling,omitempty"`
-	Residents     []*Resident `protobuf:"bytes,6,rep,name=residents,proto3" json:"residents,omitempty"`
+	Calling   bool        `protobuf:"varint,5,opt,name=calling,proto3" json:"calling,omitempty"`
+	Residents []*Resident `protobuf:"bytes,6,rep,name=residents,proto3" json:"residents,omitempty"`
+	// The leader has lost touch with it, so its rules may be out of date.
+	OutOfTouch    bool `protobuf:"varint,7,opt,name=out_of_touch,json=outOfTouch,proto3" json:"out_of_touch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -389,19 +468,156 @@ func (x *Peer) GetResidents() []*Resident {
 	return nil
 }
 
+func (x *Peer) GetOutOfTouch() bool {
+	if x != nil {
+		return x.OutOfTouch
+	}
+	return false
+}
+
+// Tunnel is a node's link to another, as the node sees it.
+type Tunnel struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Peer  string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
+	State Tunnel_State           `protobuf:"varint,2,opt,name=state,proto3,enum=muster.v1.Tunnel_State" json:"state,omitempty"`
+	// When the agent first found it in that state.
+	Since *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=since,proto3" json:"since,omitempty"`
+	// Where its packets are sent, as IP:PORT. Behind a NAT that is where the peer was last heard from.
+	Endpoint      string `protobuf:"bytes,4,opt,name=endpoint,proto3" json:"endpoint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tunnel) Reset() {
+	*x = Tunnel{}
+	mi := &file_pb_network_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tunnel) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tunnel) ProtoMessage() {}
+
+func (x *Tunnel) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_network_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tunnel.ProtoReflect.Descriptor instead.
+func (*Tunnel) Descriptor() ([]byte, []int) {
+	return file_pb_network_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Tunnel) GetPeer() string {
+	if x != nil {
+		return x.Peer
+	}
+	return ""
+}
+
+func (x *Tunnel) GetState() Tunnel_State {
+	if x != nil {
+		return x.State
+	}
+	return Tunnel_no_state
+}
+
+func (x *Tunnel) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *Tunnel) GetEndpoint() string {
+	if x != nil {
+		return x.Endpoint
+	}
+	return ""
+}
+
+// NetworkTrouble is what a node finds wrong with its part of the private network.
+type NetworkTrouble struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The first few of the nodes to which its tunnel is silent, in order.
+	SilentPeers []string `protobuf:"bytes,1,rep,name=silent_peers,json=silentPeers,proto3" json:"silent_peers,omitempty"`
+	// The cluster ports that it leaves closed because a program on its host has them, in order.
+	HeldPorts     []uint32 `protobuf:"varint,2,rep,packed,name=held_ports,json=heldPorts,proto3" json:"held_ports,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NetworkTrouble) Reset() {
+	*x = NetworkTrouble{}
+	mi := &file_pb_network_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NetworkTrouble) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NetworkTrouble) ProtoMessage() {}
+
+func (x *NetworkTrouble) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_network_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NetworkTrouble.ProtoReflect.Descriptor instead.
+func (*NetworkTrouble) Descriptor() ([]byte, []int) {
+	return file_pb_network_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *NetworkTrouble) GetSilentPeers() []string {
+	if x != nil {
+		return x.SilentPeers
+	}
+	return nil
+}
+
+func (x *NetworkTrouble) GetHeldPorts() []uint32 {
+	if x != nil {
+		return x.HeldPorts
+	}
+	return nil
+}
+
 // Resident is an alloc on the private network.
 type Resident struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Address       string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
-	Namespace     string                 `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Openings      []*Opening             `protobuf:"bytes,3,rep,name=openings,proto3" json:"openings,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Address   string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	Namespace string                 `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Openings  []*Opening             `protobuf:"bytes,3,rep,name=openings,proto3" json:"openings,omitempty"`
+	Job       string                 `protobuf:"bytes,4,opt,name=job,proto3" json:"job,omitempty"`
+	Group     string                 `protobuf:"bytes,5,opt,name=group,proto3" json:"group,omitempty"`
+	// As in Network.peers.
+	Peers         []string `protobuf:"bytes,6,rep,name=peers,proto3" json:"peers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Resident) Reset() {
 	*x = Resident{}
-	mi := &file_pb_network_proto_msgTypes[6]
+	mi := &file_pb_network_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -413,7 +629,7 @@ func (x *Resident) String() string {
 func (*Resident) ProtoMessage() {}
 
 func (x *Resident) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_network_proto_msgTypes[6]
+	mi := &file_pb_network_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -426,7 +642,7 @@ func (x *Resident) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resident.ProtoReflect.Descriptor instead.
 func (*Resident) Descriptor() ([]byte, []int) {
-	return file_pb_network_proto_rawDescGZIP(), []int{6}
+	return file_pb_network_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Resident) GetAddress() string {
@@ -450,6 +666,27 @@ func (x *Resident) GetOpenings() []*Opening {
 	return nil
 }
 
+func (x *Resident) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *Resident) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *Resident) GetPeers() []string {
+	if x != nil {
+		return x.Peers
+	}
+	return nil
+}
+
 // Opening lets other namespaces connect to an alloc.
 type Opening struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -462,7 +699,7 @@ type Opening struct {
 
 func (x *Opening) Reset() {
 	*x = Opening{}
-	mi := &file_pb_network_proto_msgTypes[7]
+	mi := &file_pb_network_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -474,7 +711,7 @@ func (x *Opening) String() string {
 func (*Opening) ProtoMessage() {}
 
 func (x *Opening) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_network_proto_msgTypes[7]
+	mi := &file_pb_network_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -487,7 +724,7 @@ func (x *Opening) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opening.ProtoReflect.Descriptor instead.
 func (*Opening) Descriptor() ([]byte, []int) {
-	return file_pb_network_proto_rawDescGZIP(), []int{7}
+	return file_pb_network_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Opening) GetPort() uint32 {
@@ -502,6 +739,120 @@ func (x *Opening) GetNamespaces() []string {
 		return x.Namespaces
 	}
 	return nil
+}
+
+// ClusterPorts is all the ports that are to be open on every node, in order.
+type ClusterPorts struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ports         []*ClusterPort         `protobuf:"bytes,1,rep,name=ports,proto3" json:"ports,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClusterPorts) Reset() {
+	*x = ClusterPorts{}
+	mi := &file_pb_network_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClusterPorts) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClusterPorts) ProtoMessage() {}
+
+func (x *ClusterPorts) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_network_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClusterPorts.ProtoReflect.Descriptor instead.
+func (*ClusterPorts) Descriptor() ([]byte, []int) {
+	return file_pb_network_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ClusterPorts) GetPorts() []*ClusterPort {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
+}
+
+// ClusterPort is a port that is open on every node, and the job that it leads to.
+type ClusterPort struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Number        uint32                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	HostNetwork   string                 `protobuf:"bytes,2,opt,name=host_network,json=hostNetwork,proto3" json:"host_network,omitempty"`
+	Namespace     string                 `protobuf:"bytes,3,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Job           string                 `protobuf:"bytes,4,opt,name=job,proto3" json:"job,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClusterPort) Reset() {
+	*x = ClusterPort{}
+	mi := &file_pb_network_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClusterPort) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClusterPort) ProtoMessage() {}
+
+func (x *ClusterPort) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_network_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClusterPort.ProtoReflect.Descriptor instead.
+func (*ClusterPort) Descriptor() ([]byte, []int) {
+	return file_pb_network_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ClusterPort) GetNumber() uint32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *ClusterPort) GetHostNetwork() string {
+	if x != nil {
+		return x.HostNetwork
+	}
+	return ""
+}
+
+func (x *ClusterPort) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ClusterPort) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
 }
 
 // NetworkState is the file network/state.json in a data directory. With it, an agent
@@ -519,14 +870,19 @@ type NetworkState struct {
 	// By subnet.
 	Peers map[string]*Peer `protobuf:"bytes,6,rep,name=peers,proto3" json:"peers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The host's links that forward only because the node has turned that on.
-	GuardedLinks  []string `protobuf:"bytes,7,rep,name=guarded_links,json=guardedLinks,proto3" json:"guarded_links,omitempty"`
+	GuardedLinks []string `protobuf:"bytes,7,rep,name=guarded_links,json=guardedLinks,proto3" json:"guarded_links,omitempty"`
+	// The services that the attachments' upstreams lead to, by the same keys as services. They have no address.
+	Upstreams    map[string]*FollowedService `protobuf:"bytes,8,rep,name=upstreams,proto3" json:"upstreams,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	ClusterPorts []*FollowedPort             `protobuf:"bytes,9,rep,name=cluster_ports,json=clusterPorts,proto3" json:"cluster_ports,omitempty"`
+	// The tunnel's UDP port, if another program has that of the node's address. Another node on the host may.
+	SparePort     uint32 `protobuf:"varint,10,opt,name=spare_port,json=sparePort,proto3" json:"spare_port,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NetworkState) Reset() {
 	*x = NetworkState{}
-	mi := &file_pb_network_proto_msgTypes[8]
+	mi := &file_pb_network_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -538,7 +894,7 @@ func (x *NetworkState) String() string {
 func (*NetworkState) ProtoMessage() {}
 
 func (x *NetworkState) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_network_proto_msgTypes[8]
+	mi := &file_pb_network_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -551,7 +907,7 @@ func (x *NetworkState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkState.ProtoReflect.Descriptor instead.
 func (*NetworkState) Descriptor() ([]byte, []int) {
-	return file_pb_network_proto_rawDescGZIP(), []int{8}
+	return file_pb_network_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *NetworkState) GetPrivateKey() []byte {
@@ -603,21 +959,46 @@ func (x *NetworkState) GetGuardedLinks() []string {
 	return nil
 }
 
+func (x *NetworkState) GetUpstreams() map[string]*FollowedService {
+	if x != nil {
+		return x.Upstreams
+	}
+	return nil
+}
+
+func (x *NetworkState) GetClusterPorts() []*FollowedPort {
+	if x != nil {
+		return x.ClusterPorts
+	}
+	return nil
+}
+
+func (x *NetworkState) GetSparePort() uint32 {
+	if x != nil {
+		return x.SparePort
+	}
+	return 0
+}
+
 // Attachment is one of a node's own allocs on the private network.
 type Attachment struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Resident *Resident              `protobuf:"bytes,1,opt,name=resident,proto3" json:"resident,omitempty"`
 	Ports    []*PublishedPort       `protobuf:"bytes,2,rep,name=ports,proto3" json:"ports,omitempty"`
 	// What its tasks have asked for: keys of NetworkState.services, and the subnets that they have sent to by address.
-	Services      []string `protobuf:"bytes,3,rep,name=services,proto3" json:"services,omitempty"`
-	Subnets       []string `protobuf:"bytes,4,rep,name=subnets,proto3" json:"subnets,omitempty"`
+	Services   []string    `protobuf:"bytes,3,rep,name=services,proto3" json:"services,omitempty"`
+	Subnets    []string    `protobuf:"bytes,4,rep,name=subnets,proto3" json:"subnets,omitempty"`
+	Upstreams  []*Upstream `protobuf:"bytes,5,rep,name=upstreams,proto3" json:"upstreams,omitempty"`
+	NoOutbound bool        `protobuf:"varint,6,opt,name=no_outbound,json=noOutbound,proto3" json:"no_outbound,omitempty"`
+	// The subnets of the peers that have been out of touch since before it came. What they send to its address is for an earlier alloc.
+	UnknownTo     []string `protobuf:"bytes,7,rep,name=unknown_to,json=unknownTo,proto3" json:"unknown_to,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_pb_network_proto_msgTypes[9]
+	mi := &file_pb_network_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -629,7 +1010,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_network_proto_msgTypes[9]
+	mi := &file_pb_network_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -642,7 +1023,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_pb_network_proto_rawDescGZIP(), []int{9}
+	return file_pb_network_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Attachment) GetResident() *Resident {
@@ -673,6 +1054,27 @@ func (x *Attachment) GetSubnets() []string {
 	return nil
 }
 
+func (x *Attachment) GetUpstreams() []*Upstream {
+	if x != nil {
+		return x.Upstreams
+	}
+	return nil
+}
+
+func (x *Attachment) GetNoOutbound() bool {
+	if x != nil {
+		return x.NoOutbound
+	}
+	return false
+}
+
+func (x *Attachment) GetUnknownTo() []string {
+	if x != nil {
+		return x.UnknownTo
+	}
+	return nil
+}
+
 // PublishedPort leads TCP and UDP from a port of the host to one of an alloc.
 type PublishedPort struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -686,7 +1088,7 @@ type PublishedPort struct {
 
 func (x *PublishedPort) Reset() {
 	*x = PublishedPort{}
-	mi := &file_pb_network_proto_msgTypes[10]
+	mi := &file_pb_network_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -698,7 +1100,7 @@ func (x *PublishedPort) String() string {
 func (*PublishedPort) ProtoMessage() {}
 
 func (x *PublishedPort) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_network_proto_msgTypes[10]
+	mi := &file_pb_network_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -711,7 +1113,7 @@ func (x *PublishedPort) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PublishedPort.ProtoReflect.Descriptor instead.
 func (*PublishedPort) Descriptor() ([]byte, []int) {
-	return file_pb_network_proto_rawDescGZIP(), []int{10}
+	return file_pb_network_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *PublishedPort) GetHostAddress() string {
@@ -737,17 +1139,16 @@ func (x *PublishedPort) GetTo() uint32 {
 
 // FollowedService is a service that one of a node's tasks uses.
 type FollowedService struct {
-	state   protoimpl.MessageState `protogen:"open.v1"`
-	Service *ServiceAddress        `protobuf:"bytes,1,opt,name=service,proto3" json:"service,omitempty"`
-	// Those that are on the private network.
-	Instances     []*Instance `protobuf:"bytes,2,rep,name=instances,proto3" json:"instances,omitempty"`
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Service       *ServiceAddress        `protobuf:"bytes,1,opt,name=service,proto3" json:"service,omitempty"`
+	Instances     []*Instance            `protobuf:"bytes,2,rep,name=instances,proto3" json:"instances,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FollowedService) Reset() {
 	*x = FollowedService{}
-	mi := &file_pb_network_proto_msgTypes[11]
+	mi := &file_pb_network_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -759,7 +1160,7 @@ func (x *FollowedService) String() string {
 func (*FollowedService) ProtoMessage() {}
 
 func (x *FollowedService) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_network_proto_msgTypes[11]
+	mi := &file_pb_network_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -772,7 +1173,7 @@ func (x *FollowedService) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowedService.ProtoReflect.Descriptor instead.
 func (*FollowedService) Descriptor() ([]byte, []int) {
-	return file_pb_network_proto_rawDescGZIP(), []int{11}
+	return file_pb_network_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *FollowedService) GetService() *ServiceAddress {
@@ -789,29 +1190,342 @@ func (x *FollowedService) GetInstances() []*Instance {
 	return nil
 }
 
+// FollowedPort is a cluster port as a node has it.
+type FollowedPort struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Port      *ClusterPort           `protobuf:"bytes,1,opt,name=port,proto3" json:"port,omitempty"`
+	Instances []*Instance            `protobuf:"bytes,2,rep,name=instances,proto3" json:"instances,omitempty"`
+	// Where the host has it open. Empty for all of its addresses.
+	HostAddress string `protobuf:"bytes,3,opt,name=host_address,json=hostAddress,proto3" json:"host_address,omitempty"`
+	// A program on the host has that port, so it stays closed.
+	Held          bool `protobuf:"varint,4,opt,name=held,proto3" json:"held,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FollowedPort) Reset() {
+	*x = FollowedPort{}
+	mi := &file_pb_network_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FollowedPort) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FollowedPort) ProtoMessage() {}
+
+func (x *FollowedPort) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_network_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FollowedPort.ProtoReflect.Descriptor instead.
+func (*FollowedPort) Descriptor() ([]byte, []int) {
+	return file_pb_network_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *FollowedPort) GetPort() *ClusterPort {
+	if x != nil {
+		return x.Port
+	}
+	return nil
+}
+
+func (x *FollowedPort) GetInstances() []*Instance {
+	if x != nil {
+		return x.Instances
+	}
+	return nil
+}
+
+func (x *FollowedPort) GetHostAddress() string {
+	if x != nil {
+		return x.HostAddress
+	}
+	return ""
+}
+
+func (x *FollowedPort) GetHeld() bool {
+	if x != nil {
+		return x.Held
+	}
+	return false
+}
+
+type GetNetworkRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty means all.
+	Node string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// Counts nodes. Zero returns all.
+	PageSize uint32 `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The next_page_token of the page before.
+	PageToken     string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetNetworkRequest) Reset() {
+	*x = GetNetworkRequest{}
+	mi := &file_pb_network_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetNetworkRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetNetworkRequest) ProtoMessage() {}
+
+func (x *GetNetworkRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_network_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetNetworkRequest.ProtoReflect.Descriptor instead.
+func (*GetNetworkRequest) Descriptor() ([]byte, []int) {
+	return file_pb_network_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *GetNetworkRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *GetNetworkRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *GetNetworkRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type GetNetworkResponse struct {
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Range        string                 `protobuf:"bytes,1,opt,name=range,proto3" json:"range,omitempty"`
+	Nodes        []*NodeNetwork         `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	ClusterPorts []*ClusterPort         `protobuf:"bytes,3,rep,name=cluster_ports,json=clusterPorts,proto3" json:"cluster_ports,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,4,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetNetworkResponse) Reset() {
+	*x = GetNetworkResponse{}
+	mi := &file_pb_network_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetNetworkResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetNetworkResponse) ProtoMessage() {}
+
+func (x *GetNetworkResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_network_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetNetworkResponse.ProtoReflect.Descriptor instead.
+func (*GetNetworkResponse) Descriptor() ([]byte, []int) {
+	return file_pb_network_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *GetNetworkResponse) GetRange() string {
+	if x != nil {
+		return x.Range
+	}
+	return ""
+}
+
+func (x *GetNetworkResponse) GetNodes() []*NodeNetwork {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *GetNetworkResponse) GetClusterPorts() []*ClusterPort {
+	if x != nil {
+		return x.ClusterPorts
+	}
+	return nil
+}
+
+func (x *GetNetworkResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+// NodeNetwork is one node's part of the private network.
+type NodeNetwork struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// Empty until it first needs one.
+	Subnet string `protobuf:"bytes,2,opt,name=subnet,proto3" json:"subnet,omitempty"`
+	// The HOST:PORT on which other nodes must reach it by UDP.
+	Endpoint string `protobuf:"bytes,3,opt,name=endpoint,proto3" json:"endpoint,omitempty"`
+	// How many of its allocs are on the network.
+	Allocs uint32 `protobuf:"varint,4,opt,name=allocs,proto3" json:"allocs,omitempty"`
+	// Why it takes no alloc on the network, if it takes none.
+	Unusable string `protobuf:"bytes,5,opt,name=unusable,proto3" json:"unusable,omitempty"`
+	// Its agent is in touch. The tunnels of any other are not known.
+	Connected bool      `protobuf:"varint,6,opt,name=connected,proto3" json:"connected,omitempty"`
+	Tunnels   []*Tunnel `protobuf:"bytes,7,rep,name=tunnels,proto3" json:"tunnels,omitempty"`
+	// What is wrong with its tunnels and its cluster ports, and what to do.
+	Warnings      []string `protobuf:"bytes,8,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeNetwork) Reset() {
+	*x = NodeNetwork{}
+	mi := &file_pb_network_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeNetwork) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeNetwork) ProtoMessage() {}
+
+func (x *NodeNetwork) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_network_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeNetwork.ProtoReflect.Descriptor instead.
+func (*NodeNetwork) Descriptor() ([]byte, []int) {
+	return file_pb_network_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *NodeNetwork) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *NodeNetwork) GetSubnet() string {
+	if x != nil {
+		return x.Subnet
+	}
+	return ""
+}
+
+func (x *NodeNetwork) GetEndpoint() string {
+	if x != nil {
+		return x.Endpoint
+	}
+	return ""
+}
+
+func (x *NodeNetwork) GetAllocs() uint32 {
+	if x != nil {
+		return x.Allocs
+	}
+	return 0
+}
+
+func (x *NodeNetwork) GetUnusable() string {
+	if x != nil {
+		return x.Unusable
+	}
+	return ""
+}
+
+func (x *NodeNetwork) GetConnected() bool {
+	if x != nil {
+		return x.Connected
+	}
+	return false
+}
+
+func (x *NodeNetwork) GetTunnels() []*Tunnel {
+	if x != nil {
+		return x.Tunnels
+	}
+	return nil
+}
+
+func (x *NodeNetwork) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
 var File_pb_network_proto protoreflect.FileDescriptor
 
 const file_pb_network_proto_rawDesc = "" +
 	"\n" +
-	"\x10pb/network.proto\x12\tmuster.v1\x1a\x12pb/discovery.proto\"?\n" +
+	"\x10pb/network.proto\x12\tmuster.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12pb/discovery.proto\x1a\rpb/spec.proto\"^\n" +
 	"\x06Subnet\x12\x16\n" +
 	"\x06prefix\x18\x01 \x01(\tR\x06prefix\x12\x1d\n" +
 	"\n" +
-	"public_key\x18\x02 \x01(\fR\tpublicKey\";\n" +
+	"public_key\x18\x02 \x01(\fR\tpublicKey\x12\x1d\n" +
+	"\n" +
+	"spare_port\x18\x03 \x01(\rR\tsparePort\";\n" +
 	"\vSubnetGrant\x12\x16\n" +
 	"\x06prefix\x18\x01 \x01(\tR\x06prefix\x12\x14\n" +
 	"\x05range\x18\x02 \x01(\tR\x05range\"\\\n" +
 	"\x0eServiceAddress\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
-	"\aaddress\x18\x03 \x01(\tR\aaddress\"X\n" +
+	"\aaddress\x18\x03 \x01(\tR\aaddress\"\x85\x01\n" +
 	"\fPeerInterest\x12\x16\n" +
 	"\x06called\x18\x01 \x03(\tR\x06called\x12\x12\n" +
 	"\x04held\x18\x02 \x03(\tR\x04held\x12\x1c\n" +
-	"\tinspected\x18\x03 \x03(\tR\tinspected\"3\n" +
+	"\tinspected\x18\x03 \x03(\tR\tinspected\x12+\n" +
+	"\atunnels\x18\x04 \x03(\v2\x11.muster.v1.TunnelR\atunnels\"3\n" +
 	"\n" +
 	"PeerUpdate\x12%\n" +
-	"\x05peers\x18\x01 \x03(\v2\x0f.muster.v1.PeerR\x05peers\"\xba\x01\n" +
+	"\x05peers\x18\x01 \x03(\v2\x0f.muster.v1.PeerR\x05peers\"\xdc\x01\n" +
 	"\x04Peer\x12\x16\n" +
 	"\x06subnet\x18\x01 \x01(\tR\x06subnet\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x1d\n" +
@@ -819,16 +1533,45 @@ const file_pb_network_proto_rawDesc = "" +
 	"public_key\x18\x03 \x01(\fR\tpublicKey\x12\x1a\n" +
 	"\bendpoint\x18\x04 \x01(\tR\bendpoint\x12\x18\n" +
 	"\acalling\x18\x05 \x01(\bR\acalling\x121\n" +
-	"\tresidents\x18\x06 \x03(\v2\x13.muster.v1.ResidentR\tresidents\"r\n" +
+	"\tresidents\x18\x06 \x03(\v2\x13.muster.v1.ResidentR\tresidents\x12 \n" +
+	"\fout_of_touch\x18\a \x01(\bR\n" +
+	"outOfTouch\"\xde\x01\n" +
+	"\x06Tunnel\x12\x12\n" +
+	"\x04peer\x18\x01 \x01(\tR\x04peer\x12-\n" +
+	"\x05state\x18\x02 \x01(\x0e2\x17.muster.v1.Tunnel.StateR\x05state\x120\n" +
+	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x1a\n" +
+	"\bendpoint\x18\x04 \x01(\tR\bendpoint\"C\n" +
+	"\x05State\x12\f\n" +
+	"\bno_state\x10\x00\x12\x0e\n" +
+	"\n" +
+	"connecting\x10\x01\x12\x06\n" +
+	"\x02up\x10\x02\x12\n" +
+	"\n" +
+	"\x06silent\x10\x03\x12\b\n" +
+	"\x04idle\x10\x04\"R\n" +
+	"\x0eNetworkTrouble\x12!\n" +
+	"\fsilent_peers\x18\x01 \x03(\tR\vsilentPeers\x12\x1d\n" +
+	"\n" +
+	"held_ports\x18\x02 \x03(\rR\theldPorts\"\xb0\x01\n" +
 	"\bResident\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12.\n" +
-	"\bopenings\x18\x03 \x03(\v2\x12.muster.v1.OpeningR\bopenings\"=\n" +
+	"\bopenings\x18\x03 \x03(\v2\x12.muster.v1.OpeningR\bopenings\x12\x10\n" +
+	"\x03job\x18\x04 \x01(\tR\x03job\x12\x14\n" +
+	"\x05group\x18\x05 \x01(\tR\x05group\x12\x14\n" +
+	"\x05peers\x18\x06 \x03(\tR\x05peers\"=\n" +
 	"\aOpening\x12\x12\n" +
 	"\x04port\x18\x01 \x01(\rR\x04port\x12\x1e\n" +
 	"\n" +
 	"namespaces\x18\x02 \x03(\tR\n" +
-	"namespaces\"\xeb\x04\n" +
+	"namespaces\"<\n" +
+	"\fClusterPorts\x12,\n" +
+	"\x05ports\x18\x01 \x03(\v2\x16.muster.v1.ClusterPortR\x05ports\"x\n" +
+	"\vClusterPort\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\rR\x06number\x12!\n" +
+	"\fhost_network\x18\x02 \x01(\tR\vhostNetwork\x12\x1c\n" +
+	"\tnamespace\x18\x03 \x01(\tR\tnamespace\x12\x10\n" +
+	"\x03job\x18\x04 \x01(\tR\x03job\"\xe8\x06\n" +
 	"\fNetworkState\x12\x1f\n" +
 	"\vprivate_key\x18\x01 \x01(\fR\n" +
 	"privateKey\x12.\n" +
@@ -837,7 +1580,12 @@ const file_pb_network_proto_rawDesc = "" +
 	"\flast_address\x18\x04 \x01(\tR\vlastAddress\x12A\n" +
 	"\bservices\x18\x05 \x03(\v2%.muster.v1.NetworkState.ServicesEntryR\bservices\x128\n" +
 	"\x05peers\x18\x06 \x03(\v2\".muster.v1.NetworkState.PeersEntryR\x05peers\x12#\n" +
-	"\rguarded_links\x18\a \x03(\tR\fguardedLinks\x1aU\n" +
+	"\rguarded_links\x18\a \x03(\tR\fguardedLinks\x12D\n" +
+	"\tupstreams\x18\b \x03(\v2&.muster.v1.NetworkState.UpstreamsEntryR\tupstreams\x12<\n" +
+	"\rcluster_ports\x18\t \x03(\v2\x17.muster.v1.FollowedPortR\fclusterPorts\x12\x1d\n" +
+	"\n" +
+	"spare_port\x18\n" +
+	" \x01(\rR\tsparePort\x1aU\n" +
 	"\x10AttachmentsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
 	"\x05value\x18\x02 \x01(\v2\x15.muster.v1.AttachmentR\x05value:\x028\x01\x1aW\n" +
@@ -847,20 +1595,52 @@ const file_pb_network_proto_rawDesc = "" +
 	"\n" +
 	"PeersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12%\n" +
-	"\x05value\x18\x02 \x01(\v2\x0f.muster.v1.PeerR\x05value:\x028\x01\"\xa3\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x0f.muster.v1.PeerR\x05value:\x028\x01\x1aX\n" +
+	"\x0eUpstreamsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
+	"\x05value\x18\x02 \x01(\v2\x1a.muster.v1.FollowedServiceR\x05value:\x028\x01\"\x96\x02\n" +
 	"\n" +
 	"Attachment\x12/\n" +
 	"\bresident\x18\x01 \x01(\v2\x13.muster.v1.ResidentR\bresident\x12.\n" +
 	"\x05ports\x18\x02 \x03(\v2\x18.muster.v1.PublishedPortR\x05ports\x12\x1a\n" +
 	"\bservices\x18\x03 \x03(\tR\bservices\x12\x18\n" +
-	"\asubnets\x18\x04 \x03(\tR\asubnets\"_\n" +
+	"\asubnets\x18\x04 \x03(\tR\asubnets\x121\n" +
+	"\tupstreams\x18\x05 \x03(\v2\x13.muster.v1.UpstreamR\tupstreams\x12\x1f\n" +
+	"\vno_outbound\x18\x06 \x01(\bR\n" +
+	"noOutbound\x12\x1d\n" +
+	"\n" +
+	"unknown_to\x18\a \x03(\tR\tunknownTo\"_\n" +
 	"\rPublishedPort\x12!\n" +
 	"\fhost_address\x18\x01 \x01(\tR\vhostAddress\x12\x1b\n" +
 	"\thost_port\x18\x02 \x01(\rR\bhostPort\x12\x0e\n" +
 	"\x02to\x18\x03 \x01(\rR\x02to\"y\n" +
 	"\x0fFollowedService\x123\n" +
 	"\aservice\x18\x01 \x01(\v2\x19.muster.v1.ServiceAddressR\aservice\x121\n" +
-	"\tinstances\x18\x02 \x03(\v2\x13.muster.v1.InstanceR\tinstancesB\vZ\tmuster/pbb\x06proto3"
+	"\tinstances\x18\x02 \x03(\v2\x13.muster.v1.InstanceR\tinstances\"\xa4\x01\n" +
+	"\fFollowedPort\x12*\n" +
+	"\x04port\x18\x01 \x01(\v2\x16.muster.v1.ClusterPortR\x04port\x121\n" +
+	"\tinstances\x18\x02 \x03(\v2\x13.muster.v1.InstanceR\tinstances\x12!\n" +
+	"\fhost_address\x18\x03 \x01(\tR\vhostAddress\x12\x12\n" +
+	"\x04held\x18\x04 \x01(\bR\x04held\"c\n" +
+	"\x11GetNetworkRequest\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1b\n" +
+	"\tpage_size\x18\x02 \x01(\rR\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\"\xbd\x01\n" +
+	"\x12GetNetworkResponse\x12\x14\n" +
+	"\x05range\x18\x01 \x01(\tR\x05range\x12,\n" +
+	"\x05nodes\x18\x02 \x03(\v2\x16.muster.v1.NodeNetworkR\x05nodes\x12;\n" +
+	"\rcluster_ports\x18\x03 \x03(\v2\x16.muster.v1.ClusterPortR\fclusterPorts\x12&\n" +
+	"\x0fnext_page_token\x18\x04 \x01(\tR\rnextPageToken\"\xf0\x01\n" +
+	"\vNodeNetwork\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
+	"\x06subnet\x18\x02 \x01(\tR\x06subnet\x12\x1a\n" +
+	"\bendpoint\x18\x03 \x01(\tR\bendpoint\x12\x16\n" +
+	"\x06allocs\x18\x04 \x01(\rR\x06allocs\x12\x1a\n" +
+	"\bunusable\x18\x05 \x01(\tR\bunusable\x12\x1c\n" +
+	"\tconnected\x18\x06 \x01(\bR\tconnected\x12+\n" +
+	"\atunnels\x18\a \x03(\v2\x11.muster.v1.TunnelR\atunnels\x12\x1a\n" +
+	"\bwarnings\x18\b \x03(\tR\bwarningsB\vZ\tmuster/pbb\x06proto3"
 
 var (
 	file_pb_network_proto_rawDescOnce sync.Once
@@ -874,45 +1654,71 @@ func file_pb_network_proto_rawDescGZIP() []byte {
 	return file_pb_network_proto_rawDescData
 }
 
-var file_pb_network_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_pb_network_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_pb_network_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_pb_network_proto_goTypes = []any{
-	(*Subnet)(nil),          // 0: muster.v1.Subnet
-	(*SubnetGrant)(nil),     // 1: muster.v1.SubnetGrant
-	(*ServiceAddress)(nil),  // 2: muster.v1.ServiceAddress
-	(*PeerInterest)(nil),    // 3: muster.v1.PeerInterest
-	(*PeerUpdate)(nil),      // 4: muster.v1.PeerUpdate
-	(*Peer)(nil),            // 5: muster.v1.Peer
-	(*Resident)(nil),        // 6: muster.v1.Resident
-	(*Opening)(nil),         // 7: muster.v1.Opening
-	(*NetworkState)(nil),    // 8: muster.v1.NetworkState
-	(*Attachment)(nil),      // 9: muster.v1.Attachment
-	(*PublishedPort)(nil),   // 10: muster.v1.PublishedPort
-	(*FollowedService)(nil), // 11: muster.v1.FollowedService
-	nil,                     // 12: muster.v1.NetworkState.AttachmentsEntry
-	nil,                     // 13: muster.v1.NetworkState.ServicesEntry
-	nil,                     // 14: muster.v1.NetworkState.PeersEntry
-	(*Instance)(nil),        // 15: muster.v1.Instance
+	(Tunnel_State)(0),             // 0: muster.v1.Tunnel.State
+	(*Subnet)(nil),                // 1: muster.v1.Subnet
+	(*SubnetGrant)(nil),           // 2: muster.v1.SubnetGrant
+	(*ServiceAddress)(nil),        // 3: muster.v1.ServiceAddress
+	(*PeerInterest)(nil),          // 4: muster.v1.PeerInterest
+	(*PeerUpdate)(nil),            // 5: muster.v1.PeerUpdate
+	(*Peer)(nil),                  // 6: muster.v1.Peer
+	(*Tunnel)(nil),                // 7: muster.v1.Tunnel
+	(*NetworkTrouble)(nil),        // 8: muster.v1.NetworkTrouble
+	(*Resident)(nil),              // 9: muster.v1.Resident
+	(*Opening)(nil),               // 10: muster.v1.Opening
+	(*ClusterPorts)(nil),          // 11: muster.v1.ClusterPorts
+	(*ClusterPort)(nil),           // 12: muster.v1.ClusterPort
+	(*NetworkState)(nil),          // 13: muster.v1.NetworkState
+	(*Attachment)(nil),            // 14: muster.v1.Attachment
+	(*PublishedPort)(nil),         // 15: muster.v1.PublishedPort
+	(*FollowedService)(nil),       // 16: muster.v1.FollowedService
+	(*FollowedPort)(nil),          // 17: muster.v1.FollowedPort
+	(*GetNetworkRequest)(nil),     // 18: muster.v1.GetNetworkRequest
+	(*GetNetworkResponse)(nil),    // 19: muster.v1.GetNetworkResponse
+	(*NodeNetwork)(nil),           // 20: muster.v1.NodeNetwork
+	nil,                           // 21: muster.v1.NetworkState.AttachmentsEntry
+	nil,                           // 22: muster.v1.NetworkState.ServicesEntry
+	nil,                           // 23: muster.v1.NetworkState.PeersEntry
+	nil,                           // 24: muster.v1.NetworkState.UpstreamsEntry
+	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
+	(*Upstream)(nil),              // 26: muster.v1.Upstream
+	(*Instance)(nil),              // 27: muster.v1.Instance
 }
 var file_pb_network_proto_depIdxs = []int32{
-	5,  // 0: muster.v1.PeerUpdate.peers:type_name -> muster.v1.Peer
-	6,  // 1: muster.v1.Peer.residents:type_name -> muster.v1.Resident
-	7,  // 2: muster.v1.Resident.openings:type_name -> muster.v1.Opening
-	1,  // 3: muster.v1.NetworkState.subnet:type_name -> muster.v1.SubnetGrant
-	12, // 4: muster.v1.NetworkState.attachments:type_name -> muster.v1.NetworkState.AttachmentsEntry
-	13, // 5: muster.v1.NetworkState.services:type_name -> muster.v1.NetworkState.ServicesEntry
-	14, // 6: muster.v1.NetworkState.peers:type_name -> muster.v1.NetworkState.PeersEntry
-	6,  // 7: muster.v1.Attachment.resident:type_name -> muster.v1.Resident
-	10, // 8: muster.v1.Attachment.ports:type_name -> muster.v1.PublishedPort
-	2,  // 9: muster.v1.FollowedService.service:type_name -> muster.v1.ServiceAddress
-	15, // 10: muster.v1.FollowedService.instances:type_name -> muster.v1.Instance
-	9,  // 11: muster.v1.NetworkState.AttachmentsEntry.value:type_name -> muster.v1.Attachment
-	11, // 12: muster.v1.NetworkState.ServicesEntry.value:type_name -> muster.v1.FollowedService
-	5,  // 13: muster.v1.NetworkState.PeersEntry.value:type_name -> muster.v1.Peer
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	7,  // 0: muster.v1.PeerInterest.tunnels:type_name -> muster.v1.Tunnel
+	6,  // 1: muster.v1.PeerUpdate.peers:type_name -> muster.v1.Peer
+	9,  // 2: muster.v1.Peer.residents:type_name -> muster.v1.Resident
+	0,  // 3: muster.v1.Tunnel.state:type_name -> muster.v1.Tunnel.State
+	25, // 4: muster.v1.Tunnel.since:type_name -> google.protobuf.Timestamp
+	10, // 5: muster.v1.Resident.openings:type_name -> muster.v1.Opening
+	12, // 6: muster.v1.ClusterPorts.ports:type_name -> muster.v1.ClusterPort
+	2,  // 7: muster.v1.NetworkState.subnet:type_name -> muster.v1.SubnetGrant
+	21, // 8: muster.v1.NetworkState.attachments:type_name -> muster.v1.NetworkState.AttachmentsEntry
+	22, // 9: muster.v1.NetworkState.services:type_name -> muster.v1.NetworkState.ServicesEntry
+	23, // 10: muster.v1.NetworkState.peers:type_name -> muster.v1.NetworkState.PeersEntry
+	24, // 11: muster.v1.NetworkState.upstreams:type_name -> muster.v1.NetworkState.UpstreamsEntry
+	17, // 12: muster.v1.NetworkState.cluster_ports:type_name -> muster.v1.FollowedPort
+	9,  // 13: muster.v1.Attachment.resident:type_name -> muster.v1.Resident
+	15, // 14: muster.v1.Attachment.ports:type_name -> muster.v1.PublishedPort
+	26, // 15: muster.v1.Attachment.upstreams:type_name -> muster.v1.Upstream
+	3,  // 16: muster.v1.FollowedService.service:type_name -> muster.v1.ServiceAddress
+	27, // 17: muster.v1.FollowedService.instances:type_name -> muster.v1.Instance
+	12, // 18: muster.v1.FollowedPort.port:type_name -> muster.v1.ClusterPort
+	27, // 19: muster.v1.FollowedPort.instances:type_name -> muster.v1.Instance
+	20, // 20: muster.v1.GetNetworkResponse.nodes:type_name -> muster.v1.NodeNetwork
+	12, // 21: muster.v1.GetNetworkResponse.cluster_ports:type_name -> muster.v1.ClusterPort
+	7,  // 22: muster.v1.NodeNetwork.tunnels:type_name -> muster.v1.Tunnel
+	14, // 23: muster.v1.NetworkState.AttachmentsEntry.value:type_name -> muster.v1.Attachment
+	16, // 24: muster.v1.NetworkState.ServicesEntry.value:type_name -> muster.v1.FollowedService
+	6,  // 25: muster.v1.NetworkState.PeersEntry.value:type_name -> muster.v1.Peer
+	16, // 26: muster.v1.NetworkState.UpstreamsEntry.value:type_name -> muster.v1.FollowedService
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_pb_network_proto_init() }
@@ -921,18 +1727,20 @@ func file_pb_network_proto_init() {
 		return
 	}
 	file_pb_discovery_proto_init()
+	file_pb_spec_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pb_network_proto_rawDesc), len(file_pb_network_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   15,
+			NumEnums:      1,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_pb_network_proto_goTypes,
 		DependencyIndexes: file_pb_network_proto_depIdxs,
+		EnumInfos:         file_pb_network_proto_enumTypes,
 		MessageInfos:      file_pb_network_proto_msgTypes,
 	}.Build()
 	File_pb_network_proto = out.File

@@ -52,6 +52,9 @@ const (
 	Problem_certificate   Problem_Kind = 20
 	Problem_held_drain    Problem_Kind = 21
 	Problem_orphans       Problem_Kind = 22
+	Problem_silent_tunnel Problem_Kind = 27
+	Problem_held_port     Problem_Kind = 28
+	Problem_network_clash Problem_Kind = 29
 	// Of the cluster.
 	Problem_etcd_member Problem_Kind = 23
 	Problem_quorum      Problem_Kind = 24
@@ -85,6 +88,9 @@ var (
 		20: "certificate",
 		21: "held_drain",
 		22: "orphans",
+		27: "silent_tunnel",
+		28: "held_port",
+		29: "network_clash",
 		23: "etcd_member",
 		24: "quorum",
 		25: "database",
@@ -114,6 +120,9 @@ var (
 		"certificate":        20,
 		"held_drain":         21,
 		"orphans":            22,
+		"silent_tunnel":      27,
+		"held_port":          28,
+		"network_clash":      29,
 		"etcd_member":        23,
 		"quorum":             24,
 		"database":           25,
@@ -370,7 +379,7 @@ var File_pb_problem_proto protoreflect.FileDescriptor
 
 const file_pb_problem_proto_rawDesc = "" +
 	"\n" +
-	"\x10pb/problem.proto\x12\tmuster.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xcf\a\n" +
+	"\x10pb/problem.proto\x12\tmuster.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x84\b\n" +
 	"\aProblem\x12+\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x17.muster.v1.Problem.KindR\x04kind\x127\n" +
 	"\bseverity\x18\x02 \x01(\x0e2\x1b.muster.v1.Problem.SeverityR\bseverity\x12\x1c\n" +
@@ -387,7 +396,7 @@ const file_pb_problem_proto_rawDesc = "" +
 	"\x04cure\x18\f \x01(\tR\x04cure\x12\x14\n" +
 	"\x05alloc\x18\r \x01(\tR\x05alloc\x12\x10\n" +
 	"\x03run\x18\x0e \x01(\tR\x03run\x12\x14\n" +
-	"\x05count\x18\x0f \x01(\rR\x05count\"\xbc\x03\n" +
+	"\x05count\x18\x0f \x01(\rR\x05count\"\xf1\x03\n" +
 	"\x04Kind\x12\v\n" +
 	"\ano_kind\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -415,7 +424,10 @@ const file_pb_problem_proto_rawDesc = "" +
 	"\vcertificate\x10\x14\x12\x0e\n" +
 	"\n" +
 	"held_drain\x10\x15\x12\v\n" +
-	"\aorphans\x10\x16\x12\x0f\n" +
+	"\aorphans\x10\x16\x12\x11\n" +
+	"\rsilent_tunnel\x10\x1b\x12\r\n" +
+	"\theld_port\x10\x1c\x12\x11\n" +
+	"\rnetwork_clash\x10\x1d\x12\x0f\n" +
 	"\vetcd_member\x10\x17\x12\n" +
 	"\n" +
 	"\x06quorum\x10\x18\x12\f\n" +

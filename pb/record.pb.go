@@ -1471,7 +1471,8 @@ type NodeRecord struct {
 	// The node fell silent again soon after it had come back. Work prefers other nodes.
 	Flapping bool `protobuf:"varint,14,opt,name=flapping,proto3" json:"flapping,omitempty"`
 	// Why the node cannot renew its certificate, while it cannot.
-	RenewalFailure string `protobuf:"bytes,15,opt,name=renewal_failure,json=renewalFailure,proto3" json:"renewal_failure,omitempty"`
+	RenewalFailure string          `protobuf:"bytes,15,opt,name=renewal_failure,json=renewalFailure,proto3" json:"renewal_failure,omitempty"`
+	NetworkTrouble *NetworkTrouble `protobuf:"bytes,16,opt,name=network_trouble,json=networkTrouble,proto3" json:"network_trouble,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -1609,6 +1610,13 @@ func (x *NodeRecord) GetRenewalFailure() string {
 		return x.RenewalFailure
 	}
 	return ""
+}
+
+func (x *NodeRecord) GetNetworkTrouble() *NetworkTrouble {
+	if x != nil {
+		return x.NetworkTrouble
+	}
+	return nil
 }
 
 // Orphan is an alloc that a node ran before a restore, and that the restored state does not know.
@@ -2547,9 +2555,11 @@ type Placed struct {
 	// any task starts, its alloc/data and each task's local move here, if they are still there.
 	Previous string `protobuf:"bytes,22,opt,name=previous,proto3" json:"previous,omitempty"`
 	// Of the host's files, its exec tasks are shown only programs, libraries and /etc.
-	Confined      bool `protobuf:"varint,23,opt,name=confined,proto3" json:"confined,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Confined bool `protobuf:"varint,23,opt,name=confined,proto3" json:"confined,omitempty"`
+	// It has an address on the private network. Any other alloc of a bridge group is on its container engine's bridge.
+	PrivateNetwork bool `protobuf:"varint,24,opt,name=private_network,json=privateNetwork,proto3" json:"private_network,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Placed) Reset() {
@@ -2739,6 +2749,13 @@ func (x *Placed) GetPrevious() string {
 func (x *Placed) GetConfined() bool {
 	if x != nil {
 		return x.Confined
+	}
+	return false
+}
+
+func (x *Placed) GetPrivateNetwork() bool {
+	if x != nil {
+		return x.PrivateNetwork
 	}
 	return false
 }
@@ -5262,7 +5279,7 @@ var File_pb_record_proto protoreflect.FileDescriptor
 
 const file_pb_record_proto_rawDesc = "" +
 	"\n" +
-	"\x0fpb/record.proto\x12\tmuster.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10pb/problem.proto\x1a\rpb/spec.proto\"\x90\x01\n" +
+	"\x0fpb/record.proto\x12\tmuster.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10pb/problem.proto\x1a\x10pb/network.proto\x1a\rpb/spec.proto\"\x90\x01\n" +
 	"\rClusterRecord\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\rR\x05epoch\x12\x1c\n" +
@@ -5298,7 +5315,7 @@ const file_pb_record_proto_rawDesc = "" +
 	"\fLeaderRecord\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x17\n" +
-	"\aetcd_id\x18\x03 \x01(\x04R\x06etcdId\"\x87\x06\n" +
+	"\aetcd_id\x18\x03 \x01(\x04R\x06etcdId\"\xcb\x06\n" +
 	"\n" +
 	"NodeRecord\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x121\n" +
@@ -5318,7 +5335,8 @@ const file_pb_record_proto_rawDesc = "" +
 	"\n" +
 	"back_since\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\tbackSince\x12\x1a\n" +
 	"\bflapping\x18\x0e \x01(\bR\bflapping\x12'\n" +
-	"\x0frenewal_failure\x18\x0f \x01(\tR\x0erenewalFailure\"<\n" +
+	"\x0frenewal_failure\x18\x0f \x01(\tR\x0erenewalFailure\x12B\n" +
+	"\x0fnetwork_trouble\x18\x10 \x01(\v2\x19.muster.v1.NetworkTroubleR\x0enetworkTrouble\"<\n" +
 	"\x05State\x12\f\n" +
 	"\bno_state\x10\x00\x12\t\n" +
 	"\x05ready\x10\x01\x12\x10\n" +
@@ -5458,7 +5476,7 @@ const file_pb_record_proto_rawDesc = "" +
 	"\x11required_features\x18\a \x03(\v2\x1a.muster.v1.RequiredFeatureR\x10requiredFeatures\"A\n" +
 	"\x0fRequiredFeature\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
-	"\afeature\x18\x02 \x01(\tR\afeature\"\xcb\x06\n" +
+	"\afeature\x18\x02 \x01(\tR\afeature\"\xf4\x06\n" +
 	"\x06Placed\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x14\n" +
@@ -5483,7 +5501,8 @@ const file_pb_record_proto_rawDesc = "" +
 	"\x05cores\x18\x14 \x03(\rR\x05cores\x12\x12\n" +
 	"\x04disk\x18\x15 \x01(\rR\x04disk\x12\x1a\n" +
 	"\bprevious\x18\x16 \x01(\tR\bprevious\x12\x1a\n" +
-	"\bconfined\x18\x17 \x01(\bR\bconfined\x1a8\n" +
+	"\bconfined\x18\x17 \x01(\bR\bconfined\x12'\n" +
+	"\x0fprivate_network\x18\x18 \x01(\bR\x0eprivateNetwork\x1a8\n" +
 	"\n" +
 	"PortsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -5941,11 +5960,12 @@ var file_pb_record_proto_goTypes = []any{
 	(*durationpb.Duration)(nil),   // 73: google.protobuf.Duration
 	(Outcome)(0),                  // 74: muster.v1.Outcome
 	(Notify_Format)(0),            // 75: muster.v1.Notify.Format
-	(*Resources)(nil),             // 76: muster.v1.Resources
-	(*JobSpec)(nil),               // 77: muster.v1.JobSpec
-	(*Source)(nil),                // 78: muster.v1.Source
-	(*Service)(nil),               // 79: muster.v1.Service
-	(*Problem)(nil),               // 80: muster.v1.Problem
+	(*NetworkTrouble)(nil),        // 76: muster.v1.NetworkTrouble
+	(*Resources)(nil),             // 77: muster.v1.Resources
+	(*JobSpec)(nil),               // 78: muster.v1.JobSpec
+	(*Source)(nil),                // 79: muster.v1.Source
+	(*Service)(nil),               // 80: muster.v1.Service
+	(*Problem)(nil),               // 81: muster.v1.Problem
 }
 var file_pb_record_proto_depIdxs = []int32{
 	72,  // 0: muster.v1.ClusterRecord.restored_at:type_name -> google.protobuf.Timestamp
@@ -5962,100 +5982,101 @@ var file_pb_record_proto_depIdxs = []int32{
 	25,  // 11: muster.v1.NodeRecord.drain:type_name -> muster.v1.Drain
 	23,  // 12: muster.v1.NodeRecord.orphans:type_name -> muster.v1.Orphan
 	72,  // 13: muster.v1.NodeRecord.back_since:type_name -> google.protobuf.Timestamp
-	33,  // 14: muster.v1.Orphan.placed:type_name -> muster.v1.Placed
-	72,  // 15: muster.v1.Removal.time:type_name -> google.protobuf.Timestamp
-	72,  // 16: muster.v1.Drain.began:type_name -> google.protobuf.Timestamp
-	72,  // 17: muster.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
-	62,  // 18: muster.v1.NodeInfo.labels:type_name -> muster.v1.NodeInfo.LabelsEntry
-	63,  // 19: muster.v1.NodeInfo.attributes:type_name -> muster.v1.NodeInfo.AttributesEntry
-	76,  // 20: muster.v1.NodeInfo.capacity:type_name -> muster.v1.Resources
-	73,  // 21: muster.v1.NodeInfo.timeout:type_name -> google.protobuf.Duration
-	64,  // 22: muster.v1.NodeInfo.host_volumes:type_name -> muster.v1.NodeInfo.HostVolumesEntry
-	65,  // 23: muster.v1.NodeInfo.host_networks:type_name -> muster.v1.NodeInfo.HostNetworksEntry
-	66,  // 24: muster.v1.JobRecord.tags:type_name -> muster.v1.JobRecord.TagsEntry
-	29,  // 25: muster.v1.JobRecord.transitions:type_name -> muster.v1.Transition
-	30,  // 26: muster.v1.JobRecord.receipts:type_name -> muster.v1.Receipt
-	67,  // 27: muster.v1.JobRecord.services_since:type_name -> muster.v1.JobRecord.ServicesSinceEntry
-	72,  // 28: muster.v1.JobRecord.confined_since:type_name -> google.protobuf.Timestamp
-	2,   // 29: muster.v1.Transition.kind:type_name -> muster.v1.Transition.Kind
-	72,  // 30: muster.v1.Transition.time:type_name -> google.protobuf.Timestamp
-	3,   // 31: muster.v1.Receipt.effect:type_name -> muster.v1.Receipt.Effect
-	72,  // 32: muster.v1.Version.time:type_name -> google.protobuf.Timestamp
-	77,  // 33: muster.v1.Version.spec:type_name -> muster.v1.JobSpec
-	78,  // 34: muster.v1.Version.source:type_name -> muster.v1.Source
-	32,  // 35: muster.v1.Version.required_features:type_name -> muster.v1.RequiredFeature
-	68,  // 36: muster.v1.Placed.ports:type_name -> muster.v1.Placed.PortsEntry
-	72,  // 37: muster.v1.Placed.time:type_name -> google.protobuf.Timestamp
-	4,   // 38: muster.v1.Placed.purpose:type_name -> muster.v1.Placed.Purpose
-	69,  // 39: muster.v1.Placed.addresses:type_name -> muster.v1.Placed.AddressesEntry
-	5,   // 40: muster.v1.Intent.stop:type_name -> muster.v1.Intent.Stop
-	72,  // 41: muster.v1.Intent.unknown_until:type_name -> google.protobuf.Timestamp
-	6,   // 42: muster.v1.Intent.verdict:type_name -> muster.v1.Intent.Verdict
-	7,   // 43: muster.v1.Status.state:type_name -> muster.v1.Status.State
-	8,   // 44: muster.v1.Status.health:type_name -> muster.v1.Status.Health
-	38,  // 45: muster.v1.Status.tasks:type_name -> muster.v1.TaskStatus
-	39,  // 46: muster.v1.Status.checks:type_name -> muster.v1.CheckStatus
-	72,  // 47: muster.v1.Status.started:type_name -> google.protobuf.Timestamp
-	37,  // 48: muster.v1.Status.services:type_name -> muster.v1.Offer
-	36,  // 49: muster.v1.Status.input_restart:type_name -> muster.v1.InputRestart
-	79,  // 50: muster.v1.Offer.resolved:type_name -> muster.v1.Service
-	9,   // 51: muster.v1.TaskStatus.state:type_name -> muster.v1.TaskStatus.State
-	72,  // 52: muster.v1.TaskStatus.since:type_name -> google.protobuf.Timestamp
-	72,  // 53: muster.v1.TaskStatus.restart_at:type_name -> google.protobuf.Timestamp
-	72,  // 54: muster.v1.SlotRecord.recent:type_name -> google.protobuf.Timestamp
-	72,  // 55: muster.v1.SlotRecord.retry_at:type_name -> google.protobuf.Timestamp
-	10,  // 56: muster.v1.SlotRecord.outcome:type_name -> muster.v1.Run.State
-	73,  // 57: muster.v1.Remnant.stops_after:type_name -> google.protobuf.Duration
-	72,  // 58: muster.v1.Run.due:type_name -> google.protobuf.Timestamp
-	10,  // 59: muster.v1.Run.state:type_name -> muster.v1.Run.State
-	11,  // 60: muster.v1.Run.trigger:type_name -> muster.v1.Run.Trigger
-	70,  // 61: muster.v1.Run.meta:type_name -> muster.v1.Run.MetaEntry
-	72,  // 62: muster.v1.Run.started:type_name -> google.protobuf.Timestamp
-	72,  // 63: muster.v1.Run.ended:type_name -> google.protobuf.Timestamp
-	44,  // 64: muster.v1.Run.results:type_name -> muster.v1.Result
-	72,  // 65: muster.v1.Run.last_due:type_name -> google.protobuf.Timestamp
-	72,  // 66: muster.v1.Run.not_before:type_name -> google.protobuf.Timestamp
-	72,  // 67: muster.v1.Run.launched:type_name -> google.protobuf.Timestamp
-	10,  // 68: muster.v1.Result.state:type_name -> muster.v1.Run.State
-	72,  // 69: muster.v1.ScheduleRecord.settled:type_name -> google.protobuf.Timestamp
-	46,  // 70: muster.v1.ScheduleRecord.spent:type_name -> muster.v1.TimeSpan
-	72,  // 71: muster.v1.ScheduleRecord.last_success:type_name -> google.protobuf.Timestamp
-	72,  // 72: muster.v1.TimeSpan.start:type_name -> google.protobuf.Timestamp
-	72,  // 73: muster.v1.TimeSpan.end:type_name -> google.protobuf.Timestamp
-	48,  // 74: muster.v1.Notice.body:type_name -> muster.v1.Notification
-	75,  // 75: muster.v1.Notice.format:type_name -> muster.v1.Notify.Format
-	72,  // 76: muster.v1.Notification.time:type_name -> google.protobuf.Timestamp
-	43,  // 77: muster.v1.Notification.run:type_name -> muster.v1.Run
-	51,  // 78: muster.v1.Notification.deployment:type_name -> muster.v1.Deployment
-	49,  // 79: muster.v1.Notification.health:type_name -> muster.v1.HealthChange
-	80,  // 80: muster.v1.Notification.problems:type_name -> muster.v1.Problem
-	80,  // 81: muster.v1.HealthChange.ended:type_name -> muster.v1.Problem
-	80,  // 82: muster.v1.HealthRecord.problems:type_name -> muster.v1.Problem
-	12,  // 83: muster.v1.Deployment.state:type_name -> muster.v1.Deployment.State
-	53,  // 84: muster.v1.Deployment.groups:type_name -> muster.v1.GroupProgress
-	52,  // 85: muster.v1.Deployment.rollback:type_name -> muster.v1.Rollback
-	72,  // 86: muster.v1.GroupProgress.deadline:type_name -> google.protobuf.Timestamp
-	72,  // 87: muster.v1.GroupProgress.next_batch:type_name -> google.protobuf.Timestamp
-	13,  // 88: muster.v1.GroupProgress.proof:type_name -> muster.v1.GroupProgress.Proof
-	72,  // 89: muster.v1.Event.time:type_name -> google.protobuf.Timestamp
-	14,  // 90: muster.v1.Event.kind:type_name -> muster.v1.Event.Kind
-	72,  // 91: muster.v1.AuditEvent.time:type_name -> google.protobuf.Timestamp
-	14,  // 92: muster.v1.AuditEvent.kind:type_name -> muster.v1.Event.Kind
-	72,  // 93: muster.v1.AuditLoss.through:type_name -> google.protobuf.Timestamp
-	72,  // 94: muster.v1.KeyRequest.time:type_name -> google.protobuf.Timestamp
-	15,  // 95: muster.v1.KeyState.phase:type_name -> muster.v1.KeyState.Phase
-	16,  // 96: muster.v1.TokenRecord.role:type_name -> muster.v1.TokenRecord.Role
-	72,  // 97: muster.v1.TokenRecord.expires:type_name -> google.protobuf.Timestamp
-	72,  // 98: muster.v1.TokenRecord.created:type_name -> google.protobuf.Timestamp
-	72,  // 99: muster.v1.VariableRecord.time:type_name -> google.protobuf.Timestamp
-	71,  // 100: muster.v1.Items.items:type_name -> muster.v1.Items.ItemsEntry
-	27,  // 101: muster.v1.NodeInfo.HostVolumesEntry.value:type_name -> muster.v1.HostVolume
-	72,  // 102: muster.v1.JobRecord.ServicesSinceEntry.value:type_name -> google.protobuf.Timestamp
-	103, // [103:103] is the sub-list for method output_type
-	103, // [103:103] is the sub-list for method input_type
-	103, // [103:103] is the sub-list for extension type_name
-	103, // [103:103] is the sub-list for extension extendee
-	0,   // [0:103] is the sub-list for field type_name
+	76,  // 14: muster.v1.NodeRecord.network_trouble:type_name -> muster.v1.NetworkTrouble
+	33,  // 15: muster.v1.Orphan.placed:type_name -> muster.v1.Placed
+	72,  // 16: muster.v1.Removal.time:type_name -> google.protobuf.Timestamp
+	72,  // 17: muster.v1.Drain.began:type_name -> google.protobuf.Timestamp
+	72,  // 18: muster.v1.Drain.deadline:type_name -> google.protobuf.Timestamp
+	62,  // 19: muster.v1.NodeInfo.labels:type_name -> muster.v1.NodeInfo.LabelsEntry
+	63,  // 20: muster.v1.NodeInfo.attributes:type_name -> muster.v1.NodeInfo.AttributesEntry
+	77,  // 21: muster.v1.NodeInfo.capacity:type_name -> muster.v1.Resources
+	73,  // 22: muster.v1.NodeInfo.timeout:type_name -> google.protobuf.Duration
+	64,  // 23: muster.v1.NodeInfo.host_volumes:type_name -> muster.v1.NodeInfo.HostVolumesEntry
+	65,  // 24: muster.v1.NodeInfo.host_networks:type_name -> muster.v1.NodeInfo.HostNetworksEntry
+	66,  // 25: muster.v1.JobRecord.tags:type_name -> muster.v1.JobRecord.TagsEntry
+	29,  // 26: muster.v1.JobRecord.transitions:type_name -> muster.v1.Transition
+	30,  // 27: muster.v1.JobRecord.receipts:type_name -> muster.v1.Receipt
+	67,  // 28: muster.v1.JobRecord.services_since:type_name -> muster.v1.JobRecord.ServicesSinceEntry
+	72,  // 29: muster.v1.JobRecord.confined_since:type_name -> google.protobuf.Timestamp
+	2,   // 30: muster.v1.Transition.kind:type_name -> muster.v1.Transition.Kind
+	72,  // 31: muster.v1.Transition.time:type_name -> google.protobuf.Timestamp
+	3,   // 32: muster.v1.Receipt.effect:type_name -> muster.v1.Receipt.Effect
+	72,  // 33: muster.v1.Version.time:type_name -> google.protobuf.Timestamp
+	78,  // 34: muster.v1.Version.spec:type_name -> muster.v1.JobSpec
+	79,  // 35: muster.v1.Version.source:type_name -> muster.v1.Source
+	32,  // 36: muster.v1.Version.required_features:type_name -> muster.v1.RequiredFeature
+	68,  // 37: muster.v1.Placed.ports:type_name -> muster.v1.Placed.PortsEntry
+	72,  // 38: muster.v1.Placed.time:type_name -> google.protobuf.Timestamp
+	4,   // 39: muster.v1.Placed.purpose:type_name -> muster.v1.Placed.Purpose
+	69,  // 40: muster.v1.Placed.addresses:type_name -> muster.v1.Placed.AddressesEntry
+	5,   // 41: muster.v1.Intent.stop:type_name -> muster.v1.Intent.Stop
+	72,  // 42: muster.v1.Intent.unknown_until:type_name -> google.protobuf.Timestamp
+	6,   // 43: muster.v1.Intent.verdict:type_name -> muster.v1.Intent.Verdict
+	7,   // 44: muster.v1.Status.state:type_name -> muster.v1.Status.State
+	8,   // 45: muster.v1.Status.health:type_name -> muster.v1.Status.Health
+	38,  // 46: muster.v1.Status.tasks:type_name -> muster.v1.TaskStatus
+	39,  // 47: muster.v1.Status.checks:type_name -> muster.v1.CheckStatus
+	72,  // 48: muster.v1.Status.started:type_name -> google.protobuf.Timestamp
+	37,  // 49: muster.v1.Status.services:type_name -> muster.v1.Offer
+	36,  // 50: muster.v1.Status.input_restart:type_name -> muster.v1.InputRestart
+	80,  // 51: muster.v1.Offer.resolved:type_name -> muster.v1.Service
+	9,   // 52: muster.v1.TaskStatus.state:type_name -> muster.v1.TaskStatus.State
+	72,  // 53: muster.v1.TaskStatus.since:type_name -> google.protobuf.Timestamp
+	72,  // 54: muster.v1.TaskStatus.restart_at:type_name -> google.protobuf.Timestamp
+	72,  // 55: muster.v1.SlotRecord.recent:type_name -> google.protobuf.Timestamp
+	72,  // 56: muster.v1.SlotRecord.retry_at:type_name -> google.protobuf.Timestamp
+	10,  // 57: muster.v1.SlotRecord.outcome:type_name -> muster.v1.Run.State
+	73,  // 58: muster.v1.Remnant.stops_after:type_name -> google.protobuf.Duration
+	72,  // 59: muster.v1.Run.due:type_name -> google.protobuf.Timestamp
+	10,  // 60: muster.v1.Run.state:type_name -> muster.v1.Run.State
+	11,  // 61: muster.v1.Run.trigger:type_name -> muster.v1.Run.Trigger
+	70,  // 62: muster.v1.Run.meta:type_name -> muster.v1.Run.MetaEntry
+	72,  // 63: muster.v1.Run.started:type_name -> google.protobuf.Timestamp
+	72,  // 64: muster.v1.Run.ended:type_name -> google.protobuf.Timestamp
+	44,  // 65: muster.v1.Run.results:type_name -> muster.v1.Result
+	72,  // 66: muster.v1.Run.last_due:type_name -> google.protobuf.Timestamp
+	72,  // 67: muster.v1.Run.not_before:type_name -> google.protobuf.Timestamp
+	72,  // 68: muster.v1.Run.launched:type_name -> google.protobuf.Timestamp
+	10,  // 69: muster.v1.Result.state:type_name -> muster.v1.Run.State
+	72,  // 70: muster.v1.ScheduleRecord.settled:type_name -> google.protobuf.Timestamp
+	46,  // 71: muster.v1.ScheduleRecord.spent:type_name -> muster.v1.TimeSpan
+	72,  // 72: muster.v1.ScheduleRecord.last_success:type_name -> google.protobuf.Timestamp
+	72,  // 73: muster.v1.TimeSpan.start:type_name -> google.protobuf.Timestamp
+	72,  // 74: muster.v1.TimeSpan.end:type_name -> google.protobuf.Timestamp
+	48,  // 75: muster.v1.Notice.body:type_name -> muster.v1.Notification
+	75,  // 76: muster.v1.Notice.format:type_name -> muster.v1.Notify.Format
+	72,  // 77: muster.v1.Notification.time:type_name -> google.protobuf.Timestamp
+	43,  // 78: muster.v1.Notification.run:type_name -> muster.v1.Run
+	51,  // 79: muster.v1.Notification.deployment:type_name -> muster.v1.Deployment
+	49,  // 80: muster.v1.Notification.health:type_name -> muster.v1.HealthChange
+	81,  // 81: muster.v1.Notification.problems:type_name -> muster.v1.Problem
+	81,  // 82: muster.v1.HealthChange.ended:type_name -> muster.v1.Problem
+	81,  // 83: muster.v1.HealthRecord.problems:type_name -> muster.v1.Problem
+	12,  // 84: muster.v1.Deployment.state:type_name -> muster.v1.Deployment.State
+	53,  // 85: muster.v1.Deployment.groups:type_name -> muster.v1.GroupProgress
+	52,  // 86: muster.v1.Deployment.rollback:type_name -> muster.v1.Rollback
+	72,  // 87: muster.v1.GroupProgress.deadline:type_name -> google.protobuf.Timestamp
+	72,  // 88: muster.v1.GroupProgress.next_batch:type_name -> google.protobuf.Timestamp
+	13,  // 89: muster.v1.GroupProgress.proof:type_name -> muster.v1.GroupProgress.Proof
+	72,  // 90: muster.v1.Event.time:type_name -> google.protobuf.Timestamp
+	14,  // 91: muster.v1.Event.kind:type_name -> muster.v1.Event.Kind
+	72,  // 92: muster.v1.AuditEvent.time:type_name -> google.protobuf.Timestamp
+	14,  // 93: muster.v1.AuditEvent.kind:type_name -> muster.v1.Event.Kind
+	72,  // 94: muster.v1.AuditLoss.through:type_name -> google.protobuf.Timestamp
+	72,  // 95: muster.v1.KeyRequest.time:type_name -> google.protobuf.Timestamp
+	15,  // 96: muster.v1.KeyState.phase:type_name -> muster.v1.KeyState.Phase
+	16,  // 97: muster.v1.TokenRecord.role:type_name -> muster.v1.TokenRecord.Role
+	72,  // 98: muster.v1.TokenRecord.expires:type_name -> google.protobuf.Timestamp
+	72,  // 99: muster.v1.TokenRecord.created:type_name -> google.protobuf.Timestamp
+	72,  // 100: muster.v1.VariableRecord.time:type_name -> google.protobuf.Timestamp
+	71,  // 101: muster.v1.Items.items:type_name -> muster.v1.Items.ItemsEntry
+	27,  // 102: muster.v1.NodeInfo.HostVolumesEntry.value:type_name -> muster.v1.HostVolume
+	72,  // 103: muster.v1.JobRecord.ServicesSinceEntry.value:type_name -> google.protobuf.Timestamp
+	104, // [104:104] is the sub-list for method output_type
+	104, // [104:104] is the sub-list for method input_type
+	104, // [104:104] is the sub-list for extension type_name
+	104, // [104:104] is the sub-list for extension extendee
+	0,   // [0:104] is the sub-list for field type_name
 }
 
 func init() { file_pb_record_proto_init() }
@@ -6064,6 +6085,7 @@ func file_pb_record_proto_init() {
 		return
 	}
 	file_pb_problem_proto_init()
+	file_pb_network_proto_init()
 	file_pb_spec_proto_init()
 	file_pb_record_proto_msgTypes[1].OneofWrappers = []any{}
 	file_pb_record_proto_msgTypes[2].OneofWrappers = []any{}

@@ -935,7 +935,7 @@ func (x Check_Type) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Check_Type.Descriptor instead.
 func (Check_Type) EnumDescriptor() ([]byte, []int) {
-	return file_pb_spec_proto_rawDescGZIP(), []int{36, 0}
+	return file_pb_spec_proto_rawDescGZIP(), []int{38, 0}
 }
 
 // OnUpdate is what the alloc's health asks of the check. Discovery asks that it pass, whatever this says.
@@ -985,7 +985,7 @@ func (x Check_OnUpdate) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Check_OnUpdate.Descriptor instead.
 func (Check_OnUpdate) EnumDescriptor() ([]byte, []int) {
-	return file_pb_spec_proto_rawDescGZIP(), []int{36, 1}
+	return file_pb_spec_proto_rawDescGZIP(), []int{38, 1}
 }
 
 // JobSpec is a job file after variables, defaults and inheritance have been
@@ -1574,13 +1574,18 @@ func (x *Group) GetEphemeralDisk() *EphemeralDisk {
 // Network is unset for a group that says nothing but its ports.
 type Network struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The tasks, which are all containers, share one network namespace for the
-	// life of the alloc, and every port of the group is published from it.
+	// The tasks share one network namespace for the life of the alloc, and every
+	// port of the group is published from it. See Placed.private_network.
 	Bridge bool `protobuf:"varint,1,opt,name=bridge,proto3" json:"bridge,omitempty"`
 	// Only with bridge.
 	Hostname string `protobuf:"bytes,2,opt,name=hostname,proto3" json:"hostname,omitempty"`
 	// For docker and exec tasks. A container's own settings come first.
-	Dns           *Dns `protobuf:"bytes,3,opt,name=dns,proto3" json:"dns,omitempty"`
+	Dns *Dns `protobuf:"bytes,3,opt,name=dns,proto3" json:"dns,omitempty"`
+	// If set, the group connects to no other on the private network, and of its namespace no other connects
+	// to it. Each is GROUP for one of the same job, JOB/GROUP or JOB/*. A group's allocs always reach each other.
+	Peers []string `protobuf:"bytes,4,rep,name=peers,proto3" json:"peers,omitempty"`
+	// Its tasks connect to nothing outside the private network.
+	NoOutbound    bool `protobuf:"varint,5,opt,name=no_outbound,json=noOutbound,proto3" json:"no_outbound,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1634,6 +1639,20 @@ func (x *Network) GetDns() *Dns {
 		return x.Dns
 	}
 	return nil
+}
+
+func (x *Network) GetPeers() []string {
+	if x != nil {
+		return x.Peers
+	}
+	return nil
+}
+
+func (x *Network) GetNoOutbound() bool {
+	if x != nil {
+		return x.NoOutbound
+	}
+	return false
 }
 
 type Dns struct {
@@ -4289,8 +4308,10 @@ type Port struct {
 	// One of the node's, or empty for the node's own address. See Placed.addresses.
 	HostNetwork string `protobuf:"bytes,4,opt,name=host_network,json=hostNetwork,proto3" json:"host_network,omitempty"`
 	// For a port of the older network block in a task: that task, and its name for the port.
-	Task          string `protobuf:"bytes,5,opt,name=task,proto3" json:"task,omitempty"`
-	Label         string `protobuf:"bytes,6,opt,name=label,proto3" json:"label,omitempty"`
+	Task  string `protobuf:"bytes,5,opt,name=task,proto3" json:"task,omitempty"`
+	Label string `protobuf:"bytes,6,opt,name=label,proto3" json:"label,omitempty"`
+	// The static port is open on every node, and leads to a healthy instance. It is not in Placed.ports.
+	Cluster       bool `protobuf:"varint,7,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4367,6 +4388,13 @@ func (x *Port) GetLabel() string {
 	return ""
 }
 
+func (x *Port) GetCluster() bool {
+	if x != nil {
+		return x.Cluster
+	}
+	return false
+}
+
 type Service struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -4387,6 +4415,7 @@ type Service struct {
 	Weight uint32 `protobuf:"varint,11,opt,name=weight,proto3" json:"weight,omitempty"`
 	// The other namespaces whose tasks may connect to it on the private network.
 	OpenTo        []string `protobuf:"bytes,12,rep,name=open_to,json=openTo,proto3" json:"open_to,omitempty"`
+	Connect       *Connect `protobuf:"bytes,13,opt,name=connect,proto3" json:"connect,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4505,6 +4534,146 @@ func (x *Service) GetOpenTo() []string {
 	return nil
 }
 
+func (x *Service) GetConnect() *Connect {
+	if x != nil {
+		return x.Connect
+	}
+	return nil
+}
+
+// Connect is what a job file asks of a Consul Connect sidecar. The private network does that with no proxy.
+type Connect struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What comes for the service's port is led to this port of the alloc's loopback. Zero is the same number.
+	LocalServicePort uint32      `protobuf:"varint,1,opt,name=local_service_port,json=localServicePort,proto3" json:"local_service_port,omitempty"`
+	Upstreams        []*Upstream `protobuf:"bytes,2,rep,name=upstreams,proto3" json:"upstreams,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *Connect) Reset() {
+	*x = Connect{}
+	mi := &file_pb_spec_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Connect) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Connect) ProtoMessage() {}
+
+func (x *Connect) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_spec_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Connect.ProtoReflect.Descriptor instead.
+func (*Connect) Descriptor() ([]byte, []int) {
+	return file_pb_spec_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *Connect) GetLocalServicePort() uint32 {
+	if x != nil {
+		return x.LocalServicePort
+	}
+	return 0
+}
+
+func (x *Connect) GetUpstreams() []*Upstream {
+	if x != nil {
+		return x.Upstreams
+	}
+	return nil
+}
+
+// Upstream leads a port of an alloc's loopback to a service.
+type Upstream struct {
+	state           protoimpl.MessageState `protogen:"open.v1"`
+	DestinationName string                 `protobuf:"bytes,1,opt,name=destination_name,json=destinationName,proto3" json:"destination_name,omitempty"`
+	// Empty for the job's own.
+	DestinationNamespace string `protobuf:"bytes,2,opt,name=destination_namespace,json=destinationNamespace,proto3" json:"destination_namespace,omitempty"`
+	// If set, only the instances in this one count.
+	Datacenter       string `protobuf:"bytes,3,opt,name=datacenter,proto3" json:"datacenter,omitempty"`
+	LocalBindPort    uint32 `protobuf:"varint,4,opt,name=local_bind_port,json=localBindPort,proto3" json:"local_bind_port,omitempty"`
+	LocalBindAddress string `protobuf:"bytes,5,opt,name=local_bind_address,json=localBindAddress,proto3" json:"local_bind_address,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *Upstream) Reset() {
+	*x = Upstream{}
+	mi := &file_pb_spec_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Upstream) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Upstream) ProtoMessage() {}
+
+func (x *Upstream) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_spec_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Upstream.ProtoReflect.Descriptor instead.
+func (*Upstream) Descriptor() ([]byte, []int) {
+	return file_pb_spec_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *Upstream) GetDestinationName() string {
+	if x != nil {
+		return x.DestinationName
+	}
+	return ""
+}
+
+func (x *Upstream) GetDestinationNamespace() string {
+	if x != nil {
+		return x.DestinationNamespace
+	}
+	return ""
+}
+
+func (x *Upstream) GetDatacenter() string {
+	if x != nil {
+		return x.Datacenter
+	}
+	return ""
+}
+
+func (x *Upstream) GetLocalBindPort() uint32 {
+	if x != nil {
+		return x.LocalBindPort
+	}
+	return 0
+}
+
+func (x *Upstream) GetLocalBindAddress() string {
+	if x != nil {
+		return x.LocalBindAddress
+	}
+	return ""
+}
+
 type Check struct {
 	state                  protoimpl.MessageState `protogen:"open.v1"`
 	Name                   string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -4539,7 +4708,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_pb_spec_proto_msgTypes[36]
+	mi := &file_pb_spec_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4551,7 +4720,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_spec_proto_msgTypes[36]
+	mi := &file_pb_spec_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4564,7 +4733,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_pb_spec_proto_rawDescGZIP(), []int{36}
+	return file_pb_spec_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Check) GetName() string {
@@ -4738,7 +4907,7 @@ type Header struct {
 
 func (x *Header) Reset() {
 	*x = Header{}
-	mi := &file_pb_spec_proto_msgTypes[37]
+	mi := &file_pb_spec_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4750,7 +4919,7 @@ func (x *Header) String() string {
 func (*Header) ProtoMessage() {}
 
 func (x *Header) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_spec_proto_msgTypes[37]
+	mi := &file_pb_spec_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4763,7 +4932,7 @@ func (x *Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Header.ProtoReflect.Descriptor instead.
 func (*Header) Descriptor() ([]byte, []int) {
-	return file_pb_spec_proto_rawDescGZIP(), []int{37}
+	return file_pb_spec_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Header) GetName() string {
@@ -4791,7 +4960,7 @@ type CheckRestart struct {
 
 func (x *CheckRestart) Reset() {
 	*x = CheckRestart{}
-	mi := &file_pb_spec_proto_msgTypes[38]
+	mi := &file_pb_spec_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4803,7 +4972,7 @@ func (x *CheckRestart) String() string {
 func (*CheckRestart) ProtoMessage() {}
 
 func (x *CheckRestart) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_spec_proto_msgTypes[38]
+	mi := &file_pb_spec_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4816,7 +4985,7 @@ func (x *CheckRestart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckRestart.ProtoReflect.Descriptor instead.
 func (*CheckRestart) Descriptor() ([]byte, []int) {
-	return file_pb_spec_proto_rawDescGZIP(), []int{38}
+	return file_pb_spec_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *CheckRestart) GetLimit() uint32 {
@@ -4860,7 +5029,7 @@ type Source struct {
 
 func (x *Source) Reset() {
 	*x = Source{}
-	mi := &file_pb_spec_proto_msgTypes[39]
+	mi := &file_pb_spec_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4872,7 +5041,7 @@ func (x *Source) String() string {
 func (*Source) ProtoMessage() {}
 
 func (x *Source) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_spec_proto_msgTypes[39]
+	mi := &file_pb_spec_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4885,7 +5054,7 @@ func (x *Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Source.ProtoReflect.Descriptor instead.
 func (*Source) Descriptor() ([]byte, []int) {
-	return file_pb_spec_proto_rawDescGZIP(), []int{39}
+	return file_pb_spec_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Source) GetFilename() string {
@@ -5024,11 +5193,14 @@ const file_pb_spec_proto_rawDesc = "" +
 	"\x10max_run_duration\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\x0emaxRunDuration\x12,\n" +
 	"\anetwork\x18\x0f \x01(\v2\x12.muster.v1.NetworkR\anetwork\x12+\n" +
 	"\avolumes\x18\x10 \x03(\v2\x11.muster.v1.VolumeR\avolumes\x12?\n" +
-	"\x0eephemeral_disk\x18\x11 \x01(\v2\x18.muster.v1.EphemeralDiskR\rephemeralDisk\"_\n" +
+	"\x0eephemeral_disk\x18\x11 \x01(\v2\x18.muster.v1.EphemeralDiskR\rephemeralDisk\"\x96\x01\n" +
 	"\aNetwork\x12\x16\n" +
 	"\x06bridge\x18\x01 \x01(\bR\x06bridge\x12\x1a\n" +
 	"\bhostname\x18\x02 \x01(\tR\bhostname\x12 \n" +
-	"\x03dns\x18\x03 \x01(\v2\x0e.muster.v1.DnsR\x03dns\"U\n" +
+	"\x03dns\x18\x03 \x01(\v2\x0e.muster.v1.DnsR\x03dns\x12\x14\n" +
+	"\x05peers\x18\x04 \x03(\tR\x05peers\x12\x1f\n" +
+	"\vno_outbound\x18\x05 \x01(\bR\n" +
+	"noOutbound\"U\n" +
 	"\x03Dns\x12\x18\n" +
 	"\aservers\x18\x01 \x03(\tR\aservers\x12\x1a\n" +
 	"\bsearches\x18\x02 \x03(\tR\bsearches\x12\x18\n" +
@@ -5361,14 +5533,15 @@ const file_pb_spec_proto_rawDesc = "" +
 	"\x04Logs\x12\x1b\n" +
 	"\tmax_files\x18\x01 \x01(\rR\bmaxFiles\x12\"\n" +
 	"\rmax_file_size\x18\x02 \x01(\rR\vmaxFileSize\x12\x1a\n" +
-	"\bdisabled\x18\x03 \x01(\bR\bdisabled\"\x8f\x01\n" +
+	"\bdisabled\x18\x03 \x01(\bR\bdisabled\"\xa9\x01\n" +
 	"\x04Port\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06static\x18\x02 \x01(\rR\x06static\x12\x0e\n" +
 	"\x02to\x18\x03 \x01(\rR\x02to\x12!\n" +
 	"\fhost_network\x18\x04 \x01(\tR\vhostNetwork\x12\x12\n" +
 	"\x04task\x18\x05 \x01(\tR\x04task\x12\x14\n" +
-	"\x05label\x18\x06 \x01(\tR\x05label\"\x99\x04\n" +
+	"\x05label\x18\x06 \x01(\tR\x05label\x12\x18\n" +
+	"\acluster\x18\a \x01(\bR\acluster\"\xc7\x04\n" +
 	"\aService\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04task\x18\x02 \x01(\tR\x04task\x12\x12\n" +
@@ -5384,13 +5557,25 @@ const file_pb_spec_proto_rawDesc = "" +
 	"\faddress_mode\x18\n" +
 	" \x01(\x0e2\x16.muster.v1.AddressModeR\vaddressMode\x12\x16\n" +
 	"\x06weight\x18\v \x01(\rR\x06weight\x12\x17\n" +
-	"\aopen_to\x18\f \x03(\tR\x06openTo\x1a7\n" +
+	"\aopen_to\x18\f \x03(\tR\x06openTo\x12,\n" +
+	"\aconnect\x18\r \x01(\v2\x12.muster.v1.ConnectR\aconnect\x1a7\n" +
 	"\tMetaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a=\n" +
 	"\x0fCanaryMetaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe2\a\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"j\n" +
+	"\aConnect\x12,\n" +
+	"\x12local_service_port\x18\x01 \x01(\rR\x10localServicePort\x121\n" +
+	"\tupstreams\x18\x02 \x03(\v2\x13.muster.v1.UpstreamR\tupstreams\"\xe0\x01\n" +
+	"\bUpstream\x12)\n" +
+	"\x10destination_name\x18\x01 \x01(\tR\x0fdestinationName\x123\n" +
+	"\x15destination_namespace\x18\x02 \x01(\tR\x14destinationNamespace\x12\x1e\n" +
+	"\n" +
+	"datacenter\x18\x03 \x01(\tR\n" +
+	"datacenter\x12&\n" +
+	"\x0flocal_bind_port\x18\x04 \x01(\rR\rlocalBindPort\x12,\n" +
+	"\x12local_bind_address\x18\x05 \x01(\tR\x10localBindAddress\"\xe2\a\n" +
 	"\x05Check\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
 	"\x04type\x18\x02 \x01(\x0e2\x15.muster.v1.Check.TypeR\x04type\x12\x12\n" +
@@ -5472,7 +5657,7 @@ func file_pb_spec_proto_rawDescGZIP() []byte {
 }
 
 var file_pb_spec_proto_enumTypes = make([]protoimpl.EnumInfo, 18)
-var file_pb_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
+var file_pb_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
 var file_pb_spec_proto_goTypes = []any{
 	(Outcome)(0),                  // 0: muster.v1.Outcome
 	(AddressMode)(0),              // 1: muster.v1.AddressMode
@@ -5528,26 +5713,28 @@ var file_pb_spec_proto_goTypes = []any{
 	(*Logs)(nil),                  // 51: muster.v1.Logs
 	(*Port)(nil),                  // 52: muster.v1.Port
 	(*Service)(nil),               // 53: muster.v1.Service
-	(*Check)(nil),                 // 54: muster.v1.Check
-	(*Header)(nil),                // 55: muster.v1.Header
-	(*CheckRestart)(nil),          // 56: muster.v1.CheckRestart
-	(*Source)(nil),                // 57: muster.v1.Source
-	nil,                           // 58: muster.v1.Spread.TargetsEntry
-	nil,                           // 59: muster.v1.Task.EnvEntry
-	nil,                           // 60: muster.v1.Task.MetaEntry
-	nil,                           // 61: muster.v1.Artifact.HeadersEntry
-	nil,                           // 62: muster.v1.Docker.LabelsEntry
-	nil,                           // 63: muster.v1.Docker.StorageOptEntry
-	nil,                           // 64: muster.v1.Docker.SysctlEntry
-	nil,                           // 65: muster.v1.Logging.ConfigEntry
-	nil,                           // 66: muster.v1.Mount.LabelsEntry
-	nil,                           // 67: muster.v1.Mount.DriverOptionsEntry
-	nil,                           // 68: muster.v1.Service.MetaEntry
-	nil,                           // 69: muster.v1.Service.CanaryMetaEntry
-	nil,                           // 70: muster.v1.Source.VariablesEntry
-	nil,                           // 71: muster.v1.Source.FilesEntry
-	(*durationpb.Duration)(nil),   // 72: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 73: google.protobuf.Timestamp
+	(*Connect)(nil),               // 54: muster.v1.Connect
+	(*Upstream)(nil),              // 55: muster.v1.Upstream
+	(*Check)(nil),                 // 56: muster.v1.Check
+	(*Header)(nil),                // 57: muster.v1.Header
+	(*CheckRestart)(nil),          // 58: muster.v1.CheckRestart
+	(*Source)(nil),                // 59: muster.v1.Source
+	nil,                           // 60: muster.v1.Spread.TargetsEntry
+	nil,                           // 61: muster.v1.Task.EnvEntry
+	nil,                           // 62: muster.v1.Task.MetaEntry
+	nil,                           // 63: muster.v1.Artifact.HeadersEntry
+	nil,                           // 64: muster.v1.Docker.LabelsEntry
+	nil,                           // 65: muster.v1.Docker.StorageOptEntry
+	nil,                           // 66: muster.v1.Docker.SysctlEntry
+	nil,                           // 67: muster.v1.Logging.ConfigEntry
+	nil,                           // 68: muster.v1.Mount.LabelsEntry
+	nil,                           // 69: muster.v1.Mount.DriverOptionsEntry
+	nil,                           // 70: muster.v1.Service.MetaEntry
+	nil,                           // 71: muster.v1.Service.CanaryMetaEntry
+	nil,                           // 72: muster.v1.Source.VariablesEntry
+	nil,                           // 73: muster.v1.Source.FilesEntry
+	(*durationpb.Duration)(nil),   // 74: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 75: google.protobuf.Timestamp
 }
 var file_pb_spec_proto_depIdxs = []int32{
 	2,   // 0: muster.v1.JobSpec.type:type_name -> muster.v1.JobSpec.Type
@@ -5557,11 +5744,11 @@ var file_pb_spec_proto_depIdxs = []int32{
 	21,  // 4: muster.v1.JobSpec.after:type_name -> muster.v1.After
 	22,  // 5: muster.v1.JobSpec.notify:type_name -> muster.v1.Notify
 	3,   // 6: muster.v1.Periodic.overlap:type_name -> muster.v1.Periodic.Overlap
-	72,  // 7: muster.v1.Periodic.late_limit:type_name -> google.protobuf.Duration
+	74,  // 7: muster.v1.Periodic.late_limit:type_name -> google.protobuf.Duration
 	4,   // 8: muster.v1.Periodic.catch_up:type_name -> muster.v1.Periodic.CatchUp
-	72,  // 9: muster.v1.Periodic.jitter:type_name -> google.protobuf.Duration
-	73,  // 10: muster.v1.Periodic.starts_at:type_name -> google.protobuf.Timestamp
-	73,  // 11: muster.v1.Periodic.expires_at:type_name -> google.protobuf.Timestamp
+	74,  // 9: muster.v1.Periodic.jitter:type_name -> google.protobuf.Duration
+	75,  // 10: muster.v1.Periodic.starts_at:type_name -> google.protobuf.Timestamp
+	75,  // 11: muster.v1.Periodic.expires_at:type_name -> google.protobuf.Timestamp
 	5,   // 12: muster.v1.Parameterized.payload:type_name -> muster.v1.Parameterized.Payload
 	0,   // 13: muster.v1.After.on:type_name -> muster.v1.Outcome
 	0,   // 14: muster.v1.Notify.on:type_name -> muster.v1.Outcome
@@ -5570,36 +5757,36 @@ var file_pb_spec_proto_depIdxs = []int32{
 	50,  // 17: muster.v1.Group.update:type_name -> muster.v1.Update
 	52,  // 18: muster.v1.Group.ports:type_name -> muster.v1.Port
 	53,  // 19: muster.v1.Group.services:type_name -> muster.v1.Service
-	72,  // 20: muster.v1.Group.shutdown_delay:type_name -> google.protobuf.Duration
+	74,  // 20: muster.v1.Group.shutdown_delay:type_name -> google.protobuf.Duration
 	34,  // 21: muster.v1.Group.tasks:type_name -> muster.v1.Task
 	29,  // 22: muster.v1.Group.constraints:type_name -> muster.v1.Constraint
 	30,  // 23: muster.v1.Group.affinities:type_name -> muster.v1.Affinity
 	31,  // 24: muster.v1.Group.spreads:type_name -> muster.v1.Spread
 	32,  // 25: muster.v1.Group.migrate:type_name -> muster.v1.Migrate
 	33,  // 26: muster.v1.Group.disconnect:type_name -> muster.v1.Disconnect
-	72,  // 27: muster.v1.Group.max_run_duration:type_name -> google.protobuf.Duration
+	74,  // 27: muster.v1.Group.max_run_duration:type_name -> google.protobuf.Duration
 	24,  // 28: muster.v1.Group.network:type_name -> muster.v1.Network
 	26,  // 29: muster.v1.Group.volumes:type_name -> muster.v1.Volume
 	28,  // 30: muster.v1.Group.ephemeral_disk:type_name -> muster.v1.EphemeralDisk
 	25,  // 31: muster.v1.Network.dns:type_name -> muster.v1.Dns
 	12,  // 32: muster.v1.VolumeMount.propagation_mode:type_name -> muster.v1.Mount.Propagation
 	29,  // 33: muster.v1.Affinity.when:type_name -> muster.v1.Constraint
-	58,  // 34: muster.v1.Spread.targets:type_name -> muster.v1.Spread.TargetsEntry
+	60,  // 34: muster.v1.Spread.targets:type_name -> muster.v1.Spread.TargetsEntry
 	15,  // 35: muster.v1.Migrate.health_check:type_name -> muster.v1.Update.HealthCheck
-	72,  // 36: muster.v1.Migrate.min_healthy_time:type_name -> google.protobuf.Duration
-	72,  // 37: muster.v1.Migrate.healthy_deadline:type_name -> google.protobuf.Duration
-	72,  // 38: muster.v1.Disconnect.lost_after:type_name -> google.protobuf.Duration
-	72,  // 39: muster.v1.Disconnect.stop_on_client_after:type_name -> google.protobuf.Duration
+	74,  // 36: muster.v1.Migrate.min_healthy_time:type_name -> google.protobuf.Duration
+	74,  // 37: muster.v1.Migrate.healthy_deadline:type_name -> google.protobuf.Duration
+	74,  // 38: muster.v1.Disconnect.lost_after:type_name -> google.protobuf.Duration
+	74,  // 39: muster.v1.Disconnect.stop_on_client_after:type_name -> google.protobuf.Duration
 	7,   // 40: muster.v1.Disconnect.reconcile:type_name -> muster.v1.Disconnect.Reconcile
 	39,  // 41: muster.v1.Task.raw_exec:type_name -> muster.v1.RawExec
 	40,  // 42: muster.v1.Task.exec:type_name -> muster.v1.Exec
 	41,  // 43: muster.v1.Task.docker:type_name -> muster.v1.Docker
-	59,  // 44: muster.v1.Task.env:type_name -> muster.v1.Task.EnvEntry
-	60,  // 45: muster.v1.Task.meta:type_name -> muster.v1.Task.MetaEntry
+	61,  // 44: muster.v1.Task.env:type_name -> muster.v1.Task.EnvEntry
+	62,  // 45: muster.v1.Task.meta:type_name -> muster.v1.Task.MetaEntry
 	47,  // 46: muster.v1.Task.resources:type_name -> muster.v1.Resources
 	48,  // 47: muster.v1.Task.restart:type_name -> muster.v1.Restart
-	72,  // 48: muster.v1.Task.kill_timeout:type_name -> google.protobuf.Duration
-	72,  // 49: muster.v1.Task.shutdown_delay:type_name -> google.protobuf.Duration
+	74,  // 48: muster.v1.Task.kill_timeout:type_name -> google.protobuf.Duration
+	74,  // 49: muster.v1.Task.shutdown_delay:type_name -> google.protobuf.Duration
 	51,  // 50: muster.v1.Task.logs:type_name -> muster.v1.Logs
 	35,  // 51: muster.v1.Task.lifecycle:type_name -> muster.v1.Lifecycle
 	36,  // 52: muster.v1.Task.artifacts:type_name -> muster.v1.Artifact
@@ -5607,59 +5794,61 @@ var file_pb_spec_proto_depIdxs = []int32{
 	27,  // 54: muster.v1.Task.volume_mounts:type_name -> muster.v1.VolumeMount
 	8,   // 55: muster.v1.Lifecycle.hook:type_name -> muster.v1.Lifecycle.Hook
 	9,   // 56: muster.v1.Artifact.mode:type_name -> muster.v1.Artifact.Mode
-	61,  // 57: muster.v1.Artifact.headers:type_name -> muster.v1.Artifact.HeadersEntry
+	63,  // 57: muster.v1.Artifact.headers:type_name -> muster.v1.Artifact.HeadersEntry
 	10,  // 58: muster.v1.Template.change_mode:type_name -> muster.v1.Template.ChangeMode
 	38,  // 59: muster.v1.Template.change_script:type_name -> muster.v1.ChangeScript
-	72,  // 60: muster.v1.Template.splay:type_name -> google.protobuf.Duration
-	72,  // 61: muster.v1.Template.wait_min:type_name -> google.protobuf.Duration
-	72,  // 62: muster.v1.Template.wait_max:type_name -> google.protobuf.Duration
-	72,  // 63: muster.v1.ChangeScript.timeout:type_name -> google.protobuf.Duration
-	72,  // 64: muster.v1.Docker.image_pull_timeout:type_name -> google.protobuf.Duration
+	74,  // 60: muster.v1.Template.splay:type_name -> google.protobuf.Duration
+	74,  // 61: muster.v1.Template.wait_min:type_name -> google.protobuf.Duration
+	74,  // 62: muster.v1.Template.wait_max:type_name -> google.protobuf.Duration
+	74,  // 63: muster.v1.ChangeScript.timeout:type_name -> google.protobuf.Duration
+	74,  // 64: muster.v1.Docker.image_pull_timeout:type_name -> google.protobuf.Duration
 	42,  // 65: muster.v1.Docker.auth:type_name -> muster.v1.RegistryAuth
-	62,  // 66: muster.v1.Docker.labels:type_name -> muster.v1.Docker.LabelsEntry
+	64,  // 66: muster.v1.Docker.labels:type_name -> muster.v1.Docker.LabelsEntry
 	43,  // 67: muster.v1.Docker.logging:type_name -> muster.v1.Logging
 	25,  // 68: muster.v1.Docker.dns:type_name -> muster.v1.Dns
 	44,  // 69: muster.v1.Docker.mounts:type_name -> muster.v1.Mount
 	45,  // 70: muster.v1.Docker.devices:type_name -> muster.v1.Device
-	63,  // 71: muster.v1.Docker.storage_opt:type_name -> muster.v1.Docker.StorageOptEntry
-	64,  // 72: muster.v1.Docker.sysctl:type_name -> muster.v1.Docker.SysctlEntry
+	65,  // 71: muster.v1.Docker.storage_opt:type_name -> muster.v1.Docker.StorageOptEntry
+	66,  // 72: muster.v1.Docker.sysctl:type_name -> muster.v1.Docker.SysctlEntry
 	46,  // 73: muster.v1.Docker.ulimits:type_name -> muster.v1.Ulimit
-	65,  // 74: muster.v1.Logging.config:type_name -> muster.v1.Logging.ConfigEntry
+	67,  // 74: muster.v1.Logging.config:type_name -> muster.v1.Logging.ConfigEntry
 	11,  // 75: muster.v1.Mount.type:type_name -> muster.v1.Mount.Type
 	12,  // 76: muster.v1.Mount.propagation:type_name -> muster.v1.Mount.Propagation
-	66,  // 77: muster.v1.Mount.labels:type_name -> muster.v1.Mount.LabelsEntry
-	67,  // 78: muster.v1.Mount.driver_options:type_name -> muster.v1.Mount.DriverOptionsEntry
-	72,  // 79: muster.v1.Restart.interval:type_name -> google.protobuf.Duration
-	72,  // 80: muster.v1.Restart.delay:type_name -> google.protobuf.Duration
+	68,  // 77: muster.v1.Mount.labels:type_name -> muster.v1.Mount.LabelsEntry
+	69,  // 78: muster.v1.Mount.driver_options:type_name -> muster.v1.Mount.DriverOptionsEntry
+	74,  // 79: muster.v1.Restart.interval:type_name -> google.protobuf.Duration
+	74,  // 80: muster.v1.Restart.delay:type_name -> google.protobuf.Duration
 	13,  // 81: muster.v1.Restart.mode:type_name -> muster.v1.Restart.Mode
-	72,  // 82: muster.v1.Reschedule.interval:type_name -> google.protobuf.Duration
-	72,  // 83: muster.v1.Reschedule.delay:type_name -> google.protobuf.Duration
+	74,  // 82: muster.v1.Reschedule.interval:type_name -> google.protobuf.Duration
+	74,  // 83: muster.v1.Reschedule.delay:type_name -> google.protobuf.Duration
 	14,  // 84: muster.v1.Reschedule.delay_function:type_name -> muster.v1.Reschedule.Function
-	72,  // 85: muster.v1.Reschedule.max_delay:type_name -> google.protobuf.Duration
+	74,  // 85: muster.v1.Reschedule.max_delay:type_name -> google.protobuf.Duration
 	15,  // 86: muster.v1.Update.health_check:type_name -> muster.v1.Update.HealthCheck
-	72,  // 87: muster.v1.Update.min_healthy_time:type_name -> google.protobuf.Duration
-	72,  // 88: muster.v1.Update.healthy_deadline:type_name -> google.protobuf.Duration
-	72,  // 89: muster.v1.Update.progress_deadline:type_name -> google.protobuf.Duration
-	72,  // 90: muster.v1.Update.stagger:type_name -> google.protobuf.Duration
-	54,  // 91: muster.v1.Service.checks:type_name -> muster.v1.Check
-	68,  // 92: muster.v1.Service.meta:type_name -> muster.v1.Service.MetaEntry
-	69,  // 93: muster.v1.Service.canary_meta:type_name -> muster.v1.Service.CanaryMetaEntry
+	74,  // 87: muster.v1.Update.min_healthy_time:type_name -> google.protobuf.Duration
+	74,  // 88: muster.v1.Update.healthy_deadline:type_name -> google.protobuf.Duration
+	74,  // 89: muster.v1.Update.progress_deadline:type_name -> google.protobuf.Duration
+	74,  // 90: muster.v1.Update.stagger:type_name -> google.protobuf.Duration
+	56,  // 91: muster.v1.Service.checks:type_name -> muster.v1.Check
+	70,  // 92: muster.v1.Service.meta:type_name -> muster.v1.Service.MetaEntry
+	71,  // 93: muster.v1.Service.canary_meta:type_name -> muster.v1.Service.CanaryMetaEntry
 	1,   // 94: muster.v1.Service.address_mode:type_name -> muster.v1.AddressMode
-	16,  // 95: muster.v1.Check.type:type_name -> muster.v1.Check.Type
-	72,  // 96: muster.v1.Check.interval:type_name -> google.protobuf.Duration
-	72,  // 97: muster.v1.Check.timeout:type_name -> google.protobuf.Duration
-	56,  // 98: muster.v1.Check.check_restart:type_name -> muster.v1.CheckRestart
-	55,  // 99: muster.v1.Check.headers:type_name -> muster.v1.Header
-	17,  // 100: muster.v1.Check.on_update:type_name -> muster.v1.Check.OnUpdate
-	1,   // 101: muster.v1.Check.address_mode:type_name -> muster.v1.AddressMode
-	72,  // 102: muster.v1.CheckRestart.grace:type_name -> google.protobuf.Duration
-	70,  // 103: muster.v1.Source.variables:type_name -> muster.v1.Source.VariablesEntry
-	71,  // 104: muster.v1.Source.files:type_name -> muster.v1.Source.FilesEntry
-	105, // [105:105] is the sub-list for method output_type
-	105, // [105:105] is the sub-list for method input_type
-	105, // [105:105] is the sub-list for extension type_name
-	105, // [105:105] is the sub-list for extension extendee
-	0,   // [0:105] is the sub-list for field type_name
+	54,  // 95: muster.v1.Service.connect:type_name -> muster.v1.Connect
+	55,  // 96: muster.v1.Connect.upstreams:type_name -> muster.v1.Upstream
+	16,  // 97: muster.v1.Check.type:type_name -> muster.v1.Check.Type
+	74,  // 98: muster.v1.Check.interval:type_name -> google.protobuf.Duration
+	74,  // 99: muster.v1.Check.timeout:type_name -> google.protobuf.Duration
+	58,  // 100: muster.v1.Check.check_restart:type_name -> muster.v1.CheckRestart
+	57,  // 101: muster.v1.Check.headers:type_name -> muster.v1.Header
+	17,  // 102: muster.v1.Check.on_update:type_name -> muster.v1.Check.OnUpdate
+	1,   // 103: muster.v1.Check.address_mode:type_name -> muster.v1.AddressMode
+	74,  // 104: muster.v1.CheckRestart.grace:type_name -> google.protobuf.Duration
+	72,  // 105: muster.v1.Source.variables:type_name -> muster.v1.Source.VariablesEntry
+	73,  // 106: muster.v1.Source.files:type_name -> muster.v1.Source.FilesEntry
+	107, // [107:107] is the sub-list for method output_type
+	107, // [107:107] is the sub-list for method input_type
+	107, // [107:107] is the sub-list for extension type_name
+	107, // [107:107] is the sub-list for extension extendee
+	0,   // [0:107] is the sub-list for field type_name
 }
 
 func init() { file_pb_spec_proto_init() }
@@ -5679,7 +5868,7 @@ func file_pb_spec_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pb_spec_proto_rawDesc), len(file_pb_spec_proto_rawDesc)),
 			NumEnums:      18,
-			NumMessages:   54,
+			NumMessages:   56,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

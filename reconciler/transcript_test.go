@@ -37,6 +37,7 @@ import (
 //	nodes NAME... [memory=] [dc=] [LABEL=]
 //	                            Join, or change.
 //	equip NODE... [drivers=] [allow=] [volumes=] [networks=] [cores=] [features=]
+//	              [private=yes|LACK] [routes=]
 //	silence|heal NODE...        Disconnect, or come back.
 //	flap|steady NODE...         Begin or cease to count as flapping.
 //	offline|online NODE...      Lose or regain the session, within the node's timeout.
@@ -316,7 +317,11 @@ func (cmd *command) showWaiting() {
 func (cmd *command) showResources() {
 	for _, a := range cmd.allocs() {
 		if p := a.Placed; a.Job == cmd.job() && a.Wanted() {
-			cmd.out.addf("%s: %d MHz, %d MiB, cores %v, addresses %v", describeAlloc(a), p.Cpu, p.Memory, p.Cores, p.Addresses)
+			line := fmt.Sprintf("%s: %d MHz, %d MiB, cores %v, addresses %v", describeAlloc(a), p.Cpu, p.Memory, p.Cores, p.Addresses)
+			if p.PrivateNetwork {
+				line += ", on the private network"
+			}
+			cmd.out.addf("%s", line)
 		}
 	}
 	slices.Sort(cmd.out)
@@ -419,7 +424,15 @@ func (cmd *command) takeOffers() func(*pb.NodeRecord) {
 		networks[name] = address
 	}
 
+	attributes := map[string]string{pb.RoutesAttribute: strings.Join(cmd.takeList("routes", ""), ",")}
+	if lack := cmd.takeOption("private", ""); lack == "yes" {
+		attributes[pb.PrivateNetworkAttribute] = "true"
+	} else {
+		attributes[pb.NetworkLackAttribute] = lack
+	}
+
 	return func(r *pb.NodeRecord) {
+		r.Info.Attributes = attributes
 		r.Info.Drivers = drivers
 		r.Info.Consents = consents
 		r.Info.Features = features

@@ -102,7 +102,8 @@ func (ix *jobIndex) mustReplace(g *groupIndex, a *store.Alloc) bool {
 	}
 	// A move in place would hand the node a version that it does not understand.
 	cannotMove := g.request.AsksMoreOf(n, ix.job.Versions[a.Version()])
-	return cannotMove || !g.request.Suits(n)
+	isOffNetwork := !a.Placed.PrivateNetwork && g.request.Group.NeedsPrivateNetwork()
+	return cannotMove || isOffNetwork || !g.request.Suits(n)
 }
 
 // superseded reports whether a later restart or version has outdated the alloc. Unlike outdated, it

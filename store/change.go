@@ -199,6 +199,7 @@ func (c *Change) addTo(t *txn) {
 		t.put(job.key(deploymentKind), c.Deployment)
 	}
 	c.lockChain(t)
+	c.lockClusterPorts(t)
 	c.addIntentsTo(t)
 	c.addRunsTo(t)
 	for _, notice := range c.Notices {

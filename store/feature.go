@@ -59,10 +59,21 @@ func (s *State) checkAndRecordFeatures(t *txn) (lacked []*pb.Feature, err error)
 		}
 		t.put(featureKind.key(keyParts{id: f.Name}), &pb.FeatureRecord{})
 	}
+	for _, f := range pb.Features {
+		isDue := f.Early && s.features[f.Name] == nil && !slices.ContainsFunc(t.features, func(used *pb.Feature) bool { return used.Name == f.Name })
+		if isDue && !s.anyMemberMayLack(f.Name) {
+			t.put(featureKind.key(keyParts{id: f.Name}), &pb.FeatureRecord{})
+		}
+	}
 	if len(t.writes) > before {
 		t.putText(formatKey, strconv.Itoa(Format))
 	}
 	return lacked, nil
+}
+
+// MayUse reports whether a write that uses a feature would be accepted.
+func (s *State) MayUse(feature string) bool {
+	return s.features[feature] != nil || len(s.membersWithout(feature)) == 0
 }
 
 // membersWithout returns the names of the members that have not reported a feature.

@@ -118,6 +118,7 @@ func (s *State) setVersion(key *keyParts, record *pb.Version, _ int64, d *Delta)
 	j := s.jobEntry(key.job)
 	oldAfter := j.after()
 	setOrDelete(j.Versions, key.version, record)
+	s.indexClusterPorts(j, record)
 	s.indexFollower(j.Key, oldAfter, j.after())
 
 	// Whether an alloc is ailing depends on its spec, which comes after it while the mirror is loaded.

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"net"
 	"net/netip"
 	"slices"
+	"strconv"
 
 	"google.golang.org/protobuf/proto"
 
@@ -48,8 +50,28 @@ func (s *State) NetworkRange() pb.NetworkRange {
 	return r
 }
 
+// RouteClashes returns the routes of a node's host that the private network would hide from its tasks.
+func (s *State) RouteClashes(n *Node) []string {
+	var clashes []string
+	all := s.NetworkRange()
+	for _, route := range n.routes {
+		if all.Overlaps(route) {
+			clashes = append(clashes, route.String())
+		}
+	}
+	return clashes
+}
+
 // Subnet returns a node's subnet, or nil.
 func (s *State) Subnet(node string) *pb.Subnet { return s.addresses.subnets[node] }
+
+// TunnelEndpoint returns the HOST:PORT at which a node takes WireGuard's UDP packets.
+func (s *State) TunnelEndpoint(n *Node) string {
+	if port := s.Subnet(n.Name).GetSparePort(); port != 0 {
+		return net.JoinHostPort(n.Record.Info.Host(), strconv.Itoa(int(port)))
+	}
+	return n.Record.Info.GetAddress()
+}
 
 // SubnetNode returns the node that has a subnet, or nil.
 func (s *State) SubnetNode(prefix netip.Prefix) *Node { return s.Node(s.addresses.subnetNodes[prefix]) }
@@ -117,7 +139,7 @@ func (s *Store) GrantSubnet(ctx context.Context, node string, asked *pb.Subnet) 
 			return err
 		}
 		grant = &pb.SubnetGrant{Prefix: prefix, Range: state.NetworkRange().String()}
-		if record := (&pb.Subnet{Prefix: prefix, PublicKey: asked.PublicKey}); !proto.Equal(record, state.Subnet(node)) {
+		if record := (&pb.Subnet{Prefix: prefix, PublicKey: asked.PublicKey, SparePort: asked.SparePort}); !proto.Equal(record, state.Subnet(node)) {
 			t.lock(networkLock)
 			t.require(nodeKey(node), anyRevision)
 			t.put(subnetKind.key(nodeParts(node)), record)

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"net/netip"
 	"slices"
 
 	"muster/pb"
@@ -24,10 +25,13 @@ type Node struct {
 	// SizeClasses counts the wanted allocs, so that what could be evicted is known
 	// without looking at them.
 	SizeClasses map[SizeClass]int
-	Events      []Event
+	// PrivateAllocs counts the wanted allocs that are on the private network.
+	PrivateAllocs int
+	Events        []Event
 
-	revision int64 // at which Record was written
-	movable  int   // assigned allocs that are not of system jobs
+	revision int64          // at which Record was written
+	routes   []netip.Prefix // those of Record, as parsed
+	movable  int            // assigned allocs that are not of system jobs
 	// ports holds the wanted allocs by port. A port has several if they are on
 	// different addresses, or while the mirror is loaded.
 	ports map[uint32][]*Alloc
@@ -146,6 +150,9 @@ func (n *Node) removeAssigned(a *Alloc) {
 func (n *Node) countWanted(a *Alloc, sign int) {
 	n.Used = n.Used.Plus(int64(sign), a.Usage())
 	addCount(n.SizeClasses, a.SizeClass(), sign)
+	if a.Placed.PrivateNetwork {
+		n.PrivateAllocs += sign
+	}
 	for _, port := range a.Placed.Ports {
 		if sign > 0 {
 			n.ports[port] = append(n.ports[port], a)

@@ -107,6 +107,7 @@ func (s *State) setNode(key *keyParts, record *pb.NodeRecord, revision int64, d 
 	}
 	n.Record = record
 	n.revision = revision
+	n.routes = record.GetInfo().Routes()
 	if n.exists() {
 		s.countOrphans(n, +1, d)
 		s.nodesByID.put(nodeID{id: record.Id, name: n.Name})

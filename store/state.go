@@ -75,6 +75,8 @@ type State struct {
 
 	pulls     pullIndex
 	addresses addressPlan
+	// clusterPortJobs holds the jobs of which some version has a cluster port.
+	clusterPortJobs Set[JobKey]
 
 	histories           map[historyKey]*History
 	historiesByTime     *index[*History]
@@ -117,11 +119,12 @@ func newState() *State {
 		ports:        map[uint32]int{},
 		priorities:   priorityCounts{},
 
-		addresses: newAddressPlan(),
-		nodes:     map[string]*Node{},
-		nodesByID: newIndex(compareNodeIDs),
-		removals:  map[string]*pb.Removal{},
-		orphans:   map[jobSlot]int{},
+		addresses:       newAddressPlan(),
+		clusterPortJobs: Set[JobKey]{},
+		nodes:           map[string]*Node{},
+		nodesByID:       newIndex(compareNodeIDs),
+		removals:        map[string]*pb.Removal{},
+		orphans:         map[jobSlot]int{},
 
 		runs:     map[string]*Run{},
 		runsByID: newIndex(compareRunIDs),

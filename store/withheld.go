@@ -100,11 +100,13 @@ func (s *State) NodesToRewrite() []string {
 // withholds reports whether a feature's fields are being withheld. A member that
 // is not connected counts as lacking it, since it may have been put back on an older build.
 func (s *State) withholds(f *pb.Feature) bool {
-	if !f.Unasked || s.features[f.Name] != nil {
-		return false
-	}
+	return f.Unasked && s.features[f.Name] == nil && s.anyMemberMayLack(f.Name)
+}
+
+// anyMemberMayLack reports whether some member lacks a feature, or is away and could come back without it.
+func (s *State) anyMemberMayLack(feature string) bool {
 	return slices.ContainsFunc(s.Nodes(), func(n *Node) bool {
-		hasFeature := n.Online && n.Record.AwayUntil == nil && n.Record.Info.HasFeature(f.Name)
+		hasFeature := n.Online && n.Record.AwayUntil == nil && n.Record.Info.HasFeature(feature)
 		return n.Record.Role != pb.NodeRecord_worker && !hasFeature
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"log/slog"
+	"net/netip"
 	"runtime/debug"
 
 	"github.com/urfave/cli/v2"
@@ -18,7 +19,7 @@ const defaultDatacenter = "dc1"
 
 // nodeProcessCommands returns the commands that run a node, or a process that a node starts.
 func nodeProcessCommands() []*command {
-	return []*command{devCommand(), agentCommand(), shutdownCommand(), keeperCommand(), sandboxCommand(), networkHelperCommand(), evaluateCommand()}
+	return append(helperCommands(), devCommand(), agentCommand(), shutdownCommand(), keeperCommand(), sandboxCommand(), evaluateCommand())
 }
 
 func agentCommand() *command {
@@ -132,16 +133,24 @@ func sandboxCommand() *command {
 	}
 }
 
-func networkHelperCommand() *command {
-	return &command{
-		name:    nodeagent.NetworkHelperCommand,
-		summary: "Carry a node's private network; the agent starts this",
-		hidden:  true,
-		flags:   []cli.Flag{&cli.StringFlag{Name: "data-dir", Required: true}, &cli.StringFlag{Name: "gateway", Required: true}},
-		run: func(in *invocation) error {
-			return nodeagent.RunNetworkHelper(in.String("data-dir"), in.String("gateway"))
-		},
+func helperCommands() []*command {
+	var commands []*command
+	for name, run := range nodeagent.Helpers {
+		commands = append(commands, &command{
+			name:    name,
+			summary: "Serve a node's tasks, also while its agent is down; the agent starts this",
+			hidden:  true,
+			flags:   []cli.Flag{&cli.StringFlag{Name: "data-dir", Required: true}, &cli.StringFlag{Name: "gateway", Required: true}},
+			run: func(in *invocation) error {
+				gateway, err := netip.ParseAddr(in.String("gateway"))
+				if err != nil {
+					return err
+				}
+				return run(in.String("data-dir"), gateway)
+			},
+		})
 	}
+	return commands
 }
 
 func evaluateCommand() *command {

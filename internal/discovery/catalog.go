@@ -18,7 +18,7 @@ import (
 // store.State, and follows it by deltas. It has no lock of its own. The
 // instances that it returns never change, so callers may keep them.
 type Catalog struct {
-	instances map[string]*btree.BTreeG[instanceEntry] // by the service's name in lower case
+	instances map[Topic]*btree.BTreeG[instanceEntry]
 	services  *btree.BTreeG[serviceEntry]
 	jobs      map[store.JobKey]*jobInstances
 	// datacenters holds the datacenter of each node as its instances show it,
@@ -76,8 +76,8 @@ type jobInstances struct {
 // catalogChange is what one update has changed.
 type catalogChange struct {
 	// instances holds the ids of the instances that have come, gone or changed,
-	// by their service's name in lower case. A name whose claims have changed is there too.
-	instances map[string][]string
+	// by their topics. A service whose claims have changed is there too.
+	instances map[Topic][]string
 	// listing says that a service, or a tag of one, has come or gone.
 	listing bool
 }
@@ -86,7 +86,7 @@ type catalogChange struct {
 // has named that node, and the claims of a job once one has named that job.
 func newCatalog(revision int64) *Catalog {
 	return &Catalog{
-		instances:      map[string]*btree.BTreeG[instanceEntry]{},
+		instances:      map[Topic]*btree.BTreeG[instanceEntry]{},
 		services:       btree.NewG(treeDegree, serviceEntry.less),
 		jobs:           map[store.JobKey]*jobInstances{},
 		datacenters:    map[string]string{},
@@ -103,9 +103,9 @@ func (c *Catalog) Revision(namespace string) int64 {
 	return max(c.createdAt, c.changedAt[namespace])
 }
 
-// Instance returns one instance of a service, or nil. name is in lower case.
-func (c *Catalog) Instance(name, id string) *pb.Instance {
-	tree := c.instances[name]
+// instance returns one of a topic's instances, or nil.
+func (c *Catalog) instance(topic Topic, id string) *pb.Instance {
+	tree := c.instances[topic]
 	if tree == nil {
 		return nil
 	}
@@ -113,15 +113,15 @@ func (c *Catalog) Instance(name, id string) *pb.Instance {
 	return entry.instance
 }
 
-// Instances returns the instances of a service in every namespace, ordered by id. name is in lower case.
-func (c *Catalog) Instances(name string) []*pb.Instance {
-	return slices.Collect(c.InstancesFrom(name, ""))
+// Instances returns a topic's instances in every namespace, ordered by id.
+func (c *Catalog) Instances(topic Topic) []*pb.Instance {
+	return slices.Collect(c.InstancesFrom(topic, ""))
 }
 
 // InstancesFrom is Instances for those whose id is not before first.
-func (c *Catalog) InstancesFrom(name, first string) iter.Seq[*pb.Instance] {
+func (c *Catalog) InstancesFrom(topic Topic, first string) iter.Seq[*pb.Instance] {
 	return func(yield func(*pb.Instance) bool) {
-		if tree := c.instances[name]; tree != nil {
+		if tree := c.instances[topic]; tree != nil {
 			tree.AscendGreaterOrEqual(instanceEntry{id: first}, func(e instanceEntry) bool { return yield(e.instance) })
 		}
 	}
@@ -150,7 +150,7 @@ func (c *Catalog) ServicesFrom(name, namespace string) iter.Seq[*pb.ServiceSumma
 // update brings the catalog up to a state. It looks only at the slots that the
 // delta bears on.
 func (c *Catalog) update(state *store.State, delta *store.Delta) catalogChange {
-	change := catalogChange{instances: map[string][]string{}}
+	change := catalogChange{instances: map[Topic][]string{}}
 	c.updatedAt = state.Revision
 	for key := range delta.Jobs {
 		c.updateJobClaims(state, key, &change)
@@ -245,30 +245,33 @@ func (c *Catalog) updateSlot(state *store.State, key store.JobKey, id store.Slot
 
 // add enters an instance, in place of any with the same id.
 func (c *Catalog) add(instance *pb.Instance, change *catalogChange) {
-	name := strings.ToLower(instance.Name)
-	c.recordChange(name, instance, change)
-	if c.instances[name] == nil {
-		c.instances[name] = btree.NewWithFreeListG(treeDegree, instanceEntry.less, btree.NewFreeListG[instanceEntry](0))
+	for _, topic := range topicsOf(instance) {
+		c.recordChange(topic, instance, change)
+		if c.instances[topic] == nil {
+			c.instances[topic] = btree.NewWithFreeListG(treeDegree, instanceEntry.less, btree.NewFreeListG[instanceEntry](0))
+		}
+		c.instances[topic].ReplaceOrInsert(instanceEntry{id: instance.Id, instance: instance})
 	}
-	c.instances[name].ReplaceOrInsert(instanceEntry{id: instance.Id, instance: instance})
 	c.count(instance, +1, change)
 }
 
 // remove takes an instance out. One that has replaced it under its id stays.
 func (c *Catalog) remove(instance *pb.Instance, change *catalogChange) {
-	name := strings.ToLower(instance.Name)
-	c.recordChange(name, instance, change)
-	if c.Instance(name, instance.Id) == instance {
-		c.instances[name].Delete(instanceEntry{id: instance.Id})
-		if c.instances[name].Len() == 0 {
-			delete(c.instances, name)
+	for _, topic := range topicsOf(instance) {
+		c.recordChange(topic, instance, change)
+		if c.instance(topic, instance.Id) != instance {
+			continue
+		}
+		c.instances[topic].Delete(instanceEntry{id: instance.Id})
+		if c.instances[topic].Len() == 0 {
+			delete(c.instances, topic)
 		}
 	}
 	c.count(instance, -1, change)
 }
 
-func (c *Catalog) recordChange(name string, instance *pb.Instance, change *catalogChange) {
-	change.instances[name] = append(change.instances[name], instance.Id)
+func (c *Catalog) recordChange(topic Topic, instance *pb.Instance, change *catalogChange) {
+	change.instances[topic] = append(change.instances[topic], instance.Id)
 	c.changedAt[""] = c.updatedAt
 	c.changedAt[instance.Namespace] = c.updatedAt
 }

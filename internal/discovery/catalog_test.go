@@ -27,7 +27,7 @@ func TestAnInstanceIsDerivedFromItsAllocAndItsNode(t *testing.T) {
 	c := newTestCluster(t)
 	c.run("default", &pb.Service{Name: "Web", Tags: []string{"v1"}, Checks: []*pb.Check{{Name: "ping"}}}, "a")
 	want := &pb.Instance{
-		Id: "a-0", Name: "Web", Namespace: "default", Job: "job", Alloc: "a",
+		Id: "a-0", Name: "Web", Namespace: "default", Job: "job", Group: "g", Alloc: "a",
 		NodeName: "n", NodeId: "n-id", Datacenter: "dc1", Address: "192.0.2.1", Port: 80,
 		Tags: []string{"v1"}, Weight: 1, Cause: `check "ping" does not pass`,
 	}
@@ -147,7 +147,7 @@ func TestWritesGoOnWhileTheCatalogIsBuilt(t *testing.T) {
 	var allocs []string
 	c.readCatalog(func(catalog *Catalog) {
 		takesToBuild = takes.Load()
-		for _, instance := range catalog.Instances("web") {
+		for _, instance := range catalog.Instances(ServiceTopic("web")) {
 			allocs = append(allocs, instance.Alloc)
 		}
 	})
@@ -163,7 +163,7 @@ func TestListsBeginWhereTheyAreAskedTo(t *testing.T) {
 	c.run("three", &pb.Service{Name: "api"}, "d")
 	all := c.webInstances()
 	c.readCatalog(func(catalog *Catalog) {
-		expectEqual(t, slices.Collect(catalog.InstancesFrom("web", all[1].Id)), all[1:])
+		expectEqual(t, slices.Collect(catalog.InstancesFrom(ServiceTopic("web"), all[1].Id)), all[1:])
 		expectEqual(t, slices.Collect(catalog.ServicesFrom("web", "p")), []*pb.ServiceSummary{
 			{Namespace: "two", Name: "web", Instances: 1, Healthy: 1, Shadowed: true},
 		})

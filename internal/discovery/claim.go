@@ -148,8 +148,9 @@ func (c *Catalog) countClaim(name string, which claim, n int, change *catalogCha
 	if len(c.claims[name]) == 0 {
 		delete(c.claims, name)
 	}
-	if _, marked := change.instances[name]; !marked {
-		change.instances[name] = nil
+	topic := ServiceTopic(name)
+	if _, marked := change.instances[topic]; !marked {
+		change.instances[topic] = nil
 	}
-	change.listing = change.listing || c.instances[name] != nil
+	change.listing = change.listing || c.instances[topic] != nil
 }

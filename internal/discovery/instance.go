@@ -29,7 +29,8 @@ func instancesOf(state *store.State, a *store.Alloc) []*pb.Instance {
 	// The offers index the services of the version that the node reports,
 	// because it may not have heard yet that the alloc has moved to another.
 	reported := a.Job.Versions[a.Status.Version].GetSpec().Group(a.Placed.Group)
-	services := cmp.Or(reported, a.Group()).GetServices()
+	group := cmp.Or(reported, a.Group())
+	services := group.GetServices()
 	canary := a.Placed.Purpose == pb.Placed_canary && a.Placed.Change > a.Job.Record.GetPromoted()
 
 	var instances []*pb.Instance
@@ -57,12 +58,7 @@ func instancesOf(state *store.State, a *store.Alloc) []*pb.Instance {
 			Healthy:    cause == "",
 			Cause:      cause,
 		}
-		if address := state.PrivateAddress(a); address != "" {
-			instance.PrivateAddress = address
-			instance.PrivatePort = cmp.Or(reported, a.Group()).InnerPort(declared.Port, a.Placed)
-			instance.OpenTo = declared.OpenTo
-			instance.Index = a.Placed.Index
-		}
+		addPrivateFields(instance, state.PrivateAddress(a), a.Placed, group, int(offer.Index))
 		if canary && len(service.CanaryTags) > 0 {
 			instance.Tags = service.CanaryTags
 		}
@@ -72,6 +68,23 @@ func instancesOf(state *store.State, a *store.Alloc) []*pb.Instance {
 		instances = append(instances, instance)
 	}
 	return instances
+}
+
+// addPrivateFields says how the private network reaches an instance of the group's service at an index. address is its alloc's, or empty.
+func addPrivateFields(instance *pb.Instance, address string, placed *pb.Placed, group *pb.Group, index int) {
+	service := group.Services[index]
+	instance.Group = group.Name
+	instance.Index = placed.Index
+	// An address on a container engine's network means nothing on another node.
+	if address != "" || service.AddressMode == pb.AddressMode_host {
+		instance.PrivatePort = group.InnerPort(service.Port, placed)
+	}
+	if address != "" {
+		instance.PrivateAddress = address
+		instance.OpenTo = service.OpenTo
+		instance.Peers = group.Network.GetPeers()
+		instance.ClusterPorts = group.ClusterPortsOf(index)
+	}
 }
 
 // failingCheck describes the first of a service's checks that does not pass.

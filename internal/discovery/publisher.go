@@ -4,7 +4,6 @@ import (
 	"context"
 	"iter"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -97,12 +96,12 @@ func (p *Publisher) ReadCatalog(read func(*Catalog)) error {
 	return nil
 }
 
-// AwaitAcks returns once every watcher of a service has acknowledged all that
+// AwaitAcks returns once every watcher of a topic has acknowledged all that
 // the store shows of it now. It does not wait for later changes.
-func (p *Publisher) AwaitAcks(ctx context.Context, service string) error {
+func (p *Publisher) AwaitAcks(ctx context.Context, key Topic) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	topic := p.topics[Topic{Kind: pb.Query_service, Name: strings.ToLower(service)}]
+	topic := p.topics[key]
 	if topic == nil {
 		return nil
 	}
@@ -197,8 +196,8 @@ func (p *Publisher) applyChanges() {
 		variables = delta.Variables
 	})
 
-	for name, ids := range change.instances {
-		p.publish(Topic{Kind: pb.Query_service, Name: name}, ids...)
+	for topic, ids := range change.instances {
+		p.publish(topic, ids...)
 	}
 	if change.listing {
 		p.publish(Topic{Kind: pb.Query_services})

@@ -167,7 +167,7 @@ func (c *testCluster) readCatalog(read func(*Catalog)) {
 // webInstances returns the instances of the service "web", in order of id.
 func (c *testCluster) webInstances() (list []*pb.Instance) {
 	c.t.Helper()
-	c.readCatalog(func(catalog *Catalog) { list = catalog.Instances("web") })
+	c.readCatalog(func(catalog *Catalog) { list = catalog.Instances(ServiceTopic("web")) })
 	return list
 }
 

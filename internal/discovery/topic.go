@@ -1,6 +1,9 @@
 package discovery
 
 import (
+	"strconv"
+	"strings"
+
 	"muster/pb"
 	"muster/store"
 )
@@ -10,8 +13,27 @@ type Topic struct {
 	Kind pb.Query_Kind
 	// Namespace is for variables only. A service is watched in every namespace.
 	Namespace string
-	// Name is a service's name in lower case, a variable's path, or a prefix of paths.
+	// Name is a service's name in lower case, a cluster port's number, a variable's path, or a prefix of paths.
 	Name string
+}
+
+// ServiceTopic returns the topic of a service's instances.
+func ServiceTopic(name string) Topic {
+	return Topic{Kind: pb.Query_service, Name: strings.ToLower(name)}
+}
+
+// ClusterPortTopic returns the topic of the instances that a cluster port leads to.
+func ClusterPortTopic(port uint32) Topic {
+	return Topic{Kind: pb.Query_cluster_port, Name: strconv.Itoa(int(port))}
+}
+
+// topicsOf returns those that have an instance.
+func topicsOf(instance *pb.Instance) []Topic {
+	topics := []Topic{ServiceTopic(instance.Name)}
+	for port := range instance.ClusterPorts {
+		topics = append(topics, ClusterPortTopic(port))
+	}
+	return topics
 }
 
 // topicState holds the subscriptions to one topic, and how far they have got.

@@ -138,6 +138,8 @@ func (w *Watcher) Next() ([]Update, error) {
 		case pb.Query_service:
 			update.Answer = sub.takeInstances(p.catalog)
 			update.Answer.Namespaces = p.catalog.Namespaces(sub.query.Name)
+		case pb.Query_cluster_port:
+			update.Answer = sub.takeInstances(p.catalog)
 		case pb.Query_services:
 			update.Answer = listServices(p.catalog)
 		}
@@ -183,12 +185,12 @@ func (sub *subscription) takeInstances(catalog *Catalog) *pb.Answer {
 	changed := sub.changedInstances
 	sub.changedInstances = store.Set[string]{}
 	if changed == nil {
-		return &pb.Answer{Instances: catalog.Instances(sub.query.Name)}
+		return &pb.Answer{Instances: catalog.Instances(sub.query.Topic)}
 	}
 
 	answer := &pb.Answer{Diff: true}
 	for id := range changed {
-		if instance := catalog.Instance(sub.query.Name, id); instance != nil {
+		if instance := catalog.instance(sub.query.Topic, id); instance != nil {
 			answer.Instances = append(answer.Instances, instance)
 		} else {
 			answer.Gone = append(answer.Gone, id)

@@ -119,13 +119,13 @@ func TestAwaitAcksWaitsForEachWatcherToAcknowledgeOrLeave(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newTestCluster(t)
 		c.run("default", &pb.Service{Name: "web"}, "a", "b")
-		expect.NoError(t, c.publisher.AwaitAcks(t.Context(), "web")) // Nobody watches it.
+		expect.NoError(t, c.publisher.AwaitAcks(t.Context(), ServiceTopic("web"))) // Nobody watches it.
 		staying, leaving := c.watch(webTopic), c.watch(webTopic)
 		expectNext(t, staying, "0:all 0:has=a-0@80 0:has=b-0@80")
 
 		c.report("a", withdrawn())
 		done := make(chan error, 1)
-		go func() { done <- c.publisher.AwaitAcks(t.Context(), "Web") }()
+		go func() { done <- c.publisher.AwaitAcks(t.Context(), ServiceTopic("Web")) }()
 		expectWaiting := func(when string) {
 			t.Helper()
 			synctest.Wait()
@@ -146,7 +146,7 @@ func TestAwaitAcksWaitsForEachWatcherToAcknowledgeOrLeave(t *testing.T) {
 
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		err := c.publisher.AwaitAcks(ctx, "web")
+		err := c.publisher.AwaitAcks(ctx, ServiceTopic("web"))
 		if !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("with a change unacknowledged, got %v", err)
 		}

@@ -18,17 +18,9 @@ const authorityWarning = 180 * 24 * time.Hour
 
 // Node returns a node's problems, the worst first.
 func (j Judge) Node(n *store.Node) []*pb.Problem {
-	var problems []*pb.Problem
+	problems := j.Network(n)
 	add := func(kind pb.Problem_Kind, summary, cause, cure string) *pb.Problem {
-		p := &pb.Problem{
-			Kind:     kind,
-			Severity: pb.Problem_warning,
-			Node:     n.Name,
-			Summary:  "node " + n.Name + " " + summary,
-			Cause:    cause,
-			Cure:     cure,
-			Link:     problem.Path("nodes", n.Name),
-		}
+		p := nodeProblem(n, kind, summary, cause, cure)
 		problems = append(problems, p)
 		return p
 	}

@@ -1,7 +1,9 @@
 package job
 
 import (
+	"cmp"
 	"slices"
+	"strconv"
 
 	"muster/pb"
 )
@@ -9,12 +11,17 @@ import (
 // This file decides where a service is advertised, and what its checks dial, when a
 // document leaves that open. The spec stores the result, so a node has nothing to guess.
 
-// autoAddressMode returns what "auto" means for a service that a task declares. A container in a network
-// of the user's own is advertised at its address there, unless the service names another. So is
-// an alloc on the private network, if the service's port is not one that its node publishes.
+// isOwnPort reports whether a port, given by its name or its number, is one that only a bridge group's own address has.
+func isOwnPort(g *pb.Group, port string) bool {
+	isPublished := func(p *pb.Port) bool { return p.Name == port || strconv.Itoa(int(p.Static)) == port }
+	return g.WantsPrivateNetwork() && !slices.ContainsFunc(g.Ports, isPublished)
+}
+
+// autoAddressMode returns what "auto" means for a service that a task declares. A container in a network of the
+// user's own is advertised at its address there, unless the service names another. So is an alloc
+// that can only be on the private network, if the service's port is not one that its node publishes.
 func autoAddressMode(g *pb.Group, svc *pb.Service, declaredBy *pb.Task) pb.AddressMode {
-	isPublished := slices.ContainsFunc(g.Ports, func(p *pb.Port) bool { return p.Name == svc.Port })
-	if g.OnPrivateNetwork() && !isPublished && svc.Address == "" {
+	if g.NeedsPrivateNetwork() && isOwnPort(g, svc.Port) && svc.Address == "" {
 		return pb.AddressMode_container
 	}
 	if declaredBy == nil || svc.Address != "" {
@@ -27,12 +34,21 @@ func autoAddressMode(g *pb.Group, svc *pb.Service, declaredBy *pb.Task) pb.Addre
 	return pb.AddressMode_container
 }
 
-// completeCheckAddress has a check with no address_mode of its own dial what its service advertises.
-func (s scope) completeCheckAddress(svc *pb.Service, c *pb.Check) {
+// autoCheckMode returns what a check with no address_mode of its own dials. That is what
+// its service advertises, unless the port is one that a bridge group does not publish.
+func autoCheckMode(g *pb.Group, svc *pb.Service, port string) pb.AddressMode {
+	task := g.Task(svc.Task)
+	if isOwnPort(g, port) && svc.Address == "" && task.JoinsGroupNetwork() {
+		return pb.AddressMode_container
+	}
+	return svc.AddressMode
+}
+
+func (s scope) completeCheckAddress(g *pb.Group, svc *pb.Service, c *pb.Check) {
 	if c.Type == pb.Check_script || s.isSet("address_mode") {
 		return
 	}
-	c.AddressMode = svc.AddressMode
+	c.AddressMode = autoCheckMode(g, svc, c.Port)
 	c.Address = svc.Address
 }
 
@@ -45,7 +61,7 @@ func (d Draft) reopenAddresses(path Path, g *pb.Group, svc *pb.Service) {
 		if c.Type == pb.Check_script {
 			continue
 		}
-		if c.AddressMode == svc.AddressMode && c.Address == svc.Address {
+		if c.AddressMode == autoCheckMode(g, svc, cmp.Or(c.Port, svc.Port)) && c.Address == svc.Address {
 			c.AddressMode = pb.AddressMode_host
 		} else {
 			d.Settings.Give(path.Field("checks").Index(i).Field("address_mode"))

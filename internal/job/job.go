@@ -86,6 +86,7 @@ func (s scope) completeGroup(g *pb.Group) {
 	s.checkNetworkOfTasks(g)
 	s.checkRoles(g)
 	s.completePolicies(g)
+	s.completeClusterPorts(g)
 	s.completeServices(g)
 	if len(g.Tasks) == 0 && s.isSound() {
 		s.errorf(self, `the group has nothing to run; add: task "name" { ... }`)

@@ -25,7 +25,7 @@ func (s scope) completeNetwork(g *pb.Group) {
 		network.errorf("hostname", `hostname is for a group with mode = "bridge"; a container's own goes in its config`)
 	}
 	network.completeDNS(&n.Dns)
-	if proto.Size(n) == 0 {
+	if proto.Size(n) == 0 && !network.isSet("peers") {
 		g.Network = nil
 	}
 }
@@ -36,20 +36,16 @@ func (s scope) checkNetworkOfTasks(g *pb.Group) {
 		return
 	}
 	network := s.child("network", g.Network)
-	if g.OnPrivateNetwork() && g.Network.Hostname != "" {
-		network.errorf("hostname", "hostname is for a group of containers")
+	mayBeContainer := func(t *pb.Task) bool { return t.Driver == nil || driverOf(t).container }
+	if g.Network.Bridge && g.Network.Hostname != "" && !slices.ContainsFunc(g.Tasks, mayBeContainer) {
+		network.errorf("hostname", "hostname is for containers, and the group has none")
 	}
 	for _, t := range g.Tasks {
-		driver := driverOf(t)
-		switch {
-		case t.Driver == nil:
-		case g.OnPrivateNetwork() && driver.container:
-			network.errorf("bridge", `with mode = "bridge", a group's tasks are all containers or none is, and %q is one; `+
-				`give it a group of its own`, t.Name)
-		case g.Network.Dns != nil && !driver.ownFiles && !g.Network.Bridge:
+		if t.Driver != nil && g.Network.Dns != nil && !driverOf(t).ownFiles && !g.Network.Bridge {
 			network.warnf(self, "dns has no effect on the task %q: %s uses the host's resolver", t.Name, t.DriverName())
 		}
 	}
+	network.completeWalls(g)
 }
 
 func (s scope) completePorts(g *pb.Group) {
@@ -137,15 +133,5 @@ func allOneWord(texts []string) bool {
 func (s scope) checkAddress(field, text string) {
 	if _, err := netip.ParseAddr(text); err != nil && !IsUnresolved(text) {
 		s.errorf(field, "%q in %s is not an IP address", text, s.name(field))
-	}
-}
-
-// checkOpenTo checks the namespaces that a service is open to.
-func (s scope) checkOpenTo(g *pb.Group, svc *pb.Service) {
-	if len(svc.OpenTo) > 0 && !g.OnPrivateNetwork() {
-		s.errorf("open_to", `open_to is for a group on the private network: one with mode = "bridge", whose tasks use exec or raw_exec`)
-	}
-	for _, namespace := range svc.OpenTo {
-		s.check("open_to", checkNamespace(namespace))
 	}
 }

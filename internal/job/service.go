@@ -36,6 +36,7 @@ func (s scope) completeServices(g *pb.Group) {
 		service.completeServiceName(g, svc, owner)
 		service.checkTask(g, svc.Task)
 		service.checkOpenTo(g, svc)
+		service.completeConnect(g, svc)
 		svc.Port = service.resolvePort(g, svc.Task, svc.Port)
 		setDefault(service, "address_mode", &svc.AddressMode, autoAddressMode(g, svc, g.Task(owner)))
 		for k, c := range svc.Checks {
@@ -113,7 +114,7 @@ func (s scope) completeCheck(g *pb.Group, svc *pb.Service, c *pb.Check) {
 		}
 	}
 
-	s.completeCheckAddress(svc, c)
+	s.completeCheckAddress(g, svc, c)
 
 	s.dropIneffective("path", "method", "body", "headers", "grpc_service", "command", "args")
 	s.dropIneffective("tls", "tls_skip_verify", "tls_server_name")

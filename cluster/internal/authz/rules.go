@@ -87,6 +87,7 @@ var rules = map[string]Rule{
 	pb.Control_ListNodes_FullMethodName:  viewCluster,
 	pb.Control_GetNode_FullMethodName:    viewCluster,
 	pb.Control_GetCluster_FullMethodName: viewCluster,
+	pb.Control_GetNetwork_FullMethodName: viewCluster,
 
 	pb.Control_SubmitJob_FullMethodName:      manageJobs,
 	pb.Control_PlanJob_FullMethodName:        manageJobs,

@@ -20,7 +20,8 @@ var NodeProperties = []string{"node.unique.id", "node.unique.name", "node.datace
 var Attributes = []string{
 	"attr.kernel.name", "attr.kernel.version", "attr.kernel.arch", "attr.os.name", "attr.os.version",
 	"attr.cpu.arch", "attr.cpu.numcores", "attr.cpu.totalcompute", "attr.memory.totalbytes",
-	"attr.unique.hostname", "attr.unique.network.ip-address", "attr.network.private",
+	"attr.unique.hostname", "attr.unique.network.ip-address",
+	"attr.network.private", "attr.network.lacks", "attr.network.routes",
 }
 
 // IsNodeValue reports whether some node may have a value for a ${name}.

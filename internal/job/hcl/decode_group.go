@@ -92,7 +92,11 @@ func (d decoder) decodeNetwork(b *block, g *pb.Group) {
 		network.read("bridge")
 	}
 
-	network.read("hostname")
+	network.read("hostname", "peers")
+	if outbound, ok := b.boolean("outbound"); ok {
+		g.Network.NoOutbound = !outbound
+		network.derive("outbound", "no_outbound", job.Given)
+	}
 	if dns := b.optional("dns"); dns != nil {
 		g.Network.Dns = &pb.Dns{}
 		network.child(dns, "dns", g.Network.Dns).readAll()
@@ -115,7 +119,7 @@ func (d decoder) decodePorts(network *block, task string) {
 		}
 
 		port := d.element(b, "ports", p)
-		port.read("static", "host_network")
+		port.read("static", "host_network", "cluster")
 		// A `to` of -1 means the same number as on the host, which is the default.
 		if !b.isMinusOne("to") {
 			port.read("to")

@@ -34,6 +34,8 @@ func (d decoder) decodeService(s *pb.Service) {
 		weights.done()
 	}
 
+	d.decodeConnect(s)
+
 	// The checks inherit these two, and the service does not keep them.
 	inherited := &pb.Check{}
 	newRootDecoder(d.block, inherited).read("on_update")
@@ -58,7 +60,7 @@ func (d decoder) decodeCheck(c *pb.Check, serviceRestart *block) {
 	}
 	d.ignore("failures_before_warning", "a check passes until failures_before_critical")
 	d.ignore("notes", "it is for Consul's web pages")
-	d.refuseTrue("expose", "it is part of Connect, and a check can reach the port itself")
+	d.boolean("expose") // A check always reaches its alloc, also a server on the loopback of one with a connect block.
 
 	// Each type that can use TLS has its own setting to ask for it.
 	switch c.Type {

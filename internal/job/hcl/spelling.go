@@ -47,6 +47,7 @@ var (
 var spellings = map[string]spelling{
 	"Restart.mode":   {words: []word{{text: "fail", value: pb.Restart_fail}, {text: "delay", value: pb.Restart_wait}}},
 	"Network.bridge": {name: "mode", words: []word{{text: "host", value: false}, {text: "bridge", value: true}}},
+	"Port.cluster":   {name: "publish", words: []word{{text: "node", value: false}, {text: "cluster", value: true}}},
 	"Artifact.mode": {words: []word{
 		{text: "any", value: pb.Artifact_auto},
 		{text: "file", value: pb.Artifact_file},

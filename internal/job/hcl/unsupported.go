@@ -18,9 +18,15 @@ var unsupported = map[string]string{
 	"secret":          useVariables,
 	"identity":        "; a task's templates read its job's variables with no token, so keep other credentials there with `muster var`",
 	"consul_token":    "; remove it, as Muster registers services itself",
-	"connect":         "; find the other service with nomadService in a template, or in DNS as NAME.service.muster",
 	"csi_plugin":      useHostVolume,
 	"volume.type=csi": useHostVolume,
+
+	"connect.gateway":                  `; to let clients in, give a port publish = "cluster", and tasks reach what is outside as they are`,
+	"proxy.transparent_proxy":          "; remove it, and connect to NAME:PORT in place of NAME.virtual.consul",
+	"upstreams.destination_peer":       "; the private network reaches only this cluster's services",
+	"upstreams.destination_partition":  "; use destination_namespace",
+	"upstreams.local_bind_socket_path": "; use local_bind_port",
+	"upstreams.local_bind_socket_mode": "; use local_bind_port",
 
 	"multiregion":                   "; submit the job to each cluster",
 	"scaling":                       "; change the count with `muster scale`",

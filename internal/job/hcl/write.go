@@ -109,7 +109,7 @@ func (e encoder) encodeGroup(g *pb.Group, sharedConstraints int) {
 	}
 	e.optionalBlock("network", func() {
 		if g.Network != nil {
-			e.child("network", g.Network).writeAll()
+			e.child("network", g.Network).encodeNetwork(g.Network)
 		}
 		e.encodePorts(g, "")
 	})
@@ -176,6 +176,14 @@ func (e encoder) encodeSpread(s *pb.Spread) {
 	}
 }
 
+func (e encoder) encodeNetwork(n *pb.Network) {
+	e.write("bridge", "hostname", "peers")
+	if n.NoOutbound {
+		e.expression("outbound", "false")
+	}
+	e.write("dns")
+}
+
 // encodePorts writes the ports that a task declares, or with "" those of the group itself.
 func (e encoder) encodePorts(g *pb.Group, task string) {
 	for i, p := range g.Ports {
@@ -186,7 +194,7 @@ func (e encoder) encodePorts(g *pb.Group, task string) {
 		if task != "" {
 			label = p.Label
 		}
-		e.labelledBlock("port", label, func() { e.element("ports", i, p).write("static", "to", "host_network") })
+		e.labelledBlock("port", label, func() { e.element("ports", i, p).write("static", "to", "host_network", "cluster") })
 	}
 }
 
@@ -256,6 +264,7 @@ func (e encoder) encodeService(s *pb.Service, inGroup bool) {
 	}
 	e.write("port", "tags", "canary_tags", "address", "address_mode", "open_to", "meta", "canary_meta")
 	e.optionalBlock("weights", func() { e.writeAs("passing", "weight") })
+	e.encodeConnect(s)
 	for i, c := range s.Checks {
 		e.block("check", func() { e.element("checks", i, c).encodeCheck(c) })
 	}

@@ -24,7 +24,7 @@ func fixedAtStart(group *pb.Group) *pb.Group {
 	g.Reschedule = nil
 	g.Update = nil
 	g.Migrate = nil
-	g.Services = nil
+	g.Services = connectedServices(g)
 	g.ShutdownDelay = nil
 	g.MaxRunDuration = nil
 	g.Affinities = nil
@@ -53,4 +53,15 @@ func fixedAtStart(group *pb.Group) *pb.Group {
 	slices.SortFunc(g.Ports, func(a, b *pb.Port) int { return cmp.Compare(a.Name, b.Name) })
 	slices.SortFunc(g.Volumes, func(a, b *pb.Volume) int { return cmp.Compare(a.Name, b.Name) })
 	return g
+}
+
+// connectedServices returns what a group's services put into its allocs' own networks and variables.
+func connectedServices(g *pb.Group) []*pb.Service {
+	var services []*pb.Service
+	for _, s := range g.Services {
+		if s.Connect != nil {
+			services = append(services, &pb.Service{Port: s.Port, Connect: s.Connect})
+		}
+	}
+	return services
 }

@@ -30,7 +30,9 @@ var settingsThatStayInside = map[string]string{
 	"Notify":        "url on format",
 	"Group": "name count reschedule update ports services shutdown_delay tasks constraints affinities spreads migrate " +
 		"disconnect max_run_duration network ephemeral_disk",
-	"Network":       "bridge hostname dns",
+	"Network":       "bridge hostname dns peers no_outbound",
+	"Connect":       "local_service_port upstreams",
+	"Upstream":      "destination_name destination_namespace datacenter local_bind_port local_bind_address",
 	"Dns":           "servers searches options",
 	"Volume":        "name read_only",
 	"VolumeMount":   "volume destination read_only",
@@ -63,8 +65,8 @@ var settingsThatStayInside = map[string]string{
 	"Update": "max_parallel health_check min_healthy_time healthy_deadline progress_deadline canary auto_promote " +
 		"auto_revert stagger",
 	"Logs":    "max_files max_file_size disabled",
-	"Port":    "name to host_network task label",
-	"Service": "name task port tags checks meta canary_tags canary_meta address address_mode weight open_to",
+	"Port":    "name to host_network task label cluster",
+	"Service": "name task port tags checks meta canary_tags canary_meta address address_mode weight open_to connect",
 	"Check": "name type port interval timeout success_before_passing failures_before_critical check_restart task path method " +
 		"headers body grpc_service tls tls_skip_verify tls_server_name command args on_update address_mode initially_passing address",
 	"Header":       "name values",

@@ -116,15 +116,15 @@ func (s *Server) GetService(ctx context.Context, req *pb.GetServiceRequest) (*pb
 		return nil, err
 	}
 
-	name := strings.ToLower(req.Name)
+	topic := discovery.ServiceTopic(req.Name)
 	var exists bool
 	var instances []*pb.Instance
 	err = s.readCatalog(ctx, func(c *discovery.Catalog) {
-		for range keepNamespace(c.InstancesFrom(name, ""), namespace) {
+		for range keepNamespace(c.InstancesFrom(topic, ""), namespace) {
 			exists = true
 			break
 		}
-		instances = fillPage(p, keepNamespace(c.InstancesFrom(name, p.after), namespace), (*pb.Instance).GetId)
+		instances = fillPage(p, keepNamespace(c.InstancesFrom(topic, p.after), namespace), (*pb.Instance).GetId)
 	})
 	if err != nil {
 		return nil, err

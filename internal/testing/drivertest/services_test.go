@@ -153,7 +153,7 @@ func testProxiedCheck(t *testing.T, c *rig.Cluster, mode string) {
 	}
 	j := newJob(t, c, "service", group+checkedService("tcp", onHTTPPort), server).submitDetached()
 	j.awaitLog("private")
-	j.awaitCause("the container's own address")
+	j.awaitCause("'s own address")
 	if j.instance().Healthy {
 		t.Error("it is healthy, and listens only on its own loopback")
 	}

@@ -6,31 +6,14 @@ import (
 	"os"
 	"os/exec"
 	"slices"
-	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"muster/internal/testing/expect"
 	"muster/internal/testing/rig"
 	"muster/pb"
 )
-
-// privateJob is a job with one group on the private network. Its task runs with exec, unless driver says otherwise.
-type privateJob struct {
-	name, namespace, node, script string
-	count                         int
-	driver, network, group        string
-}
-
-func (j privateJob) String() string {
-	settings := fmt.Sprintf("namespace = %q\n", cmp.Or(j.namespace, "default"))
-	if j.node != "" {
-		settings += fmt.Sprintf("constraint {\nattribute = \"${node.unique.name}\"\nvalue = %q\n}", j.node)
-	}
-	group := fmt.Sprintf("network {\nmode = \"bridge\"\n%s\n}\n%s", j.network, j.group)
-	text := job{name: j.name, script: j.script, count: j.count, job: settings, group: group}.String()
-	return strings.Replace(text, `"raw_exec"`, strconv.Quote(cmp.Or(j.driver, "exec")), 1)
-}
 
 // redisJob is a Redis that offers its usual port as the service db. service has more settings of that block.
 func redisJob(t *testing.T, service string) privateJob {
@@ -59,6 +42,24 @@ func redis(t *testing.T, w *rig.Network, from privateJob, host string, command .
 	return w.Run(append(args, command...)...)
 }
 
+// captureLink records what passes a host's link for Redis or the tunnel. It returns a function that ends that, and looks for a text.
+func captureLink(t *testing.T, n *rig.Node, text string) (showedIt func() bool) {
+	capture := rig.TempDir(t) + "/capture"
+	dump := n.Beside(exec.Command(requireProgram(t, "tcpdump"), "-i", "eth0", "-Z", "root", "--immediate-mode", "-U", "-w", capture, "udp or port 6379"))
+	expect.Eventually(t, "the capture", func() bool { return strings.Contains(dump.Stderr(), "listening on") })
+	return func() bool {
+		var seen []byte
+		expect.Eventually(t, "the capture to have the packets", func() bool {
+			seen, _ = os.ReadFile(capture)
+			return len(seen) > 2000
+		})
+		dump.Signal(syscall.SIGINT)
+		dump.Wait()
+		seen, _ = os.ReadFile(capture)
+		return strings.Contains(string(seen), text)
+	}
+}
+
 func TestAServiceIsReachedByNameFromAnotherHostAndNothingShowsOnTheWire(t *testing.T) {
 	t.Parallel()
 	w := rig.StartNetwork(t, 2)
@@ -66,11 +67,8 @@ func TestAServiceIsReachedByNameFromAnotherHostAndNothingShowsOnTheWire(t *testi
 	db.node = "a"
 	w.Submit(db.String()).Exits(0)
 
-	capture := rig.TempDir(t) + "/capture"
-	dump := w.Node("b").Beside(exec.Command(requireProgram(t, "tcpdump"), "-i", "eth0", "-Z", "root", "--immediate-mode", "-U", "-w", capture, "udp or port 6379"))
-	expect.Eventually(t, "the capture", func() bool { return strings.Contains(dump.Stderr(), "listening on") })
-
 	const payload = "a-value-that-nobody-may-overhear"
+	showedPayload := captureLink(t, w.Node("b"), payload)
 	for _, client := range []privateJob{
 		{name: "far", node: "b"},
 		{name: "raw", node: "b", driver: "raw_exec"},
@@ -86,11 +84,8 @@ func TestAServiceIsReachedByNameFromAnotherHostAndNothingShowsOnTheWire(t *testi
 	redis(t, w, db, "db", "ping").Exits(0, "PONG")
 	w.Submit(w.Run("inspect", "db").Exits(0).Stdout).Exits(0, "unchanged")
 
-	dump.Kill()
-	seen, err := os.ReadFile(capture)
-	expect.NoError(t, err)
-	if len(seen) < 2000 || strings.Contains(string(seen), payload) {
-		t.Errorf("the capture has %d bytes, and shows the payload: %t", len(seen), strings.Contains(string(seen), payload))
+	if showedPayload() {
+		t.Error("the link between the hosts has shown the payload")
 	}
 }
 
@@ -199,11 +194,6 @@ func TestAPrivateGroupPublishesItsPortsReachesOutAndLeavesNothingBehind(t *testi
 	}
 }
 
-// inHost runs a script on a node's own network.
-func inHost(n *rig.Node, script string) rig.Result {
-	return n.Beside(exec.Command("sh", "-ec", script)).Wait()
-}
-
 func TestANodeDoesNotBecomeARouterForItsNeighbours(t *testing.T) {
 	t.Parallel()
 	w := rig.StartNetwork(t, 3)
@@ -254,16 +244,29 @@ func TestARangeThatClashesLeavesTheHostItsRouteAndCanBeChanged(t *testing.T) {
 	t.Parallel()
 	w := rig.StartNetwork(t, 1)
 	a := w.Nodes[0]
-	inHost(a, "ip route add 10.68.0.0/16 dev eth0").Exits(0)
+	a.Stop()
+	inHost(a, "ip route add 10.100.0.0/16 dev eth0").Exits(0)
+	a.Start()
 	db := redisJob(t, "")
-	db.group += "\nrestart {\nattempts = 1000\ndelay = \"100ms\"\n}"
-	w.Submit(db.String(), "--detach").Exits(0)
-	expect.Eventually(t, "the clash", func() bool { return strings.Contains(w.Run("why", "db").Stdout, "clashes with 10.68.0.0/16 on eth0") })
-	inHost(a, "ip route get 10.68.0.7").Exits(0, "dev eth0")
+	w.Submit(db.String(), "--detach")
+	const clash = "10.64.0.0/10 clashes with"
+	expect.Eventually(t, "the clash", func() bool { return strings.Contains(w.Run("why", "db").Stdout, clash+" a route to 10.100.0.0/16") })
+	w.Run("network", "status").Exits(0, clash)
 
 	w.Run("cluster", "set", "network_range=172.28.0.0/16").Exits(0)
 	w.AwaitRunning("db", 1)
 	w.Run("exec", "db", "--", "hostname", "-I").Exits(0, "172.28.16.2")
+
+	// A route that comes later stops nothing.
+	inHost(a, "ip route add 172.28.200.0/24 dev eth0").Exits(0)
+	expect.Eventually(t, "a problem", func() bool { return strings.Contains(w.Run("problems").Stdout, "route to 172.28.200.0/24") })
+	redis(t, w, db, "db", "ping").Exits(0, "PONG")
+
+	w.Run("stop", "db").Exits(0)
+	w.Run("cluster", "set", "network_range=172.29.0.0/16").Exits(0)
+	w.Run("start", "db").Exits(0)
+	w.Run("exec", "db", "--", "hostname", "-I").Exits(0, "172.29.16.2")
+	redis(t, w, db, "db", "ping").Exits(0, "PONG")
 }
 
 func TestTheNetworkComesBackAfterARebootAndADamagedFileStopsNoOtherWork(t *testing.T) {

@@ -36,6 +36,8 @@ type Engine struct {
 	Daemon *Process
 	// Flags are given to each dockerd.
 	Flags []string
+	// Programs are paths on this machine that Import adds to an image, with their libraries.
+	Programs []string
 
 	tb        testing.TB
 	dir       string
@@ -55,11 +57,16 @@ func StartWithEngine(tb testing.TB, n int, flags ...string) *Cluster {
 // NewEngine returns an engine that has not been started.
 func NewEngine(tb testing.TB) *Engine {
 	tb.Helper()
+	return newEngineIn(tb, newNamespace(tb))
+}
+
+func newEngineIn(tb testing.TB, own *namespace) *Engine {
+	tb.Helper()
 	for _, program := range []string{"dockerd", "busybox", "ip", "nsenter", "unshare"} {
 		_, err := exec.LookPath(program)
 		expect.SkipUnless(tb, err == nil, "the program "+program)
 	}
-	e := &Engine{tb: tb, dir: strictTempDir(tb), ClientDir: TempDir(tb), namespace: newNamespace(tb)}
+	e := &Engine{tb: tb, dir: strictTempDir(tb), ClientDir: TempDir(tb), namespace: own}
 	e.namespace.run("link set lo up", "ip", "-batch", "-")
 	config := fmt.Sprintf(`{"deprecated-key-path": %q}`, e.path("key.json"))
 	if version, _ := exec.Command("dockerd", "--version").Output(); !bytes.Contains(version, []byte("version 20.")) {
@@ -134,12 +141,18 @@ func (e *Engine) Start() {
 // Import makes an image of busybox.
 func (e *Engine) Import(name string) {
 	e.tb.Helper()
-	source := client.ImageImportSource{Source: bytes.NewReader(busybox(e.tb)), SourceName: "-"}
+	source := client.ImageImportSource{Source: bytes.NewReader(busybox(e.tb, e.Programs...)), SourceName: "-"}
 	body, err := e.Client.ImageImport(context.Background(), source, name, client.ImageImportOptions{})
 	expect.NoError(e.tb, err)
 	defer body.Close()
 	_, err = io.Copy(io.Discard, body)
 	expect.NoError(e.tb, err)
+}
+
+// OpenToAll lets any user reach an engine that runs.
+func (e *Engine) OpenToAll() {
+	e.tb.Helper()
+	expect.NoError(e.tb, errors.Join(os.Chmod(e.dir, 0o711), os.Chmod(e.path("docker.sock"), 0o666), os.Chmod(e.ClientDir, 0o755)))
 }
 
 // Stop shuts the engine down, which ends its containers.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -85,7 +86,12 @@ func hasLeft(home *os.File) bool {
 // enter makes cmd run in the namespace, under the pid that it starts with.
 // `ip netns exec` would hide the cgroup mounts from it.
 func (ns *namespace) enter(cmd *exec.Cmd) *exec.Cmd {
-	inside := exec.Command("nsenter", append([]string{"--net=" + ns.path, "--", cmd.Path}, cmd.Args[1:]...)...)
+	args := []string{"--net=" + ns.path}
+	if attr := cmd.SysProcAttr; attr != nil && attr.Credential != nil { // Only root can enter.
+		args = append(args, fmt.Sprint("--setuid=", attr.Credential.Uid), fmt.Sprint("--setgid=", attr.Credential.Gid))
+		attr.Credential = nil
+	}
+	inside := exec.Command("nsenter", slices.Concat(args, []string{"--", cmd.Path}, cmd.Args[1:])...)
 	inside.Env, inside.SysProcAttr = cmd.Env, cmd.SysProcAttr
 	return inside
 }

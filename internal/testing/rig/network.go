@@ -18,6 +18,8 @@ type Network struct {
 	*Cluster
 	hub   *namespace
 	drops []*drop
+	// newEngine, if set, gives each node a Docker engine in its namespace.
+	newEngine func(*namespace) *Engine
 }
 
 // drop is a firewall rule. It is applied where packets arrive, so that their sender gets no error.
@@ -29,12 +31,35 @@ type drop struct {
 // StartNetwork is Start for nodes that can be cut off from each other.
 func StartNetwork(tb testing.TB, n int, flags ...string) *Network {
 	tb.Helper()
+	return newNetwork(tb).grow(n, flags)
+}
+
+// StartNetworkWithEngines is StartNetwork for hosts that each have a Docker engine. Its Image also has some programs of this machine.
+func StartNetworkWithEngines(tb testing.TB, n int, programs ...string) *Network {
+	tb.Helper()
+	w := newNetwork(tb)
+	w.newEngine = func(own *namespace) *Engine {
+		e := newEngineIn(tb, own)
+		e.Programs = programs
+		e.Start()
+		return e
+	}
+	return w.grow(n, nil)
+}
+
+func newNetwork(tb testing.TB) *Network {
+	tb.Helper()
 	for _, program := range []string{"ip", "nft", "nsenter"} {
 		_, err := exec.LookPath(program)
 		expect.SkipUnless(tb, err == nil, "the program "+program)
 	}
 	w := &Network{Cluster: &Cluster{tb: tb}, hub: newNamespace(tb)}
 	w.hub.run("link add hub up type bridge", "ip", "-batch", "-")
+	return w
+}
+
+func (w *Network) grow(n int, flags []string) *Network {
+	w.tb.Helper()
 	for range n {
 		w.Add(flags...)
 	}
@@ -56,15 +81,70 @@ func (w *Network) Add(flags ...string) *Node {
 // NewNode returns the cluster's next node, wired up and not yet started.
 func (w *Network) NewNode(flags ...string) *Node {
 	w.tb.Helper()
-	if len(w.Nodes) > 0 {
+	n := w.newHost(flags)
+	n.Host = w.plugIn(n.namespace, n.Name)
+	return n
+}
+
+// newHost returns the next node, with no link yet.
+func (w *Network) newHost(flags []string) *Node {
+	w.tb.Helper()
+	if len(w.Nodes) > 0 && !slices.Contains(flags, "--join") {
 		flags = append(slices.Clone(flags), "--join", w.Token())
 	}
-	own := newNamespace(w.tb) // It comes first, so that it is still there when the node is cleaned up.
+	// These come first, so that they are still there when the node is cleaned up.
+	own := newNamespace(w.tb)
+	own.run("link set lo up", "ip", "-batch", "-")
+	var engine *Engine
+	if w.newEngine != nil {
+		engine = w.newEngine(own)
+	}
 	n := w.Next(flags...)
 	n.namespace = own
-	n.Host = fmt.Sprintf("192.0.2.%d", len(w.Nodes))
-	w.hub.run(fmt.Sprintf("link add name to-%s up master hub type veth peer name eth0 netns %s", n.Name, n.namespace.path), "ip", "-batch", "-")
-	n.namespace.run(fmt.Sprintf("address add %s/24 dev eth0\nlink set eth0 up\nlink set lo up", n.Host), "ip", "-batch", "-")
+	n.engine = engine
+	return n
+}
+
+// plugIn links a namespace to the hub, and returns the address that it has there: that of the latest node.
+func (w *Network) plugIn(own *namespace, name string) string {
+	w.tb.Helper()
+	address := fmt.Sprintf("192.0.2.%d", len(w.Nodes))
+	w.hub.run(fmt.Sprintf("link add name to-%s up master hub type veth peer name eth0 netns %s", name, own.path), "ip", "-batch", "-")
+	own.run(fmt.Sprintf("address add %s/24 dev eth0\nlink set eth0 up", address), "ip", "-batch", "-")
+	return address
+}
+
+// Path is the way through a router. The hosts at its ends see links of the usual size.
+type Path struct {
+	MTU int
+	// Silent drops a larger packet with no word to its sender.
+	Silent bool
+}
+
+// AddBehindNAT is Add for a node whose router lets in only the answers to what the node has sent, and changes its ports.
+func (w *Network) AddBehindNAT(path Path, flags ...string) *Node {
+	w.tb.Helper()
+	router := newNamespace(w.tb)
+	n := w.newHost(flags)
+	n.Host = "198.51.100.2"
+	w.plugIn(router, n.Name)
+	Sockets{namespace: router}.Run(fmt.Sprintf(`
+		ip link add inner up type veth peer name eth0 netns %[1]s
+		ip address add 198.51.100.1/24 dev inner
+		ip route replace 192.0.2.0/24 dev eth0 mtu lock %[2]d
+		ip route replace 198.51.100.0/24 dev inner mtu lock %[2]d
+		echo 1 > /proc/sys/net/ipv4/ip_forward
+		nft 'add table ip nat; add chain ip nat out { type nat hook postrouting priority 100; oifname eth0 masquerade random; }'
+		nft 'add chain ip nat pass { type filter hook forward priority 0; iifname eth0 ct state new drop; }'
+		nft 'add chain ip nat in { type filter hook input priority 0; policy drop; }'`, n.namespace.path, path.MTU))
+	if path.Silent {
+		// Only the tunnel is left to find that out. The hosts' own connections are told the size, as such a router does.
+		Sockets{namespace: router}.Run(`nft 'add chain ip nat own { type filter hook output priority 0; policy drop; }'
+			nft 'insert rule ip nat pass tcp flags & syn == syn tcp option maxseg size set 1200'`)
+	}
+	n.Sockets().Run("ip address add " + n.Host + "/24 dev eth0; ip link set eth0 up; ip route add default via 198.51.100.1")
+	n.Start()
+	w.AwaitConnected(n)
 	return n
 }
 

@@ -73,6 +73,9 @@ func NewHost() string { return fmt.Sprintf("127.%d.%d.%d", 1+rand.N(250), rand.N
 // Log returns what all of the node's agents have said.
 func (n *Node) Log() string { return n.log.String() + n.Agent.Stderr() }
 
+// Engine returns the node's Docker engine, or nil.
+func (n *Node) Engine() *Engine { return n.engine }
+
 // Address returns where the node takes calls from other nodes.
 func (n *Node) Address() string { return n.Host + ":" + port }
 

@@ -30,7 +30,7 @@ const RegistryAddress = "127.0.0.1:5000"
 const Image = RegistryAddress + "/busybox:1"
 
 // busybox returns the files of an image, as a tar archive.
-func busybox(tb testing.TB) []byte {
+func busybox(tb testing.TB, programs ...string) []byte {
 	tb.Helper()
 	location, err := exec.LookPath("busybox")
 	expect.NoError(tb, err)
@@ -53,8 +53,25 @@ func busybox(tb testing.TB) []byte {
 			expect.NoError(tb, w.WriteHeader(&tar.Header{Typeflag: tar.TypeSymlink, Name: "bin/" + applet, Linkname: "busybox"}))
 		}
 	}
+	for _, path := range withLibraries(tb, programs) {
+		content, err := os.ReadFile(path)
+		expect.NoError(tb, err)
+		addFile(tb, w, path[1:], content)
+	}
 	expect.NoError(tb, w.Close())
 	return archive.Bytes()
+}
+
+// withLibraries returns the paths of some programs, and of all that those load.
+func withLibraries(tb testing.TB, programs []string) []string {
+	tb.Helper()
+	paths := slices.Clone(programs)
+	for _, program := range programs {
+		listing, err := exec.Command("ldd", program).Output()
+		expect.NoError(tb, err)
+		paths = append(paths, slices.DeleteFunc(strings.Fields(string(listing)), func(word string) bool { return word[0] != '/' })...)
+	}
+	return slices.Compact(slices.Sorted(slices.Values(paths)))
 }
 
 func addFile(tb testing.TB, w *tar.Writer, name string, content []byte) {

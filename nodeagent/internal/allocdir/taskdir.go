@@ -25,6 +25,9 @@ func (d TaskDir) Logs() string { return filepath.Join(d.Shared, "logs") }
 // ResolvConf returns the path of the task's own resolv.conf, which is out of its reach.
 func (d TaskDir) ResolvConf() string { return d.Own + ".resolv.conf" }
 
+// Hosts returns the path of the task's own hosts file, which is beside that.
+func (d TaskDir) Hosts() string { return d.Own + ".hosts" }
+
 // Split takes a path as a job file gives it, and returns the directory that it is
 // in and the rest of it. The rest may lead out, so it is only for use with an os.Root.
 func (d TaskDir) Split(path string) (root, rest string) {

@@ -60,11 +60,15 @@ func (c *checkRunner) target(ctx context.Context) check.Target {
 		ListenIP: g.config.ListenIP,
 	}
 
-	if address := g.config.privateAddress(g.alloc); address.IsValid() {
-		// The host reaches only the published ports, and nothing listens on those.
-		isPublished := g.port(spec.Port) != nil && spec.AddressMode != pb.AddressMode_container
-		if spec.Address == "" && !isPublished {
-			target.Address = netip.AddrPortFrom(address, uint16(g.alloc.Group.InnerPort(spec.Port, g.alloc.Placed))).String()
+	if address := g.config.privateAddress(g.alloc); address.IsValid() && g.alloc.Group.Task(c.spec.Task).JoinsGroupNetwork() {
+		// The router dials the alloc itself. The host reaches only published ports, and a cluster port may lead to another alloc.
+		isChecked := func(p *pb.Port) bool { return p.Name == spec.Port || (p.Cluster && p.Static == number) }
+		i := slices.IndexFunc(g.alloc.Group.Ports, isChecked)
+		if i >= 0 && spec.AddressMode != pb.AddressMode_container {
+			number = g.alloc.Group.InnerPort(g.alloc.Group.Ports[i].Name, g.alloc.Placed)
+		}
+		if spec.Address == "" && (i >= 0 || spec.AddressMode == pb.AddressMode_container) {
+			target.Address = netip.AddrPortFrom(address, uint16(number)).String()
 			target.Dial = g.config.Network.Dial
 		}
 		return target

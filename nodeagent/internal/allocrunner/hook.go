@@ -80,10 +80,10 @@ func newHookList(config *Config, alloc *Alloc, restarts *restartRequests, ports 
 		{hook: artifactHook{}},
 		{hook: newTemplateHook(config, alloc, restarts)},
 		{hook: hostVolumeHook{}},
-		{hook: networkHook{config: config}},
+		{hook: addressHook{config: config}},
 		{hook: driverHook{config: config}},
 		{hook: portHook{watch: ports}},
-		{hook: bridgeHook{config: config}},
+		{hook: bridgeHook{group: ports.group}},
 		{hook: mountHook{}}, // last, so that nothing slow comes between its check and the start
 	}}
 }

@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"muster/nodeagent/internal/driver"
 	"muster/pb"
 )
 
@@ -73,33 +72,6 @@ func (h driverHook) destroy(ctx context.Context, alloc endedAlloc) {
 		}
 		if err := d.Forget(ctx, &pb.TaskRef{Alloc: alloc.ID(), Task: t.Name}); err != nil && ctx.Err() == nil {
 			h.config.Log.Warn("cannot drop the driver's record of a task", "alloc", alloc.ID(), "task", t.Name, "error", err)
-		}
-	}
-}
-
-// bridgeHook has the tasks' driver make the network namespace that a bridge group shares.
-// It checks before every attempt, because the namespace can be lost while the alloc runs.
-type bridgeHook struct {
-	noHook
-	config *Config
-}
-
-func (bridgeHook) prepareTask(ctx context.Context, a *attempt) error {
-	networks, ok := a.driver.Driver.(driver.NetworkManager)
-	if !ok || !a.alloc.Group.Network.GetBridge() {
-		return nil
-	}
-	return networks.CreateNetwork(ctx, a.task)
-}
-
-func (h bridgeHook) release(ctx context.Context, alloc *Alloc) {
-	if !alloc.Group.Network.GetBridge() {
-		return
-	}
-	for _, t := range alloc.Group.Tasks {
-		if networks, ok := h.config.driverOf(t).Driver.(driver.NetworkManager); ok {
-			networks.DestroyNetwork(ctx, alloc.ID())
-			return // the tasks share one namespace
 		}
 	}
 }

@@ -66,6 +66,7 @@ func (o *portOwners) findHeld(ctx context.Context, withStatic bool) *heldPort {
 	for _, spec := range o.alloc.Group.Ports {
 		port := &heldPort{spec: spec, number: o.alloc.Placed.Ports[spec.Name]}
 		switch {
+		case spec.Cluster:
 		case spec.Static == 0 && o.isHeld(ctx, port):
 			return port
 		case spec.Static != 0 && withStatic && static == nil && o.isHeld(ctx, port):
@@ -81,7 +82,8 @@ func (o *portOwners) isHeld(ctx context.Context, port *heldPort) bool {
 		return false
 	}
 	sockets := o.config.Ports.Sockets(uint16(port.number))
-	if len(sockets) == 0 || o.isPublished(ctx, port.spec.Name) {
+	// The private network publishes a port with no socket.
+	if len(sockets) == 0 || (!o.alloc.Placed.PrivateNetwork && o.isPublished(ctx, port.spec.Name)) {
 		return false
 	}
 	if _, ownership := o.find(ctx, sockets); ownership != hostport.NotOwned {

@@ -174,7 +174,7 @@ func (r *Runner) takeUpdate() {
 	if old, next := r.group.alloc, r.Alloc(); next != old {
 		r.group.alloc = next
 		r.health.update(old)
-		if next.Version != old.Version && next.Group.OnPrivateNetwork() {
+		if next.Version != old.Version && next.Placed.PrivateNetwork {
 			r.group.config.Network.SetOpenings(next.ID(), next.Group.Openings(next.Placed))
 		}
 	}

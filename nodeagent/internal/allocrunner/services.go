@@ -123,23 +123,16 @@ func (g *taskGroup) taskOrMain(name string) *taskRunner {
 }
 
 // port returns the group's port of that name, or nil.
-func (g *taskGroup) port(name string) *pb.Port {
-	for _, p := range g.alloc.Group.Ports {
-		if p.Name == name {
-			return p
-		}
-	}
-	return nil
-}
+func (g *taskGroup) port(name string) *pb.Port { return g.alloc.Group.Port(name) }
 
 // endpoint returns where a port, given by its name or number, is reached. The number is zero
 // if there is no port. task is that of the service or the check, or empty for the group's.
 func (g *taskGroup) endpoint(port string, mode pb.AddressMode, task string) (host string, number uint32) {
 	literal, _ := strconv.ParseUint(port, 10, 16) // zero for a name
-	number = cmp.Or(g.alloc.Placed.Ports[port], uint32(literal))
+	number = cmp.Or(g.port(port).HostNumber(g.alloc.Placed), uint32(literal))
 
 	if mode == pb.AddressMode_container {
-		if address := g.config.privateAddress(g.alloc); address.IsValid() {
+		if address := g.config.privateAddress(g.alloc); address.IsValid() && g.alloc.Group.Task(task).JoinsGroupNetwork() {
 			return address.String(), g.alloc.Group.InnerPort(port, g.alloc.Placed)
 		}
 		// A task with no address of its own may have joined the network of another.

@@ -134,7 +134,8 @@ func (s *taskSnapshot) driverTask(env *taskenv.Env, user *pb.User) *driver.Task 
 		GroupTasks:  s.alloc.Group.Tasks,
 		Expand:      env.Expand,
 	}
-	if address := s.config.privateAddress(s.alloc); address.IsValid() {
+	if address := s.config.privateAddress(s.alloc); address.IsValid() && task.Spec.JoinsGroupNetwork() {
+		task.PrivateAddress = address
 		task.NetworkNamespace = s.config.Network.Namespace(s.alloc.ID())
 		task.Network = withPrivateDNS(task.Network, address)
 	}
@@ -149,7 +150,7 @@ func (s *taskSnapshot) ports() map[string]driver.Port {
 	for _, p := range s.alloc.Group.Ports {
 		// A node that goes by a name has no IP here, and so publishes on every address.
 		ip, _ := netip.ParseAddr(s.alloc.Placed.Host(p.Name, s.config.Node.Info))
-		number := s.alloc.Placed.Ports[p.Name]
+		number := p.HostNumber(s.alloc.Placed)
 		ports[p.Name] = driver.Port{Host: netip.AddrPortFrom(ip, uint16(number)), To: uint16(cmp.Or(p.To, number))}
 	}
 	return ports

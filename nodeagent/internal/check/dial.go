@@ -24,7 +24,11 @@ type Container struct {
 // dial connects to the target.
 func (t Target) dial(ctx context.Context) (net.Conn, error) {
 	if t.Dial != nil {
-		return t.Dial(ctx, t.Address)
+		conn, err := t.Dial(ctx, t.Address)
+		if errors.Is(err, syscall.ECONNREFUSED) {
+			return nil, fmt.Errorf("nothing listens at %s, the alloc's own address", t.Address)
+		}
+		return conn, err
 	}
 	address, err := t.reachableAddress(ctx)
 	if err != nil {

@@ -11,6 +11,7 @@ package driver
 import (
 	"context"
 	"errors"
+	"os"
 
 	"google.golang.org/grpc/status"
 
@@ -68,6 +69,9 @@ type Driver interface {
 type NetworkManager interface {
 	// CreateNetwork makes the namespace of the task's alloc, unless it exists or the task does not join it.
 	CreateNetwork(context.Context, *Task) error
+	// OpenNetwork is CreateNetwork for an alloc on the private network. The namespace has only its loopback,
+	// and is for the caller to link. t need not be a task of this driver. The caller closes the file.
+	OpenNetwork(ctx context.Context, t *Task) (*os.File, error)
 	// DestroyNetwork removes an alloc's namespace, if it has one, and so frees its ports.
 	DestroyNetwork(ctx context.Context, allocID string)
 }

@@ -46,8 +46,9 @@ type Task struct {
 	HostVolumes map[string]*pb.HostVolume
 
 	Network *pb.Network
-	// NetworkNamespace is the path of the alloc's own, if it is on the private network. Network then has its DNS settings.
+	// These two are the alloc's, if the task is on the private network. Network then has its DNS settings.
 	NetworkNamespace string
+	PrivateAddress   netip.Addr
 	Ports            map[string]Port // the group's, by name
 
 	// GroupTasks are all the tasks of the group, for settings that they share. They

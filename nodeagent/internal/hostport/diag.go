@@ -12,8 +12,10 @@ import (
 
 const (
 	stateListen = 10
-	allStates   = ^uint32(0)
-	noCookie    = ^uint32(0)
+	// serverStates are those of a TCP listener, and of a UDP socket that is not connected.
+	serverStates = 1<<stateListen | 1<<unix.BPF_TCP_CLOSE
+	allStates    = ^uint32(0)
+	noCookie     = ^uint32(0)
 	// answerSize holds the answer to a lookup, and dumpSize the longest datagram of a dump.
 	answerSize = 1 << 10
 	dumpSize   = 32 << 10
@@ -75,11 +77,14 @@ func lookUp(local, remote netip.AddrPort) (socket Socket, found bool) {
 }
 
 // dump visits the TCP and UDP sockets on a local port, or with zero on any.
-func dump(port uint16, visit func(Socket)) {
+func dump(port uint16, visit func(Socket)) { dumpStates(port, allStates, visit) }
+
+// dumpStates is dump for the sockets whose states are among some bits.
+func dumpStates(port uint16, states uint32, visit func(Socket)) {
 	buffer := make([]byte, dumpSize)
 	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
 		for _, protocol := range []uint8{unix.IPPROTO_TCP, unix.IPPROTO_UDP} {
-			req := diagRequest{Header: unix.NlMsghdr{Flags: unix.NLM_F_DUMP}, Family: family, Protocol: protocol, States: allStates}
+			req := diagRequest{Header: unix.NlMsghdr{Flags: unix.NLM_F_DUMP}, Family: family, Protocol: protocol, States: states}
 			binary.BigEndian.PutUint16(req.ID.LocalPort[:], port)
 			query(req, buffer, visit)
 		}

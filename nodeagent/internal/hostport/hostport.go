@@ -73,6 +73,23 @@ func InUse(first, last uint32) []uint32 {
 	return slices.Sorted(maps.Keys(ports))
 }
 
+// Endpoints is a set of local addresses and ports. An address that is unspecified stands for every one.
+type Endpoints []netip.AddrPort
+
+// Servers returns where programs listen for TCP connections, or take UDP datagrams from anyone.
+func Servers() Endpoints {
+	var servers Endpoints
+	dumpStates(0, serverStates, func(s Socket) { servers = append(servers, s.Local) })
+	return servers
+}
+
+// Has reports whether one of the endpoints overlaps a port at an address, or with the zero Addr at any.
+func (e Endpoints) Has(at netip.AddrPort) bool {
+	return slices.ContainsFunc(e, func(own netip.AddrPort) bool {
+		return own.Port() == at.Port() && (own.Addr() == at.Addr() || own.Addr().IsUnspecified() || !at.Addr().IsValid())
+	})
+}
+
 // Listener returns the socket that would accept a TCP connection to one of this host's addresses.
 // Its cost does not grow with the number of sockets.
 func Listener(address netip.AddrPort) (Socket, bool) {

@@ -25,8 +25,8 @@ func splitZone(name string) (labels []string, zone string) {
 	return labels[:last], labels[last] + "."
 }
 
-// InZone reports whether a name is in one of the cluster's zones.
-func InZone(name string) bool {
+// inZone reports whether a name is in one of the cluster's zones.
+func inZone(name string) bool {
 	_, zone := splitZone(name)
 	return zone != ""
 }

@@ -167,7 +167,7 @@ func (s *Server) askLocal(query *dns.Msg, client netip.Addr) *dns.Msg {
 	return s.Local(query, client)
 }
 
-// Answer returns the reply to a query for a name that is InZone.
+// Answer returns the reply to a query for a name in the cluster's zones.
 func (s *Server) Answer(ctx context.Context, query *dns.Msg) *dns.Msg {
 	reply := new(dns.Msg).SetRcode(query, dns.RcodeServerFailure)
 	labels, zone := splitZone(query.Question[0].Name)

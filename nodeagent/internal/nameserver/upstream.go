@@ -43,6 +43,17 @@ func readServers(resolvConf string) (servers []netip.AddrPort) {
 	return servers
 }
 
+// IPv4Servers returns those of a resolv.conf, or none if it cannot be read.
+func IPv4Servers(path string) []netip.Addr {
+	var addresses []netip.Addr
+	for _, server := range readServers(path) {
+		if server.Addr().Is4() {
+			addresses = append(addresses, server.Addr())
+		}
+	}
+	return addresses
+}
+
 // SearchDomains returns those of a resolv.conf, or none if it cannot be read.
 func SearchDomains(path string) []string {
 	config, err := dns.ClientConfigFromFile(path)

@@ -4,61 +4,75 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
 	"os"
-	"strings"
+	"slices"
 
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
+	"muster/nodeagent/internal/hostport"
 	"muster/pb"
 )
 
 // This file is what an alloc's runner asks of the network.
 
-// Alloc describes an alloc that is to be on the network.
-type Alloc struct {
-	ID, Namespace string
-	Openings      []*pb.Opening
-	Ports         []*pb.PublishedPort
+// Reserve gives an alloc its address, unless it has one. On a node with no other, it waits for a leader,
+// which hands out the subnet. On a full one it waits for an alloc that has been told to stop.
+func (m *Manager) Reserve(ctx context.Context, allocID string, resident *pb.Resident) error {
+	if err := m.checkSubnet(ctx); err != nil {
+		return err
+	}
+	var reserved bool
+	m.await(ctx, func() bool {
+		reserved = m.reserveLocked(allocID, resident)
+		return reserved
+	})
+	if !reserved {
+		return ctx.Err()
+	}
+
+	// The address is on disk before it is used, so that no later agent gives it to another.
+	err := m.saveUnless(func(saved, _ *pb.NetworkState) bool { return saved.Attachments[allocID] != nil })
+	if err == nil {
+		m.addresses.Store(allocID, addressOf(resident.Address))
+	}
+	return err
 }
 
-// Attach gives an alloc its namespace and its address, and publishes its ports. It may be repeated.
-// On a node with no other, it waits for a leader, which hands out the subnet.
-func (m *Manager) Attach(ctx context.Context, alloc Alloc) error {
+// reserveLocked fills in the resident's address, and reports false if none is free.
+func (m *Manager) reserveLocked(allocID string, resident *pb.Resident) bool {
+	if a := m.state.Attachments[allocID]; a != nil {
+		resident.Address = a.Resident.Address
+		a.Resident = proto.CloneOf(resident)
+		return true
+	}
+
+	address := freeAddress(m.state)
+	if !address.IsValid() {
+		return false
+	}
+	resident.Address = address.String()
+	a := &pb.Attachment{Resident: proto.CloneOf(resident)}
+	for _, subnet := range slices.Sorted(maps.Keys(m.state.Peers)) {
+		if m.state.Peers[subnet].OutOfTouch {
+			a.UnknownTo = append(a.UnknownTo, subnet)
+		}
+	}
+	m.state.LastAddress = resident.Address
+	m.state.Attachments[allocID] = a
+	return true
+}
+
+// checkSubnet sees that the node has a subnet that it can use.
+func (m *Manager) checkSubnet(ctx context.Context) error {
 	select {
 	case <-m.isResumed:
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if err := m.checkSubnet(ctx); err != nil {
-		return err
-	}
-	if err := os.MkdirAll(string(m.layout), 0o700); err != nil {
-		return err
-	}
-
-	// The address is on disk before it is used, so that no later agent gives it to another.
-	address, err := m.reserve(alloc)
-	if err == nil {
-		err = m.saveUnless(func(saved, _ *pb.NetworkState) bool { return saved.Attachments[alloc.ID] != nil })
-	}
-	if err == nil {
-		err = m.link(alloc.ID, address)
-	}
-	if err != nil {
-		return err
-	}
-	m.allowOnce.Do(func() {
-		if err := allowForwarding(m.layout.hostName()); err != nil {
-			m.config.Log.Warn("the host's firewall may keep tasks from the world outside", "error", err)
-		}
-	})
-	return m.guardLinks()
-}
-
-// checkSubnet sees that the node has a subnet that it can use.
-func (m *Manager) checkSubnet(ctx context.Context) error {
 	m.mu.Lock()
 	err, isFirst := m.unusable, len(m.state.Attachments) == 0
 	m.mu.Unlock()
@@ -73,47 +87,17 @@ func (m *Manager) checkSubnet(ctx context.Context) error {
 	m.mu.Lock()
 	subnet := prefixOf(m.state.Subnet.Prefix)
 	m.mu.Unlock()
-	clashes := clashingRoutes(subnet)
-	if subnet.Contains(m.config.Advertised) {
-		clashes = append(clashes, "the node's own address")
+	clashes := routesInto(subnet)
+	if len(clashes) > 0 {
+		m.config.RoutesChanged()
+	} else if subnet.Contains(m.config.Advertised) {
+		clashes = append(clashes, single(m.config.Advertised))
 	}
 	if len(clashes) > 0 {
-		return fmt.Errorf("the node's subnet of the private network, %s, clashes with %s; "+
-			"choose another with `muster cluster set network_range=`", subnet, strings.Join(clashes, ", "))
+		return fmt.Errorf("the node's subnet of the private network, %s, clashes with the host's %s; "+
+			"choose another with `muster cluster set network_range=`", subnet, clashes[0])
 	}
-	return nil
-}
-
-// link makes an alloc's namespace, and before it the router if this is the first.
-func (m *Manager) link(allocID string, address netip.Addr) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if err := m.bringUpLocked(); err != nil {
-		return err
-	}
-	if err := m.layout.ensureAlloc(allocID, address, m.kernel.mtu); err != nil {
-		return err
-	}
-	m.addresses.Store(allocID, address)
-	return m.applyLocked()
-}
-
-func (m *Manager) reserve(alloc Alloc) (netip.Addr, error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	a := m.state.Attachments[alloc.ID]
-	if a == nil {
-		address := freeAddress(m.state)
-		if !address.IsValid() {
-			return address, fmt.Errorf("the node has %d allocs on the private network, which is the limit", MaxAllocs)
-		}
-		m.state.LastAddress = address.String()
-		a = &pb.Attachment{Resident: &pb.Resident{Address: address.String(), Namespace: alloc.Namespace}}
-		m.state.Attachments[alloc.ID] = a
-	}
-	a.Resident.Openings = alloc.Openings
-	a.Ports = alloc.Ports
-	return addressOf(a.Resident.Address), nil
+	return os.MkdirAll(string(m.layout), 0o700)
 }
 
 // freeAddress returns the first that no alloc has, going round from the last one. It returns the zero Addr if there is none.
@@ -125,7 +109,7 @@ func freeAddress(state *pb.NetworkState) netip.Addr {
 	}
 
 	address := addressOf(state.LastAddress)
-	for range MaxAllocs {
+	for range pb.MaxPrivateAllocs {
 		if address = address.Next(); !subnet.Contains(address) || address == hostAddressOf(subnet) {
 			address = gatewayOf(subnet).Next()
 		}
@@ -135,6 +119,131 @@ func freeAddress(state *pb.NetworkState) netip.Addr {
 	}
 	return netip.Addr{}
 }
+
+// Alloc describes what an alloc that has an address asks of the network.
+type Alloc struct {
+	ID         string
+	Ports      []*pb.PublishedPort
+	Upstreams  []*pb.Upstream
+	NoOutbound bool
+	// LoopbackPorts maps each of its ports that is led to its loopback to the port there.
+	LoopbackPorts map[uint32]uint32
+	// HostNameservers are IPv4 addresses at which its DNS queries are answered as if they had gone to the router.
+	HostNameservers []netip.Addr
+	// Namespace is the one that it is to have, if that is made by another, as by a container engine.
+	Namespace *os.File
+}
+
+// Attach links an alloc's namespace to the router, and publishes its ports. It may be repeated.
+// It reports whether the alloc had another namespace, which is now cut off.
+func (m *Manager) Attach(ctx context.Context, alloc Alloc) (replaced bool, err error) {
+	if replaced, err = m.link(alloc); err != nil {
+		return replaced, err
+	}
+	if err := m.connectHost(); err != nil {
+		return replaced, err
+	}
+	// A later agent must find the alloc's ports and walls as they are now.
+	m.mu.Lock()
+	linked := proto.CloneOf(m.state.Attachments[alloc.ID])
+	m.mu.Unlock()
+	err = m.saveUnless(func(saved, _ *pb.NetworkState) bool { return hasSettingsOf(saved.Attachments[alloc.ID], linked) })
+	m.awaitUpstreams(ctx, linked)
+	return replaced, err
+}
+
+func hasSettingsOf(saved, a *pb.Attachment) bool {
+	return len(saved.GetPorts()) == len(a.GetPorts()) && len(saved.GetUpstreams()) == len(a.GetUpstreams()) &&
+		saved.GetNoOutbound() == a.GetNoOutbound()
+}
+
+// link makes an alloc's namespace, and before it the router if this is the first.
+func (m *Manager) link(alloc Alloc) (replaced bool, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	a := m.state.Attachments[alloc.ID]
+	if a == nil {
+		return false, errors.New("the alloc has left the private network")
+	}
+	own := m.layout.alloc(alloc.ID)
+	if err := checkPortsAreFree(alloc.Ports); err != nil && !own.exists() {
+		return false, err
+	}
+	if err := m.bringUpLocked(); err != nil {
+		return false, err
+	}
+
+	// The walls stand before the link is there.
+	a.Ports = alloc.Ports
+	a.Upstreams = alloc.Upstreams
+	a.NoOutbound = alloc.NoOutbound
+	m.takeAnswersLocked()
+	if err := m.applyLocked(); err != nil {
+		return false, err
+	}
+
+	address := addressOf(a.Resident.Address)
+	if replaced = alloc.Namespace != nil && own.exists() && !own.is(alloc.Namespace); replaced {
+		m.layout.removeAlloc(alloc.ID, address)
+	}
+	if err := m.layout.ensureAlloc(alloc.ID, alloc.Namespace, address, m.kernel.mtu); err != nil {
+		return replaced, err
+	}
+	rules := allocRules{Alloc: alloc, all: m.applied.rules.all, subnet: m.applied.rules.subnet}
+	return replaced, own.do(rules.write)
+}
+
+// checkPortsAreFree refuses to publish a port that a program on the host serves. The rules would take its clients from it.
+func checkPortsAreFree(ports []*pb.PublishedPort) error {
+	if len(ports) == 0 {
+		return nil
+	}
+	servers := hostport.Servers()
+	for _, port := range ports {
+		if servers.Has(endpoint(port.HostAddress, port.HostPort)) {
+			return fmt.Errorf("another program holds port %d", port.HostPort)
+		}
+	}
+	return nil
+}
+
+// open brings the router up for the cluster ports, unless it is.
+func (m *Manager) open(ctx context.Context) error {
+	m.mu.Lock()
+	isUp := m.kernel != nil
+	m.mu.Unlock()
+	if !isUp {
+		if err := m.checkSubnet(ctx); err != nil {
+			return err
+		}
+		m.mu.Lock()
+		err := m.bringUpLocked()
+		m.mu.Unlock()
+		if err != nil {
+			return err
+		}
+	}
+	return m.connectHost()
+}
+
+// connectHost has the host pass on what is for the router, and what comes from it.
+func (m *Manager) connectHost() error {
+	m.mu.Lock()
+	k := m.kernel
+	m.mu.Unlock()
+	if k == nil {
+		return nil
+	}
+	k.allowOnce.Do(func() {
+		if err := allowForwarding(m.layout.hostName()); err != nil {
+			m.config.Log.Warn("the host's firewall may keep tasks from the world outside", "error", err)
+		}
+	})
+	return m.guardLinks()
+}
+
+// IsAttached reports whether an alloc has its namespace.
+func (m *Manager) IsAttached(allocID string) bool { return m.layout.alloc(allocID).exists() }
 
 // SetOpenings changes what an alloc is open to, as a new version may without a restart.
 func (m *Manager) SetOpenings(allocID string, openings []*pb.Opening) {

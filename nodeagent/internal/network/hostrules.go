@@ -2,12 +2,15 @@ package network
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/netip"
 	"os/exec"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/google/nftables"
@@ -41,21 +44,16 @@ func (r hostRules) write(conn *nftables.Conn) error {
 	arriving := t.hook("arriving", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, nftables.ChainPriorityNATDest)
 	own := t.hook("own", nftables.ChainTypeNAT, nftables.ChainHookOutput, nftables.ChainPriorityNATDest)
 	ports := t.chain("ports")
-	isForHost := slices.Concat(words{&expr.Fib{Register: first, FlagDADDR: true, ResultADDRTYPE: true}}, compare(expr.CmpOpEq, number(unix.RTN_LOCAL)))
 	toPorts := words{&expr.Verdict{Kind: expr.VerdictJump, Chain: ports.Name}}
-	t.rule(arriving, addressIs(destination, expr.CmpOpNeq, loopback), isForHost, toPorts)
-	t.rule(own, isForHost, toPorts)
+	t.rule(arriving, addressIs(destination, expr.CmpOpNeq, loopback), isForLocalAddress, toPorts)
+	t.rule(own, isForLocalAddress, toPorts)
 	for _, f := range r.forwards {
 		var atAddress words
 		if f.from.Addr().IsValid() {
 			atAddress = addressIs(destination, expr.CmpOpEq, single(f.from.Addr()))
 		}
 		for _, protocol := range portProtocols {
-			t.rule(ports, protocolIs(protocol), portIs(f.from.Port()), atAddress, words{
-				&expr.Immediate{Register: first, Data: f.to.Addr().AsSlice()},
-				&expr.Immediate{Register: second, Data: portBytes(f.to.Port())},
-				&expr.NAT{Type: expr.NATTypeDestNAT, Family: unix.NFPROTO_IPV4, RegAddrMin: first, RegProtoMin: second, Specified: true},
-			})
+			t.rule(ports, protocolIs(protocol), portIs(f.from.Port()), atAddress, leadTo(f.to))
 		}
 	}
 
@@ -64,11 +62,13 @@ func (r hostRules) write(conn *nftables.Conn) error {
 	t.rule(leaving, addressIs(source, expr.CmpOpEq, r.subnet), masquerade)
 	t.rule(leaving, toRouter, addressIs(source, expr.CmpOpEq, loopback), masquerade)
 
-	// A neighbour that uses the host as its gateway gets no further than any other client.
+	// The router is reached only through a published port, by the host itself and by a neighbour that uses it as a gateway.
+	sending := t.hook("sending", nftables.ChainTypeFilter, nftables.ChainHookPostrouting, nftables.ChainPriorityFilter)
+	t.rule(sending, toRouter, isAnswered, accept)
+	t.rule(sending, toRouter, trackedAs(expr.CtKeySTATUS, destinationWasTranslated), accept)
+	t.rule(sending, toRouter, drop)
+
 	passing := t.hook("passing", nftables.ChainTypeFilter, nftables.ChainHookForward, nftables.ChainPriorityFilter)
-	t.rule(passing, toRouter, isAnswered, accept)
-	t.rule(passing, toRouter, trackedAs(expr.CtKeySTATUS, destinationWasTranslated), accept)
-	t.rule(passing, toRouter, drop)
 	toOthers := slices.Concat(words{&expr.Meta{Key: expr.MetaKeyOIFNAME, Register: first}}, compare(expr.CmpOpNeq, []byte(hostNamePrefix)))
 	for _, link := range r.guarded {
 		t.rule(passing, linkIs(expr.MetaKeyIIFNAME, link), toOthers, drop)
@@ -76,9 +76,26 @@ func (r hostRules) write(conn *nftables.Conn) error {
 
 	if address := r.listen.Addr(); address.Is4() && !address.IsUnspecified() {
 		tunnel := t.hook("tunnel", nftables.ChainTypeFilter, nftables.ChainHookInput, nftables.ChainPriorityFilter)
-		t.rule(tunnel, protocolIs(unix.IPPROTO_UDP), portIs(r.listen.Port()), addressIs(destination, expr.CmpOpNeq, single(address)), drop)
+		isToPort := slices.Concat(protocolIs(unix.IPPROTO_UDP), portIs(r.listen.Port()))
+		t.rule(tunnel, isToPort, isAnswered, accept)
+		t.rule(tunnel, isToPort, addressIs(destination, expr.CmpOpNeq, single(address)), drop)
 	}
 	return t.commit()
+}
+
+// changedSince returns the host's ports that lead elsewhere than under earlier rules, which may be nil.
+func (r hostRules) changedSince(old *hostRules) []netip.AddrPort {
+	sides := map[forward]int{}
+	for _, f := range slices.Concat(r.forwards, cmp.Or(old, &hostRules{}).forwards) {
+		sides[f]++
+	}
+	var changed []netip.AddrPort
+	for f, count := range sides {
+		if count == 1 {
+			changed = append(changed, f.from)
+		}
+	}
+	return changed
 }
 
 func hasTable(conn *nftables.Conn, name string) bool {
@@ -100,31 +117,38 @@ func deleteTable(name string) error {
 
 // iptablesRules returns the arguments that describe each of the node's rules.
 func iptablesRules(link string) [][]string {
-	return [][]string{{"FORWARD", "-i", link, "-j", "ACCEPT"}, {"FORWARD", "-o", link, "-j", "ACCEPT"}}
+	return [][]string{{"-i", link, "-j", "ACCEPT"}, {"-o", link, "-j", "ACCEPT"}}
 }
 
-func iptables(verb string, rule []string) error {
+func iptables(args ...string) (output []byte, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), iptablesTimeout)
 	defer cancel()
-	output, err := exec.CommandContext(ctx, "iptables", append([]string{"--wait", verb}, rule...)...).CombinedOutput()
+	output, err = exec.CommandContext(ctx, "iptables", append([]string{"--wait"}, args...)...).CombinedOutput()
 	if err == nil || errors.Is(err, exec.ErrNotFound) {
-		return nil
+		return output, nil
 	}
-	return fmt.Errorf("iptables: %w: %s", err, bytes.TrimSpace(output))
+	return nil, fmt.Errorf("iptables: %w: %s", err, bytes.TrimSpace(output))
 }
 
+// allowForwarding adds the rules that are missing. They come first, but for the chain in which an operator has rules for containers.
 func allowForwarding(link string) error {
-	var errs []error
+	listing, err := iptables("--list-rules", "FORWARD")
+	if listing == nil {
+		return err
+	}
+	rules := slices.DeleteFunc(strings.Split(string(listing), "\n"), func(line string) bool { return !strings.HasPrefix(line, "-A ") })
+	place := strconv.Itoa(slices.Index(rules, "-A FORWARD -j DOCKER-USER") + 2)
 	for _, rule := range iptablesRules(link) {
-		if iptables("--check", rule) != nil {
-			errs = append(errs, iptables("--insert", rule))
+		if !slices.Contains(rules, "-A FORWARD "+strings.Join(rule, " ")) {
+			_, insertErr := iptables(append([]string{"--insert", "FORWARD", place}, rule...)...)
+			err = errors.Join(err, insertErr)
 		}
 	}
-	return errors.Join(errs...)
+	return err
 }
 
 func stopAllowingForwarding(link string) {
 	for _, rule := range iptablesRules(link) {
-		_ = iptables("--delete", rule) // It may not be there.
+		_, _ = iptables(append([]string{"--delete", "FORWARD"}, rule...)...) // It may not be there.
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strconv"
 
+	"muster/nodeagent/internal/helper"
 	"muster/pb"
 )
 
@@ -16,14 +17,13 @@ const (
 	allocLinkName = "eth0"
 )
 
-// Within a subnet, the router has the first address and the host the last but one. Allocs have those between.
+// Within a subnet, the router has the first address and the host the last but one. Allocs have those
+// between. The last is where the host sends what is for a cluster port, and an alloc what is for an upstream.
 const (
-	gatewayOffset = 1
-	hostOffset    = 254
+	gatewayOffset   = 1
+	hostOffset      = gatewayOffset + pb.MaxPrivateAllocs + 1
+	balancingOffset = hostOffset + 1
 )
-
-// MaxAllocs is how many allocs one node can have on the private network.
-const MaxAllocs = hostOffset - gatewayOffset - 1
 
 // layout says where the parts of one node's network are. It is the directory that holds its files.
 type layout string
@@ -34,7 +34,7 @@ func (l layout) path(name string) string { return filepath.Join(string(l), name)
 
 func (l layout) stateFile() string { return l.path("state.json") }
 
-func (l layout) helperLock() string { return l.path("helper.lock") }
+func (l layout) helper() helper.Process { return helper.Process(l.path("helper.lock")) }
 
 // namesSocket is where the agent answers the helper's DNS queries.
 func (l layout) namesSocket() string { return l.path("names.sock") }
@@ -60,10 +60,24 @@ func gatewayOf(subnet netip.Prefix) netip.Addr { return pb.AddressAfter(subnet.A
 
 func hostAddressOf(subnet netip.Prefix) netip.Addr { return pb.AddressAfter(subnet.Addr(), hostOffset) }
 
+func balancingAddressOf(subnet netip.Prefix) netip.Addr {
+	return pb.AddressAfter(subnet.Addr(), balancingOffset)
+}
+
 // addressOf reads an address that the leader or this node has written. Any other text gives the zero Addr.
 func addressOf(text string) netip.Addr {
 	address, _ := netip.ParseAddr(text)
 	return address
+}
+
+// textOf is the inverse of addressOf.
+func textOf(address netip.Addr) string {
+	text, _ := address.MarshalText() // It cannot fail.
+	return string(text)
+}
+
+func endpoint(address string, port uint32) netip.AddrPort {
+	return netip.AddrPortFrom(addressOf(address), uint16(port))
 }
 
 func prefixOf(text string) netip.Prefix {

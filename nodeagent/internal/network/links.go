@@ -2,28 +2,21 @@ package network
 
 import (
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"os"
-	"strings"
 
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 
 	"muster/pb"
 )
 
 // This file makes the namespaces, and the links and routes between them. Each step may be repeated.
 
-const (
-	// tunnelOverhead is what WireGuard adds to a packet, over IPv6.
-	tunnelOverhead = 80
-	ethernetMTU    = 1500
-)
+const ethernetMTU = 1500
 
-// innerMTU returns the largest packet that fits the tunnel, going by the host's links that have its default route or its address.
-func innerMTU(own netip.Addr) int {
+// hostMTU returns the largest packet that fits the host's links that have its default route or its address.
+func hostMTU(own netip.Addr) int {
 	mtu := ethernetMTU
 	routes, _ := netlink.RouteList(nil, netlink.FAMILY_ALL) // With none, the usual size is the best guess.
 	for _, route := range routes {
@@ -35,25 +28,7 @@ func innerMTU(own netip.Addr) int {
 			mtu = min(mtu, link.Attrs().MTU)
 		}
 	}
-	return mtu - tunnelOverhead
-}
-
-// widestRoute is the length below which a route only stands in for the default one, as a VPN's two halves do.
-const widestRoute = 8
-
-// clashingRoutes returns the host's routes to addresses within a prefix, or through one, apart from those of Muster's own nodes.
-func clashingRoutes(wanted netip.Prefix) []string {
-	var clashes []string
-	routes, _ := netlink.RouteList(nil, netlink.FAMILY_V4)
-	for _, route := range routes {
-		link, err := netlink.LinkByIndex(route.LinkIndex)
-		prefix := prefixOf(route.Dst.String())
-		overlaps := (prefix.Bits() >= widestRoute && wanted.Overlaps(prefix)) || wanted.Contains(addressOf(route.Gw.String()))
-		if err == nil && overlaps && !strings.HasPrefix(link.Attrs().Name, hostNamePrefix) {
-			clashes = append(clashes, fmt.Sprintf("%s on %s", prefix, link.Attrs().Name))
-		}
-	}
-	return clashes
+	return mtu
 }
 
 func ipNet(p netip.Prefix) *net.IPNet {
@@ -116,11 +91,11 @@ func deleteLink(name string) {
 	}
 }
 
-// ensureRouter makes the router with its link to the host, and its tunnel.
-func (l layout) ensureRouter(all, subnet netip.Prefix, mtu int) error {
+// ensureRouter makes the router with its link to the host.
+func (l layout) ensureRouter(subnet netip.Prefix, mtu int) error {
 	router, gateway, host := l.router(), gatewayOf(subnet), hostAddressOf(subnet)
 	if !router.exists() {
-		if err := router.create(); err != nil {
+		if err := router.create(nil); err != nil {
 			return err
 		}
 		deleteLink(l.hostName())
@@ -144,59 +119,17 @@ func (l layout) ensureRouter(all, subnet netip.Prefix, mtu int) error {
 			linkEnd{name: uplinkName, own: gateway, other: host, beyond: everywhere}.configure(),
 			setSysctl("ipv4/conf/all/send_redirects", "0"),
 			setSysctl("ipv4/conf/default/send_redirects", "0"),
-			ensureTUN(l.hostName(), all, mtu),
 			setSysctl("ipv4/ip_forward", "1"),
 		)
 	})
 }
 
-// openTUN opens a TUN device of the calling thread's namespace, and makes it if there is none.
-func openTUN(name string) (fd int, err error) {
-	fd, err = unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return 0, fmt.Errorf("/dev/net/tun: %w", err)
-	}
-	request, err := unix.NewIfreq(name)
-	if err == nil {
-		request.SetUint16(unix.IFF_TUN | unix.IFF_NO_PI | unix.IFF_VNET_HDR)
-		err = unix.IoctlIfreq(fd, unix.TUNSETIFF, request)
-	}
-	if err != nil {
-		return 0, errors.Join(fmt.Errorf("opening the tunnel's device: %w", err), unix.Close(fd))
-	}
-	return fd, nil
-}
-
-// ensureTUN makes a device that stays while no helper has it open. The whole range is routed
-// to it, so nothing of the private network can leave by the host. WireGuard drops what is for no peer.
-func ensureTUN(name string, all netip.Prefix, mtu int) error {
-	if !hasLink(name) {
-		fd, err := openTUN(name)
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(unix.IoctlSetInt(fd, unix.TUNSETPERSIST, 1), unix.Close(fd)); err != nil {
-			return err
-		}
-	}
-	link, err := netlink.LinkByName(name)
-	if err != nil {
-		return err
-	}
-	_ = setSysctl("ipv6/conf/"+name+"/disable_ipv6", "1") // A kernel may have no IPv6.
-	return errors.Join(
-		netlink.LinkSetMTU(link, mtu),
-		netlink.LinkSetUp(link),
-		netlink.RouteReplace(&netlink.Route{LinkIndex: link.Attrs().Index, Dst: ipNet(all), Scope: netlink.SCOPE_LINK}),
-	)
-}
-
-// ensureAlloc makes an alloc's namespace, and links it to the router.
-func (l layout) ensureAlloc(id string, address netip.Addr, mtu int) error {
+// ensureAlloc mounts an alloc's namespace, which is a new one unless from is set, and links it to the router.
+func (l layout) ensureAlloc(id string, from *os.File, address netip.Addr, mtu int) error {
 	own, name, gateway := l.alloc(id), routerLinkOf(address), gatewayOf(pb.SubnetOf(address))
 	isNew := !own.exists()
 	if isNew {
-		if err := own.create(); err != nil {
+		if err := own.create(from); err != nil {
 			return err
 		}
 	}
@@ -212,6 +145,7 @@ func (l layout) ensureAlloc(id string, address netip.Addr, mtu int) error {
 		return err
 	}
 	return own.do(func() error {
+		_ = setSysctl("ipv4/ping_group_range", "0 2147483647") // It fails where the groups are mapped, and only ping needs it.
 		return errors.Join(
 			linkEnd{name: allocLinkName, own: address, other: gateway, beyond: everywhere}.configure(),
 			setSysctl("ipv4/ip_unprivileged_port_start", "0"), // The ports are the alloc's own, as in a container.
@@ -227,20 +161,4 @@ func (l layout) removeAlloc(id string, address netip.Addr) {
 		return nil
 	})
 	l.alloc(id).remove()
-}
-
-// forgetFlows drops what the calling thread's namespace tracks of an address's connections, so that its next holder inherits none.
-func forgetFlows(address netip.Addr) {
-	var from, to netlink.ConntrackFilter
-	_ = from.AddIP(netlink.ConntrackOrigSrcIP, address.AsSlice()) // These fail only for a field that is set twice.
-	_ = to.AddIP(netlink.ConntrackReplySrcIP, address.AsSlice())
-	_, _ = netlink.ConntrackDeleteFilters(netlink.ConntrackTable, unix.AF_INET, &from, &to) // Otherwise they time out.
-}
-
-// forgetUDPFlows has the datagrams that were led to an instance be led afresh. A flow that is in use never times out.
-func forgetUDPFlows(instance netip.Addr) {
-	var filter netlink.ConntrackFilter
-	_ = filter.AddProtocol(unix.IPPROTO_UDP)
-	_ = filter.AddIP(netlink.ConntrackReplySrcIP, instance.AsSlice())
-	_, _ = netlink.ConntrackDeleteFilters(netlink.ConntrackTable, unix.AF_INET, &filter)
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"muster/nodeagent/internal/nameserver"
 	"muster/pb"
 )
 
@@ -110,7 +111,7 @@ func (m *Manager) learn(ctx context.Context, from, to netip.Addr) {
 		return
 	}
 	if !m.inspect(who, pb.SubnetOf(to)) {
-		ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
+		ctx, cancel := context.WithTimeout(ctx, nameserver.RelayTimeout)
 		defer cancel()
 		if service, _ := m.serviceAddress(ctx, &pb.ServiceAddress{Address: to.String()}); service != nil {
 			_, _ = m.follow(ctx, who, service.Namespace, service.Name)

@@ -49,24 +49,24 @@ func parsePrivateName(name string) (parsed privateName, ok bool) {
 	return parsed, parsed.instances || zone == SearchDomain
 }
 
+func isPrivateName(name string) bool {
+	_, ok := parsePrivateName(name)
+	return ok
+}
+
 // serveNames answers the helper until ctx ends.
 func (m *Manager) serveNames(ctx context.Context, listener net.Listener) {
 	public := nameserver.New(nameserver.Config{Service: m.config.Watch.ServiceLookUp()})
-	server := &dns.Server{Listener: listener, Handler: dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
-		ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
-		defer cancel()
+	nameserver.ServeRelayed(ctx, listener, func(ctx context.Context, query *dns.Msg, client netip.Addr) *dns.Msg {
 		if name, ok := parsePrivateName(query.Question[0].Name); ok {
-			_ = w.WriteMsg(m.answer(ctx, query, name)) // If this fails, the helper asks again.
-		} else {
-			_ = w.WriteMsg(public.Answer(ctx, query))
+			return m.answer(ctx, query, client, name)
 		}
-	})}
-	defer context.AfterFunc(ctx, func() { listener.Close() })()
-	_ = server.ActivateAndServe() // It ends with its listener, once each query has been answered.
+		return public.Answer(ctx, query)
+	})
 }
 
-func (m *Manager) answer(ctx context.Context, query *dns.Msg, name privateName) *dns.Msg {
-	addresses, err := m.resolve(ctx, clientOf(query), name)
+func (m *Manager) answer(ctx context.Context, query *dns.Msg, client netip.Addr, name privateName) *dns.Msg {
+	addresses, err := m.resolve(ctx, client, name)
 	reply := new(dns.Msg).SetReply(query)
 	switch question := query.Question[0]; {
 	case err != nil:
@@ -88,7 +88,7 @@ func (m *Manager) resolve(ctx context.Context, client netip.Addr, name privateNa
 	if !ok {
 		return nil, nil
 	}
-	service, err := m.follow(ctx, asker, cmp.Or(name.namespace, asker.namespace), name.service)
+	service, err := m.follow(ctx, asker, cmp.Or(name.namespace, asker.Namespace), name.service)
 	if service == nil {
 		return nil, err
 	}
@@ -99,8 +99,9 @@ func (m *Manager) resolve(ctx context.Context, client netip.Addr, name privateNa
 	var addresses []string
 	for _, instance := range service.Instances {
 		selected := name.index == nil || *name.index == instance.Index
-		if selected && instance.Resident().Admits(asker.namespace) && !slices.Contains(addresses, instance.PrivateAddress) {
-			addresses = append(addresses, instance.PrivateAddress)
+		address := cmp.Or(instance.PrivateAddress, instance.Address)
+		if selected && instance.Resident().Admits(asker.Resident) && addressOf(address).Is4() && !slices.Contains(addresses, address) {
+			addresses = append(addresses, address)
 		}
 	}
 	return addresses, nil

@@ -1,6 +1,7 @@
 package network
 
 import (
+	"errors"
 	"os"
 	"runtime"
 	"strings"
@@ -20,19 +21,34 @@ func (n namespace) exists() bool {
 	return unix.Statfs(string(n), &filesystem) == nil && filesystem.Type == unix.NSFS_MAGIC
 }
 
-// create makes the namespace, which has only its loopback.
-func (n namespace) create() error {
+// is reports whether an open namespace is this one.
+func (n namespace) is(other *os.File) bool {
+	own, err := os.Stat(string(n))
+	others, otherErr := other.Stat()
+	return err == nil && otherErr == nil && os.SameFile(own, others)
+}
+
+// create mounts a namespace that is open, or with nil a new one.
+func (n namespace) create(from *os.File) error {
+	if from != nil && namespace(ownNamespace).is(from) {
+		return errors.New("the alloc has been given the host's own network namespace")
+	}
 	if err := os.WriteFile(string(n), nil, 0o600); err != nil {
 		return err
 	}
-	unshare := func() error { return os.NewSyscallError("unshare", unix.Unshare(unix.CLONE_NEWNET)) }
-	return onMovedThread(unshare, func() error {
+	move := unshare
+	if from != nil {
+		move = func() error { return enter(from) }
+	}
+	return onMovedThread(move, func() error {
 		if err := unix.Mount(ownNamespace, string(n), "", unix.MS_BIND, ""); err != nil {
 			return os.NewSyscallError("mount", err)
 		}
 		return netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}})
 	})
 }
+
+func unshare() error { return os.NewSyscallError("unshare", unix.Unshare(unix.CLONE_NEWNET)) }
 
 // remove lets the namespace go, which it does once no process is in it.
 func (n namespace) remove() {

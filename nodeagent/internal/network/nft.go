@@ -41,6 +41,22 @@ func openRules() (*nftables.Conn, error) {
 	}))
 }
 
+// withRules calls use with such a connection, and closes that.
+func withRules(use func(*nftables.Conn) error) error {
+	conn, err := openRules()
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(conn), conn.CloseLasting())
+}
+
+// The types of the parts of a set's keys and values.
+var (
+	addressType = nftables.TypeIPAddr
+	portType    = nftables.TypeInetService
+	numberType  = nftables.TypeMark
+)
+
 // table is a table that is being written. It replaces the one of its name in one step, at commit.
 type table struct {
 	conn *nftables.Conn
@@ -92,8 +108,10 @@ func number(n uint32) []byte { return binary.NativeEndian.AppendUint32(nil, n) }
 
 func portBytes(port uint16) []byte { return binary.BigEndian.AppendUint16(nil, port) }
 
-// portPart is a port as one part of a key, which fills a register.
-func portPart(port uint16) []byte { return append(portBytes(port), 0, 0) }
+// endpointKey is an address and a port as two parts of a key, each of which fills a register.
+func endpointKey(e netip.AddrPort) []byte {
+	return slices.Concat(e.Addr().AsSlice(), portBytes(e.Port()), []byte{0, 0})
+}
 
 func loadAddress(offset, register uint32) words {
 	return words{&expr.Payload{DestRegister: register, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: 4}}
@@ -137,6 +155,36 @@ func trackedAs(which expr.CtKey, bits uint32) words {
 }
 
 var isAnswered = trackedAs(expr.CtKeySTATE, expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED)
+
+var isForLocalAddress = slices.Concat(words{&expr.Fib{Register: first, FlagDADDR: true, ResultADDRTYPE: true}}, compare(expr.CmpOpEq, number(unix.RTN_LOCAL)))
+
+// translate changes an end of a connection to the address in the first register, and if need be to the port in the second.
+func translate(end expr.NATType, withPort bool) words {
+	nat := &expr.NAT{Type: end, Family: unix.NFPROTO_IPV4, RegAddrMin: first}
+	if withPort {
+		nat.RegProtoMin = second
+		nat.Specified = true
+	}
+	return words{nat}
+}
+
+// leadTo changes a connection's destination.
+func leadTo(to netip.AddrPort) words {
+	load := words{&expr.Immediate{Register: first, Data: to.Addr().AsSlice()}, &expr.Immediate{Register: second, Data: portBytes(to.Port())}}
+	return slices.Concat(load, translate(expr.NATTypeDestNAT, true))
+}
+
+// limitSegmentSize lowers the largest TCP segment that a connection's first packets ask for. The kernel never raises it.
+func limitSegmentSize(size uint16) words {
+	const flagsOffset, syn, segmentSizeOption = 13, 0x02, 2
+	return slices.Concat(protocolIs(unix.IPPROTO_TCP), words{
+		&expr.Payload{DestRegister: first, Base: expr.PayloadBaseTransportHeader, Offset: flagsOffset, Len: 1},
+		&expr.Bitwise{SourceRegister: first, DestRegister: first, Len: 1, Mask: []byte{syn}, Xor: []byte{0}},
+		&expr.Cmp{Op: expr.CmpOpNeq, Register: first, Data: []byte{0}},
+		&expr.Immediate{Register: first, Data: portBytes(size)},
+		&expr.Exthdr{SourceRegister: first, Op: expr.ExthdrOpTcpopt, Type: segmentSizeOption, Offset: 2, Len: 2},
+	})
+}
 
 // isIn looks up the key that has been loaded.
 func isIn(s *nftables.Set) words {

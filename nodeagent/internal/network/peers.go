@@ -40,8 +40,9 @@ const (
 func (m *Manager) followPeers(ctx context.Context) {
 	for ctx.Err() == nil {
 		// Asking each leader keeps the node's subnet its own through a restore. The node's session reports what fails.
+		sparePort := m.sparePort()
 		if err := m.confirmSubnet(ctx); err == nil {
-			m.streamPeers(ctx)
+			m.streamPeers(ctx, sparePort)
 		} else if status.Code(err) != codes.Unavailable {
 			loop.Sleep(ctx, repairInterval)
 		}
@@ -49,7 +50,14 @@ func (m *Manager) followPeers(ctx context.Context) {
 	}
 }
 
-func (m *Manager) streamPeers(ctx context.Context) {
+func (m *Manager) sparePort() uint32 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.state.SparePort
+}
+
+// streamPeers returns when the stream breaks, or the leader must be told of another port than that.
+func (m *Manager) streamPeers(ctx context.Context, sparePort uint32) {
 	leader, err := m.config.Leader(ctx)
 	if err != nil {
 		return
@@ -65,7 +73,7 @@ func (m *Manager) streamPeers(ctx context.Context) {
 
 	sender.Go(func() {
 		defer cancel()
-		m.sendInterests(ctx, stream)
+		m.sendInterests(ctx, stream, sparePort)
 	})
 	for {
 		update, err := stream.Recv()
@@ -79,12 +87,13 @@ func (m *Manager) streamPeers(ctx context.Context) {
 	}
 }
 
-func (m *Manager) sendInterests(ctx context.Context, stream pb.Dispatcher_WatchPeersClient) {
+func (m *Manager) sendInterests(ctx context.Context, stream pb.Dispatcher_WatchPeersClient, sparePort uint32) {
 	var sent *pb.PeerInterest
-	for {
+	for m.sparePort() == sparePort {
 		m.mu.Lock()
 		interest := &pb.PeerInterest{Called: m.applied.called, Inspected: m.applied.inspected, Held: slices.Sorted(maps.Keys(m.state.Peers))}
 		m.mu.Unlock()
+		interest.Tunnels = m.currentTunnelStates()
 		if !proto.Equal(interest, sent) && stream.Send(interest) != nil {
 			return
 		}
@@ -116,13 +125,15 @@ func (m *Manager) updatePeers(peers []*pb.Peer) {
 	for _, peer := range peers {
 		m.state.Peers[peer.Subnet] = peer
 	}
+	for _, a := range m.state.Attachments {
+		a.UnknownTo = slices.DeleteFunc(a.UnknownTo, func(subnet string) bool { return !m.state.Peers[subnet].GetOutOfTouch() })
+	}
 	m.applyOrLogLocked()
-	close(m.peersChanged)
-	m.peersChanged = make(chan struct{})
 }
 
 // tunnel is one peer as WireGuard has it.
 type tunnel struct {
+	node     string
 	key      wgtypes.Key
 	endpoint string
 	// unwantedSince is zero while either end wants it.
@@ -138,7 +149,7 @@ func (m *Manager) applyTunnelsLocked() error {
 		old, had := m.tunnels[subnet]
 		key, err := wgtypes.NewKey(peer.PublicKey)
 		_, isCalled := slices.BinarySearch(m.applied.called, subnet)
-		t := tunnel{key: key, endpoint: peer.Endpoint}
+		t := tunnel{node: peer.Node, key: key, endpoint: peer.Endpoint}
 		if !isCalled && !peer.Calling {
 			t.unwantedSince = cmp.Or(old.unwantedSince, time.Now())
 		}
@@ -168,7 +179,10 @@ func (m *Manager) applyTunnelsLocked() error {
 	if err := m.configurePeers(slices.Concat(removals, additions)); err != nil {
 		return err
 	}
-	m.tunnels = next
+	if !maps.Equal(m.tunnels, next) {
+		m.tunnels = next
+		loop.Notify(m.tunnelsChanged)
+	}
 	if len(callers) > 0 {
 		time.AfterFunc(calleeDelay, func() { m.greet(callers) })
 	}
@@ -199,26 +213,17 @@ func (m *Manager) configurePeers(peers []wgtypes.PeerConfig) error {
 	if len(peers) == 0 {
 		return nil
 	}
-	return m.withWireGuard(func(c *wgctrl.Client) error {
-		return c.ConfigureDevice(m.layout.hostName(), wgtypes.Config{Peers: peers})
+	return m.layout.withWireGuard(func(c *wgctrl.Client, name string) error {
+		return c.ConfigureDevice(name, wgtypes.Config{Peers: peers})
 	})
-}
-
-func (m *Manager) withWireGuard(use func(*wgctrl.Client) error) error {
-	client, err := wgctrl.New()
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	return use(client)
 }
 
 // adoptTunnelsLocked gives a new helper its key and its port, and notes which peers an old one has.
 // Those keep the endpoints that they have been heard from, which behind a NAT are not the ones that they name.
 func (m *Manager) adoptTunnelsLocked() error {
 	m.tunnels = map[string]tunnel{}
-	return m.withWireGuard(func(c *wgctrl.Client) error {
-		device, err := c.Device(m.layout.hostName())
+	return m.layout.withWireGuard(func(c *wgctrl.Client, name string) error {
+		device, err := c.Device(name)
 		if err != nil {
 			return err
 		}
@@ -228,14 +233,34 @@ func (m *Manager) adoptTunnelsLocked() error {
 			}
 		}
 
-		// An agent that runs only to stop the tasks listens nowhere, and leaves the tunnel its port.
-		key, port := wgtypes.Key(m.state.PrivateKey), cmp.Or(int(m.config.Listen.Port()), device.ListenPort)
-		if device.PrivateKey == key && device.ListenPort == port {
-			return nil
-		}
-		if err := c.ConfigureDevice(m.layout.hostName(), wgtypes.Config{PrivateKey: &key, ListenPort: &port}); err != nil {
-			return fmt.Errorf("the tunnel cannot listen on UDP port %d: %w", port, err)
-		}
-		return nil
+		return m.setKeyAndPortLocked(c, device)
 	})
+}
+
+// setKeyAndPortLocked has WireGuard listen on the node's own port, or if that is taken on a spare one.
+func (m *Manager) setKeyAndPortLocked(c *wgctrl.Client, device *wgtypes.Device) error {
+	key, own, spare := wgtypes.Key(m.state.PrivateKey), int(m.config.Listen.Port()), int(m.state.SparePort)
+	// An agent that runs only to stop the tasks listens nowhere, and leaves the tunnel its port.
+	if device.PrivateKey == key && (own == 0 || device.ListenPort == cmp.Or(spare, own)) {
+		return nil
+	}
+
+	var err error
+	for _, port := range []int{own, spare, 0} {
+		if err = c.ConfigureDevice(device.Name, wgtypes.Config{PrivateKey: &key, ListenPort: &port}); err == nil {
+			break
+		}
+	}
+	if err == nil {
+		device, err = c.Device(device.Name)
+	}
+	if err != nil {
+		return fmt.Errorf("the tunnel cannot listen for UDP: %w", err)
+	}
+	m.state.SparePort = 0
+	if device.ListenPort != own {
+		m.state.SparePort = uint32(device.ListenPort)
+		m.config.Log.Warn("another program has the tunnel's UDP port, so it takes a spare one", "port", own, "spare", device.ListenPort)
+	}
+	return nil
 }

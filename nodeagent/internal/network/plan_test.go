@@ -26,7 +26,7 @@ func TestAPlanLeadsToHealthyInstancesAndOpensOnlyWhatIsOpen(t *testing.T) {
 			service { address: "10.64.0.1" }
 			instances { namespace: "shop" private_address: "10.68.1.2" private_port: 5432 open_to: "partners" healthy: true }
 			instances { namespace: "shop" private_address: "10.68.2.2" private_port: 5432 }
-		} }`))
+		} }`), maxTunnelMTU)
 
 	var routes []string
 	for _, r := range p.rules.routes {
@@ -34,7 +34,7 @@ func TestAPlanLeadsToHealthyInstancesAndOpensOnlyWhatIsOpen(t *testing.T) {
 	}
 	for what, c := range map[string]struct{ got, want string }{
 		"the routes":    {got: fmt.Sprint(routes), want: "[1>10.68.0.2:0 1>10.68.1.2:0 1>10.68.2.2:0 2>10.68.0.3:0 2>10.68.1.2:5432 3>10.68.0.4:0]"},
-		"the instances": {got: fmt.Sprint(p.rules.services[0].instances), want: "[10.68.1.2]"},
+		"the instances": {got: fmt.Sprint(p.rules.services[0].to), want: "[10.68.1.2:0]"},
 		"the peers":     {got: fmt.Sprint(p.called), want: "[10.68.1.0/24 10.68.2.0/24]"},
 	} {
 		if c.got != c.want {
@@ -57,12 +57,12 @@ func TestEachAddressOfASubnetIsGivenOnceBeforeAnyIsReused(t *testing.T) {
 
 	first := take()
 	delete(state.Attachments, first.String())
-	for range MaxAllocs - 1 {
+	for range pb.MaxPrivateAllocs - 1 {
 		if address := take(); address == first || !address.IsValid() {
 			t.Fatalf("with %d taken, the next is %s", len(state.Attachments), address)
 		}
 	}
-	if last, beyond := take(), take(); last != first || beyond.IsValid() || len(state.Attachments) != MaxAllocs {
+	if last, beyond := take(), take(); last != first || beyond.IsValid() || len(state.Attachments) != pb.MaxPrivateAllocs {
 		t.Errorf("the last is %s, then comes %s, and %d are taken", last, beyond, len(state.Attachments))
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"muster/internal/base/loop"
 	"muster/nodeagent/internal/watch"
@@ -23,19 +24,23 @@ const (
 	maxFollowedByAlloc = 1000
 	// maxUnswept is how many queries may be held beyond those that are followed, as for names that do not exist.
 	maxUnswept = 1000
-	// tunnelTimeout bounds how long a look-up waits for the tunnels to a service's instances.
+	// tunnelTimeout bounds how long a look-up or a start waits for the tunnels to a service's instances.
 	tunnelTimeout = time.Second
+	askAgainPause = 20 * time.Millisecond
 )
 
 // asker is one of the node's allocs.
-type asker struct{ id, namespace string }
+type asker struct {
+	id string
+	*pb.Resident
+}
 
 func (m *Manager) askerAt(address netip.Addr) (asker, bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for id, a := range m.state.Attachments {
 		if addressOf(a.Resident.Address) == address {
-			return asker{id: id, namespace: a.Resident.Namespace}, true
+			return asker{id: id, Resident: proto.CloneOf(a.Resident)}, true
 		}
 	}
 	return asker{}, false
@@ -63,7 +68,9 @@ func (m *Manager) follow(ctx context.Context, who asker, namespace, name string)
 	if !m.addFollower(who, key, service) {
 		return nil, nil
 	}
-	m.awaitTunnels(ctx, service)
+	ctx, cancel := context.WithTimeout(ctx, tunnelTimeout)
+	defer cancel()
+	m.await(ctx, func() bool { return m.hasTunnelsLocked(service) })
 	return service, nil
 }
 
@@ -87,9 +94,9 @@ func (m *Manager) lookUp(ctx context.Context, who asker, namespace, name string)
 	service := &pb.FollowedService{Service: &pb.ServiceAddress{Name: name}}
 	if i >= 0 {
 		service.Service.Namespace = users[i]
-		service.Instances = privateInstances(answer, users[i])
+		service.Instances = instancesIn(answer, users[i])
 	}
-	if i < 0 || !admits(service, who.namespace) {
+	if i < 0 || !admits(service, who.Resident) {
 		m.sweepIfMany()
 		return nil, nil
 	}
@@ -112,13 +119,23 @@ func (m *Manager) serviceAddress(ctx context.Context, req *pb.ServiceAddress) (*
 	return found, err
 }
 
-func privateInstances(answer *pb.Answer, namespace string) []*pb.Instance {
-	return slices.DeleteFunc(answer.InstancesIn(namespace), func(i *pb.Instance) bool { return !addressOf(i.PrivateAddress).Is4() })
+// instancesIn returns an answer's instances in a namespace, without what the rules do not depend on.
+func instancesIn(answer *pb.Answer, namespace string) []*pb.Instance {
+	instances := answer.InstancesIn(namespace)
+	for i, whole := range instances {
+		instances[i] = proto.CloneOf(whole)
+		instances[i].Tags = nil
+		instances[i].Meta = nil
+	}
+	return instances
 }
 
-func admits(service *pb.FollowedService, namespace string) bool {
-	isOpen := func(i *pb.Instance) bool { return i.Resident().Admits(namespace) }
-	return service.Service.Namespace == namespace || slices.ContainsFunc(service.Instances, isOpen)
+// admits reports whether an alloc may know of a service. One with no instance is known in its own namespace.
+func admits(service *pb.FollowedService, from *pb.Resident) bool {
+	if len(service.Instances) == 0 {
+		return service.Service.Namespace == from.Namespace
+	}
+	return slices.ContainsFunc(service.Instances, func(i *pb.Instance) bool { return i.Resident().Admits(from) })
 }
 
 // addFollower reports whether the alloc may use the service.
@@ -131,7 +148,7 @@ func (m *Manager) addFollower(who asker, key string, service *pb.FollowedService
 		return false
 	case slices.Contains(a.Services, key):
 		return true // It keeps the name while another namespace's service is down, and so says to whom it is open no more.
-	case !admits(service, who.namespace):
+	case !admits(service, who.Resident):
 		return false
 	}
 
@@ -168,31 +185,62 @@ func (m *Manager) sweepIfMany() {
 	}
 }
 
-// refreshLocked drops the services that no alloc uses, takes the latest instances of the rest, and applies the result.
 func (m *Manager) refreshLocked() {
+	m.takeAnswersLocked()
+	m.applyOrLogLocked()
+}
+
+// takeAnswersLocked asks about all that the node has use for, and nothing else. Where
+// the leader has yet to answer, the state keeps the instances that an earlier agent knew.
+func (m *Manager) takeAnswersLocked() {
+	m.refreshServicesLocked()
+	m.refreshUpstreamsLocked()
+	m.refreshClusterPortsLocked()
+	for name := range m.asking {
+		m.interest.Peek(queryFor(name)) // This keeps the query from being swept before it is followed.
+	}
+	m.interest.Sweep()
+}
+
+func (m *Manager) refreshServicesLocked() {
 	used := map[string]bool{}
 	for _, a := range m.state.Attachments {
 		for _, key := range a.Services {
 			used[key] = true
 		}
 	}
-
-	noWaiting, cancel := context.WithCancel(context.Background())
-	cancel()
 	for key, service := range m.state.Services {
-		answer, err := m.interest.Ask(noWaiting, queryFor(service.Service.Name))
-		switch {
-		case !used[key] || (err == nil && !slices.Contains(answer.Users(), service.Service.Namespace)):
+		if !used[key] {
+			m.forgetLocked(key)
+			continue
+		}
+		switch answer := m.interest.Peek(queryFor(service.Service.Name)); {
+		case answer == nil:
+		case slices.Contains(answer.Users(), service.Service.Namespace):
+			m.state.Services[key] = &pb.FollowedService{Service: service.Service, Instances: instancesIn(answer, service.Service.Namespace)}
+		default:
 			m.forgetLocked(key) // If the service comes back much later, it may have another address.
-		case err == nil:
-			m.state.Services[key] = &pb.FollowedService{Service: service.Service, Instances: privateInstances(answer, service.Service.Namespace)}
 		}
 	}
-	for name := range m.asking {
-		_, _ = m.interest.Ask(noWaiting, queryFor(name)) // This keeps the query from being swept before it is followed.
+}
+
+func (m *Manager) refreshUpstreamsLocked() {
+	old := m.state.Upstreams
+	m.state.Upstreams = map[string]*pb.FollowedService{}
+	for _, a := range m.state.Attachments {
+		for _, u := range a.Upstreams {
+			service := upstreamService(a.Resident, u)
+			key := serviceKey(service)
+			if m.state.Upstreams[key] != nil {
+				continue
+			}
+			if answer := m.interest.Peek(queryFor(service.Name)); answer != nil {
+				m.state.Upstreams[key] = &pb.FollowedService{Service: service, Instances: instancesIn(answer, service.Namespace)}
+			} else if old[key] != nil {
+				m.state.Upstreams[key] = old[key]
+			}
+		}
 	}
-	m.interest.Sweep()
-	m.applyOrLogLocked()
 }
 
 func (m *Manager) forgetLocked(key string) {
@@ -202,36 +250,25 @@ func (m *Manager) forgetLocked(key string) {
 	}
 }
 
-// resumeFollowing asks again for a service that an earlier agent followed. Until there is an answer, the rules stay as they were.
-func (m *Manager) resumeFollowing(ctx context.Context, name string) {
-	if _, err := m.interest.Ask(ctx, queryFor(name)); err == nil {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		m.refreshLocked()
+// awaitUpstreams gives the leader a moment to say where an alloc's upstreams are, so that its tasks' first connections work.
+func (m *Manager) awaitUpstreams(ctx context.Context, a *pb.Attachment) {
+	ctx, cancel := context.WithTimeout(ctx, tunnelTimeout)
+	defer cancel()
+	for _, u := range a.GetUpstreams() {
+		m.await(ctx, func() bool {
+			service := m.state.Upstreams[upstreamKey(a.Resident, u)]
+			return service != nil && m.hasTunnelsLocked(service)
+		})
 	}
 }
 
-// awaitTunnels waits until the node has heard of the nodes of a service's instances, so that a first packet is not lost.
-func (m *Manager) awaitTunnels(ctx context.Context, service *pb.FollowedService) {
-	ctx, cancel := context.WithTimeout(ctx, tunnelTimeout)
-	defer cancel()
-	for {
-		m.mu.Lock()
-		lacksPeer := slices.ContainsFunc(service.Instances, func(i *pb.Instance) bool {
-			subnet := pb.SubnetOf(addressOf(i.PrivateAddress)).String()
-			return slices.Contains(m.applied.called, subnet) && m.state.Peers[subnet] == nil
-		})
-		changed := m.peersChanged
-		m.mu.Unlock()
-		if !lacksPeer {
-			return
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return
-		}
-	}
+// hasTunnelsLocked reports whether the node has heard of the nodes of a service's instances. Until then a packet for one is lost.
+func (m *Manager) hasTunnelsLocked(service *pb.FollowedService) bool {
+	return !slices.ContainsFunc(service.Instances, func(i *pb.Instance) bool {
+		subnet := pb.SubnetOf(addressOf(i.PrivateAddress)).String()
+		_, isCalled := slices.BinarySearch(m.applied.called, subnet)
+		return isCalled && m.state.Peers[subnet] == nil
+	})
 }
 
 // askLeader makes a call, and repeats it for as long as there is no leader to answer.
@@ -245,7 +282,7 @@ func askLeader[T any](
 		}
 		answer, err := call(pb.NewDispatcherClient(conn))
 		isPassing := status.Code(err) == codes.Unavailable || status.Code(err) == codes.Canceled
-		if !isPassing || !loop.Sleep(ctx, redialPause) {
+		if !isPassing || !loop.Sleep(ctx, askAgainPause) {
 			return answer, err
 		}
 	}

@@ -36,6 +36,7 @@ func completed(state *pb.NetworkState) *pb.NetworkState {
 	}
 	state.Attachments = orEmpty(state.Attachments)
 	state.Services = orEmpty(state.Services)
+	state.Upstreams = orEmpty(state.Upstreams)
 	state.Peers = orEmpty(state.Peers)
 	return state
 }
@@ -52,9 +53,12 @@ func (m *Manager) saveUnless(willDo func(saved, current *pb.NetworkState) bool) 
 	m.saveMu.Lock()
 	defer m.saveMu.Unlock()
 	m.mu.Lock()
-	state := proto.CloneOf(m.state)
+	var state *pb.NetworkState
+	if !willDo(m.saved, m.state) {
+		state = proto.CloneOf(m.state)
+	}
 	m.mu.Unlock()
-	if willDo(m.saved, state) {
+	if state == nil {
 		return nil
 	}
 
@@ -83,7 +87,7 @@ func (m *Manager) keepSaved(ctx context.Context) {
 func (m *Manager) confirmSubnet(ctx context.Context) error {
 	m.mu.Lock()
 	public := wgtypes.Key(m.state.PrivateKey).PublicKey()
-	asked := &pb.Subnet{Prefix: m.state.Subnet.GetPrefix(), PublicKey: public[:]}
+	asked := &pb.Subnet{Prefix: m.state.Subnet.GetPrefix(), PublicKey: public[:], SparePort: m.state.SparePort}
 	m.mu.Unlock()
 	grant, err := askLeader(ctx, m.config.Leader, func(leader pb.DispatcherClient) (*pb.SubnetGrant, error) { return leader.GetSubnet(ctx, asked) })
 	if err != nil {
@@ -92,13 +96,16 @@ func (m *Manager) confirmSubnet(ctx context.Context) error {
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	isInUse := m.kernel != nil || len(m.state.Attachments) > 0
-	if isInUse && !proto.Equal(m.state.Subnet, grant) {
-		m.unusable = fmt.Errorf("the node has the subnet %s, and the cluster has since given it %s; "+
-			"drain the node, and restart its agent", m.state.Subnet.Prefix, grant.Prefix)
-		m.config.Log.Error("the node is cut off from the private network", "cause", m.unusable)
-		return m.unusable
+	if m.state.Subnet == nil || proto.Equal(m.state.Subnet, grant) {
+		m.state.Subnet = grant
+		return nil
 	}
-	m.state.Subnet = grant
-	return nil
+	if len(m.state.Attachments) == 0 {
+		m.state.Subnet = grant
+		return m.takeDownLocked()
+	}
+	m.unusable = fmt.Errorf("the node has the subnet %s, and the cluster has since given it %s; "+
+		"drain the node, and restart its agent", m.state.Subnet.Prefix, grant.Prefix)
+	m.config.Log.Error("the node is cut off from the private network", "cause", m.unusable)
+	return m.unusable
 }

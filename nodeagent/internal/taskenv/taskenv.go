@@ -132,8 +132,8 @@ func (e *Env) setPorts(p Params) {
 	placed := p.Assignment.Placed
 	for _, port := range p.Group.Ports {
 		host := placed.Host(port.Name, p.Node.Info)
-		hostPort := decimal(placed.Ports[port.Name])
-		taskPort := decimal(cmp.Or(port.To, placed.Ports[port.Name]))
+		hostPort := decimal(port.HostNumber(placed))
+		taskPort := decimal(cmp.Or(port.To, port.HostNumber(placed)))
 		address := net.JoinHostPort(host, hostPort)
 
 		for _, label := range port.Labels(p.Task.Name) {
@@ -145,6 +145,13 @@ func (e *Env) setPorts(p Params) {
 			e.set("ADDR_"+label, address)
 			e.set("HOST_ADDR_"+label, address)
 		}
+	}
+
+	for _, u := range p.Group.Upstreams() {
+		port := decimal(u.LocalBindPort)
+		e.set("UPSTREAM_IP_"+u.DestinationName, u.LocalBindAddress)
+		e.set("UPSTREAM_PORT_"+u.DestinationName, port)
+		e.set("UPSTREAM_ADDR_"+u.DestinationName, net.JoinHostPort(u.LocalBindAddress, port))
 	}
 }
 

@@ -35,10 +35,10 @@ func (e *entry) update(answer *pb.Answer) {
 	changed := instancesChanged || !proto.Equal(rest, e.answer)
 	e.answer = rest
 
-	switch {
-	case first:
+	if first {
 		close(e.answered)
-	case changed:
+	}
+	if first || changed {
 		e.assembled = nil
 		for interest := range e.interests {
 			loop.Notify(interest.changed)

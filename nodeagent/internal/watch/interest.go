@@ -47,9 +47,27 @@ func (i *Interest) Ask(ctx context.Context, q Query) (*pb.Answer, error) {
 		return nil, context.Cause(ctx)
 	}
 
+	i.holdLocked(e)
+	return e.read()
+}
+
+// Peek is Ask that never waits. It returns nil until there is an answer, and Changed is then signalled.
+func (i *Interest) Peek(q Query) *pb.Answer {
+	q.Name = strings.ToValidUTF8(q.Name, "?")
+	i.client.mu.Lock()
+	defer i.client.mu.Unlock()
+	e := i.client.entryLocked(q)
+	i.holdLocked(e)
+	if e.answer == nil {
+		return nil
+	}
+	answer, _ := e.read() // A refusal is no answer.
+	return answer
+}
+
+func (i *Interest) holdLocked(e *entry) {
 	i.held[e] = true
 	e.interests[i] = struct{}{}
-	return e.read()
 }
 
 // Len returns how many queries are held.

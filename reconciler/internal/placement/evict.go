@@ -84,7 +84,7 @@ func (l *Ledger) fit(req *Request, n *store.Node, mode EvictionMode) (eviction, 
 	if o.kind == noObstacle {
 		return eviction{}, true
 	}
-	if mode == WithoutEviction || !o.lacksRoom() || !l.mayEvictAny(req) || !l.hasDynamicPorts(req, n) {
+	if mode == WithoutEviction || !o.lacksRoom() || !l.mayEvictAny(req) || !l.hasDynamicPorts(req, n) || !l.hasPrivateAddress(req, n) {
 		return eviction{}, false
 	}
 	return l.planEviction(req, n)

@@ -99,6 +99,9 @@ func (l *Ledger) describeObstacle(req *Request, o obstacle, nodes []*store.Node)
 	case volumeAbsent:
 		return fmt.Sprintf("%s waiting for the host volume %s, which is missing or not mounted (`muster node status` says why)",
 			which, req.Group.Volumes[o.index].Source)
+	case routeClash:
+		return fmt.Sprintf("the network_range %s clashes with a route to %s on %s (`muster cluster set network_range=` changes it)",
+			l.state.NetworkRange(), l.state.RouteClashes(nodes[0])[0], which)
 	case tooManyCopies:
 		return fmt.Sprintf("%s rules out %s", constraint.Describe(req.distinct[o.index].Constraint), which)
 	case overQuota:
@@ -116,6 +119,8 @@ func (l *Ledger) describeObstacle(req *Request, o obstacle, nodes []*store.Node)
 			return fmt.Sprintf("port %d is taken on %s", port, which)
 		}
 		return "no dynamic port is free on " + which
+	case lacksAddress:
+		return fmt.Sprintf("%s with %d allocs on the private network, which is the limit", which, pb.MaxPrivateAllocs)
 	}
 	return which
 }

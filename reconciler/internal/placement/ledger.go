@@ -3,6 +3,7 @@ package placement
 import (
 	"math"
 	"math/rand/v2"
+	"sync"
 
 	"muster/pb"
 	"muster/store"
@@ -30,15 +31,20 @@ type Ledger struct {
 	// lowestProtected is the lowest priority among the allocs that the plan places or changes, none
 	// of which it can evict.
 	lowestProtected int
+
+	// These work their results out when they are first needed.
+	mayUseNetwork func() bool
+	clusterPorts  func() []*pb.ClusterPort
 }
 
 // overlay is what a plan does to one node. A placement adds to its usage, ports, endpoints and
 // cores, and a stop subtracts.
 type overlay struct {
-	used      store.Usage
-	ports     counts[uint32]
-	endpoints counts[endpoint]
-	cores     counts[uint32]
+	used          store.Usage
+	ports         counts[uint32]
+	endpoints     counts[endpoint]
+	cores         counts[uint32]
+	privateAllocs int
 	// changed counts the node's allocs in Ledger.changed, by size.
 	changed counts[store.SizeClass]
 }
@@ -83,6 +89,8 @@ func NewLedger(state *store.State) *Ledger {
 		changed:         store.Set[*store.Alloc]{},
 		assignedPorts:   store.Set[uint32]{},
 		lowestProtected: math.MaxInt,
+		mayUseNetwork:   sync.OnceValue(func() bool { return state.MayUse(pb.PrivateNetwork) }),
+		clusterPorts:    sync.OnceValue(state.ClusterPorts),
 	}
 }
 
@@ -113,18 +121,19 @@ func (l *Ledger) Reserve(req *Request, spot Spot, rng *rand.Rand) *pb.Placed {
 
 	usage := req.usageOn(spot.Node)
 	placed := &pb.Placed{
-		Group:     req.Group.Name,
-		Version:   req.Version.Version,
-		Node:      spot.Node.Name,
-		Score:     spot.score,
-		Priority:  uint32(req.size.Priority),
-		Cpu:       uint32(usage.CPU),
-		Memory:    uint32(usage.Memory),
-		Disk:      uint32(usage.Disk),
-		Cores:     l.assignCores(req, spot.Node),
-		Ports:     l.assignPorts(req, spot.Node, rng),
-		Addresses: portAddresses(req, spot.Node),
-		Confined:  req.hidesHost,
+		Group:          req.Group.Name,
+		Version:        req.Version.Version,
+		Node:           spot.Node.Name,
+		Score:          spot.score,
+		Priority:       uint32(req.size.Priority),
+		Cpu:            uint32(usage.CPU),
+		Memory:         uint32(usage.Memory),
+		Disk:           uint32(usage.Disk),
+		Cores:          l.assignCores(req, spot.Node),
+		Ports:          l.assignPorts(req, spot.Node, rng),
+		Addresses:      portAddresses(req, spot.Node),
+		Confined:       req.hidesHost,
+		PrivateNetwork: l.isPrivateOn(req, spot.Node),
 	}
 	l.account(req.Job.Key, placed, +1)
 	l.accountInNamespace(req.Job.Key.Namespace, usage, +1)
@@ -199,6 +208,9 @@ func (l *Ledger) account(job store.JobKey, placed *pb.Placed, sign int) {
 	for name, port := range placed.Ports {
 		o.ports = o.ports.plus(port, sign)
 		o.endpoints = o.endpoints.plus(placedEndpoint(n, placed, name), sign)
+	}
+	if placed.PrivateNetwork {
+		o.privateAllocs += sign
 	}
 	for _, core := range placed.Cores {
 		o.cores = o.cores.plus(core, sign)

@@ -41,6 +41,9 @@ const (
 	// A host volume is not there yet. The node keeps its allocs, and its per-node slots wait.
 	volumeAbsent
 
+	// The private network would hide a route of the host's. The node keeps its allocs, as above.
+	routeClash
+
 	// One more copy would break a distinct constraint.
 	tooManyCopies
 
@@ -53,6 +56,7 @@ const (
 	lacksCPU
 	lacksDisk
 	lacksPort
+	lacksAddress
 )
 
 // lacksRoom reports whether other allocs are in the way. No other obstacle can be
@@ -75,6 +79,9 @@ func (l *Ledger) obstacle(req *Request, n *store.Node) obstacle {
 	}
 	if i := req.absentVolume(n); i >= 0 {
 		return obstacle{kind: volumeAbsent, index: i}
+	}
+	if req.needsNetwork && len(l.state.RouteClashes(n)) > 0 {
+		return obstacle{kind: routeClash}
 	}
 	for i, c := range req.distinct {
 		if l.breaksDistinct(req, c, n) {
@@ -190,6 +197,8 @@ func (l *Ledger) whyNoRoom(req *Request, n *store.Node) obstacleKind {
 		return lacksDisk
 	case l.takenStaticPort(req, n) != 0 || !l.hasDynamicPorts(req, n):
 		return lacksPort
+	case !l.hasPrivateAddress(req, n):
+		return lacksAddress
 	}
 	return noObstacle
 }

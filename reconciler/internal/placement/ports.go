@@ -1,7 +1,6 @@
 package placement
 
 import (
-	"cmp"
 	"math/rand/v2"
 	"slices"
 
@@ -18,8 +17,7 @@ type endpoint struct {
 
 // staticEndpoint returns the endpoint that a static port would have on the node.
 func staticEndpoint(n *store.Node, port *pb.Port) endpoint {
-	info := n.Record.Info
-	return endpoint{host: cmp.Or(info.HostNetworks[port.HostNetwork], info.Host()), port: port.Static}
+	return endpoint{host: n.Record.Info.HostIn(port.HostNetwork), port: port.Static}
 }
 
 // placedEndpoint returns the endpoint of the named port of an alloc on the node.
@@ -50,9 +48,9 @@ func (l *Ledger) portInUse(n *store.Node, port uint32) bool {
 	return len(n.PortHolders(port))+l.overlay(n).ports[port] != 0
 }
 
-// staticPortTaken reports whether a port is static, and another alloc holds its endpoint.
+// staticPortTaken reports whether a port is static, and another alloc holds its endpoint. No alloc holds a cluster port.
 func (l *Ledger) staticPortTaken(n *store.Node, port *pb.Port) bool {
-	if port.Static == 0 || !l.portInUse(n, port.Static) {
+	if port.Static == 0 || port.Cluster || !l.portInUse(n, port.Static) {
 		return false
 	}
 	at := staticEndpoint(n, port)
@@ -73,7 +71,7 @@ func (l *Ledger) takenStaticPort(req *Request, n *store.Node) uint32 {
 // every port as if it were in the dynamic range, which errs on the safe side and needs no search.
 func (l *Ledger) hasDynamicPorts(req *Request, n *store.Node) bool {
 	wanted := len(req.Group.Ports)
-	return wanted == 0 || n.PortsHeld()+len(l.overlay(n).ports)+wanted <= pb.DynamicPorts
+	return wanted == 0 || n.PortsHeld()+len(l.overlay(n).ports)+len(l.clusterPorts())+wanted <= pb.DynamicPorts
 }
 
 // assignPorts returns the number of each of an alloc's ports by its name, on a node
@@ -90,12 +88,18 @@ func (l *Ledger) assignPorts(req *Request, n *store.Node, rng *rand.Rand) map[st
 			ports.take(port.Static)
 		}
 	}
+	for _, port := range l.clusterPorts() {
+		ports.take(port.Number)
+	}
 
 	// A port that no node uses is preferred, because several nodes may share one host's
 	// address, as in `muster dev`.
 	unusedInCluster := func(port uint32) bool { return !l.state.PortTaken(port) && !l.assignedPorts.Has(port) }
 	byName := map[string]uint32{}
 	for _, port := range req.Group.Ports {
+		if port.Cluster {
+			continue
+		}
 		number := port.Static
 		if number == 0 {
 			number = takeDynamicPort(ports, n.BusyPorts, rng, unusedInCluster)

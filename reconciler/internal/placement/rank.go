@@ -12,6 +12,7 @@ import (
 // those before it are equal.
 type rank struct {
 	cost       evictionCost // Evict as little as possible.
+	offNetwork bool         // Keep a bridge group on the private network.
 	flapping   bool         // Keep off a node that keeps falling silent.
 	preference float64      // Follow the weights of affinities and spreads.
 	copies     int          // Keep the group's copies apart.
@@ -24,14 +25,10 @@ func (r rank) Compare(other rank) int {
 	if r.cost != other.cost {
 		return r.cost.compare(other.cost)
 	}
-	if r.flapping != other.flapping {
-		if r.flapping {
-			return 1
-		}
-		return -1
-	}
 
 	order := cmp.Or(
+		falseFirst(r.offNetwork, other.offNetwork),
+		falseFirst(r.flapping, other.flapping),
 		cmp.Compare(other.preference, r.preference),
 		cmp.Compare(r.copies, other.copies),
 		cmp.Compare(r.freeShare, other.freeShare),
@@ -40,6 +37,16 @@ func (r rank) Compare(other rank) int {
 		return order
 	}
 	return cmp.Compare(r.node.Name, other.node.Name)
+}
+
+func falseFirst(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return 1
+	}
+	return -1
 }
 
 // score is a rank as one number, for an alloc to keep: 100 for each point of weight
@@ -63,11 +70,12 @@ func roundPreference(preference float64) float64 {
 func (l *Ledger) rank(req *Request, n *store.Node, cost evictionCost) rank {
 	free := l.free(n)
 	r := rank{
-		cost:      cost,
-		flapping:  n.Record.Flapping,
-		copies:    l.copiesOn(req.Job, req.Group.Name, n),
-		freeShare: shareOf(store.Usage{CPU: free.CPU, Memory: free.Memory}, n),
-		node:      n,
+		cost:       cost,
+		offNetwork: req.wantsNetwork && !l.isPrivateOn(req, n),
+		flapping:   n.Record.Flapping,
+		copies:     l.copiesOn(req.Job, req.Group.Name, n),
+		freeShare:  shareOf(store.Usage{CPU: free.CPU, Memory: free.Memory}, n),
+		node:       n,
 	}
 	for i, matches := range req.affinities {
 		if matches(attributesOf(n)) {

@@ -16,10 +16,12 @@ type Request struct {
 	Version *pb.Version
 	Group   *pb.Group
 
-	size         store.SizeClass
-	hasData      bool
-	anchored     bool
-	requirements requirements
+	size     store.SizeClass
+	hasData  bool
+	anchored bool
+	// These cache the group's methods for the private network.
+	wantsNetwork, needsNetwork bool
+	requirements               requirements
 	// features holds the names of the features that the node's build must have.
 	features    []string
 	constraints []nodeConstraint
@@ -68,6 +70,8 @@ func NewRequest(state *store.State, job *store.Job, version *pb.Version, groupNa
 		},
 		hasData:      group.Data() != "",
 		anchored:     group.Anchored(),
+		wantsNetwork: group.WantsPrivateNetwork(),
+		needsNetwork: group.NeedsPrivateNetwork(),
 		requirements: requirementsOf(group),
 		features:     version.FeaturesOf(groupName),
 
@@ -134,7 +138,7 @@ func (r *Request) Anchored() bool { return r.anchored }
 // Shape returns a key that two requests share only if each fits wherever the other does.
 func (r *Request) Shape() string {
 	var shape strings.Builder
-	fmt.Fprintf(&shape, "%v %q %s %q", r.size, r.Version.Spec.Datacenters, r.Version.Spec.Type, r.features)
+	fmt.Fprintf(&shape, "%v %q %s %q %t", r.size, r.Version.Spec.Datacenters, r.Version.Spec.Type, r.features, r.wantsNetwork)
 	for _, required := range r.requirements {
 		shape.WriteString(required.unmet)
 	}
@@ -142,7 +146,7 @@ func (r *Request) Shape() string {
 		fmt.Fprintf(&shape, " %q", constraint.Describe(c.Constraint))
 	}
 	for _, port := range r.Group.Ports {
-		fmt.Fprintf(&shape, " %d%q", port.Static, port.HostNetwork)
+		fmt.Fprintf(&shape, " %d%q%t", port.Static, port.HostNetwork, port.Cluster)
 	}
 
 	if r.hasQuota || r.sparesOthers {

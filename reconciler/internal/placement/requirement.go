@@ -131,11 +131,3 @@ func (r *requirements) addCorePinning(group *pb.Group) {
 		r.add("unable to pin tasks to cores", func(node *pb.NodeInfo) bool { return len(node.GetCores()) > 0 })
 	}
 }
-
-func (r *requirements) addPrivateNetwork(group *pb.Group) {
-	if group.OnPrivateNetwork() {
-		r.add("without the private network (it needs an agent that runs as root, and /dev/net/tun)", func(node *pb.NodeInfo) bool {
-			return node.GetAttributes()[pb.PrivateNetworkAttribute] == "true"
-		})
-	}
-}

@@ -63,7 +63,7 @@ func (t *Threshold) Add(l *Ledger, req *Request, n *store.Node) bool {
 // and cannot be evicted. It reports false if there is none.
 func (t *Threshold) addPortHolder(l *Ledger, req *Request, n *store.Node) bool {
 	for _, port := range req.Group.Ports {
-		if port.Static == 0 {
+		if port.Static == 0 || port.Cluster {
 			continue
 		}
 		for _, a := range endpointHolders(n, staticEndpoint(n, port)) {

@@ -331,6 +331,49 @@ job "everything" {
     }
   }
 
+  group "meshed" {
+    network {
+      mode     = "bridge"
+      peers    = ["meshed", "other/*"]
+      outbound = false
+      port "public" {
+        static  = 8443
+        to      = 443
+        publish = "cluster"
+      }
+    }
+    service {
+      name    = "meshed"
+      port    = 443
+      open_to = ["partners"]
+      check { type = "tcp" }
+      connect {
+        sidecar_service {
+          proxy {
+            local_service_port = 8443
+            upstreams {
+              destination_name      = "db"
+              destination_namespace = "shared"
+              datacenter            = "dc2"
+              local_bind_port       = 5432
+              local_bind_address    = "127.0.0.2"
+            }
+          }
+        }
+      }
+    }
+    service {
+      name = "bare"
+      connect {
+        sidecar_service {}
+      }
+    }
+    task "app" {
+      driver = "docker"
+      config { image = "app:1" }
+    }
+  }
+
   task "lone" {
     driver       = "raw_exec"
     kill_timeout = "0s"

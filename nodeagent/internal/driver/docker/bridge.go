@@ -9,6 +9,7 @@ import (
 
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/network"
 	"github.com/moby/moby/client"
 	"golang.org/x/sys/unix"
 
@@ -18,23 +19,31 @@ import (
 )
 
 // The network namespace of a bridge group belongs to one more container, the pause
-// container. It publishes the group's ports, and outlasts the restarts of the tasks.
+// container, which outlasts the restarts of the tasks. On the engine's bridge it publishes
+// the group's ports. On the private network the engine leaves it alone (private.go).
 
 // destroyNetworkTimeout is how long an alloc's end waits for the engine to remove its pause container.
 const destroyNetworkTimeout = 10 * time.Second
 
 // joinsBridge reports whether a task uses its group's namespace. One with a network_mode of its own does not.
 func joinsBridge(t *driver.Task) bool {
-	return t.Network.GetBridge() && t.Spec.GetDocker().NetworkMode == ""
+	return t.Network.GetBridge() && t.Spec.JoinsGroupNetwork()
 }
 
 func pauseContainerName(allocID string) string { return "muster-" + allocID }
+
+// pauseCommand has an argument only so that the process can be told from any other.
+func pauseCommand(allocID string) []string { return []string{pausePath, allocID} }
 
 // CreateNetwork sees to it that the alloc's pause container runs.
 func (d *Driver) CreateNetwork(ctx context.Context, t *driver.Task) error {
 	if !joinsBridge(t) {
 		return nil
 	}
+	return d.ensurePauseContainer(ctx, t)
+}
+
+func (d *Driver) ensurePauseContainer(ctx context.Context, t *driver.Task) error {
 	err := d.calls.do(ctx, pauseContainerName(t.Ref.Alloc), func() error { return d.startPauseContainer(t) })
 	if err != nil {
 		return errors.New("cannot set up the group's network: " + engineMessage(err))
@@ -71,21 +80,27 @@ func (d *Driver) startPauseContainer(t *driver.Task) error {
 		Name: name,
 		Config: &container.Config{
 			Image:      pauseImage,
-			Entrypoint: []string{pausePath},
+			Entrypoint: pauseCommand(t.Ref.Alloc),
 			User:       "65534",
 			StopSignal: "SIGKILL",
 			Hostname:   t.Network.Hostname,
 			Labels:     d.allocLabels(t),
 		},
 		HostConfig: &container.HostConfig{
-			CapDrop:    []string{"ALL"},
-			ExtraHosts: groupExtraHosts(t),
-			LogConfig:  container.LogConfig{Type: "none"},
+			CapDrop:   []string{"ALL"},
+			LogConfig: container.LogConfig{Type: "none"},
 		},
 	}
-	d.publishPorts(&options, t, slices.Sorted(maps.Keys(t.Ports)))
-	if err := d.setDNS(ctx, options.HostConfig, t.Network.Dns); err != nil {
-		return err
+	if t.PrivateAddress.IsValid() {
+		// This also spares the engine the larger part of its work for a start.
+		options.Config.NetworkDisabled = true
+		options.HostConfig.NetworkMode = network.NetworkNone
+	} else {
+		options.HostConfig.ExtraHosts = groupExtraHosts(t)
+		d.publishPorts(&options, t, slices.Sorted(maps.Keys(t.Ports)))
+		if err := d.setDNS(ctx, options.HostConfig, t.Network.Dns); err != nil {
+			return err
+		}
 	}
 
 	id, err := d.createOrReplace(ctx, options)
@@ -118,6 +133,10 @@ func (d *Driver) joinBridge(ctx context.Context, t *driver.Task, host *container
 	record.Process.Address = addressOf(pause)
 	host.NetworkMode = container.NetworkMode("container:" + pause.ID)
 
+	if t.PrivateAddress.IsValid() {
+		record.Process.Address = t.PrivateAddress.String()
+		return d.mountNameFiles(ctx, host, t, pause.Config.Hostname)
+	}
 	own := t.Spec.GetDocker().Dns
 	if own == nil {
 		return nil

@@ -4,7 +4,9 @@ package fake
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -246,6 +248,10 @@ func (d *Driver) Close() { d.record("close") }
 func (d *Driver) CreateNetwork(_ context.Context, t *driver.Task) error {
 	d.record("create-network %s", t.Ref.Alloc)
 	return nil
+}
+
+func (d *Driver) OpenNetwork(context.Context, *driver.Task) (*os.File, error) {
+	return nil, errors.ErrUnsupported
 }
 
 func (d *Driver) DestroyNetwork(_ context.Context, allocID string) {

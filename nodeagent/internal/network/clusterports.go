@@ -1,0 +1,93 @@
+package network
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"time"
+
+	"muster/internal/base/loop"
+	"muster/nodeagent/internal/hostport"
+	"muster/nodeagent/internal/watch"
+	"muster/pb"
+)
+
+// This file opens the ports that are to be open on every node.
+
+// SetClusterPorts replaces them. It never waits.
+func (m *Manager) SetClusterPorts(ports *pb.ClusterPorts) {
+	m.clusterPorts.Store(ports)
+	loop.Notify(m.clusterPortsChanged)
+}
+
+// keepClusterPorts opens and closes them until ctx ends. Until the leader has listed them, they stay as an earlier agent has left them.
+func (m *Manager) keepClusterPorts(ctx context.Context) {
+	var lastFailure string
+	for ctx.Err() == nil {
+		var again <-chan time.Time
+		if m.takeClusterPorts() {
+			// Programs on the host come and go, and what has failed may work.
+			again = time.After(repairInterval)
+			if err := m.open(ctx); err != nil && ctx.Err() == nil && err.Error() != lastFailure {
+				lastFailure = err.Error()
+				m.config.Log.Error("cannot open the cluster's ports", "error", err)
+			}
+		}
+		select {
+		case <-m.clusterPortsChanged:
+		case <-again:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// takeClusterPorts puts the latest list into the state, and reports whether it has any.
+func (m *Manager) takeClusterPorts() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	listed := m.clusterPorts.Load()
+	if listed == nil {
+		return len(m.state.ClusterPorts) > 0
+	}
+
+	old := map[uint32]*pb.FollowedPort{}
+	for _, port := range m.state.ClusterPorts {
+		old[port.Port.Number] = port
+	}
+	m.state.ClusterPorts = nil
+	for _, port := range listed.Ports {
+		if at, ok := m.config.PublishAddress(port.HostNetwork); ok && !at.Is6() {
+			followed := &pb.FollowedPort{Port: port, HostAddress: textOf(at), Instances: old[port.Number].GetInstances()}
+			m.state.ClusterPorts = append(m.state.ClusterPorts, followed)
+		}
+	}
+	m.findHeldPortsLocked()
+	m.refreshLocked()
+	return len(m.state.ClusterPorts) > 0
+}
+
+// findHeldPortsLocked marks the ports that a program on the host serves. The rules would take its clients from it.
+func (m *Manager) findHeldPortsLocked() {
+	var held []uint32
+	if len(m.state.ClusterPorts) > 0 {
+		servers := hostport.Servers()
+		for _, port := range m.state.ClusterPorts {
+			port.Held = servers.Has(endpoint(port.HostAddress, port.Port.Number))
+			if port.Held {
+				held = append(held, port.Port.Number)
+			}
+		}
+	}
+	m.heldPorts.Store(&held)
+}
+
+// refreshClusterPortsLocked takes the latest instances of each port.
+func (m *Manager) refreshClusterPortsLocked() {
+	for _, port := range m.state.ClusterPorts {
+		answer := m.interest.Peek(watch.Query{Kind: pb.Query_cluster_port, Name: strconv.Itoa(int(port.Port.Number))})
+		if answer != nil {
+			isOthers := func(i *pb.Instance) bool { return i.Job != port.Port.Job }
+			port.Instances = slices.DeleteFunc(instancesIn(answer, port.Port.Namespace), isOthers)
+		}
+	}
+}
