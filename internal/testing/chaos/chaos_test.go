@@ -31,6 +31,7 @@ var services = []job{
 		scripts:    []string{"trap '' TERM INT; " + idle},
 	},
 	{name: "everywhere", kind: "system"},
+	meshed,
 }
 
 // withEdition returns the nth edition of a job. Editions differ in an environment variable, and for a
@@ -122,6 +123,7 @@ func TestChaosLosesNothingAndRunsNothingTwice(t *testing.T) {
 	for _, spec := range services {
 		s.checkService(spec, updates)
 	}
+	s.checkNetwork()
 	s.wantNoOverlap("single")
 	s.wantNoOverlap("tethered")
 	s.checkBatches(batches)
