@@ -38,8 +38,9 @@ func (d *Dispatcher) GetSubnet(ctx context.Context, asked *pb.Subnet) (*pb.Subne
 // GetServiceAddress implements pb.DispatcherServer.
 func (d *Dispatcher) GetServiceAddress(ctx context.Context, req *pb.ServiceAddress) (*pb.ServiceAddress, error) {
 	key := store.ServiceKey{Namespace: req.Namespace, Name: req.Name}
-	if address, err := netip.ParseAddr(req.Address); err == nil {
-		d.store.View(func(state *store.State) { key, _ = state.ServiceAt(address) })
+	given, _ := netip.ParseAddr(req.Address)
+	if key.Name == "" {
+		d.store.View(func(state *store.State) { key, _ = state.ServiceAt(given) })
 	}
 	var exists bool
 	if err := d.ReadCatalog(func(catalog *discovery.Catalog) { exists = hasService(catalog, key) }); err != nil {
@@ -48,7 +49,7 @@ func (d *Dispatcher) GetServiceAddress(ctx context.Context, req *pb.ServiceAddre
 	if !exists {
 		return nil, status.Error(codes.NotFound, "there is no such service")
 	}
-	address, err := d.store.GrantServiceAddress(ctx, key)
+	address, err := d.store.GrantServiceAddress(ctx, key, given)
 	return &pb.ServiceAddress{Namespace: key.Namespace, Name: key.Name, Address: address.String()}, addressStatus(err)
 }
 

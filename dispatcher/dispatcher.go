@@ -36,8 +36,8 @@ type Dispatcher struct {
 	limiter   updateLimiter
 	publisher *discovery.Publisher
 	peers     peerHub
-	// clusterPorts is replaced, and never changed. It is nil until Run has begun.
-	clusterPorts atomic.Pointer[pb.ClusterPorts]
+	// networkSettings is replaced, and never changed. It is nil until Run has begun.
+	networkSettings atomic.Pointer[pb.NetworkSettings]
 
 	// These let the writes of many sessions share a transaction.
 	statuses  groupcommit.Batcher[store.StatusReport]
@@ -82,7 +82,7 @@ func (d *Dispatcher) Run(predecessor string) error {
 	var awaited store.Set[string]
 	d.store.View(func(state *store.State) {
 		awaited = nodesToAwait(state, predecessor)
-		d.updateClusterPorts(state, store.NewDelta())
+		d.updateNetworkSettings(state, store.NewDelta())
 	})
 	stopAwaiting := time.After(reconnectTimeout)
 
@@ -97,7 +97,7 @@ func (d *Dispatcher) Run(predecessor string) error {
 			feed.Take(func(state *store.State, delta *store.Delta) {
 				d.tracker.applyDelta(state, delta, time.Now())
 				d.peers.applyDelta(state, delta)
-				d.updateClusterPorts(state, delta)
+				d.updateNetworkSettings(state, delta)
 			})
 			quiet.Reset(quietPeriod)
 		case <-quiet.C:

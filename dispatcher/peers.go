@@ -165,6 +165,11 @@ func (h *peerHub) setInterest(s *peerStream, interest *pb.PeerInterest) {
 			}
 		}
 	}
+	if s.watched == nil { // Its peers have taken it to be calling.
+		for other := range h.watchers[s.own] {
+			other.mark(s.own)
+		}
+	}
 	s.called, s.inspected = called, inspected
 	s.tunnels = interest.Tunnels
 	h.watch(s, watched)
@@ -256,9 +261,12 @@ func (h *peerHub) describe(state *store.State, s *peerStream, subnet netip.Prefi
 	peer.PublicKey = state.Subnet(n.Name).PublicKey
 	peer.Endpoint = state.TunnelEndpoint(n)
 	peer.OutOfTouch = !n.Ready() || n.Record.AwayUntil != nil
-	// A node with no stream may be calling all the same, since its tasks outlive its agent.
-	other := h.streams[subnet]
-	peer.Calling = other == nil || other.watched == nil || other.called.Has(s.own)
+	if other := h.streams[subnet]; other != nil && other.watched != nil {
+		peer.Calling = other.called.Has(s.own)
+	} else {
+		// It may be calling all the same, since its tasks and its ports outlive its agent.
+		peer.Calling = n.PrivateAllocs > 0 || state.ServesOthers(n)
+	}
 	if s.inspected.Has(subnet) {
 		peer.Residents = residentsOf(state, n)
 	}

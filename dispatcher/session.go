@@ -34,8 +34,8 @@ type session struct {
 	leases   chan *pb.Heartbeat     // a heartbeat to answer once a quorum confirms this leadership
 	outbox   chan *pb.LeaderMessage // everything to send, apart from updates of the set
 
-	hasNetwork bool
-	sentPorts  *pb.ClusterPorts // owned by sendLoop
+	hasNetwork  bool
+	sentNetwork *pb.NetworkSettings // owned by sendLoop
 }
 
 // Session implements pb.DispatcherServer.
@@ -243,5 +243,5 @@ func (s *session) sendUpdates() (delay time.Duration, err error) {
 			return 0, err
 		}
 	}
-	return delay, s.sendClusterPorts()
+	return delay, s.sendNetworkSettings()
 }

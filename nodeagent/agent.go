@@ -254,7 +254,7 @@ func (a *agent) description() *pb.NodeInfo {
 		}
 	}
 	if info.HasPrivateNetwork() {
-		info.Attributes[pb.RoutesAttribute] = describeRoutes()
+		info.Attributes[pb.RoutesAttribute] = describeRoutes(a.network.ReportRoutes())
 	}
 	absent := a.volumes.Absent()
 	for _, name := range slices.Sorted(maps.Keys(absent)) {

@@ -2,6 +2,7 @@ package nodeagent
 
 import (
 	"cmp"
+	"net/netip"
 	"os"
 	"runtime"
 	"strconv"
@@ -61,15 +62,15 @@ func Describe(info *pb.NodeInfo) {
 	lack := network.Lack()
 	info.Attributes[pb.PrivateNetworkAttribute] = strconv.FormatBool(lack == "")
 	info.Attributes[pb.NetworkLackAttribute] = string(lack)
-	info.Attributes[pb.RoutesAttribute] = describeRoutes()
+	info.Attributes[pb.RoutesAttribute] = describeRoutes(network.Routes())
 	for _, name := range info.Drivers {
 		info.Attributes[driverAttribute(name)] = "1"
 	}
 }
 
-func describeRoutes() string {
+func describeRoutes(prefixes []netip.Prefix) string {
 	var routes []string
-	for _, route := range network.Routes() {
+	for _, route := range prefixes {
 		routes = append(routes, route.String())
 	}
 	return strings.Join(routes, ",")

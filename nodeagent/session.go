@@ -152,8 +152,8 @@ func (s *session) handle(message *pb.LeaderMessage) error {
 		s.pulls.start(m.Pull)
 	case *pb.LeaderMessage_EndPull:
 		s.pulls.end(m.EndPull)
-	case *pb.LeaderMessage_ClusterPorts:
-		s.network.SetClusterPorts(m.ClusterPorts)
+	case *pb.LeaderMessage_Network:
+		s.network.SetSettings(m.Network)
 	case *pb.LeaderMessage_Update:
 		return s.handleUpdate(m.Update)
 	}

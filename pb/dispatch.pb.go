@@ -247,7 +247,7 @@ type LeaderMessage struct {
 	//	*LeaderMessage_Visit
 	//	*LeaderMessage_Pull
 	//	*LeaderMessage_EndPull
-	//	*LeaderMessage_ClusterPorts
+	//	*LeaderMessage_Network
 	Message       isLeaderMessage_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -353,10 +353,10 @@ func (x *LeaderMessage) GetEndPull() string {
 	return ""
 }
 
-func (x *LeaderMessage) GetClusterPorts() *ClusterPorts {
+func (x *LeaderMessage) GetNetwork() *NetworkSettings {
 	if x != nil {
-		if x, ok := x.Message.(*LeaderMessage_ClusterPorts); ok {
-			return x.ClusterPorts
+		if x, ok := x.Message.(*LeaderMessage_Network); ok {
+			return x.Network
 		}
 	}
 	return nil
@@ -396,9 +396,8 @@ type LeaderMessage_EndPull struct {
 	EndPull string `protobuf:"bytes,10,opt,name=end_pull,json=endPull,proto3,oneof"`
 }
 
-type LeaderMessage_ClusterPorts struct {
-	// These replace the last that the node was told of.
-	ClusterPorts *ClusterPorts `protobuf:"bytes,11,opt,name=cluster_ports,json=clusterPorts,proto3,oneof"`
+type LeaderMessage_Network struct {
+	Network *NetworkSettings `protobuf:"bytes,11,opt,name=network,proto3,oneof"`
 }
 
 func (*LeaderMessage_Update) isLeaderMessage_Message() {}
@@ -415,7 +414,7 @@ func (*LeaderMessage_Pull) isLeaderMessage_Message() {}
 
 func (*LeaderMessage_EndPull) isLeaderMessage_Message() {}
 
-func (*LeaderMessage_ClusterPorts) isLeaderMessage_Message() {}
+func (*LeaderMessage_Network) isLeaderMessage_Message() {}
 
 type Hello struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2112,7 +2111,7 @@ const file_pb_dispatch_proto_rawDesc = "" +
 	"\tcondition\x18\x06 \x01(\v2\x14.muster.v1.ConditionH\x00R\tcondition\x128\n" +
 	"\vpull_status\x18\a \x01(\v2\x15.muster.v1.PullStatusH\x00R\n" +
 	"pullStatusB\t\n" +
-	"\amessage\"\xfb\x02\n" +
+	"\amessage\"\xf3\x02\n" +
 	"\rLeaderMessage\x12.\n" +
 	"\x06update\x18\x01 \x01(\v2\x14.muster.v1.SetUpdateH\x00R\x06update\x124\n" +
 	"\theartbeat\x18\x02 \x01(\v2\x14.muster.v1.HeartbeatH\x00R\theartbeat\x12\x1e\n" +
@@ -2121,8 +2120,8 @@ const file_pb_dispatch_proto_rawDesc = "" +
 	"\x05visit\x18\b \x01(\v2\x10.muster.v1.VisitH\x00R\x05visit\x12%\n" +
 	"\x04pull\x18\t \x01(\v2\x0f.muster.v1.PullH\x00R\x04pull\x12\x1b\n" +
 	"\bend_pull\x18\n" +
-	" \x01(\tH\x00R\aendPull\x12>\n" +
-	"\rcluster_ports\x18\v \x01(\v2\x17.muster.v1.ClusterPortsH\x00R\fclusterPortsB\t\n" +
+	" \x01(\tH\x00R\aendPull\x126\n" +
+	"\anetwork\x18\v \x01(\v2\x1a.muster.v1.NetworkSettingsH\x00R\anetworkB\t\n" +
 	"\amessage\"x\n" +
 	"\x05Hello\x12'\n" +
 	"\x04info\x18\x01 \x01(\v2\x13.muster.v1.NodeInfoR\x04info\x12\x12\n" +
@@ -2337,7 +2336,7 @@ var file_pb_dispatch_proto_goTypes = []any{
 	nil,                           // 33: muster.v1.LogPolicyRequest.JobsEntry
 	nil,                           // 34: muster.v1.WatchRequest.AddEntry
 	nil,                           // 35: muster.v1.Withdrawal.ServicesEntry
-	(*ClusterPorts)(nil),          // 36: muster.v1.ClusterPorts
+	(*NetworkSettings)(nil),       // 36: muster.v1.NetworkSettings
 	(*NodeInfo)(nil),              // 37: muster.v1.NodeInfo
 	(*Orphan)(nil),                // 38: muster.v1.Orphan
 	(*NetworkTrouble)(nil),        // 39: muster.v1.NetworkTrouble
@@ -2376,7 +2375,7 @@ var file_pb_dispatch_proto_depIdxs = []int32{
 	18, // 8: muster.v1.LeaderMessage.logs:type_name -> muster.v1.LogRequest
 	16, // 9: muster.v1.LeaderMessage.visit:type_name -> muster.v1.Visit
 	14, // 10: muster.v1.LeaderMessage.pull:type_name -> muster.v1.Pull
-	36, // 11: muster.v1.LeaderMessage.cluster_ports:type_name -> muster.v1.ClusterPorts
+	36, // 11: muster.v1.LeaderMessage.network:type_name -> muster.v1.NetworkSettings
 	37, // 12: muster.v1.Hello.info:type_name -> muster.v1.NodeInfo
 	4,  // 13: muster.v1.Hello.condition:type_name -> muster.v1.Condition
 	38, // 14: muster.v1.Condition.orphans:type_name -> muster.v1.Orphan
@@ -2474,7 +2473,7 @@ func file_pb_dispatch_proto_init() {
 		(*LeaderMessage_Visit)(nil),
 		(*LeaderMessage_Pull)(nil),
 		(*LeaderMessage_EndPull)(nil),
-		(*LeaderMessage_ClusterPorts)(nil),
+		(*LeaderMessage_Network)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -148,7 +148,9 @@ type SubnetGrant struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Prefix string                 `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
 	// The whole of the private network.
-	Range         string `protobuf:"bytes,2,opt,name=range,proto3" json:"range,omitempty"`
+	Range string `protobuf:"bytes,2,opt,name=range,proto3" json:"range,omitempty"`
+	// The cluster's, which a restore changes.
+	Epoch         uint32 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -197,8 +199,15 @@ func (x *SubnetGrant) GetRange() string {
 	return ""
 }
 
+func (x *SubnetGrant) GetEpoch() uint32 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
 // ServiceAddress is the value of `service-addresses/<ns>/<name>`, which has only the address.
-// As a request, it has the namespace and the name, or else the address.
+// As a request, it has the namespace and the name, or else the address. With all three, the address is the one that is wished for.
 type ServiceAddress struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
@@ -741,28 +750,30 @@ func (x *Opening) GetNamespaces() []string {
 	return nil
 }
 
-// ClusterPorts is all the ports that are to be open on every node, in order.
-type ClusterPorts struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Ports         []*ClusterPort         `protobuf:"bytes,1,rep,name=ports,proto3" json:"ports,omitempty"`
+// NetworkSettings is what every node that has the private network is told of it.
+type NetworkSettings struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Range string                 `protobuf:"bytes,1,opt,name=range,proto3" json:"range,omitempty"`
+	// In order.
+	ClusterPorts  []*ClusterPort `protobuf:"bytes,2,rep,name=cluster_ports,json=clusterPorts,proto3" json:"cluster_ports,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *ClusterPorts) Reset() {
-	*x = ClusterPorts{}
+func (x *NetworkSettings) Reset() {
+	*x = NetworkSettings{}
 	mi := &file_pb_network_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *ClusterPorts) String() string {
+func (x *NetworkSettings) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*ClusterPorts) ProtoMessage() {}
+func (*NetworkSettings) ProtoMessage() {}
 
-func (x *ClusterPorts) ProtoReflect() protoreflect.Message {
+func (x *NetworkSettings) ProtoReflect() protoreflect.Message {
 	mi := &file_pb_network_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -774,14 +785,21 @@ func (x *ClusterPorts) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use ClusterPorts.ProtoReflect.Descriptor instead.
-func (*ClusterPorts) Descriptor() ([]byte, []int) {
+// Deprecated: Use NetworkSettings.ProtoReflect.Descriptor instead.
+func (*NetworkSettings) Descriptor() ([]byte, []int) {
 	return file_pb_network_proto_rawDescGZIP(), []int{10}
 }
 
-func (x *ClusterPorts) GetPorts() []*ClusterPort {
+func (x *NetworkSettings) GetRange() string {
 	if x != nil {
-		return x.Ports
+		return x.Range
+	}
+	return ""
+}
+
+func (x *NetworkSettings) GetClusterPorts() []*ClusterPort {
+	if x != nil {
+		return x.ClusterPorts
 	}
 	return nil
 }
@@ -875,7 +893,9 @@ type NetworkState struct {
 	Upstreams    map[string]*FollowedService `protobuf:"bytes,8,rep,name=upstreams,proto3" json:"upstreams,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	ClusterPorts []*FollowedPort             `protobuf:"bytes,9,rep,name=cluster_ports,json=clusterPorts,proto3" json:"cluster_ports,omitempty"`
 	// The tunnel's UDP port, if another program has that of the node's address. Another node on the host may.
-	SparePort     uint32 `protobuf:"varint,10,opt,name=spare_port,json=sparePort,proto3" json:"spare_port,omitempty"`
+	SparePort uint32 `protobuf:"varint,10,opt,name=spare_port,json=sparePort,proto3" json:"spare_port,omitempty"`
+	// The epoch in which the services' addresses were given.
+	ServicesEpoch uint32 `protobuf:"varint,11,opt,name=services_epoch,json=servicesEpoch,proto3" json:"services_epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -976,6 +996,13 @@ func (x *NetworkState) GetClusterPorts() []*FollowedPort {
 func (x *NetworkState) GetSparePort() uint32 {
 	if x != nil {
 		return x.SparePort
+	}
+	return 0
+}
+
+func (x *NetworkState) GetServicesEpoch() uint32 {
+	if x != nil {
+		return x.ServicesEpoch
 	}
 	return 0
 }
@@ -1510,10 +1537,11 @@ const file_pb_network_proto_rawDesc = "" +
 	"\n" +
 	"public_key\x18\x02 \x01(\fR\tpublicKey\x12\x1d\n" +
 	"\n" +
-	"spare_port\x18\x03 \x01(\rR\tsparePort\";\n" +
+	"spare_port\x18\x03 \x01(\rR\tsparePort\"Q\n" +
 	"\vSubnetGrant\x12\x16\n" +
 	"\x06prefix\x18\x01 \x01(\tR\x06prefix\x12\x14\n" +
-	"\x05range\x18\x02 \x01(\tR\x05range\"\\\n" +
+	"\x05range\x18\x02 \x01(\tR\x05range\x12\x14\n" +
+	"\x05epoch\x18\x03 \x01(\rR\x05epoch\"\\\n" +
 	"\x0eServiceAddress\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -1564,14 +1592,15 @@ const file_pb_network_proto_rawDesc = "" +
 	"\x04port\x18\x01 \x01(\rR\x04port\x12\x1e\n" +
 	"\n" +
 	"namespaces\x18\x02 \x03(\tR\n" +
-	"namespaces\"<\n" +
-	"\fClusterPorts\x12,\n" +
-	"\x05ports\x18\x01 \x03(\v2\x16.muster.v1.ClusterPortR\x05ports\"x\n" +
+	"namespaces\"d\n" +
+	"\x0fNetworkSettings\x12\x14\n" +
+	"\x05range\x18\x01 \x01(\tR\x05range\x12;\n" +
+	"\rcluster_ports\x18\x02 \x03(\v2\x16.muster.v1.ClusterPortR\fclusterPorts\"x\n" +
 	"\vClusterPort\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\rR\x06number\x12!\n" +
 	"\fhost_network\x18\x02 \x01(\tR\vhostNetwork\x12\x1c\n" +
 	"\tnamespace\x18\x03 \x01(\tR\tnamespace\x12\x10\n" +
-	"\x03job\x18\x04 \x01(\tR\x03job\"\xe8\x06\n" +
+	"\x03job\x18\x04 \x01(\tR\x03job\"\x8f\a\n" +
 	"\fNetworkState\x12\x1f\n" +
 	"\vprivate_key\x18\x01 \x01(\fR\n" +
 	"privateKey\x12.\n" +
@@ -1585,7 +1614,8 @@ const file_pb_network_proto_rawDesc = "" +
 	"\rcluster_ports\x18\t \x03(\v2\x17.muster.v1.FollowedPortR\fclusterPorts\x12\x1d\n" +
 	"\n" +
 	"spare_port\x18\n" +
-	" \x01(\rR\tsparePort\x1aU\n" +
+	" \x01(\rR\tsparePort\x12%\n" +
+	"\x0eservices_epoch\x18\v \x01(\rR\rservicesEpoch\x1aU\n" +
 	"\x10AttachmentsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
 	"\x05value\x18\x02 \x01(\v2\x15.muster.v1.AttachmentR\x05value:\x028\x01\x1aW\n" +
@@ -1668,7 +1698,7 @@ var file_pb_network_proto_goTypes = []any{
 	(*NetworkTrouble)(nil),        // 8: muster.v1.NetworkTrouble
 	(*Resident)(nil),              // 9: muster.v1.Resident
 	(*Opening)(nil),               // 10: muster.v1.Opening
-	(*ClusterPorts)(nil),          // 11: muster.v1.ClusterPorts
+	(*NetworkSettings)(nil),       // 11: muster.v1.NetworkSettings
 	(*ClusterPort)(nil),           // 12: muster.v1.ClusterPort
 	(*NetworkState)(nil),          // 13: muster.v1.NetworkState
 	(*Attachment)(nil),            // 14: muster.v1.Attachment
@@ -1693,7 +1723,7 @@ var file_pb_network_proto_depIdxs = []int32{
 	0,  // 3: muster.v1.Tunnel.state:type_name -> muster.v1.Tunnel.State
 	25, // 4: muster.v1.Tunnel.since:type_name -> google.protobuf.Timestamp
 	10, // 5: muster.v1.Resident.openings:type_name -> muster.v1.Opening
-	12, // 6: muster.v1.ClusterPorts.ports:type_name -> muster.v1.ClusterPort
+	12, // 6: muster.v1.NetworkSettings.cluster_ports:type_name -> muster.v1.ClusterPort
 	2,  // 7: muster.v1.NetworkState.subnet:type_name -> muster.v1.SubnetGrant
 	21, // 8: muster.v1.NetworkState.attachments:type_name -> muster.v1.NetworkState.AttachmentsEntry
 	22, // 9: muster.v1.NetworkState.services:type_name -> muster.v1.NetworkState.ServicesEntry

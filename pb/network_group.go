@@ -43,6 +43,12 @@ func (g *Group) Port(name string) *Port {
 	return nil
 }
 
+// HasOwnPort reports whether a port, given by its name or its number, is one that only a bridge group's own address has.
+func (g *Group) HasOwnPort(port string) bool {
+	isPublished := func(p *Port) bool { return p.Name == port || strconv.Itoa(int(p.Static)) == port }
+	return g.WantsPrivateNetwork() && !slices.ContainsFunc(g.Ports, isPublished)
+}
+
 // HostNumber returns the number that the port has on the node of an alloc. p may be nil.
 func (p *Port) HostNumber(placed *Placed) uint32 {
 	return cmp.Or(placed.GetPorts()[p.GetName()], p.GetStatic())

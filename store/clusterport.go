@@ -46,6 +46,11 @@ func (s *State) indexClusterPorts(j *Job, added *pb.Version) {
 // MayHaveClusterPorts reports whether some version of a job has a cluster port.
 func (s *State) MayHaveClusterPorts(job JobKey) bool { return s.clusterPortJobs.Has(job) }
 
+// ServesOthers reports whether a node may lead clients to other nodes' allocs.
+func (s *State) ServesOthers(n *Node) bool {
+	return n.Record.Info.HasPrivateNetwork() && len(s.clusterPortJobs) > 0
+}
+
 // ClusterPorts returns the ports that are to be open on every node, in order. One stays open while a rollout takes it away.
 func (s *State) ClusterPorts() []*pb.ClusterPort {
 	var ports []*pb.ClusterPort

@@ -138,7 +138,7 @@ func (s *Store) GrantSubnet(ctx context.Context, node string, asked *pb.Subnet) 
 		if err != nil {
 			return err
 		}
-		grant = &pb.SubnetGrant{Prefix: prefix, Range: state.NetworkRange().String()}
+		grant = &pb.SubnetGrant{Prefix: prefix, Range: state.NetworkRange().String(), Epoch: state.Cluster.GetEpoch()}
 		if record := (&pb.Subnet{Prefix: prefix, PublicKey: asked.PublicKey, SparePort: asked.SparePort}); !proto.Equal(record, state.Subnet(node)) {
 			t.lock(networkLock)
 			t.require(nodeKey(node), anyRevision)
@@ -166,14 +166,15 @@ func (s *State) subnetFor(node string, asked *pb.Subnet) (string, error) {
 	return "", refusef("every subnet of the network_range %s is taken; remove the nodes that are gone", all)
 }
 
-// GrantServiceAddress returns a service's address, and gives it one if it has none.
-func (s *Store) GrantServiceAddress(ctx context.Context, key ServiceKey) (address netip.Addr, err error) {
+// GrantServiceAddress returns a service's address, and gives it one if it has none. That is the
+// one that a node wishes for if it is free, as it may be after a restore. wish may be the zero Addr.
+func (s *Store) GrantServiceAddress(ctx context.Context, key ServiceKey, wish netip.Addr) (address netip.Addr, err error) {
 	err = s.update(ctx, func(state *State, t *txn) error {
 		var has bool
 		if address, has = state.addresses.services[key]; has {
 			return nil
 		}
-		if address = state.freeServiceAddress(); !address.IsValid() {
+		if address = state.freeServiceAddress(wish); !address.IsValid() {
 			return refusef("every address for services in the network_range %s is taken", state.NetworkRange())
 		}
 		t.lock(networkLock)
@@ -184,8 +185,11 @@ func (s *Store) GrantServiceAddress(ctx context.Context, key ServiceKey) (addres
 }
 
 // freeServiceAddress goes on from the highest so far, so that an address that a client may remember is not reused soon.
-func (s *State) freeServiceAddress() netip.Addr {
+func (s *State) freeServiceAddress(wish netip.Addr) netip.Addr {
 	block := s.NetworkRange().Services()
+	if _, taken := s.addresses.servicesAt[wish]; block.Contains(wish) && !taken {
+		return wish
+	}
 	for _, from := range []netip.Addr{s.addresses.highest, block.Addr()} {
 		for a := from.Next(); block.Contains(a); a = a.Next() {
 			if _, taken := s.addresses.servicesAt[a]; !taken {
@@ -215,7 +219,7 @@ func (s *State) checkNetworkRange(t *txn, changed *pb.Settings) error {
 	}
 	t.lock(networkLock)
 	for _, a := range s.allocs {
-		if s.PrivateAddress(a) != "" {
+		if a.Placed.PrivateNetwork && !a.Ended() {
 			return refusef("network_range cannot change while allocs are on the private network; stop their jobs, such as %s", a.Job.Key.Name)
 		}
 	}

@@ -2,6 +2,7 @@ package store
 
 import (
 	"fmt"
+	"net/netip"
 	"strings"
 	"sync"
 	"testing"
@@ -44,7 +45,7 @@ func TestNoAddressIsGivenTwice(t *testing.T) {
 		askers.Go(func() {
 			grant, err := st.GrantSubnet(t.Context(), name, &pb.Subnet{Prefix: "10.9.3.0/24"})
 			note(grant.GetPrefix(), name, err)
-			address, err := st.GrantServiceAddress(t.Context(), ServiceKey{Namespace: "default", Name: name})
+			address, err := st.GrantServiceAddress(t.Context(), ServiceKey{Namespace: "default", Name: name}, netip.MustParseAddr("10.9.0.7"))
 			note(address.String(), name, err)
 		})
 	}

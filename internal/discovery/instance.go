@@ -75,8 +75,9 @@ func addPrivateFields(instance *pb.Instance, address string, placed *pb.Placed, 
 	service := group.Services[index]
 	instance.Group = group.Name
 	instance.Index = placed.Index
-	// An address on a container engine's network means nothing on another node.
-	if address != "" || service.AddressMode == pb.AddressMode_host {
+	// An address on a container engine's network means nothing on another node. Nor does a port there that is not published.
+	isAtNode := service.AddressMode == pb.AddressMode_host && !group.HasOwnPort(service.Port)
+	if address != "" || isAtNode {
 		instance.PrivatePort = group.InnerPort(service.Port, placed)
 	}
 	if address != "" {

@@ -2,8 +2,6 @@ package job
 
 import (
 	"cmp"
-	"slices"
-	"strconv"
 
 	"muster/pb"
 )
@@ -11,17 +9,11 @@ import (
 // This file decides where a service is advertised, and what its checks dial, when a
 // document leaves that open. The spec stores the result, so a node has nothing to guess.
 
-// isOwnPort reports whether a port, given by its name or its number, is one that only a bridge group's own address has.
-func isOwnPort(g *pb.Group, port string) bool {
-	isPublished := func(p *pb.Port) bool { return p.Name == port || strconv.Itoa(int(p.Static)) == port }
-	return g.WantsPrivateNetwork() && !slices.ContainsFunc(g.Ports, isPublished)
-}
-
 // autoAddressMode returns what "auto" means for a service that a task declares. A container in a network of the
 // user's own is advertised at its address there, unless the service names another. So is an alloc
 // that can only be on the private network, if the service's port is not one that its node publishes.
 func autoAddressMode(g *pb.Group, svc *pb.Service, declaredBy *pb.Task) pb.AddressMode {
-	if g.NeedsPrivateNetwork() && isOwnPort(g, svc.Port) && svc.Address == "" {
+	if g.NeedsPrivateNetwork() && g.HasOwnPort(svc.Port) && svc.Address == "" {
 		return pb.AddressMode_container
 	}
 	if declaredBy == nil || svc.Address != "" {
@@ -38,7 +30,7 @@ func autoAddressMode(g *pb.Group, svc *pb.Service, declaredBy *pb.Task) pb.Addre
 // its service advertises, unless the port is one that a bridge group does not publish.
 func autoCheckMode(g *pb.Group, svc *pb.Service, port string) pb.AddressMode {
 	task := g.Task(svc.Task)
-	if isOwnPort(g, port) && svc.Address == "" && task.JoinsGroupNetwork() {
+	if g.HasOwnPort(port) && svc.Address == "" && task.JoinsGroupNetwork() {
 		return pb.AddressMode_container
 	}
 	return svc.AddressMode

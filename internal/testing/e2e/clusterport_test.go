@@ -117,4 +117,12 @@ func TestAPortThatAProgramOnTheHostServesIsLeftToIt(t *testing.T) {
 
 	own.Close()
 	awaitGreeting(t, a.Sockets(), "tcp", b.Host+":2222", "web greets")
+
+	// A task on the host's network cannot take it back by binding it. The next cluster port has the node look again.
+	squatter := privateJob{name: "squatter", node: b.Name, script: "exec busybox nc -ll -p 2222 -e echo the squatter greets"}
+	w.Submit(strings.Replace(squatter.String(), `"bridge"`, `"host"`, 1)).Exits(0)
+	awaitGreeting(t, b.Sockets(), "tcp", "127.0.0.1:2222", "the squatter greets")
+	greet(place(t, w, privateJob{name: "next", node: b.Name, network: clusterPort(2223, 22, "")})[0].Sockets, "0.0.0.0:22", "next")
+	awaitGreeting(t, a.Sockets(), "tcp", b.Host+":2223", "next greets")
+	expect.Contains(t, greeting(a.Sockets(), "tcp", b.Host+":2222"), "web greets")
 }

@@ -43,6 +43,13 @@ func TestContainersAndProcessesReachRedisOnAnotherHostBesideDockersRules(t *test
 	server.run("hostname; hostname -i; cat /etc/hosts").Exits(0, "primary", "10.68.", "localhost")
 	w.Submit(w.Run("inspect", "db").Exits(0).Stdout).Exits(0, "unchanged")
 
+	// Docker's named networks are as closed to it as to any other container.
+	b.Sockets().Run("ip link add br-0123456789ab up type veth peer name eth1 netns " + a.Sockets().Path() + "; ip address add 198.51.100.1/24 dev br-0123456789ab")
+	a.Sockets().Run("ip address add 198.51.100.2/24 dev eth1; ip link set eth1 up")
+	greet(a.Sockets(), "198.51.100.2:80", "a container")
+	expect.Contains(t, greeting(b.Sockets(), "tcp", "198.51.100.2:80"), "greets")
+	wantNoGreeting(t, inside.Sockets, "198.51.100.2:80")
+
 	// Its names outlive the agent.
 	b.Stop()
 	ping := fmt.Sprintf("nsenter --target %d --net --mount --root %s -h db ping", inside.alloc.Tasks[0].Pid, requireProgram(t, "redis-cli"))

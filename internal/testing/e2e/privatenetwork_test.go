@@ -244,14 +244,14 @@ func TestARangeThatClashesLeavesTheHostItsRouteAndCanBeChanged(t *testing.T) {
 	t.Parallel()
 	w := rig.StartNetwork(t, 1)
 	a := w.Nodes[0]
-	a.Stop()
-	inHost(a, "ip route add 10.100.0.0/16 dev eth0").Exits(0)
-	a.Start()
+	const clash = "10.64.0.0/10 clashes with"
+	for _, verb := range []string{"add", "delete", "add"} {
+		inHost(a, "ip route "+verb+" 10.100.0.0/16 dev eth0").Exits(0)
+		expect.Eventually(t, "the leader to know", func() bool { return strings.Contains(w.Run("network", "status").Stdout, clash) == (verb == "add") })
+	}
 	db := redisJob(t, "")
 	w.Submit(db.String(), "--detach")
-	const clash = "10.64.0.0/10 clashes with"
 	expect.Eventually(t, "the clash", func() bool { return strings.Contains(w.Run("why", "db").Stdout, clash+" a route to 10.100.0.0/16") })
-	w.Run("network", "status").Exits(0, clash)
 
 	w.Run("cluster", "set", "network_range=172.28.0.0/16").Exits(0)
 	w.AwaitRunning("db", 1)

@@ -75,6 +75,27 @@ func TestANodeWhoseUDPPortIsTakenUsesASpareOneAlsoAfterItsHelperEnds(t *testing.
 	awaitGreeting(t, client.Sockets, "tcp", address, "db greets")
 }
 
+func TestATunnelToANodeThatHasComeBackEmptyIsIdleAndNoProblem(t *testing.T) {
+	t.Parallel()
+	w := rig.StartNetwork(t, 1)
+	a, b := w.Nodes[0], w.Add("--join", tokenFor(w.Cluster, "worker"))
+	w.Submit(privateJob{name: "db", node: b.Name, group: servicePort("db", 80, "")}.String()).Exits(0)
+	place(t, w, privateJob{name: "client", node: a.Name})[0].lookUp("db")
+	expect.Eventually(t, "the tunnel", func() bool { return tunnelsOf(w, a)[b.Name] == pb.Tunnel_up })
+
+	w.Run("stop", "db").Exits(0)
+	b.Stop()
+	b.Start()
+	w.AwaitConnected(b)
+	// This tunnel is made after all that, so its state is as new as the other's.
+	c := w.Add("--join", tokenFor(w.Cluster, "worker"))
+	w.Submit(privateJob{name: "db", node: c.Name, group: servicePort("db", 80, "")}.String()).Exits(0)
+	expect.Eventually(t, "the first to be idle", func() bool {
+		tunnels := tunnelsOf(w, a)
+		return tunnels[c.Name] == pb.Tunnel_up && tunnels[b.Name] == pb.Tunnel_idle
+	})
+}
+
 // wantBulk checks that a megabyte goes to a service and comes back.
 func wantBulk(t *testing.T, from resident, service string) {
 	t.Helper()

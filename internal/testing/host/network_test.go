@@ -65,7 +65,7 @@ func TestPrivateNetwork(t *testing.T) {
 	})
 
 	t.Run("with the unit stopped", func(t *testing.T) {
-		m.run(t, "systemctl stop muster")
+		m.run(t, byName+"; systemctl stop muster")
 		expect.Contains(t, m.run(t, findSleep(7010)+"nsenter --net --mount --target $pid busybox wget -T 5 -qO- http://web/"), "served")
 		m.run(t, "systemctl start muster")
 		m.awaitNode(t)

@@ -20,6 +20,9 @@ func SocketsOf(tb testing.TB, pid int) Sockets {
 	return Sockets{namespace: &namespace{tb: tb, path: fmt.Sprintf("/proc/%d/ns/net", pid)}}
 }
 
+// Path returns a path that leads to the namespace.
+func (s Sockets) Path() string { return s.namespace.path }
+
 // Dial connects within a time.
 func (s Sockets) Dial(network, address string, timeout time.Duration) (net.Conn, error) {
 	return inNamespace(s.namespace, func() (net.Conn, error) { return net.DialTimeout(network, address, timeout) })

@@ -80,7 +80,7 @@ func newHookList(config *Config, alloc *Alloc, restarts *restartRequests, ports 
 		{hook: artifactHook{}},
 		{hook: newTemplateHook(config, alloc, restarts)},
 		{hook: hostVolumeHook{}},
-		{hook: addressHook{config: config}},
+		{hook: addressHook{group: ports.group}},
 		{hook: driverHook{config: config}},
 		{hook: portHook{watch: ports}},
 		{hook: bridgeHook{group: ports.group}},

@@ -17,7 +17,7 @@ import (
 // addressHook gives an alloc its address on the private network, which its tasks' settings depend on.
 type addressHook struct {
 	noHook
-	config *Config
+	group *taskGroup // only the loop may use more than its config
 }
 
 func (h addressHook) prepareTask(ctx context.Context, a *attempt) error {
@@ -27,12 +27,21 @@ func (h addressHook) prepareTask(ctx context.Context, a *attempt) error {
 	}
 	a.setWaiting("waiting for an address on the private network")
 	defer a.setWaiting("")
-	return h.config.Network.Reserve(ctx, alloc.ID(), alloc.Group.Resident(alloc.Job.Namespace, alloc.Job.Name, alloc.Placed))
+	err := a.config.Network.Reserve(ctx, alloc.ID(), alloc.Group.Resident(alloc.Job.Namespace, alloc.Job.Name, alloc.Placed))
+	h.group.loop.call(ctx, h.group.updateOpenings) // A new version may have come since the attempt began.
+	return err
+}
+
+// updateOpenings tells the private network what the alloc's present version is open to.
+func (g *taskGroup) updateOpenings() {
+	if g.alloc.Placed.PrivateNetwork {
+		g.config.Network.SetOpenings(g.alloc.ID(), g.alloc.Group.Openings(g.alloc.Placed))
+	}
 }
 
 func (h addressHook) release(_ context.Context, alloc *Alloc) {
 	if alloc.Placed.PrivateNetwork {
-		h.config.Network.Detach(alloc.ID())
+		h.group.config.Network.Detach(alloc.ID())
 	}
 }
 
@@ -41,6 +50,11 @@ func (h addressHook) release(_ context.Context, alloc *Alloc) {
 type bridgeHook struct {
 	noHook
 	group *taskGroup // only the loop may use more than its config
+}
+
+func managesNetwork(d driver.Handle) bool {
+	_, ok := d.Driver.(driver.NetworkManager)
+	return ok
 }
 
 // networkManagerOf returns the driver that must make an alloc's namespace, or nil if its tasks can join any.
@@ -84,8 +98,7 @@ func (h bridgeHook) attach(ctx context.Context, a *attempt, networks driver.Netw
 	}
 
 	// A process can restart in the namespace that there is, even while the engine that has made it is down.
-	_, isContainer := a.driver.Driver.(driver.NetworkManager)
-	if networks != nil && (isContainer || !config.Network.IsAttached(alloc.ID)) {
+	if networks != nil && (managesNetwork(a.driver) || !config.Network.IsAttached(alloc.ID)) {
 		var err error
 		if alloc.Namespace, err = networks.OpenNetwork(ctx, a.task); err != nil {
 			return err
@@ -100,10 +113,10 @@ func (h bridgeHook) attach(ctx context.Context, a *attempt, networks driver.Netw
 	return err
 }
 
-// restartProcesses moves the tasks that have outlived the alloc's last namespace. Containers end with it.
+// restartProcesses moves the tasks that have outlived the alloc's last namespace. A driver that has made that ends its own.
 func (h bridgeHook) restartProcesses() {
 	for _, t := range h.group.tasks {
-		if _, isContainer := t.driver.Driver.(driver.NetworkManager); !isContainer {
+		if !managesNetwork(t.driver) {
 			t.restartNow(restart{cause: "restarted because the group's network has been made anew", planned: true})
 		}
 	}

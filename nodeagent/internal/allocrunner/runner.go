@@ -174,8 +174,8 @@ func (r *Runner) takeUpdate() {
 	if old, next := r.group.alloc, r.Alloc(); next != old {
 		r.group.alloc = next
 		r.health.update(old)
-		if next.Version != old.Version && next.Placed.PrivateNetwork {
-			r.group.config.Network.SetOpenings(next.ID(), next.Group.Openings(next.Placed))
+		if next.Version != old.Version {
+			r.group.updateOpenings()
 		}
 	}
 }

@@ -73,20 +73,21 @@ func InUse(first, last uint32) []uint32 {
 	return slices.Sorted(maps.Keys(ports))
 }
 
-// Endpoints is a set of local addresses and ports. An address that is unspecified stands for every one.
-type Endpoints []netip.AddrPort
+// SocketList is some of the host's sockets.
+type SocketList []Socket
 
-// Servers returns where programs listen for TCP connections, or take UDP datagrams from anyone.
-func Servers() Endpoints {
-	var servers Endpoints
-	dumpStates(0, serverStates, func(s Socket) { servers = append(servers, s.Local) })
+// Servers returns the sockets on which programs listen for TCP connections, or take UDP datagrams from anyone.
+func Servers() SocketList {
+	var servers SocketList
+	dumpStates(0, serverStates, func(s Socket) { servers = append(servers, s) })
 	return servers
 }
 
-// Has reports whether one of the endpoints overlaps a port at an address, or with the zero Addr at any.
-func (e Endpoints) Has(at netip.AddrPort) bool {
-	return slices.ContainsFunc(e, func(own netip.AddrPort) bool {
-		return own.Port() == at.Port() && (own.Addr() == at.Addr() || own.Addr().IsUnspecified() || !at.Addr().IsValid())
+// Has reports whether one of the sockets has a port at an address, or with the zero Addr at any.
+func (l SocketList) Has(at netip.AddrPort) bool {
+	return slices.ContainsFunc(l, func(s Socket) bool {
+		address := s.Local.Addr()
+		return s.Local.Port() == at.Port() && (address == at.Addr() || address.IsUnspecified() || !at.Addr().IsValid())
 	})
 }
 

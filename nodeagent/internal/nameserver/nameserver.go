@@ -33,8 +33,8 @@ type Config struct {
 	Service func(ctx context.Context, name string) (*pb.Answer, error)
 	// Upstreams returns the servers to which a client's queries for other names are forwarded.
 	Upstreams func(client netip.Addr) []netip.AddrPort
-	// Enclosed says that no stranger can reach the server, so that it forwards for a client with any address.
-	Enclosed bool
+	// TrustsEveryone says that no stranger can reach the server, so that it forwards for a client with any address.
+	TrustsEveryone bool
 	// Local, if set, is asked before all else. It returns nil for a query that it leaves to the server.
 	Local func(query *dns.Msg, client netip.Addr) *dns.Msg
 }
@@ -131,7 +131,7 @@ func (s *Server) serve(w dns.ResponseWriter, query *dns.Msg) {
 	network := w.RemoteAddr().Network()
 	client := addressOf(w.RemoteAddr()).Addr()
 	// A server that forwards anyone's queries can be used to flood others.
-	mayForward := s.Enclosed || isNearby(client)
+	mayForward := s.TrustsEveryone || isNearby(client)
 	labels, zone := splitZone(query.Question[0].Name)
 	slots := s.clusterSlots
 	if zone == "" {

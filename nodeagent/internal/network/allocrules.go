@@ -37,7 +37,7 @@ func (r allocRules) writeUpstreams(t *table) {
 	for i, u := range r.Upstreams {
 		atAddress := isForLocalAddress
 		if address := addressOf(u.LocalBindAddress); !address.IsUnspecified() {
-			atAddress = addressIs(destination, expr.CmpOpEq, single(address))
+			atAddress = addressIs(destinationOffset, expr.CmpOpEq, single(address))
 		}
 		for _, protocol := range portProtocols {
 			t.rule(own, protocolIs(protocol), portIs(uint16(u.LocalBindPort)), atAddress,
@@ -46,20 +46,20 @@ func (r allocRules) writeUpstreams(t *table) {
 	}
 	for _, server := range r.HostNameservers {
 		for _, protocol := range portProtocols {
-			t.rule(own, protocolIs(protocol), portIs(dnsPort), addressIs(destination, expr.CmpOpEq, single(server)),
+			t.rule(own, protocolIs(protocol), portIs(dnsPort), addressIs(destinationOffset, expr.CmpOpEq, single(server)),
 				leadTo(netip.AddrPortFrom(gatewayOf(r.subnet), dnsPort)))
 		}
 	}
 	leaving := t.hook("leaving", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, nftables.ChainPriorityNATSource)
-	t.rule(leaving, linkIs(expr.MetaKeyOIFNAME, allocLinkName), addressIs(source, expr.CmpOpEq, loopback), masquerade)
+	t.rule(leaving, linkIs(expr.MetaKeyOIFNAME, allocLinkName), addressIs(sourceOffset, expr.CmpOpEq, loopback), masquerade)
 }
 
 // writeLoopbackPorts leads other allocs and checks to the loopback. A server that
 // keeps to that is not opened to the clients of a published port, who come from a host.
 func (r allocRules) writeLoopbackPorts(t *table) {
 	arriving := t.hook("arriving", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, nftables.ChainPriorityNATDest)
-	t.rule(arriving, addressIs(source, expr.CmpOpNeq, r.all), accept)
-	t.rule(arriving, loadAddress(source, first), masked([]byte{0, 0, 0, 0xff}), compare(expr.CmpOpEq, []byte{0, 0, 0, hostOffset}), accept)
+	t.rule(arriving, addressIs(sourceOffset, expr.CmpOpNeq, r.all), accept)
+	t.rule(arriving, loadAddress(sourceOffset, reg0), masked([]byte{0, 0, 0, 0xff}), compare(expr.CmpOpEq, []byte{0, 0, 0, hostOffset}), accept)
 	for _, port := range slices.Sorted(maps.Keys(r.LoopbackPorts)) {
 		for _, protocol := range portProtocols {
 			t.rule(arriving, protocolIs(protocol), portIs(uint16(port)), leadTo(endpoint("127.0.0.1", r.LoopbackPorts[port])))

@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,17 +26,22 @@ func (m *Manager) Reserve(ctx context.Context, allocID string, resident *pb.Resi
 	if err := m.checkSubnet(ctx); err != nil {
 		return err
 	}
-	var reserved bool
-	m.await(ctx, func() bool {
-		reserved = m.reserveLocked(allocID, resident)
-		return reserved
-	})
-	if !reserved {
-		return ctx.Err()
+	for {
+		m.mu.Lock()
+		reserved, changed := m.reserveLocked(allocID, resident), m.changed
+		m.mu.Unlock()
+		if reserved {
+			break
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
 
 	// The address is on disk before it is used, so that no later agent gives it to another.
-	err := m.saveUnless(func(saved, _ *pb.NetworkState) bool { return saved.Attachments[allocID] != nil })
+	err := m.saveIf(func(saved, _ *pb.NetworkState) bool { return saved.Attachments[allocID] == nil })
 	if err == nil {
 		m.addresses.Store(allocID, addressOf(resident.Address))
 	}
@@ -46,7 +52,6 @@ func (m *Manager) Reserve(ctx context.Context, allocID string, resident *pb.Resi
 func (m *Manager) reserveLocked(allocID string, resident *pb.Resident) bool {
 	if a := m.state.Attachments[allocID]; a != nil {
 		resident.Address = a.Resident.Address
-		a.Resident = proto.CloneOf(resident)
 		return true
 	}
 
@@ -74,9 +79,9 @@ func (m *Manager) checkSubnet(ctx context.Context) error {
 		return ctx.Err()
 	}
 	m.mu.Lock()
-	err, isFirst := m.unusable, len(m.state.Attachments) == 0
+	err, isFirst := cmp.Or(m.damage, m.wrongSubnet), len(m.state.Attachments) == 0
 	m.mu.Unlock()
-	if err != nil || !isFirst {
+	if m.damage != nil || !isFirst {
 		return err
 	}
 	if err := m.confirmSubnet(ctx); err != nil {
@@ -88,9 +93,7 @@ func (m *Manager) checkSubnet(ctx context.Context) error {
 	subnet := prefixOf(m.state.Subnet.Prefix)
 	m.mu.Unlock()
 	clashes := routesInto(subnet)
-	if len(clashes) > 0 {
-		m.config.RoutesChanged()
-	} else if subnet.Contains(m.config.Advertised) {
+	if subnet.Contains(m.config.Advertised) {
 		clashes = append(clashes, single(m.config.Advertised))
 	}
 	if len(clashes) > 0 {
@@ -137,6 +140,11 @@ type Alloc struct {
 // Attach links an alloc's namespace to the router, and publishes its ports. It may be repeated.
 // It reports whether the alloc had another namespace, which is now cut off.
 func (m *Manager) Attach(ctx context.Context, alloc Alloc) (replaced bool, err error) {
+	if !m.IsAttached(alloc.ID) {
+		if err := checkPorts(alloc.Ports); err != nil {
+			return false, err
+		}
+	}
 	if replaced, err = m.link(alloc); err != nil {
 		return replaced, err
 	}
@@ -147,14 +155,16 @@ func (m *Manager) Attach(ctx context.Context, alloc Alloc) (replaced bool, err e
 	m.mu.Lock()
 	linked := proto.CloneOf(m.state.Attachments[alloc.ID])
 	m.mu.Unlock()
-	err = m.saveUnless(func(saved, _ *pb.NetworkState) bool { return hasSettingsOf(saved.Attachments[alloc.ID], linked) })
+	err = m.saveIf(func(saved, _ *pb.NetworkState) bool {
+		return !proto.Equal(settingsOf(saved.Attachments[alloc.ID]), settingsOf(linked))
+	})
 	m.awaitUpstreams(ctx, linked)
 	return replaced, err
 }
 
-func hasSettingsOf(saved, a *pb.Attachment) bool {
-	return len(saved.GetPorts()) == len(a.GetPorts()) && len(saved.GetUpstreams()) == len(a.GetUpstreams()) &&
-		saved.GetNoOutbound() == a.GetNoOutbound()
+// settingsOf returns the part of an attachment that comes from Attach.
+func settingsOf(a *pb.Attachment) *pb.Attachment {
+	return &pb.Attachment{Ports: a.GetPorts(), Upstreams: a.GetUpstreams(), NoOutbound: a.GetNoOutbound()}
 }
 
 // link makes an alloc's namespace, and before it the router if this is the first.
@@ -166,9 +176,6 @@ func (m *Manager) link(alloc Alloc) (replaced bool, err error) {
 		return false, errors.New("the alloc has left the private network")
 	}
 	own := m.layout.alloc(alloc.ID)
-	if err := checkPortsAreFree(alloc.Ports); err != nil && !own.exists() {
-		return false, err
-	}
 	if err := m.bringUpLocked(); err != nil {
 		return false, err
 	}
@@ -193,13 +200,16 @@ func (m *Manager) link(alloc Alloc) (replaced bool, err error) {
 	return replaced, own.do(rules.write)
 }
 
-// checkPortsAreFree refuses to publish a port that a program on the host serves. The rules would take its clients from it.
-func checkPortsAreFree(ports []*pb.PublishedPort) error {
+// checkPorts refuses to publish a port that a program on the host serves. The rules would take its clients from it.
+func checkPorts(ports []*pb.PublishedPort) error {
 	if len(ports) == 0 {
 		return nil
 	}
 	servers := hostport.Servers()
 	for _, port := range ports {
+		if addressOf(port.HostAddress).Is6() {
+			return fmt.Errorf("the private network publishes ports only over IPv4, and the node listens on %s", port.HostAddress)
+		}
 		if servers.Has(endpoint(port.HostAddress, port.HostPort)) {
 			return fmt.Errorf("another program holds port %d", port.HostPort)
 		}
@@ -235,7 +245,8 @@ func (m *Manager) connectHost() error {
 		return nil
 	}
 	k.allowOnce.Do(func() {
-		if err := allowForwarding(m.layout.hostName()); err != nil {
+		link := m.layout.hostName()
+		if err := errors.Join(allowForwarding(link), setFirewalldZone("--add-interface", link)); err != nil {
 			m.config.Log.Warn("the host's firewall may keep tasks from the world outside", "error", err)
 		}
 	})
@@ -247,9 +258,10 @@ func (m *Manager) IsAttached(allocID string) bool { return m.layout.alloc(allocI
 
 // SetOpenings changes what an alloc is open to, as a new version may without a restart.
 func (m *Manager) SetOpenings(allocID string, openings []*pb.Opening) {
+	isSame := func(a, b *pb.Opening) bool { return proto.Equal(a, b) }
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if a := m.state.Attachments[allocID]; a != nil {
+	if a := m.state.Attachments[allocID]; a != nil && !slices.EqualFunc(a.Resident.Openings, openings, isSame) {
 		a.Resident.Openings = openings
 		m.applyOrLogLocked()
 	}

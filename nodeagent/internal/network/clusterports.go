@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"time"
 
-	"muster/internal/base/loop"
 	"muster/nodeagent/internal/hostport"
 	"muster/nodeagent/internal/watch"
 	"muster/pb"
@@ -14,11 +13,7 @@ import (
 
 // This file opens the ports that are to be open on every node.
 
-// SetClusterPorts replaces them. It never waits.
-func (m *Manager) SetClusterPorts(ports *pb.ClusterPorts) {
-	m.clusterPorts.Store(ports)
-	loop.Notify(m.clusterPortsChanged)
-}
+const nobody = 65534
 
 // keepClusterPorts opens and closes them until ctx ends. Until the leader has listed them, they stay as an earlier agent has left them.
 func (m *Manager) keepClusterPorts(ctx context.Context) {
@@ -45,7 +40,7 @@ func (m *Manager) keepClusterPorts(ctx context.Context) {
 func (m *Manager) takeClusterPorts() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	listed := m.clusterPorts.Load()
+	listed := m.settings.Load()
 	if listed == nil {
 		return len(m.state.ClusterPorts) > 0
 	}
@@ -55,9 +50,10 @@ func (m *Manager) takeClusterPorts() bool {
 		old[port.Port.Number] = port
 	}
 	m.state.ClusterPorts = nil
-	for _, port := range listed.Ports {
+	for _, port := range listed.ClusterPorts {
 		if at, ok := m.config.PublishAddress(port.HostNetwork); ok && !at.Is6() {
 			followed := &pb.FollowedPort{Port: port, HostAddress: textOf(at), Instances: old[port.Number].GetInstances()}
+			followed.Held = old[port.Number] == nil || old[port.Number].Held
 			m.state.ClusterPorts = append(m.state.ClusterPorts, followed)
 		}
 	}
@@ -71,8 +67,11 @@ func (m *Manager) findHeldPortsLocked() {
 	var held []uint32
 	if len(m.state.ClusterPorts) > 0 {
 		servers := hostport.Servers()
+		// A confined task runs as nobody, and must not get the clients of a port that is open by binding it.
+		privileged := slices.DeleteFunc(slices.Clone(servers), func(s hostport.Socket) bool { return s.UID == nobody })
 		for _, port := range m.state.ClusterPorts {
-			port.Held = servers.Has(endpoint(port.HostAddress, port.Port.Number))
+			at := endpoint(port.HostAddress, port.Port.Number)
+			port.Held = privileged.Has(at) || (port.Held && servers.Has(at))
 			if port.Held {
 				held = append(held, port.Port.Number)
 			}
@@ -83,6 +82,9 @@ func (m *Manager) findHeldPortsLocked() {
 
 // refreshClusterPortsLocked takes the latest instances of each port.
 func (m *Manager) refreshClusterPortsLocked() {
+	if len(*m.heldPorts.Load()) > 0 {
+		m.findHeldPortsLocked() // The holder may have been an alloc that has just been replaced.
+	}
 	for _, port := range m.state.ClusterPorts {
 		answer := m.interest.Peek(watch.Query{Kind: pb.Query_cluster_port, Name: strconv.Itoa(int(port.Port.Number))})
 		if answer != nil {

@@ -52,8 +52,8 @@ func (m *Manager) guardLinks() error {
 	links := linksToGuard(m.state.GuardedLinks)
 	m.state.GuardedLinks = links
 	m.mu.Unlock()
-	haveThem := func(saved, _ *pb.NetworkState) bool { return slices.Equal(saved.GuardedLinks, links) }
-	if err := m.saveUnless(haveThem); err != nil {
+	lacksThem := func(saved, _ *pb.NetworkState) bool { return !slices.Equal(saved.GuardedLinks, links) }
+	if err := m.saveIf(lacksThem); err != nil {
 		return err
 	}
 

@@ -25,8 +25,8 @@ const HelperCommand = "network-helper"
 // The helper serves DNS on two ports of the router. The rules lead an alloc
 // with no outbound access to the second, which passes no query to the world outside.
 const (
-	dnsPort         = 53
-	enclosedDNSPort = 54
+	dnsPort      = 53
+	innerDNSPort = 54
 )
 
 // RunHelper is the helper. It returns only if it fails.
@@ -34,23 +34,23 @@ func RunHelper(dataDir string, gateway netip.Addr) error {
 	l := layoutIn(dataDir)
 	return l.helper().Run(func() (serve func() error, err error) {
 		relay := &nameserver.Relay{Socket: l.namesSocket(), IsPersonal: isPrivateName}
-		names := nameserver.New(nameserver.Config{Upstreams: nameserver.HostUpstreams, Enclosed: true, Local: relay.Answer})
-		enclosed := nameserver.New(nameserver.Config{Enclosed: true, Local: relay.AnswerAll})
+		names := nameserver.New(nameserver.Config{Upstreams: nameserver.HostUpstreams, TrustsEveryone: true, Local: relay.Answer})
+		innerNames := nameserver.New(nameserver.Config{TrustsEveryone: true, Local: relay.AnswerAll})
 
 		// Only the device and the DNS ports are in the router. The tunnel's UDP port, and the forwarded queries, are the host's.
 		var link tun.Device
 		err = l.router().do(func() (err error) {
-			if isTUN(l.hostName()) {
-				link, err = attachTUN(l.hostName())
+			if isTUN(l.tunnelName()) {
+				link, err = attachTUN(l.tunnelName())
 			}
 			return errors.Join(err,
 				names.Listen(netip.AddrPortFrom(gateway, dnsPort).String()),
-				enclosed.Listen(netip.AddrPortFrom(gateway, enclosedDNSPort).String()))
+				innerNames.Listen(netip.AddrPortFrom(gateway, innerDNSPort).String()))
 		})
 		if err != nil || link == nil {
 			return func() error { select {} }, err
 		}
-		return startWireGuard(l.hostName(), link)
+		return startWireGuard(l.tunnelName(), link)
 	})
 }
 
@@ -107,5 +107,5 @@ func (l layout) startHelper(gateway netip.Addr) error {
 // stopHelper ends the node's helper, if one runs.
 func (l layout) stopHelper() {
 	l.helper().Stop()
-	_ = os.Remove(filepath.Join("/var/run/wireguard", l.hostName()+".sock")) // It may never have been made.
+	_ = os.Remove(filepath.Join("/var/run/wireguard", l.tunnelName()+".sock")) // It may never have been made.
 }

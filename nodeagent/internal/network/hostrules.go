@@ -1,17 +1,9 @@
 package network
 
 import (
-	"bytes"
 	"cmp"
-	"context"
-	"errors"
-	"fmt"
 	"net/netip"
-	"os/exec"
 	"slices"
-	"strconv"
-	"strings"
-	"time"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -20,13 +12,18 @@ import (
 
 // This file has the node's rules on the host: for outbound access, and for published ports.
 
-const (
-	// destinationWasTranslated is IPS_DST_NAT, a bit of a connection's status.
-	destinationWasTranslated = 1 << 5
-	iptablesTimeout          = 10 * time.Second
-)
+// destinationWasTranslated is IPS_DST_NAT, a bit of a connection's status.
+const destinationWasTranslated = 1 << 5
 
 var loopback = netip.MustParsePrefix("127.0.0.0/8")
+
+// isToNamedNetwork matches the bridge of such a network of Docker's. Its name is "br-" and 12 digits, as long as a name can be.
+var isToNamedNetwork = slices.Concat(
+	exprs{&expr.Meta{Key: expr.MetaKeyOIFNAME, Register: reg0}},
+	compare(expr.CmpOpEq, []byte("br-")),
+	exprs{&expr.Bitwise{SourceRegister: reg0 + 3, DestRegister: reg0, Len: 4, Mask: []byte{0, 0, 0xff, 0}, Xor: make([]byte, 4)}},
+	compare(expr.CmpOpNeq, nativeBytes(0)),
+)
 
 // hostRules is what the node's table on the host says.
 type hostRules struct {
@@ -44,13 +41,13 @@ func (r hostRules) write(conn *nftables.Conn) error {
 	arriving := t.hook("arriving", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, nftables.ChainPriorityNATDest)
 	own := t.hook("own", nftables.ChainTypeNAT, nftables.ChainHookOutput, nftables.ChainPriorityNATDest)
 	ports := t.chain("ports")
-	toPorts := words{&expr.Verdict{Kind: expr.VerdictJump, Chain: ports.Name}}
-	t.rule(arriving, addressIs(destination, expr.CmpOpNeq, loopback), isForLocalAddress, toPorts)
+	toPorts := exprs{&expr.Verdict{Kind: expr.VerdictJump, Chain: ports.Name}}
+	t.rule(arriving, addressIs(destinationOffset, expr.CmpOpNeq, loopback), isForLocalAddress, toPorts)
 	t.rule(own, isForLocalAddress, toPorts)
 	for _, f := range r.forwards {
-		var atAddress words
+		var atAddress exprs
 		if f.from.Addr().IsValid() {
-			atAddress = addressIs(destination, expr.CmpOpEq, single(f.from.Addr()))
+			atAddress = addressIs(destinationOffset, expr.CmpOpEq, single(f.from.Addr()))
 		}
 		for _, protocol := range portProtocols {
 			t.rule(ports, protocolIs(protocol), portIs(f.from.Port()), atAddress, leadTo(f.to))
@@ -59,8 +56,8 @@ func (r hostRules) write(conn *nftables.Conn) error {
 
 	toRouter := linkIs(expr.MetaKeyOIFNAME, r.link)
 	leaving := t.hook("leaving", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, nftables.ChainPriorityNATSource)
-	t.rule(leaving, addressIs(source, expr.CmpOpEq, r.subnet), masquerade)
-	t.rule(leaving, toRouter, addressIs(source, expr.CmpOpEq, loopback), masquerade)
+	t.rule(leaving, addressIs(sourceOffset, expr.CmpOpEq, r.subnet), masquerade)
+	t.rule(leaving, toRouter, addressIs(sourceOffset, expr.CmpOpEq, loopback), masquerade)
 
 	// The router is reached only through a published port, by the host itself and by a neighbour that uses it as a gateway.
 	sending := t.hook("sending", nftables.ChainTypeFilter, nftables.ChainHookPostrouting, nftables.ChainPriorityFilter)
@@ -69,7 +66,12 @@ func (r hostRules) write(conn *nftables.Conn) error {
 	t.rule(sending, toRouter, drop)
 
 	passing := t.hook("passing", nftables.ChainTypeFilter, nftables.ChainHookForward, nftables.ChainPriorityFilter)
-	toOthers := slices.Concat(words{&expr.Meta{Key: expr.MetaKeyOIFNAME, Register: first}}, compare(expr.CmpOpNeq, []byte(hostNamePrefix)))
+	// Docker keeps containers out of its named networks, but for their published ports.
+	fromRouterToNamed := slices.Concat(linkIs(expr.MetaKeyIIFNAME, r.link), isToNamedNetwork)
+	t.rule(passing, fromRouterToNamed, isAnswered, accept)
+	t.rule(passing, fromRouterToNamed, trackedAs(expr.CtKeySTATUS, destinationWasTranslated), accept)
+	t.rule(passing, fromRouterToNamed, drop)
+	toOthers := slices.Concat(exprs{&expr.Meta{Key: expr.MetaKeyOIFNAME, Register: reg0}}, compare(expr.CmpOpNeq, []byte(hostNamePrefix)))
 	for _, link := range r.guarded {
 		t.rule(passing, linkIs(expr.MetaKeyIIFNAME, link), toOthers, drop)
 	}
@@ -78,7 +80,7 @@ func (r hostRules) write(conn *nftables.Conn) error {
 		tunnel := t.hook("tunnel", nftables.ChainTypeFilter, nftables.ChainHookInput, nftables.ChainPriorityFilter)
 		isToPort := slices.Concat(protocolIs(unix.IPPROTO_UDP), portIs(r.listen.Port()))
 		t.rule(tunnel, isToPort, isAnswered, accept)
-		t.rule(tunnel, isToPort, addressIs(destination, expr.CmpOpNeq, single(address)), drop)
+		t.rule(tunnel, isToPort, addressIs(destinationOffset, expr.CmpOpNeq, single(address)), drop)
 	}
 	return t.commit()
 }
@@ -110,45 +112,4 @@ func deleteTable(name string) error {
 	}
 	conn.DelTable(conn.AddTable(&nftables.Table{Family: nftables.TableFamilyIPv4, Name: name}))
 	return conn.Flush()
-}
-
-// Docker and most firewalls have iptables drop all that the host forwards, which no other table can overrule.
-// So the node's link is let through there too. A host without that program has no such rules.
-
-// iptablesRules returns the arguments that describe each of the node's rules.
-func iptablesRules(link string) [][]string {
-	return [][]string{{"-i", link, "-j", "ACCEPT"}, {"-o", link, "-j", "ACCEPT"}}
-}
-
-func iptables(args ...string) (output []byte, err error) {
-	ctx, cancel := context.WithTimeout(context.Background(), iptablesTimeout)
-	defer cancel()
-	output, err = exec.CommandContext(ctx, "iptables", append([]string{"--wait"}, args...)...).CombinedOutput()
-	if err == nil || errors.Is(err, exec.ErrNotFound) {
-		return output, nil
-	}
-	return nil, fmt.Errorf("iptables: %w: %s", err, bytes.TrimSpace(output))
-}
-
-// allowForwarding adds the rules that are missing. They come first, but for the chain in which an operator has rules for containers.
-func allowForwarding(link string) error {
-	listing, err := iptables("--list-rules", "FORWARD")
-	if listing == nil {
-		return err
-	}
-	rules := slices.DeleteFunc(strings.Split(string(listing), "\n"), func(line string) bool { return !strings.HasPrefix(line, "-A ") })
-	place := strconv.Itoa(slices.Index(rules, "-A FORWARD -j DOCKER-USER") + 2)
-	for _, rule := range iptablesRules(link) {
-		if !slices.Contains(rules, "-A FORWARD "+strings.Join(rule, " ")) {
-			_, insertErr := iptables(append([]string{"--insert", "FORWARD", place}, rule...)...)
-			err = errors.Join(err, insertErr)
-		}
-	}
-	return err
-}
-
-func stopAllowingForwarding(link string) {
-	for _, rule := range iptablesRules(link) {
-		_, _ = iptables(append([]string{"--delete", "FORWARD"}, rule...)...) // It may not be there.
-	}
 }

@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/netip"
 	"reflect"
-	"slices"
 	"sync"
 
 	"github.com/google/nftables"
@@ -122,7 +121,6 @@ func (m *Manager) repairLocked(k *kernel) error {
 
 // keepRepaired starts another helper as soon as one ends, and puts the host's rules back if they have been flushed.
 func (m *Manager) keepRepaired(ctx context.Context, k *kernel) {
-	clashes := m.clashingRoutes()
 	for ctx.Err() == nil {
 		interval, cancel := context.WithTimeout(ctx, repairInterval)
 		m.layout.helper().Wait(interval)
@@ -136,18 +134,7 @@ func (m *Manager) keepRepaired(ctx context.Context, k *kernel) {
 		if err := errors.Join(m.repairIfBroken(k), m.guardLinks()); err != nil {
 			m.config.Log.Warn("cannot repair the private network", "error", err)
 		}
-		if now := m.clashingRoutes(); !slices.Equal(now, clashes) {
-			clashes = now
-			m.config.RoutesChanged()
-		}
 	}
-}
-
-func (m *Manager) clashingRoutes() []netip.Prefix {
-	m.mu.Lock()
-	all := prefixOf(m.state.Subnet.Range)
-	m.mu.Unlock()
-	return routesInto(all)
 }
 
 func (m *Manager) repairIfBroken(k *kernel) error {
@@ -185,7 +172,7 @@ func (m *Manager) applyRouterRulesLocked() error {
 	if reflect.DeepEqual(&rules, old) {
 		return nil
 	}
-	if err := rules.write(k.router, m.layout.hostName()); err != nil {
+	if err := rules.write(k.router, m.layout.tunnelName()); err != nil {
 		return fmt.Errorf("writing the router's rules: %w", err)
 	}
 	k.routerRules = &rules
@@ -214,11 +201,15 @@ func (m *Manager) applyHostRulesLocked() error {
 	if reflect.DeepEqual(&rules, old) {
 		return nil
 	}
+	// The flows that an earlier agent's rules have led stay as they are.
+	isInherited := old == nil && hasTable(k.host, rules.link)
 	if err := rules.write(k.host); err != nil {
 		return fmt.Errorf("writing the host's rules: %w", err)
 	}
 	k.hostRules = &rules
-	forgetUDPFlowsTo(rules.changedSince(old))
+	if !isInherited {
+		forgetUDPFlowsTo(rules.changedSince(old))
+	}
 	return nil
 }
 

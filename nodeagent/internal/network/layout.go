@@ -47,11 +47,14 @@ func (l layout) alloc(id string) namespace { return namespace(l.path(allocPrefix
 
 const hostNamePrefix = "muster"
 
-// hostName names the node's link and its table of rules on the host, which other nodes may share. It also names the tunnel.
+// hostName names the node's link and its table of rules on the host, which other nodes may share.
 func (l layout) hostName() string {
 	sum := sha256.Sum256([]byte(l))
 	return hostNamePrefix + hex.EncodeToString(sum[:4])
 }
+
+// tunnelName differs from that, since a kernel refuses to make a link for another namespace under a name that the host has.
+func (l layout) tunnelName() string { return l.hostName() + "t" }
 
 // routerLinkOf returns the name of the router's link to the alloc that has an address.
 func routerLinkOf(address netip.Addr) string { return "alloc" + strconv.Itoa(int(address.As4()[3])) }

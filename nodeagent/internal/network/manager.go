@@ -32,7 +32,7 @@ type Config struct {
 	// PublishAddress returns where the node opens a port of one of its host networks, or with ""
 	// of its own address. The zero Addr stands for every one. It reports false for a network that the node is not in.
 	PublishAddress func(hostNetwork string) (netip.Addr, bool)
-	// RoutesChanged is called when the host has got a route into the range, or has lost one.
+	// RoutesChanged is called when the host's routes into the range are no longer those of the last ReportRoutes.
 	RoutesChanged func()
 	Leader        func(context.Context) (*grpc.ClientConn, error)
 	Watch         *watch.Client
@@ -44,28 +44,32 @@ type Manager struct {
 	config   Config
 	layout   layout
 	interest *watch.Interest
+	damage   error // why the state could not be read, or nil. Nothing is then changed.
 
 	// These are for those who must not wait for mu. What they point to is never changed.
-	addresses    sync.Map                        // by the alloc's id
-	clusterPorts atomic.Pointer[pb.ClusterPorts] // nil until the leader has listed them
-	heldPorts    atomic.Pointer[[]uint32]
-	tunnelStates atomic.Pointer[[]*pb.Tunnel]
+	addresses      sync.Map                           // by the alloc's id
+	settings       atomic.Pointer[pb.NetworkSettings] // nil until the leader has sent them
+	reportedRoutes atomic.Pointer[[]netip.Prefix]
+	heldPorts      atomic.Pointer[[]uint32]
+	tunnelStates   atomic.Pointer[[]*pb.Tunnel]
 
 	isResumed chan struct{} // closed once Run has dealt with what an earlier agent has left
 	// Each of these wakes one goroutine.
-	cameUp, interestChanged, tunnelsChanged, clusterPortsChanged, unsaved chan struct{}
+	cameUp, interestChanged, tunnelsChanged, clusterPortsChanged, routesChanged, unsaved chan struct{}
+
+	timers sync.WaitGroup // goroutines that act after a short delay
 
 	saveMu sync.Mutex       // held while the state is saved, and taken before mu
 	saved  *pb.NetworkState // what the file holds, under saveMu
 
-	mu       sync.Mutex // guards the fields below, and is held while the kernel is changed
-	state    *pb.NetworkState
-	kernel   *kernel        // nil while the node has no router
-	unusable error          // why the node can take no alloc, or nil
-	asking   map[string]int // how many look-ups of each service are under way
-	applied  plan
-	tunnels  map[string]tunnel // by subnet
-	changed  chan struct{}     // closed and replaced whenever the state has been applied
+	mu          sync.Mutex // guards the fields below, and is held while the kernel is changed
+	state       *pb.NetworkState
+	kernel      *kernel        // nil while the node has no router
+	wrongSubnet error          // why the node can take no alloc until its last has gone, or nil
+	asking      map[string]int // how many look-ups of each service are under way
+	applied     plan
+	tunnels     map[string]tunnel // by subnet
+	changed     chan struct{}     // closed and replaced whenever the state has been applied
 }
 
 // Open reads what an earlier agent has left.
@@ -80,18 +84,27 @@ func Open(config Config) *Manager {
 		interestChanged:     signal(),
 		tunnelsChanged:      signal(),
 		clusterPortsChanged: signal(),
+		routesChanged:       signal(),
 		unsaved:             signal(),
 		changed:             make(chan struct{}),
 		asking:              map[string]int{},
 	}
+	m.reportedRoutes.Store(new([]netip.Prefix))
 	m.heldPorts.Store(new([]uint32))
 	m.tunnelStates.Store(new([]*pb.Tunnel))
-	m.state, m.unusable = m.layout.loadState()
+	m.state, m.damage = m.layout.loadState()
 	m.saved = proto.CloneOf(m.state)
 	for id, a := range m.state.Attachments {
 		m.addresses.Store(id, addressOf(a.Resident.Address))
 	}
 	return m
+}
+
+// SetSettings takes in what the leader has sent. It never waits.
+func (m *Manager) SetSettings(settings *pb.NetworkSettings) {
+	m.settings.Store(settings)
+	loop.Notify(m.clusterPortsChanged)
+	loop.Notify(m.routesChanged)
 }
 
 // Run takes over the network of an earlier agent, and then keeps it current until ctx ends.
@@ -110,9 +123,11 @@ func (m *Manager) Run(ctx context.Context, isLive func(allocID string) bool) {
 	}
 
 	var workers sync.WaitGroup
+	defer m.timers.Wait()
 	defer workers.Wait()
 	workers.Go(func() { m.keepClusterPorts(ctx) })
 	workers.Go(func() { m.keepSaved(ctx) })
+	workers.Go(func() { m.watchRoutes(ctx) })
 	for {
 		select {
 		case <-m.cameUp:
@@ -151,9 +166,9 @@ func (m *Manager) resume() (ok bool) {
 	defer m.mu.Unlock()
 	var err error
 	switch {
-	case m.unusable != nil:
-		m.config.Log.Error("the private network stays as it is", "cause", m.unusable)
-	case m.kernel == nil && len(m.state.Attachments)+len(m.state.ClusterPorts) == 0:
+	case m.damage != nil:
+		m.config.Log.Error("the private network stays as it is", "cause", m.damage)
+	case m.kernel == nil && (m.state.Subnet == nil || len(m.state.Attachments)+len(m.state.ClusterPorts) == 0):
 		err = m.layout.remove() // It is made afresh when it is next needed, with a helper of this build.
 	default:
 		err = m.bringUpLocked()
@@ -181,6 +196,7 @@ func (l layout) remove() error {
 	l.stopHelper()
 	deleteLink(l.hostName())
 	stopAllowingForwarding(l.hostName())
+	_ = setFirewalldZone("--remove-interface", l.hostName()) // It may not be there.
 	for _, entry := range entries {
 		if id, ok := strings.CutPrefix(entry.Name(), allocPrefix); ok {
 			l.alloc(id).remove()

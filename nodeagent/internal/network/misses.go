@@ -98,7 +98,7 @@ func addressesIn(message mdnetlink.Message) (from, to netip.Addr, ok bool) {
 	attributes, err := mdnetlink.NewAttributeDecoder(message.Data[min(len(message.Data), netfilterHeaderSize):])
 	for err == nil && attributes.Next() {
 		if header := attributes.Bytes(); attributes.Type() == logPayload && len(header) >= ipHeaderSize {
-			return netip.AddrFrom4([4]byte(header[source:])), netip.AddrFrom4([4]byte(header[destination:])), true
+			return netip.AddrFrom4([4]byte(header[sourceOffset:])), netip.AddrFrom4([4]byte(header[destinationOffset:])), true
 		}
 	}
 	return from, to, false

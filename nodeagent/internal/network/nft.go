@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// This file has the words that the tables of rules are written in.
+// This file has the parts that rules are made of.
 
 const (
 	// maxElementsAtOnce keeps one message within the size of a netlink attribute.
@@ -23,15 +23,15 @@ const (
 
 // These are the first of the 32-bit registers, in which a key of several parts is put together.
 const (
-	first uint32 = unix.NFT_REG32_00 + iota
-	second
-	third
+	reg0 uint32 = unix.NFT_REG32_00 + iota
+	reg1
+	reg2
 )
 
 // The offsets of the addresses in an IPv4 header.
 const (
-	source      = 12
-	destination = 16
+	sourceOffset      = 12
+	destinationOffset = 16
 )
 
 // openRules returns a connection to the rules of the calling thread's namespace.
@@ -80,10 +80,10 @@ func (t *table) chain(name string) *nftables.Chain {
 	return t.conn.AddChain(&nftables.Chain{Table: t.Table, Name: name})
 }
 
-// words is a part of a rule.
-type words []expr.Any
+// exprs is a part of a rule.
+type exprs []expr.Any
 
-func (t *table) rule(chain *nftables.Chain, parts ...words) {
+func (t *table) rule(chain *nftables.Chain, parts ...exprs) {
 	t.conn.AddRule(&nftables.Rule{Table: t.Table, Chain: chain, Exprs: slices.Concat(parts...)})
 }
 
@@ -104,7 +104,7 @@ func (t *table) set(name string, value *nftables.SetDatatype, elements []nftable
 	return s
 }
 
-func number(n uint32) []byte { return binary.NativeEndian.AppendUint32(nil, n) }
+func nativeBytes(n uint32) []byte { return binary.NativeEndian.AppendUint32(nil, n) }
 
 func portBytes(port uint16) []byte { return binary.BigEndian.AppendUint16(nil, port) }
 
@@ -113,91 +113,91 @@ func endpointKey(e netip.AddrPort) []byte {
 	return slices.Concat(e.Addr().AsSlice(), portBytes(e.Port()), []byte{0, 0})
 }
 
-func loadAddress(offset, register uint32) words {
-	return words{&expr.Payload{DestRegister: register, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: 4}}
+func loadAddress(offset, register uint32) exprs {
+	return exprs{&expr.Payload{DestRegister: register, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: 4}}
 }
 
-func loadPort(register uint32) words {
-	return words{&expr.Payload{DestRegister: register, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2}}
+func loadPort(register uint32) exprs {
+	return exprs{&expr.Payload{DestRegister: register, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2}}
 }
 
-func compare(op expr.CmpOp, data []byte) words {
-	return words{&expr.Cmp{Op: op, Register: first, Data: data}}
+func compare(op expr.CmpOp, data []byte) exprs {
+	return exprs{&expr.Cmp{Op: op, Register: reg0, Data: data}}
 }
 
-func masked(mask []byte) words {
-	return words{&expr.Bitwise{SourceRegister: first, DestRegister: first, Len: 4, Mask: mask, Xor: make([]byte, 4)}}
+func masked(mask []byte) exprs {
+	return exprs{&expr.Bitwise{SourceRegister: reg0, DestRegister: reg0, Len: 4, Mask: mask, Xor: make([]byte, 4)}}
 }
 
-func addressIs(offset uint32, op expr.CmpOp, p netip.Prefix) words {
-	return slices.Concat(loadAddress(offset, first), masked(ipNet(p).Mask), compare(op, p.Addr().AsSlice()))
+func addressIs(offset uint32, op expr.CmpOp, p netip.Prefix) exprs {
+	return slices.Concat(loadAddress(offset, reg0), masked(ipNet(p).Mask), compare(op, p.Addr().AsSlice()))
 }
 
 // linkIs takes expr.MetaKeyIIFNAME or expr.MetaKeyOIFNAME.
-func linkIs(which expr.MetaKey, name string) words {
-	return slices.Concat(words{&expr.Meta{Key: which, Register: first}}, compare(expr.CmpOpEq, append([]byte(name), 0)))
+func linkIs(which expr.MetaKey, name string) exprs {
+	return slices.Concat(exprs{&expr.Meta{Key: which, Register: reg0}}, compare(expr.CmpOpEq, append([]byte(name), 0)))
 }
 
-func protocolIs(protocol byte) words {
-	return slices.Concat(words{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: first}}, compare(expr.CmpOpEq, []byte{protocol}))
+func protocolIs(protocol byte) exprs {
+	return slices.Concat(exprs{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: reg0}}, compare(expr.CmpOpEq, []byte{protocol}))
 }
 
 // portProtocols are those that have ports, and that the rules let through by port.
 var portProtocols = []byte{unix.IPPROTO_TCP, unix.IPPROTO_UDP}
 
-func portIs(port uint16) words {
-	return slices.Concat(loadPort(first), compare(expr.CmpOpEq, portBytes(port)))
+func portIs(port uint16) exprs {
+	return slices.Concat(loadPort(reg0), compare(expr.CmpOpEq, portBytes(port)))
 }
 
 // trackedAs takes expr.CtKeySTATE or expr.CtKeySTATUS, and matches a connection that has one of the bits.
-func trackedAs(which expr.CtKey, bits uint32) words {
-	return slices.Concat(words{&expr.Ct{Key: which, Register: first}}, masked(number(bits)), compare(expr.CmpOpNeq, number(0)))
+func trackedAs(which expr.CtKey, bits uint32) exprs {
+	return slices.Concat(exprs{&expr.Ct{Key: which, Register: reg0}}, masked(nativeBytes(bits)), compare(expr.CmpOpNeq, nativeBytes(0)))
 }
 
 var isAnswered = trackedAs(expr.CtKeySTATE, expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED)
 
-var isForLocalAddress = slices.Concat(words{&expr.Fib{Register: first, FlagDADDR: true, ResultADDRTYPE: true}}, compare(expr.CmpOpEq, number(unix.RTN_LOCAL)))
+var isForLocalAddress = slices.Concat(exprs{&expr.Fib{Register: reg0, FlagDADDR: true, ResultADDRTYPE: true}}, compare(expr.CmpOpEq, nativeBytes(unix.RTN_LOCAL)))
 
 // translate changes an end of a connection to the address in the first register, and if need be to the port in the second.
-func translate(end expr.NATType, withPort bool) words {
-	nat := &expr.NAT{Type: end, Family: unix.NFPROTO_IPV4, RegAddrMin: first}
+func translate(end expr.NATType, withPort bool) exprs {
+	nat := &expr.NAT{Type: end, Family: unix.NFPROTO_IPV4, RegAddrMin: reg0}
 	if withPort {
-		nat.RegProtoMin = second
+		nat.RegProtoMin = reg1
 		nat.Specified = true
 	}
-	return words{nat}
+	return exprs{nat}
 }
 
 // leadTo changes a connection's destination.
-func leadTo(to netip.AddrPort) words {
-	load := words{&expr.Immediate{Register: first, Data: to.Addr().AsSlice()}, &expr.Immediate{Register: second, Data: portBytes(to.Port())}}
+func leadTo(to netip.AddrPort) exprs {
+	load := exprs{&expr.Immediate{Register: reg0, Data: to.Addr().AsSlice()}, &expr.Immediate{Register: reg1, Data: portBytes(to.Port())}}
 	return slices.Concat(load, translate(expr.NATTypeDestNAT, true))
 }
 
 // limitSegmentSize lowers the largest TCP segment that a connection's first packets ask for. The kernel never raises it.
-func limitSegmentSize(size uint16) words {
+func limitSegmentSize(size uint16) exprs {
 	const flagsOffset, syn, segmentSizeOption = 13, 0x02, 2
-	return slices.Concat(protocolIs(unix.IPPROTO_TCP), words{
-		&expr.Payload{DestRegister: first, Base: expr.PayloadBaseTransportHeader, Offset: flagsOffset, Len: 1},
-		&expr.Bitwise{SourceRegister: first, DestRegister: first, Len: 1, Mask: []byte{syn}, Xor: []byte{0}},
-		&expr.Cmp{Op: expr.CmpOpNeq, Register: first, Data: []byte{0}},
-		&expr.Immediate{Register: first, Data: portBytes(size)},
-		&expr.Exthdr{SourceRegister: first, Op: expr.ExthdrOpTcpopt, Type: segmentSizeOption, Offset: 2, Len: 2},
+	return slices.Concat(protocolIs(unix.IPPROTO_TCP), exprs{
+		&expr.Payload{DestRegister: reg0, Base: expr.PayloadBaseTransportHeader, Offset: flagsOffset, Len: 1},
+		&expr.Bitwise{SourceRegister: reg0, DestRegister: reg0, Len: 1, Mask: []byte{syn}, Xor: []byte{0}},
+		&expr.Cmp{Op: expr.CmpOpNeq, Register: reg0, Data: []byte{0}},
+		&expr.Immediate{Register: reg0, Data: portBytes(size)},
+		&expr.Exthdr{SourceRegister: reg0, Op: expr.ExthdrOpTcpopt, Type: segmentSizeOption, Offset: 2, Len: 2},
 	})
 }
 
 // isIn looks up the key that has been loaded.
-func isIn(s *nftables.Set) words {
-	return words{&expr.Lookup{SourceRegister: first, SetName: s.Name, SetID: s.ID}}
+func isIn(s *nftables.Set) exprs {
+	return exprs{&expr.Lookup{SourceRegister: reg0, SetName: s.Name, SetID: s.ID}}
 }
 
 // mapped is isIn for a map, and puts the value in a register.
-func mapped(s *nftables.Set, register uint32) words {
-	return words{&expr.Lookup{SourceRegister: first, DestRegister: register, IsDestRegSet: true, SetName: s.Name, SetID: s.ID}}
+func mapped(s *nftables.Set, register uint32) exprs {
+	return exprs{&expr.Lookup{SourceRegister: reg0, DestRegister: register, IsDestRegSet: true, SetName: s.Name, SetID: s.ID}}
 }
 
 var (
-	accept     = words{&expr.Verdict{Kind: expr.VerdictAccept}}
-	drop       = words{&expr.Verdict{Kind: expr.VerdictDrop}}
-	masquerade = words{&expr.Masq{}}
+	accept     = exprs{&expr.Verdict{Kind: expr.VerdictAccept}}
+	drop       = exprs{&expr.Verdict{Kind: expr.VerdictDrop}}
+	masquerade = exprs{&expr.Masq{}}
 )

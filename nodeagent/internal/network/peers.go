@@ -39,9 +39,9 @@ const (
 // followPeers keeps a stream to the leader open until ctx ends.
 func (m *Manager) followPeers(ctx context.Context) {
 	for ctx.Err() == nil {
-		// Asking each leader keeps the node's subnet its own through a restore. The node's session reports what fails.
+		// Asking each leader keeps the node's addresses its own through a restore. The node's session reports what fails.
 		sparePort := m.sparePort()
-		if err := m.confirmSubnet(ctx); err == nil {
+		if err := m.confirmAddresses(ctx); err == nil {
 			m.streamPeers(ctx, sparePort)
 		} else if status.Code(err) != codes.Unavailable {
 			loop.Sleep(ctx, repairInterval)
@@ -184,24 +184,27 @@ func (m *Manager) applyTunnelsLocked() error {
 		loop.Notify(m.tunnelsChanged)
 	}
 	if len(callers) > 0 {
-		time.AfterFunc(calleeDelay, func() { m.greet(callers) })
+		m.timers.Go(func() {
+			time.Sleep(calleeDelay)
+			m.beginHandshakes(callers)
+		})
 	}
 	return nil
 }
 
 // peerConfig describes a peer. Setting a keepalive begins a handshake.
-func peerConfig(subnet string, t tunnel, greet bool) wgtypes.PeerConfig {
+func peerConfig(subnet string, t tunnel, beginsHandshake bool) wgtypes.PeerConfig {
 	config := wgtypes.PeerConfig{PublicKey: t.key, ReplaceAllowedIPs: true, AllowedIPs: []net.IPNet{*ipNet(prefixOf(subnet))}}
 	if endpoint, err := netip.ParseAddrPort(t.endpoint); err == nil {
 		config.Endpoint = net.UDPAddrFromAddrPort(endpoint)
 	}
-	if greet {
+	if beginsHandshake {
 		config.PersistentKeepaliveInterval = new(keepalive)
 	}
 	return config
 }
 
-func (m *Manager) greet(keys []wgtypes.Key) {
+func (m *Manager) beginHandshakes(keys []wgtypes.Key) {
 	var peers []wgtypes.PeerConfig
 	for _, key := range keys {
 		peers = append(peers, wgtypes.PeerConfig{PublicKey: key, UpdateOnly: true, PersistentKeepaliveInterval: new(keepalive)})

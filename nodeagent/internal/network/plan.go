@@ -3,6 +3,7 @@ package network
 import (
 	"cmp"
 	"fmt"
+	"hash/maphash"
 	"maps"
 	"net/netip"
 	"slices"
@@ -25,7 +26,7 @@ type routerRules struct {
 	all, subnet netip.Prefix
 	// tunnelMTU is the largest packet that goes to another node.
 	tunnelMTU int
-	tenants   []tenant
+	senders   []sender
 	routes    []route
 	published []netip.AddrPort
 	// unknown pairs the first address of a peer's subnet with each of the node's allocs that the peer cannot know of.
@@ -36,17 +37,17 @@ type routerRules struct {
 	services, ports, upstreams []balancer
 }
 
-// tenant is one of the node's allocs. Those that may reach the same others share a number, counted from 1.
-type tenant struct {
+// sender is one of the node's allocs. Those that may reach the same others share a class, counted from 1.
+type sender struct {
 	address    netip.Addr
-	number     uint32
+	class      uint32
 	noOutbound bool
 }
 
-// route lets a tenant connect to an address. A port of zero stands for every one.
+// route lets a class of senders connect to an address. A port of zero stands for every one.
 type route struct {
-	tenant uint32
-	to     netip.AddrPort
+	class uint32
+	to    netip.AddrPort
 }
 
 // balancer spreads connections over healthy instances. One with none refuses them.
@@ -82,7 +83,7 @@ func planOf(state *pb.NetworkState, tunnelMTU int) plan {
 		p.addService(state.Services[key])
 	}
 	for _, port := range state.ClusterPorts {
-		p.addClusterPort(port)
+		p.addClusterPort(port, state.Peers)
 	}
 	p.addWalls(attachments, p.residentsIn(state))
 
@@ -164,25 +165,54 @@ func (p *plan) addService(s *pb.FollowedService) {
 	}
 }
 
-// addClusterPort leads a port of the host to the node's own healthy instances, or if it has none to those of other nodes.
-func (p *plan) addClusterPort(port *pb.FollowedPort) {
+// These bound the other nodes' instances that one node leads a cluster port to, and that it keeps tunnels to while it has one of its own.
+const (
+	maxRemoteInstances = 16
+	standbyInstances   = 2
+)
+
+var rankSeed = maphash.MakeSeed()
+
+// addClusterPort leads a port of the host to the node's own healthy instances, or if it has none to some of other nodes.
+func (p *plan) addClusterPort(port *pb.FollowedPort, peers map[string]*pb.Peer) {
 	if port.Held {
 		return
 	}
-	number := port.Port.Number
 	target := func(instance *pb.Instance) netip.AddrPort {
-		return endpoint(instance.PrivateAddress, instance.ClusterPorts[number])
+		return endpoint(instance.PrivateAddress, instance.ClusterPorts[port.Port.Number])
 	}
-	b := newBalancer(netip.AddrPortFrom(balancingAddressOf(p.rules.subnet), uint16(number)), port.Instances, target)
-	for _, instance := range port.Instances {
-		p.call(addressOf(instance.PrivateAddress))
+	b := newBalancer(netip.AddrPortFrom(balancingAddressOf(p.rules.subnet), uint16(port.Port.Number)), port.Instances, target)
+	var local, remote, linked []netip.AddrPort
+	for _, to := range b.to {
+		if p.rules.subnet.Contains(to.Addr()) {
+			local = append(local, to)
+		} else {
+			remote = append(remote, to)
+		}
 	}
-	isRemote := func(to netip.AddrPort) bool { return !p.rules.subnet.Contains(to.Addr()) }
-	if local := slices.DeleteFunc(slices.Clone(b.to), isRemote); len(local) > 0 {
-		b.to = local
+
+	// Each node ranks them in an order of its own, which spreads the nodes over them.
+	rank := func(to netip.AddrPort) uint64 { return maphash.Comparable(rankSeed, to) }
+	slices.SortFunc(remote, func(a, b netip.AddrPort) int { return cmp.Compare(rank(a), rank(b)) })
+	limit := maxRemoteInstances
+	if len(local) > 0 {
+		limit = standbyInstances
+	}
+	remote = remote[:min(len(remote), limit)]
+	for _, to := range remote {
+		p.call(to.Addr())
+		if peers[pb.SubnetOf(to.Addr()).String()] != nil {
+			linked = append(linked, to)
+		}
+	}
+
+	for _, choice := range [][]netip.AddrPort{remote, linked, local} {
+		if len(choice) > 0 {
+			b.to = slices.SortedFunc(slices.Values(choice), netip.AddrPort.Compare)
+		}
 	}
 	p.rules.ports = append(p.rules.ports, b)
-	p.forwards = append(p.forwards, forward{from: endpoint(port.HostAddress, number), to: b.from})
+	p.forwards = append(p.forwards, forward{from: endpoint(port.HostAddress, port.Port.Number), to: b.from})
 }
 
 // call asks for a tunnel to the node that has an address, unless that is this one.
@@ -221,28 +251,28 @@ func (p *plan) addWalls(attachments []*pb.Attachment, residents []*pb.Resident) 
 		hasPeers[r.Namespace] = hasPeers[r.Namespace] || len(r.Peers) > 0
 	}
 
-	numbers := map[string]uint32{}
+	classes := map[string]uint32{}
 	for _, a := range attachments {
 		own := a.Resident
 		kind := own.Namespace
 		if hasPeers[own.Namespace] {
 			kind = fmt.Sprintf("%q %q %q %q", own.Namespace, own.Job, own.Group, own.Peers)
 		}
-		if numbers[kind] == 0 {
-			numbers[kind] = uint32(len(numbers) + 1)
-			p.addRoutesFrom(own, numbers[kind], residents)
+		if classes[kind] == 0 {
+			classes[kind] = uint32(len(classes) + 1)
+			p.addRoutesFrom(own, classes[kind], residents)
 		}
-		p.rules.tenants = append(p.rules.tenants, tenant{address: addressOf(own.Address), number: numbers[kind], noOutbound: a.NoOutbound})
+		p.rules.senders = append(p.rules.senders, sender{address: addressOf(own.Address), class: classes[kind], noOutbound: a.NoOutbound})
 	}
-	slices.SortFunc(p.rules.routes, func(a, b route) int { return cmp.Or(cmp.Compare(a.tenant, b.tenant), a.to.Compare(b.to)) })
+	slices.SortFunc(p.rules.routes, func(a, b route) int { return cmp.Or(cmp.Compare(a.class, b.class), a.to.Compare(b.to)) })
 	p.rules.routes = slices.Compact(p.rules.routes)
 }
 
-func (p *plan) addRoutesFrom(own *pb.Resident, tenant uint32, residents []*pb.Resident) {
+func (p *plan) addRoutesFrom(own *pb.Resident, class uint32, residents []*pb.Resident) {
 	for _, r := range residents {
 		for _, port := range r.PortsOpenTo(own) {
 			to := endpoint(r.Address, port)
-			p.rules.routes = append(p.rules.routes, route{tenant: tenant, to: to})
+			p.rules.routes = append(p.rules.routes, route{class: class, to: to})
 			p.call(to.Addr())
 		}
 	}

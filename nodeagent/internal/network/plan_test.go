@@ -3,6 +3,7 @@ package network
 import (
 	"fmt"
 	"net/netip"
+	"strings"
 	"testing"
 
 	"google.golang.org/protobuf/encoding/prototext"
@@ -30,7 +31,7 @@ func TestAPlanLeadsToHealthyInstancesAndOpensOnlyWhatIsOpen(t *testing.T) {
 
 	var routes []string
 	for _, r := range p.rules.routes {
-		routes = append(routes, fmt.Sprint(r.tenant, ">", r.to))
+		routes = append(routes, fmt.Sprint(r.class, ">", r.to))
 	}
 	for what, c := range map[string]struct{ got, want string }{
 		"the routes":    {got: fmt.Sprint(routes), want: "[1>10.68.0.2:0 1>10.68.1.2:0 1>10.68.2.2:0 2>10.68.0.3:0 2>10.68.1.2:5432 3>10.68.0.4:0]"},
@@ -64,5 +65,22 @@ func TestEachAddressOfASubnetIsGivenOnceBeforeAnyIsReused(t *testing.T) {
 	}
 	if last, beyond := take(), take(); last != first || beyond.IsValid() || len(state.Attachments) != pb.MaxPrivateAllocs {
 		t.Errorf("the last is %s, then comes %s, and %d are taken", last, beyond, len(state.Attachments))
+	}
+}
+
+func TestAClusterPortCallsFewNodesAndLeadsToItsOwnInstance(t *testing.T) {
+	var instances strings.Builder
+	for i := 1; i < 100; i++ {
+		fmt.Fprintf(&instances, `instances { private_address: "10.68.%d.2" healthy: true cluster_ports { key: 80 value: 8000 } }`, i)
+	}
+	const own = `instances { private_address: "10.68.0.2" healthy: true cluster_ports { key: 80 value: 8000 } }`
+
+	p := planOf(stateOf(t, `cluster_ports { port { number: 80 } `+instances.String()+`}`), maxTunnelMTU)
+	if len(p.called) != maxRemoteInstances || len(p.rules.ports[0].to) != maxRemoteInstances {
+		t.Errorf("with no instance of its own, it calls %v and leads to %v", p.called, p.rules.ports[0].to)
+	}
+	p = planOf(stateOf(t, `cluster_ports { port { number: 80 } `+instances.String()+own+`}`), maxTunnelMTU)
+	if len(p.called) != standbyInstances || fmt.Sprint(p.rules.ports[0].to) != "[10.68.0.2:8000]" {
+		t.Errorf("with one, it calls %v and leads to %v", p.called, p.rules.ports[0].to)
 	}
 }

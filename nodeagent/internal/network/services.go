@@ -2,6 +2,7 @@ package network
 
 import (
 	"context"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -119,6 +120,41 @@ func (m *Manager) serviceAddress(ctx context.Context, req *pb.ServiceAddress) (*
 	return found, err
 }
 
+// confirmAddresses is confirmSubnet. After a restore it also asks for the services' addresses
+// again, since the cluster may have forgotten one, and would give it to another service.
+func (m *Manager) confirmAddresses(ctx context.Context) error {
+	if err := m.confirmSubnet(ctx); err != nil {
+		return err
+	}
+	m.mu.Lock()
+	epoch, services := m.state.Subnet.Epoch, maps.Clone(m.state.Services)
+	isCurrent := epoch == m.state.ServicesEpoch
+	m.mu.Unlock()
+	if isCurrent {
+		return nil
+	}
+
+	confirmed := map[string]*pb.ServiceAddress{}
+	for key, service := range services {
+		var err error
+		if confirmed[key], err = m.serviceAddress(ctx, service.Service); err != nil {
+			return err
+		}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for key, address := range confirmed {
+		if service := m.state.Services[key]; service != nil && address != nil {
+			m.state.Services[key] = &pb.FollowedService{Service: address, Instances: service.Instances}
+		} else {
+			m.forgetLocked(key)
+		}
+	}
+	m.state.ServicesEpoch = epoch
+	m.refreshLocked()
+	return nil
+}
+
 // instancesIn returns an answer's instances in a namespace, without what the rules do not depend on.
 func instancesIn(answer *pb.Answer, namespace string) []*pb.Instance {
 	instances := answer.InstancesIn(namespace)
@@ -154,6 +190,11 @@ func (m *Manager) addFollower(who asker, key string, service *pb.FollowedService
 
 	a.Services = withNewest(a.Services, key)
 	if m.state.Services[key] == nil {
+		for other, old := range m.state.Services {
+			if old.Service.Address == service.Service.Address {
+				m.forgetLocked(other) // It had the address before a restore.
+			}
+		}
 		m.state.Services[key] = service
 	}
 	m.refreshLocked() // It may have changed since it was looked up.

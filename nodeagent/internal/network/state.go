@@ -48,13 +48,13 @@ func orEmpty[V any](m map[string]V) map[string]V {
 	return m
 }
 
-// saveUnless writes the state, unless what is on disk will do. It holds m.mu only to copy it, so that a slow disk holds up no rule.
-func (m *Manager) saveUnless(willDo func(saved, current *pb.NetworkState) bool) error {
+// saveIf writes the state, if what is on disk is outdated. It holds m.mu only to copy it, so that a slow disk holds up no rule.
+func (m *Manager) saveIf(isOutdated func(saved, current *pb.NetworkState) bool) error {
 	m.saveMu.Lock()
 	defer m.saveMu.Unlock()
 	m.mu.Lock()
 	var state *pb.NetworkState
-	if !willDo(m.saved, m.state) {
+	if m.damage == nil && isOutdated(m.saved, m.state) {
 		state = proto.CloneOf(m.state)
 	}
 	m.mu.Unlock()
@@ -79,7 +79,7 @@ func (m *Manager) keepSaved(ctx context.Context) {
 		case <-m.unsaved:
 		case <-ctx.Done():
 		}
-		_ = m.saveUnless(func(saved, current *pb.NetworkState) bool { return proto.Equal(saved, current) })
+		_ = m.saveIf(func(saved, current *pb.NetworkState) bool { return !proto.Equal(saved, current) })
 	}
 }
 
@@ -96,16 +96,17 @@ func (m *Manager) confirmSubnet(ctx context.Context) error {
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.state.Subnet == nil || proto.Equal(m.state.Subnet, grant) {
-		m.state.Subnet = grant
-		return nil
+	own := m.state.Subnet
+	hasMoved := own != nil && (own.Prefix != grant.Prefix || own.Range != grant.Range)
+	if hasMoved && len(m.state.Attachments) > 0 {
+		m.wrongSubnet = fmt.Errorf("the node has the subnet %s, and the cluster has since given it %s; drain the node", own.Prefix, grant.Prefix)
+		m.config.Log.Error("the node is cut off from the private network", "cause", m.wrongSubnet)
+		return m.wrongSubnet
 	}
-	if len(m.state.Attachments) == 0 {
-		m.state.Subnet = grant
+	m.wrongSubnet = nil
+	m.state.Subnet = grant
+	if hasMoved {
 		return m.takeDownLocked()
 	}
-	m.unusable = fmt.Errorf("the node has the subnet %s, and the cluster has since given it %s; "+
-		"drain the node, and restart its agent", m.state.Subnet.Prefix, grant.Prefix)
-	m.config.Log.Error("the node is cut off from the private network", "cause", m.unusable)
-	return m.unusable
+	return nil
 }

@@ -29,7 +29,7 @@ func tunnelMTU(hostMTU int) int { return min(maxTunnelMTU, hostMTU-tunnelOverhea
 // ensureTunnel routes the whole range to the tunnel, so nothing of the private
 // network can leave by the host. WireGuard drops what is for no peer.
 func (l layout) ensureTunnel(all netip.Prefix, mtu int) error {
-	name := l.hostName()
+	name := l.tunnelName()
 	router, err := os.Open(string(l.router()))
 	if err != nil {
 		return err
@@ -100,13 +100,15 @@ func openTUN(name string) (fd int, err error) {
 
 // withWireGuard calls use with a client for either kind. A helper that does not answer is ended, and so replaced.
 func (l layout) withWireGuard(use func(c *wgctrl.Client, device string) error) error {
-	defer time.AfterFunc(wireGuardTimeout, l.stopHelper).Stop()
 	return l.router().do(func() error {
+		if isTUN(l.tunnelName()) {
+			defer time.AfterFunc(wireGuardTimeout, l.stopHelper).Stop()
+		}
 		client, err := wgctrl.New()
 		if err != nil {
 			return err
 		}
 		defer client.Close()
-		return use(client, l.hostName())
+		return use(client, l.tunnelName())
 	})
 }
