@@ -2,7 +2,10 @@ package nodeagent
 
 import (
 	"context"
+	"sync"
 	"time"
+
+	"muster/nodeagent/internal/allocrunner"
 )
 
 const (
@@ -22,27 +25,33 @@ func (a *agent) stopTasksAtShutdown(ctx context.Context) {
 	}
 
 	// An alloc that comes after this starts nothing.
-	stopped := map[string]<-chan struct{}{}
+	stopped := map[*allocrunner.Runner]<-chan struct{}{}
 	var longest time.Duration
 	a.allocs.eachLive(func(entry *allocEntry) {
 		done, limit := entry.runner.Shutdown()
-		stopped[entry.runner.Alloc().ID()] = done
+		stopped[entry.runner] = done
 		longest = max(longest, limit)
 	})
 	a.Log.Info("stopping the tasks for a shutdown of the host", "allocs", len(stopped))
 
 	overdue := a.Clock.NewTimer(longest + shutdownSlack)
 	defer overdue.Stop()
-	for id, done := range stopped {
+	for runner, done := range stopped {
 		select {
 		case <-done:
 		case <-overdue.Chan():
-			a.Log.Warn("an alloc has not stopped in time, and is left to the host", "alloc", id)
+			a.Log.Warn("an alloc has not stopped in time, and is left to the host", "alloc", runner.Alloc().ID())
 			overdue.Reset(0)
 		case <-ctx.Done():
 			return
 		}
 	}
+
+	var releases sync.WaitGroup
+	for runner := range stopped {
+		releases.Go(func() { runner.DestroyNetwork(ctx) })
+	}
+	releases.Wait()
 
 	deadline := a.Clock.Now().Add(flushTimeout)
 	for a.allocs.isSending() && a.Clock.Now().Before(deadline) && ctx.Err() == nil {

@@ -21,7 +21,11 @@ func ResetProcess() { baseline.ResetAgent() }
 // RunKeeper runs the process that is parent to a node's process tasks. It returns when
 // it has no agent and no task. An ephemeral keeper ends its tasks when its agent goes.
 func RunKeeper(dataDir string, ephemeral bool, log *slog.Logger) error {
-	return keeper.Run(dataDir, ephemeral, log)
+	err := keeper.Run(dataDir, ephemeral, log)
+	if ephemeral && err == nil {
+		return Dismantle(dataDir) // Its agent may have been killed.
+	}
+	return err
 }
 
 // RunSandbox runs the process that sets up a sandbox, or with join enters a task's, and then becomes the command.

@@ -2026,9 +2026,11 @@ type Alloc struct {
 	// The id of the alloc that took its room.
 	PreemptedBy string `protobuf:"bytes,21,opt,name=preempted_by,json=preemptedBy,proto3" json:"preempted_by,omitempty"`
 	// It is wanted and does not do its work, for a reason other than that it is only starting.
-	Ailing        bool `protobuf:"varint,22,opt,name=ailing,proto3" json:"ailing,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Ailing bool `protobuf:"varint,22,opt,name=ailing,proto3" json:"ailing,omitempty"`
+	// Its address on the private network, while it is on that.
+	PrivateAddress string `protobuf:"bytes,23,opt,name=private_address,json=privateAddress,proto3" json:"private_address,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Alloc) Reset() {
@@ -2213,6 +2215,13 @@ func (x *Alloc) GetAiling() bool {
 		return x.Ailing
 	}
 	return false
+}
+
+func (x *Alloc) GetPrivateAddress() string {
+	if x != nil {
+		return x.PrivateAddress
+	}
+	return ""
 }
 
 type ListJobsRequest struct {
@@ -7550,7 +7559,7 @@ const file_pb_control_proto_rawDesc = "" +
 	"\x06failed\x10\x03\x12\v\n" +
 	"\astopped\x10\x04\x12\f\n" +
 	"\bcomplete\x10\x05B\x11\n" +
-	"\x0f_allocs_healthy\"\xd4\x06\n" +
+	"\x0f_allocs_healthy\"\xfd\x06\n" +
 	"\x05Alloc\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x10\n" +
@@ -7574,7 +7583,8 @@ const file_pb_control_proto_rawDesc = "" +
 	"\x05score\x18\x13 \x01(\x11R\x05score\x12\x10\n" +
 	"\x03run\x18\x14 \x01(\tR\x03run\x12!\n" +
 	"\fpreempted_by\x18\x15 \x01(\tR\vpreemptedBy\x12\x16\n" +
-	"\x06ailing\x18\x16 \x01(\bR\x06ailing\x1a8\n" +
+	"\x06ailing\x18\x16 \x01(\bR\x06ailing\x12'\n" +
+	"\x0fprivate_address\x18\x17 \x01(\tR\x0eprivateAddress\x1a8\n" +
 	"\n" +
 	"PortsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +

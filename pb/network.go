@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 )
 
@@ -94,16 +95,27 @@ const (
 	narrowestRange = 20
 )
 
+var privateBlocks = []string{"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "198.18.0.0/15"}
+
 // NetworkRange is all the addresses of the private network. The first sixteenth are the services', and the rest are subnets.
 type NetworkRange struct{ netip.Prefix }
 
 // ParseNetworkRange reads a range such as DefaultNetworkRange.
 func ParseNetworkRange(text string) (NetworkRange, error) {
 	prefix, err := netip.ParsePrefix(text)
-	isUsable := err == nil && prefix.Addr().Is4() && prefix == prefix.Masked() && prefix.Addr().Next().IsGlobalUnicast()
-	if !isUsable || prefix.Bits() < widestRange || prefix.Bits() > narrowestRange {
+	if err != nil || !prefix.Addr().Is4() || prefix.Bits() < widestRange || prefix.Bits() > narrowestRange {
 		return NetworkRange{}, fmt.Errorf("must be an IPv4 network from /%d to /%d, such as %s, and not %.50q",
 			widestRange, narrowestRange, DefaultNetworkRange, text)
+	}
+	if prefix != prefix.Masked() {
+		return NetworkRange{}, fmt.Errorf("must begin at its first address, as %s does", prefix.Masked())
+	}
+	hasIt := func(block string) bool {
+		private := netip.MustParsePrefix(block)
+		return private.Contains(prefix.Addr()) && private.Bits() <= prefix.Bits()
+	}
+	if !slices.ContainsFunc(privateBlocks, hasIt) {
+		return NetworkRange{}, fmt.Errorf("would hide addresses of the internet, or reserved ones; keep it within %s", strings.Join(privateBlocks, ", "))
 	}
 	return NetworkRange{Prefix: prefix}, nil
 }

@@ -1106,9 +1106,11 @@ func (x *Attachment) GetUnknownTo() []string {
 type PublishedPort struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty for all of the host's.
-	HostAddress   string `protobuf:"bytes,1,opt,name=host_address,json=hostAddress,proto3" json:"host_address,omitempty"`
-	HostPort      uint32 `protobuf:"varint,2,opt,name=host_port,json=hostPort,proto3" json:"host_port,omitempty"`
-	To            uint32 `protobuf:"varint,3,opt,name=to,proto3" json:"to,omitempty"`
+	HostAddress string `protobuf:"bytes,1,opt,name=host_address,json=hostAddress,proto3" json:"host_address,omitempty"`
+	HostPort    uint32 `protobuf:"varint,2,opt,name=host_port,json=hostPort,proto3" json:"host_port,omitempty"`
+	To          uint32 `protobuf:"varint,3,opt,name=to,proto3" json:"to,omitempty"`
+	// It is at the node's own address, wherever that moves.
+	FollowsNode   bool `protobuf:"varint,4,opt,name=follows_node,json=followsNode,proto3" json:"follows_node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1162,6 +1164,13 @@ func (x *PublishedPort) GetTo() uint32 {
 		return x.To
 	}
 	return 0
+}
+
+func (x *PublishedPort) GetFollowsNode() bool {
+	if x != nil {
+		return x.FollowsNode
+	}
+	return false
 }
 
 // FollowedService is a service that one of a node's tasks uses.
@@ -1639,11 +1648,12 @@ const file_pb_network_proto_rawDesc = "" +
 	"\vno_outbound\x18\x06 \x01(\bR\n" +
 	"noOutbound\x12\x1d\n" +
 	"\n" +
-	"unknown_to\x18\a \x03(\tR\tunknownTo\"_\n" +
+	"unknown_to\x18\a \x03(\tR\tunknownTo\"\x82\x01\n" +
 	"\rPublishedPort\x12!\n" +
 	"\fhost_address\x18\x01 \x01(\tR\vhostAddress\x12\x1b\n" +
 	"\thost_port\x18\x02 \x01(\rR\bhostPort\x12\x0e\n" +
-	"\x02to\x18\x03 \x01(\rR\x02to\"y\n" +
+	"\x02to\x18\x03 \x01(\rR\x02to\x12!\n" +
+	"\ffollows_node\x18\x04 \x01(\bR\vfollowsNode\"y\n" +
 	"\x0fFollowedService\x123\n" +
 	"\aservice\x18\x01 \x01(\v2\x19.muster.v1.ServiceAddressR\aservice\x121\n" +
 	"\tinstances\x18\x02 \x03(\v2\x13.muster.v1.InstanceR\tinstances\"\xa4\x01\n" +

@@ -17,7 +17,7 @@ func TestTheDefaultRangeHasRoomForTheLargestCluster(t *testing.T) {
 }
 
 func TestARangeThatCannotWorkIsRefused(t *testing.T) {
-	for _, text := range []string{"", "10.0.0.0", "10.0.0.1/16", "10.0.0.0/21", "10.0.0.0/7", "127.0.0.0/8", "224.0.0.0/8", "fd00::/16"} {
+	for _, text := range []string{"", "10.0.0.0", "10.0.0.1/16", "10.0.0.0/21", "10.0.0.0/7", "127.0.0.0/8", "8.0.0.0/8", "172.0.0.0/8", "224.0.0.0/8", "fd00::/16"} {
 		if _, err := ParseNetworkRange(text); err == nil {
 			t.Errorf("%q is taken", text)
 		}

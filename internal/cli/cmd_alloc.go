@@ -43,6 +43,7 @@ func (in *invocation) printAlloc(s *pb.AllocStatus) {
 	t.addField("Cause", a.Cause+restartCountdown(a))
 	t.addField("Created", fmt.Sprintf("%s (%s ago)", formatTime(a.Created), formatAge(a.Created)))
 	t.addField("Resources", fmt.Sprintf("%d MHz, %d MiB", s.Resources.Cpu, s.Resources.Memory))
+	t.addField("Private address", a.PrivateAddress)
 	t.addField("Ports", formatPairs(a.Ports))
 	t.addField("Usage", textIf(s.NoUsage != "", "unknown, as "+s.NoUsage))
 	t.write(in.stdout)

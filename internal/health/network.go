@@ -41,9 +41,9 @@ func (j Judge) Network(n *store.Node) []*pb.Problem {
 			numbers = append(numbers, strconv.Itoa(int(port)))
 		}
 		add(pb.Problem_held_port, "leaves a cluster port closed", "another program on its host has port "+textfmt.JoinFirst(numbers, 10),
-			"stop that program, or give the job another port")
+			"give the job another port, or stop that program")
 	}
-	if clash := DescribeClash(j.State, n); clash != "" && runsBridgeGroup(n) {
+	if clash := DescribeClash(j.State, n); clash != "" && (j.State.ServesOthers(n) || runsBridgeGroup(n)) {
 		add(pb.Problem_network_clash, "puts no new alloc on the private network", clash,
 			"choose a range that no host uses, with `muster cluster set network_range=CIDR`")
 	}

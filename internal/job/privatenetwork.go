@@ -50,7 +50,7 @@ func (s scope) completeWalls(g *pb.Group) {
 	for _, peer := range n.Peers {
 		s.checkResolved("peers", peer)
 		job, group, isOfAJob := strings.Cut(peer, "/")
-		if s.spec.Group(peer) != nil || (isOfAJob && CheckName(job) == nil && CheckName(group) == nil) {
+		if s.spec.Group(peer) != nil || (isOfAJob && job != "*" && CheckName(job) == nil && CheckName(group) == nil) {
 			continue
 		}
 		var groups []string
@@ -128,6 +128,12 @@ func (s scope) completeUpstream(g *pb.Group, u *pb.Upstream) {
 		return
 	}
 
+	isServed := func(svc *pb.Service) bool {
+		return g.InnerPort(svc.Port, nil) == u.LocalBindPort && svc.Connect.GetLocalServicePort() == 0
+	}
+	if u.LocalBindAddress == "127.0.0.1" && slices.ContainsFunc(g.Services, isServed) {
+		s.errorf("local_bind_port", "port %d of the loopback is that of one of the group's own services", u.LocalBindPort)
+	}
 	all := g.Upstreams()
 	isSame := func(other *pb.Upstream) bool {
 		return other.LocalBindPort == u.LocalBindPort && other.LocalBindAddress == u.LocalBindAddress

@@ -17,8 +17,9 @@ var (
 		"ALLOC_ID", "SHORT_ALLOC_ID", "ALLOC_INDEX", "ALLOC_NAME", "JOB_ID", "JOB_NAME", "JOB_PARENT_ID", "GROUP_NAME", "TASK_NAME",
 		"NAMESPACE", "DC", "REGION", "CPU_LIMIT", "CPU_CORES", "MEMORY_LIMIT", "MEMORY_MAX_LIMIT", "ALLOC_DIR", "TASK_DIR", "SECRETS_DIR",
 	}
-	runVariables  = []string{"RUN_ID", "DUE", "ATTEMPT"}
-	portVariables = []string{"PORT_", "ALLOC_PORT_", "HOST_PORT_", "IP_", "HOST_IP_", "ADDR_", "HOST_ADDR_"}
+	runVariables      = []string{"RUN_ID", "DUE", "ATTEMPT"}
+	portVariables     = []string{"PORT_", "ALLOC_PORT_", "HOST_PORT_", "IP_", "HOST_IP_", "ADDR_", "HOST_ADDR_"}
+	upstreamVariables = []string{"UPSTREAM_IP_", "UPSTREAM_PORT_", "UPSTREAM_ADDR_"}
 )
 
 // loginVariables are those that the node gives a task which has no image to take them from.
@@ -54,6 +55,11 @@ func builtinVariables(spec *pb.JobSpec, g *pb.Group, t *pb.Task) NameSet {
 			for _, kind := range portVariables {
 				own = append(own, kind+label)
 			}
+		}
+	}
+	for _, upstream := range g.Upstreams() {
+		for _, kind := range upstreamVariables {
+			own = append(own, kind+upstream.DestinationName)
 		}
 	}
 	given := slices.Concat(spec.Parameterized.GetMetaRequired(), spec.Parameterized.GetMetaOptional())

@@ -181,6 +181,7 @@ func allocView(state *store.State, a *store.Alloc) *pb.Alloc {
 		view.Health = a.Health()
 		view.Checks = a.Status.GetChecks()
 	}
+	view.PrivateAddress = state.PrivateAddress(a)
 	if n := state.Node(p.Node); n != nil && len(p.Ports) > 0 {
 		view.Ports = map[string]string{}
 		for label, port := range p.Ports {

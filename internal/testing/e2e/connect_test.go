@@ -57,7 +57,10 @@ func TestAnUpstreamLeadsToAServerOnItsOwnLoopbackWithNoProxy(t *testing.T) {
 
 	// A task that starts once its upstream is there can connect at once.
 	dashboard.name, dashboard.script = "second", fetch+"; "+sleep
-	w.Submit(dashboard.String()).Exits(0)
+	text := strings.Replace(dashboard.String(), "$NOMAD_UPSTREAM_ADDR_count_api", "${NOMAD_UPSTREAM_ADDR_count_api}", 1)
+	if warnings := w.Submit(text).Exits(0).Stderr; strings.Contains(warnings, "warning") {
+		t.Errorf("the variable is not known: %s", warnings)
+	}
 	expect.Eventually(t, "its first request", func() bool { return strings.Contains(w.Run("logs", "second").Stdout, "served") })
 
 	closed := place(t, w, privateJob{name: "closed", namespace: "others", node: "a", group: servicePort("closed", 80, "")})[0]

@@ -54,6 +54,14 @@ func TestContainersAndProcessesReachRedisOnAnotherHostBesideDockersRules(t *test
 	b.Stop()
 	ping := fmt.Sprintf("nsenter --target %d --net --mount --root %s -h db ping", inside.alloc.Tasks[0].Pid, requireProgram(t, "redis-cli"))
 	inHost(b, ping).Exits(0, "PONG")
+	inHost(b, strings.Replace(ping, "-h db", "-h 0.db.default.all.muster", 1)).Exits(0, "PONG")
+
+	b.Beside(b.Command("shutdown")).Wait().Exits(0)
+	for _, c := range b.Engine().Containers() {
+		if c.State == "running" {
+			t.Errorf("after a shutdown, %s runs", c.Names)
+		}
+	}
 }
 
 func TestAContainerAndAProcessShareOneNetworkAndGetItBackAfterTheEngine(t *testing.T) {

@@ -96,6 +96,18 @@ func TestATunnelToANodeThatHasComeBackEmptyIsIdleAndNoProblem(t *testing.T) {
 	})
 }
 
+func TestPublishedPortsFollowANodeToItsNewAddress(t *testing.T) {
+	t.Parallel()
+	w := rig.StartNetwork(t, 1)
+	b := w.Add("--join", tokenFor(w.Cluster, "worker"))
+	greet(place(t, w, privateJob{name: "web", node: b.Name, network: "port \"p\" {\nstatic = 8080\n}"})[0].Sockets, "0.0.0.0:8080", "web")
+	b.Stop()
+	b.Host = "192.0.2.102"
+	b.Sockets().Run("ip address flush dev eth0; ip address add " + b.Host + "/24 dev eth0")
+	b.Start()
+	awaitGreeting(t, w.Node("a").Sockets(), "tcp", b.Host+":8080", "web greets")
+}
+
 // wantBulk checks that a megabyte goes to a service and comes back.
 func wantBulk(t *testing.T, from resident, service string) {
 	t.Helper()

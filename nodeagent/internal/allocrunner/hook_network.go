@@ -137,7 +137,7 @@ func (s *taskSnapshot) publishedPorts() []*pb.PublishedPort {
 			continue
 		}
 		port := ports[spec.Name]
-		p := &pb.PublishedPort{HostPort: uint32(port.Host.Port()), To: uint32(port.To)}
+		p := &pb.PublishedPort{HostPort: uint32(port.Host.Port()), To: uint32(port.To), FollowsNode: spec.HostNetwork == ""}
 		if at := hostport.PublishAddress(port.Host.Addr(), s.config.Node.Info.Host(), s.config.ListenIP); at.IsValid() {
 			p.HostAddress = at.String()
 		}

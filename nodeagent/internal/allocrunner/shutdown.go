@@ -25,6 +25,13 @@ func (r *Runner) Shutdown() (stopped <-chan struct{}, limit time.Duration) {
 	return r.stopped, limit
 }
 
+// DestroyNetwork removes what a driver has made for the alloc's network, after a shutdown. Its next start makes that again.
+func (r *Runner) DestroyNetwork(ctx context.Context) {
+	if networks := r.group.config.networkManagerOf(r.Alloc()); networks != nil {
+		networks.DestroyNetwork(ctx, r.Alloc().ID())
+	}
+}
+
 // noticeShutdown is called at the start of each pass.
 func (g *taskGroup) noticeShutdown(now time.Time) {
 	select {

@@ -19,6 +19,8 @@ import (
 const (
 	// RelayTimeout bounds the wait for an agent that restarts, or for a leader. A resolver waits for 5 s.
 	RelayTimeout = 4 * time.Second
+	// restartGrace is how long after the agent has first been missed a query still waits for it.
+	restartGrace = 10 * time.Second
 	redialPause  = 20 * time.Millisecond
 	// maxRemembered bounds the answers that the helper keeps for a time without an agent.
 	maxRemembered = 20_000
@@ -31,9 +33,12 @@ type Relay struct {
 	Socket string
 	// IsPersonal, if set, reports whether the answer for a name depends on who asks. Such a name need not be in the cluster's zones.
 	IsPersonal func(name string) bool
+	// Offline, if set, answers from what the agent has left on disk, or returns nil.
+	Offline func(query *dns.Msg, client netip.Addr) *dns.Msg
 
-	mu   sync.Mutex // guards last
-	last map[relayKey]*dns.Msg
+	mu          sync.Mutex // guards the fields below
+	missedSince time.Time  // zero while the agent is there
+	last        map[relayKey]*dns.Msg
 }
 
 type relayKey struct {
@@ -77,14 +82,30 @@ func (r *Relay) askAgent(key relayKey) *dns.Msg {
 			r.remember(key, reply)
 			return reply
 		}
-		if last := r.recall(key); last != nil || !loop.Sleep(ctx, redialPause) {
-			return last
+		var saved *dns.Msg
+		if r.Offline != nil {
+			saved = r.Offline(&dns.Msg{Question: []dns.Question{key.question}}, key.client)
 		}
+		last, isAwaited := r.recall(key)
+		if known := cmp.Or(saved, last); known != nil || !isAwaited || !loop.Sleep(ctx, redialPause) {
+			return known
+		}
+	}
+}
+
+func (r *Relay) noteDial(failed bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !failed {
+		r.missedSince = time.Time{}
+	} else if r.missedSince.IsZero() {
+		r.missedSince = time.Now()
 	}
 }
 
 func (r *Relay) exchange(ctx context.Context, key relayKey) (*dns.Msg, error) {
 	conn, err := unixsock.Dial(ctx, r.Socket)
+	r.noteDial(err != nil)
 	if err != nil {
 		return nil, err
 	}
@@ -134,8 +155,9 @@ func (r *Relay) remember(key relayKey, reply *dns.Msg) {
 	r.last[key] = reply
 }
 
-func (r *Relay) recall(key relayKey) *dns.Msg {
+// recall returns the last answer, or nil, and whether the agent is worth waiting for.
+func (r *Relay) recall(key relayKey) (last *dns.Msg, isAwaited bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.last[key]
+	return r.last[key], r.missedSince.IsZero() || time.Since(r.missedSince) < restartGrace
 }

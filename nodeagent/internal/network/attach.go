@@ -98,7 +98,7 @@ func (m *Manager) checkSubnet(ctx context.Context) error {
 	}
 	if len(clashes) > 0 {
 		return fmt.Errorf("the node's subnet of the private network, %s, clashes with the host's %s; "+
-			"choose another with `muster cluster set network_range=`", subnet, clashes[0])
+			"choose another with `muster cluster set network_range=CIDR`", subnet, clashes[0])
 	}
 	return os.MkdirAll(string(m.layout), 0o700)
 }

@@ -13,7 +13,11 @@ import (
 
 // This file opens the ports that are to be open on every node.
 
-const nobody = 65534
+const (
+	nobody = 65534
+	// heldPortInterval is how often a port is tried that a program has. That may be the alloc which a rollout is about to stop.
+	heldPortInterval = 500 * time.Millisecond
+)
 
 // keepClusterPorts opens and closes them until ctx ends. Until the leader has listed them, they stay as an earlier agent has left them.
 func (m *Manager) keepClusterPorts(ctx context.Context) {
@@ -23,6 +27,9 @@ func (m *Manager) keepClusterPorts(ctx context.Context) {
 		if m.takeClusterPorts() {
 			// Programs on the host come and go, and what has failed may work.
 			again = time.After(repairInterval)
+			if len(*m.heldPorts.Load()) > 0 {
+				again = time.After(heldPortInterval)
+			}
 			if err := m.open(ctx); err != nil && ctx.Err() == nil && err.Error() != lastFailure {
 				lastFailure = err.Error()
 				m.config.Log.Error("cannot open the cluster's ports", "error", err)
@@ -82,9 +89,6 @@ func (m *Manager) findHeldPortsLocked() {
 
 // refreshClusterPortsLocked takes the latest instances of each port.
 func (m *Manager) refreshClusterPortsLocked() {
-	if len(*m.heldPorts.Load()) > 0 {
-		m.findHeldPortsLocked() // The holder may have been an alloc that has just been replaced.
-	}
 	for _, port := range m.state.ClusterPorts {
 		answer := m.interest.Peek(watch.Query{Kind: pb.Query_cluster_port, Name: strconv.Itoa(int(port.Port.Number))})
 		if answer != nil {

@@ -33,7 +33,7 @@ const (
 func RunHelper(dataDir string, gateway netip.Addr) error {
 	l := layoutIn(dataDir)
 	return l.helper().Run(func() (serve func() error, err error) {
-		relay := &nameserver.Relay{Socket: l.namesSocket(), IsPersonal: isPrivateName}
+		relay := &nameserver.Relay{Socket: l.namesSocket(), IsPersonal: isPrivateName, Offline: (&savedNames{layout: l}).answer}
 		names := nameserver.New(nameserver.Config{Upstreams: nameserver.HostUpstreams, TrustsEveryone: true, Local: relay.Answer})
 		innerNames := nameserver.New(nameserver.Config{TrustsEveryone: true, Local: relay.AnswerAll})
 

@@ -171,12 +171,25 @@ func (m *Manager) resume() (ok bool) {
 	case m.kernel == nil && (m.state.Subnet == nil || len(m.state.Attachments)+len(m.state.ClusterPorts) == 0):
 		err = m.layout.remove() // It is made afresh when it is next needed, with a helper of this build.
 	default:
+		m.movePortsLocked()
 		err = m.bringUpLocked()
 	}
 	if err != nil {
 		m.config.Log.Error("cannot take over the private network", "error", err)
 	}
 	return err == nil
+}
+
+// movePortsLocked publishes the allocs' ports at the address that the node has now. An agent that only stops the tasks has none.
+func (m *Manager) movePortsLocked() {
+	at, _ := m.config.PublishAddress("")
+	for _, a := range m.state.Attachments {
+		for _, port := range a.Ports {
+			if port.FollowsNode && m.config.Listen.Port() != 0 && !at.Is6() {
+				port.HostAddress = textOf(at)
+			}
+		}
+	}
 }
 
 // Remove takes away all that a node has made for its private network. None of its tasks may run, nor its agent.

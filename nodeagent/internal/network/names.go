@@ -5,13 +5,17 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/miekg/dns"
 
 	"muster/nodeagent/internal/nameserver"
+	"muster/pb"
 )
 
 // This file is the agent's part in DNS. It answers for the private network's names:
@@ -59,18 +63,19 @@ func (m *Manager) serveNames(ctx context.Context, listener net.Listener) {
 	public := nameserver.New(nameserver.Config{Service: m.config.Watch.ServiceLookUp()})
 	nameserver.ServeRelayed(ctx, listener, func(ctx context.Context, query *dns.Msg, client netip.Addr) *dns.Msg {
 		if name, ok := parsePrivateName(query.Question[0].Name); ok {
-			return m.answer(ctx, query, client, name)
+			addresses, err := m.resolve(ctx, client, name)
+			if err != nil {
+				return new(dns.Msg).SetRcode(query, dns.RcodeServerFailure)
+			}
+			return replyWith(query, addresses)
 		}
 		return public.Answer(ctx, query)
 	})
 }
 
-func (m *Manager) answer(ctx context.Context, query *dns.Msg, client netip.Addr, name privateName) *dns.Msg {
-	addresses, err := m.resolve(ctx, client, name)
+func replyWith(query *dns.Msg, addresses []string) *dns.Msg {
 	reply := new(dns.Msg).SetReply(query)
 	switch question := query.Question[0]; {
-	case err != nil:
-		reply.Rcode = dns.RcodeServerFailure
 	case len(addresses) == 0:
 		reply.Rcode = dns.RcodeNameError
 	case question.Qtype == dns.TypeA:
@@ -85,24 +90,69 @@ func (m *Manager) answer(ctx context.Context, query *dns.Msg, client netip.Addr,
 // resolve returns a name's addresses once the rules lead to them.
 func (m *Manager) resolve(ctx context.Context, client netip.Addr, name privateName) ([]string, error) {
 	asker, ok := m.askerAt(client)
-	if !ok {
+	if !ok || name.isImpossible() {
 		return nil, nil
 	}
 	service, err := m.follow(ctx, asker, cmp.Or(name.namespace, asker.Namespace), name.service)
 	if service == nil {
 		return nil, err
 	}
+	return name.addressesOf(service, asker.Resident), nil
+}
+
+// isImpossible reports whether no namespace can have the name. A resolver makes such ones of an outside name and its search domain.
+func (name privateName) isImpossible() bool { return strings.Contains(name.namespace, ".") }
+
+func (name privateName) addressesOf(service *pb.FollowedService, asker *pb.Resident) []string {
 	if !name.instances {
-		return []string{service.Service.Address}, nil
+		return []string{service.Service.Address}
 	}
 
 	var addresses []string
 	for _, instance := range service.Instances {
 		selected := name.index == nil || *name.index == instance.Index
 		address := cmp.Or(instance.PrivateAddress, instance.Address)
-		if selected && instance.Resident().Admits(asker.Resident) && addressOf(address).Is4() && !slices.Contains(addresses, address) {
+		if selected && instance.Resident().Admits(asker) && addressOf(address).Is4() && !slices.Contains(addresses, address) {
 			addresses = append(addresses, address)
 		}
 	}
-	return addresses, nil
+	return addresses
+}
+
+// savedNames answers in the helper, from the state that an agent which is down has left. The rules are as that says.
+type savedNames struct {
+	layout layout
+
+	mu      sync.Mutex // guards the fields below
+	state   *pb.NetworkState
+	savedAt time.Time
+}
+
+// answer returns nil if only the agent could tell.
+func (s *savedNames) answer(query *dns.Msg, client netip.Addr) *dns.Msg {
+	name, ok := parsePrivateName(query.Question[0].Name)
+	if !ok {
+		return nil
+	}
+	if name.isImpossible() {
+		return replyWith(query, nil)
+	}
+	state := s.load()
+	for _, a := range state.GetAttachments() {
+		key := serviceKey(&pb.ServiceAddress{Namespace: cmp.Or(name.namespace, a.Resident.Namespace), Name: name.service})
+		if service := state.Services[key]; service != nil && addressOf(a.Resident.Address) == client && admits(service, a.Resident) {
+			return replyWith(query, name.addressesOf(service, a.Resident))
+		}
+	}
+	return nil
+}
+
+func (s *savedNames) load() *pb.NetworkState {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if file, err := os.Stat(s.layout.stateFile()); err == nil && !file.ModTime().Equal(s.savedAt) {
+		s.savedAt = file.ModTime()
+		s.state, _ = s.layout.loadState() // A damaged one knows no name.
+	}
+	return s.state
 }

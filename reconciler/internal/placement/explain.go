@@ -100,7 +100,7 @@ func (l *Ledger) describeObstacle(req *Request, o obstacle, nodes []*store.Node)
 		return fmt.Sprintf("%s waiting for the host volume %s, which is missing or not mounted (`muster node status` says why)",
 			which, req.Group.Volumes[o.index].Source)
 	case routeClash:
-		return fmt.Sprintf("the network_range %s clashes with a route to %s on %s (`muster cluster set network_range=` changes it)",
+		return fmt.Sprintf("the network_range %s clashes with a route to %s on %s (`muster cluster set network_range=CIDR` changes it)",
 			l.state.NetworkRange(), l.state.RouteClashes(nodes[0])[0], which)
 	case tooManyCopies:
 		return fmt.Sprintf("%s rules out %s", constraint.Describe(req.distinct[o.index].Constraint), which)
