@@ -18,7 +18,7 @@ func clusterPort(static, to int, more string) string {
 
 func TestAClusterPortIsOpenOnEveryNodeAndPrefersALocalInstance(t *testing.T) {
 	t.Parallel()
-	w := rig.StartNetwork(t, 3, "--host-network", "inner=198.51.100.0/24")
+	w := rig.StartNetwork(t, 3)
 	a, b, c := w.Nodes[0], w.Nodes[1], w.Nodes[2]
 	outsider := w.NewNode()
 	client := outsider.Sockets()
@@ -50,6 +50,11 @@ func TestAClusterPortIsOpenOnEveryNodeAndPrefersALocalInstance(t *testing.T) {
 	defer stream.Close()
 	expect.Contains(t, greetingOn(stream, expect.Timeout), "a greets")
 	w.Run("node", "drain", a.Name).Exits(0)
+	for _, moved := range w.AwaitRunning("web", 2) {
+		if moved.Id != instances[1].alloc.Id {
+			greet(rig.SocketsOf(t, int(moved.Tasks[0].Pid)), "0.0.0.0:8000", moved.NodeName)
+		}
+	}
 	expect.Eventually(t, "the stream to move", func() bool { return strings.HasPrefix(greetingOn(stream, 200*time.Millisecond), "b greets") })
 
 	c.Stop()
