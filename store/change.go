@@ -59,6 +59,7 @@ type Change struct {
 	receiptRun       string           // the id of the run that the receipt names
 	abandoned        []abandonment
 	releasedRemnants []string // by id
+	claimLocks       []string // by which changes take turns that claim what only one job may have
 	sizes            recordSizes
 
 	// These are for a purge.
@@ -199,7 +200,9 @@ func (c *Change) addTo(t *txn) {
 		t.put(job.key(deploymentKind), c.Deployment)
 	}
 	c.lockChain(t)
-	c.lockClusterPorts(t)
+	for _, key := range c.claimLocks {
+		t.lock(key)
+	}
 	c.addIntentsTo(t)
 	c.addRunsTo(t)
 	for _, notice := range c.Notices {

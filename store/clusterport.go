@@ -67,6 +67,9 @@ func (s *State) ClusterPorts() []*pb.ClusterPort {
 
 // checkClusterPorts refuses a spec that has another job's cluster port, or would make one of a port that another job has.
 func (c *Change) checkClusterPorts(spec *pb.JobSpec) error {
+	if len(spec.ClusterPorts()) > 0 {
+		c.claimLocks = append(c.claimLocks, networkLock)
+	}
 	static, wanted := staticPortsOf(spec), spec.ClusterPorts()
 	if len(static) == 0 {
 		return nil
@@ -135,12 +138,4 @@ func (s *State) jobWithPort(port uint32, except JobKey) *Job {
 		}
 	}
 	return nil
-}
-
-// lockClusterPorts has the changes that may open a cluster port take turns, so that no two get the same one.
-func (c *Change) lockClusterPorts(t *txn) {
-	isStarted := c.Record != nil && c.job != nil && c.job.Stopped()
-	if (c.Version != nil || isStarted) && len(c.spec().ClusterPorts()) > 0 {
-		t.lock(networkLock)
-	}
 }

@@ -61,7 +61,8 @@ var (
 type table struct {
 	conn *nftables.Conn
 	*nftables.Table
-	err error
+	lastSetID uint32
+	err       error
 }
 
 func newTable(conn *nftables.Conn, name string) *table {
@@ -89,7 +90,8 @@ func (t *table) rule(chain *nftables.Chain, parts ...exprs) {
 
 // set adds a set whose keys have those parts. With a type of value, it is a map.
 func (t *table) set(name string, value *nftables.SetDatatype, elements []nftables.SetElement, key ...nftables.SetDatatype) *nftables.Set {
-	s := &nftables.Set{Table: t.Table, Name: name, KeyType: key[0]}
+	t.lastSetID++ // The library would take one from a counter that all goroutines share.
+	s := &nftables.Set{Table: t.Table, ID: t.lastSetID, Name: name, KeyType: key[0]}
 	if len(key) > 1 {
 		s.KeyType = nftables.MustConcatSetType(key...)
 	}
