@@ -47,7 +47,7 @@ linters:
           allow: [muster/pb, muster/internal/base, muster/internal/job]
           deny: [{ pkg: muster/, desc: the job model is below the core }]
         leaves:
-          files: ["${base-path}/internal/backup/**", "${base-path}/internal/metrics/**", "${base-path}/internal/usage/**", "${base-path}/internal/health/problem/**", "!$test"]
+          files: ["${base-path}/internal/backup/**", "${base-path}/internal/metrics/**", "${base-path}/internal/usage/**", "${base-path}/internal/ingress/**", "${base-path}/internal/health/problem/**", "!$test"]
           list-mode: lax
           allow: [muster/pb, muster/internal/base, muster/internal/release]
           deny: [{ pkg: muster/, desc: these are below the core }]
@@ -79,12 +79,17 @@ linters:
         nodeagent:
           files: ["${base-path}/nodeagent/**", "!$test"]
           list-mode: lax
-          allow: [muster/pb, muster/internal/base, muster/internal/auth, muster/internal/job, muster/internal/metrics, muster/internal/release, muster/nodeagent]
+          allow: [muster/pb, muster/internal/base, muster/internal/auth, muster/internal/job, muster/internal/metrics, muster/internal/release, muster/internal/ingress, muster/nodeagent]
           deny: [{ pkg: muster/, desc: an agent knows the cluster through gRPC alone }]
+        ingress:
+          files: ["${base-path}/internal/server/ingress/**", "!$test"]
+          list-mode: lax
+          allow: [muster/pb, muster/internal/base, muster/internal/auth, muster/internal/metrics, muster/store, muster/internal/discovery, muster/internal/ingress]
+          deny: [{ pkg: muster/, desc: the ingress follows the store and the catalog }]
         control:
           files: ["${base-path}/internal/server/control/**", "!$test"]
           list-mode: lax
-          allow: [muster/pb, muster/internal/base, muster/internal/auth, muster/internal/job, muster/internal/metrics, muster/internal/release, muster/store, muster/internal/discovery, muster/internal/health, muster/reconciler, muster/dispatcher, muster/internal/server/control]
+          allow: [muster/pb, muster/internal/base, muster/internal/auth, muster/internal/job, muster/internal/metrics, muster/internal/release, muster/store, muster/internal/discovery, muster/internal/health, muster/reconciler, muster/dispatcher, muster/internal/server/ingress, muster/internal/server/control]
           deny: [{ pkg: muster/, desc: the control API is above the core and below the wiring }]
         http:
           files: ["${base-path}/internal/server/httpapi/**", "${base-path}/internal/server/web/**", "!$test"]

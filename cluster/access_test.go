@@ -33,7 +33,7 @@ import (
 // It is kept apart from the rules in authz, so that a new call needs a decision in both.
 var methodsByLevel = map[string]string{
 	"scoped-viewer": "ListJobs GetJob WatchJob GetHistory GetVersion GetAlloc ListRuns WatchRun ReadLogs ReadEvents " +
-		"ListNamespaces GetNamespace ListVariables ListServices GetService WatchServices ListAllocs ListProblems GetUsage " +
+		"ListNamespaces GetNamespace ListVariables ListServices GetService WatchServices ListAllocs ListProblems ListIngress GetUsage " +
 		"GetCaller CreateSignIn AwaitChange GetOverview FindJobs FindAllocs FindServices FindInstances FindEvents " +
 		"FindRuns FindVariables",
 	"viewer": "ListNodes GetNode GetCluster GetNetwork FindNodes",
@@ -42,7 +42,7 @@ var methodsByLevel = map[string]string{
 	"admin": "ChangeNode RemoveNode CollectGarbage CreateToken ListTokens RevokeToken UpdateSettings Backup " +
 		"UpdateNamespace DeleteNamespace RotateKeys",
 	"anonymous": "Join Renew RedeemSignIn",
-	"worker":    "Session SendLogs GetLogPolicy Attend Dispatcher/Watch AwaitWithdrawal WatchLeader GetSubnet GetServiceAddress WatchPeers",
+	"worker":    "Session SendLogs GetLogPolicy Attend Dispatcher/Watch AwaitWithdrawal WatchLeader GetSubnet GetServiceAddress WatchPeers Follow AwaitRequests",
 	"member":    "CheckIn Beckon Rekey Range RangeStream Watch/Watch MemberList Status HashKV",
 }
 

@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"time"
 
+	"muster/nodeagent"
 	"muster/pb"
 	"muster/store"
 )
@@ -31,8 +32,9 @@ type Config struct {
 	// MustJoin keeps a node that has no cluster and no token from founding one.
 	MustJoin bool
 	// DNS is the HOST:PORT at which the node answers for services, or empty.
-	DNS  string
-	HTTP HTTPConfig
+	DNS     string
+	HTTP    HTTPConfig
+	Ingress nodeagent.IngressSettings
 	// Quota is the size, in bytes, past which the database refuses to grow.
 	Quota int64
 	// CertLifetime is that of the certificates that this node issues.

@@ -19,6 +19,7 @@ import (
 	"muster/internal/auth/pki"
 	"muster/internal/base/loop"
 	"muster/internal/server/control"
+	"muster/internal/server/ingress"
 	"muster/pb"
 	"muster/reconciler"
 	"muster/store"
@@ -71,11 +72,13 @@ func (n *node) lead(ctx context.Context, replica *member.Replica) member.Leaders
 	}
 	issuer := &enroll.Issuer{Store: st, Keys: keys, Lifetime: n.config.CertLifetime, MemberAddresses: members.Addresses}
 	rotator := &rotation.Rotator{Store: st, Keys: n.renewer, Issuer: issuer, Members: members, Log: log}
-	api := &control.Server{Store: st, Dispatcher: dispatch, Members: members, Credentials: keys, RotationProgress: rotator.Progress}
+	routes := ingress.New(ingress.Config{Store: st, Credentials: keys, NewWatcher: dispatch.NewWatcher, Log: log})
+	api := &control.Server{Store: st, Dispatcher: dispatch, Ingress: routes, Members: members, Credentials: keys, RotationProgress: rotator.Progress}
 
 	services := rpcserver.Services{}
 	pb.RegisterDispatcherServer(services, dispatch)
 	pb.RegisterMembershipServer(services, membershipServer{Issuer: issuer, Manager: members})
+	pb.RegisterIngressFeedServer(services, routes)
 	pb.RegisterControlServer(services, api)
 	pb.RegisterConsoleServer(services, control.NewConsole(api))
 
@@ -89,6 +92,7 @@ func (n *node) lead(ctx context.Context, replica *member.Replica) member.Leaders
 		{name: "monitor", run: func() error {
 			return monitor.Run(monitor.Config{Store: st, ClusterStatus: api.MemberStatus, Log: log})
 		}},
+		{name: "ingress", run: routes.Run},
 		{name: "dispatcher", run: func() error { return dispatch.Run(predecessor) }},
 		{name: "reconciler", run: func() error { return reconciler.Run(st, n.meter, log) }},
 	}

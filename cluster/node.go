@@ -162,6 +162,8 @@ func (n *node) runAgent(ctx context.Context) error {
 		ListenIP:       n.ports.addresses.Bound,
 		ListenPort:     n.ports.addresses.Port(),
 		DNS:            n.config.DNS,
+		Ingress:        n.config.Ingress,
+		Secret:         n.identity.Key(),
 		Ephemeral:      n.config.Ephemeral,
 		Reserve:        n.reserve,
 		Shutdown:       n.config.Shutdown,

@@ -160,3 +160,6 @@ func (d *Dispatcher) AwaitWithdrawal(ctx context.Context, req *pb.Withdrawal) (*
 func (d *Dispatcher) ReadCatalog(read func(*discovery.Catalog)) error {
 	return d.publisher.ReadCatalog(read)
 }
+
+// NewWatcher returns a watcher of the catalog, for a part of the leader itself.
+func (d *Dispatcher) NewWatcher() *discovery.Watcher { return d.publisher.NewWatcher() }

@@ -26,6 +26,7 @@ import (
 	"muster/nodeagent/internal/hostvolume"
 	"muster/nodeagent/internal/keeper"
 	"muster/nodeagent/internal/network"
+	"muster/nodeagent/internal/proxy"
 	"muster/nodeagent/internal/watch"
 	"muster/pb"
 )
@@ -43,7 +44,10 @@ type Config struct {
 	// ListenPort is the number of its TCP port, and so of the private network's UDP port.
 	ListenPort uint16
 	// DNS is the HOST:PORT to serve DNS on, or empty for none.
-	DNS string
+	DNS     string
+	Ingress IngressSettings
+	// Secret is known only to this node.
+	Secret []byte
 	// Ephemeral ends the tasks with the agent.
 	Ephemeral bool
 	// Reserve is drawn on if the agent starts on a full disk. It may be nil.
@@ -60,6 +64,9 @@ type Config struct {
 	Log   *slog.Logger
 }
 
+// IngressSettings is how a node's ingress is set up.
+type IngressSettings = proxy.Settings
+
 // agent is the parts of a node that outlast a session.
 type agent struct {
 	Config
@@ -67,6 +74,7 @@ type agent struct {
 	drivers *driver.Set
 	volumes *hostvolume.Set
 	network *network.Manager
+	ingress *proxy.Supervisor // nil for none
 	gc      *collector
 	pulls   *puller
 	lease   *lease
@@ -141,6 +149,9 @@ func run(ctx context.Context, config Config, registry driver.Registry) error {
 	a.network = network.Open(a.networkConfig(watcher))
 	watcher.AfterUpdate = a.network.Refresh
 
+	if err := a.Reserve.Retry(a.startIngress); err != nil {
+		return err
+	}
 	return a.serve(ctx, watcher)
 }
 
@@ -169,6 +180,9 @@ func (a *agent) serve(ctx context.Context, watcher *watch.Client) error {
 		return err
 	}
 	workers.Go(func() { a.network.Run(ctx, a.allocs.isLive) })
+	if a.ingress != nil {
+		workers.Go(func() { a.ingress.Run(ctx) })
+	}
 	a.pulls.config = a.allocs.runnerConfig
 	a.pulls.spawn = func(work func(context.Context)) { workers.Go(func() { work(ctx) }) }
 	a.drivers.Watch(func() { loop.Notify(a.offerChanged) })

@@ -38,7 +38,10 @@ func dnsHelperOf(dataDir string) helper.Process {
 
 func dnsSocketOf(dataDir string) string { return filepath.Join(dataDir, "dns.sock") }
 
-func runDNSHelper(dataDir string, gateway netip.Addr) error {
+// runDNSHelper takes the data directory, and the address to serve at.
+func runDNSHelper(args []string) error {
+	dataDir := args[0]
+	gateway, _ := netip.ParseAddr(args[len(args)-1]) // It cannot be listened on if it is none.
 	return dnsHelperOf(dataDir).Run(func() (serve func() error, err error) {
 		relay := &nameserver.Relay{Socket: dnsSocketOf(dataDir)}
 		server := nameserver.New(nameserver.Config{Upstreams: nameserver.HostUpstreams, Local: relay.Answer})
@@ -162,5 +165,5 @@ func (d *dnsServer) startHelperLocked(gateway netip.Addr) error {
 		return err
 	}
 	defer loop.Notify(d.helperStarted)
-	return process.Start(dnsHelperCommand, "--data-dir", d.dataDir, "--gateway", gateway.String())
+	return process.Start(dnsHelperCommand, d.dataDir, gateway.String())
 }

@@ -3,12 +3,12 @@ package nodeagent
 import (
 	"errors"
 	"log/slog"
-	"net/netip"
 
 	"muster/nodeagent/internal/allocdir"
 	"muster/nodeagent/internal/baseline"
 	"muster/nodeagent/internal/keeper"
 	"muster/nodeagent/internal/network"
+	"muster/nodeagent/internal/proxy"
 	"muster/nodeagent/internal/sandbox"
 )
 
@@ -31,8 +31,10 @@ func RunKeeper(dataDir string, ephemeral bool, log *slog.Logger) error {
 // RunSandbox runs the process that sets up a sandbox, or with join enters a task's, and then becomes the command.
 func RunSandbox(join bool) { sandbox.Main(join) }
 
-// Helpers holds, by its hidden command, each process that serves a node's tasks while its agent is down. One returns only if it fails.
-var Helpers = map[string]func(dataDir string, gateway netip.Addr) error{
+// Helpers holds, by its hidden command, each process that serves a node's tasks while its agent is down.
+// The first argument of each is the data directory.
+var Helpers = map[string]func(args []string) error{
+	proxy.HelperCommand:   proxy.Run,
 	network.HelperCommand: network.RunHelper,
 	dnsHelperCommand:      runDNSHelper,
 }
@@ -47,11 +49,12 @@ func Sweep(dataDir, engine string) error {
 func Dismantle(dataDir string) error {
 	allocdir.UnmountAll(dataDir)
 	stopDNSHelper(dataDir)
+	proxy.Stop(dataDir)
 	return network.Remove(dataDir)
 }
 
 // Dismiss ends the keeper and the tasks of a node that has left its cluster, and removes their secrets.
 func Dismiss(dataDir string) error {
 	stopDNSHelper(dataDir)
-	return errors.Join(keeper.Shutdown(dataDir), registry.Sweep(dataDir, ""), allocdir.RemoveAllSecrets(dataDir), network.Erase(dataDir))
+	return errors.Join(keeper.Shutdown(dataDir), registry.Sweep(dataDir, ""), allocdir.RemoveAllSecrets(dataDir), proxy.Erase(dataDir), network.Erase(dataDir))
 }

@@ -911,10 +911,12 @@ func (x *TagVersionRequest) GetRemove() bool {
 }
 
 type JobChange struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Job           *JobRef                `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
-	Receipt       *Receipt               `protobuf:"bytes,2,opt,name=receipt,proto3" json:"receipt,omitempty"`
-	Warnings      []string               `protobuf:"bytes,3,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Job      *JobRef                `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	Receipt  *Receipt               `protobuf:"bytes,2,opt,name=receipt,proto3" json:"receipt,omitempty"`
+	Warnings []string               `protobuf:"bytes,3,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// After a submit: the URLs of the job's routes.
+	Addresses     []string `protobuf:"bytes,4,rep,name=addresses,proto3" json:"addresses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -966,6 +968,13 @@ func (x *JobChange) GetReceipt() *Receipt {
 func (x *JobChange) GetWarnings() []string {
 	if x != nil {
 		return x.Warnings
+	}
+	return nil
+}
+
+func (x *JobChange) GetAddresses() []string {
+	if x != nil {
+		return x.Addresses
 	}
 	return nil
 }
@@ -7382,7 +7391,7 @@ var File_pb_control_proto protoreflect.FileDescriptor
 
 const file_pb_control_proto_rawDesc = "" +
 	"\n" +
-	"\x10pb/control.proto\x12\tmuster.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10pb/cluster.proto\x1a\x12pb/discovery.proto\x1a\x10pb/network.proto\x1a\x10pb/problem.proto\x1a\x0fpb/record.proto\x1a\rpb/spec.proto\x1a\x0epb/usage.proto\":\n" +
+	"\x10pb/control.proto\x12\tmuster.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x10pb/cluster.proto\x1a\x12pb/discovery.proto\x1a\x10pb/ingress.proto\x1a\x10pb/network.proto\x1a\x10pb/problem.proto\x1a\x0fpb/record.proto\x1a\rpb/spec.proto\x1a\x0epb/usage.proto\":\n" +
 	"\x06JobRef\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\"s\n" +
@@ -7426,11 +7435,12 @@ const file_pb_control_proto_rawDesc = "" +
 	"\aversion\x18\x03 \x01(\tR\aversion\x12\x10\n" +
 	"\x03tag\x18\x04 \x01(\tR\x03tag\x12\x16\n" +
 	"\x06stable\x18\x05 \x01(\bR\x06stable\x12\x16\n" +
-	"\x06remove\x18\x06 \x01(\bR\x06remove\"z\n" +
+	"\x06remove\x18\x06 \x01(\bR\x06remove\"\x98\x01\n" +
 	"\tJobChange\x12#\n" +
 	"\x03job\x18\x01 \x01(\v2\x11.muster.v1.JobRefR\x03job\x12,\n" +
 	"\areceipt\x18\x02 \x01(\v2\x12.muster.v1.ReceiptR\areceipt\x12\x1a\n" +
-	"\bwarnings\x18\x03 \x03(\tR\bwarnings\"]\n" +
+	"\bwarnings\x18\x03 \x03(\tR\bwarnings\x12\x1c\n" +
+	"\taddresses\x18\x04 \x03(\tR\taddresses\"]\n" +
 	"\tIdRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
@@ -8026,7 +8036,7 @@ const file_pb_control_proto_rawDesc = "" +
 	"\amembers\x18\x03 \x03(\tR\amembers\"/\n" +
 	"\x05Entry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value2\xf0\x1c\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value2\xbe\x1d\n" +
 	"\aControl\x12>\n" +
 	"\tSubmitJob\x12\x1b.muster.v1.SubmitJobRequest\x1a\x14.muster.v1.JobChange\x12@\n" +
 	"\aPlanJob\x12\x19.muster.v1.PlanJobRequest\x1a\x1a.muster.v1.PlanJobResponse\x12:\n" +
@@ -8061,7 +8071,8 @@ const file_pb_control_proto_rawDesc = "" +
 	"\bReadLogs\x12\x1a.muster.v1.ReadLogsRequest\x1a\x13.muster.v1.LogChunk0\x01\x127\n" +
 	"\x04Exec\x12\x14.muster.v1.ExecInput\x1a\x15.muster.v1.ExecOutput(\x010\x01\x12C\n" +
 	"\n" +
-	"ReadEvents\x12\x1c.muster.v1.ReadEventsRequest\x1a\x15.muster.v1.EventBatch0\x01\x12I\n" +
+	"ReadEvents\x12\x1c.muster.v1.ReadEventsRequest\x1a\x15.muster.v1.EventBatch0\x01\x12L\n" +
+	"\vListIngress\x12\x1d.muster.v1.ListIngressRequest\x1a\x1e.muster.v1.ListIngressResponse\x12I\n" +
 	"\n" +
 	"GetNetwork\x12\x1c.muster.v1.GetNetworkRequest\x1a\x1d.muster.v1.GetNetworkResponse\x12O\n" +
 	"\fListProblems\x12\x1e.muster.v1.ListProblemsRequest\x1a\x1f.muster.v1.ListProblemsResponse\x12C\n" +
@@ -8251,14 +8262,16 @@ var file_pb_control_proto_goTypes = []any{
 	(Problem_Kind)(0),               // 135: muster.v1.Problem.Kind
 	(*Credentials)(nil),             // 136: muster.v1.Credentials
 	(*Update)(nil),                  // 137: muster.v1.Update
-	(*GetNetworkRequest)(nil),       // 138: muster.v1.GetNetworkRequest
-	(*ListServicesRequest)(nil),     // 139: muster.v1.ListServicesRequest
-	(*GetServiceRequest)(nil),       // 140: muster.v1.GetServiceRequest
-	(*WatchServicesRequest)(nil),    // 141: muster.v1.WatchServicesRequest
-	(*GetNetworkResponse)(nil),      // 142: muster.v1.GetNetworkResponse
-	(*ListServicesResponse)(nil),    // 143: muster.v1.ListServicesResponse
-	(*GetServiceResponse)(nil),      // 144: muster.v1.GetServiceResponse
-	(*ServicesChanged)(nil),         // 145: muster.v1.ServicesChanged
+	(*ListIngressRequest)(nil),      // 138: muster.v1.ListIngressRequest
+	(*GetNetworkRequest)(nil),       // 139: muster.v1.GetNetworkRequest
+	(*ListServicesRequest)(nil),     // 140: muster.v1.ListServicesRequest
+	(*GetServiceRequest)(nil),       // 141: muster.v1.GetServiceRequest
+	(*WatchServicesRequest)(nil),    // 142: muster.v1.WatchServicesRequest
+	(*ListIngressResponse)(nil),     // 143: muster.v1.ListIngressResponse
+	(*GetNetworkResponse)(nil),      // 144: muster.v1.GetNetworkResponse
+	(*ListServicesResponse)(nil),    // 145: muster.v1.ListServicesResponse
+	(*GetServiceResponse)(nil),      // 146: muster.v1.GetServiceResponse
+	(*ServicesChanged)(nil),         // 147: muster.v1.ServicesChanged
 }
 var file_pb_control_proto_depIdxs = []int32{
 	7,   // 0: muster.v1.JobRequest.job:type_name -> muster.v1.JobRef
@@ -8421,90 +8434,92 @@ var file_pb_control_proto_depIdxs = []int32{
 	52,  // 157: muster.v1.Control.ReadLogs:input_type -> muster.v1.ReadLogsRequest
 	46,  // 158: muster.v1.Control.Exec:input_type -> muster.v1.ExecInput
 	57,  // 159: muster.v1.Control.ReadEvents:input_type -> muster.v1.ReadEventsRequest
-	138, // 160: muster.v1.Control.GetNetwork:input_type -> muster.v1.GetNetworkRequest
-	32,  // 161: muster.v1.Control.ListProblems:input_type -> muster.v1.ListProblemsRequest
-	34,  // 162: muster.v1.Control.GetUsage:input_type -> muster.v1.GetUsageRequest
-	139, // 163: muster.v1.Control.ListServices:input_type -> muster.v1.ListServicesRequest
-	140, // 164: muster.v1.Control.GetService:input_type -> muster.v1.GetServiceRequest
-	141, // 165: muster.v1.Control.WatchServices:input_type -> muster.v1.WatchServicesRequest
-	68,  // 166: muster.v1.Control.ListNodes:input_type -> muster.v1.ListNodesRequest
-	70,  // 167: muster.v1.Control.GetNode:input_type -> muster.v1.GetNodeRequest
-	61,  // 168: muster.v1.Control.ChangeNode:input_type -> muster.v1.ChangeNodeRequest
-	62,  // 169: muster.v1.Control.RemoveNode:input_type -> muster.v1.RemoveNodeRequest
-	63,  // 170: muster.v1.Control.CollectGarbage:input_type -> muster.v1.CollectGarbageRequest
-	89,  // 171: muster.v1.Control.PutVariable:input_type -> muster.v1.PutVariableRequest
-	84,  // 172: muster.v1.Control.GetVariable:input_type -> muster.v1.VariableRef
-	91,  // 173: muster.v1.Control.ListVariables:input_type -> muster.v1.ListVariablesRequest
-	84,  // 174: muster.v1.Control.DeleteVariable:input_type -> muster.v1.VariableRef
-	84,  // 175: muster.v1.Control.GetVariableHistory:input_type -> muster.v1.VariableRef
-	88,  // 176: muster.v1.Control.RevertVariable:input_type -> muster.v1.RevertVariableRequest
-	74,  // 177: muster.v1.Control.ListNamespaces:input_type -> muster.v1.ListNamespacesRequest
-	72,  // 178: muster.v1.Control.GetNamespace:input_type -> muster.v1.NamespaceRef
-	76,  // 179: muster.v1.Control.UpdateNamespace:input_type -> muster.v1.UpdateNamespaceRequest
-	72,  // 180: muster.v1.Control.DeleteNamespace:input_type -> muster.v1.NamespaceRef
-	78,  // 181: muster.v1.Control.CreateToken:input_type -> muster.v1.CreateTokenRequest
-	81,  // 182: muster.v1.Control.ListTokens:input_type -> muster.v1.ListTokensRequest
-	83,  // 183: muster.v1.Control.RevokeToken:input_type -> muster.v1.RevokeTokenRequest
-	94,  // 184: muster.v1.Control.GetCluster:input_type -> muster.v1.GetClusterRequest
-	134, // 185: muster.v1.Control.UpdateSettings:input_type -> muster.v1.Settings
-	97,  // 186: muster.v1.Control.RotateKeys:input_type -> muster.v1.RotateKeysRequest
-	101, // 187: muster.v1.Control.Backup:input_type -> muster.v1.BackupRequest
-	14,  // 188: muster.v1.Control.SubmitJob:output_type -> muster.v1.JobChange
-	21,  // 189: muster.v1.Control.PlanJob:output_type -> muster.v1.PlanJobResponse
-	14,  // 190: muster.v1.Control.StopJob:output_type -> muster.v1.JobChange
-	14,  // 191: muster.v1.Control.StartJob:output_type -> muster.v1.JobChange
-	14,  // 192: muster.v1.Control.RestartJob:output_type -> muster.v1.JobChange
-	14,  // 193: muster.v1.Control.PromoteJob:output_type -> muster.v1.JobChange
-	14,  // 194: muster.v1.Control.ScaleJob:output_type -> muster.v1.JobChange
-	14,  // 195: muster.v1.Control.RevertJob:output_type -> muster.v1.JobChange
-	14,  // 196: muster.v1.Control.TagVersion:output_type -> muster.v1.JobChange
-	14,  // 197: muster.v1.Control.StopAlloc:output_type -> muster.v1.JobChange
-	14,  // 198: muster.v1.Control.TriggerJob:output_type -> muster.v1.JobChange
-	14,  // 199: muster.v1.Control.PauseJob:output_type -> muster.v1.JobChange
-	14,  // 200: muster.v1.Control.ResumeJob:output_type -> muster.v1.JobChange
-	14,  // 201: muster.v1.Control.CancelRun:output_type -> muster.v1.JobChange
-	18,  // 202: muster.v1.Control.ListRuns:output_type -> muster.v1.ListRunsResponse
-	19,  // 203: muster.v1.Control.WatchRun:output_type -> muster.v1.RunStatus
-	29,  // 204: muster.v1.Control.ListJobs:output_type -> muster.v1.ListJobsResponse
-	31,  // 205: muster.v1.Control.GetJob:output_type -> muster.v1.JobStatus
-	31,  // 206: muster.v1.Control.WatchJob:output_type -> muster.v1.JobStatus
-	37,  // 207: muster.v1.Control.GetHistory:output_type -> muster.v1.History
-	40,  // 208: muster.v1.Control.GetVersion:output_type -> muster.v1.GetVersionResponse
-	42,  // 209: muster.v1.Control.ListAllocs:output_type -> muster.v1.ListAllocsResponse
-	44,  // 210: muster.v1.Control.GetAlloc:output_type -> muster.v1.AllocStatus
-	55,  // 211: muster.v1.Control.ReadLogs:output_type -> muster.v1.LogChunk
-	48,  // 212: muster.v1.Control.Exec:output_type -> muster.v1.ExecOutput
-	58,  // 213: muster.v1.Control.ReadEvents:output_type -> muster.v1.EventBatch
-	142, // 214: muster.v1.Control.GetNetwork:output_type -> muster.v1.GetNetworkResponse
-	33,  // 215: muster.v1.Control.ListProblems:output_type -> muster.v1.ListProblemsResponse
-	35,  // 216: muster.v1.Control.GetUsage:output_type -> muster.v1.GetUsageResponse
-	143, // 217: muster.v1.Control.ListServices:output_type -> muster.v1.ListServicesResponse
-	144, // 218: muster.v1.Control.GetService:output_type -> muster.v1.GetServiceResponse
-	145, // 219: muster.v1.Control.WatchServices:output_type -> muster.v1.ServicesChanged
-	69,  // 220: muster.v1.Control.ListNodes:output_type -> muster.v1.ListNodesResponse
-	71,  // 221: muster.v1.Control.GetNode:output_type -> muster.v1.NodeStatus
-	71,  // 222: muster.v1.Control.ChangeNode:output_type -> muster.v1.NodeStatus
-	67,  // 223: muster.v1.Control.RemoveNode:output_type -> muster.v1.RemoveNodeResponse
-	64,  // 224: muster.v1.Control.CollectGarbage:output_type -> muster.v1.CollectGarbageResponse
-	85,  // 225: muster.v1.Control.PutVariable:output_type -> muster.v1.Variable
-	85,  // 226: muster.v1.Control.GetVariable:output_type -> muster.v1.Variable
-	92,  // 227: muster.v1.Control.ListVariables:output_type -> muster.v1.ListVariablesResponse
-	93,  // 228: muster.v1.Control.DeleteVariable:output_type -> muster.v1.DeleteVariableResponse
-	86,  // 229: muster.v1.Control.GetVariableHistory:output_type -> muster.v1.VariableHistory
-	85,  // 230: muster.v1.Control.RevertVariable:output_type -> muster.v1.Variable
-	75,  // 231: muster.v1.Control.ListNamespaces:output_type -> muster.v1.ListNamespacesResponse
-	73,  // 232: muster.v1.Control.GetNamespace:output_type -> muster.v1.Namespace
-	73,  // 233: muster.v1.Control.UpdateNamespace:output_type -> muster.v1.Namespace
-	77,  // 234: muster.v1.Control.DeleteNamespace:output_type -> muster.v1.DeleteNamespaceResponse
-	79,  // 235: muster.v1.Control.CreateToken:output_type -> muster.v1.CreateTokenResponse
-	82,  // 236: muster.v1.Control.ListTokens:output_type -> muster.v1.ListTokensResponse
-	80,  // 237: muster.v1.Control.RevokeToken:output_type -> muster.v1.TokenInfo
-	95,  // 238: muster.v1.Control.GetCluster:output_type -> muster.v1.ClusterStatus
-	134, // 239: muster.v1.Control.UpdateSettings:output_type -> muster.v1.Settings
-	98,  // 240: muster.v1.Control.RotateKeys:output_type -> muster.v1.RotateKeysResponse
-	102, // 241: muster.v1.Control.Backup:output_type -> muster.v1.BackupChunk
-	188, // [188:242] is the sub-list for method output_type
-	134, // [134:188] is the sub-list for method input_type
+	138, // 160: muster.v1.Control.ListIngress:input_type -> muster.v1.ListIngressRequest
+	139, // 161: muster.v1.Control.GetNetwork:input_type -> muster.v1.GetNetworkRequest
+	32,  // 162: muster.v1.Control.ListProblems:input_type -> muster.v1.ListProblemsRequest
+	34,  // 163: muster.v1.Control.GetUsage:input_type -> muster.v1.GetUsageRequest
+	140, // 164: muster.v1.Control.ListServices:input_type -> muster.v1.ListServicesRequest
+	141, // 165: muster.v1.Control.GetService:input_type -> muster.v1.GetServiceRequest
+	142, // 166: muster.v1.Control.WatchServices:input_type -> muster.v1.WatchServicesRequest
+	68,  // 167: muster.v1.Control.ListNodes:input_type -> muster.v1.ListNodesRequest
+	70,  // 168: muster.v1.Control.GetNode:input_type -> muster.v1.GetNodeRequest
+	61,  // 169: muster.v1.Control.ChangeNode:input_type -> muster.v1.ChangeNodeRequest
+	62,  // 170: muster.v1.Control.RemoveNode:input_type -> muster.v1.RemoveNodeRequest
+	63,  // 171: muster.v1.Control.CollectGarbage:input_type -> muster.v1.CollectGarbageRequest
+	89,  // 172: muster.v1.Control.PutVariable:input_type -> muster.v1.PutVariableRequest
+	84,  // 173: muster.v1.Control.GetVariable:input_type -> muster.v1.VariableRef
+	91,  // 174: muster.v1.Control.ListVariables:input_type -> muster.v1.ListVariablesRequest
+	84,  // 175: muster.v1.Control.DeleteVariable:input_type -> muster.v1.VariableRef
+	84,  // 176: muster.v1.Control.GetVariableHistory:input_type -> muster.v1.VariableRef
+	88,  // 177: muster.v1.Control.RevertVariable:input_type -> muster.v1.RevertVariableRequest
+	74,  // 178: muster.v1.Control.ListNamespaces:input_type -> muster.v1.ListNamespacesRequest
+	72,  // 179: muster.v1.Control.GetNamespace:input_type -> muster.v1.NamespaceRef
+	76,  // 180: muster.v1.Control.UpdateNamespace:input_type -> muster.v1.UpdateNamespaceRequest
+	72,  // 181: muster.v1.Control.DeleteNamespace:input_type -> muster.v1.NamespaceRef
+	78,  // 182: muster.v1.Control.CreateToken:input_type -> muster.v1.CreateTokenRequest
+	81,  // 183: muster.v1.Control.ListTokens:input_type -> muster.v1.ListTokensRequest
+	83,  // 184: muster.v1.Control.RevokeToken:input_type -> muster.v1.RevokeTokenRequest
+	94,  // 185: muster.v1.Control.GetCluster:input_type -> muster.v1.GetClusterRequest
+	134, // 186: muster.v1.Control.UpdateSettings:input_type -> muster.v1.Settings
+	97,  // 187: muster.v1.Control.RotateKeys:input_type -> muster.v1.RotateKeysRequest
+	101, // 188: muster.v1.Control.Backup:input_type -> muster.v1.BackupRequest
+	14,  // 189: muster.v1.Control.SubmitJob:output_type -> muster.v1.JobChange
+	21,  // 190: muster.v1.Control.PlanJob:output_type -> muster.v1.PlanJobResponse
+	14,  // 191: muster.v1.Control.StopJob:output_type -> muster.v1.JobChange
+	14,  // 192: muster.v1.Control.StartJob:output_type -> muster.v1.JobChange
+	14,  // 193: muster.v1.Control.RestartJob:output_type -> muster.v1.JobChange
+	14,  // 194: muster.v1.Control.PromoteJob:output_type -> muster.v1.JobChange
+	14,  // 195: muster.v1.Control.ScaleJob:output_type -> muster.v1.JobChange
+	14,  // 196: muster.v1.Control.RevertJob:output_type -> muster.v1.JobChange
+	14,  // 197: muster.v1.Control.TagVersion:output_type -> muster.v1.JobChange
+	14,  // 198: muster.v1.Control.StopAlloc:output_type -> muster.v1.JobChange
+	14,  // 199: muster.v1.Control.TriggerJob:output_type -> muster.v1.JobChange
+	14,  // 200: muster.v1.Control.PauseJob:output_type -> muster.v1.JobChange
+	14,  // 201: muster.v1.Control.ResumeJob:output_type -> muster.v1.JobChange
+	14,  // 202: muster.v1.Control.CancelRun:output_type -> muster.v1.JobChange
+	18,  // 203: muster.v1.Control.ListRuns:output_type -> muster.v1.ListRunsResponse
+	19,  // 204: muster.v1.Control.WatchRun:output_type -> muster.v1.RunStatus
+	29,  // 205: muster.v1.Control.ListJobs:output_type -> muster.v1.ListJobsResponse
+	31,  // 206: muster.v1.Control.GetJob:output_type -> muster.v1.JobStatus
+	31,  // 207: muster.v1.Control.WatchJob:output_type -> muster.v1.JobStatus
+	37,  // 208: muster.v1.Control.GetHistory:output_type -> muster.v1.History
+	40,  // 209: muster.v1.Control.GetVersion:output_type -> muster.v1.GetVersionResponse
+	42,  // 210: muster.v1.Control.ListAllocs:output_type -> muster.v1.ListAllocsResponse
+	44,  // 211: muster.v1.Control.GetAlloc:output_type -> muster.v1.AllocStatus
+	55,  // 212: muster.v1.Control.ReadLogs:output_type -> muster.v1.LogChunk
+	48,  // 213: muster.v1.Control.Exec:output_type -> muster.v1.ExecOutput
+	58,  // 214: muster.v1.Control.ReadEvents:output_type -> muster.v1.EventBatch
+	143, // 215: muster.v1.Control.ListIngress:output_type -> muster.v1.ListIngressResponse
+	144, // 216: muster.v1.Control.GetNetwork:output_type -> muster.v1.GetNetworkResponse
+	33,  // 217: muster.v1.Control.ListProblems:output_type -> muster.v1.ListProblemsResponse
+	35,  // 218: muster.v1.Control.GetUsage:output_type -> muster.v1.GetUsageResponse
+	145, // 219: muster.v1.Control.ListServices:output_type -> muster.v1.ListServicesResponse
+	146, // 220: muster.v1.Control.GetService:output_type -> muster.v1.GetServiceResponse
+	147, // 221: muster.v1.Control.WatchServices:output_type -> muster.v1.ServicesChanged
+	69,  // 222: muster.v1.Control.ListNodes:output_type -> muster.v1.ListNodesResponse
+	71,  // 223: muster.v1.Control.GetNode:output_type -> muster.v1.NodeStatus
+	71,  // 224: muster.v1.Control.ChangeNode:output_type -> muster.v1.NodeStatus
+	67,  // 225: muster.v1.Control.RemoveNode:output_type -> muster.v1.RemoveNodeResponse
+	64,  // 226: muster.v1.Control.CollectGarbage:output_type -> muster.v1.CollectGarbageResponse
+	85,  // 227: muster.v1.Control.PutVariable:output_type -> muster.v1.Variable
+	85,  // 228: muster.v1.Control.GetVariable:output_type -> muster.v1.Variable
+	92,  // 229: muster.v1.Control.ListVariables:output_type -> muster.v1.ListVariablesResponse
+	93,  // 230: muster.v1.Control.DeleteVariable:output_type -> muster.v1.DeleteVariableResponse
+	86,  // 231: muster.v1.Control.GetVariableHistory:output_type -> muster.v1.VariableHistory
+	85,  // 232: muster.v1.Control.RevertVariable:output_type -> muster.v1.Variable
+	75,  // 233: muster.v1.Control.ListNamespaces:output_type -> muster.v1.ListNamespacesResponse
+	73,  // 234: muster.v1.Control.GetNamespace:output_type -> muster.v1.Namespace
+	73,  // 235: muster.v1.Control.UpdateNamespace:output_type -> muster.v1.Namespace
+	77,  // 236: muster.v1.Control.DeleteNamespace:output_type -> muster.v1.DeleteNamespaceResponse
+	79,  // 237: muster.v1.Control.CreateToken:output_type -> muster.v1.CreateTokenResponse
+	82,  // 238: muster.v1.Control.ListTokens:output_type -> muster.v1.ListTokensResponse
+	80,  // 239: muster.v1.Control.RevokeToken:output_type -> muster.v1.TokenInfo
+	95,  // 240: muster.v1.Control.GetCluster:output_type -> muster.v1.ClusterStatus
+	134, // 241: muster.v1.Control.UpdateSettings:output_type -> muster.v1.Settings
+	98,  // 242: muster.v1.Control.RotateKeys:output_type -> muster.v1.RotateKeysResponse
+	102, // 243: muster.v1.Control.Backup:output_type -> muster.v1.BackupChunk
+	189, // [189:244] is the sub-list for method output_type
+	134, // [134:189] is the sub-list for method input_type
 	134, // [134:134] is the sub-list for extension type_name
 	134, // [134:134] is the sub-list for extension extendee
 	0,   // [0:134] is the sub-list for field type_name
@@ -8517,6 +8532,7 @@ func file_pb_control_proto_init() {
 	}
 	file_pb_cluster_proto_init()
 	file_pb_discovery_proto_init()
+	file_pb_ingress_proto_init()
 	file_pb_network_proto_init()
 	file_pb_problem_proto_init()
 	file_pb_record_proto_init()

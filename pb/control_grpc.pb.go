@@ -45,6 +45,7 @@ const (
 	Control_ReadLogs_FullMethodName           = "/muster.v1.Control/ReadLogs"
 	Control_Exec_FullMethodName               = "/muster.v1.Control/Exec"
 	Control_ReadEvents_FullMethodName         = "/muster.v1.Control/ReadEvents"
+	Control_ListIngress_FullMethodName        = "/muster.v1.Control/ListIngress"
 	Control_GetNetwork_FullMethodName         = "/muster.v1.Control/GetNetwork"
 	Control_ListProblems_FullMethodName       = "/muster.v1.Control/ListProblems"
 	Control_GetUsage_FullMethodName           = "/muster.v1.Control/GetUsage"
@@ -113,6 +114,8 @@ type ControlClient interface {
 	// message has come, so a call that has not got that far can be repeated.
 	Exec(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecInput, ExecOutput], error)
 	ReadEvents(ctx context.Context, in *ReadEventsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[EventBatch], error)
+	// ListIngress returns the routes, with their traffic and their certificates.
+	ListIngress(ctx context.Context, in *ListIngressRequest, opts ...grpc.CallOption) (*ListIngressResponse, error)
 	// GetNetwork returns each node's part of the private network, with its tunnels.
 	GetNetwork(ctx context.Context, in *GetNetworkRequest, opts ...grpc.CallOption) (*GetNetworkResponse, error)
 	// ListProblems returns what needs attention, the worst first.
@@ -461,6 +464,16 @@ func (c *controlClient) ReadEvents(ctx context.Context, in *ReadEventsRequest, o
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Control_ReadEventsClient = grpc.ServerStreamingClient[EventBatch]
 
+func (c *controlClient) ListIngress(ctx context.Context, in *ListIngressRequest, opts ...grpc.CallOption) (*ListIngressResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListIngressResponse)
+	err := c.cc.Invoke(ctx, Control_ListIngress_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *controlClient) GetNetwork(ctx context.Context, in *GetNetworkRequest, opts ...grpc.CallOption) (*GetNetworkResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetNetworkResponse)
@@ -797,6 +810,8 @@ type ControlServer interface {
 	// message has come, so a call that has not got that far can be repeated.
 	Exec(grpc.BidiStreamingServer[ExecInput, ExecOutput]) error
 	ReadEvents(*ReadEventsRequest, grpc.ServerStreamingServer[EventBatch]) error
+	// ListIngress returns the routes, with their traffic and their certificates.
+	ListIngress(context.Context, *ListIngressRequest) (*ListIngressResponse, error)
 	// GetNetwork returns each node's part of the private network, with its tunnels.
 	GetNetwork(context.Context, *GetNetworkRequest) (*GetNetworkResponse, error)
 	// ListProblems returns what needs attention, the worst first.
@@ -923,6 +938,9 @@ func (UnimplementedControlServer) Exec(grpc.BidiStreamingServer[ExecInput, ExecO
 }
 func (UnimplementedControlServer) ReadEvents(*ReadEventsRequest, grpc.ServerStreamingServer[EventBatch]) error {
 	return status.Error(codes.Unimplemented, "method ReadEvents not implemented")
+}
+func (UnimplementedControlServer) ListIngress(context.Context, *ListIngressRequest) (*ListIngressResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListIngress not implemented")
 }
 func (UnimplementedControlServer) GetNetwork(context.Context, *GetNetworkRequest) (*GetNetworkResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetNetwork not implemented")
@@ -1457,6 +1475,24 @@ func _Control_ReadEvents_Handler(srv interface{}, stream grpc.ServerStream) erro
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Control_ReadEventsServer = grpc.ServerStreamingServer[EventBatch]
+
+func _Control_ListIngress_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListIngressRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServer).ListIngress(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Control_ListIngress_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServer).ListIngress(ctx, req.(*ListIngressRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
 
 func _Control_GetNetwork_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GetNetworkRequest)
@@ -2038,6 +2074,10 @@ var Control_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetAlloc",
 			Handler:    _Control_GetAlloc_Handler,
+		},
+		{
+			MethodName: "ListIngress",
+			Handler:    _Control_ListIngress_Handler,
 		},
 		{
 			MethodName: "GetNetwork",

@@ -36,6 +36,8 @@ const (
 	Query_variables Query_Kind = 4
 	// The instances that the cluster port with this number leads to.
 	Query_cluster_port Query_Kind = 5
+	// The instances that have ingress blocks. Only the leader itself asks.
+	Query_ingress Query_Kind = 6
 )
 
 // Enum value maps for Query_Kind.
@@ -47,6 +49,7 @@ var (
 		3: "variable",
 		4: "variables",
 		5: "cluster_port",
+		6: "ingress",
 	}
 	Query_Kind_value = map[string]int32{
 		"no_kind":      0,
@@ -55,6 +58,7 @@ var (
 		"variable":     3,
 		"variables":    4,
 		"cluster_port": 5,
+		"ingress":      6,
 	}
 )
 
@@ -117,7 +121,12 @@ type Instance struct {
 	// As in Network.peers.
 	Peers []string `protobuf:"bytes,21,rep,name=peers,proto3" json:"peers,omitempty"`
 	// The port of its alloc that each cluster port leads to, while it is healthy.
-	ClusterPorts  map[uint32]uint32 `protobuf:"bytes,22,rep,name=cluster_ports,json=clusterPorts,proto3" json:"cluster_ports,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	ClusterPorts map[uint32]uint32 `protobuf:"bytes,22,rep,name=cluster_ports,json=clusterPorts,proto3" json:"cluster_ports,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Ingress      []*Ingress        `protobuf:"bytes,23,rep,name=ingress,proto3" json:"ingress,omitempty"`
+	// Its version has yet to be promoted.
+	Canary bool `protobuf:"varint,24,opt,name=canary,proto3" json:"canary,omitempty"`
+	// Its port is one that only its alloc's own address has.
+	Unpublished   bool `protobuf:"varint,25,opt,name=unpublished,proto3" json:"unpublished,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -304,6 +313,27 @@ func (x *Instance) GetClusterPorts() map[uint32]uint32 {
 		return x.ClusterPorts
 	}
 	return nil
+}
+
+func (x *Instance) GetIngress() []*Ingress {
+	if x != nil {
+		return x.Ingress
+	}
+	return nil
+}
+
+func (x *Instance) GetCanary() bool {
+	if x != nil {
+		return x.Canary
+	}
+	return false
+}
+
+func (x *Instance) GetUnpublished() bool {
+	if x != nil {
+		return x.Unpublished
+	}
+	return false
 }
 
 // ServiceSummary sums up the instances of one name in one namespace.
@@ -972,7 +1002,7 @@ var File_pb_discovery_proto protoreflect.FileDescriptor
 
 const file_pb_discovery_proto_rawDesc = "" +
 	"\n" +
-	"\x12pb/discovery.proto\x12\tmuster.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf4\x05\n" +
+	"\x12pb/discovery.proto\x12\tmuster.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\rpb/spec.proto\"\xdc\x06\n" +
 	"\bInstance\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
@@ -998,7 +1028,10 @@ const file_pb_discovery_proto_rawDesc = "" +
 	"\x05index\x18\x13 \x01(\rR\x05index\x12\x14\n" +
 	"\x05group\x18\x14 \x01(\tR\x05group\x12\x14\n" +
 	"\x05peers\x18\x15 \x03(\tR\x05peers\x12J\n" +
-	"\rcluster_ports\x18\x16 \x03(\v2%.muster.v1.Instance.ClusterPortsEntryR\fclusterPorts\x1a7\n" +
+	"\rcluster_ports\x18\x16 \x03(\v2%.muster.v1.Instance.ClusterPortsEntryR\fclusterPorts\x12,\n" +
+	"\aingress\x18\x17 \x03(\v2\x12.muster.v1.IngressR\aingress\x12\x16\n" +
+	"\x06canary\x18\x18 \x01(\bR\x06canary\x12 \n" +
+	"\vunpublished\x18\x19 \x01(\bR\vunpublished\x1a7\n" +
 	"\tMetaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a?\n" +
@@ -1012,18 +1045,19 @@ const file_pb_discovery_proto_rawDesc = "" +
 	"\tinstances\x18\x04 \x01(\rR\tinstances\x12\x18\n" +
 	"\ahealthy\x18\x05 \x01(\rR\ahealthy\x12\x16\n" +
 	"\x06wanted\x18\x06 \x01(\rR\x06wanted\x12\x1a\n" +
-	"\bshadowed\x18\a \x01(\bR\bshadowed\"\xbb\x01\n" +
+	"\bshadowed\x18\a \x01(\bR\bshadowed\"\xc8\x01\n" +
 	"\x05Query\x12)\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x15.muster.v1.Query.KindR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
-	"\x05alloc\x18\x03 \x01(\tR\x05alloc\"]\n" +
+	"\x05alloc\x18\x03 \x01(\tR\x05alloc\"j\n" +
 	"\x04Kind\x12\v\n" +
 	"\ano_kind\x10\x00\x12\v\n" +
 	"\aservice\x10\x01\x12\f\n" +
 	"\bservices\x10\x02\x12\f\n" +
 	"\bvariable\x10\x03\x12\r\n" +
 	"\tvariables\x10\x04\x12\x10\n" +
-	"\fcluster_port\x10\x05\"\xa1\x02\n" +
+	"\fcluster_port\x10\x05\x12\v\n" +
+	"\aingress\x10\x06\"\xa1\x02\n" +
 	"\x06Answer\x12\x14\n" +
 	"\x05query\x18\x01 \x01(\x04R\x05query\x12\x18\n" +
 	"\arefusal\x18\x02 \x01(\tR\arefusal\x12\x12\n" +
@@ -1096,24 +1130,26 @@ var file_pb_discovery_proto_goTypes = []any{
 	nil,                           // 12: muster.v1.Instance.MetaEntry
 	nil,                           // 13: muster.v1.Instance.ClusterPortsEntry
 	nil,                           // 14: muster.v1.OpenVariable.ItemsEntry
-	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
+	(*Ingress)(nil),               // 15: muster.v1.Ingress
+	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
 }
 var file_pb_discovery_proto_depIdxs = []int32{
 	12, // 0: muster.v1.Instance.meta:type_name -> muster.v1.Instance.MetaEntry
 	13, // 1: muster.v1.Instance.cluster_ports:type_name -> muster.v1.Instance.ClusterPortsEntry
-	0,  // 2: muster.v1.Query.kind:type_name -> muster.v1.Query.Kind
-	1,  // 3: muster.v1.Answer.instances:type_name -> muster.v1.Instance
-	2,  // 4: muster.v1.Answer.services:type_name -> muster.v1.ServiceSummary
-	5,  // 5: muster.v1.Answer.variables:type_name -> muster.v1.OpenVariable
-	14, // 6: muster.v1.OpenVariable.items:type_name -> muster.v1.OpenVariable.ItemsEntry
-	15, // 7: muster.v1.OpenVariable.time:type_name -> google.protobuf.Timestamp
-	2,  // 8: muster.v1.ListServicesResponse.services:type_name -> muster.v1.ServiceSummary
-	1,  // 9: muster.v1.GetServiceResponse.instances:type_name -> muster.v1.Instance
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	15, // 2: muster.v1.Instance.ingress:type_name -> muster.v1.Ingress
+	0,  // 3: muster.v1.Query.kind:type_name -> muster.v1.Query.Kind
+	1,  // 4: muster.v1.Answer.instances:type_name -> muster.v1.Instance
+	2,  // 5: muster.v1.Answer.services:type_name -> muster.v1.ServiceSummary
+	5,  // 6: muster.v1.Answer.variables:type_name -> muster.v1.OpenVariable
+	14, // 7: muster.v1.OpenVariable.items:type_name -> muster.v1.OpenVariable.ItemsEntry
+	16, // 8: muster.v1.OpenVariable.time:type_name -> google.protobuf.Timestamp
+	2,  // 9: muster.v1.ListServicesResponse.services:type_name -> muster.v1.ServiceSummary
+	1,  // 10: muster.v1.GetServiceResponse.instances:type_name -> muster.v1.Instance
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_pb_discovery_proto_init() }
@@ -1121,6 +1157,7 @@ func file_pb_discovery_proto_init() {
 	if File_pb_discovery_proto != nil {
 		return
 	}
+	file_pb_spec_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -181,6 +181,19 @@ var Features = []Feature{
 		NeededBy: func(_ *JobSpec, g *Group) bool { return g.NeedsPrivateNetwork() },
 	},
 	{
+		Name: IngressFeature,
+		Use:  "giving a service a public route",
+		Stores: []protoreflect.FullName{
+			"muster.v1.CertificateRecord",
+			"muster.v1.Ingress",
+			"muster.v1.OrderFailure",
+			"muster.v1.Service.ingress",
+			"muster.v1.Settings.acme_directory",
+			"muster.v1.Settings.acme_email",
+		},
+		NeededBy: func(_ *JobSpec, g *Group) bool { return g.HasIngress() },
+	},
+	{
 		Name:   "check-address",
 		Use:    "checking a service at its own address",
 		Stores: []protoreflect.FullName{"muster.v1.Check.address"},

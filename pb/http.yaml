@@ -59,6 +59,7 @@ http:
     - { selector: muster.v1.Control.CreateToken, post: "/api/v1/tokens", body: "*" }
     - { selector: muster.v1.Control.RevokeToken, delete: "/api/v1/tokens/{token}" }
 
+    - { selector: muster.v1.Control.ListIngress, get: "/api/v1/ingress" }
     - { selector: muster.v1.Control.GetNetwork, get: "/api/v1/network" }
     - { selector: muster.v1.Control.ListProblems, get: "/api/v1/problems" }
     - { selector: muster.v1.Control.GetUsage, get: "/api/v1/usage" }

@@ -75,6 +75,11 @@ func (g *Group) Reach() Reach {
 		// It could stand in for one of the host's own servers.
 		reach.needsIf(p.Static > 0 && p.Static < firstUnprivilegedPort, AllowHostNetwork, fmt.Sprintf("the static port %d", p.Static))
 	}
+	for _, s := range g.GetServices() {
+		// The ingress would show the world whatever listens there.
+		isAnywhere := s.Address != "" || (g.Port(s.Port) == nil && !g.HasOwnPort(s.Port))
+		reach.needsIf(len(s.Ingress) > 0 && isAnywhere, AllowHostNetwork, "an ingress to an address or a port that is not the alloc's own")
+	}
 	for _, t := range g.GetTasks() {
 		reach.Allowances = append(reach.Allowances, t.Consents()...)
 		if driver, ok := t.GetDriver().(reachesHost); ok {

@@ -896,8 +896,10 @@ type NetworkState struct {
 	SparePort uint32 `protobuf:"varint,10,opt,name=spare_port,json=sparePort,proto3" json:"spare_port,omitempty"`
 	// The epoch in which the services' addresses were given.
 	ServicesEpoch uint32 `protobuf:"varint,11,opt,name=services_epoch,json=servicesEpoch,proto3" json:"services_epoch,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The subnets that the node's ingress connects to.
+	IngressSubnets []string `protobuf:"bytes,12,rep,name=ingress_subnets,json=ingressSubnets,proto3" json:"ingress_subnets,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *NetworkState) Reset() {
@@ -1005,6 +1007,13 @@ func (x *NetworkState) GetServicesEpoch() uint32 {
 		return x.ServicesEpoch
 	}
 	return 0
+}
+
+func (x *NetworkState) GetIngressSubnets() []string {
+	if x != nil {
+		return x.IngressSubnets
+	}
+	return nil
 }
 
 // Attachment is one of a node's own allocs on the private network.
@@ -1609,7 +1618,7 @@ const file_pb_network_proto_rawDesc = "" +
 	"\x06number\x18\x01 \x01(\rR\x06number\x12!\n" +
 	"\fhost_network\x18\x02 \x01(\tR\vhostNetwork\x12\x1c\n" +
 	"\tnamespace\x18\x03 \x01(\tR\tnamespace\x12\x10\n" +
-	"\x03job\x18\x04 \x01(\tR\x03job\"\x8f\a\n" +
+	"\x03job\x18\x04 \x01(\tR\x03job\"\xb8\a\n" +
 	"\fNetworkState\x12\x1f\n" +
 	"\vprivate_key\x18\x01 \x01(\fR\n" +
 	"privateKey\x12.\n" +
@@ -1624,7 +1633,8 @@ const file_pb_network_proto_rawDesc = "" +
 	"\n" +
 	"spare_port\x18\n" +
 	" \x01(\rR\tsparePort\x12%\n" +
-	"\x0eservices_epoch\x18\v \x01(\rR\rservicesEpoch\x1aU\n" +
+	"\x0eservices_epoch\x18\v \x01(\rR\rservicesEpoch\x12'\n" +
+	"\x0fingress_subnets\x18\f \x03(\tR\x0eingressSubnets\x1aU\n" +
 	"\x10AttachmentsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
 	"\x05value\x18\x02 \x01(\v2\x15.muster.v1.AttachmentR\x05value:\x028\x01\x1aW\n" +

@@ -34,6 +34,8 @@ const (
 	Problem_out_of_touch   Problem_Kind = 5
 	Problem_starting       Problem_Kind = 6
 	Problem_held_update    Problem_Kind = 7
+	// Of a host in one of its ingress blocks.
+	Problem_site_certificate Problem_Kind = 30
 	// Of its rollout.
 	Problem_failed_rollout     Problem_Kind = 8
 	Problem_failed_canary      Problem_Kind = 9
@@ -73,6 +75,7 @@ var (
 		5:  "out_of_touch",
 		6:  "starting",
 		7:  "held_update",
+		30: "site_certificate",
 		8:  "failed_rollout",
 		9:  "failed_canary",
 		10: "rolling_back",
@@ -105,6 +108,7 @@ var (
 		"out_of_touch":       5,
 		"starting":           6,
 		"held_update":        7,
+		"site_certificate":   30,
 		"failed_rollout":     8,
 		"failed_canary":      9,
 		"rolling_back":       10,
@@ -379,7 +383,7 @@ var File_pb_problem_proto protoreflect.FileDescriptor
 
 const file_pb_problem_proto_rawDesc = "" +
 	"\n" +
-	"\x10pb/problem.proto\x12\tmuster.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x84\b\n" +
+	"\x10pb/problem.proto\x12\tmuster.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9a\b\n" +
 	"\aProblem\x12+\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x17.muster.v1.Problem.KindR\x04kind\x127\n" +
 	"\bseverity\x18\x02 \x01(\x0e2\x1b.muster.v1.Problem.SeverityR\bseverity\x12\x1c\n" +
@@ -396,7 +400,7 @@ const file_pb_problem_proto_rawDesc = "" +
 	"\x04cure\x18\f \x01(\tR\x04cure\x12\x14\n" +
 	"\x05alloc\x18\r \x01(\tR\x05alloc\x12\x10\n" +
 	"\x03run\x18\x0e \x01(\tR\x03run\x12\x14\n" +
-	"\x05count\x18\x0f \x01(\rR\x05count\"\xf1\x03\n" +
+	"\x05count\x18\x0f \x01(\rR\x05count\"\x87\x04\n" +
 	"\x04Kind\x12\v\n" +
 	"\ano_kind\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -406,7 +410,8 @@ const file_pb_problem_proto_rawDesc = "" +
 	"\x0emissing_copies\x10\x04\x12\x10\n" +
 	"\fout_of_touch\x10\x05\x12\f\n" +
 	"\bstarting\x10\x06\x12\x0f\n" +
-	"\vheld_update\x10\a\x12\x12\n" +
+	"\vheld_update\x10\a\x12\x14\n" +
+	"\x10site_certificate\x10\x1e\x12\x12\n" +
 	"\x0efailed_rollout\x10\b\x12\x11\n" +
 	"\rfailed_canary\x10\t\x12\x10\n" +
 	"\frolling_back\x10\n" +

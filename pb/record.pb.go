@@ -1159,7 +1159,11 @@ type Settings struct {
 	NotifyOn     Outcome       `protobuf:"varint,7,opt,name=notify_on,json=notifyOn,proto3,enum=muster.v1.Outcome" json:"notify_on,omitempty"`
 	NotifyFormat Notify_Format `protobuf:"varint,8,opt,name=notify_format,json=notifyFormat,proto3,enum=muster.v1.Notify_Format" json:"notify_format,omitempty"`
 	// All the addresses of the private network, such as 10.64.0.0/10.
-	NetworkRange  string `protobuf:"bytes,9,opt,name=network_range,json=networkRange,proto3" json:"network_range,omitempty"`
+	NetworkRange string `protobuf:"bytes,9,opt,name=network_range,json=networkRange,proto3" json:"network_range,omitempty"`
+	// The URL of the ACME authority that the ingress gets its certificates from, or a short name for it. Empty for none.
+	AcmeDirectory *string `protobuf:"bytes,10,opt,name=acme_directory,json=acmeDirectory,proto3,oneof" json:"acme_directory,omitempty"`
+	// Whom that authority may write to.
+	AcmeEmail     *string `protobuf:"bytes,11,opt,name=acme_email,json=acmeEmail,proto3,oneof" json:"acme_email,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1253,6 +1257,20 @@ func (x *Settings) GetNotifyFormat() Notify_Format {
 func (x *Settings) GetNetworkRange() string {
 	if x != nil {
 		return x.NetworkRange
+	}
+	return ""
+}
+
+func (x *Settings) GetAcmeDirectory() string {
+	if x != nil && x.AcmeDirectory != nil {
+		return *x.AcmeDirectory
+	}
+	return ""
+}
+
+func (x *Settings) GetAcmeEmail() string {
+	if x != nil && x.AcmeEmail != nil {
+		return *x.AcmeEmail
 	}
 	return ""
 }
@@ -5285,7 +5303,7 @@ const file_pb_record_proto_rawDesc = "" +
 	"\x05epoch\x18\x02 \x01(\rR\x05epoch\x12\x1c\n" +
 	"\trestoring\x18\x03 \x01(\bR\trestoring\x12;\n" +
 	"\vrestored_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"restoredAt\"\xd5\x03\n" +
+	"restoredAt\"\xc7\x04\n" +
 	"\bSettings\x12#\n" +
 	"\rkeep_versions\x18\x01 \x01(\rR\fkeepVersions\x12\x1b\n" +
 	"\tkeep_runs\x18\x02 \x01(\rR\bkeepRuns\x12#\n" +
@@ -5298,9 +5316,15 @@ const file_pb_record_proto_rawDesc = "" +
 	"notify_url\x18\x06 \x01(\tH\x01R\tnotifyUrl\x88\x01\x01\x12/\n" +
 	"\tnotify_on\x18\a \x01(\x0e2\x12.muster.v1.OutcomeR\bnotifyOn\x12=\n" +
 	"\rnotify_format\x18\b \x01(\x0e2\x18.muster.v1.Notify.FormatR\fnotifyFormat\x12#\n" +
-	"\rnetwork_range\x18\t \x01(\tR\fnetworkRangeB\r\n" +
+	"\rnetwork_range\x18\t \x01(\tR\fnetworkRange\x12*\n" +
+	"\x0eacme_directory\x18\n" +
+	" \x01(\tH\x02R\racmeDirectory\x88\x01\x01\x12\"\n" +
+	"\n" +
+	"acme_email\x18\v \x01(\tH\x03R\tacmeEmail\x88\x01\x01B\r\n" +
 	"\v_preemptionB\r\n" +
-	"\v_notify_url\"\xd3\x01\n" +
+	"\v_notify_urlB\x11\n" +
+	"\x0f_acme_directoryB\r\n" +
+	"\v_acme_email\"\xd3\x01\n" +
 	"\x0fNamespaceRecord\x12\x15\n" +
 	"\x03cpu\x18\x01 \x01(\rH\x00R\x03cpu\x88\x01\x01\x12\x1b\n" +
 	"\x06memory\x18\x02 \x01(\rH\x01R\x06memory\x88\x01\x01\x12\x1b\n" +

@@ -935,7 +935,7 @@ func (x Check_Type) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Check_Type.Descriptor instead.
 func (Check_Type) EnumDescriptor() ([]byte, []int) {
-	return file_pb_spec_proto_rawDescGZIP(), []int{38, 0}
+	return file_pb_spec_proto_rawDescGZIP(), []int{39, 0}
 }
 
 // OnUpdate is what the alloc's health asks of the check. Discovery asks that it pass, whatever this says.
@@ -985,7 +985,7 @@ func (x Check_OnUpdate) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Check_OnUpdate.Descriptor instead.
 func (Check_OnUpdate) EnumDescriptor() ([]byte, []int) {
-	return file_pb_spec_proto_rawDescGZIP(), []int{38, 1}
+	return file_pb_spec_proto_rawDescGZIP(), []int{39, 1}
 }
 
 // JobSpec is a job file after variables, defaults and inheritance have been
@@ -4414,8 +4414,9 @@ type Service struct {
 	// Of its SRV records. Zero is 1.
 	Weight uint32 `protobuf:"varint,11,opt,name=weight,proto3" json:"weight,omitempty"`
 	// The other namespaces whose tasks may connect to it on the private network.
-	OpenTo        []string `protobuf:"bytes,12,rep,name=open_to,json=openTo,proto3" json:"open_to,omitempty"`
-	Connect       *Connect `protobuf:"bytes,13,opt,name=connect,proto3" json:"connect,omitempty"`
+	OpenTo        []string   `protobuf:"bytes,12,rep,name=open_to,json=openTo,proto3" json:"open_to,omitempty"`
+	Connect       *Connect   `protobuf:"bytes,13,opt,name=connect,proto3" json:"connect,omitempty"`
+	Ingress       []*Ingress `protobuf:"bytes,14,rep,name=ingress,proto3" json:"ingress,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4541,6 +4542,95 @@ func (x *Service) GetConnect() *Connect {
 	return nil
 }
 
+func (x *Service) GetIngress() []*Ingress {
+	if x != nil {
+		return x.Ingress
+	}
+	return nil
+}
+
+// Ingress has the ingress nodes lead requests to a service.
+type Ingress struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In lower case. One that begins with "*." stands for any one label there.
+	Hosts []string `protobuf:"bytes,1,rep,name=hosts,proto3" json:"hosts,omitempty"`
+	// A prefix of whole segments. Only "/" ends in a slash.
+	Path string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	// "auto", "off", or the path of a variable.
+	Tls string `protobuf:"bytes,3,opt,name=tls,proto3" json:"tls,omitempty"`
+	// The share of requests that canaries get.
+	CanaryPercent uint32 `protobuf:"varint,4,opt,name=canary_percent,json=canaryPercent,proto3" json:"canary_percent,omitempty"`
+	// How long a stop waits for the requests that are under way.
+	DrainTimeout  *durationpb.Duration `protobuf:"bytes,5,opt,name=drain_timeout,json=drainTimeout,proto3" json:"drain_timeout,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Ingress) Reset() {
+	*x = Ingress{}
+	mi := &file_pb_spec_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Ingress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Ingress) ProtoMessage() {}
+
+func (x *Ingress) ProtoReflect() protoreflect.Message {
+	mi := &file_pb_spec_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Ingress.ProtoReflect.Descriptor instead.
+func (*Ingress) Descriptor() ([]byte, []int) {
+	return file_pb_spec_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *Ingress) GetHosts() []string {
+	if x != nil {
+		return x.Hosts
+	}
+	return nil
+}
+
+func (x *Ingress) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Ingress) GetTls() string {
+	if x != nil {
+		return x.Tls
+	}
+	return ""
+}
+
+func (x *Ingress) GetCanaryPercent() uint32 {
+	if x != nil {
+		return x.CanaryPercent
+	}
+	return 0
+}
+
+func (x *Ingress) GetDrainTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.DrainTimeout
+	}
+	return nil
+}
+
 // Connect is what a job file asks of a Consul Connect sidecar. The private network does that with no proxy.
 type Connect struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4553,7 +4643,7 @@ type Connect struct {
 
 func (x *Connect) Reset() {
 	*x = Connect{}
-	mi := &file_pb_spec_proto_msgTypes[36]
+	mi := &file_pb_spec_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4565,7 +4655,7 @@ func (x *Connect) String() string {
 func (*Connect) ProtoMessage() {}
 
 func (x *Connect) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_spec_proto_msgTypes[36]
+	mi := &file_pb_spec_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4578,7 +4668,7 @@ func (x *Connect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Connect.ProtoReflect.Descriptor instead.
 func (*Connect) Descriptor() ([]byte, []int) {
-	return file_pb_spec_proto_rawDescGZIP(), []int{36}
+	return file_pb_spec_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Connect) GetLocalServicePort() uint32 {
@@ -4611,7 +4701,7 @@ type Upstream struct {
 
 func (x *Upstream) Reset() {
 	*x = Upstream{}
-	mi := &file_pb_spec_proto_msgTypes[37]
+	mi := &file_pb_spec_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4623,7 +4713,7 @@ func (x *Upstream) String() string {
 func (*Upstream) ProtoMessage() {}
 
 func (x *Upstream) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_spec_proto_msgTypes[37]
+	mi := &file_pb_spec_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4636,7 +4726,7 @@ func (x *Upstream) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Upstream.ProtoReflect.Descriptor instead.
 func (*Upstream) Descriptor() ([]byte, []int) {
-	return file_pb_spec_proto_rawDescGZIP(), []int{37}
+	return file_pb_spec_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Upstream) GetDestinationName() string {
@@ -4708,7 +4798,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_pb_spec_proto_msgTypes[38]
+	mi := &file_pb_spec_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4720,7 +4810,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_spec_proto_msgTypes[38]
+	mi := &file_pb_spec_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4733,7 +4823,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_pb_spec_proto_rawDescGZIP(), []int{38}
+	return file_pb_spec_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Check) GetName() string {
@@ -4907,7 +4997,7 @@ type Header struct {
 
 func (x *Header) Reset() {
 	*x = Header{}
-	mi := &file_pb_spec_proto_msgTypes[39]
+	mi := &file_pb_spec_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4919,7 +5009,7 @@ func (x *Header) String() string {
 func (*Header) ProtoMessage() {}
 
 func (x *Header) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_spec_proto_msgTypes[39]
+	mi := &file_pb_spec_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4932,7 +5022,7 @@ func (x *Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Header.ProtoReflect.Descriptor instead.
 func (*Header) Descriptor() ([]byte, []int) {
-	return file_pb_spec_proto_rawDescGZIP(), []int{39}
+	return file_pb_spec_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Header) GetName() string {
@@ -4960,7 +5050,7 @@ type CheckRestart struct {
 
 func (x *CheckRestart) Reset() {
 	*x = CheckRestart{}
-	mi := &file_pb_spec_proto_msgTypes[40]
+	mi := &file_pb_spec_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4972,7 +5062,7 @@ func (x *CheckRestart) String() string {
 func (*CheckRestart) ProtoMessage() {}
 
 func (x *CheckRestart) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_spec_proto_msgTypes[40]
+	mi := &file_pb_spec_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4985,7 +5075,7 @@ func (x *CheckRestart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckRestart.ProtoReflect.Descriptor instead.
 func (*CheckRestart) Descriptor() ([]byte, []int) {
-	return file_pb_spec_proto_rawDescGZIP(), []int{40}
+	return file_pb_spec_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *CheckRestart) GetLimit() uint32 {
@@ -5029,7 +5119,7 @@ type Source struct {
 
 func (x *Source) Reset() {
 	*x = Source{}
-	mi := &file_pb_spec_proto_msgTypes[41]
+	mi := &file_pb_spec_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5041,7 +5131,7 @@ func (x *Source) String() string {
 func (*Source) ProtoMessage() {}
 
 func (x *Source) ProtoReflect() protoreflect.Message {
-	mi := &file_pb_spec_proto_msgTypes[41]
+	mi := &file_pb_spec_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5054,7 +5144,7 @@ func (x *Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Source.ProtoReflect.Descriptor instead.
 func (*Source) Descriptor() ([]byte, []int) {
-	return file_pb_spec_proto_rawDescGZIP(), []int{41}
+	return file_pb_spec_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Source) GetFilename() string {
@@ -5541,7 +5631,7 @@ const file_pb_spec_proto_rawDesc = "" +
 	"\fhost_network\x18\x04 \x01(\tR\vhostNetwork\x12\x12\n" +
 	"\x04task\x18\x05 \x01(\tR\x04task\x12\x14\n" +
 	"\x05label\x18\x06 \x01(\tR\x05label\x12\x18\n" +
-	"\acluster\x18\a \x01(\bR\acluster\"\xc7\x04\n" +
+	"\acluster\x18\a \x01(\bR\acluster\"\xf5\x04\n" +
 	"\aService\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04task\x18\x02 \x01(\tR\x04task\x12\x12\n" +
@@ -5558,13 +5648,20 @@ const file_pb_spec_proto_rawDesc = "" +
 	" \x01(\x0e2\x16.muster.v1.AddressModeR\vaddressMode\x12\x16\n" +
 	"\x06weight\x18\v \x01(\rR\x06weight\x12\x17\n" +
 	"\aopen_to\x18\f \x03(\tR\x06openTo\x12,\n" +
-	"\aconnect\x18\r \x01(\v2\x12.muster.v1.ConnectR\aconnect\x1a7\n" +
+	"\aconnect\x18\r \x01(\v2\x12.muster.v1.ConnectR\aconnect\x12,\n" +
+	"\aingress\x18\x0e \x03(\v2\x12.muster.v1.IngressR\aingress\x1a7\n" +
 	"\tMetaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a=\n" +
 	"\x0fCanaryMetaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"j\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xac\x01\n" +
+	"\aIngress\x12\x14\n" +
+	"\x05hosts\x18\x01 \x03(\tR\x05hosts\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x12\x10\n" +
+	"\x03tls\x18\x03 \x01(\tR\x03tls\x12%\n" +
+	"\x0ecanary_percent\x18\x04 \x01(\rR\rcanaryPercent\x12>\n" +
+	"\rdrain_timeout\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\fdrainTimeout\"j\n" +
 	"\aConnect\x12,\n" +
 	"\x12local_service_port\x18\x01 \x01(\rR\x10localServicePort\x121\n" +
 	"\tupstreams\x18\x02 \x03(\v2\x13.muster.v1.UpstreamR\tupstreams\"\xe0\x01\n" +
@@ -5657,7 +5754,7 @@ func file_pb_spec_proto_rawDescGZIP() []byte {
 }
 
 var file_pb_spec_proto_enumTypes = make([]protoimpl.EnumInfo, 18)
-var file_pb_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
+var file_pb_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 57)
 var file_pb_spec_proto_goTypes = []any{
 	(Outcome)(0),                  // 0: muster.v1.Outcome
 	(AddressMode)(0),              // 1: muster.v1.AddressMode
@@ -5713,28 +5810,29 @@ var file_pb_spec_proto_goTypes = []any{
 	(*Logs)(nil),                  // 51: muster.v1.Logs
 	(*Port)(nil),                  // 52: muster.v1.Port
 	(*Service)(nil),               // 53: muster.v1.Service
-	(*Connect)(nil),               // 54: muster.v1.Connect
-	(*Upstream)(nil),              // 55: muster.v1.Upstream
-	(*Check)(nil),                 // 56: muster.v1.Check
-	(*Header)(nil),                // 57: muster.v1.Header
-	(*CheckRestart)(nil),          // 58: muster.v1.CheckRestart
-	(*Source)(nil),                // 59: muster.v1.Source
-	nil,                           // 60: muster.v1.Spread.TargetsEntry
-	nil,                           // 61: muster.v1.Task.EnvEntry
-	nil,                           // 62: muster.v1.Task.MetaEntry
-	nil,                           // 63: muster.v1.Artifact.HeadersEntry
-	nil,                           // 64: muster.v1.Docker.LabelsEntry
-	nil,                           // 65: muster.v1.Docker.StorageOptEntry
-	nil,                           // 66: muster.v1.Docker.SysctlEntry
-	nil,                           // 67: muster.v1.Logging.ConfigEntry
-	nil,                           // 68: muster.v1.Mount.LabelsEntry
-	nil,                           // 69: muster.v1.Mount.DriverOptionsEntry
-	nil,                           // 70: muster.v1.Service.MetaEntry
-	nil,                           // 71: muster.v1.Service.CanaryMetaEntry
-	nil,                           // 72: muster.v1.Source.VariablesEntry
-	nil,                           // 73: muster.v1.Source.FilesEntry
-	(*durationpb.Duration)(nil),   // 74: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 75: google.protobuf.Timestamp
+	(*Ingress)(nil),               // 54: muster.v1.Ingress
+	(*Connect)(nil),               // 55: muster.v1.Connect
+	(*Upstream)(nil),              // 56: muster.v1.Upstream
+	(*Check)(nil),                 // 57: muster.v1.Check
+	(*Header)(nil),                // 58: muster.v1.Header
+	(*CheckRestart)(nil),          // 59: muster.v1.CheckRestart
+	(*Source)(nil),                // 60: muster.v1.Source
+	nil,                           // 61: muster.v1.Spread.TargetsEntry
+	nil,                           // 62: muster.v1.Task.EnvEntry
+	nil,                           // 63: muster.v1.Task.MetaEntry
+	nil,                           // 64: muster.v1.Artifact.HeadersEntry
+	nil,                           // 65: muster.v1.Docker.LabelsEntry
+	nil,                           // 66: muster.v1.Docker.StorageOptEntry
+	nil,                           // 67: muster.v1.Docker.SysctlEntry
+	nil,                           // 68: muster.v1.Logging.ConfigEntry
+	nil,                           // 69: muster.v1.Mount.LabelsEntry
+	nil,                           // 70: muster.v1.Mount.DriverOptionsEntry
+	nil,                           // 71: muster.v1.Service.MetaEntry
+	nil,                           // 72: muster.v1.Service.CanaryMetaEntry
+	nil,                           // 73: muster.v1.Source.VariablesEntry
+	nil,                           // 74: muster.v1.Source.FilesEntry
+	(*durationpb.Duration)(nil),   // 75: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 76: google.protobuf.Timestamp
 }
 var file_pb_spec_proto_depIdxs = []int32{
 	2,   // 0: muster.v1.JobSpec.type:type_name -> muster.v1.JobSpec.Type
@@ -5744,11 +5842,11 @@ var file_pb_spec_proto_depIdxs = []int32{
 	21,  // 4: muster.v1.JobSpec.after:type_name -> muster.v1.After
 	22,  // 5: muster.v1.JobSpec.notify:type_name -> muster.v1.Notify
 	3,   // 6: muster.v1.Periodic.overlap:type_name -> muster.v1.Periodic.Overlap
-	74,  // 7: muster.v1.Periodic.late_limit:type_name -> google.protobuf.Duration
+	75,  // 7: muster.v1.Periodic.late_limit:type_name -> google.protobuf.Duration
 	4,   // 8: muster.v1.Periodic.catch_up:type_name -> muster.v1.Periodic.CatchUp
-	74,  // 9: muster.v1.Periodic.jitter:type_name -> google.protobuf.Duration
-	75,  // 10: muster.v1.Periodic.starts_at:type_name -> google.protobuf.Timestamp
-	75,  // 11: muster.v1.Periodic.expires_at:type_name -> google.protobuf.Timestamp
+	75,  // 9: muster.v1.Periodic.jitter:type_name -> google.protobuf.Duration
+	76,  // 10: muster.v1.Periodic.starts_at:type_name -> google.protobuf.Timestamp
+	76,  // 11: muster.v1.Periodic.expires_at:type_name -> google.protobuf.Timestamp
 	5,   // 12: muster.v1.Parameterized.payload:type_name -> muster.v1.Parameterized.Payload
 	0,   // 13: muster.v1.After.on:type_name -> muster.v1.Outcome
 	0,   // 14: muster.v1.Notify.on:type_name -> muster.v1.Outcome
@@ -5757,36 +5855,36 @@ var file_pb_spec_proto_depIdxs = []int32{
 	50,  // 17: muster.v1.Group.update:type_name -> muster.v1.Update
 	52,  // 18: muster.v1.Group.ports:type_name -> muster.v1.Port
 	53,  // 19: muster.v1.Group.services:type_name -> muster.v1.Service
-	74,  // 20: muster.v1.Group.shutdown_delay:type_name -> google.protobuf.Duration
+	75,  // 20: muster.v1.Group.shutdown_delay:type_name -> google.protobuf.Duration
 	34,  // 21: muster.v1.Group.tasks:type_name -> muster.v1.Task
 	29,  // 22: muster.v1.Group.constraints:type_name -> muster.v1.Constraint
 	30,  // 23: muster.v1.Group.affinities:type_name -> muster.v1.Affinity
 	31,  // 24: muster.v1.Group.spreads:type_name -> muster.v1.Spread
 	32,  // 25: muster.v1.Group.migrate:type_name -> muster.v1.Migrate
 	33,  // 26: muster.v1.Group.disconnect:type_name -> muster.v1.Disconnect
-	74,  // 27: muster.v1.Group.max_run_duration:type_name -> google.protobuf.Duration
+	75,  // 27: muster.v1.Group.max_run_duration:type_name -> google.protobuf.Duration
 	24,  // 28: muster.v1.Group.network:type_name -> muster.v1.Network
 	26,  // 29: muster.v1.Group.volumes:type_name -> muster.v1.Volume
 	28,  // 30: muster.v1.Group.ephemeral_disk:type_name -> muster.v1.EphemeralDisk
 	25,  // 31: muster.v1.Network.dns:type_name -> muster.v1.Dns
 	12,  // 32: muster.v1.VolumeMount.propagation_mode:type_name -> muster.v1.Mount.Propagation
 	29,  // 33: muster.v1.Affinity.when:type_name -> muster.v1.Constraint
-	60,  // 34: muster.v1.Spread.targets:type_name -> muster.v1.Spread.TargetsEntry
+	61,  // 34: muster.v1.Spread.targets:type_name -> muster.v1.Spread.TargetsEntry
 	15,  // 35: muster.v1.Migrate.health_check:type_name -> muster.v1.Update.HealthCheck
-	74,  // 36: muster.v1.Migrate.min_healthy_time:type_name -> google.protobuf.Duration
-	74,  // 37: muster.v1.Migrate.healthy_deadline:type_name -> google.protobuf.Duration
-	74,  // 38: muster.v1.Disconnect.lost_after:type_name -> google.protobuf.Duration
-	74,  // 39: muster.v1.Disconnect.stop_on_client_after:type_name -> google.protobuf.Duration
+	75,  // 36: muster.v1.Migrate.min_healthy_time:type_name -> google.protobuf.Duration
+	75,  // 37: muster.v1.Migrate.healthy_deadline:type_name -> google.protobuf.Duration
+	75,  // 38: muster.v1.Disconnect.lost_after:type_name -> google.protobuf.Duration
+	75,  // 39: muster.v1.Disconnect.stop_on_client_after:type_name -> google.protobuf.Duration
 	7,   // 40: muster.v1.Disconnect.reconcile:type_name -> muster.v1.Disconnect.Reconcile
 	39,  // 41: muster.v1.Task.raw_exec:type_name -> muster.v1.RawExec
 	40,  // 42: muster.v1.Task.exec:type_name -> muster.v1.Exec
 	41,  // 43: muster.v1.Task.docker:type_name -> muster.v1.Docker
-	61,  // 44: muster.v1.Task.env:type_name -> muster.v1.Task.EnvEntry
-	62,  // 45: muster.v1.Task.meta:type_name -> muster.v1.Task.MetaEntry
+	62,  // 44: muster.v1.Task.env:type_name -> muster.v1.Task.EnvEntry
+	63,  // 45: muster.v1.Task.meta:type_name -> muster.v1.Task.MetaEntry
 	47,  // 46: muster.v1.Task.resources:type_name -> muster.v1.Resources
 	48,  // 47: muster.v1.Task.restart:type_name -> muster.v1.Restart
-	74,  // 48: muster.v1.Task.kill_timeout:type_name -> google.protobuf.Duration
-	74,  // 49: muster.v1.Task.shutdown_delay:type_name -> google.protobuf.Duration
+	75,  // 48: muster.v1.Task.kill_timeout:type_name -> google.protobuf.Duration
+	75,  // 49: muster.v1.Task.shutdown_delay:type_name -> google.protobuf.Duration
 	51,  // 50: muster.v1.Task.logs:type_name -> muster.v1.Logs
 	35,  // 51: muster.v1.Task.lifecycle:type_name -> muster.v1.Lifecycle
 	36,  // 52: muster.v1.Task.artifacts:type_name -> muster.v1.Artifact
@@ -5794,61 +5892,63 @@ var file_pb_spec_proto_depIdxs = []int32{
 	27,  // 54: muster.v1.Task.volume_mounts:type_name -> muster.v1.VolumeMount
 	8,   // 55: muster.v1.Lifecycle.hook:type_name -> muster.v1.Lifecycle.Hook
 	9,   // 56: muster.v1.Artifact.mode:type_name -> muster.v1.Artifact.Mode
-	63,  // 57: muster.v1.Artifact.headers:type_name -> muster.v1.Artifact.HeadersEntry
+	64,  // 57: muster.v1.Artifact.headers:type_name -> muster.v1.Artifact.HeadersEntry
 	10,  // 58: muster.v1.Template.change_mode:type_name -> muster.v1.Template.ChangeMode
 	38,  // 59: muster.v1.Template.change_script:type_name -> muster.v1.ChangeScript
-	74,  // 60: muster.v1.Template.splay:type_name -> google.protobuf.Duration
-	74,  // 61: muster.v1.Template.wait_min:type_name -> google.protobuf.Duration
-	74,  // 62: muster.v1.Template.wait_max:type_name -> google.protobuf.Duration
-	74,  // 63: muster.v1.ChangeScript.timeout:type_name -> google.protobuf.Duration
-	74,  // 64: muster.v1.Docker.image_pull_timeout:type_name -> google.protobuf.Duration
+	75,  // 60: muster.v1.Template.splay:type_name -> google.protobuf.Duration
+	75,  // 61: muster.v1.Template.wait_min:type_name -> google.protobuf.Duration
+	75,  // 62: muster.v1.Template.wait_max:type_name -> google.protobuf.Duration
+	75,  // 63: muster.v1.ChangeScript.timeout:type_name -> google.protobuf.Duration
+	75,  // 64: muster.v1.Docker.image_pull_timeout:type_name -> google.protobuf.Duration
 	42,  // 65: muster.v1.Docker.auth:type_name -> muster.v1.RegistryAuth
-	64,  // 66: muster.v1.Docker.labels:type_name -> muster.v1.Docker.LabelsEntry
+	65,  // 66: muster.v1.Docker.labels:type_name -> muster.v1.Docker.LabelsEntry
 	43,  // 67: muster.v1.Docker.logging:type_name -> muster.v1.Logging
 	25,  // 68: muster.v1.Docker.dns:type_name -> muster.v1.Dns
 	44,  // 69: muster.v1.Docker.mounts:type_name -> muster.v1.Mount
 	45,  // 70: muster.v1.Docker.devices:type_name -> muster.v1.Device
-	65,  // 71: muster.v1.Docker.storage_opt:type_name -> muster.v1.Docker.StorageOptEntry
-	66,  // 72: muster.v1.Docker.sysctl:type_name -> muster.v1.Docker.SysctlEntry
+	66,  // 71: muster.v1.Docker.storage_opt:type_name -> muster.v1.Docker.StorageOptEntry
+	67,  // 72: muster.v1.Docker.sysctl:type_name -> muster.v1.Docker.SysctlEntry
 	46,  // 73: muster.v1.Docker.ulimits:type_name -> muster.v1.Ulimit
-	67,  // 74: muster.v1.Logging.config:type_name -> muster.v1.Logging.ConfigEntry
+	68,  // 74: muster.v1.Logging.config:type_name -> muster.v1.Logging.ConfigEntry
 	11,  // 75: muster.v1.Mount.type:type_name -> muster.v1.Mount.Type
 	12,  // 76: muster.v1.Mount.propagation:type_name -> muster.v1.Mount.Propagation
-	68,  // 77: muster.v1.Mount.labels:type_name -> muster.v1.Mount.LabelsEntry
-	69,  // 78: muster.v1.Mount.driver_options:type_name -> muster.v1.Mount.DriverOptionsEntry
-	74,  // 79: muster.v1.Restart.interval:type_name -> google.protobuf.Duration
-	74,  // 80: muster.v1.Restart.delay:type_name -> google.protobuf.Duration
+	69,  // 77: muster.v1.Mount.labels:type_name -> muster.v1.Mount.LabelsEntry
+	70,  // 78: muster.v1.Mount.driver_options:type_name -> muster.v1.Mount.DriverOptionsEntry
+	75,  // 79: muster.v1.Restart.interval:type_name -> google.protobuf.Duration
+	75,  // 80: muster.v1.Restart.delay:type_name -> google.protobuf.Duration
 	13,  // 81: muster.v1.Restart.mode:type_name -> muster.v1.Restart.Mode
-	74,  // 82: muster.v1.Reschedule.interval:type_name -> google.protobuf.Duration
-	74,  // 83: muster.v1.Reschedule.delay:type_name -> google.protobuf.Duration
+	75,  // 82: muster.v1.Reschedule.interval:type_name -> google.protobuf.Duration
+	75,  // 83: muster.v1.Reschedule.delay:type_name -> google.protobuf.Duration
 	14,  // 84: muster.v1.Reschedule.delay_function:type_name -> muster.v1.Reschedule.Function
-	74,  // 85: muster.v1.Reschedule.max_delay:type_name -> google.protobuf.Duration
+	75,  // 85: muster.v1.Reschedule.max_delay:type_name -> google.protobuf.Duration
 	15,  // 86: muster.v1.Update.health_check:type_name -> muster.v1.Update.HealthCheck
-	74,  // 87: muster.v1.Update.min_healthy_time:type_name -> google.protobuf.Duration
-	74,  // 88: muster.v1.Update.healthy_deadline:type_name -> google.protobuf.Duration
-	74,  // 89: muster.v1.Update.progress_deadline:type_name -> google.protobuf.Duration
-	74,  // 90: muster.v1.Update.stagger:type_name -> google.protobuf.Duration
-	56,  // 91: muster.v1.Service.checks:type_name -> muster.v1.Check
-	70,  // 92: muster.v1.Service.meta:type_name -> muster.v1.Service.MetaEntry
-	71,  // 93: muster.v1.Service.canary_meta:type_name -> muster.v1.Service.CanaryMetaEntry
+	75,  // 87: muster.v1.Update.min_healthy_time:type_name -> google.protobuf.Duration
+	75,  // 88: muster.v1.Update.healthy_deadline:type_name -> google.protobuf.Duration
+	75,  // 89: muster.v1.Update.progress_deadline:type_name -> google.protobuf.Duration
+	75,  // 90: muster.v1.Update.stagger:type_name -> google.protobuf.Duration
+	57,  // 91: muster.v1.Service.checks:type_name -> muster.v1.Check
+	71,  // 92: muster.v1.Service.meta:type_name -> muster.v1.Service.MetaEntry
+	72,  // 93: muster.v1.Service.canary_meta:type_name -> muster.v1.Service.CanaryMetaEntry
 	1,   // 94: muster.v1.Service.address_mode:type_name -> muster.v1.AddressMode
-	54,  // 95: muster.v1.Service.connect:type_name -> muster.v1.Connect
-	55,  // 96: muster.v1.Connect.upstreams:type_name -> muster.v1.Upstream
-	16,  // 97: muster.v1.Check.type:type_name -> muster.v1.Check.Type
-	74,  // 98: muster.v1.Check.interval:type_name -> google.protobuf.Duration
-	74,  // 99: muster.v1.Check.timeout:type_name -> google.protobuf.Duration
-	58,  // 100: muster.v1.Check.check_restart:type_name -> muster.v1.CheckRestart
-	57,  // 101: muster.v1.Check.headers:type_name -> muster.v1.Header
-	17,  // 102: muster.v1.Check.on_update:type_name -> muster.v1.Check.OnUpdate
-	1,   // 103: muster.v1.Check.address_mode:type_name -> muster.v1.AddressMode
-	74,  // 104: muster.v1.CheckRestart.grace:type_name -> google.protobuf.Duration
-	72,  // 105: muster.v1.Source.variables:type_name -> muster.v1.Source.VariablesEntry
-	73,  // 106: muster.v1.Source.files:type_name -> muster.v1.Source.FilesEntry
-	107, // [107:107] is the sub-list for method output_type
-	107, // [107:107] is the sub-list for method input_type
-	107, // [107:107] is the sub-list for extension type_name
-	107, // [107:107] is the sub-list for extension extendee
-	0,   // [0:107] is the sub-list for field type_name
+	55,  // 95: muster.v1.Service.connect:type_name -> muster.v1.Connect
+	54,  // 96: muster.v1.Service.ingress:type_name -> muster.v1.Ingress
+	75,  // 97: muster.v1.Ingress.drain_timeout:type_name -> google.protobuf.Duration
+	56,  // 98: muster.v1.Connect.upstreams:type_name -> muster.v1.Upstream
+	16,  // 99: muster.v1.Check.type:type_name -> muster.v1.Check.Type
+	75,  // 100: muster.v1.Check.interval:type_name -> google.protobuf.Duration
+	75,  // 101: muster.v1.Check.timeout:type_name -> google.protobuf.Duration
+	59,  // 102: muster.v1.Check.check_restart:type_name -> muster.v1.CheckRestart
+	58,  // 103: muster.v1.Check.headers:type_name -> muster.v1.Header
+	17,  // 104: muster.v1.Check.on_update:type_name -> muster.v1.Check.OnUpdate
+	1,   // 105: muster.v1.Check.address_mode:type_name -> muster.v1.AddressMode
+	75,  // 106: muster.v1.CheckRestart.grace:type_name -> google.protobuf.Duration
+	73,  // 107: muster.v1.Source.variables:type_name -> muster.v1.Source.VariablesEntry
+	74,  // 108: muster.v1.Source.files:type_name -> muster.v1.Source.FilesEntry
+	109, // [109:109] is the sub-list for method output_type
+	109, // [109:109] is the sub-list for method input_type
+	109, // [109:109] is the sub-list for extension type_name
+	109, // [109:109] is the sub-list for extension extendee
+	0,   // [0:109] is the sub-list for field type_name
 }
 
 func init() { file_pb_spec_proto_init() }
@@ -5868,7 +5968,7 @@ func file_pb_spec_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pb_spec_proto_rawDesc), len(file_pb_spec_proto_rawDesc)),
 			NumEnums:      18,
-			NumMessages:   56,
+			NumMessages:   57,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,8 +1,11 @@
 package pb
 
 import (
+	"path"
 	"slices"
+	"strings"
 	"time"
+	"unicode"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -223,4 +226,12 @@ func (g *Group) writesTo(v *Volume) bool {
 // WritesToAny reports whether one of the names is among the group's DataVolumes.
 func (g *Group) WritesToAny(names []string) bool {
 	return slices.ContainsFunc(g.DataVolumes(), func(name string) bool { return slices.Contains(names, name) })
+}
+
+// MaxVariablePath bounds the length of a variable's path.
+const MaxVariablePath = 256
+
+// IsVariablePath reports whether a variable could have that path.
+func IsVariablePath(p string) bool {
+	return p != "" && len(p) <= MaxVariablePath && path.Clean("/"+p) == "/"+p && !strings.ContainsFunc(p, unicode.IsControl)
 }

@@ -131,6 +131,10 @@ func (im *importer) add(t *txn, entry *pb.Entry) error {
 		im.cluster = record
 	case *pb.NodeRecord:
 		im.nodes[e.key.node()] = record
+	case *pb.CertificateRecord:
+		im.rekeying.Reseal.certificate(e.key.id, record)
+		t.put(entry.Key, record)
+		return nil
 	case *pb.VariableRecord:
 		key := VariableKey{Namespace: e.key.job.Namespace, Path: e.key.id}
 		if resealed := im.rekeying.Reseal.record(key, record); resealed != record {

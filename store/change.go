@@ -17,6 +17,9 @@ import (
 // Its methods read the State that it came from, so they belong in the same
 // Mirror.View. The finished Change is plain data and outlives the view.
 type Change struct {
+	// KeptToNamespace says that a refusal must name nothing of other namespaces.
+	KeptToNamespace bool
+
 	Key JobKey
 
 	// Each of these four is left alone if it is nil.

@@ -48,7 +48,7 @@ func (s *State) MayHaveClusterPorts(job JobKey) bool { return s.clusterPortJobs.
 
 // ServesOthers reports whether a node may lead clients to other nodes' allocs.
 func (s *State) ServesOthers(n *Node) bool {
-	return n.Record.Info.HasPrivateNetwork() && len(s.clusterPortJobs) > 0
+	return n.Record.Info.HasPrivateNetwork() && (len(s.clusterPortJobs) > 0 || s.ingressNodes.Has(n.Name))
 }
 
 // ClusterPorts returns the ports that are to be open on every node, in order. One stays open while a rollout takes it away.

@@ -117,7 +117,9 @@ func (s *State) countJob(j *Job, sign int) {
 func (s *State) setVersion(key *keyParts, record *pb.Version, _ int64, d *Delta) {
 	j := s.jobEntry(key.job)
 	oldAfter := j.after()
+	old := j.Versions[key.version]
 	setOrDelete(j.Versions, key.version, record)
+	s.indexHosts(j, old, record)
 	s.indexClusterPorts(j, record)
 	s.indexFollower(j.Key, oldAfter, j.after())
 

@@ -74,6 +74,8 @@ var (
 	clusterAuditKind   = define(kind{pattern: "audit/cluster/ID/SEQ", record: mirrored((*State).setNamespaceAudit)})
 	auditLossKind      = define(kind{pattern: "audit/losses/ID", record: mirrored((*State).setAuditLoss)})
 
+	certificateKind = define(kind{pattern: "certificates/ID", record: mirrored((*State).setCertificate)})
+
 	variableKind        = define(kind{pattern: "vars/NS/ID", record: mirrored((*State).setVariable), quota: limitPeople})
 	variableVersionKind = define(kind{pattern: "var-versions/NS/ID/VERSION", record: mirrored((*State).setVariableVersion)})
 

@@ -65,7 +65,7 @@ func (c *Change) ApplyOnce(request string, apply func() (pb.Receipt_Effect, erro
 // Submit makes spec the job's current version and starts the job. An unchanged
 // spec makes no version. id is for the job, if it is new.
 func (c *Change) Submit(id string, spec *pb.JobSpec, source *pb.Source) (pb.Receipt_Effect, error) {
-	if err := cmp.Or(c.checkChain(spec), c.checkClusterPorts(spec)); err != nil {
+	if err := cmp.Or(c.checkChain(spec), c.checkClaims(spec)); err != nil {
 		return pb.Receipt_no_effect, err
 	}
 	if c.job == nil {
@@ -173,7 +173,7 @@ func (c *Change) Revert(to *pb.Version) (pb.Receipt_Effect, error) {
 	if c.job.isAlready(to.Spec, to.Source) {
 		return c.Start()
 	}
-	if err := cmp.Or(c.checkChain(to.Spec), c.checkClusterPorts(to.Spec)); err != nil {
+	if err := cmp.Or(c.checkChain(to.Spec), c.checkClaims(to.Spec)); err != nil {
 		return pb.Receipt_no_effect, err
 	}
 	c.addVersion(to.Spec, to.Source, fmt.Sprintf("reverted to version %d", to.Version))
@@ -263,7 +263,7 @@ func (c *Change) Start() (pb.Receipt_Effect, error) {
 	if !c.job.Stopped() {
 		return pb.Receipt_unchanged, nil
 	}
-	if err := c.checkClusterPorts(c.job.Spec()); err != nil {
+	if err := c.checkClaims(c.job.Spec()); err != nil {
 		return pb.Receipt_no_effect, err
 	}
 	c.beginChange()

@@ -108,6 +108,10 @@ func (s *State) setNode(key *keyParts, record *pb.NodeRecord, revision int64, d 
 	n.Record = record
 	n.revision = revision
 	n.routes = record.GetInfo().Routes()
+	delete(s.ingressNodes, n.Name)
+	if record.GetInfo().HasIngress() {
+		s.ingressNodes.Add(n.Name)
+	}
 	if n.exists() {
 		s.countOrphans(n, +1, d)
 		s.nodesByID.put(nodeID{id: record.Id, name: n.Name})

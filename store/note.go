@@ -70,4 +70,5 @@ func (s *State) forgetNotes() {
 		j.Waiting = nil
 	}
 	s.pulls = newPullIndex()
+	clear(s.hosts.troubles)
 }

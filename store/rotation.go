@@ -119,7 +119,7 @@ func (reseal Resealer) record(key VariableKey, record *pb.VariableRecord) *pb.Va
 	return record
 }
 
-// ResealVariables passes every version of every variable through reseal. Any write
+// ResealVariables passes every version of every variable, and the certificates' keys, through reseal. Any write
 // that begins after the call has to be under the present key already.
 func (s *Store) ResealVariables(reseal Resealer) error {
 	// This waits for the writes that are under way, so that the state has every variable that they add.
@@ -137,7 +137,7 @@ func (s *Store) ResealVariables(reseal Resealer) error {
 		}
 		from = rest
 	}
-	return nil
+	return s.resealCertificates(reseal)
 }
 
 // resealFrom reseals some variables, and returns the key of the first that it has left, or nil.

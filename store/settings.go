@@ -38,6 +38,11 @@ func (s *State) LogRetention() time.Duration {
 	return cmp.Or(s.Settings.GetLogRetention().AsDuration(), defaultLogRetention)
 }
 
+// ACMEDirectory returns the URL of the authority that the ingress orders from, or "".
+func (s *State) ACMEDirectory() string {
+	return cmp.Or(pb.ACMEDirectories[s.Settings.GetAcmeDirectory()], s.Settings.GetAcmeDirectory())
+}
+
 func (s *State) preemptionOn() bool {
 	return s.Settings == nil || s.Settings.Preemption == nil || *s.Settings.Preemption
 }
@@ -51,6 +56,8 @@ func (s *State) AllSettings() *pb.Settings {
 		ReplaceMemberAfter: durationpb.New(s.ReplaceMemberAfter()),
 		LogRetention:       durationpb.New(s.LogRetention()),
 		NetworkRange:       s.NetworkRange().String(),
+		AcmeDirectory:      new(s.Settings.GetAcmeDirectory()),
+		AcmeEmail:          new(s.Settings.GetAcmeEmail()),
 		NotifyUrl:          new(withoutSecrets(s.Settings.GetNotifyUrl())),
 		NotifyOn:           s.notifyOn(),
 		NotifyFormat:       cmp.Or(s.Settings.GetNotifyFormat(), pb.Notify_json),
@@ -95,6 +102,12 @@ func (s *State) updateSettings(t *txn, act Attribution, changed *pb.Settings) {
 		settings.LogRetention = nil
 	}
 	proto.Merge(settings, changed)
+	// A client may send back the settings that it has read, and these two must not count as a use of the ingress.
+	for _, text := range []**string{&settings.AcmeDirectory, &settings.AcmeEmail} {
+		if *text != nil && **text == "" {
+			*text = nil
+		}
+	}
 
 	t.require(settingsKey, s.settingsRevision)
 	t.put(settingsKey, settings)

@@ -78,6 +78,10 @@ type State struct {
 	// clusterPortJobs holds the jobs of which some version has a cluster port.
 	clusterPortJobs Set[JobKey]
 
+	hosts        hostIndex
+	certificates map[string]*pb.CertificateRecord
+	ingressNodes Set[string]
+
 	histories           map[historyKey]*History
 	historiesByTime     *index[*History]
 	historiesByRevision *index[*History]
@@ -121,6 +125,9 @@ func newState() *State {
 
 		addresses:       newAddressPlan(),
 		clusterPortJobs: Set[JobKey]{},
+		hosts:           newHostIndex(),
+		certificates:    map[string]*pb.CertificateRecord{},
+		ingressNodes:    Set[string]{},
 		nodes:           map[string]*Node{},
 		nodesByID:       newIndex(compareNodeIDs),
 		removals:        map[string]*pb.Removal{},

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"log/slog"
-	"net/netip"
 	"runtime/debug"
 
 	"github.com/urfave/cli/v2"
@@ -56,6 +55,10 @@ func agentFlags() []cli.Flag {
 		text("http-cert", "", "serve --http with the certificate in this PEM `FILE` (default: one from the cluster's CA)"),
 		text("http-key", "", "the PEM `FILE` with the key of --http-cert"),
 		text("dns", "", "answer for NAME.service.muster and NAME.service.consul at `HOST:PORT`, and for this node's containers"),
+		text("ingress-http", "", "serve the routes of services' ingress blocks over HTTP at `HOST:PORT`, such as :80"),
+		text("ingress-https", "", "serve those routes over HTTPS at `HOST:PORT`, such as :443"),
+		list("ingress-trust", "pass on the forwarding headers of proxies in this `CIDR`, which stand in front of the ingress"),
+		text("ingress-log", "", "write a line of JSON for each of the ingress's requests to this `FILE`"),
 		text("join", "", "join a cluster with this `TOKEN`; ignored once the node has joined"),
 		toggle("must-join", "with an empty data directory, found a cluster only if --found says so"),
 		toggle("found", "with an empty data directory, found a cluster even under --must-join"),
@@ -140,14 +143,8 @@ func helperCommands() []*command {
 			name:    name,
 			summary: "Serve a node's tasks, also while its agent is down; the agent starts this",
 			hidden:  true,
-			flags:   []cli.Flag{&cli.StringFlag{Name: "data-dir", Required: true}, &cli.StringFlag{Name: "gateway", Required: true}},
-			run: func(in *invocation) error {
-				gateway, err := netip.ParseAddr(in.String("gateway"))
-				if err != nil {
-					return err
-				}
-				return run(in.String("data-dir"), gateway)
-			},
+			args:    "DIR [ARGUMENT]",
+			run:     func(in *invocation) error { return run(in.Args().Slice()) },
 		})
 	}
 	return commands

@@ -80,6 +80,12 @@ func formatClusterSettings(s *pb.Settings) string {
 	if cmp.Or(s.NetworkRange, pb.DefaultNetworkRange) != pb.DefaultNetworkRange {
 		text += " network_range=" + s.NetworkRange
 	}
+	if s.GetAcmeDirectory() != "" {
+		text += " acme_directory=" + s.GetAcmeDirectory()
+	}
+	if s.GetAcmeEmail() != "" {
+		text += " acme_email=" + s.GetAcmeEmail()
+	}
 	if s.GetNotifyUrl() != "" {
 		text += fmt.Sprintf(" notify_url=%s notify_on=%s notify_format=%s", s.GetNotifyUrl(), s.NotifyOn, s.NotifyFormat)
 	}
@@ -110,7 +116,7 @@ func printClusterCA(in *invocation, c *client) error {
 
 var clusterSettingNames = []string{
 	"keep_versions", "keep_runs", "preemption", "replace_member_after", "log_retention", "network_range",
-	"notify_url", "notify_on", "notify_format",
+	"notify_url", "notify_on", "notify_format", "acme_directory", "acme_email",
 }
 
 func clusterSetCommand() *command {
@@ -187,6 +193,11 @@ func parseClusterSetting(key, value string) (*pb.Settings, error) {
 
 	case "network_range":
 		return &pb.Settings{NetworkRange: cmp.Or(value, pb.DefaultNetworkRange)}, nil
+
+	case "acme_directory":
+		return &pb.Settings{AcmeDirectory: &value}, nil
+	case "acme_email":
+		return &pb.Settings{AcmeEmail: &value}, nil
 
 	case "notify_url":
 		return &pb.Settings{NotifyUrl: &value}, nil

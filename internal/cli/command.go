@@ -41,7 +41,7 @@ func rootCommand() *command {
 			stopCommand(), startCommand(), restartCommand(), scaleCommand(), promoteCommand(),
 			historyCommand(), inspectCommand(), revertCommand(), tagCommand(),
 			runsCommand(), triggerCommand(), cancelCommand(), pauseCommand(), resumeCommand(), importCommand(),
-			allocCommand(), serviceCommand(), networkCommand(), gcCommand(), nodeCommand(), varCommand(),
+			allocCommand(), serviceCommand(), networkCommand(), ingressCommand(), gcCommand(), nodeCommand(), varCommand(),
 			namespaceCommand(), tokenCommand(), clusterCommand(),
 			etcdEnvCommand(), versionCommand(), uiCommand(), completionCommand(), completeCommand(),
 		}),

@@ -24,6 +24,7 @@ func (in *invocation) printReceipt(change *pb.JobChange) {
 	} else {
 		in.printf("%s", line)
 	}
+	in.printAddresses(change)
 	in.printWarnings(change.Warnings)
 }
 

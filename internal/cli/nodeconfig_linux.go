@@ -7,6 +7,7 @@ import (
 	"math"
 	"net"
 	"net/netip"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -33,7 +34,7 @@ func (in *invocation) nodeConfig() (cluster.Config, error) {
 		},
 	}
 	for _, read := range []func(*cluster.Config) error{
-		in.readJoinFlags, in.readCapacityFlags, in.readAddressFlags, in.readHTTPFlags,
+		in.readJoinFlags, in.readCapacityFlags, in.readAddressFlags, in.readHTTPFlags, in.readIngressFlags,
 		in.readLimitFlags, in.readLogFlags, in.readLabelFlags,
 	} {
 		if err := read(&config); err != nil {
@@ -151,6 +152,36 @@ func (in *invocation) readHTTPFlags(config *cluster.Config) error {
 	}
 	config.HTTP = cluster.HTTPConfig{Listen: listen, CertFile: certFile, KeyFile: keyFile}
 	return nil
+}
+
+func (in *invocation) readIngressFlags(config *cluster.Config) (err error) {
+	ingress := &config.Ingress
+	for flag, address := range map[string]*string{"ingress-http": &ingress.HTTP, "ingress-https": &ingress.HTTPS} {
+		*address = in.String(flag)
+		if *address != "" && (!hasPort(*address) || strings.HasSuffix(*address, ":0")) {
+			return flagErrorf(flag, "must be HOST:PORT, or :PORT for every address, not %q", *address)
+		}
+	}
+	for _, text := range in.StringSlice("ingress-trust") {
+		prefix, err := netip.ParsePrefix(text)
+		if address, notAnAddress := netip.ParseAddr(text); notAnAddress == nil {
+			prefix, err = address.Prefix(address.BitLen())
+		}
+		if err != nil {
+			return flagErrorf("ingress-trust", "must be an address, or a network such as 10.0.0.0/24, not %q", text)
+		}
+		ingress.Trusted = append(ingress.Trusted, prefix)
+	}
+	if path := in.String("ingress-log"); path != "" {
+		ingress.AccessLog, err = filepath.Abs(path)
+	}
+
+	for flag, isGiven := range map[string]bool{"ingress-trust": len(ingress.Trusted) > 0, "ingress-log": ingress.AccessLog != ""} {
+		if isGiven && !ingress.IsOn() {
+			return flagErrorf(flag, "needs --ingress-http or --ingress-https")
+		}
+	}
+	return err
 }
 
 func (in *invocation) readLimitFlags(config *cluster.Config) error {

@@ -116,7 +116,7 @@ func (c *Catalog) addInstanceClaim(a *store.Alloc, instance *pb.Instance, change
 	since := int64(math.MaxInt64)
 	for i, service := range a.Group().GetServices() {
 		began := j.Record.ServicesSince[j.Spec().NamePattern(a.Group(), service)]
-		if began != nil && instanceID(a, uint32(i)) == instance.Id {
+		if began != nil && pb.InstanceID(a.ID, uint32(i)) == instance.Id {
 			since = began.AsTime().UnixMilli()
 		}
 	}

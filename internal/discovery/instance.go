@@ -42,7 +42,7 @@ func instancesOf(state *store.State, a *store.Alloc) []*pb.Instance {
 		service := cmp.Or(offer.Resolved, declared)
 		cause := failingCheck(declared, a.Status)
 		instance := &pb.Instance{
-			Id:         instanceID(a, offer.Index),
+			Id:         pb.InstanceID(a.ID, offer.Index),
 			Name:       service.Name,
 			Namespace:  a.Job.Key.Namespace,
 			Job:        a.Job.Key.Name,
@@ -57,6 +57,8 @@ func instancesOf(state *store.State, a *store.Alloc) []*pb.Instance {
 			Weight:     max(1, service.Weight),
 			Healthy:    cause == "",
 			Cause:      cause,
+			Ingress:    declared.Ingress,
+			Canary:     canary,
 		}
 		addPrivateFields(instance, state.PrivateAddress(a), a.Placed, group, int(offer.Index))
 		if canary && len(service.CanaryTags) > 0 {
@@ -77,6 +79,7 @@ func addPrivateFields(instance *pb.Instance, address string, placed *pb.Placed, 
 	instance.Index = placed.Index
 	// An address on a container engine's network means nothing on another node. Nor does a port there that is not published.
 	isAtNode := service.AddressMode == pb.AddressMode_host && !group.HasOwnPort(service.Port)
+	instance.Unpublished = service.AddressMode == pb.AddressMode_host && !isAtNode
 	if address != "" || isAtNode {
 		instance.PrivatePort = group.InnerPort(service.Port, placed)
 	}
@@ -99,6 +102,3 @@ func failingCheck(service *pb.Service, status *pb.Status) string {
 	}
 	return ""
 }
-
-// instanceID takes the index of a service in its group.
-func instanceID(a *store.Alloc, service uint32) string { return fmt.Sprintf("%s-%d", a.ID, service) }

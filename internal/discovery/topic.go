@@ -27,9 +27,15 @@ func ClusterPortTopic(port uint32) Topic {
 	return Topic{Kind: pb.Query_cluster_port, Name: strconv.Itoa(int(port))}
 }
 
+// IngressTopic is that of the instances which have ingress blocks.
+var IngressTopic = Topic{Kind: pb.Query_ingress}
+
 // topicsOf returns those that have an instance.
 func topicsOf(instance *pb.Instance) []Topic {
 	topics := []Topic{ServiceTopic(instance.Name)}
+	if len(instance.Ingress) > 0 {
+		topics = append(topics, IngressTopic)
+	}
 	for port := range instance.ClusterPorts {
 		topics = append(topics, ClusterPortTopic(port))
 	}

@@ -138,7 +138,7 @@ func (w *Watcher) Next() ([]Update, error) {
 		case pb.Query_service:
 			update.Answer = sub.takeInstances(p.catalog)
 			update.Answer.Namespaces = p.catalog.Namespaces(sub.query.Name)
-		case pb.Query_cluster_port:
+		case pb.Query_cluster_port, pb.Query_ingress:
 			update.Answer = sub.takeInstances(p.catalog)
 		case pb.Query_services:
 			update.Answer = listServices(p.catalog)

@@ -3,6 +3,7 @@ package health
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -39,7 +40,35 @@ func (j Judge) Job(job *store.Job, waiting []*pb.Waiting) []*pb.Problem {
 			}
 		}
 	}
+	if p := j.certificateProblem(job); p != nil {
+		problems = append(problems, p)
+	}
 	return j.finish(problems, job.ToldProblems())
+}
+
+// certificateProblem returns nil if each of a job's hosts has the certificate that it should.
+func (j Judge) certificateProblem(job *store.Job) *pb.Problem {
+	troubles := j.State.CertificateTroubles(job)
+	if len(troubles) == 0 {
+		return nil
+	}
+	hosts := slices.Sorted(maps.Keys(troubles))
+	first := troubles[hosts[0]]
+	p := &pb.Problem{
+		Kind:      pb.Problem_site_certificate,
+		Severity:  pb.Problem_warning,
+		Namespace: job.Key.Namespace,
+		Job:       job.Key.Name,
+		Summary:   job.Key.Name + " needs a certificate for " + textfmt.JoinFirst(hosts, 3),
+		Cause:     first.Trouble,
+		Cure:      first.Cure,
+		RetryAt:   first.RetryAt,
+		Link:      problem.Path("ingress"),
+	}
+	for _, host := range hosts[1:min(len(hosts), maxDetails)] {
+		p.Details = append(p.Details, host+": "+troubles[host].Trouble)
+	}
+	return p
 }
 
 func refOf(job *store.Job) *pb.JobRef {

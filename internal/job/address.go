@@ -11,9 +11,9 @@ import (
 
 // autoAddressMode returns what "auto" means for a service that a task declares. A container in a network of the
 // user's own is advertised at its address there, unless the service names another. So is an alloc
-// that can only be on the private network, if the service's port is not one that its node publishes.
+// that can only be on the private network, or is behind the ingress, if the service's port is not one that its node publishes.
 func autoAddressMode(g *pb.Group, svc *pb.Service, declaredBy *pb.Task) pb.AddressMode {
-	if g.NeedsPrivateNetwork() && g.HasOwnPort(svc.Port) && svc.Address == "" {
+	if (g.NeedsPrivateNetwork() || len(svc.Ingress) > 0) && g.HasOwnPort(svc.Port) && svc.Address == "" {
 		return pb.AddressMode_container
 	}
 	if declaredBy == nil || svc.Address != "" {

@@ -52,6 +52,10 @@ func (d Draft) reopenPolicies(path Path, g *pb.Group) {
 	}
 	d.Settings.Give(path.Field("update.max_parallel"), path.Field("reschedule.attempts"), path.Field("reschedule.unlimited"))
 
+	if startsBeforeStopping(d.Spec, g) {
+		d.Settings.Give(path.Field("update.canary"))
+	}
+
 	// A group that stops its tasks by itself cannot also say how long it is waited for.
 	if g.Disconnect.StopOnClientAfter != nil {
 		g.Disconnect.LostAfter = nil

@@ -24,7 +24,7 @@ const (
 // If a value is out of its range, the report has only such errors, because the
 // other rules count on the ranges.
 func Complete(spec *pb.JobSpec, doc Document) Report {
-	c := &completion{spec: spec, doc: doc}
+	c := &completion{spec: spec, doc: doc, routes: map[string]string{}}
 	root := scope{completion: c, message: spec}
 
 	root.checkLimits()
@@ -88,6 +88,7 @@ func (s scope) completeGroup(g *pb.Group) {
 	s.completePolicies(g)
 	s.completeClusterPorts(g)
 	s.completeServices(g)
+	s.defaultToCanary(g)
 	if len(g.Tasks) == 0 && s.isSound() {
 		s.errorf(self, `the group has nothing to run; add: task "name" { ... }`)
 	}

@@ -70,6 +70,8 @@ var limits = map[string]Limit{
 	"Group.max_run_duration":     atLeast(time.Millisecond),
 	"EphemeralDisk.size":         {Max: 1 << 31},
 	"Port.static":                {Max: 65535},
+	"Ingress.canary_percent":     {Max: 100},
+	"Ingress.drain_timeout":      {Max: int64(time.Hour)},
 	"Connect.local_service_port": {Max: 65535},
 	"Upstream.local_bind_port":   {Min: 1, Max: 65535},
 	"Port.to":                    {Max: 65535},
@@ -167,7 +169,11 @@ func (l Limit) String() string {
 // CheckDuration says whether the setting of that name may be d.
 func (l Limit) CheckDuration(name string, d time.Duration) error {
 	if !l.Allows(int64(d)) {
-		return fmt.Errorf("%s must be from %s to ten years", name, textfmt.Duration(time.Duration(l.Min)))
+		most := "ten years"
+		if longest := time.Duration(l.Max); longest < 365*24*time.Hour {
+			most = textfmt.Duration(longest)
+		}
+		return fmt.Errorf("%s must be from %s to %s", name, textfmt.Duration(time.Duration(l.Min)), most)
 	}
 	return nil
 }

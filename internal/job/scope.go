@@ -17,6 +17,8 @@ type completion struct {
 	spec   *pb.JobSpec
 	doc    Document
 	report Report
+	// routes has the service of each host and path so far.
+	routes map[string]string
 }
 
 // scope is one message of the spec that is being completed. Its methods take the

@@ -38,6 +38,7 @@ func (s scope) completeServices(g *pb.Group) {
 		service.checkOpenTo(g, svc)
 		service.completeConnect(g, svc)
 		svc.Port = service.resolvePort(g, svc.Task, svc.Port)
+		service.completeIngress(g, svc)
 		setDefault(service, "address_mode", &svc.AddressMode, autoAddressMode(g, svc, g.Task(owner)))
 		for k, c := range svc.Checks {
 			check := service.element("checks", k, c)

@@ -34,6 +34,7 @@ type ClusterStats struct {
 
 	EachJob  []JobStats
 	EachNode []EachNodeStats
+	Routes   []RouteStats
 	// Problems are those that need attention.
 	Problems []*pb.Problem
 }
@@ -73,6 +74,9 @@ func (read gaugeCollector) Collect(out chan<- prometheus.Metric) {
 		w.problems(node.Cluster.Problems)
 		for _, job := range node.Cluster.EachJob {
 			w.job(job)
+		}
+		for _, route := range node.Cluster.Routes {
+			w.route(route)
 		}
 		for _, n := range node.Cluster.EachNode {
 			w.node(n)

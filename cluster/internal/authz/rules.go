@@ -75,6 +75,7 @@ var rules = map[string]Rule{
 	pb.Control_WatchRun_FullMethodName:       viewJobs,
 	pb.Control_ReadLogs_FullMethodName:       viewJobs,
 	pb.Control_ReadEvents_FullMethodName:     viewJobs,
+	pb.Control_ListIngress_FullMethodName:    viewJobs,
 	pb.Control_ListProblems_FullMethodName:   viewJobs,
 	pb.Control_GetUsage_FullMethodName:       viewJobs,
 	pb.Control_ListServices_FullMethodName:   viewJobs,
@@ -137,6 +138,9 @@ var rules = map[string]Rule{
 	pb.Console_FindEvents_FullMethodName:    viewJobs,
 	pb.Console_FindNodes_FullMethodName:     viewCluster,
 	pb.Console_RedeemSignIn_FullMethodName:  {Audience: Everyone, Routing: ViaLeader},
+
+	pb.IngressFeed_Follow_FullMethodName:        actAsAgent,
+	pb.IngressFeed_AwaitRequests_FullMethodName: actAsAgent,
 
 	pb.Dispatcher_Session_FullMethodName:           actAsAgent,
 	pb.Dispatcher_Watch_FullMethodName:             actAsAgent,

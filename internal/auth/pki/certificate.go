@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -70,6 +71,21 @@ func IssuePeer(signer *pb.Credentials, subject Subject, host string, lifetime ti
 	template := newTemplate(subject.Name, lifetime)
 	addHost(template, host)
 	return sign(template, subject.PublicKey, signer.PeerCa, signer.PeerCaKey)
+}
+
+// ForSite returns the chain of certificates that the ingress shows for a host, signed with a member's credentials.
+// It vouches for no node: that takes a name under .muster, which no route may have.
+func ForSite(signer *pb.Credentials, key []byte, host string, lifetime time.Duration) ([][]byte, error) {
+	template := newTemplate("", lifetime)
+	template.Subject.Organization = []string{"Muster ingress"}
+	template.DNSNames = []string{host}
+	template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
+	public, err := PublicKey(key)
+	if err != nil {
+		return nil, err
+	}
+	leaf, err := sign(template, public, signer.Ca, signer.CaKey)
+	return slices.Concat([][]byte{leaf}, links(signer.Retired)), err
 }
 
 // NewRequest returns a request for a certificate in the given name. It proves that the caller holds the key.

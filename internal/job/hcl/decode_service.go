@@ -35,6 +35,9 @@ func (d decoder) decodeService(s *pb.Service) {
 	}
 
 	d.decodeConnect(s)
+	for _, b := range d.atMost(job.MaxIngressBlocks, d.unlabelled("ingress")) {
+		d.element(b, "ingress", &pb.Ingress{}).readAll()
+	}
 
 	// The checks inherit these two, and the service does not keep them.
 	inherited := &pb.Check{}

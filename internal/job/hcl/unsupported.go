@@ -21,7 +21,7 @@ var unsupported = map[string]string{
 	"csi_plugin":      useHostVolume,
 	"volume.type=csi": useHostVolume,
 
-	"connect.gateway":                  `; to let clients in, give a port publish = "cluster", and tasks reach what is outside as they are`,
+	"connect.gateway":                  `; to let clients in, give a service an ingress block or a port publish = "cluster", and tasks reach what is outside as they are`,
 	"proxy.transparent_proxy":          "; remove it, and connect to NAME:PORT in place of NAME.virtual.consul",
 	"upstreams.destination_peer":       "; the private network reaches only this cluster's services",
 	"upstreams.destination_partition":  "; use destination_namespace",
@@ -75,6 +75,7 @@ var properPlaces = map[string]string{
 	"resources":        "a task",
 	"service":          "a group or a task",
 	"check":            "a service",
+	"ingress":          "a service",
 	"command":          "a task's config block",
 	"args":             "a task's config block",
 	"cpu":              "a task's resources block",

@@ -265,6 +265,7 @@ func (e encoder) encodeService(s *pb.Service, inGroup bool) {
 	e.write("port", "tags", "canary_tags", "address", "address_mode", "open_to", "meta", "canary_meta")
 	e.optionalBlock("weights", func() { e.writeAs("passing", "weight") })
 	e.encodeConnect(s)
+	e.write("ingress")
 	for i, c := range s.Checks {
 		e.block("check", func() { e.element("checks", i, c).encodeCheck(c) })
 	}

@@ -144,6 +144,9 @@ func singular(plural string) string {
 	if plural == "affinities" {
 		return "affinity"
 	}
+	if plural == "ingress" {
+		return plural
+	}
 	return strings.TrimSuffix(plural, "s")
 }
 

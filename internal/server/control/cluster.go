@@ -163,6 +163,9 @@ func (s *Server) UpdateSettings(ctx context.Context, changed *pb.Settings) (*pb.
 	if _, err := pb.ParseNetworkRange(cmp.Or(changed.NetworkRange, pb.DefaultNetworkRange)); err != nil {
 		return nil, status.Errorf(codes.InvalidArgument, "network_range %v", err)
 	}
+	if err := checkACMESettings(changed); err != nil {
+		return nil, status.Error(codes.InvalidArgument, err.Error())
+	}
 	// A client may send back the settings that it has read.
 	if strings.HasSuffix(changed.GetNotifyUrl(), pb.HiddenPath) {
 		changed.NotifyUrl = nil

@@ -32,6 +32,7 @@ func confine(ctx context.Context, apply changeFunc) changeFunc {
 		return apply
 	}
 	return func(c *store.Change) (pb.Receipt_Effect, error) {
+		c.KeptToNamespace = true
 		effect, err := apply(c)
 		if err != nil {
 			return effect, err

@@ -67,6 +67,7 @@ var settingsThatStayInside = map[string]string{
 	"Logs":    "max_files max_file_size disabled",
 	"Port":    "name to host_network task label cluster",
 	"Service": "name task port tags checks meta canary_tags canary_meta address address_mode weight open_to connect",
+	"Ingress": "hosts path tls canary_percent drain_timeout",
 	"Check": "name type port interval timeout success_before_passing failures_before_critical check_restart task path method " +
 		"headers body grpc_service tls tls_skip_verify tls_server_name command args on_update address_mode initially_passing address",
 	"Header":       "name values",
@@ -108,6 +109,7 @@ var settingsThatReach = []struct {
 		},
 		"allow=privileged volumes=db",
 	},
+	{"Service.ingress", confinedJob{driver: "exec", group: `service { port = 22; ingress { hosts = ["a.example"] } }`}, "allow=host-network"},
 	{"Task.raw_exec", confinedJob{driver: "raw_exec"}, "allow=raw_exec"},
 	{"Task.user", confinedJob{driver: "exec", task: `user = "postgres"`}, "allow=host-users"},
 	{"Task.user", confinedJob{driver: "exec", task: `user = "4242"`}, "allow=host-users"},

@@ -12,6 +12,7 @@ import (
 
 	"muster/dispatcher"
 	"muster/internal/auth/caller"
+	"muster/internal/server/ingress"
 	"muster/pb"
 	"muster/store"
 )
@@ -22,6 +23,7 @@ type Server struct {
 
 	Store      *store.Store
 	Dispatcher *dispatcher.Dispatcher
+	Ingress    *ingress.Server
 	Members    Members
 	// Credentials returns the leader's, which hold the cluster's keys.
 	Credentials func() *pb.Credentials

@@ -19,6 +19,7 @@ import (
 	"muster/dispatcher"
 	"muster/internal/auth/caller"
 	"muster/internal/base/freeport"
+	"muster/internal/server/ingress"
 	"muster/internal/testing/expect"
 	"muster/pb"
 	"muster/reconciler"
@@ -85,6 +86,7 @@ func elect(t testing.TB, client *clientv3.Client, credentials *pb.Credentials) *
 	expect.NoError(t, err)
 	l := &testLeader{
 		Server: &Server{
+			Ingress:     ingress.New(ingress.Config{Store: st}),
 			Store:       st,
 			Dispatcher:  dispatcher.New(st, "a", nil, nil, slog.New(slog.DiscardHandler)),
 			Members:     oneMember{},

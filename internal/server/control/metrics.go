@@ -18,6 +18,7 @@ func (s *Server) ClusterStats() *metrics.ClusterStats {
 		Nodes:   map[pb.NodeRecord_State]int{},
 		Waiting: map[pb.Waiting_Kind]int{},
 		Status:  s.MemberStatus(),
+		Routes:  s.Ingress.Stats(),
 	}
 	var jobs iter.Seq[*store.Job]
 	var nodes iter.Seq[*store.Node]

@@ -91,7 +91,8 @@ func (s *Server) SubmitJob(ctx context.Context, req *pb.SubmitJobRequest) (*pb.J
 	if err != nil {
 		return nil, err
 	}
-	result.Warnings = warnings
+	s.Store.View(func(state *store.State) { result.Addresses, result.Warnings = s.Ingress.Announce(state, file.Spec) })
+	result.Warnings = append(warnings, result.Warnings...)
 	return result, nil
 }
 

@@ -10,7 +10,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"unicode"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -25,7 +24,6 @@ import (
 )
 
 const (
-	maxVariablePath  = 256
 	maxVariableBytes = 64 << 10
 )
 
@@ -42,15 +40,11 @@ func variableKey(ctx context.Context, ref *pb.VariableRef) (store.VariableKey, e
 	if err := job.CheckName(key.Namespace); err != nil {
 		return store.VariableKey{}, status.Error(codes.InvalidArgument, err.Error())
 	}
-	if !validVariablePath(key.Path) {
+	if !pb.IsVariablePath(key.Path) {
 		return store.VariableKey{}, status.Errorf(codes.InvalidArgument,
-			"%.40q cannot be a variable's path; give up to %d bytes, as in nomad/jobs/web", key.Path, maxVariablePath)
+			"%.40q cannot be a variable's path; give up to %d bytes, as in nomad/jobs/web", key.Path, pb.MaxVariablePath)
 	}
 	return key, nil
-}
-
-func validVariablePath(p string) bool {
-	return p != "" && len(p) <= maxVariablePath && path.Clean("/"+p) == "/"+p && !strings.ContainsFunc(p, unicode.IsControl)
 }
 
 func variableView(key store.VariableKey, r *pb.VariableRecord) *pb.Variable {

@@ -101,6 +101,7 @@ func pageRoutes() map[string]pageBuilder {
 		"/runs/{id}":                       runPage,
 		"/nodes":                           nodesPage,
 		"/nodes/{node}":                    nodePage,
+		"/ingress":                         ingressPage,
 		"/services":                        servicesPage,
 		"/services/{namespace}/{service}":  servicePage,
 		"/events":                          eventsPage,

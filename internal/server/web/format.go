@@ -47,15 +47,18 @@ func templateFuncs(staticPath string) template.FuncMap {
 		"nodeGauges":    nodeGauges,
 		"allocDots":     newAllocDots,
 
-		"serviceBadge":    serviceBadge,
-		"jobBadge":        jobBadge,
-		"jobRowBadge":     jobRowBadge,
-		"allocBadge":      allocBadge,
-		"taskBadge":       taskBadge,
-		"runBadge":        runBadge,
-		"nodeBadge":       nodeBadge,
-		"checkBadge":      checkBadge,
-		"deploymentBadge": deploymentBadge,
+		"routeBadge":       routeBadge,
+		"certificateBadge": certificateBadge,
+		"latency":          pb.FormatLatency,
+		"serviceBadge":     serviceBadge,
+		"jobBadge":         jobBadge,
+		"jobRowBadge":      jobRowBadge,
+		"allocBadge":       allocBadge,
+		"taskBadge":        taskBadge,
+		"runBadge":         runBadge,
+		"nodeBadge":        nodeBadge,
+		"checkBadge":       checkBadge,
+		"deploymentBadge":  deploymentBadge,
 	}
 }
 

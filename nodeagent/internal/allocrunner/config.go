@@ -78,6 +78,8 @@ type Agent interface {
 	RequestLease()
 	// AwaitWithdrawal waits, for a short time at most, until the cluster knows that services have left.
 	AwaitWithdrawal(context.Context, *pb.Withdrawal)
+	// AwaitRequests waits, for the barrier's timeout at most, until no ingress has a request to some instances.
+	AwaitRequests(context.Context, *pb.Barrier)
 }
 
 func (c *Config) dir(allocID string) allocdir.Dir { return allocdir.For(c.DataDir, allocID) }

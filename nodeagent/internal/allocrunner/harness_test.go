@@ -270,6 +270,8 @@ func (a *fakeAgent) LeaseAge() time.Duration {
 
 func (a *fakeAgent) RequestLease() { a.locked(func() { a.leaseRequests++ }) }
 
+func (*fakeAgent) AwaitRequests(context.Context, *pb.Barrier) {}
+
 func (a *fakeAgent) AwaitWithdrawal(ctx context.Context, w *pb.Withdrawal) {
 	a.locked(func() { a.withdrawals = append(a.withdrawals, w) })
 	if a.withdrawn == nil {

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"slices"
 	"strconv"
+	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"muster/nodeagent/internal/taskenv"
 	"muster/pb"
@@ -112,6 +114,22 @@ func (s *serviceSet) withdrawal() *pb.Withdrawal {
 		return nil
 	}
 	return &pb.Withdrawal{Alloc: s.group.alloc.ID(), Services: gone}
+}
+
+// ingressBarrier names the instances behind the ingress that are no longer offered. It returns nil as withdrawal does.
+func (s *serviceSet) ingressBarrier() *pb.Barrier {
+	var ids []string
+	var timeout time.Duration
+	for i, service := range s.group.alloc.Group.Services {
+		if service.DrainTimeout() > 0 && !s.isServed(service) {
+			ids = append(ids, pb.InstanceID(s.group.alloc.ID(), uint32(i)))
+			timeout = max(timeout, service.DrainTimeout())
+		}
+	}
+	if len(ids) == 0 || s.group.leaseExpired.Load() {
+		return nil
+	}
+	return &pb.Barrier{Backends: ids, Timeout: durationpb.New(timeout)}
 }
 
 // taskOrMain returns the task of that name, or with no name the first main task.

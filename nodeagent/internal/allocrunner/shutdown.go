@@ -19,6 +19,9 @@ func (r *Runner) Shutdown() (stopped <-chan struct{}, limit time.Duration) {
 	r.loop.notify()
 	alloc := r.Alloc()
 	limit = alloc.groupShutdownDelay()
+	for _, service := range alloc.Group.Services {
+		limit += service.DrainTimeout()
+	}
 	for _, task := range alloc.Group.Tasks {
 		limit += alloc.shutdownDelay(task.Name) + alloc.killTimeout(task.Name)
 	}

@@ -307,17 +307,22 @@ func (t *taskRunner) stop(now time.Time) {
 	})
 }
 
-// drain returns a function for a helper, which waits for the withdrawal of the task's services
-// and then for its shutdown_delay. That reports whether it got so far before its context ended.
+// drain returns a function for a helper, which waits for the withdrawal of the task's services, for the ingress's
+// requests to them, and then for its shutdown_delay. That reports whether it got so far before its context ended.
 func (t *taskRunner) drain(now time.Time) func(context.Context) bool {
 	config, withdrawal := t.group.config, t.services.withdrawal()
 	delay := t.group.alloc.shutdownDelay(t.name) + t.group.shutdownDelay(now)
+	requests := t.services.ingressBarrier()
 	if t.group.eviction != nil {
 		delay = 0
+		requests = nil
 	}
 	return func(ctx context.Context) bool {
 		if withdrawal != nil {
 			config.Agent.AwaitWithdrawal(ctx, withdrawal)
+		}
+		if requests != nil {
+			config.Agent.AwaitRequests(ctx, requests)
 		}
 		select {
 		case <-config.Clock.After(delay):

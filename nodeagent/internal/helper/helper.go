@@ -1,11 +1,13 @@
 // Package helper runs the small processes that serve a node's tasks while its agent is down.
 //
 // A helper is this binary, with a hidden command. It holds a lock on a file for
-// as long as it lives, by which any later agent finds it. It has no state of its own.
+// as long as it lives, by which any later agent finds it. It shares that with a successor. It has no state of its own.
 package helper
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -26,12 +28,12 @@ const (
 // Process is a helper, which may or may not run. It is the path of its lock file.
 type Process string
 
-// Run is the helper's own side. It calls setUp, tells the agent how that went, and then calls serve, which returns only if it fails.
+// Run is the helper's own side. It calls setUp, tells the agent how that went, and then calls serve.
 func (p Process) Run(setUp func() (serve func() error, err error)) error {
 	// The descriptor stays open, and so the lock held, for the life of the process.
 	lock, err := unix.Open(string(p), unix.O_RDWR|unix.O_CREAT|unix.O_CLOEXEC, 0o600)
 	if err == nil {
-		err = unix.FcntlFlock(uintptr(lock), unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
+		err = unix.FcntlFlock(uintptr(lock), unix.F_SETLK, &unix.Flock_t{Type: unix.F_RDLCK})
 	}
 	var serve func() error
 	if err != nil {
@@ -50,9 +52,15 @@ func (p Process) Run(setUp func() (serve func() error, err error)) error {
 }
 
 // Start runs a hidden command that calls Run, and returns once that serves.
-func (Process) Start(command string, args ...string) error {
+func (p Process) Start(command string, args ...string) error {
 	// This path leads to the running build, even if its file has been replaced.
-	cmd := exec.Command("/proc/self/exe", append([]string{command}, args...)...)
+	return p.StartProgram("/proc/self/exe", nil, command, args...)
+}
+
+// StartProgram is Start for any build. The helper has the files from descriptor 3 on.
+func (Process) StartProgram(program string, files []*os.File, command string, args ...string) error {
+	cmd := exec.Command(program, append([]string{command}, args...)...)
+	cmd.ExtraFiles = files
 	cmd.Args[0] = "muster"
 	cmd.Dir = "/"
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
@@ -68,7 +76,7 @@ func (Process) Start(command string, args ...string) error {
 	said, _ := io.ReadAll(report) // What could not be read is not "ready".
 	go func() { _ = cmd.Wait() }()
 	if string(said) != ready {
-		return fmt.Errorf("muster %s has not started: %s", command, said)
+		return errors.New(cmp.Or(string(said), "muster "+command+" has ended without a word"))
 	}
 	return nil
 }
@@ -96,11 +104,21 @@ func (p Process) Wait(ctx context.Context) {
 	}
 }
 
-// Stop ends the helper, if it runs.
+// Stop kills the helper, if it runs.
 func (p Process) Stop() {
-	if pid := p.pid(); pid > 0 && unix.Kill(pid, unix.SIGKILL) == nil {
+	for pid := p.pid(); pid > 0 && unix.Kill(pid, unix.SIGKILL) == nil; pid = p.pid() {
 		awaitExit(context.Background(), pid)
 	}
+}
+
+// StopWithin is Stop for a helper that is first asked to end by itself.
+func (p Process) StopWithin(grace time.Duration) {
+	ctx, cancel := context.WithTimeout(context.Background(), grace)
+	defer cancel()
+	for pid := p.pid(); pid > 0 && ctx.Err() == nil && unix.Kill(pid, unix.SIGTERM) == nil; pid = p.pid() {
+		awaitExit(ctx, pid)
+	}
+	p.Stop()
 }
 
 // awaitExit returns when a process, which need not be a child, has ended, or when ctx has.

@@ -32,7 +32,7 @@ func (m *Manager) keepClusterPorts(ctx context.Context) {
 			}
 			if err := m.open(ctx); err != nil && ctx.Err() == nil && err.Error() != lastFailure {
 				lastFailure = err.Error()
-				m.config.Log.Error("cannot open the cluster's ports", "error", err)
+				m.config.Log.Error("cannot lead clients to the private network", "error", err)
 			}
 		}
 		select {
@@ -43,13 +43,22 @@ func (m *Manager) keepClusterPorts(ctx context.Context) {
 	}
 }
 
-// takeClusterPorts puts the latest list into the state, and reports whether it has any.
+// servesClientsLocked reports whether the node needs a router even with no alloc.
+func (m *Manager) servesClientsLocked() bool {
+	return len(m.state.ClusterPorts)+len(m.state.IngressSubnets) > 0
+}
+
+// takeClusterPorts puts the latest list, and the ingress's targets, into the state. It returns servesClientsLocked.
 func (m *Manager) takeClusterPorts() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if subnets := m.ingressSubnets.Load(); subnets != nil {
+		m.state.IngressSubnets = *subnets
+	}
 	listed := m.settings.Load()
 	if listed == nil {
-		return len(m.state.ClusterPorts) > 0
+		m.applyOrLogLocked()
+		return m.servesClientsLocked()
 	}
 
 	old := map[uint32]*pb.FollowedPort{}
@@ -66,7 +75,7 @@ func (m *Manager) takeClusterPorts() bool {
 	}
 	m.findHeldPortsLocked()
 	m.refreshLocked()
-	return len(m.state.ClusterPorts) > 0
+	return m.servesClientsLocked()
 }
 
 // findHeldPortsLocked marks the ports that a program on the host serves. The rules would take its clients from it.

@@ -29,9 +29,9 @@ const (
 	innerDNSPort = 54
 )
 
-// RunHelper is the helper. It returns only if it fails.
-func RunHelper(dataDir string, gateway netip.Addr) error {
-	l := layoutIn(dataDir)
+// RunHelper is the helper. args are the data directory and the router's address. It returns only if it fails.
+func RunHelper(args []string) error {
+	l, gateway := layoutIn(args[0]), addressOf(args[len(args)-1])
 	return l.helper().Run(func() (serve func() error, err error) {
 		relay := &nameserver.Relay{Socket: l.namesSocket(), IsPersonal: isPrivateName, Offline: (&savedNames{layout: l}).answer}
 		names := nameserver.New(nameserver.Config{Upstreams: nameserver.HostUpstreams, TrustsEveryone: true, Local: relay.Answer})
@@ -101,7 +101,7 @@ func (b fragmentingBind) Send(packets [][]byte, to conn.Endpoint) error {
 
 // startHelper returns once a new helper serves.
 func (l layout) startHelper(gateway netip.Addr) error {
-	return l.helper().Start(HelperCommand, "--data-dir", filepath.Dir(string(l)), "--gateway", gateway.String())
+	return l.helper().Start(HelperCommand, filepath.Dir(string(l)), gateway.String())
 }
 
 // stopHelper ends the node's helper, if one runs.

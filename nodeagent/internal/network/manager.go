@@ -39,7 +39,7 @@ type Config struct {
 	Log           *slog.Logger
 }
 
-// Manager looks after one node's part of the private network. It makes nothing until an alloc or a cluster port needs it.
+// Manager looks after one node's part of the private network. It makes nothing until an alloc, a cluster port or the ingress needs it.
 type Manager struct {
 	config   Config
 	layout   layout
@@ -50,6 +50,7 @@ type Manager struct {
 	addresses      sync.Map                           // by the alloc's id
 	settings       atomic.Pointer[pb.NetworkSettings] // nil until the leader has sent them
 	reportedRoutes atomic.Pointer[[]netip.Prefix]
+	ingressSubnets atomic.Pointer[[]string] // nil until the ingress has a table
 	heldPorts      atomic.Pointer[[]uint32]
 	tunnelStates   atomic.Pointer[[]*pb.Tunnel]
 
@@ -168,7 +169,7 @@ func (m *Manager) resume() (ok bool) {
 	switch {
 	case m.damage != nil:
 		m.config.Log.Error("the private network stays as it is", "cause", m.damage)
-	case m.kernel == nil && (m.state.Subnet == nil || len(m.state.Attachments)+len(m.state.ClusterPorts) == 0):
+	case m.kernel == nil && (m.state.Subnet == nil || (len(m.state.Attachments) == 0 && !m.servesClientsLocked())):
 		err = m.layout.remove() // It is made afresh when it is next needed, with a helper of this build.
 	default:
 		m.movePortsLocked()

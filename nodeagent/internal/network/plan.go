@@ -85,6 +85,9 @@ func planOf(state *pb.NetworkState, tunnelMTU int) plan {
 	for _, port := range state.ClusterPorts {
 		p.addClusterPort(port, state.Peers)
 	}
+	for _, subnet := range state.IngressSubnets {
+		p.call(prefixOf(subnet).Addr())
+	}
 	p.addWalls(attachments, p.residentsIn(state))
 
 	p.called = slices.Compact(slices.Sorted(slices.Values(p.called)))

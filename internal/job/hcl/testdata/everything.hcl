@@ -346,6 +346,12 @@ job "everything" {
       name    = "meshed"
       port    = 443
       open_to = ["partners"]
+      ingress {
+        hosts          = ["shop.example.com", "*.example.org"]
+        path           = "/api"
+        tls            = "nomad/jobs/everything/tls"
+        drain_timeout  = "5m"
+      }
       check { type = "tcp" }
       connect {
         sidecar_service {
