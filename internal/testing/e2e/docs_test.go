@@ -67,7 +67,7 @@ func TestTheJobFilesInTheDocsAreValid(t *testing.T) {
 				top = block
 			case "periodic", "parameterized", "after", "constraint", "notify":
 				b.job = block
-			case "volume":
+			case "volume", "service":
 				b.group = block
 			case "dynamic":
 				b.group = "network {\n" + block + "}"
@@ -132,7 +132,10 @@ func setUpDocsCluster(t *testing.T) func(line string) *rig.Process {
 }
 
 // skippedCommands are the beginnings of the lines that start a node, need another machine or shell, or never end.
-var skippedCommands = []string{"go ", "muster agent", "muster dev", "ssh ", "source ", "muster completion fish", "etcdctl watch"}
+var skippedCommands = []string{
+	"go ", "muster agent", "muster dev", "ssh ", "source ", "muster completion fish", "etcdctl watch",
+	"muster cluster set acme_directory", "muster run shop.hcl", // These have a test with an authority of its own.
+}
 
 func TestTheCommandsInTheDocsWork(t *testing.T) {
 	t.Parallel()

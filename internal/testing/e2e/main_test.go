@@ -18,6 +18,10 @@ import (
 func TestMain(m *testing.M) {
 	// These tests often wait, so more can run at once than there are cores.
 	_ = flag.Set("test.parallel", "5")
+	// Pebble would otherwise sleep, and fail at random.
+	for name, value := range map[string]string{"PEBBLE_VA_NOSLEEP": "1", "PEBBLE_WFE_NONCEREJECT": "0", "PEBBLE_AUTHZREUSE": "0"} {
+		_ = os.Setenv(name, value)
+	}
 	rig.Main(m)
 }
 

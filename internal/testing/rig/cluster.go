@@ -21,6 +21,8 @@ type Cluster struct {
 	Engine *Engine
 	// Program, if set, is what the nodes that are added run in place of the built binary.
 	Program string
+	// Env is added to the environment of the nodes that are added from now on.
+	Env []string
 
 	tb testing.TB
 }
@@ -93,6 +95,7 @@ func (c *Cluster) Next(flags ...string) *Node {
 	c.tb.Helper()
 	n := NewNode(c.tb, string(rune('a'+len(c.Nodes))), flags...)
 	n.Program = c.Program
+	n.Env = c.Env
 	if c.Engine != nil {
 		c.Engine.attach(n)
 	}

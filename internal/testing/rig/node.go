@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -32,6 +33,8 @@ type Node struct {
 	Name, Dir, Host string
 	// Flags are added at each start.
 	Flags []string
+	// Env is added to the environment of the agent and its commands.
+	Env []string
 	// User, if set, is who the agent and its commands run as.
 	User *syscall.Credential
 	// Program, if set, is run in place of the built binary.
@@ -84,7 +87,7 @@ func (n *Node) Command(args ...string) *exec.Cmd {
 	n.tb.Helper()
 	cmd := Command(n.tb, args...)
 	cmd.Path = cmp.Or(n.Program, cmd.Path)
-	cmd.Env = append(cmd.Env, "MUSTER_DATA_DIR="+n.Dir)
+	cmd.Env = slices.Concat(cmd.Env, n.Env, []string{"MUSTER_DATA_DIR=" + n.Dir})
 	if n.engine != nil {
 		cmd.Env = append(cmd.Env, "DOCKER_HOST="+n.engine.Host(), "DOCKER_CONFIG="+n.engine.ClientDir)
 	}
@@ -142,6 +145,9 @@ func (n *Node) Upgrade() {
 // Keeper returns the pid of the node's keeper, or 0.
 func (n *Node) Keeper() int { return unixsock.ListenerPID(filepath.Join(n.Dir, "keeper.sock")) }
 
+// Proxies returns the pids of the node's ingress proxies. There are two while one finishes with its connections.
+func (n *Node) Proxies() []int { return processesWith("\x00ingress-proxy\x00" + n.Dir + "\x00") }
+
 // Crash kills the agent, the keeper and the tasks, as losing the machine would.
 func (n *Node) Crash() {
 	n.tb.Helper()
@@ -170,10 +176,12 @@ func (n *Node) sweep(engine string) error {
 
 // keepers finds the node's keepers by their command lines, so that it
 // also finds one that is only just starting and has no socket yet.
-func (n *Node) keepers() (pids []int) {
+func (n *Node) keepers() []int { return processesWith("\x00keeper\x00--data-dir\x00" + n.Dir + "\x00") }
+
+func processesWith(arguments string) (pids []int) {
 	commands, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 	for _, path := range commands {
-		if command, _ := os.ReadFile(path); bytes.Contains(command, []byte("\x00keeper\x00--data-dir\x00"+n.Dir+"\x00")) {
+		if command, _ := os.ReadFile(path); bytes.Contains(command, []byte(arguments)) {
 			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
 			pids = append(pids, pid)
 		}

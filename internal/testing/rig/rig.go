@@ -27,6 +27,9 @@ func Main(m *testing.M) {
 	if len(os.Args) > 1 && os.Args[1] == ServeArgument {
 		os.Exit(serve())
 	}
+	if len(os.Args) > 1 && os.Args[1] == siteArgument {
+		os.Exit(serveSite())
+	}
 	var err error
 	scratch, err = os.MkdirTemp("", "muster-rig-")
 	if err == nil {
