@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// electionTimeout is how long a stop waits for a leader to ask about the ingress's requests.
+	// electionTimeout is how long a host that is going down waits for a leader to ask about the ingress's requests.
 	electionTimeout = 5 * time.Second
 	askAgainPause   = 50 * time.Millisecond
 )
@@ -48,7 +48,7 @@ func (a *agent) startIngress() (err error) {
 	return err
 }
 
-// AwaitRequests asks each leader in turn, and gives up if there is none, since a task must stop without one too.
+// AwaitRequests asks each leader in turn, and waits for one. A host that is going down gives up soon, since all the others may be too.
 func (h runnerHost) AwaitRequests(ctx context.Context, barrier *pb.Barrier) {
 	ctx, cancel := context.WithTimeout(ctx, barrier.Timeout.AsDuration())
 	defer cancel()
@@ -57,7 +57,14 @@ func (h runnerHost) AwaitRequests(ctx context.Context, barrier *pb.Barrier) {
 		conn, err := h.agent.Leader(election)
 		cancel()
 		if err != nil {
-			return
+			select {
+			case <-h.agent.Shutdown:
+				return
+			case <-ctx.Done():
+				return
+			case <-time.After(askAgainPause):
+				continue
+			}
 		}
 		_, err = pb.NewIngressFeedClient(conn).AwaitRequests(ctx, barrier)
 		isPassing := status.Code(err) == codes.Unavailable || status.Code(err) == codes.Canceled

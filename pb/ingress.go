@@ -87,6 +87,9 @@ func WildcardOf(host string) string {
 // IsWildcard reports whether a host of an ingress block stands for many.
 func IsWildcard(host string) bool { return strings.HasPrefix(host, "*.") }
 
+// MaxDrainTimeout is the longest that a stop may wait for the ingress's requests.
+const MaxDrainTimeout = time.Hour
+
 // LatencyBounds are the upper bounds of the buckets of Traffic.latencies. One more bucket has the rest.
 var LatencyBounds = [...]time.Duration{
 	500 * time.Microsecond, time.Millisecond, 2500 * time.Microsecond, 5 * time.Millisecond, 10 * time.Millisecond,

@@ -191,8 +191,10 @@ type Site struct {
 	Key   []byte `protobuf:"bytes,5,opt,name=key,proto3" json:"key,omitempty"`
 	// The answer to an ACME authority's challenge, while there is one.
 	KeyAuthorization string `protobuf:"bytes,6,opt,name=key_authorization,json=keyAuthorization,proto3" json:"key_authorization,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The cluster's own authority has signed the certificate, so a wildcard's from another goes first.
+	ClusterSigned bool `protobuf:"varint,7,opt,name=cluster_signed,json=clusterSigned,proto3" json:"cluster_signed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Site) Reset() {
@@ -267,6 +269,13 @@ func (x *Site) GetKeyAuthorization() string {
 	return ""
 }
 
+func (x *Site) GetClusterSigned() bool {
+	if x != nil {
+		return x.ClusterSigned
+	}
+	return false
+}
+
 // Route is one path of a site.
 type Route struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -277,7 +286,10 @@ type Route struct {
 	// It is served over HTTP, with no redirect.
 	Plain bool `protobuf:"varint,4,opt,name=plain,proto3" json:"plain,omitempty"`
 	// A job asks for instances of it, so the last one that goes will be replaced.
-	Wanted        bool `protobuf:"varint,5,opt,name=wanted,proto3" json:"wanted,omitempty"`
+	Wanted bool `protobuf:"varint,5,opt,name=wanted,proto3" json:"wanted,omitempty"`
+	// A version that has been seen to work has it, or its job is stopped. Until then, while it has
+	// no instance, its requests go on to the route that had them before.
+	Settled       bool `protobuf:"varint,6,opt,name=settled,proto3" json:"settled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -343,6 +355,13 @@ func (x *Route) GetPlain() bool {
 func (x *Route) GetWanted() bool {
 	if x != nil {
 		return x.Wanted
+	}
+	return false
+}
+
+func (x *Route) GetSettled() bool {
+	if x != nil {
+		return x.Settled
 	}
 	return false
 }
@@ -1345,20 +1364,22 @@ const file_pb_ingress_proto_rawDesc = "" +
 	"gone_sites\x18\x05 \x03(\tR\tgoneSites\x12#\n" +
 	"\rgone_backends\x18\x06 \x03(\tR\fgoneBackends\x12.\n" +
 	"\bbarriers\x18\a \x03(\v2\x12.muster.v1.BarrierR\bbarriers\x12\x1c\n" +
-	"\tsuccessor\x18\b \x01(\tR\tsuccessor\"\xb7\x01\n" +
+	"\tsuccessor\x18\b \x01(\tR\tsuccessor\"\xde\x01\n" +
 	"\x04Site\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12(\n" +
 	"\x06routes\x18\x03 \x03(\v2\x10.muster.v1.RouteR\x06routes\x12\x14\n" +
 	"\x05chain\x18\x04 \x01(\fR\x05chain\x12\x10\n" +
 	"\x03key\x18\x05 \x01(\fR\x03key\x12+\n" +
-	"\x11key_authorization\x18\x06 \x01(\tR\x10keyAuthorization\"u\n" +
+	"\x11key_authorization\x18\x06 \x01(\tR\x10keyAuthorization\x12%\n" +
+	"\x0ecluster_signed\x18\a \x01(\bR\rclusterSigned\"\x8f\x01\n" +
 	"\x05Route\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x12\x18\n" +
 	"\aservice\x18\x03 \x01(\tR\aservice\x12\x14\n" +
 	"\x05plain\x18\x04 \x01(\bR\x05plain\x12\x16\n" +
-	"\x06wanted\x18\x05 \x01(\bR\x06wanted\"\xf3\x01\n" +
+	"\x06wanted\x18\x05 \x01(\bR\x06wanted\x12\x18\n" +
+	"\asettled\x18\x06 \x01(\bR\asettled\"\xf3\x01\n" +
 	"\aBackend\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12,\n" +

@@ -103,6 +103,11 @@ func (s *State) UsesIngress() bool {
 // HostsOf returns the hosts that a version has routes for, in order.
 func (s *State) HostsOf(v *pb.Version) []string { return slices.Sorted(maps.Keys(s.hosts.rules[v])) }
 
+// HasRoute reports whether a version, which may be nil, has a rule for a host and a path.
+func (s *State) HasRoute(v *pb.Version, host, path string) bool {
+	return slices.ContainsFunc(s.hosts.rules[v][host], func(rule pb.IngressRule) bool { return rule.Path == path })
+}
+
 // JobRule is an ingress rule that holds.
 type JobRule struct {
 	pb.IngressRule

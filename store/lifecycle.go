@@ -183,7 +183,8 @@ func (c *Change) Revert(to *pb.Version) (pb.Receipt_Effect, error) {
 
 // RollBack is a Revert that the cluster makes by itself. It has no canaries, as
 // no one would promote them. Groups that were scaled during the rollout keep their
-// counts. It reports false, and does nothing, if that leaves nothing to undo.
+// counts. It reports false, and does nothing, if that leaves nothing to undo, or
+// another job has since taken a port or a host of that version.
 func (c *Change) RollBack(to *pb.Version) bool {
 	spec := proto.CloneOf(to.Spec)
 	for _, g := range spec.Groups {
@@ -192,6 +193,10 @@ func (c *Change) RollBack(to *pb.Version) bool {
 		}
 	}
 	if proto.Equal(spec, c.job.Spec()) {
+		return false
+	}
+	if err := c.checkClaims(spec); err != nil {
+		c.Log(pb.Event_deployment, "cannot roll back to version %d: %v", to.Version, err)
 		return false
 	}
 	c.addVersion(spec, to.Source, fmt.Sprintf("rolled back to version %d", to.Version))

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"muster/internal/base/textfmt"
+	"muster/pb"
 )
 
 // The limits of a job that other packages state or enforce too.
@@ -71,7 +72,7 @@ var limits = map[string]Limit{
 	"EphemeralDisk.size":         {Max: 1 << 31},
 	"Port.static":                {Max: 65535},
 	"Ingress.canary_percent":     {Max: 100},
-	"Ingress.drain_timeout":      {Max: int64(time.Hour)},
+	"Ingress.drain_timeout":      {Max: int64(pb.MaxDrainTimeout)},
 	"Connect.local_service_port": {Max: 65535},
 	"Upstream.local_bind_port":   {Min: 1, Max: 65535},
 	"Port.to":                    {Max: 65535},

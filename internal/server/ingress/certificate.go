@@ -51,6 +51,8 @@ func newCertificateSource(state *store.State, host string, rule store.JobRule) *
 type certificate struct {
 	chain, key []byte
 	status     *pb.CertificateStatus
+	// namespace is that of the variable which it is from, if any.
+	namespace string
 	// generation is that of the cluster's keys, if those have signed it.
 	generation uint32
 	// orderAt is when the authority is next to be asked for one. It is zero for never.

@@ -17,14 +17,16 @@ import (
 const (
 	maxOrdersAtOnce = 4
 	orderTimeout    = 3 * time.Minute
-	// After a failure a host waits for firstBackoff, and four times as long after each further one, up to maxBackoff.
-	firstBackoff = 15 * time.Second
-	maxBackoff   = time.Hour
+	// storePause comes between tries to store what has come of an order.
+	storePause = 15 * time.Second
 	// maxCauseSize bounds the authority's reason.
 	maxCauseSize = 600
 	// sweepInterval is how often the records of hosts that have gone are looked for.
 	sweepInterval = time.Hour
 )
+
+// backoffs are the pauses after failures in a row. An order can fail two validations, and Let's Encrypt allows a host five in an hour.
+var backoffs = []time.Duration{2 * time.Minute, 15 * time.Minute, 30 * time.Minute, time.Hour}
 
 // placeOrders orders each certificate when it is due, until ctx ends.
 func (s *Server) placeOrders(ctx context.Context) {
@@ -116,7 +118,7 @@ func (s *Server) order(ctx context.Context, host string) {
 		return sealErr
 	}
 	// A store that is full must not have the authority asked again and again.
-	for s.Store.EditCertificate(ctx, host, edit) != nil && loop.Sleep(ctx, firstBackoff) {
+	for s.Store.EditCertificate(ctx, host, edit) != nil && loop.Sleep(ctx, storePause) {
 		s.Log.Warn("cannot store a certificate, and tries again", "host", host)
 	}
 }
@@ -126,7 +128,7 @@ func nextFailure(last *pb.OrderFailure, settings acmeSettings, cause string, now
 	if last.GetSettingsRevision() == settings.revision {
 		failure.Count += last.GetCount()
 	}
-	failure.RetryAt = pb.Time(now.Add(min(maxBackoff, firstBackoff<<min(2*(failure.Count-1), 20))))
+	failure.RetryAt = pb.Time(now.Add(backoffs[min(int(failure.Count), len(backoffs))-1]))
 	return failure
 }
 

@@ -26,9 +26,6 @@ import (
 	"muster/store"
 )
 
-// maxDrainTimeout bounds one wait for requests.
-const maxDrainTimeout = time.Hour
-
 // Config is what a Server needs.
 type Config struct {
 	Store *store.Store
@@ -164,7 +161,7 @@ func (s *Server) awaitIngressNode(ctx context.Context, who caller.Caller) error 
 
 // AwaitRequests implements pb.IngressFeedServer.
 func (s *Server) AwaitRequests(ctx context.Context, req *pb.Barrier) (*pb.BarrierPassed, error) {
-	if !s.await(ctx, req.Backends, min(req.Timeout.AsDuration(), maxDrainTimeout)) {
+	if !s.await(ctx, req.Backends, min(req.Timeout.AsDuration(), pb.MaxDrainTimeout)) {
 		return nil, status.Error(codes.Unavailable, "an ingress node has yet to answer")
 	}
 	return &pb.BarrierPassed{}, nil

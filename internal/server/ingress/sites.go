@@ -32,6 +32,7 @@ type siteKeeper struct {
 // routedJob is all that a job's routes depend on.
 type routedJob struct {
 	versions []*pb.Version
+	stable   *pb.Version
 	stopped  bool
 	hosts    []string
 }
@@ -117,9 +118,10 @@ func (k *siteKeeper) markJob(state *store.State, key store.JobKey, hosts store.S
 	job, old := state.Job(key), k.jobs[key]
 	now := routedJob{versions: state.RoutedVersions(job)}
 	if len(now.versions) > 0 {
+		now.stable = job.NewestStable()
 		now.stopped = job.Stopped()
 	}
-	if slices.Equal(now.versions, old.versions) && now.stopped == old.stopped {
+	if slices.Equal(now.versions, old.versions) && now.stable == old.stable && now.stopped == old.stopped {
 		return
 	}
 
@@ -182,6 +184,7 @@ func (s *Server) setCertificate(host string, site *pb.Site, c *certificate) {
 	s.certificates[host] = c
 	site.Chain = c.chain
 	site.Key = c.key
+	site.ClusterSigned = c.status.Source == pb.CertificateStatus_cluster
 	site.KeyAuthorization = s.challenges[host]
 }
 
@@ -195,7 +198,7 @@ func siteOf(state *store.State, host string) (*pb.Site, *certificateSource) {
 	site := &pb.Site{Host: host, Namespace: rules[0].Job.Key.Namespace}
 	var source *certificateSource
 	for _, rule := range rules {
-		// A rollback is never refused, and could bring back a host that another namespace has since taken.
+		// A submit that would give a host to two namespaces is refused. A rollback can slip past one that is under way.
 		if rule.Job.Key.Namespace != site.Namespace {
 			continue
 		}
@@ -206,9 +209,12 @@ func siteOf(state *store.State, host string) (*pb.Site, *certificateSource) {
 		}
 		isWanted := !rule.Job.Stopped() && rule.Job.Spec().Group(rule.Group.Name).GetCount() > 0
 		site.Routes[i].Wanted = site.Routes[i].Wanted || isWanted
+		isSettled := rule.Job.Stopped() || state.HasRoute(rule.Job.NewestStable(), host, rule.Path)
+		site.Routes[i].Settled = site.Routes[i].Settled || isSettled
 
 		// A host has one certificate. One from a variable goes before an automatic one.
-		isBetter := source == nil || (source.variableKey.Path == "" && rule.CertificateVariable() != "" && rule.Job.Spec() == rule.Spec)
+		isCurrent := !rule.Job.Stopped() && rule.Job.Spec() == rule.Spec
+		isBetter := source == nil || (source.variableKey.Path == "" && rule.CertificateVariable() != "" && isCurrent)
 		if !site.Routes[i].Plain && rule.Tls != pb.TLSOff && isBetter {
 			source = newCertificateSource(state, host, rule)
 		}

@@ -39,15 +39,18 @@ func (k *siteKeeper) fromVariable(host string, source *certificateSource, old *c
 	c, leaf, err := k.readVariable(host, source)
 	switch {
 	case err == nil:
+		c.namespace = source.job.Namespace
 		if left := leaf.NotAfter.Sub(now); left < min(expiryWarning, leaf.NotAfter.Sub(leaf.NotBefore)/3) {
 			c.status.Trouble = fmt.Sprintf("the certificate in the variable %s is valid only until %s UTC", path, leaf.NotAfter.UTC().Format(time.DateTime))
 			c.status.Cure = cure
 		}
 		return c
-	case old != nil && old.status.Source == pb.CertificateStatus_variable:
-		c = &certificate{chain: old.chain, key: old.key, status: proto.CloneOf(old.status)}
+	case old != nil && old.namespace == source.job.Namespace:
+		c = &certificate{chain: old.chain, key: old.key, namespace: old.namespace, status: proto.CloneOf(old.status)}
 	default:
-		c = k.fromCluster(host, old, now)
+		if c, _ = k.fromRecord(host, source.record, now); c == nil {
+			c = k.fromCluster(host, old, now)
+		}
 	}
 	c.status.Trouble = fmt.Sprintf("the variable %s %v", path, err)
 	c.status.Cure = cure

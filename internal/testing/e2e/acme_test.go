@@ -163,6 +163,13 @@ func TestACertificateThatCannotBeHadIsAProblemWithTheReason(t *testing.T) {
 	issued := awaitCertificate(t, "shop.test", nil, public)
 	expect.Eventually(t, "the problem's end", func() bool { return c.Run("problems").Code == 0 })
 
+	// A variable that is named by mistake does not displace it, and counts for nothing once its job is stopped.
+	c.Submit(site{job: job{name: "api"}, routes: []string{hosts("shop.test") + "path = \"/api\"\ntls = \"nomad/jobs/api/tls\""}}.file(t)).Exits(0)
+	expect.Eventually(t, "the variable's problem", func() bool { return c.Run("problems").Code == 1 })
+	public.overHTTP1().await("https://shop.test/api", "api")
+	c.Run("stop", "api").Exits(0)
+	expect.Eventually(t, "that problem's end", func() bool { return c.Run("problems").Code == 0 })
+
 	// Its key is stored in no readable form, and lasts through new keys and a restore with no further order.
 	orders := authority.orders.Load()
 	c.Run("cluster", "rotate-keys").Exits(0)

@@ -3,10 +3,12 @@ package e2e
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -118,6 +120,67 @@ func TestRolloutsDrainsAndRestartsFailNoRequest(t *testing.T) {
 	visitors[0].await("https://shop.test/", "three")
 	c.Run("restart", "shop").Exits(0)
 	stop()
+}
+
+func TestARouteThatIsAddedTakesNoRequestUntilItCanServe(t *testing.T) {
+	t.Parallel()
+	c := rig.Empty(t)
+	v := addIngress(t, c)
+	version := func(answer string, routes ...string) string {
+		return site{job: job{name: "shop", update: "canary = 1"}, answer: answer, routes: routes}.file(t)
+	}
+	c.Submit(version("old", hosts("*.shop.test"))).Exits(0)
+	v.await("https://www.shop.test/", "old")
+	stop := keepVisiting(t, "www.shop.test", v)
+	c.Submit(version("new", hosts("*.shop.test", "www.shop.test"))).Exits(4)
+	c.Submit(site{job: job{name: "unplaced", job: constraint("node.unique.name", "z")}, routes: []string{hosts("www.shop.test") + `path = "/api"`}}.file(t)).Exits(3)
+	v.await("https://www.shop.test/api", "old")
+	c.Run("promote", "shop").Exits(0)
+	v.await("https://www.shop.test/api", "new")
+	stop()
+}
+
+func TestARollbackTakesNoHostFromAnotherNamespace(t *testing.T) {
+	t.Parallel()
+	c := rig.Start(t, 1)
+	broken := newToggle(t)
+	version := func(host, healthyAfter string) string {
+		return job{
+			name: "shop", script: broken.crashesWhileOn() + " # " + host, update: "canary = 0\nauto_revert = true\nmin_healthy_time = \"" + healthyAfter + `"`,
+			group: "restart {\nattempts = 0\n}\n" + servicePort("shop", 80, "ingress {\n"+hosts(host)+"}"),
+		}.String()
+	}
+	c.Submit(version("shop.test", "0s")).Exits(0)
+	c.Submit(version("moved.test", "4m"), "--detach").Exits(0)
+	rival := site{job: job{name: "rival", job: `namespace = "team"`}, routes: []string{hosts("shop.test")}}.file(t)
+	expect.Eventually(t, "the host to be free", func() bool { return c.Submit(rival).Code == 0 })
+	broken.on()
+	expect.Eventually(t, "the refusal", func() bool { return strings.Contains(c.Run("events", "shop").Stdout, "cannot roll back to version") })
+}
+
+func TestTheIngressTakesATableOfAnySize(t *testing.T) {
+	t.Parallel()
+	c := rig.Empty(t)
+	v := addIngress(t, c)
+	// Together these instances have more hosts than fit in one gRPC message of the usual size.
+	large := site{job: job{name: "shop", count: 8, task: "resources {\ncpu = 10\nmemory = 64\n}"}}
+	name := func(block, i int) string {
+		return fmt.Sprintf("%[3]s.%[3]s.%[3]s.%[1]d-%[2]d.test", block, i, strings.Repeat("x", 63))
+	}
+	for block := range 30 {
+		var names []string
+		for i := range 100 {
+			names = append(names, name(block, i))
+		}
+		large.routes = append(large.routes, hosts(names...)+`tls = "off"`)
+	}
+	c.Submit(large.file(t)).Exits(0)
+	v.node.Stop()
+	pid := v.node.Proxies()[0]
+	expect.NoError(t, syscall.Kill(pid, syscall.SIGKILL))
+	expect.Eventually(t, "the proxy's end", func() bool { return !rig.Alive(pid) })
+	v.node.Start()
+	v.await("http://"+name(0, 0), "shop")
 }
 
 func TestAnInstanceIsStoppedWhenItsDrainTimeoutHasPassed(t *testing.T) {

@@ -115,7 +115,7 @@ func (e *exchange) RoundTrip(out *http.Request) (*http.Response, error) {
 
 	var firstFailure time.Time
 	for ctx := out.Context(); ; {
-		b, target, err := e.table.choose(ctx, e.route.pool)
+		b, target, err := e.table.choose(ctx, e.route.pool, e.began)
 		if err != nil {
 			return nil, err
 		}

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"hash/maphash"
 	"net"
 	"net/http"
 	"net/netip"
@@ -24,12 +25,15 @@ type handler struct {
 	// httpsPort is what a redirect adds to the host.
 	httpsPort string
 
-	requests          atomic.Int64 // those that are being passed on
+	requests atomic.Int64 // those that are being passed on
+	// byClient counts the same by a hash of the client, so that it needs no lock. Two clients may share a count.
+	byClient          [4096]atomic.Int64
+	seed              maphash.Seed
 	closesConnections atomic.Bool
 }
 
 func newHandler(s setup, t *table, router network.Router) (h *handler, err error) {
-	h = &handler{setup: s, table: t, transports: newTransports(router)}
+	h = &handler{setup: s, table: t, transports: newTransports(router), seed: maphash.MakeSeed()}
 	if _, port, _ := net.SplitHostPort(s.HTTPS); port != "443" {
 		h.httpsPort = ":" + port
 	}
@@ -80,13 +84,22 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Location", "https://"+host+h.httpsPort+r.URL.RequestURI())
 		e.refuse(http.StatusPermanentRedirect)
 	default:
-		defer h.requests.Add(-1)
-		if h.requests.Add(1) > maxRequests {
-			e.refuse(http.StatusServiceUnavailable)
-			return
-		}
-		e.forward()
+		h.forwardIfThereIsRoom(e)
 	}
+}
+
+// forwardIfThereIsRoom keeps a route that hangs, or one client, from taking all of the node's requests.
+func (h *handler) forwardIfThereIsRoom(e *exchange) {
+	client := &h.byClient[maphash.Comparable(h.seed, clientKey(e.peer))%uint64(len(h.byClient))]
+	all, ofRoute, ofClient := h.requests.Add(1), e.route.pool.requests.Add(1), client.Add(1)
+	defer h.requests.Add(-1)
+	defer e.route.pool.requests.Add(-1)
+	defer client.Add(-1)
+	if all > maxRequests || ofRoute > maxRequestsOfRoute || (ofClient > maxRequestsOfClient && !e.isTrusted) {
+		e.refuse(http.StatusServiceUnavailable)
+		return
+	}
+	e.forward()
 }
 
 // challengeAnswer returns "" unless the URL is that of the site's challenge. s may be nil.

@@ -3,8 +3,10 @@ package proxy
 import (
 	"context"
 	"crypto/sha256"
+	"maps"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -44,7 +46,7 @@ func (s *Supervisor) streamFromLeader(ctx context.Context) {
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	defer cancel()
-	stream, err := pb.NewIngressFeedClient(leader).Follow(ctx)
+	stream, err := pb.NewIngressFeedClient(leader).Follow(ctx, anySize)
 	if err != nil {
 		return
 	}
@@ -80,12 +82,13 @@ func send[T any](ctx context.Context, to chan<- T, value T) {
 	}
 }
 
-// expectedProxies names those that follow. While one runs that has yet to call, it has a name that none will pass under.
+// expectedProxies names those that follow. While one may run that has yet to call, there is also a name that none will pass under.
 func (s *Supervisor) expectedProxies() []string {
-	if names := s.hub.Followers(); len(names) > 0 || !s.layout.process().Runs() {
-		return names
+	names := s.hub.Followers()
+	if time.Since(s.startedAt) < absenceTimeout || (len(names) == 0 && s.layout.process().Runs()) {
+		return append(names, "")
 	}
-	return []string{""}
+	return names
 }
 
 func (s *Supervisor) sendReports(ctx context.Context, stream pb.IngressFeed_FollowClient, passed <-chan uint64) {
@@ -110,13 +113,7 @@ func (s *Supervisor) applyLocked(update *pb.IngressUpdate) {
 		return
 	}
 	if update.Ends || len(changes.Backends)+len(changes.GoneBackends) > 0 {
-		var addresses []netip.Addr
-		for _, backend := range s.hub.Backends() {
-			if address, err := netip.ParseAddrPort(backend.PrivateAddress); err == nil && s.config.HasNetwork {
-				addresses = append(addresses, address.Addr())
-			}
-		}
-		s.config.OnPrivateAddresses(addresses)
+		s.config.OnPrivateAddresses(s.privateAddressesLocked(time.Now()))
 	}
 	if update.Ends {
 		loop.Notify(s.proxiesChanged)
@@ -124,6 +121,23 @@ func (s *Supervisor) applyLocked(update *pb.IngressUpdate) {
 	if update.Ends || proto.Size(changes) > 0 {
 		loop.Notify(s.unsaved)
 	}
+}
+
+// privateAddressesLocked also returns those of backends that have gone, for as long as they could have a request.
+func (s *Supervisor) privateAddressesLocked(now time.Time) []netip.Addr {
+	for address, goneAt := range s.privateAddresses {
+		if goneAt.IsZero() {
+			s.privateAddresses[address] = now
+		} else if now.Sub(goneAt) > pb.MaxDrainTimeout {
+			delete(s.privateAddresses, address)
+		}
+	}
+	for _, backend := range s.hub.Backends() {
+		if address, err := netip.ParseAddrPort(backend.PrivateAddress); err == nil && s.config.HasNetwork {
+			s.privateAddresses[address.Addr()] = time.Time{}
+		}
+	}
+	return slices.Collect(maps.Keys(s.privateAddresses))
 }
 
 func (s *Supervisor) tableKey() keyring.Key {

@@ -22,6 +22,8 @@ const (
 	maxConnectionsOfClient = 4096
 	maxStreams             = 250 // on one HTTP/2 connection
 	maxRequests            = 32_768
+	maxRequestsOfRoute     = 16_384
+	maxRequestsOfClient    = 8192
 	maxHeaderBytes         = 64 << 10
 	headerTimeout          = 10 * time.Second
 	idleTimeout            = 2 * time.Minute
@@ -105,6 +107,14 @@ func isTrusted(trusted []netip.Prefix, peer netip.Addr) bool {
 	return slices.ContainsFunc(trusted, func(p netip.Prefix) bool { return p.Contains(peer) })
 }
 
+// clientKey returns what a client's limits are counted by. One customer has a whole network of IPv6 addresses.
+func clientKey(address netip.Addr) netip.Addr {
+	if address.Is6() {
+		return netip.PrefixFrom(address, 64).Masked().Addr()
+	}
+	return address
+}
+
 func (l *listener) Accept() (net.Conn, error) {
 	for {
 		conn, err := l.AcceptTCP()
@@ -113,9 +123,7 @@ func (l *listener) Accept() (net.Conn, error) {
 		}
 		client := conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
 		isLimited := !isTrusted(l.trusted, client)
-		if client.Is6() { // One customer has a whole network of these.
-			client = netip.PrefixFrom(client, 64).Masked().Addr()
-		}
+		client = clientKey(client)
 		if l.admit(client, isLimited) {
 			return &countedConn{TCPConn: conn, release: sync.OnceFunc(func() { l.release(client) })}, nil
 		}

@@ -22,15 +22,29 @@ func hasDotSegment(path string) bool {
 	return false
 }
 
-// longestMatch returns the route for a decoded path, or nil. A prefix matches whole segments.
-func (s *site) longestMatch(path string) *route {
-	for i := range s.routes {
-		rest, ok := strings.CutPrefix(path, s.routes[i].Path)
-		if ok && (rest == "" || rest[0] == '/' || s.routes[i].Path == "/") {
-			return &s.routes[i]
+// matches takes a decoded path. A prefix matches whole segments.
+func (r *route) matches(path string) bool {
+	rest, ok := strings.CutPrefix(path, r.Path)
+	return ok && (rest == "" || rest[0] == '/' || r.Path == "/")
+}
+
+// findRoute returns the longest match of the first site that has one, or nil. A new route takes nothing from another until it has an instance.
+func findRoute(sites [2]*site, path string) (first *route) {
+	for _, s := range sites {
+		if s == nil {
+			continue
+		}
+		for i := range s.routes {
+			switch r := &s.routes[i]; {
+			case !r.matches(path):
+			case r.Settled || r.pool.hasStable.Load():
+				return r
+			case first == nil:
+				first = r
+			}
 		}
 	}
-	return nil
+	return first
 }
 
 // keepEscapedSlashes turns each into a byte that no route has, so that it separates no segments once the path is decoded.
@@ -38,26 +52,14 @@ var keepEscapedSlashes = strings.NewReplacer("%2F", "%00", "%2f", "%00")
 
 // match returns the route of a URL among some sites, or nil. It reports false for a path that must be refused.
 func match(sites [2]*site, u *url.URL) (found *route, ok bool) {
-	find := func(path string) *route {
-		for _, s := range sites {
-			if s == nil {
-				continue
-			}
-			if r := s.longestMatch(path); r != nil {
-				return r
-			}
-		}
-		return nil
-	}
-
 	path := cmp.Or(u.Path, "/")
 	if path[0] != '/' || hasDotSegment(path) {
 		return nil, false
 	}
-	found = find(path)
+	found = findRoute(sites, path)
 	if u.RawPath == "" {
 		return found, true
 	}
 	strict, err := url.PathUnescape(keepEscapedSlashes.Replace(u.RawPath))
-	return found, err == nil && find(strict) == found
+	return found, err == nil && findRoute(sites, strict) == found
 }

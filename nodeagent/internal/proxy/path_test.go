@@ -11,7 +11,7 @@ import (
 func TestAPathIsRefusedUnlessEveryReadingOfItHasOneRoute(t *testing.T) {
 	routes := newTable(setup{})
 	routes.apply(&pb.IngressUpdate{Ends: true, Sites: []*pb.Site{
-		{Host: "a.example", Routes: []*pb.Route{{Path: "/api"}, {Path: "/api/v2"}}},
+		{Host: "a.example", Routes: []*pb.Route{{Path: "/api", Settled: true}, {Path: "/api/v2", Settled: true}, {Path: "/api/new"}, {Path: "/new"}}},
 		{Host: "*.example", Routes: []*pb.Route{{Path: "/static"}}},
 	}})
 	const none, refused = "none", "refused"
@@ -19,6 +19,8 @@ func TestAPathIsRefusedUnlessEveryReadingOfItHasOneRoute(t *testing.T) {
 		"/api":                "/api",
 		"/api/":               "/api",
 		"/api/v2/x":           "/api/v2",
+		"/api/new":            "/api",
+		"/new":                "/new",
 		"/api/v22":            "/api",
 		"/%61pi/x":            "/api",
 		"/api/a%2Fb":          "/api",

@@ -17,6 +17,8 @@ import (
 const (
 	// holdTime is how long after a route's last instance has gone, and ended its last request, new requests wait for the next.
 	holdTime = 15 * time.Second
+	// maxHold bounds the wait of one request, since that last request may take long.
+	maxHold = time.Minute
 	// suspension is how long an instance that could not be connected to is passed over, if there is another.
 	suspension = 3 * time.Second
 )
@@ -57,6 +59,9 @@ type pool struct {
 	// last is the last of those to have gone, while there is no other.
 	last    *backend
 	traffic counters
+
+	hasStable atomic.Bool
+	requests  atomic.Int64 // those that are being passed on
 }
 
 func (p *pool) add(b *backend, block *pb.Ingress) {
@@ -86,6 +91,7 @@ func (p *pool) sort() {
 			p.canaryPercent = max(p.canaryPercent, block.CanaryPercent)
 		}
 	}
+	p.hasStable.Store(len(p.stable) > 0)
 	if len(p.stable)+len(p.canaries) > 0 {
 		p.last = nil
 	}
@@ -129,14 +135,14 @@ func (p *pool) holdsFor() time.Duration {
 	switch {
 	case p.last == nil || !p.route.GetWanted():
 		return 0
-	case p.last.requests.Load() > 0:
+	case p.last.isGone.Load() && p.last.idleSince.IsZero():
 		return holdTime
 	}
 	return holdTime - time.Since(p.last.idleSince)
 }
 
-// choose returns an instance for a request, and the host of its URLs. The caller must release it.
-func (t *table) choose(ctx context.Context, p *pool) (b *backend, target string, err error) {
+// choose returns an instance for a request that began at some time, and the host of its URLs. The caller must release it.
+func (t *table) choose(ctx context.Context, p *pool, began time.Time) (b *backend, target string, err error) {
 	for {
 		// Once the table has lost a backend, its count of requests only falls.
 		t.mu.RLock()
@@ -145,7 +151,7 @@ func (t *table) choose(ctx context.Context, p *pool) (b *backend, target string,
 			b.requests.Add(1)
 			target = b.target
 		} else {
-			wait = p.holdsFor()
+			wait = min(p.holdsFor(), maxHold-time.Since(began))
 		}
 		changed := t.changed
 		t.mu.RUnlock()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"log"
+	"math"
 	"net/http"
 	"os"
 	"os/signal"
@@ -13,6 +14,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"google.golang.org/grpc"
 
 	"muster/internal/base/loop"
 	"muster/internal/base/unixsock"
@@ -35,6 +38,9 @@ const (
 	// gcPercent lets a heap that is small grow for longer. Nearly all that a request allocates is garbage at its end.
 	gcPercent = 200
 )
+
+// anySize takes an update however large. It has a bounded count of backends, but each has all of its hosts.
+var anySize = grpc.MaxCallRecvMsgSize(math.MaxInt32)
 
 // process is a running proxy.
 type process struct {
@@ -198,7 +204,7 @@ func (p *process) streamFromAgent() (reached bool) {
 	defer conn.Close()
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	stream, err := pb.NewIngressFeedClient(conn).Follow(ctx)
+	stream, err := pb.NewIngressFeedClient(conn).Follow(ctx, anySize)
 	if err != nil {
 		return false
 	}

@@ -47,12 +47,13 @@ type Config struct {
 // Supervisor keeps a node's proxy running, and passes the table to it. It implements pb.IngressFeedServer for the proxy.
 type Supervisor struct {
 	pb.UnimplementedIngressFeedServer
-	config   Config
-	layout   layout
-	setup    string
-	hub      *ingress.Hub
-	listener net.Listener
-	traffic  chan []*pb.Traffic
+	config    Config
+	layout    layout
+	setup     string
+	hub       *ingress.Hub
+	listener  net.Listener
+	startedAt time.Time // when Run began
+	traffic   chan []*pb.Traffic
 	// Each of these wakes one goroutine.
 	proxiesChanged, unsaved chan struct{}
 
@@ -60,6 +61,8 @@ type Supervisor struct {
 	heardLeader bool
 	proxies     map[*connection]struct{}
 	lastProxy   int
+	// privateAddresses has the time at which each went, or zero while a backend has it.
+	privateAddresses map[netip.Addr]time.Time
 }
 
 // connection is one proxy's stream.
@@ -82,14 +85,15 @@ func Start(config Config) (*Supervisor, error) {
 	}
 	text, _ := json.Marshal(setup{Settings: config.Settings, Node: config.Node, HasNetwork: config.HasNetwork}) // Its types cannot fail.
 	s := &Supervisor{
-		config:         config,
-		layout:         layoutIn(config.DataDir),
-		setup:          string(text),
-		hub:            ingress.NewHub(),
-		traffic:        make(chan []*pb.Traffic, maxQueuedReports),
-		proxiesChanged: make(chan struct{}, 1),
-		unsaved:        make(chan struct{}, 1),
-		proxies:        map[*connection]struct{}{},
+		config:           config,
+		layout:           layoutIn(config.DataDir),
+		setup:            string(text),
+		hub:              ingress.NewHub(),
+		traffic:          make(chan []*pb.Traffic, maxQueuedReports),
+		proxiesChanged:   make(chan struct{}, 1),
+		unsaved:          make(chan struct{}, 1),
+		proxies:          map[*connection]struct{}{},
+		privateAddresses: map[netip.Addr]time.Time{},
 	}
 
 	old, oldText, _ := s.layout.readSetup() // With none, no proxy is known to listen anywhere.
@@ -119,6 +123,7 @@ func (s *Supervisor) startProxy() error {
 
 // Run supervises until ctx ends. The proxy goes on after that.
 func (s *Supervisor) Run(ctx context.Context) {
+	s.startedAt = time.Now()
 	server := grpc.NewServer(grpc.WaitForHandlers(true), grpc.MaxRecvMsgSize(maxMessageSize))
 	pb.RegisterIngressFeedServer(server, s)
 	var workers sync.WaitGroup

@@ -28,16 +28,21 @@ func newTLSConfig(t *table) (*tls.Config, error) {
 					KeyAuthorization: own.KeyAuthorization,
 				})
 			}
-			for _, s := range sites {
-				if s != nil && len(s.Chain) > 0 {
-					certificate, err := s.certificate()
-					return &certificate, err
-				}
+			s := sites[0]
+			if wildcard := sites[1]; wildcard.hasCertificate() && (!s.hasCertificate() || (s.ClusterSigned && !wildcard.ClusterSigned)) {
+				s = wildcard
 			}
-			return blank, nil
+			if !s.hasCertificate() {
+				return blank, nil
+			}
+			certificate, err := s.certificate()
+			return &certificate, err
 		},
 	}, err
 }
+
+// hasCertificate takes nil for no site.
+func (s *site) hasCertificate() bool { return s != nil && len(s.Chain) > 0 }
 
 // blankCertificate returns one that names nothing, so that a client who asks for an unknown host learns nothing but a 404.
 func blankCertificate() (*tls.Certificate, error) {
