@@ -162,6 +162,9 @@ func (in *invocation) readIngressFlags(config *cluster.Config) (err error) {
 			return flagErrorf(flag, "must be HOST:PORT, or :PORT for every address, not %q", *address)
 		}
 	}
+	if ingress.IsOn() && ingress.HTTP == ingress.HTTPS {
+		return flagErrorf("ingress-https", "must differ from --ingress-http")
+	}
 	for _, text := range in.StringSlice("ingress-trust") {
 		prefix, err := netip.ParsePrefix(text)
 		if address, notAnAddress := netip.ParseAddr(text); notAnAddress == nil {

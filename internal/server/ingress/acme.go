@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"net/url"
 	"strings"
 	"time"
 
@@ -99,6 +100,9 @@ func (s *Server) obtain(ctx context.Context, settings acmeSettings, host string)
 
 // reasonOf returns the authority's own words, if an error has those.
 func reasonOf(err error) string {
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		return "the authority cannot be reached: " + failed.Error()
+	}
 	problem, ok := errors.AsType[acme.Problem](err)
 	if !ok {
 		return err.Error()

@@ -92,7 +92,8 @@ func (k *siteKeeper) chooseCertificate(host string, source *certificateSource, o
 		c.orderAt = source.failure.RetryAt.AsTime()
 		c.status.RetryAt = source.failure.RetryAt
 		c.status.Trouble = source.failure.Cause
-		c.status.Cure = "see that the name leads to the ingress nodes, on port 80 or 443; setting acme_directory again tries at once"
+		c.status.Cure = "see that the leader reaches the authority, and that the name leads to the ingress nodes on port 80 or 443; " +
+			"setting acme_directory again tries at once"
 	default:
 		c.orderAt = now
 		c.status.Pending = true

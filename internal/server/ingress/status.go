@@ -115,15 +115,17 @@ func (s *Server) Announce(state *store.State, spec *pb.JobSpec) (addresses, warn
 	}
 	nodes := s.Nodes(state)
 	hasHTTPS := slices.ContainsFunc(nodes, func(n *pb.IngressNode) bool { return n.Https != "" })
-	var hasTLS, isSelfSigned bool
+	hasHTTP := slices.ContainsFunc(nodes, func(n *pb.IngressNode) bool { return n.Http != "" })
+	var hasTLS, hasPlain, isSelfSigned bool
 	for _, rule := range rules {
 		addresses = append(addresses, urlOf(nodes, rule.Host, rule.Path, rule.Tls == pb.TLSOff))
 		hasTLS = hasTLS || rule.Tls != pb.TLSOff
+		hasPlain = hasPlain || rule.Tls == pb.TLSOff
 		isSelfSigned = isSelfSigned || (rule.Tls == pb.TLSAuto && state.ACMEDirectory() == "")
 		if path := rule.CertificateVariable(); path != "" {
 			key := store.JobKey{Namespace: spec.Namespace, Name: spec.Name}
 			if v := state.Variable(store.VariableKey{Namespace: spec.Namespace, Path: path}); v == nil || !v.ReadableBy(key) {
-				warnings = append(warnings, fmt.Sprintf("the job can read no variable %s yet, so the cluster's own authority signs in its place", path))
+				warnings = append(warnings, fmt.Sprintf(`tls is not "auto" or "off", so it names the variable %q, and the job can read no such variable yet`, path))
 			}
 		}
 	}
@@ -138,6 +140,11 @@ func (s *Server) Announce(state *store.State, spec *pb.JobSpec) (addresses, warn
 		warnings = append(warnings, "no node serves its routes yet; give one --ingress-http :80 --ingress-https :443")
 	case hasTLS && !hasHTTPS:
 		warnings = append(warnings, "no node has --ingress-https, so its routes are served without TLS")
+	case hasPlain && !hasHTTP:
+		warnings = append(warnings, `no node has --ingress-http, which a route with tls = "off" needs`)
+	}
+	if slices.ContainsFunc(state.IngressNodes(), func(n *store.Node) bool { return !n.Ready() }) {
+		warnings = append(warnings, "an ingress node is out of touch, and cannot learn of new instances; keep clients away from it until it is back")
 	}
 	if isSelfSigned && (hasHTTPS || len(nodes) == 0) {
 		warnings = append(warnings, "the cluster's own authority signs its certificates, which browsers do not trust; "+

@@ -34,7 +34,8 @@ func (k *siteKeeper) fromVariable(host string, source *certificateSource, old *c
 	}
 	k.readers[source.variableKey].Add(host)
 	path := source.variableKey.Path
-	cure := "put the certificate and its key there, as in `muster var put " + pb.ShellWord(path) + " cert=@fullchain.pem key=@key.pem`"
+	cure := "put the certificate and its key in a variable that the job may read, as in `muster var put " +
+		pb.ShellWord("nomad/jobs/"+source.job.Name+"/tls") + " cert=@fullchain.pem key=@key.pem`, and name that in tls"
 
 	c, leaf, err := k.readVariable(host, source)
 	switch {

@@ -210,7 +210,7 @@ func TestACertificateCanComeFromAVariable(t *testing.T) {
 	c := rig.Empty(t)
 	v := addIngress(t, c)
 	c.Submit(site{job: job{name: "shop"}, routes: []string{hosts("*.example.com") + `tls = "nomad/jobs/shop/tls"`}}.file(t)).
-		Exits(0, "can read no variable nomad/jobs/shop/tls yet")
+		Exits(0, "can read no such variable yet")
 	expect.Eventually(t, "the problem", func() bool { return c.Run("problems").Code == 1 })
 
 	// The test servers of Go's library have a certificate for that wildcard.

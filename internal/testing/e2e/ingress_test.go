@@ -250,6 +250,36 @@ func TestTheIngressBoundsWhatAClientTakes(t *testing.T) {
 	v.want("https://shop.test/", http.StatusOK)
 }
 
+func TestAMistakeInTheIngressFlagsCostsNothing(t *testing.T) {
+	t.Parallel()
+	c := rig.Empty(t)
+	v := addIngress(t, c)
+	c.Submit(shop("shop", 1).file(t)).Exits(0)
+	v.await("https://shop.test/", "shop")
+	v.node.Stop()
+
+	taken, err := net.Listen("tcp", v.host+":7481")
+	expect.NoError(t, err)
+	defer taken.Close()
+	kept, https := rig.File(t, "other.log", "kept\n"), ingressFlags(v.host)[2:]
+	for _, mistake := range []struct {
+		flag, value string
+		code        int
+		says        string
+	}{
+		{flag: "--ingress-http", value: taken.Addr().String(), code: 1, says: "address already in use"},
+		{flag: "--ingress-http", value: https[1], code: 2, says: "must differ"},
+		{flag: "--ingress-http", value: "80", code: 2, says: "must be HOST:PORT"},
+		{flag: "--ingress-trust", value: "10.0.0", code: 2, says: "must be an address"},
+		{flag: "--ingress-log", value: filepath.Dir(kept), code: 1, says: "must be a plain file"},
+	} {
+		v.node.Flags = append([]string{mistake.flag, mistake.value}, https...)
+		v.node.Launch().Wait().Exits(mistake.code, mistake.says)
+		v.overHTTP1().want("https://shop.test/", http.StatusOK)
+	}
+	wantLines(t, kept, "kept")
+}
+
 func TestRoutesAndTheirTrafficAreShown(t *testing.T) {
 	t.Parallel()
 	c := rig.Empty(t)

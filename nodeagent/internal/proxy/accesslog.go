@@ -2,8 +2,11 @@ package proxy
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"log/slog"
+	"os"
+	"path/filepath"
 	"time"
 
 	"gopkg.in/natefinch/lumberjack.v2"
@@ -21,11 +24,26 @@ const (
 // accessLog writes a line of JSON for each request. A disk that stalls costs lines, and no request waits for it.
 type accessLog struct{ logger *slog.Logger }
 
+// checkAccessLog makes the file if there is none. The library would move aside whatever is there that it cannot append to, even a directory.
+func checkAccessLog(path string) error {
+	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("the access log %s must be a plain file, since it is renamed when it is full", path)
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	return file.Close()
+}
+
 func openAccessLog(path string) (*accessLog, error) {
-	file := &lumberjack.Logger{Filename: path, MaxSize: accessLogMiB, MaxBackups: accessLogsKept}
-	if _, err := file.Write(nil); err != nil {
+	if err := checkAccessLog(path); err != nil {
 		return nil, err
 	}
+	file := &lumberjack.Logger{Filename: path, MaxSize: accessLogMiB, MaxBackups: accessLogsKept}
 	options := &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
 		if a.Key == slog.LevelKey || (a.Key == slog.MessageKey && a.Value.String() == "") {
 			return slog.Attr{}

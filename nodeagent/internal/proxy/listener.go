@@ -103,6 +103,15 @@ func (l *listener) file() (*os.File, error) {
 	return os.NewFile(uintptr(copied), "listener"), nil
 }
 
+func stopListening(l *net.TCPListener) error {
+	socket, err := l.SyscallConn()
+	if err != nil {
+		return err
+	}
+	controlErr := socket.Control(func(fd uintptr) { err = unix.Shutdown(int(fd), unix.SHUT_RD) })
+	return errors.Join(controlErr, err)
+}
+
 func isTrusted(trusted []netip.Prefix, peer netip.Addr) bool {
 	return slices.ContainsFunc(trusted, func(p netip.Prefix) bool { return p.Contains(peer) })
 }

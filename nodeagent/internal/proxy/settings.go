@@ -2,10 +2,13 @@ package proxy
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
@@ -30,6 +33,29 @@ type Settings struct {
 
 // IsOn reports whether the node has an ingress.
 func (s Settings) IsOn() bool { return s.HTTP != "" || s.HTTPS != "" }
+
+// checkAfter finds what would keep a proxy from starting, while that with the old settings still serves.
+func (s Settings) checkAfter(old Settings) error {
+	portOf := func(address string) string { return address[strings.LastIndex(address, ":")+1:] }
+	for _, address := range []string{s.HTTP, s.HTTPS} {
+		if port := portOf(address); address == "" || port == portOf(old.HTTP) || port == portOf(old.HTTPS) {
+			continue
+		}
+		socket, err := net.Listen("tcp", address)
+		if err != nil {
+			return err
+		}
+		// A child that is just being started may hold a copy of the socket, which closing it would leave listening.
+		err = errors.Join(stopListening(socket.(*net.TCPListener)), socket.Close())
+		if err != nil {
+			return err
+		}
+	}
+	if s.AccessLog == "" {
+		return nil
+	}
+	return checkAccessLog(s.AccessLog)
+}
 
 // setup is all that a proxy is started with.
 type setup struct {

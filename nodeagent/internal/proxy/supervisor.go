@@ -97,6 +97,9 @@ func Start(config Config) (*Supervisor, error) {
 	}
 
 	old, oldText, _ := s.layout.readSetup() // With none, no proxy is known to listen anywhere.
+	if err := config.checkAfter(old.Settings); err != nil {
+		return nil, fmt.Errorf("cannot serve the ingress: %w", err)
+	}
 	if old.HTTP != config.HTTP || old.HTTPS != config.HTTPS {
 		Stop(config.DataDir)
 	}
