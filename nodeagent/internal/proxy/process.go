@@ -36,7 +36,7 @@ const (
 	reportInterval = 2 * time.Second
 	maxMessageSize = 64 << 20
 	// gcPercent lets a heap that is small grow for longer. Nearly all that a request allocates is garbage at its end.
-	gcPercent = 200
+	gcPercent = 150
 )
 
 // anySize takes an update however large. It has a bounded count of backends, but each has all of its hosts.
