@@ -157,7 +157,7 @@ func TestConsoleSessionsHaveOnlyTheirTokensRights(t *testing.T) {
 	c.Add("--join", tokenFor(c, "worker"), "--http", elsewhere)
 	scoped := newSession(t, "http://"+elsewhere, "token="+tokenFor(c, "operator", "--namespace", "shop"))
 	for _, path := range []string{
-		"/", "/jobs", "/allocs", "/events", "/services", "/search?q=l", "/jobs/shop/till", "/services/shop/till",
+		"/", "/jobs", "/allocs", "/events", "/services", "/ingress", "/search?q=l", "/jobs/shop/till", "/services/shop/till",
 	} {
 		scoped.get(path).wantStatus(http.StatusOK).wantAbsent("web", `href="/nodes`, "joined")
 	}

@@ -355,6 +355,7 @@ func TestTheConsoleFindsAndShowsWhatAnOperatorLooksFor(t *testing.T) {
 	for path, shown := range map[string]string{
 		"/jobs/default/report": "#run-table time", "/jobs/default/report/runs": "#run-table time", "/jobs/shop/api": "#alloc-table .tag",
 		"/": "#problems", "/nodes/a": "#usage", "/jobs/shop/api/logs": "#log", "/jobs/shop/api/edit": "#editor", "/variables": "h1",
+		"/ingress": "h1",
 	} {
 		b.open(base + path)
 		b.await(fmt.Sprintf(`document.querySelector(%q)?.checkVisibility()`, shown))

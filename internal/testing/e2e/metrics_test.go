@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"maps"
+	"net/http"
 	"os"
 	"os/exec"
 	"regexp"
@@ -48,8 +49,12 @@ func positive(got float64) bool              { return got > 0 }
 func TestMetricsFollowTheClusterAndDoNotGrow(t *testing.T) {
 	t.Parallel()
 	promtool := requireProgram(t, "promtool")
-	c, n := startHTTP(t)
-	c.Submit(job{name: "web", script: sleep, task: "resources {\ncpu = 10\nmemory = 16\n}"}.String()).Exits(0)
+	c, host := rig.Empty(t), rig.NewHost()
+	n := addHTTP(t, c, ingressFlags(host)...)
+	route := servicePort("web", 80, "ingress {\n"+hosts("web.test")+"}")
+	c.Submit(job{name: "web", script: sleep, group: route, task: "resources {\ncpu = 10\nmemory = 16\n}"}.String()).Exits(0)
+	visitor{t: t, host: host}.trusting("").awaitStatus("http://web.test/", http.StatusPermanentRedirect)
+	n.awaitMetric(`muster_ingress_latency_seconds_count{host="web.test", job_name="web", namespace="default", path="/"}`, positive)
 	c.Submit(job{name: "huge", count: 2, script: sleep, task: "resources {\nmemory = 200000\n}"}.String()).Exits(3)
 	c.Submit(batch{name: "backup", script: "true"}.String()).Exits(0)
 	n.awaitMetric(`muster_node_cpu_used_hertz{node="a"}`, func(float64) bool { return true })
