@@ -20,8 +20,8 @@ import (
 
 const (
 	ingressClients = 64
-	ingressRounds  = 5
-	ingressRound   = 2 * time.Second
+	ingressRounds  = 15
+	ingressRound   = time.Second
 	measuredHost   = "shop.test"
 )
 

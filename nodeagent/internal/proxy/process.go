@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"syscall"
@@ -35,8 +34,6 @@ const (
 	maxRedialPause = 250 * time.Millisecond
 	reportInterval = 2 * time.Second
 	maxMessageSize = 64 << 20
-	// gcPercent lets a heap that is small grow for longer. Nearly all that a request allocates is garbage at its end.
-	gcPercent = 150
 )
 
 // anySize takes an update however large. It has a bounded count of backends, but each has all of its hosts.
@@ -62,13 +59,13 @@ func Run(args []string) error {
 	inherits := len(args) > 1 && args[1] == inheritsArgument
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
-	debug.SetGCPercent(gcPercent)
 
 	return p.layout.process().Run(func() (serve func() error, err error) {
 		if err := p.setUp(inherits); err != nil {
 			return nil, err
 		}
 		go p.followAgent()
+		go paceHeap()
 		if inherits { // The old one serves until this one can.
 			<-p.table.isWhole
 		}
